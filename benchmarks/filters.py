@@ -4,6 +4,7 @@ python benchmarks/filters.py      (`make bench-filters` does this)
 """
 
 import contextlib
+import getpass
 import http.client
 import statistics
 import tempfile
@@ -14,9 +15,9 @@ from pathlib import Path
 
 import psutil
 
-from besgate.model import Node
-from besgate.service import UserRegistry
-from besgate.store import Inventory, JobRecord, NewJob, Role, Store, migrate
+from besgate.model import Node, Role
+from besgate.service import Audit, UserRegistry
+from besgate.store import Inventory, JobRecord, NewJob, Store, migrate
 from besgate.testing.service import ServiceProcess
 
 SIZES, SELECTED, NODES, REQUESTS = (10_000, 1_000_000), 100, 10_000, 100
@@ -81,14 +82,15 @@ def filters(size):
 
 class Site:
     def __init__(self, root, size):
-        tables = {"backends.local": {"inventory_interval": "1d"}}
+        tables = {"backends.local": {"inventory_interval": "1d"}, "limits.requests_per_second": 1e6}
         self.service = ServiceProcess(root, tables)
         self.service.state.mkdir(0o700)
         migrate(database := self.service.state / "besgate.db")
         with contextlib.closing(Store(database)) as store:
             for first in range(1, size, 10_000):
                 store.jobs.add([job(n, size) for n in range(first, first + 10_000)])
-            self.tokens = {"alice": UserRegistry(store).add("alice", "alice", Role.USER)}
+            users = UserRegistry(store, Audit(self.service.state))
+            self.tokens = {"alice": users.add("alice", getpass.getuser(), Role.USER)}
             self.tokens["admin"] = self.service.start().token
             nodes = tuple(
                 Node(name=f"node{n:05}", cpus=32 << n % 4, memory=1 << 38, architecture="x86_64")

@@ -29,6 +29,7 @@ def test_every_rest_operation_needs_a_credential(service):
         (m, path.format(id=1, stream="stdout", term="node_status"))
         for path in paths
         for m in paths[path]
+        if path != "/api/v1/login"
     ]
     assert len(requests) > 10
     for method, path in requests:
@@ -91,9 +92,7 @@ def test_a_user_sees_and_cancels_only_their_own_jobs(service, bob, gate):
 def test_management_needs_the_admin_role(service, bob):
     with pytest.raises(NotAuthorized, match="administrator"):
         Client(service.url, bob).set_accepting(False)
-    assert (
-        Client(service.url, service.add_user("operator", "--admin")).set_accepting(True).accepting
-    )
+    assert Client(service.url, service.add_user("operator", "admin")).set_accepting(True).accepting
 
 
 def test_tokens_are_stored_only_as_hashes(service, bob):
@@ -127,6 +126,6 @@ def test_user_add_list_and_remove(service):
 
 
 def test_a_job_never_runs_as_another_account_than_its_users(service):
-    client = Client(service.url, service.add_user("guest", "--account", "nobody"))
+    client = Client(service.url, service.add_user("guest", account="nobody"))
     with pytest.raises(NotAuthorized, match="must run as nobody"):
         client.submit(sh("true"))

@@ -50,7 +50,7 @@ def test_a_mistake_is_named_with_the_nearest_valid_value(load, text, message):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_paths_are_relative_to_the_file_and_flags_win(load, tmp_path, encoding):
     config = load("state = 'état'\r\n[server]\r\nport = 1\r\n", encoding, port=2)
-    assert (config.job_root, config.server.port) == (tmp_path / "état/jobs", 2)
+    assert (config.job_root("ann", "/home/ann"), config.server.port) == (tmp_path / "état/jobs", 2)
 
 
 def test_serve_refuses_a_mistake_before_it_makes_any_state(tmp_path):

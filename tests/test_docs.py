@@ -9,7 +9,7 @@ import pytest
 
 from besgate import Job, Limits, Outcome, Resources
 from besgate.builtin.local import LocalBackend
-from besgate.config import Config, JobsConfig, ServerConfig, load_config
+from besgate.config import Config, JobsConfig, LimitsConfig, ServerConfig, SiteConfig, load_config
 from besgate.jsdl import read_description
 from besgate.rest.api import ENDPOINTS, PREFIX
 from support import ROOT
@@ -68,7 +68,10 @@ def names(*classes):
     ("page", "words"),
     [
         ("jobs", [*names(Job, Resources, Limits), *Outcome]),
-        ("service", names(ServerConfig, JobsConfig, LocalBackend.settings_class)),
+        (
+            "service",
+            names(ServerConfig, JobsConfig, SiteConfig, LimitsConfig, LocalBackend.settings_class),
+        ),
         (
             "filters",
             [

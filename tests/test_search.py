@@ -11,15 +11,17 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from besgate.config import Config
-from besgate.model import Job, Node, NotAuthorized, State, TooLarge
+from besgate.hookspecs import Identity
+from besgate.model import Job, Node, NotAuthorized, Role, State, TooLarge
+from besgate.service import Caller
 from besgate.service import queries as limits
 from besgate.service.queries import Queries
-from besgate.store import JobRecord, NewJob, Store, User, migrate, search
+from besgate.store import JobRecord, NewJob, Store, migrate, search
 from support.soap import official_schema
 
 PEOPLE, WORDS, EPOCH, COUNT = ["alice", "bob", "carol"], ["a", "A", "%", "é'"], 1_700_000_000, 150
 ADMIN, ALICE = (
-    User(name=name, account=name, role=role, token_hash="", created_at=0)
+    Caller(name=name, role=Role(role), identity=Identity(name), accounts={name: ""})
     for name, role in (("admin", "admin"), ("alice", "user"))
 )
 

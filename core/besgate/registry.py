@@ -13,8 +13,11 @@ from attrs import frozen
 
 from besgate.backend import drivers
 from besgate.hookspecs import (
+    Authenticator,
     Element,
     FilterTerm,
+    Grant,
+    Identity,
     JobExtension,
     RestOperation,
     Site,
@@ -36,8 +39,9 @@ _NAMED = {
     "job_extensions": "job extension",
     "filter_terms": "filter term",
     "operations": "operation",
+    "authenticators": "authenticator",
 }
-_OTHERS = {"jsdl_filter": "JSDL filter", "admit": "admission filter"}
+_OTHERS = {"jsdl_filter": "JSDL filter", "admit": "admission filter", "map": "identity map"}
 
 
 @frozen
@@ -143,6 +147,8 @@ class Hooks:
             r"[A-Za-z][\w+.-]*:[^\s<>{}]+", offer.namespace
         ):
             raise ValueError(f"the namespace {offer.namespace!r} is not a URI")
+        if hook == "authenticators" and not re.fullmatch(r"(?!token$)[a-z][a-z0-9_-]*", name):
+            raise ValueError(f"{name!r} cannot be an authenticator's name")
         self._named[hook][name] = offer, entry
 
     def _offers(self, hook: str) -> list[Any]:
@@ -165,6 +171,21 @@ class Hooks:
             raise ConfigError(f"state_model: {name!r} is unknown; {suggest(name, models)}")
         model: StateModel = models[name][0]
         return model
+
+    def authenticators(self, names: Sequence[str], own: Authenticator) -> list[Authenticator]:
+        """`own` is the one for the service's tokens, which needs the store that no plugin has."""
+        known = {each.name: each for each in (own, *self._offers("authenticators"))}
+        for name in set(names) - known.keys():
+            raise ConfigError(
+                f"server.authenticators: {name!r} is unknown; {suggest(name, known)} (besgate-auth "
+                "has pam, and one for each table in plugins.oidc)"
+            )
+        return [known[name] for name in names]
+
+    def map(self, identity: Identity) -> list[Grant]:
+        with _failing_the_request("map"):
+            calls = self._calls.get("map", ())
+            return [grant for _, call in calls for grant in _invoke(call, identity=identity)]
 
     def factory_attributes(self) -> list[Element]:
         calls = self._calls.get("factory_attributes", ())

@@ -5,7 +5,7 @@ from besgate.config import Config
 from besgate.model import Node
 from besgate.registry import Hooks
 from besgate.service import Admission
-from besgate.worker.script import Login
+from besgate.worker.login import Login
 
 GIB = 2**30
 NODES = [
@@ -24,4 +24,4 @@ def options(driver, site=None, native=None, rerunnable=False, nodes_of_site=NODE
         native={driver: native or {}},
         rerunnable=rerunnable,
     )
-    return dict(admission.admit(job, "alice", Login.current().user).translation.options)
+    return dict(admission.admit(job, "alice", lambda _: Login.current()).translation.options)

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("support.service", "support.slurm", "support.soap")
+pytest.register_assert_rewrite("support.service", "support.site", "support.slurm", "support.soap")
 
 from support import Gate, slurm  # noqa: E402
 from support.service import Service  # noqa: E402
@@ -49,7 +49,8 @@ def start_service(tmp_path):
 def service(tmp_path_factory):
     """A service on the local backend, for all the tests that do it no harm."""
     root = tmp_path_factory.mktemp("local")
-    with contextlib.closing(Service(root, {"backends.local": LOCAL})) as service:
+    tables = {"backends.local": LOCAL, "limits.failed_logins_per_minute": 1000}
+    with contextlib.closing(Service(root, tables)) as service:
         yield service.start()
         assert "Traceback" not in service.log
 

@@ -1,5 +1,7 @@
 """The kit's service process, with the CLI and plain HTTP beside the Python client."""
 
+import contextlib
+import json
 import subprocess
 import tempfile
 from functools import cache
@@ -7,8 +9,11 @@ from pathlib import Path
 
 import requests
 
-from besgate.store import migrate
+from besgate.model import Role, TokenRequest
+from besgate.service import Audit, UserRegistry
+from besgate.store import Store, migrate
 from besgate.testing.service import BESGATE, ServiceProcess, free_port, isolated_environment
+from besgate.worker.login import Login
 
 __all__ = ["BESGATE", "Service", "free_port", "http", "isolated_environment", "run_cli"]
 
@@ -35,10 +40,15 @@ class Service(ServiceProcess):
             (self.state / "besgate.db").write_bytes(_empty_database())
         return super().start()
 
-    def add_user(self, name, *options):
-        added = self.cli("user", "add", name, "--state", self.state, *options)
-        assert added.returncode == 0, added.stderr
-        return added.stdout.strip()
+    def add_user(self, name, role=Role.USER, account=None, **token):
+        """As `besgate user add` does, without the second that its start takes."""
+        with contextlib.closing(Store(self.state / "besgate.db")) as store:
+            users = UserRegistry(store, Audit(self.state))
+            return users.add(name, account or Login.current().user, role, TokenRequest(**token))
+
+    def audit(self, action, **facts):
+        entries = map(json.loads, (self.state / "audit.log").read_text().splitlines())
+        return [entry for entry in entries if entry.items() >= {"action": action, **facts}.items()]
 
     @property
     def client_environment(self):

@@ -125,12 +125,13 @@ class Reply:
 
 
 class Soap:
-    def __init__(self, service, user="admin", password=None, path="/bes"):
-        self.url = service.url + path
+    def __init__(self, service, user="admin", password=None, path="/bes", **options):
+        self.url, self._options = service.url + path, options
         self.security = username_token(user, password or service.token)
 
     def post(self, content, headers=None, **options):
         headers = {"Content-Type": "text/xml; charset=utf-8"} | (headers or {})
+        headers |= (options := self._options | options).pop("headers", {})
         response = http("POST", self.url, data=content, headers=headers, **options)
         return Reply(response.status_code, response.content)
 

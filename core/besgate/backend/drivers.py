@@ -25,6 +25,18 @@ def open_driver(
     return driver(codec.load(dict(settings), driver.settings_class, path=path), wake)
 
 
+def driver_name(backend: str, table: Mapping[str, Any]) -> str:
+    return str(table.get("driver", backend))
+
+
+def open_backend(
+    name: str, table: Mapping[str, Any], wake: Callable[[], None] = lambda: None
+) -> Backend[Any]:
+    """From its `[backends.NAME]` table."""
+    settings = {key: value for key, value in table.items() if key != "driver"}
+    return open_driver(driver_name(name, table), settings, wake=wake, path=f"backends.{name}")
+
+
 def load_driver(name: str) -> type[Backend[Any]]:
     installed = [entry.name for entry in entry_points(group=GROUP)]
     if name not in installed:

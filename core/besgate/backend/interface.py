@@ -53,6 +53,8 @@ class Settings:
     """The site's native options for every job. They replace any filter's by key."""
     prologue: tuple[str, ...] = ()
     """Shell lines to run before each job's own `setup`."""
+    poll_by_user: bool | None = None
+    """At a site: whether to poll as each user. By default, `Backend.hides_jobs` decides."""
 
 
 @frozen(kw_only=True)
@@ -178,6 +180,14 @@ class Backend(ABC, Generic[SettingsT]):
 
     def postmortem(self, handle: Handle) -> Report | None:
         """As the user: how a job ended, by what the scheduler left in the job's directory."""
+        return None
+
+    def hides_jobs(self) -> str | None:
+        """Why this account cannot poll other accounts' jobs, if it cannot.
+
+        A site then polls as each user. It does that anyway for any job that is missing from a poll,
+        so a scheduler that merely leaves such jobs out is safe without this, and only slower.
+        """
         return None
 
     def files(self, submission: Submission) -> Mapping[str, str]:

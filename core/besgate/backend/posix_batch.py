@@ -100,9 +100,16 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
                 usage=_usage(job) if outcome and hosts else None,
             )
 
+    def _servers(self) -> list[Mapping[str, str]]:
+        listing = self.ask("qstat", "-B", "-f")
+        return [server for _, server in read_stanzas(listing, r"Server: (\S+)")]
+
+    def hides_jobs(self) -> str | None:
+        shown = all(server.get("query_other_jobs") == "True" for server in self._servers())
+        return None if shown else "the server's query_other_jobs is not set"
+
     def queues(self) -> Sequence[Queue]:
-        servers = read_stanzas(self.ask("qstat", "-B", "-f"), r"Server: (\S+)")
-        defaults = {server.get("default_queue") for _, server in servers}
+        defaults = {server.get("default_queue") for server in self._servers()}
         return [
             Queue(
                 name=name,

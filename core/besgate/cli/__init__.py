@@ -17,6 +17,8 @@ _OWN_COMMANDS = {
     **dict.fromkeys(("status", "list", "wait", "logs", "cancel"), "besgate.cli.watching"),
     **dict.fromkeys(("nodes", "queues", "templates", "accepting"), "besgate.cli.cluster"),
     **dict.fromkeys(("usage", "report"), "besgate.cli.accounting"),
+    **dict.fromkeys(("login", "logout"), "besgate.cli.login"),
+    **dict.fromkeys(("whoami", "token"), "besgate.cli.tokens"),
     "completion": "besgate.cli.completion",
 }
 

@@ -43,16 +43,16 @@ def run_command(job: Job | bytes, from_file: bool, backend: str | None) -> None:
     """Run a job, print its output, and exit with its code.
 
     FILE is JSDL or JSON; `-` is standard input, which the job itself does not get. With no service
-    configured, your own `besgate serve` or else a private one runs the job, and a COMMAND runs in
-    the current directory. Ctrl-C cancels the job. The exit code 125 means that besgate failed, or
-    that the job ended with no code of its own.
+    configured, one on this machine or else a private one runs the job, and a COMMAND runs in the
+    current directory. Ctrl-C cancels the job. The exit code 125 means that besgate failed, or that
+    the job ended with no code of its own.
     """
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         chosen = settings.configured(chosen_service())
-        if client := Client(chosen.url, chosen.token) if chosen else _own_service():
+        if client := connect() if chosen else _service_here():
             where = client.url
             if backend and not isinstance(job, Job):
                 raise click.UsageError("flags cannot change a JSDL file: put backend in it")
@@ -74,9 +74,9 @@ def run_command(job: Job | bytes, from_file: bool, backend: str | None) -> None:
     raise SystemExit(exit_code(ended))
 
 
-def _own_service() -> Client | None:
-    """A service that the user chose must answer. One that they merely once started need not."""
-    if address := settings.own_service():
+def _service_here() -> Client | None:
+    """A service that the user chose must answer. One that is merely on this machine need not."""
+    for address in filter(None, (settings.own_service(), settings.site_service())):
         client = Client(address.url, address.token)
         with contextlib.suppress(ServiceUnavailable):
             client.info()

@@ -1,17 +1,24 @@
 """`Client`: the REST API as methods that take and give the model's values."""
 
+import base64
 import json
 import math
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 from urllib.parse import quote
 
+import attrs
+
 from besgate.client import settings
+from besgate.client.connections import Connector
 from besgate.client.transport import Transport
 from besgate.model import (
+    CallerInfo,
     ConfigError,
+    DeviceFlow,
     Event,
     InvalidRequest,
     Job,
@@ -21,6 +28,8 @@ from besgate.model import (
     ServiceInfo,
     ServiceUnavailable,
     Template,
+    Token,
+    TokenRequest,
     UsageTotal,
     codec,
     files,
@@ -31,6 +40,7 @@ Stream = Literal["stdout", "stderr"]
 Where = Mapping[str, str | Sequence[str]]
 """Filter terms by name. A job must meet each term, by any of its values."""
 
+_JSON = {"Content-Type": "application/json"}
 _PAGE = 500
 _LONGEST_WAIT = 30.0
 
@@ -41,6 +51,9 @@ class Client:
     With no `url`, it finds the service as the CLI does; `service` picks one by its name in the
     client's file. Once the service has been reached, a request rides out an outage of up to
     `patience` seconds, such as a restart. Failures are subclasses of `BesgateError`.
+
+    With `user`, `token` is that user's password. On a Unix socket, or with a `certificate`, none is
+    needed. `ca` replaces the system's authorities. A portal names its user in `on_behalf_of`.
     """
 
     def __init__(
@@ -49,15 +62,20 @@ class Client:
         token: str | None = None,
         *,
         service: str | None = None,
+        user: str | None = None,
+        ca: str | Path | None = None,
+        certificate: str | Path | None = None,
+        key: str | Path | None = None,
+        on_behalf_of: str | None = None,
         timeout: float = 60.0,
         patience: float = 60.0,
     ) -> None:
-        if url is None:
-            address = settings.find(service)
-            url, token = address.url, token or address.token
-        if not token:
-            raise ConfigError("a client that is given a URL needs a token too")
-        self._transport = Transport(url, token, timeout, patience)
+        address = settings.find(service) if url is None else settings.Address(url=url)
+        given = {"ca": ca, "certificate": certificate, "key": key}
+        paths: dict[str, Any] = {name: Path(path) for name, path in given.items() if path}
+        headers = _headers(token or address.token, user, on_behalf_of)
+        connector = Connector(attrs.evolve(address, **paths), timeout)
+        self._transport = Transport(connector, headers, patience)
         self._longest_wait = min(_LONGEST_WAIT, timeout / 2)
 
     @property
@@ -166,9 +184,30 @@ class Client:
 
     def set_accepting(self, accepting: bool) -> ServiceInfo:
         """Stop or start the accepting of new jobs. This needs the admin role."""
-        body, headers = _json({"accepting": accepting}), {"Content-Type": "application/json"}
-        reply = self._transport.json("PATCH", "/service", body=body, headers=headers)
+        body = _json({"accepting": accepting})
+        reply = self._transport.json("PATCH", "/service", body=body, headers=_JSON)
         return _load(reply, ServiceInfo)
+
+    def whoami(self) -> CallerInfo:
+        return _load(self._transport.json("GET", "/me"), CallerInfo)
+
+    def device_flows(self) -> tuple[DeviceFlow, ...]:
+        """The identity providers that one can log in through. This needs no credential."""
+        return _load(self._transport.json("GET", "/login")["device_flows"], tuple[DeviceFlow, ...])
+
+    def create_token(self, request: TokenRequest | None = None) -> Token:
+        """A new token of yours. Only this reply has its `secret`."""
+        body = _json(request or TokenRequest())
+        return _load(self._transport.json("POST", "/tokens", body=body, headers=_JSON), Token)
+
+    def tokens(self) -> tuple[Token, ...]:
+        """Yours. An administrator gets everyone's."""
+        return _load(self._transport.json("GET", "/tokens")["tokens"], tuple[Token, ...])
+
+    def revoke_token(self, token_id: str) -> Token:
+        """Also revokes all that it was used to get."""
+        path = f"/tokens/{quote(token_id, safe='', errors='replace')}"
+        return _load(self._transport.json("DELETE", path), Token)
 
     def close(self) -> None:
         self._transport.close()
@@ -178,6 +217,20 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _headers(token: str | None, user: str | None, on_behalf_of: str | None) -> dict[str, str]:
+    headers = {} if on_behalf_of is None else {"Besgate-On-Behalf-Of": on_behalf_of}
+    if user is not None:
+        pair = f"{user}:{token or ''}".encode(errors="replace")
+        headers["Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+    elif token:
+        headers["Authorization"] = f"Bearer {token.strip()}"
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            what = "the token" if name == "Authorization" else "on_behalf_of"
+            raise ConfigError(f"{what} holds characters that no token or name has")
+    return headers
 
 
 def _json(value: object) -> bytes:

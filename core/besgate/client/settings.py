@@ -1,39 +1,61 @@
-"""Which service a client talks to, and with which token."""
+"""Which service a client talks to, and with which credential."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import attrs
 from attrs import field, frozen
 
 from besgate.model import ConfigError, InvalidRequest, codec, files
+
+UNNAMED = "default"
+"""The one service of a file that is a copy of what `besgate serve` writes."""
+
+_FILES = ("ca", "certificate", "key")
 
 
 @frozen(kw_only=True)
 class Address:
     url: str
-    token: str = field(repr=False)
+    token: str | None = field(default=None, repr=False)
     user: str | None = None
+    ca: Path | None = None
+    certificate: Path | None = None
+    key: Path | None = None
 
 
 @frozen(kw_only=True)
-class _NamedServices:
+class Services:
     default: str | None = None
-    services: Mapping[str, Address]
+    services: Mapping[str, Address] = field(factory=dict)
+
+    def choose(self, service: str | None, path: Path) -> tuple[str, Address]:
+        name = service or self.default or next(iter(self.services), UNNAMED)
+        if name not in self.services:
+            raise ConfigError(
+                f"{path} has no service {name!r}; {codec.suggest(name, self.services)}"
+            )
+        return name, self.services[name]
 
 
 def config_file() -> Path:
     return files.user_directory("XDG_CONFIG_HOME", ".config") / files.CLIENT_FILE
 
 
+def chosen_file() -> Path:
+    return Path(os.environ.get("BESGATE_CONFIG") or config_file())
+
+
 def configured(service: str | None = None) -> Address | None:
     """The service that the user has chosen: by name, in the environment, or in their file."""
     service = service or os.environ.get("BESGATE_SERVICE")
     if not service and (url := os.environ.get("BESGATE_URL")):
-        if not (token := os.environ.get("BESGATE_TOKEN")):
+        given = {name: os.environ.get(f"BESGATE_{name.upper()}") for name in ("token", *_FILES)}
+        if not (given["token"] or given["certificate"] or url.startswith("unix:")):
             raise ConfigError("BESGATE_URL is set, but BESGATE_TOKEN is not")
-        return Address(url=url, token=token)
-    path = Path(os.environ.get("BESGATE_CONFIG") or config_file())
+        return codec.load({"url": url, **{k: v for k, v in given.items() if v}}, Address)
+    path = chosen_file()
     if service:
         return read(path, service)
     return _with_given_token(read(path)) if path != config_file() or path.exists() else None
@@ -45,31 +67,44 @@ def own_service() -> Address | None:
     return _with_given_token(read(path)) if path.exists() else None
 
 
+def site_service() -> Address | None:
+    """The one that the site runs on this machine."""
+    here = files.SITE_SOCKET.is_socket()
+    return _with_given_token(Address(url=f"unix:{files.SITE_SOCKET}")) if here else None
+
+
 def _with_given_token(address: Address) -> Address:
     """Whoever sets a token must not act as the file's user, who may be the administrator."""
     token = os.environ.get("BESGATE_TOKEN")
-    return Address(url=address.url, token=token) if token else address
+    return attrs.evolve(address, token=token, user=None) if token else address
 
 
 def find(service: str | None = None) -> Address:
-    if address := configured(service) or own_service():
+    if address := configured(service) or own_service() or site_service():
         return address
     raise ConfigError(
-        f"no service is configured: set BESGATE_URL and BESGATE_TOKEN, write {config_file()}, "
+        "no service is configured: run `besgate login URL`, set BESGATE_URL and BESGATE_TOKEN, "
         "or start one with `besgate serve`"
     )
 
 
 def read(path: Path, service: str | None = None) -> Address:
-    """The file names services, or is a copy of the one that `besgate serve` writes."""
+    return read_all(path).choose(service, path)[1]
+
+
+def read_all(path: Path) -> Services:
     data = files.read_toml(path)
     try:
-        if "url" in data and not service:
-            return codec.load(data, Address)
-        named = _NamedServices(services={}) if "url" in data else codec.load(data, _NamedServices)
+        if "url" in data:
+            named = Services(services={UNNAMED: codec.load(data, Address)})
+        else:
+            named = codec.load(data, Services)
     except InvalidRequest as error:
         raise ConfigError(f"{path}: {error}") from None
-    name = service or named.default or next(iter(named.services), "default")
-    if name not in named.services:
-        raise ConfigError(f"{path} has no service {name!r}; {codec.suggest(name, named.services)}")
-    return named.services[name]
+
+    def anchored(address: Address) -> Address:
+        paths = {key: getattr(address, key) for key in _FILES if getattr(address, key)}
+        whole = {key: path.absolute().parent / p.expanduser() for key, p in paths.items()}
+        return attrs.evolve(address, **whole)
+
+    return attrs.evolve(named, services={n: anchored(a) for n, a in named.services.items()})

@@ -4,19 +4,24 @@ import contextlib
 import http.client
 import json
 import math
+import ssl
 import threading
 import time
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
-from besgate.model import BesgateError, ConfigError, InvalidRequest, ServiceUnavailable
+from besgate.client.connections import Connector
+from besgate.model import BesgateError, ConfigError, InvalidRequest, OverLimit, ServiceUnavailable
 from besgate.model.errors import from_problem
 
 _BROKEN = (OSError, http.client.HTTPException)
 _FROM_A_PROXY = (502, 503, 504)
+_HUNG_UP = (ssl.SSLError, ConnectionResetError)
 _RETRY_SECONDS = 0.25
+_LONGEST_PAUSE = 2
+"""A limit that asks for more is the caller's to hear of."""
 _CHUNK_BYTES = 256 * 1024
 
 
@@ -33,22 +38,11 @@ class _Connection:
 
 
 class Transport:
-    """Each thread keeps one connection. Every request of ours is safe to send twice."""
+    """Each thread keeps one connection. Every request of ours is harmless to send twice."""
 
-    def __init__(self, url: str, token: str, timeout: float, patience: float) -> None:
-        self.url = url.strip().rstrip("/")
-        try:
-            self._parts = urlsplit(self.url)
-            valid = self._parts.scheme in ("http", "https") and self._parts.port != 0
-            self._parts.path.encode("ascii")
-        except ValueError:
-            valid = False
-        if not valid or not self._parts.hostname or self._parts.username:
-            raise ConfigError("the service's URL must have the form http://HOST:PORT or https://…")
-        if not (token.strip().isascii() and token.strip().isprintable()):
-            raise ConfigError("the token holds characters that no token has")
-        self._authorization = {"Authorization": f"Bearer {token.strip()}"}
-        self._timeout, self._patience = timeout, patience
+    def __init__(self, connector: Connector, headers: Mapping[str, str], patience: float) -> None:
+        self.url, self._connector = connector.url, connector
+        self._headers, self._patience = headers, patience
         self._local = threading.local()
         self._has_connected = False
 
@@ -76,7 +70,7 @@ class Transport:
             parameters = urlencode({k: v for k, v in (query or {}).items() if v is not None}, True)
         except UnicodeEncodeError as error:
             raise InvalidRequest(f"{error.object!r} is not text in UTF-8") from None
-        target = f"{self._parts.path}/api/v1{path}{'?' if parameters else ''}{parameters}"
+        target = f"{self._connector.prefix}/api/v1{path}{'?' if parameters else ''}{parameters}"
         connection, response = self._send(method, target, body, headers or {}, patience)
         try:
             while chunk := response.read(_CHUNK_BYTES):
@@ -101,38 +95,49 @@ class Transport:
         deadline = None
         while True:
             kept: _Connection | None = vars(self._local).pop("idle", None)
-            connection = kept or self._connection()
+            connection = kept or _Connection(self._connector.new())
             try:
                 if connection.http.sock is None:
                     connection.http.connect()
-                self._has_connected = True
+                # Under TLS 1.3, a client certificate is refused only after the connection is made.
+                self._has_connected |= not self._connector.shows_certificate
                 # A server that refuses a large body may stop reading it, and has still answered.
                 with contextlib.suppress(BrokenPipeError):
-                    connection.http.request(
-                        method, target, body, {**self._authorization, **headers}
-                    )
+                    connection.http.request(method, target, body, {**self._headers, **headers})
                 response = connection.http.getresponse()
+                self._has_connected = True
                 if response.status >= 300:
                     raise self._error(response)
                 return connection, response
+            except OverLimit as refusal:
+                deadline = deadline or time.monotonic() + min(self._patience, patience)
+                if refusal.retry_after > min(_LONGEST_PAUSE, deadline - time.monotonic()):
+                    raise
+                self._local.idle = connection
+                time.sleep(refusal.retry_after)
+            except ssl.SSLCertVerificationError as error:
+                message = (
+                    f"{self.url} has a certificate that is not trusted: {error.verify_message}"
+                )
+                raise ConfigError(f"{message}. Name its authority with `ca`") from None
             except _BROKEN as error:
                 if kept:
                     continue  # it was closed while it lay idle
                 deadline = deadline or time.monotonic() + min(self._patience, patience)
                 if not self._has_connected or time.monotonic() >= deadline:
                     reason = getattr(error, "strerror", None) or str(error) or repr(error)
+                    if self._connector.shows_certificate and isinstance(error, _HUNG_UP):
+                        reason = f"{reason}; it may have refused your certificate"
                     raise ServiceUnavailable(f"cannot reach {self.url}: {reason}") from None
                 time.sleep(_RETRY_SECONDS)
-
-    def _connection(self) -> _Connection:
-        secure = self._parts.scheme == "https"
-        kind = http.client.HTTPSConnection if secure else http.client.HTTPConnection
-        return _Connection(kind(self._parts.netloc, timeout=self._timeout))
 
     def _error(self, response: http.client.HTTPResponse) -> BesgateError | OSError:
         with contextlib.suppress(ValueError, LookupError, TypeError):
             problem = json.loads(response.read())
-            return from_problem(problem["type"], problem["detail"], problem.get("names", ()))
+            error = from_problem(problem["type"], problem["detail"], problem.get("names", ()))
+            if isinstance(error, OverLimit):
+                error.retry_after = float(response.getheader("retry-after", "1"))
+            return error
         said = f"HTTP {response.status} {response.reason}"
         if response.status in _FROM_A_PROXY:
             return ConnectionError(said)

@@ -10,6 +10,7 @@ import fcntl
 import os
 import socket
 
+from besgate.backend import Capability
 from besgate.config import Config
 from besgate.engine import chores
 from besgate.engine.canceller import Canceller
@@ -21,19 +22,18 @@ from besgate.engine.supervisor import RING
 from besgate.registry import Hooks
 from besgate.store import Store
 from besgate.worker import channel
-from besgate.worker.pool import Workers
-from besgate.worker.script import Login
+from besgate.worker.pool import open_workers
 
 
 async def main(parent: socket.socket) -> None:
     reader, writer = await asyncio.open_connection(sock=parent, limit=channel.MAX_LINE)
-    config = channel.read_config(await reader.readline())
+    config = channel.read_settings(await reader.readline(), Config)
     lanes: dict[str, Lane] = {}
     bells: list[Bell] = []
 
-    def wake(backend: str) -> None:
+    def wake(backend: str, account: str | None) -> None:
         if backend in lanes:
-            lanes[backend].wake()
+            lanes[backend].wake(account)
 
     def ring() -> None:
         for bell in bells:
@@ -43,15 +43,19 @@ async def main(parent: socket.socket) -> None:
         if any(job.outcome for job in changes.changed.values()):
             writer.write(RING)
 
-    workers = Workers(config, on_wake=wake)
-    await asyncio.gather(workers.service.start(), workers.user(Login.current().user).start())
+    workers = open_workers(config, wake)
+    await workers.warm_up()
     _wait_for_predecessor(config)
     store, model = Store(config.database), Hooks().state_model(config.jobs.state_model)
     async with asyncio.TaskGroup() as tasks:
         for name in config.backends:
+            backend = config.open_backend(name)
             lanes[name] = lane = Lane(
                 name=name,
-                settings=config.open_backend(name).settings,
+                settings=backend.settings,
+                site_mode=config.site_mode,
+                queueing=Capability.QUEUEING in backend.capabilities,
+                hides_jobs=config.site_mode,
                 store=store,
                 ledger=Ledger(name, store, model, config.jobs.keep_for),
                 workers=workers,

@@ -8,8 +8,9 @@ from besgate.backend import BackendError
 from besgate.engine import endings
 from besgate.engine.lane import Bell, Lane, grouped, handle_of
 from besgate.engine.ledger import Transaction
-from besgate.model import Phase
+from besgate.model import Outcome, Phase
 from besgate.store import JobRecord
+from besgate.worker.leases import Ineligible
 from besgate.worker.tasks import Evidence, Inquiry, Tasks
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,9 @@ class Canceller:
         ]
         try:
             findings = await lane.for_each(account, Tasks.inquire, inquiries)
+        except Ineligible as refusal:
+            self._give_up(batch, refusal)
+            findings = [Evidence()] * len(batch)
         except BackendError as error:
             findings = [Evidence(not_cancelled=str(error))] * len(batch)
         self._try_again_in(lane.settings.max_poll_interval, batch)
@@ -70,6 +74,12 @@ class Canceller:
         await asyncio.sleep(lane.settings.min_poll_interval)
         self._cancelling.remove(account)
         self.bell.set()
+
+    def _give_up(self, batch: list[JobRecord], refusal: Ineligible) -> None:
+        reason = f"{refusal}, so the job may still be in the scheduler; cancel it there"
+        with self._lane.ledger.transaction() as changes:
+            for job in filter(None, map(self._lane.ledger.current, batch)):
+                changes.end(job, endings.Ending(Outcome.LOST, reason))
 
     def _end(self, changes: Transaction, job: JobRecord) -> None:
         assert job.stop
@@ -84,7 +94,7 @@ class Canceller:
             log.warning("cannot cancel job %d, and will try again: %r", job.id, problem)
         else:  # the follower will see it end
             self._try_again_in(_REPEAT_SECONDS, [job])
-            self._lane.wake()
+            self._lane.wake(job.account)
 
     def _try_again_in(self, seconds: float, jobs: list[JobRecord]) -> None:
         self._next_try.update((job.id, time.monotonic() + seconds) for job in jobs)

@@ -4,13 +4,15 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from itertools import starmap
 from pathlib import Path
 
-from besgate.backend import BackendError
+from besgate.backend import BackendError, Handle
 from besgate.config import JobsConfig
 from besgate.engine.lane import Bell, Lane, grouped, handle_of
 from besgate.model import Outcome
-from besgate.store import Inventory, Store
+from besgate.store import Inventory, JobRecord, Store, Stray
+from besgate.worker.leases import Ineligible
 from besgate.worker.pool import Workers
 from besgate.worker.tasks import Tasks
 
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _EXPIRY_BATCH = 200
 _MAX_EXPIRY_INTERVAL = 60.0
+_RETRY_SECONDS = 3600.0
 
 
 async def sweep_strays(lane: Lane) -> None:
@@ -35,21 +38,35 @@ async def sweep_strays(lane: Lane) -> None:
 
 
 async def _sweep(lane: Lane) -> None:
-    strays, began = lane.store.jobs.strays(lane.name), time.time()
-    if not strays or (reports := await lane.poll(handle_of(s, None) for s in strays)) is None:
-        return
+    strays = lane.store.jobs.strays(lane.name)
+    by_viewer = grouped(strays, lambda stray: stray.account if lane.hides_jobs else None)
+    await asyncio.gather(*(_sweep_as(lane, *group) for group in by_viewer.items()))
+
+
+async def _sweep_as(lane: Lane, viewer: str | None, strays: list[Stray]) -> None:
+    began = time.time()
+    try:
+        if (reports := await lane.poll((handle_of(s, None) for s in strays), viewer)) is None:
+            return
+    except Ineligible:
+        reports = {}
     live = [
         handle_of(stray, report.native_id)
         for stray in strays
         for report in reports.get(stray.tag, ())
         if report.needs_cancel
     ]
-    for account, handles in grouped(live, lambda handle: handle.account).items():
+    seen = {handle.tag for handle in live}
+
+    async def cancel(account: str, handles: list[Handle]) -> None:
         try:
             await lane.workers.user(account).call(Tasks.cancel, lane.name, tuple(handles))
+        except Ineligible:
+            seen.difference_update(handle.tag for handle in handles)  # their claims keep them idle
         except BackendError as error:
             log.warning("cannot cancel the strays of %s, and will try again: %r", account, error)
-    seen = {handle.tag for handle in live}
+
+    await asyncio.gather(*starmap(cancel, grouped(live, lambda handle: handle.account).items()))
     if gone := [s.tag for s in strays if s.watch_until < began and s.tag not in seen]:
         lane.store.jobs.forget_strays(gone)
 
@@ -59,6 +76,8 @@ async def take_inventory(lane: Lane) -> None:
     settings, worker = lane.settings, lane.workers.service
     while True:
         try:
+            if lane.site_mode:
+                lane.hides_jobs = bool(await worker.call(Tasks.hides_jobs, lane.name))
             nodes = await worker.call(Tasks.nodes, lane.name)
             queues = await worker.call(Tasks.queues, lane.name)
         except BackendError as error:
@@ -70,8 +89,9 @@ async def take_inventory(lane: Lane) -> None:
         due = time.monotonic() + settings.inventory_interval
         while (left := due - time.monotonic()) > 0:
             await asyncio.sleep(min(left, settings.max_poll_interval))
-            if lane.store.backends.problem(lane.name):
+            if lane.store.backends.problem(lane.name) or lane.doubted:
                 break
+        lane.doubted = False
 
 
 async def expire(
@@ -88,14 +108,18 @@ async def expire(
 
 
 async def _remove_expired(store: Store, workers: Workers) -> int:
-    removed = 0
-    expired = store.jobs.expired(time.time(), _EXPIRY_BATCH)
-    for account, jobs in grouped(expired, lambda job: job.account).items():
+    async def remove(account: str, jobs: list[JobRecord]) -> None:
+        ids = [job.id for job in jobs]
         try:
             await workers.user(account).call(Tasks.remove, tuple(Path(job.home) for job in jobs))
+        except Ineligible as refusal:
+            log.warning("%d expired jobs leave their directories behind: %s", len(ids), refusal)
         except BackendError as error:
             log.warning("cannot remove the expired jobs of %s yet: %r", account, error)
-        else:
-            store.jobs.delete([job.id for job in jobs])
-            removed += len(jobs)
-    return removed
+            store.jobs.keep_until(ids, time.time() + _RETRY_SECONDS)  # or they would block the rest
+            return
+        store.jobs.delete(ids)
+
+    expired = store.jobs.expired(time.time(), _EXPIRY_BATCH)
+    await asyncio.gather(*starmap(remove, grouped(expired, lambda job: job.account).items()))
+    return len(expired)

@@ -14,7 +14,7 @@ from besgate.engine.lane import Bell, Lane, grouped, handle_of
 from besgate.engine.ledger import Transaction
 from besgate.jsdl import xml
 from besgate.model import BesgateError, Outcome, Phase
-from besgate.store import JobRecord
+from besgate.store import JobRecord, is_barred
 from besgate.worker.channel import Failure
 from besgate.worker.tasks import Order, Receipt, Tasks
 
@@ -36,6 +36,7 @@ class Dispatcher:
         self.bell = Bell()
         self._submitting: set[str] = set()
         self._pauses: dict[str, _Pause] = {}
+        self._barred_are_waiting = False
         lane.ledger.observers.append(self._after_commit)
 
     async def run(self) -> None:
@@ -43,6 +44,8 @@ class Dispatcher:
             now = time.monotonic()
             self._dispatch(now)
             waits = [pause.until - now for pause in self._pauses.values() if pause.until > now]
+            if self._barred_are_waiting:  # nothing rings when a bar is lifted
+                waits.append(self._lane.settings.max_poll_interval)
             await self.bell.sleep(min(waits, default=None))
 
     def _after_commit(self, changes: Transaction) -> None:
@@ -75,11 +78,13 @@ class Dispatcher:
         """The next job is always the oldest of the owner who has the least in flight."""
         slots, used = self._lane.settings.slots, self._lane.ledger.slots_by_owner.copy()
         free = slots - used.total()
-        lines = self._lines(now) if free > 0 else {}
+        lines = self._lines(now) if free > 0 or self._lane.queueing else {}
         while lines:
             owner = min(lines, key=lambda owner: (used[owner], lines[owner][0].id))
             job = lines[owner].popleft()
-            if min(job.slots, slots) > free:
+            # Where slots only spare a scheduler, others cannot keep a user's first job out.
+            first = self._lane.queueing and not used[owner]
+            if min(job.slots, slots) > free and not first:
                 return  # nothing overtakes it, or a wide job might wait for ever
             yield job
             if _EVERYONE in self._pauses:
@@ -104,6 +109,11 @@ class Dispatcher:
             for owner in jobs.owners_with_ready_jobs(backend)
             if owner not in self._submitting
         }
+        bars = self._lane.store.users.bars() if lines else frozenset()
+        self._barred_are_waiting = False
+        for owner, line in lines.items() if bars else ():
+            lines[owner] = deque(job for job in line if not is_barred(bars, owner, job.account))
+            self._barred_are_waiting |= len(lines[owner]) < len(line)
         return {owner: line for owner, line in lines.items() if line}
 
     async def _submit(self, owner: str, account: str, batch: list[JobRecord]) -> None:
@@ -117,7 +127,7 @@ class Dispatcher:
                 if job := lane.ledger.current(sent):
                     _record(changes, job, receipt)
         if any(receipt.failure and receipt.failure.in_doubt for receipt in receipts):
-            lane.wake()
+            lane.wake(account)
         self.bell.set()
 
     async def _receipts(self, account: str, batch: list[JobRecord]) -> Sequence[Receipt]:
@@ -141,7 +151,9 @@ class Dispatcher:
     def _pace(self, account: str, receipts: Sequence[Receipt]) -> None:
         errors = (receipt.failure.error for receipt in receipts if receipt.failure)
         trouble = next((error for error in errors if not isinstance(error, Rejected)), None)
-        if isinstance(trouble, Unavailable):
+        if isinstance(trouble, Unavailable) and self._lane.site_mode:
+            self._lane.doubted = True
+        elif isinstance(trouble, Unavailable):
             self._lane.note_health(trouble)
             self._back_off(_EVERYONE)
             return

@@ -3,17 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
 from besgate.backend import BackendError, Report
 from besgate.engine import endings
 from besgate.engine.endings import VERDICTS, Ending
-from besgate.engine.lane import Lane, grouped, handle_of
+from besgate.engine.lane import Lane, Reports, grouped, handle_of
 from besgate.engine.ledger import Transaction
+from besgate.engine.sight import Sight
 from besgate.model import Outcome, Phase, codec
 from besgate.store import JobRecord
+from besgate.worker.leases import Ineligible
 from besgate.worker.tasks import Evidence, Inquiry, Tasks
 
 log = logging.getLogger(__name__)
@@ -56,36 +58,74 @@ class _Case:
 
 class Follower:
     def __init__(self, lane: Lane) -> None:
-        self._lane = lane
+        self._lane, self._sight = lane, Sight(lane)
         self._gone_since: dict[int, float] = {}
+        self._polled_as: dict[str, float] = {}
         lane.ledger.observers.append(self._after_commit)
 
     def _after_commit(self, changes: Transaction) -> None:
         for job in changes.changed.values():
             if job.phase not in (Phase.READY, Phase.SUBMITTING):  # those go on during an outage
-                self._lane.wake()
+                self._lane.wake(job.account)
             if job.phase in (Phase.READY, Phase.DONE):
                 self._gone_since.pop(job.id, None)
+                self._sight.forget(job)
 
     async def run(self) -> None:
-        lane, settings = self._lane, self._lane.settings
+        lane, shortest = self._lane, self._lane.settings.min_poll_interval
         while True:
             if jobs := [job for job in lane.ledger.in_flight.values() if job.tag not in lane.busy]:
                 await self._poll(jobs)
-                await asyncio.sleep(settings.min_poll_interval)  # however often the bell rings
-            quiet = time.monotonic() - lane.last_activity
-            pause = min(quiet * _PAUSE_PER_QUIET_SECOND, settings.max_poll_interval)
-            rest = (
-                max(pause - settings.min_poll_interval, 0) if jobs else settings.min_poll_interval
-            )
+                await asyncio.sleep(shortest)  # however often the bell rings
+            quiet = time.monotonic() - max(lane.last_activity.values())
+            rest = self._rest_after(quiet) if jobs else shortest
             await lane.activity.sleep(rest if lane.ledger.in_flight else None)
 
+    def _rest_after(self, quiet: float) -> float:
+        """Beyond the shortest pause."""
+        settings = self._lane.settings
+        pause = min(quiet * _PAUSE_PER_QUIET_SECOND, settings.max_poll_interval)
+        return max(pause - settings.min_poll_interval, 0)
+
     async def _poll(self, jobs: list[JobRecord]) -> None:
-        lane = self._lane
-        reports = await lane.poll(handle_of(job, job.native_id) for job in jobs)
-        if reports is None:
+        if (view := await self._sight.survey(jobs)) is None:
             self._gone_since.clear()  # a scheduler that has just come back may not list all yet
             return
+        self._take_in(view.covered, view.reports)
+        for account, batch in grouped(view.unseen, lambda job: job.account).items():
+            if self._is_due(account):
+                self._polled_as[account] = time.monotonic()
+                self._lane.busy.update(job.tag for job in batch)
+                self._lane.spawn(self._poll_as(account, batch))
+
+    def _is_due(self, account: str) -> bool:
+        """Each account has its own pace, or one busy user would have all of them polled often."""
+        activity, last = self._lane.last_activity, self._polled_as.get(account, 0.0)
+        quiet = last - max(activity[None], activity.get(account, 0.0))
+        return time.monotonic() >= last + self._rest_after(quiet)
+
+    async def _poll_as(self, account: str, jobs: list[JobRecord]) -> None:
+        reports = None
+        try:
+            reports = await self._lane.poll((handle_of(j, j.native_id) for j in jobs), account)
+        except Ineligible as refusal:
+            self._note_out_of_reach(jobs, refusal)
+        self._lane.busy.difference_update(job.tag for job in jobs)
+        if reports is not None:
+            self._take_in(jobs, reports)
+            return
+        for job in jobs:
+            self._gone_since.pop(job.id, None)
+
+    def _note_out_of_reach(self, jobs: Iterable[JobRecord], refusal: Ineligible) -> None:
+        """They wait, because a name service that is down looks just the same."""
+        with self._lane.ledger.transaction() as changes:
+            for job in map(self._lane.ledger.current, jobs):
+                if job and not job.verdict:
+                    changes.update(job, reason=f"the job cannot be followed: {refusal}")
+
+    def _take_in(self, jobs: Iterable[JobRecord], reports: Reports) -> None:
+        lane = self._lane
         with lane.ledger.transaction() as changes:
             still = (job for polled in jobs if (job := lane.ledger.current(polled)))
             cases = [self._observe(changes, job, reports.get(job.tag or "", [])) for job in still]
@@ -136,6 +176,8 @@ class Follower:
             )
             if losers:
                 await lane.workers.user(account).call(Tasks.cancel, lane.name, losers)
+        except Ineligible as refusal:
+            self._note_out_of_reach((case.job for case in cases if not case.live), refusal)
         except BackendError as error:
             log.warning("cannot look into the jobs of %s, and will try again: %r", account, error)
         finally:

@@ -15,6 +15,7 @@ from besgate.backend import BackendError, Handle, Report, Settings
 from besgate.engine.ledger import Ledger
 from besgate.model.checks import printable
 from besgate.store import JobRecord, Store, Stray
+from besgate.worker.leases import Ineligible
 from besgate.worker.pool import Workers
 from besgate.worker.tasks import Tasks
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 K = TypeVar("K")
 T = TypeVar("T")
 R = TypeVar("R")
+Reports = dict[str, list[Report]]
+"""By tag."""
 
 
 class Bell(asyncio.Event):
@@ -38,6 +41,11 @@ class Bell(asyncio.Event):
 class Lane:
     name: str
     settings: Settings
+    site_mode: bool
+    """Then a user's worker speaks for that user's jobs alone, and never for the scheduler."""
+    queueing: bool
+    hides_jobs: bool
+    """From the service's account. At a site this is assumed, until the backend has been asked."""
     store: Store
     ledger: Ledger
     workers: Workers
@@ -46,11 +54,14 @@ class Lane:
     busy: set[str | None] = field(factory=set)
     """The tags whose submission or inquiry is under way. No second one starts meanwhile."""
     activity: Bell = field(factory=Bell)
-    last_activity: float = field(factory=time.monotonic)
+    last_activity: dict[str | None, float] = field(factory=lambda: {None: time.monotonic()})
+    """By account. None is the backend as a whole."""
+    doubted: bool = False
+    """Set to have the service itself see soon whether the scheduler answers."""
 
-    def wake(self) -> None:
+    def wake(self, account: str | None) -> None:
         """Something has happened, so more is likely to: poll soon, and often for a while."""
-        self.last_activity = time.monotonic()
+        self.last_activity[account] = time.monotonic()
         self.activity.set()
 
     @property
@@ -58,14 +69,22 @@ class Lane:
         """For how long a submission that we have given up on may still reach the scheduler."""
         return 2 * self.settings.timeout
 
-    async def poll(self, handles: Iterable[Handle]) -> dict[str, list[Report]] | None:
-        """The scheduler's reports by tag, or None if it failed to give them."""
+    async def poll(self, handles: Iterable[Handle], account: str | None = None) -> Reports | None:
+        """As an account, or else as the service. None if the scheduler failed to answer."""
+        worker = self.workers.user(account) if account else self.workers.service
         try:
-            reports = await self.workers.service.call(Tasks.poll, self.name, tuple(handles))
+            reports = await worker.call(Tasks.poll, self.name, tuple(handles))
+        except Ineligible:
+            raise
         except BackendError as error:
-            self.note_health(error)
+            if account:
+                log.warning("cannot poll %s as %s: %r", self.name, account, error)
+                self.doubted = True
+            else:
+                self.note_health(error)
             return None
-        self.note_health(None)
+        if not account:
+            self.note_health(None)
         return grouped(reports, lambda report: report.tag)
 
     async def for_each(

@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable
 
 from besgate.config import Config
-from besgate.worker.channel import Child
+from besgate.worker.channel import Child, encode
+from besgate.worker.launcher import SOCKET
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,7 @@ class EngineProcess:
     def __init__(self, config: Config, on_ring: Callable[[], None]) -> None:
         """`on_ring` is called when the engine has started, and whenever jobs have ended."""
         self._config, self._on_ring = config, on_ring
+        self._kept = (SOCKET,) if config.site_mode else ()
         self._child: Child | None = None
         self.running = False
 
@@ -42,7 +44,8 @@ class EngineProcess:
             await asyncio.sleep(pause)
 
     async def _run_one(self) -> int:
-        self._child = child = await Child.start("besgate.engine", self._config)
+        self._child = child = await Child.start("besgate.engine", keep=self._kept)
+        child.writer.write(encode(self._config))
         try:
             with contextlib.suppress(ConnectionError):
                 while await child.reader.read(4096):
@@ -51,5 +54,5 @@ class EngineProcess:
         finally:
             self.running = False
             child.kill()
-            status = await child.process.wait()
+            status = await child.wait()
         return status

@@ -6,6 +6,7 @@ Schedulers themselves are drivers, not hooks: see `besgate.backend`.
 
 from besgate.hookspecs.filters import NODE_REQUIREMENTS, Target, Translation
 from besgate.hookspecs.hooks import hookimpl
+from besgate.hookspecs.identities import Authenticator, Credential, Grant, Identity
 from besgate.hookspecs.operations import RestOperation, SoapCall, SoapFault, SoapOperation
 from besgate.hookspecs.site import Site
 from besgate.hookspecs.states import StateModel, Status
@@ -16,8 +17,12 @@ from besgate.jsdl.xml import Element, add, invalid, required_attribute
 
 __all__ = [
     "NODE_REQUIREMENTS",
+    "Authenticator",
+    "Credential",
     "Element",
     "FilterTerm",
+    "Grant",
+    "Identity",
     "JobExtension",
     "JobTerm",
     "NodeTerm",

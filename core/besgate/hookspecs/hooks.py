@@ -6,6 +6,7 @@ from typing import Any
 import pluggy
 
 from besgate.hookspecs.filters import Target, Translation
+from besgate.hookspecs.identities import Authenticator, Grant, Identity
 from besgate.hookspecs.operations import RestOperation, SoapOperation
 from besgate.hookspecs.site import Site
 from besgate.hookspecs.states import StateModel
@@ -34,6 +35,22 @@ def besgate_load(check: Callable[[Job], None]) -> None:
     Called once every plugin is configured, and again at each SIGHUP. An error stops the start. On
     SIGHUP it is only logged, so change nothing until all has been read. `check` raises if the file
     systems or the backend could never take a job, as far as that is known without its nodes.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def besgate_authenticators() -> Iterable[Authenticator]:
+    """Return the plugin's authenticators. Called once; two with one name stop the service."""
+    raise NotImplementedError
+
+
+@_hookspec
+def besgate_map(identity: Identity) -> Iterable[Grant]:
+    """Return what the identity is given: accounts, a role, the right to act for others.
+
+    Called on the event loop for every request, with the identity's whole name. For a portal's user
+    it is called again with `USER via PORTAL`, and only the accounts and the owner then count.
     """
     raise NotImplementedError
 

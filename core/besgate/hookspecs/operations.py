@@ -1,11 +1,11 @@
-"""What a plugin can add to the REST and SOAP fronts. Any authenticated user may call it."""
+"""What a plugin can add to the REST and SOAP fronts."""
 
 from collections.abc import Awaitable, Callable
 
 from attrs import frozen
 
 from besgate.jsdl.xml import Element
-from besgate.model import InvalidRequest
+from besgate.model import InvalidRequest, Permission
 
 
 @frozen
@@ -15,6 +15,8 @@ class RestOperation:
     name: str
     handler: Callable[[], object]
     """Returns an attrs value. Its name, docstring and return type go into the OpenAPI document."""
+    permission: Permission = Permission.READ
+    """What a caller needs. Every role has READ, and only an administrator has MANAGE."""
 
 
 @frozen(kw_only=True)
@@ -38,6 +40,7 @@ class SoapOperation:
     actions: str
     """The WS-Addressing action of each message is this, a slash, and the message's name."""
     handler: Callable[[SoapCall], Awaitable[None]]
+    permission: Permission = Permission.READ
 
 
 class SoapFault(InvalidRequest):

@@ -1,5 +1,6 @@
 """The values and errors that every part of besgate, and every plugin, shares."""
 
+from besgate.model.access import CallerInfo, DeviceFlow, Permission, Role, Token, TokenRequest
 from besgate.model.checks import printable
 from besgate.model.cluster import BackendInfo, Node, Queue, ServiceInfo, Template
 from besgate.model.conditions import Between, Condition, Equals, HasLabel
@@ -11,6 +12,7 @@ from besgate.model.errors import (
     NotAccepting,
     NotAuthenticated,
     NotAuthorized,
+    OverLimit,
     ServiceUnavailable,
     TooLarge,
     UnknownJob,
@@ -27,8 +29,10 @@ __all__ = [
     "BesgateError",
     "Between",
     "Bytes",
+    "CallerInfo",
     "Condition",
     "ConfigError",
+    "DeviceFlow",
     "Duration",
     "Equals",
     "Event",
@@ -44,14 +48,19 @@ __all__ = [
     "NotAuthenticated",
     "NotAuthorized",
     "Outcome",
+    "OverLimit",
+    "Permission",
     "Phase",
     "Queue",
     "Resources",
+    "Role",
     "Seconds",
     "ServiceInfo",
     "ServiceUnavailable",
     "State",
     "Template",
+    "Token",
+    "TokenRequest",
     "TooLarge",
     "UnknownJob",
     "UnsupportedFeature",

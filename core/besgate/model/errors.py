@@ -48,6 +48,17 @@ class NotAccepting(BesgateError):
     code = "not-accepting"
 
 
+class OverLimit(BesgateError):
+    """The caller has had their share for now."""
+
+    code = "over-limit"
+
+    def __init__(self, message: str, names: Iterable[str] = (), retry_after: float = 1) -> None:
+        super().__init__(message, names)
+        self.retry_after = retry_after
+        """In seconds."""
+
+
 class UnsupportedFeature(BesgateError):
     """The request is legal, but asks for something that is not offered here."""
 

@@ -11,6 +11,7 @@ from typing import Any
 from besgate.model.errors import ConfigError, InvalidRequest, TooLarge
 
 CLIENT_FILE = "client.toml"
+SITE_SOCKET = Path("/run/besgate/besgate.sock")
 
 
 def user_directory(variable: str, fallback: str) -> Path:

@@ -12,13 +12,11 @@ from besgate.model import (
     ServiceInfo,
     State,
     WrongState,
-    codec,
-    files,
 )
 from besgate.model.checks import MAX_NUMBER, doc
-from besgate.rest import searches
+from besgate.rest import identity, searches
 from besgate.rest.endpoint import Call, Endpoint, Parameter, choice, number
-from besgate.service import control_refusal, parse_job_id, unknown_job
+from besgate.service import parse_job_id, unknown_job
 
 PREFIX = "/api/v1"
 
@@ -44,14 +42,10 @@ class ServiceChange:
     accepting: bool = field(metadata=doc("Whether the service takes new jobs."))
 
 
-async def _body(call: Call) -> bytes:
-    return await web.read_body(call.request, call.service.config.server.max_request_size)
-
-
 async def submit_job(call: Call, idempotency_key: str | None) -> JobInfo:
     """Submit a job, as JSON or as JSDL. The reply means that it is on disk."""
     extensions = call.service.hooks.job_extensions
-    request = jsdl.read_description(await _body(call), web.charset(call.request), extensions)
+    request = jsdl.read_description(await call.body(), web.charset(call.request), extensions)
     return await call.service.jobs.submit(call.caller, request, idempotency_key)
 
 
@@ -64,12 +58,11 @@ async def get_job(call: Call, job_id: int, wait: float) -> JobInfo:
 
 async def cancel_job(call: Call, job_id: int, wait: float) -> JobInfo:
     """Cancel a job. The request is stored, and carried out as soon as the scheduler allows."""
-    job = call.service.jobs.get(call.caller, job_id)
-    if refusal := control_refusal(call.caller, job):
+    before = call.service.jobs.find(call.caller, [job_id])
+    for refusal in (await call.service.jobs.cancel(call.caller, [job_id])).values():
         raise refusal
-    if job.state in (State.FINISHED, State.FAILED):
-        raise WrongState(f"job {job_id} cannot be cancelled: it is already {job.state}")
-    await call.service.jobs.cancel(call.caller, [job_id])
+    if (state := before[job_id].state) in (State.FINISHED, State.FAILED):
+        raise WrongState(f"job {job_id} cannot be cancelled: it is already {state}")
     return await get_job(call, job_id, wait)
 
 
@@ -106,7 +99,7 @@ async def get_service(call: Call) -> ServiceInfo:
 
 async def change_service(call: Call) -> ServiceInfo:
     """Stop or start accepting new jobs. This needs the admin role."""
-    change = codec.load(files.parse_json(await _body(call)), ServiceChange)
+    change = await call.json(ServiceChange)
     await call.service.set_accepting(call.caller, change.accepting)
     return call.service.info()
 
@@ -152,4 +145,5 @@ ENDPOINTS = (
     Endpoint("GET", "/queues", list_queues),
     Endpoint("GET", "/service", get_service),
     Endpoint("PATCH", "/service", change_service, body=ServiceChange),
+    *identity.ENDPOINTS,
 )

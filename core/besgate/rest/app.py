@@ -42,7 +42,8 @@ def routes(service: Service) -> list[Route]:
 def _plugged_in(service: Service) -> Iterator[Endpoint]:
     def endpoint(operation: RestOperation) -> Endpoint:
         @wraps(operation.handler)
-        async def handler(_: Call) -> object:
+        async def handler(call: Call) -> object:
+            call.caller.require(operation.permission, f"get {operation.name}")
             return operation.handler()
 
         return Endpoint("GET", f"/{operation.name}", handler)
@@ -60,11 +61,14 @@ async def _serve(service: Service, endpoints: Mapping[str, Endpoint], request: R
         detail = f"this path takes {allowed}, not {request.method}"
         return problems.from_status(HTTPStatus.METHOD_NOT_ALLOWED, detail, {"allow": allowed})
     try:
-        call = Call(service, service.users.authenticate(web.credential(request)), request)
-        handle = partial(endpoint.handler, call, **endpoint.arguments(call))
-        if endpoint.terms:
-            return await service.queries.off_loop(lambda: _json(handle()))
-        reply = await handle()
+        if endpoint.anonymous:
+            return _json(await endpoint.handler(service))
+        async with web.caller(service, request) as caller:
+            call = Call(service, caller, request)
+            handle = partial(endpoint.handler, call, **endpoint.arguments(call))
+            if endpoint.terms:
+                return await service.queries.off_loop(lambda: _json(handle()))
+            reply = await handle()
     except Exception as error:
         return problems.from_error(web.expected(error))
     if isinstance(reply, Response):

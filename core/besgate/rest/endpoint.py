@@ -4,22 +4,30 @@ import math
 import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from attrs import field, frozen
 from starlette.requests import Request
 
+from besgate import web
 from besgate.hookspecs import FilterTerm, ReportTerm
-from besgate.model import InvalidRequest, codec
-from besgate.service import Service
-from besgate.store import User
+from besgate.model import InvalidRequest, codec, files
+from besgate.service import Caller, Service
+
+T = TypeVar("T")
 
 
 @frozen
 class Call:
     service: Service
-    caller: User
+    caller: Caller
     request: Request
+
+    async def body(self) -> bytes:
+        return await web.read_body(self.request, self.service.config.server)
+
+    async def json(self, kind: type[T]) -> T:
+        return codec.load(files.parse_json(await self.body() or b"{}"), kind)
 
 
 @frozen
@@ -89,6 +97,8 @@ class Endpoint:
     terms: type[FilterTerm] | None = field(default=None, kw_only=True)
     """The kind of filter terms that it takes. Its handler then gets a `query` too, and is a plain
     function that is run off the event loop."""
+    anonymous: bool = field(default=False, kw_only=True)
+    """Anyone may call it, and its handler takes only the service."""
 
     @property
     def reply(self) -> Any:

@@ -84,6 +84,8 @@ def _operation(endpoint: Endpoint, components: "_Components") -> _Schema:
             "default": {"description": "Failure", "content": problem},
         },
     }
+    if endpoint.anonymous:
+        operation["security"] = []
     if endpoint.body:
         content = {"application/json": {"schema": components.of(endpoint.body)}}
         if endpoint.body is Job:

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from attrs import field, frozen
 from starlette.responses import Response
 
+from besgate import web
 from besgate.model import (
     BesgateError,
     InvalidRequest,
@@ -14,6 +15,7 @@ from besgate.model import (
     NotAccepting,
     NotAuthenticated,
     NotAuthorized,
+    OverLimit,
     ServiceUnavailable,
     TooLarge,
     UnknownJob,
@@ -35,6 +37,7 @@ _STATUSES: dict[type[BesgateError], HTTPStatus] = {
     KeyConflict: HTTPStatus.CONFLICT,
     TooLarge: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     UnsupportedFeature: HTTPStatus.UNPROCESSABLE_ENTITY,
+    OverLimit: HTTPStatus.TOO_MANY_REQUESTS,
     NotAccepting: HTTPStatus.SERVICE_UNAVAILABLE,
     ServiceUnavailable: HTTPStatus.SERVICE_UNAVAILABLE,
     BesgateError: HTTPStatus.INTERNAL_SERVER_ERROR,
@@ -65,7 +68,9 @@ def from_error(error: BesgateError) -> Response:
         detail=printable(str(error)),
         names=tuple(map(printable, error.names)),
     )
-    return problem.response(_CHALLENGE if status is HTTPStatus.UNAUTHORIZED else None)
+    return problem.response(
+        _CHALLENGE if status is HTTPStatus.UNAUTHORIZED else web.error_headers(error)
+    )
 
 
 def from_status(

@@ -3,9 +3,7 @@
 `besgate --help` loads this module, so each command imports the server's code only when it runs.
 """
 
-import pwd
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,7 @@ import click
 
 from besgate.cli.common import Amount
 from besgate.cli.job_flags import DescribesJob
-from besgate.cli.output import json_option, plain, print_json, print_table, warn
+from besgate.cli.output import json_option, print_json, print_table
 from besgate.model import Job
 from besgate.model.units import Unit
 
@@ -29,18 +27,30 @@ _state_option = click.option(
     help="The directory of the database and, by default, of the jobs.",
 )
 
+_service_user_option = click.option(
+    "--service-user",
+    metavar="NAME",
+    help="As root: serve a whole site. The service runs as NAME, and each job as its own user.",
+)
 
-def _names_a_state(command: Callable[..., Any]) -> Callable[..., Any]:
+
+def names_a_state(command: Callable[..., Any]) -> Callable[..., Any]:
     return _config_option(_state_option(command))
 
 
 @click.command()
-@_names_a_state
+@names_a_state
 @click.option("--port", type=click.IntRange(0, 65535), help="0 picks a free one.")
 @click.option("--backend", metavar="DRIVER", help="The driver of the default backend.")
+@_service_user_option
 @click.option("--private", is_flag=True, hidden=True)
 def serve(
-    config: Path | None, state: Path | None, port: int | None, backend: str | None, private: bool
+    config: Path | None,
+    state: Path | None,
+    port: int | None,
+    backend: str | None,
+    service_user: str | None,
+    private: bool,
 ) -> None:
     """Run the service, until SIGTERM or Ctrl-C.
 
@@ -48,9 +58,15 @@ def serve(
     state directory.
     """
     from besgate.config import load_config
+
+    loaded = load_config(config, state=state, port=port, driver=backend, service_user=service_user)
+    if loaded.site_mode:
+        from besgate.server import site
+
+        site.hand_over(loaded, config, "serve")
     from besgate.server import front
 
-    front.serve(load_config(config, state=state, port=port, driver=backend), private=private)
+    front.serve(loaded, private=private)
 
 
 @click.command(cls=DescribesJob)
@@ -68,25 +84,38 @@ def check(job: Job | bytes, from_file: bool, config: Path | None, backend: str |
 
 
 @click.command()
-@_names_a_state
+@names_a_state
 @click.option("--backend", metavar="DRIVER", help="The driver of the default backend.")
 @click.option(
     "--wait", type=Amount(Unit.SECONDS), default="2m", help="How long a test job may take."
 )
-def doctor(config: Path | None, state: Path | None, backend: str | None, wait: float) -> None:
+@_service_user_option
+@click.option("--account", metavar="UNIX_NAME", help="With --service-user: who runs the test job.")
+def doctor(
+    config: Path | None,
+    state: Path | None,
+    backend: str | None,
+    wait: float,
+    service_user: str | None,
+    account: str | None,
+) -> None:
     """Check the set-up, and say how to mend what fails.
 
     This runs one small job on each backend. It needs no service.
     """
     from besgate.config import load_config
-    from besgate.server.doctor import examine
+    from besgate.worker.login import Login
 
-    healthy = True
-    for finding in examine(load_config(config, state=state, driver=backend), wait):
-        mark = "ok" if finding.passed else "FAILED"
-        click.echo(plain(f"{mark:8}{finding.subject}: {finding.detail}"))
-        healthy &= finding.passed
-    raise SystemExit(0 if healthy else 1)
+    loaded = load_config(config, state=state, driver=backend, service_user=service_user)
+    if loaded.site_mode:
+        from besgate.server import site
+
+        if not account:
+            raise click.UsageError("--service-user needs --account, a user to run the test job")
+        site.hand_over(loaded, config, "doctor", str(wait), account)
+    from besgate.server.doctor import report
+
+    raise SystemExit(report(loaded, wait, account or Login.current().user))
 
 
 @click.command()
@@ -100,78 +129,3 @@ def plugins(as_json: bool) -> None:
         print_json(provisions)
     else:
         print_table(("PACKAGE", "VERSION", "PROVIDES", "NAME"), map(attrs.astuple, provisions))
-
-
-@click.group()
-def user() -> None:
-    """Manage who may use the service. Changes take effect at once."""
-
-
-@user.command("add")
-@click.argument("name")
-@click.option("--account", metavar="UNIX_NAME", help="Whom the jobs run as. The default is you.")
-@click.option("--admin", is_flag=True, help="Let the user manage the service and all jobs.")
-@_names_a_state
-def add_user(
-    name: str, account: str | None, admin: bool, config: Path | None, state: Path | None
-) -> None:
-    """Add a user, and print their token. It is shown only this once."""
-    from besgate.server.state import ADMIN, open_users
-    from besgate.store import Role
-    from besgate.worker.script import Login
-
-    if name == ADMIN:
-        raise click.BadParameter(f"{ADMIN} is the user that `serve` makes", param_hint="NAME")
-    own = Login.current().user
-    if (account := account or own) != own:
-        try:
-            pwd.getpwnam(account)
-        except (KeyError, ValueError):
-            raise click.BadParameter(
-                f"there is no account {account!r}", param_hint="--account"
-            ) from None
-    with open_users(config, state, create=True) as users:
-        sharing = [other.name for other in users.all() if other.account == account]
-        token = users.add(name, account, Role.ADMIN if admin else Role.USER)
-    if account != own:
-        warn(f"warning: a service that runs as {own} refuses jobs that must run as {account}")
-    elif not sharing:
-        sharing = ["the service itself"]
-    if sharing:
-        others = ", ".join(sharing[:5]) + (" and others" if len(sharing) > 5 else "")
-        warn(
-            f"warning: {name} shares the account {account} with {others}. Their jobs can read and "
-            "change all that this account can, one another's files and tokens included"
-        )
-    click.echo(token)
-
-
-@user.command("list")
-@_names_a_state
-@json_option
-def list_users(config: Path | None, state: Path | None, as_json: bool) -> None:
-    """List the users."""
-    from besgate.server.state import open_users
-
-    with open_users(config, state) as users:
-        rows = [
-            (user.name, user.account, user.role, datetime.fromtimestamp(user.created_at, UTC))
-            for user in users.all()
-        ]
-    if as_json:
-        print_json(
-            [dict(zip(("name", "account", "role", "created_at"), r, strict=True)) for r in rows]
-        )
-    else:
-        print_table(("USER", "ACCOUNT", "ROLE", "CREATED"), rows)
-
-
-@user.command("remove")
-@click.argument("name")
-@_names_a_state
-def remove_user(name: str, config: Path | None, state: Path | None) -> None:
-    """Remove a user. Their jobs go on, and administrators still see them."""
-    from besgate.server.state import open_users
-
-    with open_users(config, state) as users:
-        users.remove(name)

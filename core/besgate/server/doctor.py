@@ -1,18 +1,24 @@
 """`besgate doctor`: try a site's set-up step by step, and say how to mend what fails."""
 
+import asyncio
+import contextlib
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Sequence
 
 import attrs
+import click
 from attrs import frozen
 
 from besgate.backend import BackendError, Handle, Report
+from besgate.cli.output import plain
 from besgate.config import Config
-from besgate.model import BesgateError, Job, Phase, Resources
+from besgate.model import BesgateError, Job, Node, Phase, Resources
 from besgate.server.state import check_job_root
+from besgate.server.tls import Tls
 from besgate.service import Admission
-from besgate.worker.script import Login
+from besgate.worker.login import Login
+from besgate.worker.pool import Workers, open_workers
 from besgate.worker.tasks import Evidence, Inquiry, Order, Tasks
 
 _PROBE = Job("true", name="besgate-doctor", resources=Resources(wall_time=120))
@@ -25,92 +31,140 @@ class Finding:
     detail: str
 
 
-def examine(config: Config, patience: float) -> Iterator[Finding]:
+def report(config: Config, patience: float, account: str) -> int:
+    """Print the findings, and return the exit code."""
+
+    async def run() -> bool:
+        healthy = True
+        async for finding in _examine(config, patience, account):
+            mark = "ok" if finding.passed else "FAILED"
+            click.echo(plain(f"{mark:8}{finding.subject}: {finding.detail}"))
+            healthy &= finding.passed
+        return healthy
+
+    return 0 if asyncio.run(run()) else 1
+
+
+async def _examine(config: Config, patience: float, account: str) -> AsyncIterator[Finding]:
+    if config.server.certificate:
+        try:
+            Tls(config.server, config.site_mode)
+            yield Finding("TLS", True, "the certificate and its key load")
+        except BesgateError as error:
+            yield Finding("TLS", False, str(error))
+    workers = open_workers(config)
+    try:
+        yield (place := await _examine_place(config, workers, account))
+        for name in config.backends if place.passed else ():
+            examination = _Examination(config, workers, await workers.login(account), name)
+            async for finding in examination.findings(patience):
+                yield finding
+                if not finding.passed:
+                    break  # each step needs the one before
+    finally:
+        await workers.close()
+
+
+async def _examine_place(config: Config, workers: Workers, account: str) -> Finding:
+    try:
+        login = await workers.login(account)
+        root = config.job_root(login.user, login.home)
+        await workers.user(account).call(Tasks.remove, ())
+    except BackendError as error:
+        return Finding("account", False, f"{error}. Name an ordinary user with --account")
+    if config.site_mode:
+        return Finding("account", True, f"{account} gets a worker, and has its jobs in {root}")
     try:
         config.state.mkdir(0o700, parents=True, exist_ok=True)
-        check_job_root(config.job_root)
+        check_job_root(root)
     except BesgateError as error:
-        yield Finding("job directory", False, f"{error}. Create it, or set `jobs.directory`")
-        return
-    yield Finding("job directory", True, f"{config.job_root} is writable")
-    for name in config.backends:
-        for finding in _examine_backend(config, name, patience):
-            yield finding
-            if not finding.passed:
-                break  # each step needs the one before
+        return Finding("job directory", False, f"{error}. Create it, or set `jobs.directory`")
+    return Finding("job directory", True, f"{root} is writable")
 
 
-def _examine_backend(config: Config, name: str, patience: float) -> Iterator[Finding]:
-    backend = config.open_backend(name)
-    problems = list(backend.diagnose())
-    yield Finding(f"{name}: installation", not problems, "; ".join(problems) or "all is there")
-    try:
-        online = [node for node in backend.nodes() if node.online]
-    except BackendError as error:
-        mend = "Check that it runs, and that this account and the backend's `environment` reach it"
-        yield Finding(f"{name}: scheduler", False, f"{error}. {mend}")
-        return
-    yield Finding(f"{name}: scheduler", True, f"it answers, with {len(online)} nodes online")
-    try:
-        passed, detail = _probe(config, name, patience)
-    except (BackendError, BesgateError) as error:
-        mend = "If jobs need a queue or an account here, set `default_queue` or `options`"
-        passed, detail = False, f"{error}. {mend}"
-    yield Finding(f"{name}: test job", passed, detail)
+class _Examination:
+    """Of one backend, by the steps that the engine takes."""
 
+    def __init__(self, config: Config, workers: Workers, login: Login, name: str) -> None:
+        self._config, self._login, self._name = config, login, name
+        self._service, self._user = workers.service, workers.user(login.user)
+        self._root = config.job_root(login.user, login.home)
 
-def _probe(config: Config, name: str, patience: float) -> tuple[bool, str]:
-    """Run a job by the steps that the engine takes."""
-    tasks, account, tag = (
-        Tasks(config, wake=lambda _: None),
-        Login.current().user,
-        f"bg{secrets.token_hex(8)}",
-    )
-    # Past the admission filters, which may allow only templates, to what the scheduler gets.
-    placement = Admission(config, config.open_hooks(), tasks.nodes).place(
-        attrs.evolve(_PROBE, backend=name)
-    )
-    home = config.job_root / f"doctor-{tag}"
-    handle = Handle(tag=tag, native_id=None, account=account, directory=home)
-    order = Order(
-        handle=handle, attempt=1, job=placement.job, options=placement.translation.options
-    )
-    try:
-        (receipt,) = tasks.submit(name, (order,))
-        if receipt.failure:
-            raise receipt.failure.error
-        handle = attrs.evolve(handle, native_id=receipt.native_id)
-        return _judge(config, *_await_end(config, tasks, name, handle, patience))
-    finally:
-        tasks.cancel(name, (handle,) if handle.native_id else ())
-        tasks.remove((home,))
+    async def findings(self, patience: float) -> AsyncIterator[Finding]:
+        name, at_a_site = self._name, self._config.site_mode
+        try:
+            problems = await self._user.call(Tasks.diagnose, name)
+            yield Finding(
+                f"{name}: installation", not problems, "; ".join(problems) or "all is there"
+            )
+            nodes = await self._service.call(Tasks.nodes, name)
+            hidden = await self._service.call(Tasks.hides_jobs, name) if at_a_site else None
+        except BackendError as error:
+            mend = (
+                "Check that it runs, and that this account and the backend's `environment` reach it"
+            )
+            yield Finding(f"{name}: scheduler", False, f"{error}. {mend}")
+            return
+        online = sum(node.online for node in nodes)
+        yield Finding(f"{name}: scheduler", True, f"it answers, with {online} nodes online")
+        if at_a_site:
+            how = f"user by user, as {hidden}" if hidden else "for all users at once"
+            yield Finding(f"{name}: polling", True, f"it is polled {how}")
+        try:
+            passed, detail = await self._probe(nodes, patience)
+        except (BackendError, BesgateError) as error:
+            mend = "If jobs need a queue or an account here, set `default_queue` or `options`"
+            passed, detail = False, f"{error}. {mend}"
+        yield Finding(f"{name}: test job", passed, detail)
 
+    async def _probe(self, nodes: Sequence[Node], patience: float) -> tuple[bool, str]:
+        name, tag = self._name, f"bg{secrets.token_hex(8)}"
+        # Past the admission filters, which may allow only templates, to what the scheduler gets.
+        admission = Admission(self._config, self._config.open_hooks(), lambda _: nodes)
+        job, translation = admission.place(attrs.evolve(_PROBE, backend=name))
+        home = self._root / f"doctor-{tag}"
+        handle = Handle(tag=tag, native_id=None, account=self._login.user, directory=home)
+        order = Order(handle=handle, attempt=1, job=job, options=translation.options)
+        try:
+            (receipt,) = await self._user.call(Tasks.submit, name, (order,))
+            if receipt.failure:
+                raise receipt.failure.error
+            handle = attrs.evolve(handle, native_id=receipt.native_id)
+            return self._judge(*await self._await_end(handle, patience))
+        finally:
+            with contextlib.suppress(BackendError):
+                await self._user.call(Tasks.cancel, name, (handle,) if handle.native_id else ())
+                await self._user.call(Tasks.remove, (home,))
 
-def _await_end(
-    config: Config, tasks: Tasks, name: str, handle: Handle, patience: float
-) -> tuple[Evidence, Report | None]:
-    settings = config.open_backend(name).settings
-    deadline = time.monotonic() + patience
-    while True:
-        time.sleep(settings.min_poll_interval)
-        report = next(iter(tasks.poll(name, (handle,))), None)
-        (evidence,) = tasks.inquire(name, (Inquiry(handle=handle, attempt=1),))
-        if report and report.phase is Phase.DONE:
-            deadline = min(deadline, time.monotonic() + settings.grace)
-        if evidence.traces.exit or time.monotonic() > deadline:
-            return evidence, report
+    async def _await_end(self, handle: Handle, patience: float) -> tuple[Evidence, Report | None]:
+        settings = self._config.open_backend(self._name).settings
+        deadline = time.monotonic() + patience
+        while True:
+            await asyncio.sleep(settings.min_poll_interval)
+            report = next(iter(await self._user.call(Tasks.poll, self._name, (handle,))), None)
+            inquiry = Inquiry(handle=handle, attempt=1)
+            (evidence,) = await self._user.call(Tasks.inquire, self._name, (inquiry,))
+            if report and report.phase is Phase.DONE:
+                deadline = min(deadline, time.monotonic() + settings.grace)
+            if evidence.traces.exit or time.monotonic() > deadline:
+                return evidence, report
 
-
-def _judge(config: Config, evidence: Evidence, report: Report | None) -> tuple[bool, str]:
-    traces, said = evidence.traces, f" ({report.reason})" if report and report.reason else ""
-    if traces.exit and traces.exit.status == 0:
-        return True, "it ran, so a node sees the job directory"
-    if traces.exit:
-        cause = traces.obstacle or f"status {traces.exit.status}"
-        return False, f"it failed: {cause}. Check the login profile and the backend's `prologue`"
-    if traces.holder or (report and report.phase is not Phase.DONE):
-        return False, f"it has not finished yet{said}. Raise --wait, or set a free `default_queue`"
-    return False, (
-        f"it left no trace in {config.job_root}{said}. Set `jobs.directory` to a place that the "
-        "nodes see, and can write to, at the same path"
-    )
+    def _judge(self, evidence: Evidence, report: Report | None) -> tuple[bool, str]:
+        traces, said = evidence.traces, f" ({report.reason})" if report and report.reason else ""
+        if traces.exit and traces.exit.status == 0:
+            return True, "it ran, so a node sees the job directory"
+        if traces.exit:
+            cause = traces.obstacle or f"status {traces.exit.status}"
+            return (
+                False,
+                f"it failed: {cause}. Check the login profile and the backend's `prologue`",
+            )
+        if traces.holder or (report and report.phase is not Phase.DONE):
+            return (
+                False,
+                f"it has not finished yet{said}. Raise --wait, or set a free `default_queue`",
+            )
+        return False, (
+            f"it left no trace in {self._root}{said}. Set `jobs.directory` to a place that the "
+            "nodes see, and can write to, at the same path"
+        )

@@ -1,34 +1,42 @@
-"""The front process: HTTP on one socket, with the engine as its child."""
+"""The front process: HTTP, with the engine as its child."""
 
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Generator
+from functools import partial
 
 import uvicorn
 import uvloop
 from starlette.routing import Router
 
 from besgate import rest, soap, web
-from besgate.config import Config, ServerConfig
-from besgate.model import ConfigError
-from besgate.server.state import check_job_root, open_state, write_client_file
+from besgate.config import Config
+from besgate.server.connections import Connections
+from besgate.server.listeners import listening
+from besgate.server.state import SITE_MODE, check_job_root, open_state, write_client_file
 from besgate.service import Service
+from besgate.worker import launcher
 from besgate.worker.channel import log_as
+from besgate.worker.login import Login
 
 log = logging.getLogger(__name__)
 
 _SHUTDOWN_SECONDS = 5
-_KEEP_ALIVE_SECONDS = 75
+_IDLE_TIMEOUTS = 3  # by default longer than the 60 s for which proxies keep a connection
+_TICKS_PER_SECOND = 10
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service, on_listening: Callable[[], None]) -> None:
+    def __init__(
+        self, service: Service, connections: Connections, listeners: list[socket.socket]
+    ) -> None:
         config = uvicorn.Config(
             Router([*soap.routes(service), *rest.routes(service)], redirect_slashes=False),
             http="httptools",
@@ -38,11 +46,12 @@ class _Server(uvicorn.Server):
             access_log=False,
             proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=math.ceil(_IDLE_TIMEOUTS * service.config.server.client_timeout),
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         super().__init__(config)
-        self._service, self._on_listening = service, on_listening
+        self._service, self._connections, self._listeners = service, connections, listeners
+        self._accepting: list[asyncio.Task[None]] = []
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None]:
@@ -50,55 +59,77 @@ class _Server(uvicorn.Server):
         yield
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
-        self._on_listening()
+        await super().startup([])  # we accept for it, so as to see each connection before TLS
+        accept = partial(
+            self._connections.accept,
+            on_close=self._service.access.connections.release,
+            config=self.config,
+            server_state=self.server_state,
+        )
+        self._accepting = [asyncio.create_task(accept(each)) for each in self._listeners]
+        _announce(self._service, self._listeners[0])
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_PER_SECOND == 0:
+            self._connections.tick()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for task in self._accepting:
+            task.cancel()
+        await asyncio.wait(self._accepting)
         self._service.release_waiting_requests()
-        await super().shutdown(sockets)
+        await super().shutdown(self._listeners)
+
+    def reload(self) -> None:
+        self._service.admission.reload()
+        self._connections.reload()
+
+    async def run_with_engine(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, self.reload)
+        async with self._service.running():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, self.handle_exit, number, None)
+            await self.serve()
 
 
 def serve(config: Config, *, private: bool = False) -> None:
     """Until SIGTERM or SIGINT. Jobs go on without the service, and the next one picks them up.
 
-    A private service also stops when its standard input closes, and logs only trouble.
+    A private service also stops when its standard input closes, and logs only trouble. A site's
+    stops if its launcher has gone.
     """
     log_as("front")
     if private:
         log.setLevel(logging.WARNING)
-        threading.Thread(target=_stop_when_input_ends, daemon=True).start()
-    hooks = config.open_hooks()  # the settings are checked before the state is touched
-    with open_state(config, exclusive=True) as store, _listener(config.server) as listener:
-        check_job_root(config.job_root)
-        uvloop.run(_serve(Service(config, store, hooks), listener))
+    if private or config.site_mode:
+        lifeline = launcher.SOCKET if config.site_mode else sys.stdin.fileno()
+        threading.Thread(target=_stop_when_closed, args=[lifeline], daemon=True).start()
+    # The settings are checked before the state is touched.
+    hooks, connections = config.open_hooks(), Connections(config)
+    with open_state(config, exclusive=True) as store, listening(config.server) as listeners:
+        if config.site_mode:
+            config.state.chmod(0o700)
+        else:
+            check_job_root(config.job_root((own := Login.current()).user, own.home))
+        store.facts.set(SITE_MODE, config.site_mode or None)
+        server = _Server(Service(config, store, hooks), connections, listeners)
+        uvloop.run(server.run_with_engine())
 
 
-def _stop_when_input_ends() -> None:
-    while os.read(sys.stdin.fileno(), 4096):
+def _stop_when_closed(descriptor: int) -> None:
+    while os.read(descriptor, 4096):
         pass
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-async def _serve(service: Service, listener: socket.socket) -> None:
-    def announce() -> None:
-        url = web.url_of(*listener.getsockname()[:2])
-        path = write_client_file(service.config.state, service.users, url)
-        backends = ", ".join(service.config.backends)
-        log.info("listening on %s with backend %s; the admin's token is in %s", url, backends, path)
-
-    server = _Server(service, announce)
-    async with service.running():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, server.handle_exit, number, None)
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, service.admission.reload)
-        await server.serve([listener])
-
-
-def _listener(server: ServerConfig) -> socket.socket:
-    host = "127.0.0.1" if server.host == "localhost" else server.host
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, server.port), family=family, backlog=2048)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
-        raise ConfigError(f"cannot listen on {host}, port {server.port}: {reason}") from None
+def _announce(service: Service, listener: socket.socket) -> None:
+    config, (host, port) = service.config, listener.getsockname()[:2]
+    secure = config.server.certificate is not None
+    if host in ("0.0.0.0", "::"):
+        host = socket.gethostname() if secure else "127.0.0.1"
+    url = web.url_of("https" if secure else "http", host, port)
+    path = write_client_file(config.state, service.users, (secure and config.server.url) or url)
+    backends = ", ".join(config.backends)
+    log.info("listening on %s with backend %s; the admin's token is in %s", url, backends, path)

@@ -7,9 +7,10 @@ from functools import cache
 from besgate import jsdl
 from besgate.backend import BackendError, Handle
 from besgate.config import Config
-from besgate.model import Job, Node, ServiceUnavailable
-from besgate.service import Admission
-from besgate.worker.script import Login
+from besgate.hookspecs import Identity
+from besgate.model import Job, Node, Role, ServiceUnavailable
+from besgate.service import Admission, Caller
+from besgate.worker.login import Login
 from besgate.worker.tasks import Order, render
 
 
@@ -31,11 +32,13 @@ def preview(config: Config, description: Job | bytes) -> str:
         if isinstance(description, Job)
         else jsdl.read_description(description, extensions=hooks.job_extensions)
     )
-    account = Login.current().user
-    placement = Admission(config, hooks, nodes).admit(request, "USER", account)
+    own = Login.current()
+    caller = Caller(name="USER", role=Role.USER, identity=Identity(""), accounts={own.user: own})
+    placement = Admission(config, hooks, nodes).admit(request, caller.name, caller.login)
+    directory = config.job_root(own.user, own.home) / "ID"
     backend = config.open_backend(placement.backend)
     order = Order(
-        handle=Handle(tag="tag", native_id=None, account=account, directory=config.job_root / "ID"),
+        handle=Handle(tag="tag", native_id=None, account=own.user, directory=directory),
         attempt=1,
         job=placement.job,
         options=placement.translation.options,

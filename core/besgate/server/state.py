@@ -9,13 +9,18 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from besgate.config import Config, load_config
-from besgate.model import BesgateError, ConfigError, files
-from besgate.service import Credential, UserRegistry
-from besgate.store import Role, Store, is_current, migrate
-from besgate.worker.script import Login
+import attrs
+
+from besgate.config import SITE_STATE, Config, load_config
+from besgate.model import BesgateError, ConfigError, Role, files
+from besgate.server.site import become_owner_of
+from besgate.service import Audit, UserRegistry
+from besgate.store import Store, is_current, migrate
+from besgate.worker.login import Login
 
 ADMIN = "admin"
+SITE_MODE = "site mode"
+"""The fact of how the state was last served."""
 _LOCK_SECONDS = 2.0  # a service that has just been killed may hold the lock a moment longer
 
 
@@ -33,13 +38,18 @@ def open_state(config: Config, *, exclusive: bool) -> Iterator[Store]:
 @contextlib.contextmanager
 def open_users(
     config_file: Path | None, state: Path | None, *, create: bool = False
-) -> Iterator[UserRegistry]:
-    """For `besgate user`, which works whether or not the service is running."""
-    config = load_config(config_file, state=state)
+) -> Iterator[tuple[UserRegistry, bool]]:
+    """For `besgate user`. The second value says whether the state is a site's."""
+    config, by = load_config(config_file, state=state), Login.current().user
+    if config.state == files.default_state_directory() and by == "root" and SITE_STATE.exists():
+        config = attrs.evolve(config, state=state or SITE_STATE)
+    another = become_owner_of(config.state)
     if not create and not config.database.exists():
         raise ConfigError(f"{config.state} holds no state; name the service's with --state")
+    by = os.environ.get("SUDO_USER", by) if by == "root" else by
     with open_state(config, exclusive=False) as store:
-        yield UserRegistry(store)
+        site_mode = another or bool(store.facts.get(SITE_MODE, bool))
+        yield UserRegistry(store, Audit(config.state), f"unix:{by}"), site_mode
 
 
 @contextlib.contextmanager
@@ -82,7 +92,7 @@ def write_client_file(state: Path, users: UserRegistry, url: str) -> Path:
     path = state / files.CLIENT_FILE
     try:
         token = str(files.read_toml(path).get("token"))
-        kept = users.authenticate(Credential(token, ADMIN)).account == Login.current().user
+        kept = users.has_token(token, ADMIN, Login.current().user)
     except BesgateError:
         kept = False
     if not kept:

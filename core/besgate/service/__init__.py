@@ -1,20 +1,24 @@
 """The operations, and who may use them. Nothing here knows HTTP or SOAP."""
 
+from besgate.service.access import Origin
 from besgate.service.admission import Admission
-from besgate.service.jobs import JobOperations, Output, control_refusal, parse_job_id, unknown_job
+from besgate.service.audit import Audit
+from besgate.service.callers import Caller
+from besgate.service.jobs import JobOperations, Output, parse_job_id, unknown_job
 from besgate.service.queries import Query
 from besgate.service.service import Service
-from besgate.service.users import Credential, UserRegistry
+from besgate.service.users import UserRegistry
 
 __all__ = [
     "Admission",
-    "Credential",
+    "Audit",
+    "Caller",
     "JobOperations",
+    "Origin",
     "Output",
     "Query",
     "Service",
     "UserRegistry",
-    "control_refusal",
     "parse_job_id",
     "unknown_job",
 ]

@@ -1,7 +1,5 @@
 """Whether a job can be honoured, and where. It needs no store, so `besgate check` uses it too."""
 
-import grp
-import os
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
@@ -25,7 +23,7 @@ from besgate.model import (
 )
 from besgate.registry import Hooks
 from besgate.service.file_systems import with_mount_points
-from besgate.worker.script import Login
+from besgate.worker.login import Login
 
 _Refusal = UnsupportedFeature | InvalidRequest
 
@@ -36,6 +34,7 @@ class Placement:
     job: Job
     """As the site's templates and defaults have made it."""
     translation: Translation
+    login: Login
 
 
 class Admission:
@@ -43,7 +42,6 @@ class Admission:
         self, config: Config, hooks: Hooks, nodes: Callable[[str], Sequence[Node] | None]
     ) -> None:
         self._hooks, self._config = hooks, config
-        self._own_account = Login.current().user
         self._backends: dict[str, tuple[Target, Settings]] = {}
         for name in config.backends:
             backend = config.open_backend(name)
@@ -57,14 +55,19 @@ class Admission:
 
     def _try_out(self, job: Job) -> None:
         try:
-            self.place(with_mount_points(job, self._config, "USER", self._own_account))
+            self.place(with_mount_points(job, self._config, "USER", Login.current()))
         except ServiceUnavailable:
             pass  # the nodes are not known yet
         except (UnsupportedFeature, InvalidRequest) as error:
             raise _spelt(error, jsdl.element_names) from None
 
-    def admit(self, request: Job | Reading, owner: str, account: str) -> Placement:
-        """A refusal names all that it can at once, in the request's own spelling."""
+    def admit(
+        self, request: Job | Reading, owner: str, login_as: Callable[[str | None], Login]
+    ) -> Placement:
+        """A refusal names all that it can at once, in the request's own spelling.
+
+        `login_as` takes the account that the job names, if any, and raises if it may not be used.
+        """
         job = request if isinstance(request, Job) else request.job
         spell = list if isinstance(request, Job) else jsdl.element_names
         refusals: list[_Refusal] = []
@@ -72,14 +75,17 @@ class Admission:
             refusals.append(request.refusal)
         try:
             job = self._completed(job)
-            self._check_identity(job, account)
-            placement = self.place(with_mount_points(job, self._config, owner, account))
+            login = login_as(job.user)
+            if job.group not in (None, login.group):
+                message = f"the job asks for the group {job.group}, but yours have {login.group}"
+                raise NotAuthorized(message)
+            job, translation = self.place(with_mount_points(job, self._config, owner, login))
         except (UnsupportedFeature, InvalidRequest) as error:
             refusals.append(_spelt(error, spell))
         if refusals:
             every_name = [name for refusal in refusals for name in refusal.names]
             raise type(refusals[0])("; ".join(map(str, refusals)), every_name)
-        return placement
+        return Placement(job.backend or self._config.default_backend, job, translation, login)
 
     def _completed(self, job: Job) -> Job:
         known = {extension.name: extension for extension in self._hooks.job_extensions}
@@ -95,18 +101,7 @@ class Admission:
             raise UnsupportedFeature(message, ["application"])
         return job
 
-    def _check_identity(self, job: Job, account: str) -> None:
-        if account != self._own_account:
-            raise NotAuthorized(
-                f"your jobs must run as {account}, and this service runs jobs only as "
-                f"{self._own_account}"
-            )
-        if job.user not in (None, account):
-            raise NotAuthorized(f"the job asks to run as {job.user}, but yours run as {account}")
-        if job.group is not None and job.group != (group := _own_group()):
-            raise NotAuthorized(f"the job asks for the group {job.group}, but yours have {group}")
-
-    def place(self, job: Job) -> Placement:
+    def place(self, job: Job) -> tuple[Job, Translation]:
         name = job.backend or self._config.default_backend
         if name not in self._backends:
             hint = codec.suggest(name, self._backends)
@@ -120,7 +115,7 @@ class Admission:
         if unhonoured := sorted(wanted - translation.honoured):
             raise UnsupportedFeature(f"backend {name!r} has no such feature", unhonoured)
         options = {**translation.options, **settings.options}
-        return Placement(name, job, attrs.evolve(translation, options=options))
+        return job, attrs.evolve(translation, options=options)
 
 
 def _spelt(error: _Refusal, spell: Callable[[Sequence[str]], list[str]]) -> _Refusal:
@@ -145,10 +140,3 @@ def _native_problems(job: Job, target: Target, allowed: Sequence[str]) -> Iterat
                     f"{option!r} is not among the native_options that the site allows "
                     f"({', '.join(allowed) or 'none'})"
                 )
-
-
-def _own_group() -> str:
-    try:
-        return grp.getgrgid(os.getgid()).gr_name
-    except KeyError:
-        return str(os.getgid())

@@ -1,25 +1,25 @@
 """Where a job's named file systems are."""
 
-import pwd
+import hashlib
 from urllib.parse import quote
 
 import attrs
 
 from besgate.config import Config
 from besgate.model import FileSystem, InvalidRequest, Job, UnsupportedFeature, codec
-from besgate.worker.script import Login
+from besgate.worker.login import Login
 
 _MAX_DIRECTORY_NAME = 255
 
 
-def with_mount_points(job: Job, config: Config, owner: str, account: str) -> Job:
+def with_mount_points(job: Job, config: Config, owner: str, login: Login) -> Job:
     """A file system that is used and not declared is plainly meant, and so is declared here."""
     if not (job.file_systems or job.relative_to):
         return job
     used = {name: FileSystem(name) for name in job.relative_to.values()}
     systems = []
     for system in (used | {system.name: system for system in job.file_systems}).values():
-        mount_point = _mount_point(system, config, owner, account)
+        mount_point = _mount_point(system, config, owner, login)
         if (system.mount_point or mount_point).rstrip("/") != mount_point.rstrip("/"):
             message = f"{system.name} is at {mount_point} here, not at {system.mount_point!r:.80}"
             raise UnsupportedFeature(message, ["file_systems"])
@@ -27,17 +27,20 @@ def with_mount_points(job: Job, config: Config, owner: str, account: str) -> Job
     return attrs.evolve(job, file_systems=systems)
 
 
-def _mount_point(system: FileSystem, config: Config, owner: str, account: str) -> str:
+def _mount_point(system: FileSystem, config: Config, owner: str, login: Login) -> str:
     if system.name not in (known := config.file_system_names):
         message = f"there is no file system {system.name!r}; {codec.suggest(system.name, known)}"
         raise UnsupportedFeature(message, ["file_systems"])
-    mapped = config.file_systems.get(system.name, "").replace("{account}", account)
+    mapped = config.file_systems.get(system.name, "").replace("{account}", login.user)
     if system.unique_id:
-        name = "id-" + quote(system.unique_id, safe="")
+        whose, name = quote(owner, safe="@+"), "id-" + quote(system.unique_id, safe="")
         if len(name) > _MAX_DIRECTORY_NAME:
             raise InvalidRequest("the unique id is too long to name a directory", ["file_systems"])
-        return f"{mapped.rstrip('/') or config.job_root / 'scratch'}/{owner}/{name}"
-    if system.name == "HOME" and not mapped:
-        own = Login.current()
-        return own.home if account == own.user else pwd.getpwnam(account).pw_dir
-    return mapped or {"ROOT": "/", "TMP": "/tmp", "SCRATCH": "scratch"}[system.name]
+        if len(whose) > _MAX_DIRECTORY_NAME:
+            whose = hashlib.sha256(owner.encode()).hexdigest()
+        root = mapped.rstrip("/") or config.job_root(login.user, login.home) / "scratch"
+        return f"{root}/{whose}/{name}"
+    return (
+        mapped
+        or {"HOME": login.home, "ROOT": "/", "TMP": "/tmp", "SCRATCH": "scratch"}[system.name]
+    )

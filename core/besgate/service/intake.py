@@ -9,12 +9,12 @@ from besgate.store import JobRecord, NewJob, Store
 class Intake:
     def __init__(self, store: Store, on_commit: Callable[[], None]) -> None:
         self._jobs, self._on_commit = store.jobs, on_commit
-        self._waiting: list[tuple[NewJob, asyncio.Future[JobRecord]]] = []
+        self._waiting: list[tuple[NewJob, asyncio.Future[JobRecord | None]]] = []
         self._writer: asyncio.Task[None] | None = None
 
-    async def add(self, job: NewJob) -> JobRecord:
-        """Returns once the job is on disk."""
-        stored: asyncio.Future[JobRecord] = asyncio.get_running_loop().create_future()
+    async def add(self, job: NewJob) -> JobRecord | None:
+        """Returns once the job is on disk, or with None if its owner has too many."""
+        stored: asyncio.Future[JobRecord | None] = asyncio.get_running_loop().create_future()
         self._waiting.append((job, stored))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())

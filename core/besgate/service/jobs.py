@@ -15,19 +15,22 @@ from besgate.config import JobsConfig
 from besgate.jsdl import Reading, xml
 from besgate.jsdl.reader import Extensions
 from besgate.model import (
+    BesgateError,
     Event,
     Job,
     JobInfo,
     NotAuthorized,
     Outcome,
+    Permission,
     ServiceUnavailable,
     UnknownJob,
     Usage,
 )
+from besgate.service.audit import Audit
+from besgate.service.callers import Caller
 from besgate.service.reception import Reception
-from besgate.service.users import visible_owner
 from besgate.service.waiters import Waiters
-from besgate.store import JobRecord, Role, Store, User
+from besgate.store import JobRecord, Store
 from besgate.worker import home as homes
 from besgate.worker.pool import Workers
 from besgate.worker.tasks import Tasks
@@ -51,13 +54,6 @@ def unknown_job(job_id: object) -> UnknownJob:
     return UnknownJob(f"you have no job {job_id!r:.80}; it may have expired")
 
 
-def control_refusal(caller: User, job: JobInfo | JobRecord) -> NotAuthorized | None:
-    """A site may show everyone's jobs. What is in them, and ending them, is still the owner's."""
-    if caller.role is Role.ADMIN or caller.name == job.owner:
-        return None
-    return NotAuthorized(f"job {job.id} is {job.owner}'s, and you may only see its state")
-
-
 class JobOperations:
     def __init__(
         self,
@@ -68,56 +64,79 @@ class JobOperations:
         waiters: Waiters,
         workers: Workers,
         ring_engine: Callable[[], None],
+        audit: Audit,
     ) -> None:
         self._jobs, self._reception, self._waiters = store.jobs, reception, waiters
         self._workers, self._ring_engine = workers, ring_engine
-        self._config, self._extensions = config, extensions
+        self._config, self._extensions, self._audit = config, extensions, audit
 
-    async def submit(self, caller: User, request: Job | Reading, key: str | None) -> JobInfo:
+    async def submit(self, caller: Caller, request: Job | Reading, key: str | None) -> JobInfo:
         return job_info(await self._reception.accept(caller, request, key))
 
-    def find(self, caller: User, ids: Sequence[int]) -> dict[int, JobInfo]:
+    def find(self, caller: Caller, ids: Sequence[int]) -> dict[int, JobInfo]:
         """Those of the jobs that the caller has."""
         return {record.id: job_info(record) for record in self._records(caller, ids)}
 
-    def get(self, caller: User, job_id: int) -> JobInfo:
+    def get(self, caller: Caller, job_id: int) -> JobInfo:
         return job_info(self._record(caller, job_id))
 
-    def count(self, caller: User) -> int:
-        return self._jobs.count(visible_owner(caller, self._config))
+    def count(self, caller: Caller) -> int:
+        return self._jobs.count(caller.visible_owner(self._config))
 
-    async def wait(self, caller: User, ids: Sequence[int], seconds: float) -> dict[int, JobInfo]:
+    async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> dict[int, JobInfo]:
         """As `find`, once they have all ended or the time is up."""
         unfinished = (record.id for record in self._records(caller, ids) if not record.outcome)
         await self._waiters.until_ended(unfinished, seconds)
         return self.find(caller, ids)
 
-    async def cancel(self, caller: User, ids: Sequence[int]) -> None:
-        """Store the request, for those of the jobs that the caller controls and have not ended."""
-        own = (
-            record for record in self._records(caller, ids) if not control_refusal(caller, record)
-        )
-        if unfinished := [record.id for record in own if not record.outcome]:
-            await asyncio.to_thread(self._jobs.request_stop, unfinished, Outcome.CANCELLED)
+    async def cancel(self, caller: Caller, ids: Sequence[int]) -> dict[int, BesgateError]:
+        """Store the request for each job that has not ended, and return the refusals."""
+        caller.require(Permission.CONTROL, "cancel jobs")
+        records, owner = self._jobs.get(ids), caller.visible_owner(self._config)
+        refusals: dict[int, BesgateError] = {n: unknown_job(n) for n in ids if n not in records}
+        for job in records.values():
+            try:
+                caller.require_own(job)
+            except NotAuthorized as refusal:
+                refusals[job.id] = refusal if owner is None else unknown_job(job.id)
+        if others := sorted(refusals.keys() & records.keys()):
+            self._audit.record("refused", caller, reason="cancel of others' jobs", jobs=others)
+        if stopped := [job for job in records.values() if not (job.outcome or job.id in refusals)]:
+            await asyncio.to_thread(
+                self._jobs.request_stop, [job.id for job in stopped], Outcome.CANCELLED
+            )
             self._ring_engine()
+        for job in stopped:
+            self._audit.record("cancel", caller, job=job.id, owner=job.owner)
+        return refusals
 
-    def events(self, caller: User, job_id: int) -> list[Event]:
+    def events(self, caller: Caller, job_id: int) -> list[Event]:
         return self._jobs.history(self._record(caller, job_id).id)
 
-    def document(self, caller: User, job_id: int) -> bytes:
+    def document(self, caller: Caller, job_id: int) -> bytes:
         """The job's effective JSDL, however it arrived."""
-        if refusal := control_refusal(caller, self._record(caller, job_id)):
-            raise refusal
-        if description := self._jobs.description(job_id):
+        return self._document(self._opened(caller, job_id, "read description"))
+
+    def description(self, caller: Caller, job_id: int) -> Job:
+        return self._job(self.document(caller, job_id))
+
+    def _opened(self, caller: Caller, job_id: int, action: str) -> JobRecord:
+        caller.require_own(record := self._record(caller, job_id))
+        if record.owner != caller.name:
+            self._audit.record(action, caller, job=job_id, owner=record.owner)
+        return record
+
+    def _document(self, record: JobRecord) -> bytes:
+        if description := self._jobs.description(record.id):
             return description[0]
-        raise unknown_job(job_id)
+        raise unknown_job(record.id)
 
-    def description(self, caller: User, job_id: int) -> Job:
-        return jsdl.read_job(xml.parse(self.document(caller, job_id)), self._extensions).job
+    def _job(self, document: bytes) -> Job:
+        return jsdl.read_job(xml.parse(document), self._extensions).job
 
-    async def output(self, caller: User, job_id: int, stream: str, offset: int) -> Output:
-        record = self._record(caller, job_id)
-        job = homes.with_plain_paths(record.home, self.description(caller, job_id))
+    async def output(self, caller: Caller, job_id: int, stream: str, offset: int) -> Output:
+        caller.require_files_of(record := self._opened(caller, job_id, "read output"))
+        job = homes.with_plain_paths(record.home, self._job(self._document(record)))
         path = Path(homes.stream_path(record.home, job, stream))
         # Where both streams go to one file, that file is the standard output.
         silent = stream == "stderr" and homes.shares_one_file(record.home, job)
@@ -138,15 +157,15 @@ class JobOperations:
         worker = self._workers.user(job.account)
         try:
             chunk = await worker.call(Tasks.read, Path(job.home), path, offset, limit)
-        except BackendError as error:
+            return base64.b64decode(chunk.base64)[:limit], chunk.size
+        except (BackendError, ValueError) as error:
             raise ServiceUnavailable(str(error)) from None
-        return base64.b64decode(chunk.base64)[:limit], chunk.size
 
-    def _records(self, caller: User, ids: Sequence[int]) -> list[JobRecord]:
-        owner = visible_owner(caller, self._config)
+    def _records(self, caller: Caller, ids: Sequence[int]) -> list[JobRecord]:
+        owner = caller.visible_owner(self._config)
         return [record for record in self._jobs.get(ids).values() if owner in (None, record.owner)]
 
-    def _record(self, caller: User, job_id: int) -> JobRecord:
+    def _record(self, caller: Caller, job_id: int) -> JobRecord:
         if records := self._records(caller, [job_id]):
             return records[0]
         raise unknown_job(job_id)

@@ -28,9 +28,9 @@ from besgate.model import (
     UsageTotal,
     codec,
 )
+from besgate.service.callers import Caller
 from besgate.service.jobs import job_info
-from besgate.service.users import visible_owner
-from besgate.store import Clauses, JobRecord, Search, Store, User
+from besgate.store import Clauses, JobRecord, Search, Store
 
 T = TypeVar("T")
 
@@ -105,7 +105,7 @@ class Queries:
             raise UnsupportedFeature(f"the filter term {name!r:.80} {problem}", [name[:80]])
         return term
 
-    def prepare(self, caller: User, values: Sequence[tuple[FilterTerm, str]]) -> Query:
+    def prepare(self, caller: Caller, values: Sequence[tuple[FilterTerm, str]]) -> Query:
         if len(values) > MAX_VALUES:
             raise TooLarge(f"the filter has {len(values):,} terms; the limit is {MAX_VALUES:,}")
         by_term: dict[FilterTerm, list[Condition]] = {}
@@ -113,7 +113,7 @@ class Queries:
             if isinstance(term, JobTerm):
                 with _naming(term):
                     by_term.setdefault(term, []).extend(term.conditions(value))
-        owner = visible_owner(caller, self._config.jobs)
+        owner = caller.visible_owner(self._config.jobs)
         for term, conditions in by_term.items():
             separate = not all(isinstance(condition, Equals) for condition in conditions)
             if separate and sum(given is term for given, _ in values) > MAX_RANGES:
@@ -207,13 +207,12 @@ def _only(owner: str | None) -> Clauses:
     return [[Equals("owner", owner)]] if owner else []
 
 
-def _refuse_other_people(caller: User, term: FilterTerm, conditions: Iterable[Condition]) -> None:
+def _refuse_other_people(caller: Caller, term: FilterTerm, conditions: Iterable[Condition]) -> None:
     """An answer with their jobs left out would be taken for the whole truth."""
-    own = {"owner": caller.name, "account": caller.account}
+    own = {"owner": [caller.name], "account": caller.accounts}
     for condition in conditions:
-        if (
-            isinstance(condition, Equals)
-            and own.get(condition.name, condition.value) != condition.value
+        if isinstance(condition, Equals) and condition.value not in own.get(
+            condition.name, [condition.value]
         ):
             message = f"{term.name} names {condition.value!r:.80}, whose jobs you may not see"
             raise NotAuthorized(message, [term.name])

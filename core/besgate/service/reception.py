@@ -17,25 +17,36 @@ from besgate.model import (
     Job,
     KeyConflict,
     NotAccepting,
+    OverLimit,
+    Permission,
     Phase,
     codec,
 )
 from besgate.registry import Hooks
 from besgate.service.admission import Admission
+from besgate.service.audit import Audit
+from besgate.service.callers import Caller
 from besgate.service.intake import Intake
-from besgate.store import JobRecord, NewJob, Store, User
+from besgate.store import JobRecord, NewJob, Store
 from besgate.worker.home import with_plain_paths, working_directory
 
 _MAX_KEY = 255
 _CLOSED = "closed"
+_RETRY_SECONDS = 60
 
 
 class Reception:
     def __init__(
-        self, config: Config, store: Store, admission: Admission, intake: Intake, hooks: Hooks
+        self,
+        config: Config,
+        store: Store,
+        admission: Admission,
+        intake: Intake,
+        hooks: Hooks,
+        audit: Audit,
     ) -> None:
         self._store, self._admission, self._intake = store, admission, intake
-        self._job_root = config.job_root
+        self._config, self._audit = config, audit
         self._first_status = first_status(hooks.state_model(config.jobs.state_model))
         self._extensions = hooks.job_extensions
 
@@ -46,7 +57,9 @@ class Reception:
     async def set_accepting(self, accepting: bool) -> None:
         await asyncio.to_thread(self._store.facts.set, _CLOSED, None if accepting else True)
 
-    async def accept(self, caller: User, request: Job | Reading, key: str | None) -> JobRecord:
+    async def accept(self, caller: Caller, request: Job | Reading, key: str | None) -> JobRecord:
+        caller.require(Permission.SUBMIT, "submit jobs")
+        caller.require_template(request if isinstance(request, Job) else request.job)
         if key is None:
             return await self._store_new(caller, request, None, None)
         if not (0 < len(key) <= _MAX_KEY and key.isprintable()):
@@ -60,20 +73,22 @@ class Reception:
         return record
 
     async def _store_new(
-        self, caller: User, request: Job | Reading, key: str | None, digest: str | None
+        self, caller: Caller, request: Job | Reading, key: str | None, digest: str | None
     ) -> JobRecord:
         if not self.accepting:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
-        placement = self._admission.admit(request, caller.name, caller.account)
+        placement = self._admission.admit(request, caller.name, caller.login)
+        login, limit = placement.login, self._config.limits.active_jobs
+        root = self._config.job_root(login.user, login.home)
         job, posix = placement.job, isinstance(request, Reading) and request.posix
 
         def record(job_id: int) -> JobRecord:
             # Ids start again if the state is ever replaced, and old claims must not apply then.
-            home = f"{self._job_root}/{job_id}-{secrets.token_hex(4)}"
+            home = f"{root}/{job_id}-{secrets.token_hex(4)}"
             return JobRecord(
                 id=job_id,
                 owner=caller.name,
-                account=caller.account,
+                account=login.user,
                 backend=placement.backend,
                 name=job.name,
                 project=job.resources.account,
@@ -98,8 +113,13 @@ class Reception:
             record=record,
             jsdl=etree.tostring(document, encoding="utf-8"),
             options=dict(placement.translation.options),
+            max_unfinished=limit,
         )
-        return await self._intake.add(new)
+        if (stored := await self._intake.add(new)) is None:
+            message = f"{caller.name} has {limit:,} unfinished jobs, which is the limit"
+            raise OverLimit(message, retry_after=_RETRY_SECONDS)
+        self._audit.record("submit", caller, job=stored.id, account=stored.account)
+        return stored
 
 
 def _digest(request: Job | Reading) -> str:

@@ -9,17 +9,21 @@ from importlib.metadata import version
 
 from besgate.config import Config
 from besgate.engine import EngineProcess
-from besgate.model import BackendInfo, ConfigError, Node, Queue, ServiceInfo
+from besgate.model import BackendInfo, ConfigError, Node, Permission, Queue, ServiceInfo
 from besgate.registry import Hooks
+from besgate.service.access import Access
 from besgate.service.admission import Admission
+from besgate.service.audit import Audit
+from besgate.service.callers import Caller
 from besgate.service.intake import Intake
 from besgate.service.jobs import JobOperations
 from besgate.service.queries import Queries
 from besgate.service.reception import Reception
-from besgate.service.users import UserRegistry, require_admin
+from besgate.service.tokens import TokenOperations
+from besgate.service.users import UserRegistry
 from besgate.service.waiters import Waiters
-from besgate.store import Inventory, Store, User
-from besgate.worker.pool import Workers
+from besgate.store import Inventory, Store
+from besgate.worker.pool import open_workers
 
 _ENGINE_START_SECONDS = 60
 _FIRST_INVENTORY_SECONDS = 5
@@ -34,14 +38,18 @@ class Service:
             )
         self.config, self.hooks, self._store = config, hooks, store
         self.state_model = hooks.state_model(config.jobs.state_model)
-        self.users = UserRegistry(store)
+        self._audit = audit = Audit(config.state)
+        self.users = UserRegistry(store, audit)
+        takes_tokens = "token" in config.server.authenticators
+        self.tokens = TokenOperations(store, audit, config.limits.token_lifetime, takes_tokens)
         self._version = version("besgate")
         self._waiters = Waiters(store)
-        self._workers = Workers(config)
+        self._workers = open_workers(config)
+        self.access = Access(config, store, hooks, self._workers, audit)
         self._engine = EngineProcess(config, on_ring=self._waiters.read_new_events)
         self.admission = Admission(config, hooks, self._nodes_of)
         intake = Intake(store, on_commit=self._engine.ring)
-        self._reception = Reception(config, store, self.admission, intake, hooks)
+        self._reception = Reception(config, store, self.admission, intake, hooks, audit)
         self.jobs = JobOperations(
             config.jobs,
             store,
@@ -50,6 +58,7 @@ class Service:
             self._waiters,
             self._workers,
             self._engine.ring,
+            audit,
         )
         self.queries = Queries(config, store, hooks.filter_terms, self.nodes)
 
@@ -82,9 +91,11 @@ class Service:
             backends=tuple(map(self._backend_info, self.config.backends)),
         )
 
-    async def set_accepting(self, caller: User, accepting: bool) -> None:
-        require_admin(caller, f"{'start' if accepting else 'stop'} the accepting of jobs")
+    async def set_accepting(self, caller: Caller, accepting: bool) -> None:
+        verb = "start" if accepting else "stop"
+        caller.require(Permission.MANAGE, f"{verb} the accepting of jobs")
         await self._reception.set_accepting(accepting)
+        self._audit.record(f"{verb} accepting", caller)
 
     def nodes(self) -> list[Node]:
         return [node for inventory in self._inventories() for node in inventory.nodes]

@@ -64,26 +64,25 @@ async def _serve(service: Service, port: _Port, request: Request) -> Response:
     if request.method != "POST":
         return await _file(wsdl.describe_port(port.wsdl, port.schema, base_url, port.path), request)
     envelope, port_type, status = Envelope(), port.port_types[0], HTTPStatus.OK
+    headers = {}
     try:
-        content = await web.read_body(request, service.config.server.max_request_size)
+        content = await web.read_body(request, service.config.server)
         envelope = Envelope.parse(content, web.charset(request))
         envelope.check_headers()
-        caller = service.users.authenticate(
-            security.credential(envelope) or web.credential(request)
-        )
-        port_type, operation = port.find(envelope.operation)
-        body = envelope.reply(port_type.action(f"{xml.local_name(envelope.operation)}Response"))
-        exchange = Exchange(
-            service=service,
-            caller=caller,
-            base_url=base_url,
-            compat=port.compat,
-            request=envelope.operation,
-            response=xml.add(body, f"{envelope.operation.tag!s}Response"),
-        )
-        await operation(exchange)
+        async with web.caller(service, request, security.credential(envelope)) as caller:
+            port_type, operation = port.find(envelope.operation)
+            body = envelope.reply(port_type.action(f"{xml.local_name(envelope.operation)}Response"))
+            exchange = Exchange(
+                service=service,
+                caller=caller,
+                base_url=base_url,
+                compat=port.compat,
+                request=envelope.operation,
+                response=xml.add(body, f"{envelope.operation.tag!s}Response"),
+            )
+            await operation(exchange)
     except Exception as error:
-        body = envelope.reply(port_type.action("Fault"))
+        body, headers = envelope.reply(port_type.action("Fault")), web.error_headers(error)
         status = faults.add_fault(body, envelope.soap, web.expected(error))
     reply = etree.tostring(body.getroottree(), encoding="utf-8", xml_declaration=True)
-    return Response(reply, status, media_type=envelope.media_type)
+    return Response(reply, status, headers, media_type=envelope.media_type)

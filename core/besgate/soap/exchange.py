@@ -7,15 +7,14 @@ from attrs import frozen
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element
 from besgate.model import UnsupportedFeature
-from besgate.service import Service
+from besgate.service import Caller, Service
 from besgate.soap.names import Namespace
-from besgate.store import User
 
 
 @frozen(kw_only=True)
 class Exchange:
     service: Service
-    caller: User
+    caller: Caller
     base_url: str
     compat: bool
     """Whether to speak the older BES schema."""

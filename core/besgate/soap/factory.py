@@ -6,7 +6,7 @@ from besgate import jsdl
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element, add
 from besgate.model import BesgateError, JobInfo, NotAuthorized, State, TooLarge, UnknownJob
-from besgate.service import control_refusal, unknown_job
+from besgate.service import unknown_job
 from besgate.soap.activities import Identifier, add_reference, add_status
 from besgate.soap.attributes import get_factory_attributes_document
 from besgate.soap.exchange import Exchange, PortType
@@ -59,12 +59,12 @@ async def get_activity_statuses(exchange: Exchange) -> None:
 
 async def terminate_activities(exchange: Exchange) -> None:
     identifiers, operations = _identifiers(exchange), exchange.service.jobs
-    await operations.cancel(exchange.caller, _ids(identifiers))
+    refusals = await operations.cancel(exchange.caller, _ids(identifiers))
     jobs = operations.find(exchange.caller, _ids(identifiers))
-    own = [job.id for job in jobs.values() if not control_refusal(exchange.caller, job)]
+    own = [job_id for job_id in jobs if job_id not in refusals]
     jobs |= await operations.wait(exchange.caller, own, _TERMINATE_SECONDS)
     for response, identifier, job in _responses(exchange, identifiers, jobs):
-        refusal = control_refusal(exchange.caller, job) if job else unknown_job(identifier.text)
+        refusal = refusals.get(job.id) if job else unknown_job(identifier.text)
         terminated = job is not None and job.state is State.CANCELLED and not refusal
         add(response, BES.Cancelled if exchange.compat else BES.Terminated, terminated)
         if refusal:

@@ -20,6 +20,8 @@ def port_types(operations: Iterable[object]) -> Iterator[PortType]:
 
 
 async def _call(operation: SoapOperation, exchange: Exchange) -> None:
+    exchange.caller.require(operation.permission, f"call {operation.name}")
+
     async def factory_attributes(activities: bool, resources: bool) -> Element:
         holder = etree.Element("holder", nsmap={"bes": BES.uri})
         wanted = Wanted(activities=activities, resources=resources)

@@ -2,10 +2,10 @@
 
 from datetime import UTC, datetime, timedelta
 
+from besgate.hookspecs import Credential
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element
 from besgate.model import NotAuthenticated
-from besgate.service import Credential
 from besgate.soap.envelope import Envelope
 from besgate.soap.names import WSSE, WSU
 
@@ -30,7 +30,7 @@ def credential(envelope: Envelope) -> Credential | None:
         )
     if not kind.endswith("PasswordText"):
         raise NotAuthenticated(f"the password type {kind!r:.200} is unknown; send PasswordText")
-    return Credential(xml.token(password), xml.token(user))
+    return Credential(secret=xml.token(password), user=xml.token(user))
 
 
 def _check_expiry(expires: Element) -> None:

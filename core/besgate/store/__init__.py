@@ -1,20 +1,23 @@
 """What the service remembers. This is the only package with SQL in it."""
 
 from besgate.store.database import is_current, migrate
-from besgate.store.records import Inventory, JobRecord, NewJob, Role, Stray, User
+from besgate.store.records import Inventory, JobRecord, NewJob, Stray, TokenRecord, User
 from besgate.store.search import Clauses, Search
 from besgate.store.store import Store
+from besgate.store.users import VIA, is_barred
 
 __all__ = [
+    "VIA",
     "Clauses",
     "Inventory",
     "JobRecord",
     "NewJob",
-    "Role",
     "Search",
     "Store",
     "Stray",
+    "TokenRecord",
     "User",
+    "is_barred",
     "is_current",
     "migrate",
 ]

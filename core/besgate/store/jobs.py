@@ -52,8 +52,12 @@ _INSERT_EVENT = events.insert()
 _COUNT = (
     job_counts.update()
     .where(job_counts.c.owner == bindparam("whose"))
-    .values(jobs=job_counts.c.jobs + bindparam("change"))
+    .values(
+        jobs=job_counts.c.jobs + bindparam("more"),
+        unfinished=job_counts.c.unfinished + bindparam("more_unfinished"),
+    )
 )
+_UNFINISHED_COUNT = select(job_counts.c.unfinished).where(job_counts.c.owner == bindparam("owner"))
 _UPDATE = jobs.update().where(jobs.c.id == bindparam("job"))
 
 
@@ -65,10 +69,13 @@ def _event(record: JobRecord, at: float) -> dict[str, Any]:
     return {"job_id": record.id, "at": at, **_columns(record, ("state", "substate", "reason"))}
 
 
-def _count(write: Connection, changes: Mapping[str, int]) -> None:
-    for owner, change in changes.items():
-        if not write.execute(_COUNT, {"whose": owner, "change": change}).rowcount:
-            write.execute(job_counts.insert(), {"owner": owner, "jobs": change})
+def _count(write: Connection, owners: Iterable[str], *, total: int, unfinished: int) -> None:
+    """Change the counts by so much for each time that an owner is named."""
+    for owner, times in Counter(owners).items():
+        change = {"whose": owner, "more": total * times, "more_unfinished": unfinished * times}
+        if not write.execute(_COUNT, change).rowcount:
+            write.execute(job_counts.insert(), {"owner": owner, "jobs": 0, "unfinished": 0})
+            write.execute(_COUNT, change)
 
 
 class Jobs:
@@ -80,21 +87,29 @@ class Jobs:
 
     # For the fronts. An `owner` of None stands for everyone.
 
-    def add(self, batch: Sequence[NewJob]) -> list[JobRecord]:
-        """Store jobs in one commit. For a key that its owner has used, the answer is that job."""
-        answers, added = [], []
+    def add(self, batch: Sequence[NewJob]) -> list[JobRecord | None]:
+        """Store jobs in one commit. For a key that its owner has used, the answer is that job, and
+        for a job that is one too many, None."""
+        answers: list[JobRecord | None] = []
+        added = []
         by_key: dict[tuple[str, str | None], JobRecord] = {}
         with self._database.write() as write:
+            unfinished = {
+                owner: write.execute(_UNFINISHED_COUNT, {"owner": owner}).scalar() or 0
+                for owner in {new.owner for new in batch}
+            }
             last_id = write.execute(_RESERVE_IDS, {"count": len(batch)}).scalar_one()
             for job_id, new in enumerate(batch, start=last_id - len(batch) + 1):
                 owner, key = new.owner, new.idempotency_key
                 if key is not None and (owner, key) not in by_key:
                     for row in write.execute(_BY_KEY, {"owner": owner, "key": key}):
                         by_key[owner, key] = JobRecord.of(row)
-                if key is None or (owner, key) not in by_key:
-                    by_key[owner, key] = new.record(job_id)
-                    added.append((by_key[owner, key], new))
-                answers.append(by_key[owner, key])
+                record = None if key is None else by_key.get((owner, key))
+                if record is None and unfinished[owner] < new.max_unfinished:
+                    by_key[owner, key] = record = new.record(job_id)
+                    added.append((record, new))
+                    unfinished[owner] += 1
+                answers.append(record)
             if added:
                 write.execute(_INSERT_JOB, [_columns(record, JOB_FIELDS) for record, _ in added])
                 write.execute(
@@ -105,7 +120,7 @@ class Jobs:
                     ],
                 )
                 write.execute(_INSERT_EVENT, [_event(r, r.created_at) for r, _ in added])
-                _count(write, Counter(record.owner for record, _ in added))
+                _count(write, (record.owner for record, _ in added), total=1, unfinished=1)
             if rows := [
                 {"job_id": record.id, "name": name, "value": value}
                 for record, _ in added
@@ -182,6 +197,7 @@ class Jobs:
         """In one commit: the records, an event for each visible step, and the attempts to watch."""
         with self._database.write() as write:
             write.execute(_UPDATE, [{"job": r.id, **_columns(r, _ENGINE_FIELDS)} for r in records])
+            _count(write, (r.owner for r in records if r.outcome), total=0, unfinished=-1)
             if visible:
                 write.execute(_INSERT_EVENT, [_event(step, now) for step in visible])
             if abandoned:
@@ -213,10 +229,14 @@ class Jobs:
         due = _JOBS.where(jobs.c.expires_at.is_not(None), jobs.c.expires_at <= now)
         return self._select(due.order_by(jobs.c.expires_at).limit(limit))
 
+    def keep_until(self, ids: Sequence[int], moment: float) -> None:
+        with self._database.write() as write:
+            write.execute(jobs.update().where(jobs.c.id.in_(ids)).values(expires_at=moment))
+
     def delete(self, ids: Sequence[int]) -> None:
         with self._database.write() as write:
             deleted = write.execute(jobs.delete().where(jobs.c.id.in_(ids)).returning(jobs.c.owner))
-            _count(write, {owner: -n for owner, n in Counter(deleted.scalars()).items()})
+            _count(write, deleted.scalars().all(), total=-1, unfinished=0)
 
     def strays(self, backend: str) -> list[Stray]:
         rows = self._database.read(select(strays).where(strays.c.backend == backend))

@@ -1,13 +1,13 @@
 """The rows, as values."""
 
-import enum
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from attrs import field, fields, frozen
 from attrs.converters import optional
 
-from besgate.model import Node, Outcome, Phase, Queue, State
+from besgate.model import Node, Outcome, Phase, Queue, Role, State
 
 
 @frozen(kw_only=True)
@@ -72,6 +72,8 @@ class NewJob:
     record: Callable[[int], JobRecord]
     jsdl: bytes
     options: Mapping[str, str]
+    max_unfinished: float = math.inf
+    """It is not stored if its owner has as many."""
 
 
 @frozen(kw_only=True)
@@ -91,15 +93,26 @@ class Inventory:
     queues: tuple[Queue, ...]
 
 
-class Role(enum.StrEnum):
-    USER = "user"
-    ADMIN = "admin"
-
-
 @frozen(kw_only=True)
 class User:
     name: str
-    account: str
+    account: str | None
     role: Role = field(converter=Role)
-    token_hash: str = field(repr=False)
     created_at: float
+
+
+@frozen(kw_only=True)
+class TokenRecord:
+    id: str
+    hash: str = field(repr=False)
+    identity: str
+    account: str | None = None
+    claims: Mapping[str, Any] = field(factory=dict)
+    role: Role = field(converter=Role)
+    parent: str | None = None
+    """The token that it was got with, and is revoked with."""
+    label: str | None = None
+    read_only: bool = False
+    templates: tuple[str, ...] = field(default=(), converter=tuple)
+    created_at: float
+    expires_at: float | None = None

@@ -3,48 +3,19 @@
 from pathlib import Path
 from typing import TypeVar
 
-import attrs
 from sqlalchemy import bindparam, select
 
 from besgate.model import codec
 from besgate.store.database import Database
 from besgate.store.jobs import Jobs
-from besgate.store.records import Inventory, User
+from besgate.store.records import Inventory
 from besgate.store.search import Search
-from besgate.store.tables import facts, users
+from besgate.store.tables import facts
+from besgate.store.users import Tokens, Users
 
 T = TypeVar("T")
 
-_USER_BY_TOKEN = select(users).where(users.c.token_hash == bindparam("hash"))
 _FACT = select(facts.c.value).where(facts.c.key == bindparam("key"))
-
-
-class Users:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def add(self, user: User, *, replace: bool = False) -> bool:
-        """False if the name is taken."""
-        named = users.c.name == user.name
-        with self._database.write() as write:
-            if replace:
-                write.execute(users.delete().where(named))
-            elif write.execute(select(users.c.name).where(named)).first():
-                return False
-            write.execute(users.insert(), attrs.asdict(user))
-        return True
-
-    def remove(self, name: str) -> bool:
-        with self._database.write() as write:
-            return write.execute(users.delete().where(users.c.name == name)).rowcount > 0
-
-    def by_token_hash(self, token_hash: str) -> User | None:
-        rows = self._database.read(_USER_BY_TOKEN, {"hash": token_hash})
-        return User(**rows[0]._asdict()) if rows else None
-
-    def all(self) -> list[User]:
-        rows = self._database.read(select(users).order_by(users.c.name))
-        return [User(**row._asdict()) for row in rows]
 
 
 class Facts:
@@ -99,6 +70,7 @@ class Store:
         self.jobs = Jobs(self._database)
         self.search = Search(self._database)
         self.users = Users(self._database)
+        self.tokens = Tokens(self._database)
         self.facts = Facts(self._database)
         self.backends = Backends(self.facts)
 

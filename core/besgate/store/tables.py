@@ -93,12 +93,13 @@ labels = Table(
     Index("labels_by_value", "name", "value", "job_id"),
 )
 
-# Every request for the factory attributes asks, and counting a million rows is slow.
+# Every submission and request for the factory attributes asks, and counting a million rows is slow.
 job_counts = Table(
     "job_counts",
     metadata,
     Column("owner", Text, primary_key=True),
     Column("jobs", BigInteger, nullable=False),
+    Column("unfinished", BigInteger, nullable=False),
 )
 
 # Apart from `jobs`, whose rows are read often and so should stay small.
@@ -138,12 +139,31 @@ users = Table(
     "users",
     metadata,
     Column("name", Text, primary_key=True),
-    Column("account", Text, nullable=False),
+    Column("account", Text),
     Column("role", Text, nullable=False),
-    Column("token_hash", Text, nullable=False),
     Column("created_at", Double, nullable=False),
-    Index("users_by_token", "token_hash", unique=True),
 )
+
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("hash", Text, nullable=False),
+    Column("identity", Text, nullable=False),
+    Column("account", Text),
+    Column("claims", JSON, nullable=False),
+    Column("role", Text, nullable=False),
+    Column("parent", Text, ForeignKey("tokens.id", ondelete="CASCADE")),
+    Column("label", Text),
+    Column("read_only", Boolean, nullable=False),
+    Column("templates", JSON, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Index("tokens_by_hash", "hash", unique=True),
+    Index("tokens_by_identity", "identity"),
+)
+
+bars = Table("bars", metadata, Column("name", Text, primary_key=True))
 
 counters = Table(
     "counters",

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 
@@ -42,6 +42,8 @@ def isolated_environment(root: Path) -> dict[str, str]:
 def _toml(value: object) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
     return json.dumps(value, default=str)
 
 
@@ -49,6 +51,7 @@ class ServiceProcess:
     process: subprocess.Popen[bytes]
     client: Client
     token: str
+    _besgate: tuple[str, ...] = BESGATE
 
     def __init__(
         self,
@@ -74,13 +77,17 @@ class ServiceProcess:
     def start(self) -> Self:
         announced = self.log.count("listening on")
         with self._log.open("ab") as log:
-            command = [*BESGATE, *self.serve_arguments, "--port", str(self.port)]
+            command = [*self._besgate, *self.serve_arguments, "--port", str(self.port)]
             self.process = subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
         eventually(lambda: not self.running or self.log.count("listening on") > announced, 120)
         assert self.running, self.log
-        self.token = settings.read(self.state / files.CLIENT_FILE).token
-        self.client = Client(self.url, self.token)
+        address = settings.read(self.state / files.CLIENT_FILE)
+        self.url, self.token = address.url, address.token or ""
+        self.client = self.client_for(self.token)
         return self
+
+    def client_for(self, token: str | None, **options: Any) -> Client:
+        return Client(self.url, token, **options)
 
     def stop(self) -> int:
         self.process.terminate()
@@ -92,7 +99,7 @@ class ServiceProcess:
 
     def cancel_all(self) -> None:
         with contextlib.suppress(BesgateError, TimeoutError):
-            client = Client(self.url, self.token, patience=0)
+            client = self.client_for(self.token, patience=0)
             for job in [client.cancel(job.id) for job in client.jobs() if not job.state.ended]:
                 client.wait(job.id, 10)
 

@@ -13,7 +13,7 @@ from besgate.backend import BackendError
 from besgate.model import codec
 from besgate.worker import channel
 from besgate.worker.channel import Failure
-from besgate.worker.tasks import Tasks
+from besgate.worker.tasks import Setup, Tasks
 
 log = logging.getLogger("besgate.worker")
 
@@ -36,8 +36,8 @@ def main(role: str) -> None:
             reply = channel.encode({"id": request["id"], "failure": Failure.of(error)})
         send(reply)
 
-    config = channel.read_config(requests.readline())
-    tasks = Tasks(config, wake=lambda backend: send(channel.encode({"wake": backend})))
+    setup = channel.read_settings(requests.readline(), Setup)
+    tasks = Tasks(setup, wake=lambda backend: send(channel.encode({"wake": backend})))
     with contextlib.suppress(ConnectionError):
         while (line := requests.readline()).endswith(b"\n"):
             threading.Thread(target=answer, args=[json.loads(line)]).start()

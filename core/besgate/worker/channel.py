@@ -1,23 +1,26 @@
 """How the service's processes start each other and talk: lines of JSON over a socket pair.
 
-A child's standard input is its end of the socket, and the first line is the configuration. It
+A child's standard input is its end of the socket, and the first line is its settings. It
 exits the moment the socket closes, so no process outlives the one that started it.
 """
 
 import asyncio
 import contextlib
+import gc
 import json
 import logging
 import os
 import socket
 import sys
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 from attrs import frozen
 
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
-from besgate.config import Config
 from besgate.model import codec
+
+T = TypeVar("T")
 
 MAX_LINE = 256 * 1024 * 1024
 
@@ -51,6 +54,11 @@ def encode(message: object) -> bytes:
     return json.dumps(codec.dump(message)).encode() + b"\n"
 
 
+def python_command(module: str, *arguments: str) -> list[str]:
+    # -P keeps the current directory, which may be anyone's, off the module path.
+    return [sys.executable, "-P", "-X", "utf8", "-m", module, *arguments]
+
+
 @frozen
 class Child:
     process: asyncio.subprocess.Process
@@ -58,17 +66,23 @@ class Child:
     writer: asyncio.StreamWriter
 
     @classmethod
-    async def start(cls, module: str, config: Config, *arguments: str) -> "Child":
+    async def start(
+        cls,
+        module: str,
+        *arguments: str,
+        environment: Mapping[str, str] | None = None,
+        keep: tuple[int, ...] = (),
+    ) -> "Child":
         ours, theirs = socket.socketpair()
         with theirs:
-            # -P keeps the current directory, which may be anyone's, off the module path.
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-X", "utf8", "-m", module, *arguments),
+                *python_command(module, *arguments),
                 stdin=theirs.fileno(),
+                env=environment,
+                pass_fds=keep,
                 start_new_session=True,  # Ctrl-C is for the parent to act on
             )
         reader, writer = await asyncio.open_connection(sock=ours, limit=MAX_LINE)
-        writer.write(encode(config))
         return cls(process, reader, writer)
 
     def kill(self) -> None:
@@ -76,6 +90,9 @@ class Child:
         if self.process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 self.process.kill()
+
+    async def wait(self) -> int:
+        return await self.process.wait()
 
 
 def log_as(role: str) -> None:
@@ -86,13 +103,14 @@ def log_as(role: str) -> None:
 def become_child(role: str) -> socket.socket:
     """Take over standard input as the socket to the parent."""
     log_as(role)
+    gc.freeze()  # what the imports made will stay, so no collection need look at it
     parent = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     return parent
 
 
-def read_config(line: bytes) -> Config:
+def read_settings(line: bytes, kind: type[T]) -> T:
     if not line.endswith(b"\n"):
         sys.exit()  # the parent has gone already
     data: Any = json.loads(line)
-    return codec.load(data, Config)
+    return codec.load(data, kind)

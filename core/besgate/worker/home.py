@@ -116,17 +116,28 @@ def shares_one_file(home: str, job: Job) -> bool:
     return Path(stream_path(home, job, "stdout")) == Path(stream_path(home, job, "stderr"))
 
 
+def make_private_directory(path: Path) -> None:
+    """With its parents, which `mkdir` would leave open to all."""
+    for directory in (*reversed(path.parents), path):
+        if not directory.is_dir():
+            directory.mkdir(0o700, exist_ok=True)
+
+
+def check_not_squatted(path: Path) -> None:
+    """Under a directory that all can write to, another user may have got there first."""
+    for entry in (path, *path.parents):
+        open_to_all = entry.parent.stat().st_mode & stat.S_IWOTH
+        if open_to_all and entry.lstat().st_uid not in (0, os.getuid()):
+            raise PermissionError(f"{entry} belongs to another user")
+
+
 class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def create(self) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.mkdir(0o700, exist_ok=True)
-
     def take_claim(self, attempt: int) -> None:
         """Try to. `traces` then says who has it, which is right even if NFS misreports the call."""
-        self.create()
+        make_private_directory(self.path)
         with contextlib.suppress(FileExistsError):
             (self.path / f"claim.{attempt}").symlink_to(f"{FORMAT}:{_REVOKED}")
 

@@ -1,120 +1,137 @@
-"""The caller's side of the workers. One starts when it is needed, and again after it has died."""
+"""One process's workers: the service's own, and one for each account that has work."""
 
 import asyncio
 import contextlib
-import itertools
-import json
-import logging
-import typing
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
-from besgate.backend import BackendError, Unavailable
 from besgate.config import Config
-from besgate.model import InvalidRequest, codec
-from besgate.worker.channel import Child, Failure, encode
-from besgate.worker.tasks import Tasks
-
-log = logging.getLogger(__name__)
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from besgate.worker.channel import Child
+from besgate.worker.leases import Ineligible, Leased, Leases
+from besgate.worker.login import Login
+from besgate.worker.remote import Worker
+from besgate.worker.tasks import Setup
 
 # A worker that takes longer than its calls to a scheduler can explain is hung.
 _CALLS_PER_TASK = 4
 _START_UP_SECONDS = 30
 
-_Replies = dict[int, asyncio.Future[dict[str, Any]]]
+OnWake = Callable[[str, str | None], None]
+"""Takes the backend, and the account whose worker it was."""
 
 
-@cache
-def _result_type(task: Callable[..., Any]) -> Any:
-    return typing.get_type_hints(task)["return"]
-
-
-class Worker:
-    def __init__(
-        self, role: str, config: Config, patience: float, on_wake: Callable[[str], None]
-    ) -> None:
-        self._role, self._config, self._patience, self._on_wake = role, config, patience, on_wake
-        self._numbers = itertools.count()
-        self._starting = asyncio.Lock()
-        self._running: tuple[Child, _Replies, asyncio.Task[None]] | None = None
-
-    async def start(self) -> tuple[Child, _Replies]:
-        async with self._starting:
-            if self._running is None or self._running[2].done():
-                try:
-                    child = await Child.start("besgate.worker", self._config, self._role)
-                except OSError as error:
-                    raise Unavailable(f"cannot start the {self._role}: {error}") from None
-                replies: _Replies = {}
-                self._running = child, replies, asyncio.create_task(self._listen(child, replies))
-            return self._running[:2]
-
-    async def call(
-        self, task: Callable[Concatenate[Tasks, P], T], *arguments: P.args, **_: P.kwargs
-    ) -> T:
-        """Run one of the `Tasks`. Every way in which that can fail is a `BackendError`."""
-        child, replies = await self.start()
-        number = next(self._numbers)
-        replies[number] = asyncio.get_running_loop().create_future()
-        child.writer.write(encode({"id": number, "task": task.__name__, "arguments": arguments}))
-        try:
-            reply = await asyncio.wait_for(replies[number], self._patience)
-            if "failure" in reply:
-                raise codec.load(reply["failure"], Failure).error
-            result: T = codec.load(reply.get("result"), _result_type(task))
-            return result
-        except TimeoutError:
-            child.kill()
-            raise BackendError(f"the {self._role} did not answer, and was replaced") from None
-        except InvalidRequest as error:
-            raise BackendError(f"the {self._role} gave a malformed answer: {error}") from None
-        finally:
-            del replies[number]
-
-    async def _listen(self, child: Child, replies: _Replies) -> None:
-        try:
-            # A user can tamper with their own worker, so one that talks nonsense is simply ended.
-            with contextlib.suppress(ConnectionError, ValueError, TypeError, LookupError):
-                while line := await child.reader.readline():
-                    message = json.loads(line)
-                    if "wake" in message:
-                        self._on_wake(str(message["wake"]))
-                    elif (reply := replies.get(message["id"])) and not reply.done():
-                        reply.set_result(message)
-            log.warning("the %s has ended; another starts when it is needed", self._role)
-        finally:
-            child.kill()
-            for reply in replies.values():
-                if not reply.done():
-                    reply.set_exception(BackendError(f"the {self._role} ended during the call"))
-
-    async def close(self) -> None:
-        if self._running:
-            child, _, listener = self._running
-            listener.cancel()
-            child.kill()
-            await child.process.wait()
+def open_workers(config: Config, on_wake: OnWake = lambda *_: None) -> "Workers":
+    return (SiteWorkers if config.site_mode else Workers)(config, on_wake)
 
 
 class Workers:
-    """The service's own worker, and one for each account."""
+    """All run as the account that started the service."""
 
-    def __init__(self, config: Config, on_wake: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(self, config: Config, on_wake: OnWake) -> None:
         timeouts = (config.open_backend(name).settings.timeout for name in config.backends)
         patience = _CALLS_PER_TASK * max(timeouts) + _START_UP_SECONDS
-        self._new = partial(Worker, config=config, patience=patience, on_wake=on_wake)
+        self._new = partial(
+            Worker, setup=Setup(config.backends, config.site_mode), patience=patience
+        )
+        self._own, self._on_wake = Login.current(), on_wake
         self._users: dict[str, Worker] = {}
-        self.service: Worker = self._new("service worker")
+        # At a site it has no more of our environment than a user's does, so that both work alike.
+        variables = self._own.environment if config.site_mode else None
+        self.service: Worker = self._new(
+            "service worker",
+            partial(Child.start, "besgate.worker", "service worker", environment=variables),
+            on_wake=lambda backend: on_wake(backend, None),
+            around_call=contextlib.nullcontext,
+        )
+
+    async def login(self, account: str) -> Login:
+        """Raises `Ineligible` if the account can have no worker."""
+        if account != self._own.user:
+            raise Ineligible(
+                f"your jobs must run as {account}, and this service runs jobs only as "
+                f"{self._own.user}"
+            )
+        return self._own
 
     def user(self, account: str) -> Worker:
         if account not in self._users:
-            self._users[account] = self._new(f"worker for {account}")
+            self._users[account] = self._new(
+                f"worker for {account}",
+                partial(self._launch, account),
+                on_wake=lambda backend: self._on_wake(backend, account),
+                around_call=partial(self._in_use, account),
+            )
         return self._users[account]
+
+    async def _launch(self, account: str) -> Child | Leased:
+        return await Child.start("besgate.worker", f"worker for {account}")
+
+    @contextlib.asynccontextmanager
+    async def _in_use(self, account: str) -> AsyncIterator[None]:
+        # Jobs that a site stored must not run as whoever starts a service on that state.
+        await self.login(account)
+        yield
+
+    async def warm_up(self) -> None:
+        await asyncio.gather(self.service.start(), self.user(self._own.user).start())
 
     async def close(self) -> None:
         for worker in (self.service, *self._users.values()):
             await worker.close()
+
+
+class SiteWorkers(Workers):
+    """Each user's comes from the launcher. They are few, and leave when idle or to make room."""
+
+    def __init__(self, config: Config, on_wake: OnWake) -> None:
+        super().__init__(config, on_wake)
+        self._leases, self._idle_seconds = (
+            Leases(config.site.recheck_interval),
+            config.site.worker_idle,
+        )
+        self._seats = asyncio.Semaphore(config.site.max_workers)
+        self._waiting_for_seats = 0
+        self._calls: Counter[str] = Counter()
+        self._idle: dict[str, asyncio.TimerHandle] = {}
+        """The longest idle comes first."""
+
+    async def login(self, account: str) -> Login:
+        return await self._leases.login(account)
+
+    async def warm_up(self) -> None:
+        await self.service.start()
+
+    async def _launch(self, account: str) -> Leased:
+        if self._seats.locked() and (idle := [a for a in self._idle if self._users[a].running]):
+            self._dismiss(idle[0])
+        self._waiting_for_seats += 1
+        try:
+            await self._seats.acquire()
+        finally:
+            self._waiting_for_seats -= 1
+        try:
+            return await self._leases.start(account, on_end=self._seats.release)
+        except BaseException:
+            self._seats.release()
+            raise
+
+    @contextlib.asynccontextmanager
+    async def _in_use(self, account: str) -> AsyncIterator[None]:
+        await self.login(account)
+        if timer := self._idle.pop(account, None):
+            timer.cancel()
+        self._calls[account] += 1
+        try:
+            yield
+        finally:
+            self._calls[account] -= 1
+            if not self._calls[account]:
+                later = asyncio.get_running_loop().call_later
+                self._idle[account] = later(self._idle_seconds, self._dismiss, account)
+                if self._waiting_for_seats:
+                    self._dismiss(account)
+
+    def _dismiss(self, account: str) -> None:
+        self._idle.pop(account).cancel()
+        self._users[account].dismiss()

@@ -5,16 +5,13 @@ taken for a directive, or be refused for its line ends. The job script takes the
 read the program script, and records the exit status. `home` describes the files that they write.
 """
 
-import os
-import pwd
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from attrs import frozen
-
 from besgate.model import Job, Limits
 from besgate.worker import home as homes
+from besgate.worker.login import Login
 
 NOT_STARTED = 125
 """The status of a job whose program was never tried. A shell's own 126 and 127 are kept."""
@@ -28,38 +25,11 @@ _SHELL_OWNED = re.compile(
 _CPU_WARNING_SECONDS = 5
 
 
-@frozen
-class Login:
-    """The account as a fresh login would find it."""
-
-    user: str
-    home: str
-    shell: str
-
-    @classmethod
-    def current(cls) -> "Login":
-        try:
-            entry = pwd.getpwuid(os.getuid())
-        except KeyError:  # as in a container that is given an arbitrary uid
-            return cls(str(os.getuid()), os.environ.get("HOME", "/"), "/bin/sh")
-        return cls(entry.pw_name, entry.pw_dir, entry.pw_shell or "/bin/sh")
-
-    @property
-    def environment(self) -> dict[str, str]:
-        return {
-            "HOME": self.home,
-            "USER": self.user,
-            "LOGNAME": self.user,
-            "SHELL": self.shell,
-            "PATH": "/usr/local/bin:/usr/bin:/bin",
-        }
-
-    @property
-    def posix_shell(self) -> str:
-        """The login shell, unless it is one like csh or fish that cannot read our script."""
-        if Path(self.shell).name in _POSIX_SHELLS:
-            return self.shell
-        return "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
+def _posix_shell(login: Login) -> str:
+    """The login shell, unless it is one like csh or fish that cannot read our script."""
+    if Path(login.shell).name in _POSIX_SHELLS:
+        return login.shell
+    return "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
 
 
 def quote(text: str) -> str:
@@ -68,7 +38,7 @@ def quote(text: str) -> str:
 
 
 def job_script(job: Job, home: str, attempt: int, id_variable: str, login: Login) -> str:
-    shell = "/bin/sh" if job.clean_environment else f"{quote(login.posix_shell)} -l"
+    shell = "/bin/sh" if job.clean_environment else f"{quote(_posix_shell(login))} -l"
     source = quote(". " + quote(f"{home}/program.sh"))
     restart = f"rm -f exit.{attempt}" if job.rerunnable else f"[ ! -e start.{attempt} ] || exit 1"
     defaults = "".join(

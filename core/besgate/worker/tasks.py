@@ -12,14 +12,23 @@ import attrs
 from attrs import frozen
 
 from besgate.backend import Backend, BackendError, Deferred, Handle, Rejected, Report, Submission
-from besgate.config import Config
+from besgate.backend.drivers import open_backend
 from besgate.model import Job, Node, Queue, files
 from besgate.worker import home as homes
 from besgate.worker import script
 from besgate.worker.channel import Failure
 from besgate.worker.home import Home, Traces
+from besgate.worker.login import Login
 
 log = logging.getLogger(__name__)
+
+
+@frozen
+class Setup:
+    """All that a worker is told of the configuration, since its user can read it."""
+
+    backends: Mapping[str, Mapping[str, Any]]
+    site_mode: bool
 
 
 @frozen(kw_only=True)
@@ -71,7 +80,7 @@ class Chunk:
 
 def render(backend: Backend[Any], order: Order) -> tuple[Submission, dict[Path, str]]:
     """What the backend is given for an order, and the files that must be in place by then."""
-    home, login = order.handle.directory, script.Login.current()
+    home, login = order.handle.directory, Login.current()
     job = homes.with_plain_paths(str(home), order.job)
     submission = Submission(
         handle=order.handle,
@@ -90,18 +99,29 @@ def render(backend: Backend[Any], order: Order) -> tuple[Submission, dict[Path, 
 
 
 class Tasks:
-    def __init__(self, config: Config, wake: Callable[[str], None]) -> None:
+    def __init__(self, setup: Setup, wake: Callable[[str], None]) -> None:
+        self._site_mode = setup.site_mode
         self._backends = {
-            name: config.open_backend(name, partial(wake, name)) for name in config.backends
+            name: open_backend(name, table, partial(wake, name))
+            for name, table in setup.backends.items()
         }
 
-    # In the service's worker.
+    # In the service's worker. A user's polls too, for what the service's account cannot see.
 
     def poll(self, backend: str, handles: tuple[Handle, ...]) -> tuple[Report, ...]:
         driver = self._backends[backend]
         named = [handle for handle in handles if handle.native_id]
         unnamed = [handle for handle in handles if not handle.native_id]
         return (*(driver.poll(named) if named else ()), *(driver.find(unnamed) if unnamed else ()))
+
+    def hides_jobs(self, backend: str) -> str | None:
+        driver = self._backends[backend]
+        if (by_user := driver.settings.poll_by_user) is not None:
+            return "poll_by_user is set" if by_user else None
+        return driver.hides_jobs()
+
+    def diagnose(self, backend: str) -> tuple[str, ...]:
+        return tuple(self._backends[backend].diagnose())
 
     def nodes(self, backend: str) -> tuple[Node, ...]:
         return tuple(attrs.evolve(n, backend=backend) for n in self._backends[backend].nodes())
@@ -113,7 +133,7 @@ class Tasks:
 
     def submit(self, backend: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
         driver = self._backends[backend]
-        prepared = [_prepare(driver, order) for order in orders]
+        prepared = [_prepare(driver, order, self._site_mode) for order in orders]
         submissions = [member for member in prepared if isinstance(member, Submission)]
         tags = (submission.handle.tag for submission in submissions)
         answers = dict(zip(tags, driver.submit(submissions) if submissions else (), strict=True))
@@ -160,13 +180,14 @@ class Tasks:
                 log.warning("%s has expired, but cannot be removed: %s", directory, error)
 
 
-def _prepare(driver: Backend[Any], order: Order) -> Submission | BackendError:
+def _prepare(driver: Backend[Any], order: Order, site_mode: bool) -> Submission | BackendError:
     home = order.handle.directory
     try:
         submission, scripts = render(driver, order)
-        Home(home).create()
-        for directory in homes.own_directories(str(home), order.job):
-            Path(directory).mkdir(parents=True, exist_ok=True)
+        for directory in (home, *map(Path, homes.own_directories(str(home), order.job))):
+            homes.make_private_directory(directory)
+            if site_mode:
+                homes.check_not_squatted(directory)
         for path, text in scripts.items():
             files.replace_file(path, text, 0o700)
     except BackendError as error:

@@ -1,6 +1,7 @@
 """Which of HTCondor's commands is run, and when. `replies` reads what they print."""
 
 import contextlib
+import json
 import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -82,7 +83,8 @@ class CondorBackend(CommandBackend[CommandSettings]):
         return replies.job_id(output, submission.options)
 
     def find(self, handles: Sequence[Handle]) -> Sequence[Report]:
-        ours = "BesgateTag =!= undefined"
+        owners = ",".join(map(json.dumps, sorted({handle.account for handle in handles})))
+        ours = f"BesgateTag =!= undefined && member(Owner, {{{owners}}})"
         listing = self.ask("condor_q", "-allusers", "-constraint", ours, *_JOB_FORMAT)
         return carrying_tags(handles, replies.job_reports(listing))
 

@@ -171,6 +171,11 @@ class DrmaaBackend(Backend[DrmaaSettings]):
     def postmortem(self, handle: Handle) -> Report | None:
         return self._scheduler.postmortem(handle) if self._scheduler else None
 
+    def hides_jobs(self) -> str | None:
+        if self._scheduler:
+            return self._scheduler.hides_jobs()
+        return "a DRMAA library need not answer for other users' jobs"
+
     def nodes(self) -> Sequence[Node]:
         return self._scheduler.nodes() if self._scheduler else self._no_listing()
 

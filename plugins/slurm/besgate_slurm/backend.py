@@ -1,6 +1,7 @@
 """Which of Slurm's commands is run, and when. `replies` reads what they print."""
 
 import contextlib
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -105,6 +106,12 @@ class SlurmBackend(CommandBackend[CommandSettings]):
                 last_runs[report.tag, report.native_id] = report
         # A job that the controller has lost stays "running" in the accounts for ever.
         return [report for report in last_runs.values() if report.phase is Phase.DONE]
+
+    def hides_jobs(self) -> str | None:
+        private = re.search(
+            r"(?m)^PrivateData\s*=.*\bjobs\b", self.ask("scontrol", "show", "config")
+        )
+        return "Slurm's PrivateData includes jobs" if private else None
 
     def nodes(self) -> Sequence[Node]:
         return replies.nodes(self.ask("scontrol", "--oneliner", "show", "nodes"))

@@ -99,6 +99,9 @@ class LocalBackend(Backend[LocalSettings]):
                 _end_session(int(report.native_id))
         return [None] * len(handles)
 
+    def hides_jobs(self) -> str:
+        return "a local job's state is in its user's own directory"
+
     def nodes(self) -> Sequence[Node]:
         system, memory = os.uname(), psutil.virtual_memory()
         node = Node(

@@ -67,7 +67,7 @@ def upgrade() -> None:
     op.create_table(
         "job_counts",
         sa.Column("owner", sa.Text, primary_key=True),
-        *_required(sa.BigInteger, "jobs"),
+        *_required(sa.BigInteger, "jobs", "unfinished"),
     )
     op.create_table(
         "descriptions",
@@ -94,10 +94,24 @@ def upgrade() -> None:
     op.create_table(
         "users",
         sa.Column("name", sa.Text, primary_key=True),
-        *_required(sa.Text, "account", "role", "token_hash"),
+        *_required(sa.Text, "role"),
+        *_optional(sa.Text, "account"),
         *_required(sa.Double, "created_at"),
     )
-    op.create_index("users_by_token", "users", ["token_hash"], unique=True)
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("parent", sa.Text, sa.ForeignKey("tokens.id", ondelete="CASCADE")),
+        *_required(sa.Text, "hash", "identity", "role"),
+        *_optional(sa.Text, "account", "label"),
+        *_required(sa.JSON, "claims", "templates"),
+        *_required(sa.Boolean, "read_only"),
+        *_required(sa.Double, "created_at"),
+        *_optional(sa.Double, "expires_at"),
+    )
+    op.create_index("tokens_by_hash", "tokens", ["hash"], unique=True)
+    op.create_index("tokens_by_identity", "tokens", ["identity"])
+    op.create_table("bars", sa.Column("name", sa.Text, primary_key=True))
     op.create_table(
         "facts", sa.Column("key", sa.Text, primary_key=True), *_required(sa.JSON, "value")
     )

@@ -1,0 +1,113 @@
+"""`besgate login` and `besgate logout`."""
+
+import contextlib
+import os
+import re
+import socket
+import ssl
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import attrs
+import click
+
+from besgate.cli.common import chosen_service
+from besgate.cli.output import plain, warn
+from besgate.cli.tokens import token_options
+from besgate.client import Client, connections, device_flow, saving, settings
+from besgate.client.settings import Address
+from besgate.model import ConfigError, NotAuthenticated, TokenRequest, codec
+
+_FILE = click.Path(exists=True, path_type=Path)
+
+
+@click.command("login")
+@click.argument("url", required=False)
+@click.option("--provider", metavar="NAME", help="The identity provider, if there are several.")
+@click.option("--user", metavar="NAME", help="Log in with this user's password instead.")
+@click.option("--ca", type=_FILE, help="The authority of the service's certificate.")
+@click.option("--certificate", type=_FILE, help="Log in with this client certificate instead.")
+@click.option("--key", type=_FILE, help="That certificate's key, if it is in another file.")
+@token_options
+def login_command(
+    url: str | None,
+    provider: str | None,
+    user: str | None,
+    ca: Path | None,
+    certificate: Path | None,
+    key: Path | None,
+    **wanted: Any,
+) -> None:
+    """Get a token of your own, and keep it in the client's file.
+
+    On the service's machine this needs no URL, and asks nothing. From elsewhere, you approve the
+    login in a browser.
+    """
+    name, address = _destination(url)
+    address = attrs.evolve(address, ca=ca.absolute() if ca else address.ca)
+    if not device_flow.is_private(address.url):
+        raise ConfigError(
+            f"{address.url} is not https, and a login would cross the network in clear"
+        )
+    secret = None
+    if user:
+        secret = click.prompt(f"Password of {plain(user)}", hide_input=True, err=True)
+    elif not (certificate or address.url.startswith(connections.UNIX)):
+        secret = _from_a_provider(address, provider)
+    client = Client(address.url, secret, user=user, ca=address.ca, certificate=certificate, key=key)
+    token = client.create_token(TokenRequest(label=f"login on {socket.gethostname()}", **wanted))
+    path = saving.save(name, attrs.evolve(address, token=token.secret, user=token.user))
+    warn(f"you are {token.user} until {plain(token.expires_at)}; {name} is the default in {path}")
+    for variable in filter(os.environ.get, ("BESGATE_URL", "BESGATE_TOKEN")):
+        warn(f"warning: {variable} is set, and comes before that file")
+
+
+def _destination(url: str | None) -> tuple[str, Address]:
+    """With its name in the client's file. What that already says of it is kept, but for secrets."""
+    name, known = chosen_service() or os.environ.get("BESGATE_SERVICE"), saving.saved()
+    if name and name in known and not url:
+        url = known[name].url
+    if not (url := url or os.environ.get("BESGATE_URL")):
+        if not (found := settings.site_service() or settings.configured()):
+            raise click.UsageError("no service runs on this machine, so give its URL")
+        url = found.url
+    if not re.match(r"https?://|unix:/", url):
+        url = f"unix:{url}" if url.startswith("/") else f"https://{url}"
+    url = url.rstrip("/")
+    name = name or next((name for name, address in known.items() if address.url == url), None)
+    if not name:
+        name = urlsplit(url).hostname or "site"
+        name = url if name in known else name
+    same = name in known and known[name].url == url
+    return name, Address(url=url, ca=known[name].ca if same else None)
+
+
+def _from_a_provider(address: Address, provider: str | None) -> str:
+    flows = {flow.name: flow for flow in Client(address.url, ca=address.ca).device_flows()}
+    if not flows:
+        raise NotAuthenticated(
+            f"{address.url} has no identity provider. Use --user or --certificate, or run "
+            "`besgate token create` on the service's machine"
+        )
+    if (provider := provider or next(iter(flows))) not in flows:
+        raise ConfigError(f"there is no provider {provider!r}; {codec.suggest(provider, flows)}")
+
+    def show(page: str, code: str) -> None:
+        warn(f"to log in, open {page} and confirm the code {code}")
+
+    tls = connections.trusting(ssl.create_default_context(), address)
+    return device_flow.log_in(flows[provider], tls, show)
+
+
+@click.command("logout")
+def logout_command() -> None:
+    """Revoke the token in the client's file, and all that it was used to get."""
+    name, address = saving.chosen(chosen_service() or os.environ.get("BESGATE_SERVICE"))
+    if not address.token:
+        raise ConfigError(f"you are not logged in to {name}")
+    client = Client(address.url, address.token, ca=address.ca, patience=0)
+    with contextlib.suppress(NotAuthenticated):  # it is worthless already
+        if token_id := client.whoami().token:
+            client.revoke_token(token_id)
+    saving.save(name, attrs.evolve(address, token=None, user=None), make_default=False)

@@ -1,0 +1,80 @@
+"""`besgate token` and `besgate whoami`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from besgate.cli.common import Amount, connect
+from besgate.cli.output import json_option, print_fields, print_json, print_table
+from besgate.model import TokenRequest
+from besgate.model.units import Unit
+
+
+def token_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option(
+            "--template",
+            "templates",
+            metavar="NAME",
+            multiple=True,
+            help="The token can run only this application. Repeat it for several.",
+        ),
+        click.option("--read-only", is_flag=True, help="The token can change nothing."),
+        click.option("--lifetime", type=Amount(Unit.SECONDS), help="How long the token lasts."),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command("whoami")
+@json_option
+def whoami_command(as_json: bool) -> None:
+    """Show who the service takes you for, and what you may do."""
+    me = connect().whoami()
+    if as_json:
+        print_json(me)
+        return
+    lists = {
+        name: ", ".join(getattr(me, name)) for name in ("accounts", "permissions", "templates")
+    }
+    print_fields({"user": me.name, "role": me.role, **lists, "token": me.token})
+
+
+@click.group("token")
+def token_command() -> None:
+    """Manage your tokens."""
+
+
+@token_command.command("create")
+@click.option("--label", help="What it is for.")
+@token_options
+@json_option
+def create_token(as_json: bool, **wanted: Any) -> None:
+    """Print a new token, for a script or another machine. It is shown only this once."""
+    token = connect().create_token(TokenRequest(**wanted))
+    if as_json:
+        print_json(token)
+    else:
+        click.echo(token.secret)
+
+
+@token_command.command("list")
+@json_option
+def list_tokens(as_json: bool) -> None:
+    """List your tokens. An administrator gets everyone's."""
+    tokens = connect().tokens()
+    if as_json:
+        print_json(tokens)
+        return
+    print_table(
+        ("ID", "USER", "LABEL", "READ-ONLY", "TEMPLATES", "EXPIRES"),
+        ((t.id, t.user, t.label, t.read_only, ",".join(t.templates), t.expires_at) for t in tokens),
+    )
+
+
+@token_command.command("revoke")
+@click.argument("token_id", metavar="ID")
+def revoke_token(token_id: str) -> None:
+    """Revoke a token, and all that it was used to get."""
+    connect().revoke_token(token_id)

@@ -1,0 +1,14 @@
+"""The service's configuration: one TOML file, in which every key has a default."""
+
+from besgate.config.loading import SITE_STATE, load_config
+from besgate.config.tables import Config, JobsConfig, LimitsConfig, ServerConfig, SiteConfig
+
+__all__ = [
+    "SITE_STATE",
+    "Config",
+    "JobsConfig",
+    "LimitsConfig",
+    "ServerConfig",
+    "SiteConfig",
+    "load_config",
+]

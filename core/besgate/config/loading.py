@@ -1,0 +1,104 @@
+"""Reading the file, and putting the command line over it."""
+
+import re
+from pathlib import Path
+from typing import Any, TypeVar
+
+import attrs
+
+from besgate.config.tables import Config, JobsConfig, ServerConfig
+from besgate.model import ConfigError, InvalidRequest, codec, files
+
+T = TypeVar("T", Config, JobsConfig, ServerConfig)
+
+SITE_STATE = Path("/var/lib/besgate")
+
+
+def load_config(
+    path: Path | None = None,
+    *,
+    state: Path | None = None,
+    port: int | None = None,
+    driver: str | None = None,
+    service_user: str | None = None,
+) -> Config:
+    """Read and check the file. The keyword arguments are the command line's, and win over it."""
+    try:
+        written = files.read_toml(path) if path else {}
+        if "service_user" in written:
+            raise InvalidRequest("service_user is not a key, but the flag --service-user")
+        config = codec.load(written, Config)
+        if service_user is not None:
+            config = _for_a_site(attrs.evolve(config, service_user=service_user), written)
+        config = _anchored(config, path.absolute().parent if path else Path.cwd())
+        if state is not None:
+            config = attrs.evolve(config, state=state.absolute())
+        if port is not None:
+            config = attrs.evolve(config, server=attrs.evolve(config.server, port=port))
+        if driver is not None:
+            config = _defaulting_to(config, driver, keep_others=path is not None)
+        _check_backends(config)
+    except InvalidRequest as error:
+        raise ConfigError(f"{path}: {error}" if path else str(error)) from None
+    return config
+
+
+def _for_a_site(config: Config, written: dict[str, Any]) -> Config:
+    directory = config.jobs.directory or Path("~/.besgate/jobs")
+    if directory.parts[:1] != ("~",) and "{account}" not in str(directory):
+        raise InvalidRequest(
+            "jobs.directory: at a site each account needs its own, so begin it with ~/ or put "
+            "{account} in it"
+        )
+    return attrs.evolve(
+        config,
+        state=config.state if "state" in written else SITE_STATE,
+        server=attrs.evolve(config.server, socket=config.server.socket or files.SITE_SOCKET),
+        jobs=attrs.evolve(config.jobs, directory=directory),
+        # Jobs on the login node itself are for the administrator to allow.
+        backends=config.backends if "backends" in written else {},
+    )
+
+
+def _anchored(config: Config, folder: Path) -> Config:
+    base = folder / config.base
+
+    def anchored(table: T, *keys: str) -> T:
+        paths = {key: path for key in keys if (path := getattr(table, key))}
+        for key, path in paths.items():
+            try:
+                paths[key] = base / path.expanduser()
+            except RuntimeError:
+                raise InvalidRequest(f"{path}: there is no such home directory") from None
+        return attrs.evolve(table, **paths)
+
+    # Its `~` is the home of the account that a job runs as.
+    in_home = config.jobs.directory and config.jobs.directory.parts[:1] == ("~",)
+    return attrs.evolve(
+        anchored(config, "state"),
+        server=anchored(config.server, "socket", "certificate", "key", "client_ca"),
+        jobs=config.jobs if in_home else anchored(config.jobs, "directory"),
+        base=base,
+    )
+
+
+def _defaulting_to(config: Config, driver: str, keep_others: bool) -> Config:
+    backends = dict(config.backends) if keep_others else {}
+    name = next((name for name in backends if config.driver(name) == driver), driver)
+    backends.setdefault(name, {})
+    jobs = attrs.evolve(config.jobs, default_backend=name)
+    return attrs.evolve(config, backends=backends, jobs=jobs)
+
+
+def _check_backends(config: Config) -> None:
+    if not config.backends:
+        raise InvalidRequest(
+            "backends: there must be at least one: your scheduler's, or else [backends.local]"
+        )
+    if (default := config.default_backend) not in config.backends:
+        hint = codec.suggest(default, config.backends)
+        raise InvalidRequest(f"jobs.default_backend: there is no backend {default!r}; {hint}")
+    for name in config.backends:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
+            raise InvalidRequest(f"backends: {name!r} is not a name of letters, digits and _.-")
+        config.open_backend(name)

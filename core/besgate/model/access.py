@@ -1,0 +1,87 @@
+"""Who a caller is, what they may do, and their tokens."""
+
+import enum
+from datetime import datetime
+
+from attrs import field, frozen
+from attrs.validators import gt, max_len, optional
+
+from besgate.model import checks
+from besgate.model.checks import doc
+from besgate.model.units import Duration
+
+
+class Permission(enum.StrEnum):
+    READ = "read"
+    SUBMIT = "submit"
+    CONTROL = "control"
+    MANAGE = "manage"
+
+
+class Role(enum.StrEnum):
+    """Of several that a site's map gives one person, the last here counts."""
+
+    USER = "user"
+    OBSERVER = "observer"
+    ADMIN = "admin"
+
+
+@frozen(kw_only=True)
+class CallerInfo:
+    """What the service makes of a credential."""
+
+    name: str = field(metadata=doc("The `owner` of the jobs that it submits."))
+    role: Role
+    accounts: tuple[str, ...] = field(metadata=doc("Whom those may run as; first, the default."))
+    permissions: tuple[Permission, ...]
+    templates: tuple[str, ...] = field(metadata=doc("If any, the only ones that it may run."))
+    token: str | None = field(metadata=doc("The token's id, if it is one."))
+
+
+@frozen(kw_only=True)
+class TokenRequest:
+    """A token to issue to the caller."""
+
+    label: str | None = field(
+        default=None,
+        validator=optional([checks.text, max_len(200)]),
+        metadata=doc("What it is for."),
+    )
+    lifetime: Duration | None = field(
+        default=None,
+        validator=optional(gt(0)),
+        metadata=doc("By default, the longest that the site allows."),
+    )
+    read_only: bool = False
+    templates: tuple[str, ...] = field(
+        default=(),
+        converter=checks.as_tuple,
+        validator=[checks.names, max_len(100)],
+        metadata=doc("If any, it can run only these applications."),
+    )
+
+
+@frozen(kw_only=True)
+class Token:
+    """A token that the service has issued."""
+
+    id: str
+    user: str
+    label: str | None
+    read_only: bool
+    templates: tuple[str, ...]
+    created_at: datetime
+    expires_at: datetime | None
+    secret: str | None = field(default=None, repr=False, metadata=doc("Only when it is issued."))
+
+
+@frozen(kw_only=True)
+class DeviceFlow:
+    """How to log in through an identity provider, by OAuth's device flow (RFC 8628)."""
+
+    name: str
+    client_id: str
+    scope: str
+    device_authorization_endpoint: str
+    token_endpoint: str
+    token: str = field(metadata=doc("Which of the provider's tokens this service takes."))

@@ -1,0 +1,203 @@
+"""Connections: who is at the other end, TLS, and ending those that are slow or too many."""
+
+import asyncio
+import contextlib
+import ipaddress
+import logging
+import math
+import resource
+import socket
+import ssl
+import struct
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from besgate.config import Config
+from besgate.server.tls import Tls
+from besgate.web import Peer, Proxies
+
+log = logging.getLogger(__name__)
+
+_MAX_HEAD_BYTES = 64 * 1024
+_MAX_STRANGERS = 512
+
+
+class _Http(HttpToolsProtocol):
+    """uvicorn's, which by itself sets no limit on a request's head, nor on the time for it."""
+
+    def __init__(self, peer: Peer, timeout: float, **uvicorns: Any) -> None:
+        super().__init__(app_state={"peer": peer}, **uvicorns)
+        self._peer, self._timeout = peer, timeout
+        self._head_bytes: int | None = 0
+        """None while a body is being read."""
+        self._head_due = time.monotonic() + timeout
+        self._reading_due = math.inf
+        self.closed = asyncio.Event()
+
+    def is_overdue(self, now: float) -> bool:
+        answering = self.cycle is not None and not self.cycle.response_complete
+        return now > self._reading_due or (now > self._head_due and not answering)
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        if secured := transport.get_extra_info("ssl_object"):
+            self._peer.certificate = secured.getpeercert(binary_form=True)
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.closed.set()
+
+    def data_received(self, data: bytes) -> None:
+        before = self._head_bytes
+        self._head_bytes = None if before is None else before + len(data)
+        super().data_received(data)
+        if (self._head_bytes or 0) > _MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The request's head is over {_MAX_HEAD_BYTES} bytes.")
+
+    def on_message_begin(self) -> None:
+        self._head_due = min(self._head_due, time.monotonic() + self._timeout)
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = None
+        super().on_body(body)
+
+    def on_chunk_complete(self) -> None:
+        self._head_bytes = 0  # trailers may follow, and are kept as the head is
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._head_due = time.monotonic() + self.timeout_keep_alive + 1
+        super().on_response_complete()
+
+    def pause_writing(self) -> None:
+        self._reading_due = time.monotonic() + self._timeout
+        super().pause_writing()
+
+    def resume_writing(self) -> None:
+        self._reading_due = math.inf
+        super().resume_writing()
+
+
+class Connections:
+    def __init__(self, config: Config) -> None:
+        server = config.server
+        self._timeout, self._proxies = server.client_timeout, Proxies(server.proxies)
+        self._tls = Tls(server, config.site_mode) if server.certificate else None
+        self._open: dict[Peer, tuple[asyncio.Task[None], _Http]] = {}
+        self._strangers: dict[Peer, None] = {}
+        """Those not yet seen to have authenticated, oldest first."""
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._max_strangers = min(_MAX_STRANGERS, descriptors // 2)
+
+    async def accept(
+        self, listener: socket.socket, on_close: Callable[[Peer], None], **uvicorns: Any
+    ) -> None:
+        listener.setblocking(False)
+        while True:
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError as error:
+                log.error("cannot accept a connection: %s", error.strerror)
+                await asyncio.sleep(1)
+                continue
+            if (peer := self._peer(connection)) is None:
+                connection.close()
+                continue
+            self._make_room()
+            http = _Http(peer, self._timeout, **uvicorns)
+            task = asyncio.create_task(self._serve(connection, peer, http))
+            task.add_done_callback(partial(self._forget, peer, connection, on_close))
+            self._open[peer], self._strangers[peer] = (task, http), None
+
+    def _peer(self, connection: socket.socket) -> Peer | None:
+        """None if it has gone, or would be sending its secrets across a network in clear."""
+        try:
+            if connection.family == socket.AF_UNIX:
+                known = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                uid = struct.unpack("3I", known)[1]
+                proxies = self._proxies if self._proxies.has_uid(uid) else None
+                return Peer(address=f"uid {uid}", uid=uid, proxies=proxies)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            address = connection.getpeername()[0].removeprefix("::ffff:").partition("%")[0]
+        except OSError:
+            return None
+        proxies = self._proxies if self._proxies.has_address(address) else None
+        if not (self._tls or proxies or ipaddress.ip_address(address).is_loopback):
+            return None
+        local = bool(proxies) and _is_this_machine(address)
+        return Peer(address=address, proxies=proxies, could_be_any_user=local)
+
+    async def _serve(self, connection: socket.socket, peer: Peer, http: _Http) -> None:
+        secure: dict[str, Any] = {}
+        if self._tls and peer.uid is None:
+            secure = {"ssl": self._tls.context, "ssl_handshake_timeout": self._timeout}
+        loop = asyncio.get_running_loop()
+        try:
+            # The loop closes what it is given, at a time of its own if the handshake fails.
+            given = socket.socket(fileno=connection.detach())
+            await loop.connect_accepted_socket(lambda: http, given, **secure)
+        except ssl.SSLCertVerificationError as error:
+            log.warning(
+                "the certificate from %s is refused: %s", peer.address, error.verify_message
+            )
+        except OSError:
+            pass  # a port scan, plain HTTP, or a client that does not trust our certificate
+        else:
+            await http.closed.wait()
+
+    def _forget(
+        self, peer: Peer, connection: socket.socket, on_close: Callable[[Peer], None], _: object
+    ) -> None:
+        connection.close()
+        del self._open[peer]
+        self._strangers.pop(peer, None)
+        on_close(peer)
+
+    def _drop(self, peer: Peer) -> None:
+        task, http = self._open[peer]
+        self._strangers.pop(peer, None)
+        task.cancel()
+        if http.transport:
+            http.transport.abort()
+
+    def _make_room(self) -> None:
+        """At the cost of the address that has the most, so that it cannot keep others out."""
+        if len(self._strangers) >= self._max_strangers:
+            self._strangers = {peer: None for peer in self._strangers if not peer.authenticated}
+        if len(self._strangers) >= self._max_strangers:
+            ((busiest, _),) = Counter(peer.address for peer in self._strangers).most_common(1)
+            self._drop(next(peer for peer in self._strangers if peer.address == busiest))
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        for peer in [peer for peer, (_, http) in self._open.items() if http.is_overdue(now)]:
+            self._drop(peer)
+        if self._tls and self._tls.is_stale:
+            self.reload()
+
+    def reload(self) -> None:
+        if self._tls and self._tls.reload():
+            for peer, (_, http) in self._open.items():
+                if peer.certificate:  # it may have been revoked, so it must be shown again
+                    http.shutdown()
+
+
+def _is_this_machine(address: str) -> bool:
+    with contextlib.suppress(OSError):
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+            probe.bind((address, 0))
+        return True
+    return False

@@ -1,0 +1,140 @@
+"""The way in for every request: who it is, whom they may run as, and whether they are in bounds."""
+
+import contextlib
+import re
+from collections.abc import AsyncIterator, Hashable, Sequence
+
+import attrs
+from attrs import frozen
+
+from besgate.backend import BackendError
+from besgate.config import Config
+from besgate.hookspecs import Credential, Grant, Identity
+from besgate.model import InvalidRequest, NotAuthorized, Role, ServiceUnavailable
+from besgate.registry import Hooks
+from besgate.service.audit import Audit
+from besgate.service.authentication import Authentication
+from besgate.service.callers import Caller
+from besgate.service.limits import Connections, Rate
+from besgate.service.tokens import TokenAuthenticator, TokenHolder
+from besgate.store import VIA, Store, is_barred
+from besgate.worker.leases import Ineligible
+from besgate.worker.login import Login
+from besgate.worker.pool import Workers
+
+_BURST_SECONDS = 10
+# No space and no colon, so that nothing else can be named as a portal's user is.
+_PORTAL_USER = re.compile(r"[\w.@+=|~-]{1,128}", re.ASCII)
+
+
+@frozen(kw_only=True)
+class Origin:
+    address: str
+    on_behalf_of: str | None
+    connection: Hashable | None
+    """None if many users share it. The request then counts as one, for as long as it lasts."""
+
+
+class Access:
+    def __init__(
+        self, config: Config, store: Store, hooks: Hooks, workers: Workers, audit: Audit
+    ) -> None:
+        self._users, self._hooks, self._workers, self._audit = store.users, hooks, workers, audit
+        limits, names = config.limits, config.server.authenticators
+        self.authentication = Authentication(
+            hooks.authenticators(names, own=TokenAuthenticator(store, names)),
+            audit,
+            limits.failed_logins_per_minute,
+        )
+        self.connections = Connections(limits.connections)
+        self._requests = Rate(limits.requests_per_second * _BURST_SECONDS, _BURST_SECONDS)
+        self._too_fast = (
+            f"you are over the limit of {limits.requests_per_second:g} requests a second"
+        )
+        self._never_run_jobs = {"root", config.service_user} if config.site_mode else set()
+
+    @contextlib.asynccontextmanager
+    async def enter(self, credential: Credential, origin: Origin) -> AsyncIterator[Caller]:
+        """Whatever is refused within the block is audited."""
+        identity = await self.authentication.identify(credential, origin.address)
+        caller, grant = self._mapped(identity, origin.address)
+        shared = origin.connection is None or origin.on_behalf_of is not None
+        connection = object() if shared else origin.connection
+        try:
+            if origin.on_behalf_of is not None and grant.portal:
+                caller, grant = self._on_behalf_of(origin.on_behalf_of, caller, grant)
+            if caller.role is not Role.ADMIN:  # who must get in when it is busiest
+                self._requests.take(caller.name, self._too_fast)
+                self.connections.claim(connection, caller.name)
+            if origin.on_behalf_of is not None and not caller.on_behalf_of:
+                raise NotAuthorized(f"{caller.name} is not a portal, and acts only for itself")
+            yield await self._with_accounts(caller, grant.accounts)
+        except NotAuthorized as refusal:
+            self._audit.record("refused", caller, reason=str(refusal))
+            raise
+        finally:
+            if shared:
+                self.connections.release(connection)
+
+    def _mapped(self, identity: Identity, address: str) -> tuple[Caller, Grant]:
+        token = identity.token if isinstance(identity, TokenHolder) else None
+        proven = [identity.account] if identity.account else []
+        own = Grant(accounts=proven, role=token.role if token else Role.USER)
+        grant = _added_up([own, *self._hooks.map(identity)])
+        limited_admin = grant.role is Role.ADMIN and token and token.templates
+        caller = Caller(
+            name=grant.owner or identity.name,
+            role=Role.USER if limited_admin else grant.role,
+            identity=identity,
+            token=token,
+            address=address,
+        )
+        return caller, grant
+
+    def _on_behalf_of(self, user: str, portal: Caller, its: Grant) -> tuple[Caller, Grant]:
+        if not _PORTAL_USER.fullmatch(user):
+            raise InvalidRequest(
+                "a portal's user has a name of up to 128 letters, digits and _.@+=|~-"
+            )
+        name = f"{user}{VIA}{portal.identity.name}"
+        grant = _added_up(self._hooks.map(Identity(name)))
+        role = Role.OBSERVER if portal.role is Role.OBSERVER else Role.USER
+        caller = attrs.evolve(portal, name=grant.owner or name, role=role, on_behalf_of=name)
+        return caller, grant if grant.accounts else its
+
+    async def _with_accounts(self, caller: Caller, accounts: Sequence[str]) -> Caller:
+        """Whoever cannot use their first account stays out, whatever others they share."""
+        bars = self._users.bars()
+        for name in (caller.name, caller.identity.name, caller.on_behalf_of or ""):
+            if is_barred(bars, name):
+                raise NotAuthorized(f"an administrator has barred {caller.name}")
+        if caller.role is not Role.USER:
+            accounts = [account for account in accounts if account not in self._never_run_jobs]
+        elif not accounts:
+            raise NotAuthorized(f"the site maps {caller.name} to no account")
+        logins = {account: await self._login(account, bars) for account in accounts}
+        caller = attrs.evolve(caller, accounts=logins)
+        if accounts:
+            caller.login(None)
+        return caller
+
+    async def _login(self, account: str, bars: frozenset[str]) -> Login | str:
+        if account in bars:
+            return f"an administrator has barred the account {account}"
+        try:
+            return await self._workers.login(account)
+        except Ineligible as refusal:
+            return str(refusal)
+        except BackendError as error:
+            raise ServiceUnavailable(str(error)) from None
+
+
+def _added_up(grants: Sequence[Grant]) -> Grant:
+    if len(grants) == 1:
+        return grants[0]
+    return Grant(
+        accounts=list(dict.fromkeys(account for grant in grants for account in grant.accounts)),
+        role=max((grant.role for grant in grants), key=list(Role).index, default=Role.USER),
+        portal=any(grant.portal for grant in grants),
+        owner=next((grant.owner for grant in grants if grant.owner), None),
+    )

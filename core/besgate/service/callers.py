@@ -1,0 +1,106 @@
+"""A caller, and every rule on what they may do. Each operation asks here, whatever its front."""
+
+from collections.abc import Mapping
+
+import attrs
+from attrs import field, frozen
+
+from besgate.config import JobsConfig
+from besgate.hookspecs import Identity
+from besgate.model import CallerInfo, Job, NotAuthorized, Permission, Role, codec
+from besgate.store import JobRecord, TokenRecord
+from besgate.worker.login import Login
+
+_PERMISSIONS = {
+    Role.OBSERVER: (Permission.READ,),
+    Role.USER: (Permission.READ, Permission.SUBMIT, Permission.CONTROL),
+    Role.ADMIN: tuple(Permission),
+}
+# With any other, a job could run or overwrite something of its own choosing.
+_FIELDS_FOR_TEMPLATES = {
+    *("application", "application_version", "arguments", "resources", "limits", "rerunnable"),
+    *("name", "description", "annotations", "labels", "backend"),
+}
+
+
+@frozen(kw_only=True)
+class Caller:
+    name: str
+    """What their jobs are owned under."""
+    role: Role
+    identity: Identity
+    """What the credential proved."""
+    token: TokenRecord | None = None
+    on_behalf_of: str | None = None
+    address: str | None = None
+    accounts: Mapping[str, Login | str] = field(factory=dict)
+    """All that the map gives them, the default first. One that cannot be used has the reason."""
+
+    @property
+    def is_limited(self) -> bool:
+        return self.token is not None and (self.token.read_only or bool(self.token.templates))
+
+    @property
+    def permissions(self) -> tuple[Permission, ...]:
+        return _PERMISSIONS[Role.OBSERVER if self.token and self.token.read_only else self.role]
+
+    def info(self) -> CallerInfo:
+        return CallerInfo(
+            name=self.name,
+            role=self.role,
+            accounts=tuple(name for name, login in self.accounts.items() if type(login) is Login),
+            permissions=self.permissions,
+            templates=self.token.templates if self.token else (),
+            token=self.token.id if self.token else None,
+        )
+
+    def require(self, permission: Permission, action: str) -> None:
+        if permission in self.permissions:
+            return
+        if permission in _PERMISSIONS[self.role]:
+            raise NotAuthorized(f"this token is read-only, and cannot {action}")
+        if permission is Permission.MANAGE:
+            raise NotAuthorized(f"only an administrator may {action}, and {self.name} is not one")
+        raise NotAuthorized(f"{self.name} is an observer, and may not {action}")
+
+    def visible_owner(self, config: JobsConfig) -> str | None:
+        """Whose jobs they see. None is everyone's."""
+        return self.name if self.role is Role.USER and not config.visible_to_all else None
+
+    def require_own(self, job: JobRecord) -> None:
+        """Others may see a job's state. What is in it, and ending it, is for its owner."""
+        if self.role is Role.ADMIN:
+            return
+        if self.name != job.owner:
+            raise NotAuthorized(f"job {job.id} is {job.owner}'s, and you may only see its state")
+
+    def require_files_of(self, job: JobRecord) -> None:
+        """A job's stream can be a link to any file of its account, which they may have lost."""
+        if self.role is not Role.ADMIN:
+            self.login(job.account)
+
+    def login(self, account: str | None) -> Login:
+        """By default, their first."""
+        if not self.accounts:
+            raise NotAuthorized(f"{self.name} has no account that may run jobs")
+        if (login := self.accounts.get(account or next(iter(self.accounts)))) is None:
+            own = " or ".join(self.accounts)
+            raise NotAuthorized(f"you may not run as {account}; your jobs run as {own}")
+        if isinstance(login, str):
+            raise NotAuthorized(login)
+        return login
+
+    def require_template(self, job: Job) -> None:
+        if not (self.token and (allowed := self.token.templates)):
+            return
+        if job.application not in allowed:
+            message = f"this token can run only the templates {', '.join(allowed)}"
+            raise NotAuthorized(message, ["application"])
+        if extra := [
+            member.name
+            for member in attrs.fields(Job)
+            if member.name not in _FIELDS_FOR_TEMPLATES
+            and getattr(job, member.name) != codec.default_of(member)
+        ]:
+            message = f"this token can run only templates, and cannot set {', '.join(extra)}"
+            raise NotAuthorized(message, extra)

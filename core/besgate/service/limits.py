@@ -1,0 +1,60 @@
+"""The limits that are counted in memory: rates, and connections."""
+
+import time
+from collections import Counter
+from collections.abc import Hashable
+
+from besgate.model import OverLimit
+
+_PRUNE_AT = 10_000
+
+
+class Rate:
+    """For each key: so many in a period, all at once or spread out."""
+
+    def __init__(self, count: float, period: float) -> None:
+        self._cost, self._period = period / count, period
+        self._paid_until: dict[Hashable, float] = {}
+        self._prune_at = _PRUNE_AT
+
+    def wait(self, key: Hashable) -> float:
+        """The seconds until there is room for one more."""
+        debt = self._paid_until.get(key, 0.0) - time.monotonic()
+        return max(debt - max(self._period - self._cost, 0), 0)
+
+    def charge(self, key: Hashable) -> None:
+        now = time.monotonic()
+        if len(self._paid_until) > self._prune_at:
+            self._paid_until = {k: until for k, until in self._paid_until.items() if until > now}
+            self._prune_at = max(2 * len(self._paid_until), _PRUNE_AT)
+        self._paid_until[key] = max(self._paid_until.get(key, 0.0), now) + self._cost
+
+    def take(self, key: Hashable, refusal: str) -> None:
+        if wait := self.wait(key):
+            raise OverLimit(refusal, retry_after=wait)
+        self.charge(key)
+
+
+class Connections:
+    """A connection counts for the user who last used it, until it closes."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._users: dict[Hashable, str] = {}
+        self._counts: Counter[str] = Counter()
+
+    def claim(self, connection: Hashable, user: str) -> None:
+        if self._users.get(connection) == user:
+            return
+        if self._counts[user] >= self._limit:
+            message = f"{user} has {self._limit} connections open, which is the limit"
+            raise OverLimit(message, retry_after=1)
+        self.release(connection)
+        self._users[connection] = user
+        self._counts[user] += 1
+
+    def release(self, connection: Hashable) -> None:
+        if (user := self._users.pop(connection, None)) is not None:
+            self._counts[user] -= 1
+            if not self._counts[user]:
+                del self._counts[user]

@@ -1,0 +1,90 @@
+"""Users that an administrator has added, everyone's tokens, and bars."""
+
+from collections.abc import Set
+
+import attrs
+from sqlalchemy import bindparam, func, select
+
+from besgate.store.database import Database
+from besgate.store.records import TokenRecord, User
+from besgate.store.tables import bars, tokens, users
+
+VIA = " via "
+"""Between a portal's user and the portal, in the name that their jobs are owned under."""
+
+_TOKEN = select(tokens).where(tokens.c.hash == bindparam("hash"))
+_BARS = select(bars.c.name)
+
+
+def is_barred(barred: Set[str], name: str, account: str | None = None) -> bool:
+    return not barred.isdisjoint((name, name.partition(VIA)[2], account))
+
+
+class Users:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, user: User, token: TokenRecord, *, replace: bool = False) -> bool:
+        """False if the name is taken."""
+        named = users.c.name == user.name
+        with self._database.write() as write:
+            if replace:
+                write.execute(users.delete().where(named))
+                write.execute(tokens.delete().where(tokens.c.identity == user.name))
+            elif write.execute(select(users.c.name).where(named)).first():
+                return False
+            write.execute(users.insert(), attrs.asdict(user))
+            write.execute(tokens.insert(), attrs.asdict(token))
+        return True
+
+    def remove(self, name: str) -> bool:
+        """With their tokens. An identity from elsewhere has only those."""
+        with self._database.write() as write:
+            revoked = write.execute(tokens.delete().where(tokens.c.identity == name)).rowcount
+            return write.execute(users.delete().where(users.c.name == name)).rowcount + revoked > 0
+
+    def all(self) -> list[User]:
+        rows = self._database.read(select(users).order_by(users.c.name))
+        return [User(**row._asdict()) for row in rows]
+
+    def bars(self) -> frozenset[str]:
+        return frozenset(row[0] for row in self._database.read(_BARS))
+
+    def set_barred(self, name: str, barred: bool) -> None:
+        with self._database.write() as write:
+            write.execute(bars.delete().where(bars.c.name == name))
+            if barred:
+                write.execute(bars.insert(), {"name": name})
+
+
+class Tokens:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, token: TokenRecord, limit: int) -> bool:
+        """False if its identity has as many as the limit, or its parent has just been revoked."""
+        own = tokens.c.identity == token.identity
+        with self._database.write() as write:
+            write.execute(tokens.delete().where(own, tokens.c.expires_at <= token.created_at))
+            parent = select(tokens.c.id).where(tokens.c.id == token.parent)
+            if token.parent and not write.execute(parent).first():
+                return False
+            if write.execute(select(func.count()).where(own)).scalar_one() >= limit:
+                return False
+            write.execute(tokens.insert(), attrs.asdict(token))
+        return True
+
+    def by_hash(self, token_hash: str) -> TokenRecord | None:
+        rows = self._database.read(_TOKEN, {"hash": token_hash})
+        return TokenRecord(**rows[0]._asdict()) if rows else None
+
+    def of(self, identity: str | None) -> list[TokenRecord]:
+        """Oldest first. None is everyone."""
+        query = select(tokens).order_by(tokens.c.created_at)
+        query = query if identity is None else query.where(tokens.c.identity == identity)
+        return [TokenRecord(**row._asdict()) for row in self._database.read(query)]
+
+    def remove(self, token_id: str) -> None:
+        """With those that it was used to get."""
+        with self._database.write() as write:
+            write.execute(tokens.delete().where(tokens.c.id == token_id))

@@ -1,0 +1,17 @@
+"""What the REST and SOAP fronts both need from an HTTP request."""
+
+from besgate.web.callers import caller
+from besgate.web.messages import charset, error_headers, expected, read_body
+from besgate.web.peers import Peer, Proxies, base_url, url_of
+
+__all__ = [
+    "Peer",
+    "Proxies",
+    "base_url",
+    "caller",
+    "charset",
+    "error_headers",
+    "expected",
+    "read_body",
+    "url_of",
+]

@@ -1,0 +1,129 @@
+"""The service's side of the launcher: asking about an account, and holding a worker as it."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable
+
+from besgate.backend import Deferred, Unavailable
+from besgate.model import codec
+from besgate.worker.launcher import SOCKET
+from besgate.worker.login import Login
+
+log = logging.getLogger(__name__)
+
+MAX_CHECKS = 16
+"""At once, in one process."""
+
+_VERDICT_SECONDS = 30
+_MAX_REPLY = 32 * 1024 * 1024
+_MAX_LOG_LINES = 200
+_MAX_REMEMBERED = 10_000
+
+
+class Ineligible(Deferred):
+    """The account gets no worker."""
+
+
+class Leased:
+    """A worker that runs as a user. The service cannot signal it, so the launcher does."""
+
+    def __init__(
+        self,
+        channel: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        lease: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+        account: str,
+        on_end: Callable[[], None],
+    ) -> None:
+        self.reader, self.writer = channel
+        output, self._lease = lease
+        self._on_end: Callable[[], None] | None = on_end
+        self._relay = asyncio.create_task(_log_output(output, account))
+
+    def kill(self) -> None:
+        self.writer.transport.abort()
+        self._lease.transport.abort()
+        if on_end := self._on_end:
+            self._on_end = None
+            on_end()
+
+    async def wait(self) -> None:
+        await self._relay
+
+
+async def _log_output(output: asyncio.StreamReader, account: str) -> None:
+    """It is the user's text, and gets no hold on the log itself."""
+    with contextlib.suppress(ConnectionError, ValueError):
+        for _ in range(_MAX_LOG_LINES):
+            if not (line := await output.readline()):
+                return
+            log.warning("from the worker for %s: %.1000r", account, line.decode(errors="replace"))
+    with contextlib.suppress(ConnectionError):
+        while await output.read(65536):
+            await asyncio.sleep(0.1)
+
+
+class Leases:
+    def __init__(self, recheck_interval: float) -> None:
+        os.set_inheritable(SOCKET, False)
+        self._launcher = socket.socket(fileno=os.dup(SOCKET))
+        self._recheck_interval = recheck_interval
+        self._checking = asyncio.Semaphore(MAX_CHECKS)
+        self._verdicts: dict[str, tuple[float, asyncio.Task[Login | Exception]]] = {}
+
+    async def login(self, account: str) -> Login:
+        """Raises `Ineligible`, or `Unavailable` if there is no telling."""
+        until, check = self._verdicts.get(account, (0.0, None))
+        if check is None or (check.done() and time.monotonic() > until):
+            if len(self._verdicts) > _MAX_REMEMBERED:
+                self._verdicts.clear()
+            check = asyncio.create_task(self._check(account))
+            self._verdicts[account] = time.monotonic() + self._recheck_interval, check
+        verdict = check.result() if check.done() else await asyncio.shield(check)
+        if isinstance(verdict, Exception):
+            raise type(verdict)(*verdict.args)
+        return verdict
+
+    async def _check(self, account: str) -> Login | Exception:
+        async with self._checking:
+            try:
+                login, _, lease = await self._ask(account)
+            except (Ineligible, Unavailable) as error:
+                return error
+            lease.close()
+            return login
+
+    async def start(self, account: str, on_end: Callable[[], None]) -> Leased:
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.callback(ours.close)
+            _, output, lease = await self._ask(account, theirs.fileno())
+            on_failure.callback(lease.close)
+            channel = await asyncio.open_connection(sock=ours, limit=_MAX_REPLY)
+            on_failure.pop_all()
+        return Leased(channel, (output, lease), account, on_end)
+
+    async def _ask(
+        self, account: str, *channel: int
+    ) -> tuple[Login, asyncio.StreamReader, asyncio.StreamWriter]:
+        line = b""
+        with contextlib.ExitStack() as on_failure:
+            try:
+                ours, theirs = socket.socketpair()
+                with theirs:
+                    output, lease = await asyncio.open_connection(sock=ours)
+                    on_failure.callback(lease.close)
+                    socket.send_fds(self._launcher, [account.encode()], [theirs.fileno(), *channel])
+                line = await asyncio.wait_for(output.readline(), _VERDICT_SECONDS)
+                verdict = json.loads(line)
+            except (OSError, ValueError) as error:
+                cause = line.decode(errors="replace").strip() or type(error).__name__
+                raise Unavailable(f"the launcher cannot check {account}: {cause}") from None
+            if "refusal" in verdict:
+                raise Ineligible(f"the account {account} may not run jobs: {verdict['refusal']}")
+            on_failure.pop_all()
+        return codec.load(verdict, Login), output, lease

@@ -1,0 +1,134 @@
+"""The caller's side of one worker. It starts when it is needed, and again after it has died."""
+
+import asyncio
+import contextlib
+import itertools
+import json
+import logging
+import typing
+from collections.abc import Awaitable, Callable
+from functools import cache
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from besgate.backend import BackendError, Unavailable
+from besgate.model import InvalidRequest, codec
+from besgate.worker.channel import Child, Failure, encode
+from besgate.worker.leases import Leased
+from besgate.worker.tasks import Setup, Tasks
+
+log = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_Replies = dict[int, asyncio.Future[dict[str, Any]]]
+
+
+@cache
+def _result_type(task: Callable[..., Any]) -> Any:
+    return typing.get_type_hints(task)["return"]
+
+
+def _storable(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        if not abs(number := kind(text)) < 2**63:
+            raise ValueError(f"{text:.40} is out of range")
+        return number
+
+    return parse
+
+
+_DECODER = json.JSONDecoder(
+    parse_int=_storable(int), parse_float=_storable(float), parse_constant=_storable(float)
+)
+
+
+class Worker:
+    def __init__(
+        self,
+        role: str,
+        launch: Callable[[], Awaitable[Child | Leased]],
+        setup: Setup,
+        patience: float,
+        on_wake: Callable[[str], None],
+        around_call: Callable[[], contextlib.AbstractAsyncContextManager[None]],
+    ) -> None:
+        self._role, self._launch, self._setup = role, launch, setup
+        self._patience, self._on_wake, self._around_call = patience, on_wake, around_call
+        self._numbers = itertools.count()
+        self._starting = asyncio.Lock()
+        self._running: tuple[Child | Leased, _Replies, asyncio.Task[None]] | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._running is not None and not self._running[0].writer.is_closing()
+
+    async def start(self) -> tuple[Child | Leased, _Replies]:
+        async with self._starting:
+            if self._running is None or not self.running:
+                try:
+                    child = await self._launch()
+                except OSError as error:
+                    raise Unavailable(f"cannot start the {self._role}: {error}") from None
+                child.writer.write(encode(self._setup))
+                replies: _Replies = {}
+                self._running = child, replies, asyncio.create_task(self._listen(child, replies))
+            return self._running[:2]
+
+    async def call(
+        self, task: Callable[Concatenate[Tasks, P], T], *arguments: P.args, **_: P.kwargs
+    ) -> T:
+        """Run one of the `Tasks`. Every way in which that can fail is a `BackendError`."""
+        async with self._around_call():
+            reply = await self._exchange({"task": task.__name__, "arguments": arguments})
+        try:
+            if "failure" in reply:
+                raise codec.load(reply["failure"], Failure).error
+            result: T = codec.load(reply.get("result"), _result_type(task))
+            return result
+        except InvalidRequest as error:
+            raise BackendError(f"the {self._role} gave a malformed answer: {error}") from None
+
+    async def _exchange(self, request: dict[str, object]) -> dict[str, Any]:
+        child, replies = await self.start()
+        number = next(self._numbers)
+        replies[number] = asyncio.get_running_loop().create_future()
+        child.writer.write(encode({"id": number, **request}))
+        try:
+            return await asyncio.wait_for(replies[number], self._patience)
+        except TimeoutError:
+            child.kill()
+            raise BackendError(f"the {self._role} did not answer, and was replaced") from None
+        finally:
+            del replies[number]
+
+    async def _listen(self, child: Child | Leased, replies: _Replies) -> None:
+        nonsense = (ValueError, TypeError, LookupError, RecursionError)
+        try:
+            # A user can tamper with their own worker, so one that talks nonsense is simply ended.
+            with contextlib.suppress(ConnectionError, *nonsense):
+                while line := await child.reader.readline():
+                    message = _DECODER.decode(line.decode())
+                    if "wake" in message:
+                        self._on_wake(str(message["wake"]))
+                    elif (reply := replies.get(message["id"])) and not reply.done():
+                        reply.set_result(message)
+                    await asyncio.sleep(0)  # and one that never stops must not hold the loop
+            if not child.writer.is_closing():
+                log.warning("the %s has ended; another starts when it is needed", self._role)
+        finally:
+            child.kill()
+            for reply in replies.values():
+                if not reply.done():
+                    reply.set_exception(BackendError(f"the {self._role} ended during the call"))
+
+    def dismiss(self) -> None:
+        if self._running:
+            self._running[0].kill()
+
+    async def close(self) -> None:
+        if self._running:
+            child, _, listener = self._running
+            listener.cancel()
+            child.kill()
+            await child.wait()

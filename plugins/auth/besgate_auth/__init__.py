@@ -1,0 +1,1 @@
+"""Logins by PAM password and by OpenID Connect."""

@@ -1,0 +1,117 @@
+"""Bearer tokens that an OpenID provider has signed."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jwt
+from attrs import field, frozen
+from attrs.validators import ge, gt
+
+from besgate.hookspecs import Authenticator, Credential, Identity, Site, hookimpl
+from besgate.model import ConfigError, DeviceFlow, Duration, NotAuthenticated
+from besgate_auth.provider import Provider, check_url
+
+# Never a shared secret, nor "none".
+_ALGORITHMS = [
+    "EdDSA",
+    *(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)),
+]
+_CAUSES: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: "has expired",
+    jwt.ImmatureSignatureError: "is not valid yet",
+    jwt.InvalidAudienceError: "is meant for another audience",
+}
+
+
+@frozen(kw_only=True)
+class Settings:
+    issuer: str = field(validator=lambda _, __, url: check_url(url))
+    audience: str | None = None
+    client_id: str | None = None
+    scope: str = "openid profile email"
+    ca: Path | None = None
+    leeway: Duration = field(default=30.0, validator=ge(0))
+    refresh_interval: Duration = field(default=300.0, validator=gt(0))
+
+    def __attrs_post_init__(self) -> None:
+        if not (self.audience or self.client_id):
+            raise ValueError("it needs an audience, or a client_id to serve as one")
+
+
+class Oidc(Authenticator):
+    def __init__(self, name: str, settings: Settings, base: Path) -> None:
+        self.name, self._settings = name, settings
+        self._audience = settings.audience or settings.client_id
+        ca = settings.ca and base / settings.ca
+        self._provider = Provider(settings.issuer, ca, settings.refresh_interval)
+
+    async def authenticate(self, credential: Credential) -> Identity | None:
+        if not (token := credential.secret):
+            return None
+        try:
+            unverified = jwt.decode_complete(token, options={"verify_signature": False})
+        except (jwt.PyJWTError, ValueError):
+            return None
+        if unverified["payload"].get("iss") != self._settings.issuer:
+            return None
+        header = unverified["header"]
+        if (algorithm := header.get("alg")) not in _ALGORITHMS:
+            raise self._refusal("is not signed with a public key")
+        for key in await self._provider.keys(header.get("kid"), algorithm):
+            if claims := self._verified(token, key):
+                return Identity(claims["sub"], claims=claims)
+        raise self._refusal("is signed by none of the provider's keys")
+
+    def _verified(self, token: str, key: jwt.PyJWK) -> dict[str, Any] | None:
+        try:
+            return jwt.decode(
+                token,
+                key,
+                algorithms=_ALGORITHMS,
+                audience=self._audience,
+                issuer=self._settings.issuer,
+                leeway=self._settings.leeway,
+                options={"require": ["exp", "iss", "aud", "sub"]},
+            )
+        except jwt.InvalidSignatureError:
+            return None
+        except jwt.MissingRequiredClaimError as error:
+            raise self._refusal(f"lacks the claim {error.claim}") from None
+        except jwt.PyJWTError as error:
+            raise self._refusal(_CAUSES.get(type(error), "is malformed")) from None
+
+    def _refusal(self, cause: str) -> NotAuthenticated:
+        return NotAuthenticated(f"the token from {self.name} {cause}")
+
+    async def device_flow(self) -> DeviceFlow | None:
+        if not (client_id := self._settings.client_id):
+            return None
+        metadata = await self._provider.metadata()
+        if not metadata.get("device_authorization_endpoint"):
+            return None
+        return DeviceFlow(
+            name=self.name,
+            client_id=client_id,
+            scope=self._settings.scope,
+            device_authorization_endpoint=metadata["device_authorization_endpoint"],
+            token_endpoint=metadata["token_endpoint"],
+            token="id_token" if self._audience == client_id else "access_token",
+        )
+
+
+class Providers:
+    def __init__(self, site: Site) -> None:
+        tables = site.settings(Mapping[str, Settings])  # type: ignore[type-abstract]
+        if len({settings.issuer for settings in tables.values()}) < len(tables):
+            raise ConfigError("plugins.oidc has one issuer twice")
+        self._all = [Oidc(name, settings, site.base) for name, settings in tables.items()]
+
+    @hookimpl
+    def besgate_authenticators(self) -> list[Oidc]:
+        return self._all
+
+
+@hookimpl
+def besgate_configure(site: Site) -> Providers:
+    return Providers(site)
