@@ -34,6 +34,9 @@ def load(tmp_path):
         ("server.host = '0.0.0.0'", "without TLS"),
         ("server.host = '::'", "without TLS"),
         ("server.host = 'login.example.org'", "without TLS"),
+        ("server.client_ca = 'ca.pem'", "client_ca has no effect without certificate"),
+        ("server.proxies = ['proxy.example.org']", "is not an address"),
+        ("service_user = 'besgate'", "the flag --service-user"),
         ("backends.local.slot = 1", "backends.local: unknown key 'slot'; did you mean 'slots'"),
         ("backends.local.slots = 0", "'slots' must be > 0"),
         ("backends.main.driver = 'loacl'", "did you mean 'local'"),
@@ -51,6 +54,17 @@ def test_a_mistake_is_named_with_the_nearest_valid_value(load, text, message):
 def test_paths_are_relative_to_the_file_and_flags_win(load, tmp_path, encoding):
     config = load("state = 'état'\r\n[server]\r\nport = 1\r\n", encoding, port=2)
     assert (config.job_root("ann", "/home/ann"), config.server.port) == (tmp_path / "état/jobs", 2)
+
+
+def test_at_a_site_each_account_has_its_own_job_directory(load):
+    def root(line):
+        config = load(f"{line}\n[backends.local]", service_user="besgate")
+        return str(config.job_root("ann", "/home/ann"))
+
+    assert root("") == "/home/ann/.besgate/jobs"
+    assert root("jobs.directory = '/scratch/{account}/jobs'") == "/scratch/ann/jobs"
+    with pytest.raises(ConfigError, match="each account needs its own"):
+        root("jobs.directory = '/shared/jobs'")
 
 
 def test_serve_refuses_a_mistake_before_it_makes_any_state(tmp_path):

@@ -1,9 +1,14 @@
 """Slots, order and fairness, on the local backend."""
 
+import contextlib
+import math
+
+import attrs
 import pytest
 
 from besgate import Client, Resources
 from besgate.model import UnsupportedFeature
+from besgate.store import NewJob, Store
 from support import Gate, lines, sh
 from support.fixtures import LOCAL
 
@@ -94,3 +99,40 @@ def test_what_one_machine_cannot_honour_is_refused_by_name(service, wanted):
         service.client.submit(sh("true", resources=Resources(**wanted)))
     assert set(refusal.value.names) == set(wanted)
     assert all(name in str(refusal.value) for name in wanted)
+
+
+def test_50000_waiting_jobs_do_not_come_before_anothers_first(with_slots, gate):
+    service = with_slots(1)
+    running = service.client.submit(gate.job())
+    gate.wait_for_start()
+    with contextlib.closing(Store(service.state / "besgate.db")) as store:
+        like, (document, _) = (
+            store.jobs.get([running.id])[running.id],
+            store.jobs.description(running.id),
+        )
+
+        def record(number):
+            fresh = {
+                "phase": "ready",
+                "state": "Pending",
+                "tag": None,
+                "native_id": None,
+                "started_at": None,
+            }
+            return attrs.evolve(
+                like, id=number, home=f"{like.home}-{number}", idempotency_key=None, **fresh
+            )
+
+        new = NewJob(owner="admin", idempotency_key=None, record=record, jsdl=document, options={})
+        backlog = store.jobs.add([new] * 50_000)
+    first = Client(service.url, service.add_user("newcomer")).submit(sh("true"))
+    gate.open()
+    try:
+        ended = service.client.wait(first.id, 60)
+    finally:
+        service.stop()  # rather than cancel them all
+    with contextlib.closing(Store(service.state / "besgate.db")) as store:
+        others = store.jobs.get([job.id for job in backlog[:100]]).values()
+    assert [
+        job.id for job in others if (job.started_at or math.inf) < ended.started_at.timestamp()
+    ] == []

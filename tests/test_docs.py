@@ -52,6 +52,14 @@ def test_the_documented_defaults_are_the_defaults(tmp_path):
     )
 
 
+def test_the_examples_of_access_load(tmp_path):
+    examples = [*blocks("docs/access.md", "toml"), *blocks("docs/site.md", "toml")]
+    assert len(examples) > 3
+    for example in examples:
+        (tmp_path / "c.toml").write_text(example)
+        load_config(tmp_path / "c.toml").open_hooks()
+
+
 def test_the_vendor_guide_quotes_the_example():
     example = ROOT / "examples/besgate-toy"
     source = "".join(p.read_text() for p in (*example.rglob("*.py"), example / "pyproject.toml"))

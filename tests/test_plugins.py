@@ -1,7 +1,7 @@
 """The hooks, through plugins that are installed as anyone else's would be."""
 
 import itertools
-import textwrap
+from functools import partial
 
 import pytest
 
@@ -11,10 +11,9 @@ from besgate.hookspecs import Status
 from besgate.model import Phase, State
 from support import sh
 from support.fixtures import LOCAL
-from support.service import isolated_environment, run_cli
+from support.service import install_plugin, isolated_environment, run_cli
 from support.soap import Soap
 
-IMPORTS = "from besgate.hookspecs import *\nfrom besgate.model import *\n"
 MODEL = """
 class Model(StateModel):
     name, namespace = {name!r}, "urn:site"
@@ -30,16 +29,7 @@ def besgate_state_models():
 @pytest.fixture
 def install(tmp_path):
     """Returns the environment in which the plugin is installed."""
-
-    def install(source):
-        folder = tmp_path / "site-packages"
-        (metadata := folder / "site_plugin-1.0.dist-info").mkdir(parents=True)
-        (metadata / "METADATA").write_text("Name: site-plugin\nVersion: 1.0\n")
-        (metadata / "entry_points.txt").write_text("[besgate.plugins]\nsite = site_plugin\n")
-        (folder / "site_plugin.py").write_text(IMPORTS + textwrap.dedent(source))
-        return {"PYTHONPATH": str(folder)}
-
-    return install
+    return partial(install_plugin, tmp_path)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import contextlib
 import json
 import subprocess
 import tempfile
+import textwrap
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +23,17 @@ def run_cli(*arguments, environment, **options):
     command = [*BESGATE, *map(str, arguments)]
     options = {"capture_output": True, "text": True, "timeout": 120} | options
     return subprocess.run(command, env=environment, **options)
+
+
+def install_plugin(root, source):
+    """Returns the environment in which it is installed."""
+    folder = root / "site-packages"
+    (metadata := folder / "site_plugin-1.0.dist-info").mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: site-plugin\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text("[besgate.plugins]\nsite = site_plugin\n")
+    imports = "from besgate.hookspecs import *\nfrom besgate.model import *\n"
+    (folder / "site_plugin.py").write_text(imports + textwrap.dedent(source))
+    return {"PYTHONPATH": str(folder)}
 
 
 @cache
@@ -60,6 +72,15 @@ class Service(ServiceProcess):
     def http(self, method, path, token=None, headers=None, **options):
         headers = {"Authorization": f"Bearer {token or self.token}"} | (headers or {})
         return http(method, self.url + path, headers=headers, **options)
+
+
+@contextlib.contextmanager
+def serving(root, tables, environment=None, kind=Service):
+    """On the local backend, for a module's tests."""
+    tables = {"backends.local": {"slots": 8, "kill_wait": 1}} | tables
+    with contextlib.closing(kind(root, tables, environment)) as service:
+        yield service.start()
+        assert "Traceback" not in service.log, service.log
 
 
 def http(method, url, **options):

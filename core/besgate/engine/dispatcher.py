@@ -1,5 +1,6 @@
 """Hands ready jobs to the scheduler: each owner's in order, fairly, and within the slots."""
 
+import itertools
 import secrets
 import time
 from collections import deque
@@ -37,6 +38,8 @@ class Dispatcher:
         self._submitting: set[str] = set()
         self._pauses: dict[str, _Pause] = {}
         self._barred_are_waiting = False
+        self._turns = itertools.count(1)
+        self._last_turn: dict[str, int] = {}
         lane.ledger.observers.append(self._after_commit)
 
     async def run(self) -> None:
@@ -75,17 +78,18 @@ class Dispatcher:
             lane.spawn(self._submit(owner, account, batch))
 
     def _choose(self, now: float) -> Iterator[JobRecord]:
-        """The next job is always the oldest of the owner who has the least in flight."""
+        """The oldest of the owner who has the least in flight. Equals take turns."""
         slots, used = self._lane.settings.slots, self._lane.ledger.slots_by_owner.copy()
         free = slots - used.total()
         lines = self._lines(now) if free > 0 or self._lane.queueing else {}
         while lines:
-            owner = min(lines, key=lambda owner: (used[owner], lines[owner][0].id))
+            owner = min(lines, key=lambda o: (used[o], self._last_turn.get(o, 0), lines[o][0].id))
             job = lines[owner].popleft()
             # Where slots only spare a scheduler, others cannot keep a user's first job out.
             first = self._lane.queueing and not used[owner]
             if min(job.slots, slots) > free and not first:
                 return  # nothing overtakes it, or a wide job might wait for ever
+            self._last_turn[owner] = next(self._turns)
             yield job
             if _EVERYONE in self._pauses:
                 return

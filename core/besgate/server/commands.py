@@ -23,7 +23,7 @@ _config_option = click.option(
 )
 _state_option = click.option(
     "--state",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=click.Path(path_type=Path, file_okay=False, readable=False),
     help="The directory of the database and, by default, of the jobs.",
 )
 

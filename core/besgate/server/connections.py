@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import ipaddress
 import logging
 import math
@@ -13,6 +14,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from termios import TIOCOUTQ
 from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -36,12 +38,31 @@ class _Http(HttpToolsProtocol):
         self._head_bytes: int | None = 0
         """None while a body is being read."""
         self._head_due = time.monotonic() + timeout
-        self._reading_due = math.inf
+        self._unsent, self._reading_due = (0, 0), math.inf
         self.closed = asyncio.Event()
 
-    def is_overdue(self, now: float) -> bool:
+    @property
+    def is_idle(self) -> bool:
         answering = self.cycle is not None and not self.cycle.response_complete
-        return now > self._reading_due or (now > self._head_due and not answering)
+        return not (answering or any(self._count_unsent()))
+
+    def is_overdue(self, now: float) -> bool:
+        """A client may be slow to read a reply, but it must not stop."""
+        if not any(unsent := self._count_unsent()):
+            self._unsent = unsent
+            return now > self._head_due and self.is_idle
+        if unsent != self._unsent:
+            self._unsent, self._reading_due = unsent, now + self._timeout
+        return now > self._reading_due
+
+    def _count_unsent(self) -> tuple[int, int]:
+        """In the kernel, and here. Under TLS the second is only a part of what is here."""
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # not open, or not yet
+            queued = fcntl.ioctl(
+                self.transport.get_extra_info("socket").fileno(), TIOCOUTQ, b"0000"
+            )
+            return struct.unpack("i", queued)[0], self.transport.get_write_buffer_size()
+        return 0, 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         if secured := transport.get_extra_info("ssl_object"):
@@ -81,14 +102,6 @@ class _Http(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self._head_due = time.monotonic() + self.timeout_keep_alive + 1
         super().on_response_complete()
-
-    def pause_writing(self) -> None:
-        self._reading_due = time.monotonic() + self._timeout
-        super().pause_writing()
-
-    def resume_writing(self) -> None:
-        self._reading_due = math.inf
-        super().resume_writing()
 
 
 class Connections:
@@ -187,6 +200,11 @@ class Connections:
             self._drop(peer)
         if self._tls and self._tls.is_stale:
             self.reload()
+
+    def drop_idle(self) -> None:
+        """A polite end of TLS waits for the client's answer, and an idle one gives none."""
+        for peer in [peer for peer, (_, http) in self._open.items() if http.is_idle]:
+            self._drop(peer)
 
     def reload(self) -> None:
         if self._tls and self._tls.reload():

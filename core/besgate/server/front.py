@@ -78,6 +78,7 @@ class _Server(uvicorn.Server):
         for task in self._accepting:
             task.cancel()
         await asyncio.wait(self._accepting)
+        self._connections.drop_idle()
         self._service.release_waiting_requests()
         await super().shutdown(self._listeners)
 

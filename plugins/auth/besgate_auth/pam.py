@@ -14,6 +14,7 @@ from attrs.validators import ge
 from besgate.hookspecs import Authenticator, Credential, Identity, Site, hookimpl
 from besgate.model import Duration
 
+_DISALLOW_NULL_AUTHTOK = 1
 _THREADS = 8
 _MAX_PASSWORD = 512  # PAM's own
 
@@ -42,7 +43,7 @@ class Pam(Authenticator):
 
     async def authenticate(self, credential: Credential) -> Identity | None:
         user, password = credential.user, credential.secret
-        # C would stop reading at a NUL, and a site's `nullok` is not meant for the network.
+        # C would stop reading at a NUL.
         if not (user and password) or "\0" in user + password or len(password) > _MAX_PASSWORD:
             return None
         digest = hmac.digest(self._key, password.encode(), "sha256")
@@ -58,7 +59,12 @@ class Pam(Authenticator):
         import pamela  # it loads libpam, which a site that only wants OIDC need not have
 
         try:
-            pamela.authenticate(user, password, self._settings.service, resetcred=0, check=True)
+            # `pamela.authenticate` takes no flags. Without this one, a site's `nullok` would let
+            # any password into an account that has none.
+            talk = pamela.new_simple_password_conv([password], "utf-8")
+            handle = pamela.pam_start(self._settings.service, user, talk)
+            verdict = pamela.PAM_AUTHENTICATE(handle, _DISALLOW_NULL_AUTHTOK)
+            pamela.pam_end(handle, verdict or pamela.PAM_ACCT_MGMT(handle, _DISALLOW_NULL_AUTHTOK))
             return pwd.getpwnam(user).pw_name == user
         except (pamela.PAMError, KeyError):
             return False

@@ -1,0 +1,197 @@
+"""Every operation, for every kind of caller, on their own job and on another's."""
+
+import contextlib
+import time
+
+import pytest
+
+from besgate import Job
+from besgate.model import NotAuthorized, Role
+from besgate.service.tokens import new_token
+from besgate.soap import factory, management
+from besgate.store import Store
+from support import ROOT, sh
+from support.service import http, install_plugin, serving
+from support.soap import Soap, basic_filter, reference
+
+CALLERS = ("user", "observer", "admin", "read-only", "templates")
+"""The last two are an administrator's limited tokens."""
+
+# For each of the callers: what they get for their own job, then for another's.
+# Y: it is done or shown.  n: it is refused.  -: it is as if there were no such thing.
+TABLE = """
+                                        user observer admin read-only templates
+GET /login                              YY   YY       YY    YY        YY
+GET /me                                 YY   YY       YY    YY        YY
+GET /service                            YY   YY       YY    YY        YY
+GET /nodes                              YY   YY       YY    YY        YY
+GET /queues                             YY   YY       YY    YY        YY
+GET /templates                          YY   YY       YY    YY        YY
+POST /jobs                              YY   nn       YY    nn        YY
+GET /jobs                               Y-   YY       YY    YY        Y-
+GET /usage                              Y-   YY       YY    YY        Y-
+GET /reports/{term}                     Y-   YY       YY    YY        Y-
+GET /jobs/{id}                          Y-   YY       YY    YY        Y-
+GET /jobs/{id}/events                   Y-   YY       YY    YY        Y-
+GET /jobs/{id}/description              Y-   Yn       YY    YY        Y-
+GET /jobs/{id}/jsdl                     Y-   Yn       YY    YY        Y-
+GET /jobs/{id}/output/{stream}          Y-   Yn       YY    YY        Y-
+POST /jobs/{id}/cancel                  Y-   nn       YY    nn        Y-
+PATCH /service                          nn   nn       YY    nn        nn
+POST /tokens                            YY   YY       YY    nn        nn
+GET /tokens                             Y-   Y-       YY    YY        Y-
+DELETE /tokens/{id}                     Y-   Y-       YY    nn        n-
+GET /drain                              nn   nn       YY    nn        nn
+bes:CreateActivity                      YY   nn       YY    nn        YY
+bes:GetActivityStatuses                 Y-   YY       YY    YY        Y-
+bes:GetActivityDocuments                Y-   Yn       YY    YY        Y-
+bes:TerminateActivities                 Y-   nn       YY    nn        Y-
+bes:GetFactoryAttributesDocument        Y-   YY       YY    YY        Y-
+mgmt:StopAcceptingNewActivities         nn   nn       YY    nn        nn
+mgmt:StartAcceptingNewActivities        nn   nn       YY    nn        nn
+own:Drain                               nn   nn       YY    nn        nn
+"""
+ROWS = {line[:40].strip(): line[40:].split() for line in TABLE.splitlines()[2:]}
+
+PLUGIN = '''
+def drain() -> Template:
+    """Only an administrator may."""
+    return Template(name="drained", version=None, description=None, default=False)
+
+async def by_soap(call):
+    pass
+
+@hookimpl
+def besgate_operations():
+    yield RestOperation("drain", drain, Permission.MANAGE)
+    yield SoapOperation(namespace="urn:besgate:bes:1", name="Drain", actions="urn:site",
+                        handler=by_soap, permission=Permission.MANAGE)
+'''
+COUNT = """<bes:ActivityDocument><jsdl:JobDefinition><jsdl:JobDescription><jsdl:Application>
+  <jsdl:ApplicationName>count</jsdl:ApplicationName>
+</jsdl:Application></jsdl:JobDescription></jsdl:JobDefinition></bes:ActivityDocument>"""
+BODIES = {"POST /jobs": {"application": "count"}, "PATCH /service": {"accepting": True}}
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    root = tmp_path_factory.mktemp("roles")
+    tables = {
+        "plugins.templates.directory": ROOT / "examples/templates",
+        # All five own the same jobs, as an observer could not submit any.
+        "plugins.map.rules": [{"identity": name, "owner": "user"} for name in CALLERS],
+    }
+    with serving(root, tables, install_plugin(root, PLUGIN)) as service:
+        service.tokens = {
+            role.value: service.add_user(role, role) for role in Role if role != "admin"
+        }
+        service.tokens |= {"admin": service.token, "other": service.add_user("other")}
+        for name in ("read-only", "templates"):
+            limit = {"read_only": True} if name == "read-only" else {"templates": ["count"]}
+            service.tokens[name] = service.add_user(name, Role.ADMIN, **limit)
+        service.ended = {}
+        for owner in ("user", "other"):
+            client = service.client_for(service.tokens[owner])
+            service.ended[owner] = client.wait(client.submit(sh("true")).id, 60)
+        yield service
+
+
+def test_the_table_has_every_operation(service):
+    paths = http("GET", f"{service.url}/api/v1/openapi.json").json()["paths"]
+    offered = {
+        *(f"{m.upper()} {path.removeprefix('/api/v1')}" for path in paths for m in paths[path]),
+        *(f"bes:{name}" for name in factory.PORT_TYPE.operations),
+        *(f"mgmt:{name}" for name in management.PORT_TYPE.operations),
+        "own:Drain",
+    }
+    assert offered == set(ROWS)
+    assert set(CALLERS) >= set(Role)
+
+
+@pytest.mark.parametrize("operation", ROWS)
+def test_who_may(service, operation, gate):
+    results = [
+        "".join(attempt(service, operation, caller, owner, gate) for owner in ("user", "other"))
+        for caller in CALLERS
+    ]
+    assert dict(zip(CALLERS, results, strict=True)) == dict(
+        zip(CALLERS, ROWS[operation], strict=True)
+    )
+
+
+def attempt(service, operation, caller, owner, gate):
+    job, cancels = service.ended[owner], "cancel" in operation or "Terminate" in operation
+    if cancels:
+        job = service.client_for(service.tokens[owner]).submit(gate.job())
+    try:
+        result = (by_rest if "/" in operation else by_soap)(service, operation, caller, job)
+        if cancels:
+            assert service.client.get(job.id).cancel_requested == (result == "Y")
+            service.client.cancel(job.id)
+        assert service.client.info().accepting == ("Stop" not in operation or result != "Y")
+        return result
+    finally:
+        service.client.set_accepting(True)
+
+
+def by_rest(service, operation, caller, job):
+    method, path = operation.split()
+    subject = job.id
+    if "/tokens" in path:
+        subject = a_token_of(service, caller if job.owner == "user" else "other")
+    url = "/api/v1" + path.format(id=subject, stream="stdout", term="usage_record_format")
+    selects = operation in ("GET /jobs", "GET /usage", "GET /reports/{term}")
+    query = {"activity_id_range": f"{job.id}..{job.id}"} if selects else {}
+    reply = service.http(
+        method, url, service.tokens[caller], json=BODIES.get(operation), params=query
+    )
+    if not reply.ok:
+        hidden = reply.status_code == 404 or "you have no token" in reply.text
+        return "-" if hidden else {403: "n"}[reply.status_code]
+    if selects:
+        return "Y" if next(iter(reply.json().values())) else "-"
+    return "-" if operation == "GET /tokens" and subject not in reply.text else "Y"
+
+
+def a_token_of(service, name):
+    """Not the one that they call with. A limited token cannot get one, so the store is asked."""
+    token, _ = new_token(identity=name, role=Role.USER, created_at=time.time())
+    with contextlib.closing(Store(service.state / "besgate.db")) as store:
+        assert store.tokens.add(token, 100)
+    return token.id
+
+
+def by_soap(service, operation, caller, job):
+    content = {
+        "bes:CreateActivity": COUNT,
+        "bes:GetFactoryAttributesDocument": basic_filter(True, False),
+    }.get(operation, reference(job.id) if operation.startswith("bes:") else "")
+    soap = Soap(service, caller, service.tokens[caller])
+    if operation == "own:Drain":  # which no official schema has
+        reply = http("POST", soap.url, data=soap.envelope(f"<{operation}/>"))
+        return "n" if "NotAuthorizedFault" in reply.text else {200: "Y"}[reply.status_code]
+    reply = soap.call(operation, content)
+    if reply.faults:
+        return {"NotAuthorizedFault": "n", "UnknownActivityIdentifierFault": "-"}[reply.faults[0]]
+    assert reply.status == 200, reply.message
+    return "-" if "Attributes" in operation and str(job.id) not in reply.texts("//own:Id") else "Y"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"application": "other"},
+        {"executable": "/bin/sh"},
+        {"setup": ["id"]},
+        {"environment": {"LD_PRELOAD": "x"}},
+        {"stdout": "/home/x/.profile"},
+        {"working_directory": "/"},
+    ],
+    ids=lambda fields: next(iter(fields)),
+)
+def test_a_token_for_templates_runs_nothing_else(service, fields):
+    with pytest.raises(NotAuthorized) as refusal:
+        service.client_for(service.tokens["templates"]).submit(
+            Job(**{"application": "count"} | fields)
+        )
+    assert refusal.value.names == tuple(fields)

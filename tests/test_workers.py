@@ -1,0 +1,75 @@
+"""What is believed of a worker, which its user can tamper with; and what the launcher is."""
+
+import ast
+import asyncio
+import contextlib
+import sys
+from pathlib import Path
+
+import pytest
+
+from besgate.backend import BackendError
+from besgate.worker import launcher
+from besgate.worker.channel import Child
+from besgate.worker.remote import Worker
+from besgate.worker.tasks import Setup, Tasks
+
+IMPOSTOR = """
+import os, sys
+sys.stdin.readline(), sys.stdin.readline()
+os.write(0, sys.argv[1].encode() + b"\\n")
+sys.stdin.read()
+"""
+
+
+def answer_of(line, folder):
+    async def ask():
+        async def launch():
+            return await Child.start("impostor", line, environment={"PYTHONPATH": str(folder)})
+
+        worker = Worker("worker", launch, Setup({}, True), 30, print, contextlib.nullcontext)
+        try:
+            return await worker.call(Tasks.read, folder, folder, 0, 1)
+        finally:
+            await worker.close()
+
+    (folder / "impostor.py").write_text(IMPOSTOR)
+    return asyncio.run(ask())
+
+
+def test_a_sound_answer(tmp_path):
+    assert answer_of('{"id": 0, "result": {"base64": "", "size": 7}}', tmp_path).size == 7
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "nonsense",
+        "[]",
+        "[" * 100_000,
+        '{"id": [], "result": 1}',
+        '{"id": 0, "result": 1}',
+        '{"id": 0, "failure": 1}',
+        '{"id": 0, "result": {"base64": "", "size": NaN}}',
+        '{"id": 0, "result": {"base64": "", "size": 9223372036854775808}}',
+    ],
+    ids=lambda line: line[-30:],
+)
+def test_any_other_fails_only_that_call(tmp_path, line):
+    with pytest.raises(BackendError, match=r"ended during the call|malformed"):
+        answer_of(line, tmp_path)
+
+
+def test_the_launcher_is_small_and_uses_only_the_standard_library():
+    source = Path(launcher.__file__).read_text()
+    imported = {
+        name.partition(".")[0]
+        for node in ast.walk(ast.parse(source))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for name in (
+            [node.module] if isinstance(node, ast.ImportFrom) else [a.name for a in node.names]
+        )
+    }
+    assert "pwd" in imported
+    assert imported <= sys.stdlib_module_names
+    assert len(source.splitlines()) < 250
