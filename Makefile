@@ -7,7 +7,7 @@ demo: .venv/bin/besgate
 	.venv/bin/besgate run examples/hello.jsdl
 
 test: .venv/bin/tox
-	.venv/bin/tox run-parallel --parallel 3 --parallel-no-spinner $(TOX_ARGS)
+	.venv/bin/tox run-parallel --parallel 4 --parallel-no-spinner $(TOX_ARGS)
 
 bench: .venv/bin/besgate
 	tests/clusters/contained .venv/bin/python benchmarks/run.py

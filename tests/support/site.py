@@ -9,6 +9,10 @@ from pathlib import Path
 
 import psutil
 
+# Only root can write the bytecode of these, and without it every start would compile them.
+import besgate.engine.__main__
+import besgate.server.front
+import besgate.worker.__main__  # noqa: F401
 from support import Gate, missing
 from support.service import BESGATE, Service, run_cli
 

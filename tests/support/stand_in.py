@@ -43,7 +43,7 @@ def scheduler(driver, hold, tmp_path_factory):
         return Batch(driver, hold, counted, settings)
     commands, spool = tmp_path_factory.mktemp("commands"), Spool(tmp_path_factory.mktemp("spool"))
     for name in load_driver(driver).programs:
-        argv = [sys.executable, "-m", "stand_ins", driver, str(spool.directory), name]
+        argv = [sys.executable, "-S", "-m", "stand_ins", driver, str(spool.directory), name]
         path = shlex.quote(str(ROOT / "tests"))
         (commands / name).write_text(f'#!/bin/sh\nPYTHONPATH={path} exec {shlex.join(argv)} "$@"\n')
         (commands / name).chmod(0o755)
