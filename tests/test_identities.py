@@ -38,7 +38,8 @@ def service(tmp_path_factory):
         "plugins.map.rules": [
             {"identity": "badge:guest*", "claims": {"floor": 2}, "accounts": [ME]},
             {"identity": f"badge:{ME}", "accounts": [ME]},
-            {"identity": "gateway", "portal": True},
+            *({"identity": name, "portal": True} for name in ("gateway", "lapsed")),
+            {"identity": "{user} via lapsed", "accounts": ["{user}"]},
             {"identity": "carol via gateway", "owner": "carol"},
         ],
     }
@@ -77,6 +78,7 @@ def test_a_token_keeps_its_identitys_claims_and_works_as_a_password(service):
     token = service.client_for("badge=guest1").create_token().secret
     assert service.client_for(token).whoami().accounts == (ME,)
     assert service.client_for(token, user="guest1").whoami().name == "badge:guest1"
+    assert service.client_for(token, user="badge:guest1").whoami().name == "badge:guest1"
     assert Soap(service, "badge:guest1", token).statuses().status == 200
 
 
@@ -121,13 +123,25 @@ def test_a_portal_says_on_whose_behalf(service, gateway):
             service.client_for(gateway, on_behalf_of=name).info()
 
 
+def test_a_portal_whose_account_is_out_brings_nobody_in(service):
+    token = service.add_user("lapsed", account="nobody")
+    with pytest.raises(NotAuthorized, match="must run as nobody"):
+        service.client_for(token, on_behalf_of=ME).info()
+
+
+@pytest.mark.parametrize("wanted", [{"lifetime": 0}, {"lifetime": 1e13}, {"label": "x" * 201}])
+def test_a_bad_request_for_a_token_is_named(wanted):
+    with pytest.raises(InvalidRequest, match=next(iter(wanted))):
+        TokenRequest(**wanted)
+
+
 def test_nobody_else_may(service):
     with pytest.raises(NotAuthorized, match="not a portal"):
         service.client_for(service.token, on_behalf_of="dan").info()
 
 
 def test_one_command_bars_a_user_and_holds_their_waiting_jobs(service, gateway, gate):
-    client = service.client_for(gateway, on_behalf_of="fay")
+    client = service.client_for(gateway, on_behalf_of="carol")
     running, waiting = client.submit(gate.job()), client.submit(sh("true"))
     gate.wait_for_start()
     assert service.cli("user", "bar", "gateway", "--state", service.state).stderr == ""

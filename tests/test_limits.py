@@ -21,7 +21,7 @@ import asyncio
 class Passwords(Authenticator):
     name, checks_passwords = "list", True
     async def authenticate(self, credential):
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(0.1)
         return Identity(credential.user) if credential.secret == "right" else None
 
 @hookimpl
@@ -149,6 +149,24 @@ def test_guessing_passwords_is_slowed_even_in_parallel_or_from_many_addresses(se
         tries = [get(link, basic(f"user{number}", "x")).status for number in range(FAILURES + 1)]
         assert tries == [401] * FAILURES + [429]
         assert get(link, basic("admin", service.token)).status == 200
+
+
+def test_guesses_at_many_names_at_once_count_for_their_address(service):
+    def guess(number):
+        with connect(service, "127.0.4.1") as link:
+            return get(link, basic(f"name{number}", "x")).status
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(guess, range(8))) == [401] * FAILURES + [429] * 5
+
+
+def test_a_client_that_hangs_up_while_it_logs_in_is_not_counted_for_ever(service):
+    headers = {"Authorization": basic("hasty", "right")}
+    for _ in range(12):
+        with connect(service, "127.0.5.1") as link:
+            link.request("GET", "/api/v1/me", headers=headers)
+    with connect(service, "127.0.5.1") as link:
+        eventually(lambda: get(link, headers["Authorization"]).status == 200, 20, pause=0.5)
 
 
 def test_failed_tokens_are_slowed_and_never_hold_up_a_valid_one(service):

@@ -1,6 +1,7 @@
 """Every operation, for every kind of caller, on their own job and on another's."""
 
 import contextlib
+import json
 import time
 
 import pytest
@@ -98,11 +99,16 @@ def service(tmp_path_factory):
 
 def test_the_table_has_every_operation(service):
     paths = http("GET", f"{service.url}/api/v1/openapi.json").json()["paths"]
+    # Those of a plugin that happens to be installed too are for its own tests to cover.
+    listed = json.loads(service.cli("plugins", "--json").stdout)
+    ours = (p for p in listed if p["distribution"] in ("besgate", "site-plugin"))
+    names = (p["name"] for p in ours if p["kind"] == "operation")
+    plugged_in = [name for name in names if f"/api/v1/{name}" not in paths]
     offered = {
         *(f"{m.upper()} {path.removeprefix('/api/v1')}" for path in paths for m in paths[path]),
         *(f"bes:{name}" for name in factory.PORT_TYPE.operations),
         *(f"mgmt:{name}" for name in management.PORT_TYPE.operations),
-        "own:Drain",
+        *(f"own:{name}" for name in plugged_in),
     }
     assert offered == set(ROWS)
     assert set(CALLERS) >= set(Role)
@@ -186,6 +192,7 @@ def by_soap(service, operation, caller, job):
         {"environment": {"LD_PRELOAD": "x"}},
         {"stdout": "/home/x/.profile"},
         {"working_directory": "/"},
+        {"backend": "local"},
     ],
     ids=lambda fields: next(iter(fields)),
 )

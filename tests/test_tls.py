@@ -131,6 +131,15 @@ def test_login_with_a_certificate(service, ca, tmp_path):
     assert ANNS_NAME in run_cli("whoami", environment=environment).stdout
 
 
+def test_a_change_within_a_directory_of_authorities_is_noticed(ca, tmp_path):
+    (folder := tmp_path / "authorities").mkdir()
+    (folder / "hash.r0").write_text("old")
+    tls = Tls(ServerConfig(certificate=ca.server(tmp_path / "s.pem"), client_ca=folder), False)
+    assert not tls.is_stale
+    (folder / "hash.r0").write_text("newer")
+    assert tls.is_stale
+
+
 def test_files_that_cannot_be_used_are_named(ca, tmp_path):
     good = ca.server(tmp_path / "good.pem")
     for files, said in (

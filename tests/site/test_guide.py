@@ -43,15 +43,13 @@ def test_the_guide(tmp_path):
             .replace("hpc.example.org", "localhost")
         )
         text = text.replace("/opt/slurm/etc/slurm.conf", cluster.environment["SLURM_CONF"])
-        config.write_text(
-            f'state = "{root}/state"\n' + text.replace("# environment", "environment")
-        )
+        config.write_text(text.replace("# environment", "environment"))
         assert "polled for all users at once" in as_root(doctor)
 
         command = re.search(r"ExecStart=(.*)", UNIT)[1].replace("/opt/besgate", sys.prefix).split()
         service = stack.enter_context(subprocess.Popen(command))
         stack.callback(service.terminate)
-        eventually((root / "state/client.toml").exists)
+        eventually(Path("/var/lib/besgate/client.toml").exists)
 
         ran = run_as(ANN, "bash", "-ec", on_the_node, environment={"XDG_CONFIG_HOME": str(root)})
         identity, token = ran.stdout.splitlines()
@@ -60,7 +58,7 @@ def test_the_guide(tmp_path):
         remote = on_a_laptop.replace("hpc.example.org", "localhost")
         assert run_as(BEN, "bash", "-ec", remote, environment=laptop).stdout == f"{identity}\n"
 
-        as_root(f"besgate list | grep {ANN}; besgate user bar {ANN} --config {config}")
+        as_root(f"besgate list | grep {ANN}; besgate user bar {ANN}")
         assert (
             "has barred the account"
             in run_as(BEN, "bash", "-ec", remote, environment=laptop).stderr

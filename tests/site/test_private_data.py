@@ -37,10 +37,14 @@ def test_no_job_is_taken_for_lost(cluster, settings):
         assert [gate.starts for gate in gates.values()] == [1, 1]
 
 
-def test_doctor_says_so(cluster):
-    examined = Site(table(cluster)).doctor(ANN)
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({}, "Slurm's PrivateData includes jobs"), ({"poll_by_user": False}, "the service's account")],
+)
+def test_doctor_says_so(cluster, settings, cause):
+    examined = Site(table(cluster, **settings)).doctor(ANN)
     assert examined.returncode == 0, examined.stdout + examined.stderr
-    assert "polled user by user, as Slurm's PrivateData includes jobs" in examined.stdout
+    assert f"polled user by user, as {cause}" in examined.stdout
 
 
 def test_one_users_backlog_does_not_keep_anothers_first_job_out(cluster):

@@ -1,5 +1,6 @@
 """Who runs what, who gets a worker, and what happens when one fails."""
 
+import grp
 import os
 import signal
 import subprocess
@@ -22,9 +23,9 @@ CY = "bg-cy"
 
 @pytest.fixture(scope="module")
 def site():
-    scratch = directory(mode=0o1777)
+    os.chown(scratch := directory(mode=0o1770), 0, grp.getgrnam("bg-users").gr_gid)
     tables = {
-        "backends.local": LOCAL,
+        "backends.local": LOCAL | {"slots": 2},
         "site.recheck_interval": 0.5,
         "file_systems.SCRATCH": scratch,
     }
@@ -104,6 +105,7 @@ def test_an_account_that_expires_is_out_and_its_job_is_not_lost(site):
     eventually(lambda: "has expired" in (site.client.get(job.id).reason or ""))
     with pytest.raises(NotAuthorized, match="has expired"):
         eventually(lambda: not site.of(CY).info())
+    assert finish(site.of(BEN), sh("true"))[0].outcome == "succeeded"  # in one of their two slots
     site.client.cancel(other.id)
     assert "may still be in the scheduler" in site.client.wait(other.id, 60).reason
     gate.open()
@@ -118,8 +120,10 @@ def test_a_worker_that_hangs_or_dies_affects_only_its_user(site):
     site.reach(job.id, "Executing")
     for worker in (workers := site.workers(ANN)):
         worker.send_signal(signal.SIGSTOP)
-    stuck = site.of(ANN).submit(sh("echo once >>count; cat count"))
     assert finish(site.of(BEN), sh("echo fine"))[1] == "fine\n"
+    stuck = site.of(ANN).submit(sh("echo once >>count; cat count"))
+    eventually(lambda: site.client.get(stuck.id).attempts)
+    assert site.of(BEN).output(next(site.of(BEN).jobs()).id) == b"fine\n"
     assert not site.client.get(stuck.id).state.ended
     for worker in workers:
         worker.kill()
@@ -127,6 +131,31 @@ def test_a_worker_that_hangs_or_dies_affects_only_its_user(site):
     assert site.of(ANN).wait(job.id, 60).exit_code == 6
     site.of(ANN).wait(stuck.id, 60)
     assert (site.of(ANN).output(stuck.id), gate.starts) == (b"once\n", 1)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    ["ln -sfn \"1:$(printf '\\001')\" ../claim.1", "cd ..; f=$(echo local.bg*); ln -sfn $f $f"],
+)
+def test_a_job_that_spoils_its_directory_still_ends(site, spoil):
+    assert site.of(BEN).wait(site.of(BEN).submit(sh(spoil)).id, 60).state.ended
+
+
+def test_a_cancel_that_a_user_blocks_still_frees_the_slot():
+    with running({"backends.local": LOCAL | {"slots": 1, "timeout": 0.3}}) as site:
+        gate = gate_of(BEN)
+        job = site.of(BEN).submit(gate.job())
+        site.reach(job.id, "Executing")
+        for worker in site.workers(BEN):
+            worker.send_signal(signal.SIGSTOP)
+        site.client.cancel(job.id)
+        assert finish(site.of(ANN), sh("true"))[0].outcome == "succeeded"
+        assert "no effect for 3 s" in site.client.get(job.id).reason
+        gate.open()
+
+
+def test_root_does_not_serve_a_sites_state_as_itself(site):
+    assert "--service-user" in site.cli("serve", "--state", site.state).stderr
 
 
 def test_a_scratch_directory_that_another_user_made_first_is_refused(site):

@@ -1,6 +1,5 @@
 """`besgate login` and `besgate logout`."""
 
-import contextlib
 import os
 import re
 import socket
@@ -17,7 +16,7 @@ from besgate.cli.output import plain, warn
 from besgate.cli.tokens import token_options
 from besgate.client import Client, connections, device_flow, saving, settings
 from besgate.client.settings import Address
-from besgate.model import ConfigError, NotAuthenticated, TokenRequest, codec
+from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, TokenRequest, codec
 
 _FILE = click.Path(exists=True, path_type=Path)
 
@@ -44,8 +43,11 @@ def login_command(
     On the service's machine this needs no URL, and asks nothing. From elsewhere, you approve the
     login in a browser.
     """
+    request = TokenRequest(label=f"login on {socket.gethostname()}", **wanted)
     name, address = _destination(url)
     address = attrs.evolve(address, ca=ca.absolute() if ca else address.ca)
+    if not (certificate or user or provider):
+        certificate, key = address.certificate, address.key
     if not device_flow.is_private(address.url):
         raise ConfigError(
             f"{address.url} is not https, and a login would cross the network in clear"
@@ -56,15 +58,18 @@ def login_command(
     elif not (certificate or address.url.startswith(connections.UNIX)):
         secret = _from_a_provider(address, provider)
     client = Client(address.url, secret, user=user, ca=address.ca, certificate=certificate, key=key)
-    token = client.create_token(TokenRequest(label=f"login on {socket.gethostname()}", **wanted))
+    token = client.create_token(request)
     path = saving.save(name, attrs.evolve(address, token=token.secret, user=token.user))
     warn(f"you are {token.user} until {plain(token.expires_at)}; {name} is the default in {path}")
+    if address.token:
+        # Not revoked unasked: that would end the tokens that it was used to get.
+        warn("the token that this replaces stays valid; see `besgate token list`")
     for variable in filter(os.environ.get, ("BESGATE_URL", "BESGATE_TOKEN")):
         warn(f"warning: {variable} is set, and comes before that file")
 
 
 def _destination(url: str | None) -> tuple[str, Address]:
-    """With its name in the client's file. What that already says of it is kept, but for secrets."""
+    """With its name in the client's file. What that already says of it is kept."""
     name, known = chosen_service() or os.environ.get("BESGATE_SERVICE"), saving.saved()
     if name and name in known and not url:
         url = known[name].url
@@ -74,13 +79,13 @@ def _destination(url: str | None) -> tuple[str, Address]:
         url = found.url
     if not re.match(r"https?://|unix:/", url):
         url = f"unix:{url}" if url.startswith("/") else f"https://{url}"
-    url = url.rstrip("/")
+    url = connections.Connector(Address(url=url), timeout=0).url
     name = name or next((name for name, address in known.items() if address.url == url), None)
     if not name:
         name = urlsplit(url).hostname or "site"
         name = url if name in known else name
     same = name in known and known[name].url == url
-    return name, Address(url=url, ca=known[name].ca if same else None)
+    return name, known[name] if same else Address(url=url)
 
 
 def _from_a_provider(address: Address, provider: str | None) -> str:
@@ -103,11 +108,18 @@ def _from_a_provider(address: Address, provider: str | None) -> str:
 @click.command("logout")
 def logout_command() -> None:
     """Revoke the token in the client's file, and all that it was used to get."""
+    if not saving.saved():
+        raise ConfigError("you are not logged in")
     name, address = saving.chosen(chosen_service() or os.environ.get("BESGATE_SERVICE"))
     if not address.token:
         raise ConfigError(f"you are not logged in to {name}")
     client = Client(address.url, address.token, ca=address.ca, patience=0)
-    with contextlib.suppress(NotAuthenticated):  # it is worthless already
-        if token_id := client.whoami().token:
-            client.revoke_token(token_id)
+    try:
+        me = client.whoami()
+        if ":" not in me.name:
+            click.confirm("Only an administrator can give you another token. Go on?", abort=True)
+        if me.token:
+            client.revoke_token(me.token)
+    except (NotAuthenticated, NotAuthorized) as refusal:
+        warn(f"the token is removed, but could not be revoked: {refusal}")
     saving.save(name, attrs.evolve(address, token=None, user=None), make_default=False)

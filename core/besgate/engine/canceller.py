@@ -1,7 +1,6 @@
 """Carries out stored requests to stop: take the claim, then cancel by id and tag."""
 
 import asyncio
-import logging
 import time
 
 from besgate.backend import BackendError
@@ -13,9 +12,8 @@ from besgate.store import JobRecord
 from besgate.worker.leases import Ineligible
 from besgate.worker.tasks import Evidence, Inquiry, Tasks
 
-log = logging.getLogger(__name__)
-
 _REPEAT_SECONDS = 30.0  # a scheduler can acknowledge a cancel, and then lose it in a crash
+_TIMEOUTS_TO_GIVE_UP = 10
 
 
 class Canceller:
@@ -23,6 +21,7 @@ class Canceller:
         self._lane = lane
         self.bell = Bell()
         self._next_try: dict[int, float] = {}
+        self._trying_since: dict[int, float] = {}
         self._cancelling: set[str] = set()
 
     async def run(self) -> None:
@@ -40,6 +39,8 @@ class Canceller:
                     self._end(changes, job)
                 else:
                     doomed.append(lane.ledger.note_stop(job.id, job.stop))
+        if lane.site_mode:
+            doomed = self._without_hopeless(doomed, now)
         self._next_try = {job.id: self._next_try.get(job.id, now) for job in doomed}
         due = (job for job in doomed if self._next_try[job.id] <= now)
         for account, batch in grouped(due, lambda job: job.account).items():
@@ -61,7 +62,7 @@ class Canceller:
         try:
             findings = await lane.for_each(account, Tasks.inquire, inquiries)
         except Ineligible as refusal:
-            self._give_up(batch, refusal)
+            self._give_up(batch, str(refusal))
             findings = [Evidence()] * len(batch)
         except BackendError as error:
             findings = [Evidence(not_cancelled=str(error))] * len(batch)
@@ -75,11 +76,23 @@ class Canceller:
         self._cancelling.remove(account)
         self.bell.set()
 
-    def _give_up(self, batch: list[JobRecord], refusal: Ineligible) -> None:
-        reason = f"{refusal}, so the job may still be in the scheduler; cancel it there"
+    def _without_hopeless(self, jobs: list[JobRecord], now: float) -> list[JobRecord]:
+        """A user can keep their worker from ever confirming an end, and so keep the job's slot."""
+        lane = self._lane
+        if jobs and lane.store.backends.problem(lane.name):
+            self._trying_since.clear()  # only time with a scheduler that answers counts
+        self._trying_since = {job.id: self._trying_since.get(job.id, now) for job in jobs}
+        limit = _TIMEOUTS_TO_GIVE_UP * lane.settings.timeout
+        hopeless = [job for job in jobs if now - self._trying_since[job.id] > limit]
+        self._give_up(hopeless, f"cancelling has had no effect for {limit:g} s")
+        return [job for job in jobs if lane.ledger.current(job)]
+
+    def _give_up(self, batch: list[JobRecord], cause: str) -> None:
+        reason = f"{cause}, so the job may still be in the scheduler; cancel it there"
         with self._lane.ledger.transaction() as changes:
             for job in filter(None, map(self._lane.ledger.current, batch)):
                 changes.end(job, endings.Ending(Outcome.LOST, reason))
+                changes.watch_for(job, self._lane.submit_horizon)
 
     def _end(self, changes: Transaction, job: JobRecord) -> None:
         assert job.stop
@@ -91,7 +104,7 @@ class Canceller:
         if evidence.traces.revoked:  # it can never run, whatever the scheduler still holds
             self._end(changes, job)
         elif problem := evidence.not_cancelled or evidence.unreadable:
-            log.warning("cannot cancel job %d, and will try again: %r", job.id, problem)
+            self._lane.complain("cancel a job", job.account, problem)
         else:  # the follower will see it end
             self._try_again_in(_REPEAT_SECONDS, [job])
             self._lane.wake(job.account)

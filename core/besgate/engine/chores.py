@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
-from itertools import starmap
+from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from besgate.backend import BackendError, Handle
 from besgate.config import JobsConfig
@@ -21,29 +22,47 @@ log = logging.getLogger(__name__)
 _EXPIRY_BATCH = 200
 _MAX_EXPIRY_INTERVAL = 60.0
 _RETRY_SECONDS = 3600.0
+_ROUND_SECONDS = 5.0
+
+K = TypeVar("K", bound=str | None)
+T = TypeVar("T")
+
+
+class _Errands:
+    """One at a time for each account. A round does not wait long for one whose worker hangs."""
+
+    def __init__(self) -> None:
+        self._running: dict[str | None, asyncio.Task[None]] = {}
+
+    async def run(
+        self, work: Callable[[K, list[T]], Coroutine[Any, Any, None]], groups: Mapping[K, list[T]]
+    ) -> None:
+        for account, members in groups.items():
+            if account not in self._running:
+                self._running[account] = asyncio.create_task(work(account, members))
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=_ROUND_SECONDS)
+        for done in [account for account, task in self._running.items() if task.done()]:
+            self._running.pop(done).result()
 
 
 async def sweep_strays(lane: Lane) -> None:
     """Cancel attempts that were given up, wherever they show in the scheduler."""
     bell, settings = Bell(), lane.settings
     lane.ledger.observers.append(lambda changes: bell.set() if changes.strays else None)
-    pause = settings.min_poll_interval
+    pause, looks, cancels = settings.min_poll_interval, _Errands(), _Errands()
     while True:
         if not lane.store.jobs.strays(lane.name):
             await bell.sleep(None)
             pause = settings.min_poll_interval
-        await _sweep(lane)
+        strays = lane.store.jobs.strays(lane.name)
+        by_viewer = grouped(strays, lambda stray: stray.account if lane.hides_jobs else None)
+        await looks.run(partial(_sweep, lane, cancels), by_viewer)
         await asyncio.sleep(pause)
         pause = min(2 * pause, settings.max_poll_interval)
 
 
-async def _sweep(lane: Lane) -> None:
-    strays = lane.store.jobs.strays(lane.name)
-    by_viewer = grouped(strays, lambda stray: stray.account if lane.hides_jobs else None)
-    await asyncio.gather(*(_sweep_as(lane, *group) for group in by_viewer.items()))
-
-
-async def _sweep_as(lane: Lane, viewer: str | None, strays: list[Stray]) -> None:
+async def _sweep(lane: Lane, cancels: _Errands, viewer: str | None, strays: list[Stray]) -> None:
     began = time.time()
     try:
         if (reports := await lane.poll((handle_of(s, None) for s in strays), viewer)) is None:
@@ -64,9 +83,9 @@ async def _sweep_as(lane: Lane, viewer: str | None, strays: list[Stray]) -> None
         except Ineligible:
             seen.difference_update(handle.tag for handle in handles)  # their claims keep them idle
         except BackendError as error:
-            log.warning("cannot cancel the strays of %s, and will try again: %r", account, error)
+            lane.complain("cancel the strays", account, error)
 
-    await asyncio.gather(*starmap(cancel, grouped(live, lambda handle: handle.account).items()))
+    await cancels.run(cancel, grouped(live, lambda handle: handle.account))
     if gone := [s.tag for s in strays if s.watch_until < began and s.tag not in seen]:
         lane.store.jobs.forget_strays(gone)
 
@@ -98,16 +117,17 @@ async def expire(
     store: Store, workers: Workers, config: JobsConfig, ring: Callable[[], None]
 ) -> None:
     """Stop the jobs that never finish, and remove those that finished long enough ago."""
+    errands = _Errands()
     while True:
         if overdue := store.jobs.overdue(time.time() - config.give_up_after):
             store.jobs.request_stop(overdue, Outcome.TIME_LIMIT)
             ring()
-        if await _remove_expired(store, workers) < _EXPIRY_BATCH:
+        if await _remove_expired(store, workers, errands) < _EXPIRY_BATCH:
             shortest = min(config.keep_for, config.give_up_after)
             await asyncio.sleep(min(shortest / 2, _MAX_EXPIRY_INTERVAL))
 
 
-async def _remove_expired(store: Store, workers: Workers) -> int:
+async def _remove_expired(store: Store, workers: Workers, errands: _Errands) -> int:
     async def remove(account: str, jobs: list[JobRecord]) -> None:
         ids = [job.id for job in jobs]
         try:
@@ -121,5 +141,5 @@ async def _remove_expired(store: Store, workers: Workers) -> int:
         store.jobs.delete(ids)
 
     expired = store.jobs.expired(time.time(), _EXPIRY_BATCH)
-    await asyncio.gather(*starmap(remove, grouped(expired, lambda job: job.account).items()))
+    await errands.run(remove, grouped(expired, lambda job: job.account))
     return len(expired)

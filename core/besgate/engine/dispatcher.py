@@ -11,11 +11,11 @@ from attrs import define
 from besgate import jsdl
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.engine.endings import Ending
-from besgate.engine.lane import Bell, Lane, grouped, handle_of
+from besgate.engine.lane import Lane, grouped, handle_of
 from besgate.engine.ledger import Transaction
 from besgate.jsdl import xml
 from besgate.model import BesgateError, Outcome, Phase
-from besgate.store import JobRecord, is_barred
+from besgate.store import JobRecord
 from besgate.worker.channel import Failure
 from besgate.worker.tasks import Order, Receipt, Tasks
 
@@ -34,7 +34,7 @@ class _Pause:
 class Dispatcher:
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
-        self.bell = Bell()
+        self.bell = lane.room
         self._submitting: set[str] = set()
         self._pauses: dict[str, _Pause] = {}
         self._barred_are_waiting = False
@@ -79,7 +79,7 @@ class Dispatcher:
 
     def _choose(self, now: float) -> Iterator[JobRecord]:
         """The oldest of the owner who has the least in flight. Equals take turns."""
-        slots, used = self._lane.settings.slots, self._lane.ledger.slots_by_owner.copy()
+        slots, used = self._lane.settings.slots, self._lane.ledger.used_slots()
         free = slots - used.total()
         lines = self._lines(now) if free > 0 or self._lane.queueing else {}
         while lines:
@@ -116,7 +116,7 @@ class Dispatcher:
         bars = self._lane.store.users.bars() if lines else frozenset()
         self._barred_are_waiting = False
         for owner, line in lines.items() if bars else ():
-            lines[owner] = deque(job for job in line if not is_barred(bars, owner, job.account))
+            lines[owner] = deque(job for job in line if not job.is_barred(bars))
             self._barred_are_waiting |= len(lines[owner]) < len(line)
         return {owner: line for owner, line in lines.items() if line}
 

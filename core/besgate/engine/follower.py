@@ -1,7 +1,6 @@
 """Polls the scheduler, and settles each job that has ended by the evidence in its directory."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Iterable, Sequence
 
@@ -11,14 +10,12 @@ from besgate.backend import BackendError, Report
 from besgate.engine import endings
 from besgate.engine.endings import VERDICTS, Ending
 from besgate.engine.lane import Lane, Reports, grouped, handle_of
-from besgate.engine.ledger import Transaction
+from besgate.engine.ledger import Transaction, as_stored
 from besgate.engine.sight import Sight
 from besgate.model import Outcome, Phase, codec
 from besgate.store import JobRecord
 from besgate.worker.leases import Ineligible
 from besgate.worker.tasks import Evidence, Inquiry, Tasks
-
-log = logging.getLogger(__name__)
 
 MAX_DOUBTS = 5
 """A job is rejected when so many of its submissions have failed in a way that nobody knows."""
@@ -119,9 +116,13 @@ class Follower:
 
     def _note_out_of_reach(self, jobs: Iterable[JobRecord], refusal: Ineligible) -> None:
         """They wait, because a name service that is down looks just the same."""
-        with self._lane.ledger.transaction() as changes:
-            for job in map(self._lane.ledger.current, jobs):
-                if job and not job.verdict:
+        ledger = self._lane.ledger
+        with ledger.transaction() as changes:
+            for job in filter(None, map(ledger.current, jobs)):
+                if job.id not in ledger.out_of_reach:
+                    ledger.out_of_reach.add(job.id)
+                    self._lane.room.set()
+                if not job.verdict:
                     changes.update(job, reason=f"the job cannot be followed: {refusal}")
 
     def _take_in(self, jobs: Iterable[JobRecord], reports: Reports) -> None:
@@ -145,6 +146,7 @@ class Follower:
         copies = [other for other in live if other.native_id != job.native_id]
         if report and report.phase is not Phase.DONE:
             self._gone_since.pop(job.id, None)
+            self._lane.ledger.out_of_reach.discard(job.id)
             job = _note_progress(changes, job, report)
             return _Case(job, report, copies) if copies else None
         if report:
@@ -179,14 +181,15 @@ class Follower:
         except Ineligible as refusal:
             self._note_out_of_reach((case.job for case in cases if not case.live), refusal)
         except BackendError as error:
-            log.warning("cannot look into the jobs of %s, and will try again: %r", account, error)
+            lane.complain("look into the jobs", account, error)
         finally:
             lane.busy.difference_update(case.job.tag for case in cases)
 
     def _decide(
         self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
     ) -> None:
-        holder = evidence.traces.holder
+        self._lane.ledger.out_of_reach.discard(job.id)
+        holder = as_stored(evidence.traces.holder or "")
         if holder and holder != job.native_id:
             # What the scheduler said of another copy says nothing of the one that runs.
             job = changes.update(job, native_id=holder, verdict=None, reason=None, hosts=())

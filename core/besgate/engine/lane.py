@@ -21,6 +21,8 @@ from besgate.worker.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
+_COMPLAINT_SECONDS = 300
+
 K = TypeVar("K")
 T = TypeVar("T")
 R = TypeVar("R")
@@ -56,6 +58,9 @@ class Lane:
     activity: Bell = field(factory=Bell)
     last_activity: dict[str | None, float] = field(factory=lambda: {None: time.monotonic()})
     """By account. None is the backend as a whole."""
+    room: Bell = field(factory=Bell)
+    """The dispatcher's."""
+    _complaints: dict[tuple[str, str], float] = field(factory=dict, init=False)
     doubted: bool = False
     """Set to have the service itself see soon whether the scheduler answers."""
 
@@ -78,7 +83,7 @@ class Lane:
             raise
         except BackendError as error:
             if account:
-                log.warning("cannot poll %s as %s: %r", self.name, account, error)
+                self.complain("poll the jobs", account, error)
                 self.doubted = True
             else:
                 self.note_health(error)
@@ -98,6 +103,12 @@ class Lane:
         if len(answers) != len(members):
             raise BackendError(f"got {len(answers)} answers for a batch of {len(members)}")
         return answers
+
+    def complain(self, action: str, account: str, problem: object) -> None:
+        """Once in a while, as one user's trouble must not fill the log."""
+        if (now := time.monotonic()) > self._complaints.get((action, account), 0):
+            self._complaints[action, account] = now + _COMPLAINT_SECONDS
+            log.warning("cannot %s of %s, and will try again: %.1000r", action, account, problem)
 
     def note_health(self, error: BackendError | None) -> None:
         problem = printable(str(error)) if error else None

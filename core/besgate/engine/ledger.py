@@ -21,6 +21,11 @@ from besgate.store import JobRecord, Store, Stray
 
 _FOREIGN_TEXT = ("reason", "queue", "native_id")
 _MAX_FOREIGN_TEXT = 4096
+_MAX_HOSTS = 20_000
+
+
+def as_stored(foreign: str) -> str:
+    return printable(foreign[:_MAX_FOREIGN_TEXT])
 
 
 class Transaction:
@@ -36,9 +41,11 @@ class Transaction:
     def update(self, job: JobRecord, **changes: Any) -> JobRecord:
         for name in _FOREIGN_TEXT:
             if changes.get(name):
-                changes[name] = printable(changes[name][:_MAX_FOREIGN_TEXT])
+                changes[name] = as_stored(changes[name])
         if changes.get("hosts"):
-            changes["hosts"] = tuple(map(printable, changes["hosts"]))
+            changes["hosts"] = tuple(
+                printable(host[:255]) for host in changes["hosts"][:_MAX_HOSTS]
+            )
         if all(getattr(job, name) == value for name, value in changes.items()):
             return job
         job = attrs.evolve(job, **changes)
@@ -74,11 +81,19 @@ class Ledger:
     def __init__(self, backend: str, store: Store, model: StateModel, keep_for: float) -> None:
         self._store, self._model, self._keep_for = store, model, keep_for
         self.in_flight: dict[int, JobRecord] = {}
-        self.slots_by_owner: Counter[str] = Counter()
+        self._slots_by_owner: Counter[str] = Counter()
+        self.out_of_reach: set[int] = set()
+        """Their accounts get no worker, so they may never be seen to end, and hold no slots."""
         self.observers: list[Callable[[Transaction], None]] = []
         """Called after each commit."""
         for job in store.jobs.in_flight(backend):
             self._remember(job)
+
+    def used_slots(self) -> Counter[str]:
+        used = self._slots_by_owner.copy()
+        for job in map(self.in_flight.__getitem__, self.out_of_reach):
+            used[job.owner] -= job.slots
+        return used
 
     def current(self, job: JobRecord) -> JobRecord | None:
         """The job as it is now, if the same attempt is still in flight."""
@@ -105,7 +120,9 @@ class Ledger:
 
     def _remember(self, job: JobRecord) -> None:
         if self.in_flight.pop(job.id, None):
-            self.slots_by_owner[job.owner] -= job.slots
+            self._slots_by_owner[job.owner] -= job.slots
         if job.phase not in (Phase.READY, Phase.DONE):
             self.in_flight[job.id] = job
-            self.slots_by_owner[job.owner] += job.slots
+            self._slots_by_owner[job.owner] += job.slots
+        else:
+            self.out_of_reach.discard(job.id)

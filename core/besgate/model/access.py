@@ -1,14 +1,30 @@
 """Who a caller is, what they may do, and their tokens."""
 
 import enum
+from collections.abc import Sized
 from datetime import datetime
+from typing import Any
 
-from attrs import field, frozen
-from attrs.validators import gt, max_len, optional
+from attrs import Attribute, field, frozen
 
 from besgate.model import checks
 from besgate.model.checks import doc
 from besgate.model.units import Duration
+
+_CENTURY = 100 * 366 * 86400
+
+
+def _at_most(length: int) -> checks.Validator:
+    def check(_: object, member: "Attribute[Any]", value: Sized | None) -> None:
+        if len(value or ()) > length:
+            raise checks.invalid(member, f"is longer than {length}")
+
+    return check
+
+
+def _lifetime(_: object, member: "Attribute[Any]", seconds: float | None) -> None:
+    if seconds is not None and not 0 < seconds <= _CENTURY:
+        raise checks.invalid(member, "must be over 0, and at most 100 years")
 
 
 class Permission(enum.StrEnum):
@@ -44,19 +60,19 @@ class TokenRequest:
 
     label: str | None = field(
         default=None,
-        validator=optional([checks.text, max_len(200)]),
+        validator=[checks.text, _at_most(200)],
         metadata=doc("What it is for."),
     )
     lifetime: Duration | None = field(
         default=None,
-        validator=optional(gt(0)),
+        validator=_lifetime,
         metadata=doc("By default, the longest that the site allows."),
     )
     read_only: bool = False
     templates: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
-        validator=[checks.names, max_len(100)],
+        validator=[checks.names, _at_most(100)],
         metadata=doc("If any, it can run only these applications."),
     )
 

@@ -58,12 +58,12 @@ def serve(
     state directory.
     """
     from besgate.config import load_config
+    from besgate.server import site
 
     loaded = load_config(config, state=state, port=port, driver=backend, service_user=service_user)
     if loaded.site_mode:
-        from besgate.server import site
-
         site.hand_over(loaded, config, "serve")
+    site.refuse_as_root(loaded.state)
     from besgate.server import front
 
     front.serve(loaded, private=private)
@@ -104,15 +104,15 @@ def doctor(
     This runs one small job on each backend. It needs no service.
     """
     from besgate.config import load_config
+    from besgate.server import site
     from besgate.worker.login import Login
 
     loaded = load_config(config, state=state, driver=backend, service_user=service_user)
     if loaded.site_mode:
-        from besgate.server import site
-
         if not account:
             raise click.UsageError("--service-user needs --account, a user to run the test job")
         site.hand_over(loaded, config, "doctor", str(wait), account)
+    site.refuse_as_root(loaded.state)
     from besgate.server.doctor import report
 
     raise SystemExit(report(loaded, wait, account or Login.current().user))

@@ -177,6 +177,7 @@ class Connections:
         connection.close()
         del self._open[peer]
         self._strangers.pop(peer, None)
+        peer.closed = True
         on_close(peer)
 
     def _drop(self, peer: Peer) -> None:

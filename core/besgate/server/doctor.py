@@ -89,6 +89,7 @@ class _Examination:
         self._config, self._login, self._name = config, login, name
         self._service, self._user = workers.service, workers.user(login.user)
         self._root = config.job_root(login.user, login.home)
+        self._hidden: str | None = None
 
     async def findings(self, patience: float) -> AsyncIterator[Finding]:
         name, at_a_site = self._name, self._config.site_mode
@@ -107,15 +108,16 @@ class _Examination:
             return
         online = sum(node.online for node in nodes)
         yield Finding(f"{name}: scheduler", True, f"it answers, with {online} nodes online")
-        if at_a_site:
-            how = f"user by user, as {hidden}" if hidden else "for all users at once"
-            yield Finding(f"{name}: polling", True, f"it is polled {how}")
+        self._hidden = hidden
         try:
             passed, detail = await self._probe(nodes, patience)
         except (BackendError, BesgateError) as error:
             mend = "If jobs need a queue or an account here, set `default_queue` or `options`"
             passed, detail = False, f"{error}. {mend}"
         yield Finding(f"{name}: test job", passed, detail)
+        if at_a_site:
+            how = f"user by user, as {self._hidden}" if self._hidden else "for all users at once"
+            yield Finding(f"{name}: polling", True, f"it is polled {how}")
 
     async def _probe(self, nodes: Sequence[Node], patience: float) -> tuple[bool, str]:
         name, tag = self._name, f"bg{secrets.token_hex(8)}"
@@ -130,11 +132,20 @@ class _Examination:
             if receipt.failure:
                 raise receipt.failure.error
             handle = attrs.evolve(handle, native_id=receipt.native_id)
+            if self._config.site_mode and not self._hidden:
+                await self._compare_views(handle)
             return self._judge(*await self._await_end(handle, patience))
         finally:
             with contextlib.suppress(BackendError):
                 await self._user.call(Tasks.cancel, name, (handle,) if handle.native_id else ())
                 await self._user.call(Tasks.remove, (home,))
+
+    async def _compare_views(self, handle: Handle) -> None:
+        # The user looks before and after, as the job may show late or end meanwhile.
+        lookers = (self._user, self._service, self._user)
+        seen = [bool(await worker.call(Tasks.poll, self._name, (handle,))) for worker in lookers]
+        if seen == [True, False, True]:
+            self._hidden = "the service's account did not see the test job"
 
     async def _await_end(self, handle: Handle, patience: float) -> tuple[Evidence, Report | None]:
         settings = self._config.open_backend(self._name).settings

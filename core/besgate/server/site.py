@@ -21,10 +21,8 @@ _STATE_FILE = re.compile(r"besgate\.db(-wal|-shm)?|(service|engine)\.lock|audit\
 def hand_over(config: Config, file: Path | None, *arguments: str) -> NoReturn:
     """Become the launcher, and have it run `besgate.server` as the service's account."""
     account = _service_account(config.service_user or "")
-    if file and not _is_roots_alone(file.stat()):
-        raise ConfigError(
-            f"{file} says whom root may become, so it must be root's, and writable by no one else"
-        )
+    if file:
+        _check_roots_alone(file)
     _check_group(config.site.group)
     _give_directory(config.state, account, 0o700)
     if config.server.socket and arguments[0] == "serve":
@@ -65,6 +63,17 @@ def _is_roots_alone(status: os.stat_result) -> bool:
     return status.st_uid == 0 and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
+def _check_roots_alone(file: Path) -> None:
+    for path in {file, *file.absolute().parents, *file.resolve().parents}:
+        status = path.stat()
+        sticky = path.is_dir() and status.st_uid == 0 and status.st_mode & stat.S_ISVTX
+        if not (sticky or _is_roots_alone(status)):
+            raise ConfigError(
+                f"the configuration says whom root may become, so {path} must be root's, and "
+                "writable by no one else"
+            )
+
+
 def _give_directory(path: Path, account: pwd.struct_passwd, mode: int) -> None:
     """Root only changes one that nobody else can have put anything in."""
     mask = os.umask(0o022)
@@ -94,3 +103,8 @@ def become_owner_of(state: Path) -> bool:
     if owner:
         launcher.become(pwd.getpwuid(owner))
     return bool(owner)
+
+
+def refuse_as_root(state: Path) -> None:
+    if os.geteuid() == 0 and state.exists() and state.stat().st_uid:
+        raise ConfigError(f"{state} belongs to another account; name that with --service-user")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attrs
 
+from besgate.cli.output import warn
 from besgate.config import SITE_STATE, Config, load_config
 from besgate.model import BesgateError, ConfigError, Role, files
 from besgate.server.site import become_owner_of
@@ -46,6 +47,8 @@ def open_users(
     another = become_owner_of(config.state)
     if not create and not config.database.exists():
         raise ConfigError(f"{config.state} holds no state; name the service's with --state")
+    if not (state or config_file or config.database.exists()):
+        warn(f"warning: this begins a new state in {config.state}; for a site's, give --state")
     by = os.environ.get("SUDO_USER", by) if by == "root" else by
     with open_state(config, exclusive=False) as store:
         site_mode = another or bool(store.facts.get(SITE_MODE, bool))

@@ -1,5 +1,6 @@
 """The service's certificate and the clients' authorities, read again when their files change."""
 
+import contextlib
 import logging
 import ssl
 import stat
@@ -34,7 +35,10 @@ class Tls:
 
     def _current_versions(self) -> list[object]:
         server = self._server
-        return [_version(p) for p in (server.certificate, server.key, server.client_ca) if p]
+        paths = list(filter(None, (server.certificate, server.key, server.client_ca)))
+        with contextlib.suppress(OSError):
+            paths += sorted(server.client_ca.iterdir()) if server.client_ca else ()
+        return list(map(_version, paths))
 
     def _load(self) -> ssl.SSLContext:
         server = self._server
@@ -60,7 +64,7 @@ class Tls:
             ) from None
         if authorities := server.client_ca:
             context.verify_mode = ssl.CERT_OPTIONAL
-            context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF if server.check_crls else 0
+            context.verify_flags |= ssl.VERIFY_CRL_CHECK_CHAIN if server.check_crls else 0
             try:
                 places = (None, authorities) if authorities.is_dir() else (authorities, None)
                 context.load_verify_locations(*places)

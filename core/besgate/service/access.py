@@ -62,6 +62,8 @@ class Access:
         connection = object() if shared else origin.connection
         try:
             if origin.on_behalf_of is not None and grant.portal:
+                if grant.accounts:  # a portal that is barred, or has expired, brings nobody in
+                    await self._with_accounts(caller, grant.accounts[:1])
                 caller, grant = self._on_behalf_of(origin.on_behalf_of, caller, grant)
             if caller.role is not Role.ADMIN:  # who must get in when it is busiest
                 self._requests.take(caller.name, self._too_fast)
@@ -98,14 +100,15 @@ class Access:
             )
         name = f"{user}{VIA}{portal.identity.name}"
         grant = _added_up(self._hooks.map(Identity(name)))
-        role = Role.OBSERVER if portal.role is Role.OBSERVER else Role.USER
-        caller = attrs.evolve(portal, name=grant.owner or name, role=role, on_behalf_of=name)
+        if portal.role is Role.OBSERVER:
+            raise NotAuthorized(f"{portal.name} is an observer, and may not act for others")
+        caller = attrs.evolve(portal, name=grant.owner or name, role=Role.USER, on_behalf_of=name)
         return caller, grant if grant.accounts else its
 
     async def _with_accounts(self, caller: Caller, accounts: Sequence[str]) -> Caller:
         """Whoever cannot use their first account stays out, whatever others they share."""
         bars = self._users.bars()
-        for name in (caller.name, caller.identity.name, caller.on_behalf_of or ""):
+        for name in (caller.name, caller.proven_name):
             if is_barred(bars, name):
                 raise NotAuthorized(f"an administrator has barred {caller.name}")
         if caller.role is not Role.USER:

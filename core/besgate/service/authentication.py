@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import attrs
 
 from besgate.hookspecs import Authenticator, Credential, Identity
-from besgate.model import DeviceFlow, NotAuthenticated, OverLimit, printable
+from besgate.model import DeviceFlow, NotAuthenticated, OverLimit, ServiceUnavailable, printable
 from besgate.service.audit import Audit
 from besgate.service.limits import Rate
 from besgate.service.tokens import TokenHolder
@@ -28,12 +28,23 @@ class Authentication:
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
     async def device_flows(self) -> list[DeviceFlow]:
-        return [flow for each in self._exact if (flow := await each.device_flow())]
+        """Of the providers that answer."""
+        flows, outage = list[DeviceFlow](), None
+        for authenticator in self._exact:
+            try:
+                flows += filter(None, [await authenticator.device_flow()])
+            except ServiceUnavailable as error:
+                outage = error
+        if outage and not flows:
+            raise outage
+        return flows
 
     async def identify(self, credential: Credential, address: str) -> Identity:
         """Nobody's failures ever hold up a valid token or certificate."""
         if credential == Credential():
-            raise NotAuthenticated("a credential is needed: a token, or a user name and password")
+            raise NotAuthenticated(
+                "a credential is needed, such as the token that `besgate login` gets"
+            )
         try:
             if identity := await _first_answer(self._exact, credential):
                 return identity
@@ -53,13 +64,15 @@ class Authentication:
             if wait := max(map(self._failures.wait, keys)):
                 message = f"too many passwords have failed from {address}, or for this user name"
                 raise OverLimit(message, retry_after=wait)
+            for key in keys:  # in advance, as guesses at other names go on meanwhile
+                self._failures.charge(key)
             try:
                 if identity := await _first_answer(self._guessable, credential):
+                    for key in keys:
+                        self._failures.refund(key)
                     return identity
                 raise NotAuthenticated(_not_valid(credential))
             except NotAuthenticated as failure:
-                for key in keys:
-                    self._failures.charge(key)
                 account = await asyncio.to_thread(_if_an_account, user)
                 self._audit.record(
                     "failed login", address=address, account=account, reason=str(failure)

@@ -19,7 +19,7 @@ _PERMISSIONS = {
 # With any other, a job could run or overwrite something of its own choosing.
 _FIELDS_FOR_TEMPLATES = {
     *("application", "application_version", "arguments", "resources", "limits", "rerunnable"),
-    *("name", "description", "annotations", "labels", "backend"),
+    *("name", "description", "annotations", "labels"),
 }
 
 
@@ -35,6 +35,10 @@ class Caller:
     address: str | None = None
     accounts: Mapping[str, Login | str] = field(factory=dict)
     """All that the map gives them, the default first. One that cannot be used has the reason."""
+
+    @property
+    def proven_name(self) -> str:
+        return self.on_behalf_of or self.identity.name
 
     @property
     def is_limited(self) -> bool:

@@ -121,6 +121,8 @@ class JobOperations:
         return self._job(self.document(caller, job_id))
 
     def _opened(self, caller: Caller, job_id: int, action: str) -> JobRecord:
+        if not self._records(caller, [job_id]) and self._jobs.get([job_id]):
+            self._audit.record("refused", caller, reason=f"{action} of another's job", job=job_id)
         caller.require_own(record := self._record(caller, job_id))
         if record.owner != caller.name:
             self._audit.record(action, caller, job=job_id, owner=record.owner)

@@ -29,6 +29,10 @@ class Rate:
             self._prune_at = max(2 * len(self._paid_until), _PRUNE_AT)
         self._paid_until[key] = max(self._paid_until.get(key, 0.0), now) + self._cost
 
+    def refund(self, key: Hashable) -> None:
+        if key in self._paid_until:
+            self._paid_until[key] -= self._cost
+
     def take(self, key: Hashable, refusal: str) -> None:
         if wait := self.wait(key):
             raise OverLimit(refusal, retry_after=wait)

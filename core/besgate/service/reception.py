@@ -89,6 +89,7 @@ class Reception:
                 id=job_id,
                 owner=caller.name,
                 account=login.user,
+                identity=None if caller.proven_name == caller.name else caller.proven_name,
                 backend=placement.backend,
                 name=job.name,
                 project=job.resources.account,

@@ -1,10 +1,18 @@
 """What the service remembers. This is the only package with SQL in it."""
 
 from besgate.store.database import is_current, migrate
-from besgate.store.records import Inventory, JobRecord, NewJob, Stray, TokenRecord, User
+from besgate.store.records import (
+    VIA,
+    Inventory,
+    JobRecord,
+    NewJob,
+    Stray,
+    TokenRecord,
+    User,
+    is_barred,
+)
 from besgate.store.search import Clauses, Search
 from besgate.store.store import Store
-from besgate.store.users import VIA, is_barred
 
 __all__ = [
     "VIA",

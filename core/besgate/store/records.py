@@ -1,13 +1,20 @@
 """The rows, as values."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 from attrs import field, fields, frozen
 from attrs.converters import optional
 
 from besgate.model import Node, Outcome, Phase, Queue, Role, State
+
+VIA = " via "
+"""Between a portal's user and the portal, in the name that their jobs are owned under."""
+
+
+def is_barred(bars: Set[str], name: str) -> bool:
+    return name in bars or name.partition(VIA)[2] in bars
 
 
 @frozen(kw_only=True)
@@ -17,6 +24,8 @@ class JobRecord:
     id: int
     owner: str
     account: str
+    identity: str | None = None
+    """Who submitted it, where the map gave them another name to own it under."""
     backend: str
     parent_id: int | None = None
     name: str | None = None
@@ -54,6 +63,11 @@ class JobRecord:
     started_at: float | None = None
     ended_at: float | None = None
     expires_at: float | None = None
+
+    def is_barred(self, bars: Set[str]) -> bool:
+        return any(
+            is_barred(bars, name) for name in (self.owner, self.account, self.identity or "")
+        )
 
     @classmethod
     def of(cls, row: Sequence[Any]) -> "JobRecord":

@@ -34,6 +34,7 @@ jobs = Table(
     Column("owner", Text, nullable=False),
     Column("account", Text, nullable=False),
     Column("backend", Text, nullable=False),
+    Column("identity", Text),
     Column("parent_id", Id),
     Column("name", Text),
     Column("project", Text),

@@ -1,7 +1,5 @@
 """Users that an administrator has added, everyone's tokens, and bars."""
 
-from collections.abc import Set
-
 import attrs
 from sqlalchemy import bindparam, func, select
 
@@ -9,15 +7,8 @@ from besgate.store.database import Database
 from besgate.store.records import TokenRecord, User
 from besgate.store.tables import bars, tokens, users
 
-VIA = " via "
-"""Between a portal's user and the portal, in the name that their jobs are owned under."""
-
 _TOKEN = select(tokens).where(tokens.c.hash == bindparam("hash"))
 _BARS = select(bars.c.name)
-
-
-def is_barred(barred: Set[str], name: str, account: str | None = None) -> bool:
-    return not barred.isdisjoint((name, name.partition(VIA)[2], account))
 
 
 class Users:

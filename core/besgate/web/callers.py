@@ -26,9 +26,13 @@ async def caller(
         connection=None if peer.proxies else peer,
     )
     credential = in_message or _credential(request, service.config.server)
-    async with service.access.enter(credential, origin) as entered:
-        peer.authenticated = True
-        yield entered
+    try:
+        async with service.access.enter(credential, origin) as entered:
+            peer.authenticated = True
+            yield entered
+    finally:
+        if peer.closed:  # perhaps before it was counted
+            service.access.connections.release(peer)
 
 
 def _single(request: Request, header: str) -> str | None:
@@ -51,7 +55,9 @@ def _credential(request: Request, server: ServerConfig) -> Credential:
         # The message does not repeat the header: its first word may be the token itself.
         raise NotAuthenticated("the Authorization header must begin with Bearer or Basic")
     try:
-        user, password = base64.b64decode(value.strip()).decode().split(":", 1)
+        pair = base64.b64decode(value.strip()).decode()
+        # The name that goes with one of our tokens may itself have a colon.
+        user, password = re.split(":(?=bgt_)" if ":bgt_" in pair else ":", pair, maxsplit=1)
     except ValueError:
         raise NotAuthenticated("the Basic credential is not user:password") from None
     return Credential(secret=password, user=user)

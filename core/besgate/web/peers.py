@@ -44,6 +44,7 @@ class Peer:
     proxies: Proxies | None = None
     """Set if it is one of them."""
     authenticated: bool = False
+    closed: bool = False
 
 
 def peer_of(request: Request) -> Peer:
@@ -63,7 +64,9 @@ def client_address(request: Request) -> str:
     address = peer.address
     for hop in reversed(_forwarded(request, "for")):
         try:
-            address = str(ipaddress.ip_address(hop.partition("%")[0]))
+            address = str(
+                ipaddress.ip_address(hop.partition("%")[0].lower().removeprefix("::ffff:"))
+            )
         except ValueError:
             break
         if not (peer.proxies and peer.proxies.has_address(address)):

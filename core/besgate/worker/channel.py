@@ -15,16 +15,21 @@ import sys
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.model import codec
 
 T = TypeVar("T")
 
+_MAX_MESSAGE = 4096
 MAX_LINE = 256 * 1024 * 1024
 
 _ERRORS = {kind.__name__: kind for kind in (Rejected, Deferred, Unavailable)}
+
+
+def _cut(text: str) -> str:
+    return text[:_MAX_MESSAGE]
 
 
 @frozen
@@ -32,7 +37,7 @@ class Failure:
     """A `BackendError` on its way between processes."""
 
     kind: str
-    message: str
+    message: str = field(converter=_cut)
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":

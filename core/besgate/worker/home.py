@@ -124,11 +124,12 @@ def make_private_directory(path: Path) -> None:
 
 
 def check_not_squatted(path: Path) -> None:
-    """Under a directory that all can write to, another user may have got there first."""
+    """Under a directory that others can write to, one of them may have got there first."""
     for entry in (path, *path.parents):
-        open_to_all = entry.parent.stat().st_mode & stat.S_IWOTH
-        if open_to_all and entry.lstat().st_uid not in (0, os.getuid()):
-            raise PermissionError(f"{entry} belongs to another user")
+        with contextlib.suppress(FileNotFoundError):
+            shared = entry.parent.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+            if shared and entry.lstat().st_uid not in (0, os.getuid()):
+                raise PermissionError(f"{entry} belongs to another user")
 
 
 class Home:

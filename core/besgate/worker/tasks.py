@@ -144,7 +144,7 @@ class Tasks:
 
     def inquire(self, backend: str, inquiries: tuple[Inquiry, ...]) -> tuple[Evidence, ...]:
         driver = self._backends[backend]
-        findings = [_inquire(driver, inquiry) for inquiry in inquiries]
+        findings = [_inquire(driver, inquiry, self._site_mode) for inquiry in inquiries]
         doomed = tuple(
             attrs.evolve(inquiry.handle, native_id=native_id)
             for inquiry, evidence in zip(inquiries, findings, strict=True)
@@ -175,6 +175,8 @@ class Tasks:
     def remove(self, directories: tuple[Path, ...]) -> None:
         for directory in directories:
             try:
+                if self._site_mode:
+                    homes.check_not_squatted(directory)
                 Home(directory).remove()
             except (OSError, RecursionError) as error:
                 log.warning("%s has expired, but cannot be removed: %s", directory, error)
@@ -185,6 +187,8 @@ def _prepare(driver: Backend[Any], order: Order, site_mode: bool) -> Submission 
     try:
         submission, scripts = render(driver, order)
         for directory in (home, *map(Path, homes.own_directories(str(home), order.job))):
+            if site_mode:
+                homes.check_not_squatted(directory)
             homes.make_private_directory(directory)
             if site_mode:
                 homes.check_not_squatted(directory)
@@ -204,9 +208,11 @@ def _receipt(answer: str | BackendError | None) -> Receipt:
     return Receipt(failure=Failure.of(answer)) if isinstance(answer, Exception) else Receipt(answer)
 
 
-def _inquire(driver: Backend[Any], inquiry: Inquiry) -> Evidence:
+def _inquire(driver: Backend[Any], inquiry: Inquiry, site_mode: bool) -> Evidence:
     home = Home(inquiry.handle.directory)
     try:
+        if site_mode:
+            homes.check_not_squatted(home.path)
         if inquiry.take_claim:
             home.take_claim(inquiry.attempt)
         traces = home.traces(inquiry.attempt)

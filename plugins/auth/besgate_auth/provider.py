@@ -84,16 +84,16 @@ class Provider:
         return found
 
     async def _refresh(self, *, wait: bool) -> None:
-        """Unless told to wait, or there is nothing to go by, requests go on meanwhile."""
+        """While the provider is down, requests go on with the last keys, and do not wait."""
         now = time.monotonic()
         too_old = now - self._fetched_at > self._refresh_interval + _OUTAGE_SECONDS
         due = wait or now - self._fetched_at > self._refresh_interval
         rested = now - self._tried_at > min(_PAUSE_SECONDS, self._refresh_interval)
         if due and rested and (self._fetch is None or self._fetch.done()):
             self._fetch = asyncio.create_task(self._fetch_all())
-        if self._fetch and (wait or too_old):
+        if self._fetch and (wait or too_old or (due and not self._problem)):
             await asyncio.shield(self._fetch)
-            if self._problem:
+            if self._problem and (wait or too_old):
                 raise ServiceUnavailable(self._problem)
 
     async def _fetch_all(self) -> None:

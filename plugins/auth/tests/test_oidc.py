@@ -85,7 +85,7 @@ def service(tmp_path_factory, provider):
             "leeway": 0,
             "refresh_interval": 1,
         },
-        "plugins.oidc.down": {"issuer": f"{provider.issuer}/down", "audience": "besgate"},
+        "plugins.oidc.down": {"issuer": f"{provider.issuer}/down", "client_id": "besgate"},
         "plugins.map.rules": [rule | {"accounts": ["{user}"]}],
     }
     with serving(tmp_path_factory.mktemp("oidc"), tables) as service:

@@ -10,9 +10,10 @@ from lxml import etree
 from besgate import Job
 from besgate.config import Config
 from besgate.model import InvalidRequest, UnsupportedFeature
+from besgate_genesis import wsrf
 from support import sh, shared
 from support.fixtures import LOCAL
-from support.service import Service
+from support.service import Service, http
 from support.soap import Soap, jsdl
 
 PRODUCT, PAPER = (
@@ -156,3 +157,13 @@ def test_the_papers_example_runs(service, soap):
         file.touch()
     second = service.client.wait(soap.create(document).job_id, 60)
     assert set(service.client.output(second.id).decode().splitlines()) == set(map(str, files))
+
+
+def test_every_role_may_read_the_properties_and_nobody_else(service):
+    assert {operation.permission for operation in wsrf.OPERATIONS} == {"read"}
+    soap = Soap(service, "watcher", service.add_user("watcher", "observer"))
+    for operation in wsrf.OPERATIONS:
+        request = f"<{operation.name} xmlns='{operation.namespace}'/>"
+        for header, refused in (("", True), (None, False)):
+            reply = http("POST", soap.url, data=soap.envelope(request, header))
+            assert ("NotAuthorizedFault" in reply.text) == refused

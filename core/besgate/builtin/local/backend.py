@@ -6,6 +6,7 @@ it starts. When the job has ended it adds two lines: "OUTCOME REASON", and "WALL
 """
 
 import contextlib
+import errno
 import fcntl
 import os
 import shutil
@@ -36,6 +37,7 @@ from besgate.backend import (
 from besgate.model import Duration, Node, Outcome, Phase, Queue, Usage
 
 _SHEPHERD = Path(__file__).with_name("shepherd.py")
+_ITS_OWN_DOING = (errno.ENOENT, errno.EACCES, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENXIO)
 
 
 @frozen(kw_only=True)
@@ -134,7 +136,9 @@ def _report(handle: Handle) -> Report | None:
             except BlockingIOError:
                 phase = Phase.EXECUTING
             pid, ending, used, *_ = (*status.read().split("\n"), "", "")
-    except (FileNotFoundError, PermissionError, NotADirectoryError, IsADirectoryError):
+    except OSError as error:
+        if error.errno not in _ITS_OWN_DOING:
+            raise
         return None  # what one job does to its own directory must not fail everyone's poll
     if not (native_id := pid if pid.isdecimal() else handle.native_id):
         return None

@@ -32,6 +32,7 @@ def upgrade() -> None:
         *_optional(sa.Text, "name", "idempotency_key", "request_digest", "substate", "reason"),
         *_optional(sa.Text, "tag", "native_id", "queue", "stop", "verdict", "outcome", "project"),
         *_required(sa.Integer, "slots", "attempt", "doubts"),
+        *_optional(sa.Text, "identity"),
         *_optional(sa.Integer, "exit_code"),
         *_optional(sa.JSON, "usage"),
         *_optional(Id, "parent_id"),
