@@ -6,7 +6,17 @@ gives. The errors and the remaining values are in `besgate.model`.
 
 from typing import TYPE_CHECKING
 
-from besgate.model import BesgateError, FileSystem, Job, JobInfo, Limits, Outcome, Resources, State
+from besgate.model import (
+    BesgateError,
+    FileSystem,
+    Job,
+    JobInfo,
+    Limits,
+    Outcome,
+    Resources,
+    Staging,
+    State,
+)
 
 if TYPE_CHECKING:
     from besgate.client import Client
@@ -20,6 +30,7 @@ __all__ = [
     "Limits",
     "Outcome",
     "Resources",
+    "Staging",
     "State",
 ]
 

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,15 @@ from besgate.hookspecs import (
     RestOperation,
     Site,
     SoapOperation,
+    SoapPort,
+    StageIn,
+    StagingProtocol,
     StateModel,
     Target,
     Translation,
 )
 from besgate.hookspecs import hooks as specifications
-from besgate.model import BesgateError, ConfigError, Job
+from besgate.model import BesgateError, ConfigError, Job, codec
 from besgate.model.codec import suggest
 
 log = logging.getLogger(__name__)
@@ -40,8 +44,14 @@ _NAMED = {
     "filter_terms": "filter term",
     "operations": "operation",
     "authenticators": "authenticator",
+    "staging_protocols": "staging protocol",
 }
-_OTHERS = {"jsdl_filter": "JSDL filter", "admit": "admission filter", "map": "identity map"}
+_OTHERS = {
+    "jsdl_filter": "JSDL filter",
+    "admit": "admission filter",
+    "map": "identity map",
+    "stage_in": "stage-in filter",
+}
 
 
 @frozen
@@ -163,8 +173,25 @@ class Hooks:
         return self._offers("filter_terms")
 
     @property
-    def operations(self) -> Sequence[RestOperation | SoapOperation]:
+    def operations(self) -> Sequence[RestOperation | SoapOperation | SoapPort]:
         return self._offers("operations")
+
+    @property
+    def staging_protocols(self) -> Mapping[str, StagingProtocol]:
+        return {protocol.name: protocol for protocol in self._offers("staging_protocols")}
+
+    def tables_for_workers(
+        self, tables: Mapping[str, Mapping[str, Any]]
+    ) -> dict[str, Mapping[str, Any]]:
+        """Of the plugins that run there, and no others: a worker's user can read them."""
+        return {e.name: tables.get(e.name, {}) for e, _ in self._calls.get("stage_in", ())}
+
+    def stage_in(self, tables: Mapping[str, Mapping[str, Any]], **fields: Any) -> bool:
+        for entry, call in self._calls.get("stage_in", ()):
+            settings = partial(codec.load, dict(tables.get(entry.name, {})))
+            if _invoke(call, transfer=StageIn(**fields, settings=settings)):
+                return True
+        return False
 
     def state_model(self, name: str) -> StateModel:
         if name not in (models := self._named["state_models"]):

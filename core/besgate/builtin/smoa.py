@@ -4,6 +4,7 @@ from besgate.hookspecs import StateModel, Status, hookimpl
 from besgate.model import Phase, State
 
 _STATUSES = {
+    Phase.WAITING: Status(State.PENDING),
     Phase.STAGING_IN: Status(State.PENDING, "Stage-In"),
     Phase.READY: Status(State.PENDING),
     Phase.SUBMITTING: Status(State.PENDING),

@@ -19,6 +19,7 @@ _OWN_COMMANDS = {
     **dict.fromkeys(("usage", "report"), "besgate.cli.accounting"),
     **dict.fromkeys(("login", "logout"), "besgate.cli.login"),
     **dict.fromkeys(("whoami", "token"), "besgate.cli.tokens"),
+    **dict.fromkeys(("put", "get", "ls", "start"), "besgate.cli.files"),
     "completion": "besgate.cli.completion",
 }
 

@@ -10,7 +10,7 @@ from click.shell_completion import CompletionItem
 
 from besgate.cli.output import plain, warn
 from besgate.client import Client
-from besgate.model import BesgateError, JobInfo, units
+from besgate.model import BesgateError, JobInfo, Outcome, units
 
 OWN_FAILURE = 125
 """For commands that exit with a job's code: besgate failed, or the job has no code to give."""
@@ -28,7 +28,8 @@ def connect(**options: Any) -> Client:
 
 
 def exit_code(job: JobInfo) -> int:
-    return OWN_FAILURE if job.exit_code is None else job.exit_code
+    undelivered = job.outcome == Outcome.STAGING and not job.exit_code
+    return OWN_FAILURE if job.exit_code is None or undelivered else job.exit_code
 
 
 class JobId(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click

@@ -23,7 +23,7 @@ _SPELLINGS = {
     "queue": ["-q", "--queue"],
     "wall_time": ["-t", "--wall-time"],
 }
-_NO_FLAG = ("file_systems", "relative_to", "extensions")
+_NO_FLAG = ("file_systems", "relative_to", "staging", "extensions")
 _COMMAND = "besgate.command"
 
 

@@ -99,3 +99,31 @@ def status_line() -> Iterator[Callable[[JobInfo | None], None]]:
         yield show
     finally:
         live.stop()
+
+
+@contextlib.contextmanager
+def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """A function that shows, on a terminal, how much of a file has been sent."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bars:
+        bar, current = bars.add_task("", visible=False), None
+
+        def show(name: str, done: int, size: int) -> None:
+            nonlocal current
+            if name != current:
+                bars.reset(bar, description=plain(current := name), total=size, visible=True)
+            bars.update(bar, completed=done)
+
+        yield show

@@ -8,10 +8,11 @@ import attrs
 import click
 
 from besgate.cli import following
-from besgate.cli.common import ExitsWithJobsCode, chosen_service, connect, exit_code
+from besgate.cli.common import OWN_FAILURE, ExitsWithJobsCode, chosen_service, connect, exit_code
 from besgate.cli.job_flags import DescribesJob
 from besgate.cli.output import json_option, print_json, summary, warn
 from besgate.cli.private import private_service
+from besgate.cli.round_trip import RoundTrip, transfer_options
 from besgate.client import Client, settings
 from besgate.model import Job, JobInfo, ServiceUnavailable, State, WrongState
 
@@ -24,13 +25,24 @@ class _Run(ExitsWithJobsCode, DescribesJob):
 
 @click.command("submit", cls=DescribesJob)
 @click.option("--key", help="An idempotency key: a repeat gives the first job's id again.")
+@transfer_options
 @json_option
-def submit_command(job: Job | bytes, from_file: bool, key: str | None, as_json: bool) -> None:
+def submit_command(
+    job: Job | bytes,
+    from_file: bool,
+    key: str | None,
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+    as_json: bool,
+) -> None:
     """Submit a job, and print its id.
 
     FILE is JSDL or JSON; `-` is standard input.
     """
-    submitted = connect().submit(job, key=key)
+    if (trip := RoundTrip.plan(job, inputs, outputs)).downloads:
+        raise click.UsageError("submit does not wait, so --out needs a URI; or use `besgate get`")
+    submitted = (client := connect()).submit(trip.job, key=key)
+    trip.send(client, submitted, start=not (isinstance(job, Job) and job.await_uploads))
     if as_json:
         print_json(submitted)
     else:
@@ -39,7 +51,14 @@ def submit_command(job: Job | bytes, from_file: bool, key: str | None, as_json: 
 
 @click.command("run", cls=_Run)
 @click.option("--backend", help="The backend to run on; for a private service, its driver.")
-def run_command(job: Job | bytes, from_file: bool, backend: str | None) -> None:
+@transfer_options
+def run_command(
+    job: Job | bytes,
+    from_file: bool,
+    backend: str | None,
+    inputs: tuple[str, ...],
+    outputs: tuple[str, ...],
+) -> None:
     """Run a job, print its output, and exit with its code.
 
     FILE is JSDL or JSON; `-` is standard input, which the job itself does not get. With no service
@@ -50,6 +69,8 @@ def run_command(job: Job | bytes, from_file: bool, backend: str | None) -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
+    trip = RoundTrip.plan(job, inputs, outputs)
+    job = trip.job
     with contextlib.ExitStack() as stack:
         chosen = settings.configured(chosen_service())
         if client := connect() if chosen else _service_here():
@@ -60,7 +81,7 @@ def run_command(job: Job | bytes, from_file: bool, backend: str | None) -> None:
             driver = backend or (job.backend if isinstance(job, Job) else None) or "local"
             client, where = stack.enter_context(private_service(driver)), "a private service"
         if isinstance(job, Job):
-            here = not chosen and not from_file
+            here = not (chosen or from_file or inputs or outputs)
             directory = (
                 str(Path.cwd() / (job.working_directory or "")) if here else job.working_directory
             )
@@ -68,10 +89,12 @@ def run_command(job: Job | bytes, from_file: bool, backend: str | None) -> None:
         submitted = client.submit(job)
         where = f"in {submitted.directory}, on backend {submitted.backend} of {where}"
         warn(f"job {submitted.id} runs {where}")
+        trip.send(client, submitted)
         ended = _follow(client, submitted.id)
         if ended.state is not State.FINISHED:
             warn(summary(ended))
-    raise SystemExit(exit_code(ended))
+        whole = trip.bring_back(client, ended)
+    raise SystemExit(exit_code(ended) or (0 if whole else OWN_FAILURE))
 
 
 def _service_here() -> Client | None:

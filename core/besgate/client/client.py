@@ -1,6 +1,7 @@
 """`Client`: the REST API as methods that take and give the model's values."""
 
 import base64
+import contextlib
 import json
 import math
 import os
@@ -12,14 +13,17 @@ from urllib.parse import quote
 
 import attrs
 
+from besgate.client import files as transfers
 from besgate.client import settings
 from besgate.client.connections import Connector
+from besgate.client.files import Progress
 from besgate.client.transport import Transport
 from besgate.model import (
     CallerInfo,
     ConfigError,
     DeviceFlow,
     Event,
+    FileInfo,
     InvalidRequest,
     Job,
     JobInfo,
@@ -30,10 +34,12 @@ from besgate.model import (
     Template,
     Token,
     TokenRequest,
+    UnknownFile,
     UsageTotal,
     codec,
     files,
 )
+from besgate.model.staging import check_relative
 
 T = TypeVar("T")
 Stream = Literal["stdout", "stderr"]
@@ -152,6 +158,45 @@ class Client:
             raise InvalidRequest(f"there is no stream {stream!r}; expected stdout or stderr")
         path = f"/jobs/{job_id:d}/output/{stream}"
         return self._transport.stream("GET", path, query={"offset": offset})
+
+    def files(self, job_id: int, path: str = ".") -> tuple[FileInfo, ...]:
+        """The regular files at or under a path in the job's working directory."""
+        reply = self._transport.json("GET", f"/jobs/{job_id:d}/files", query={"path": path})
+        return _load(reply["files"], tuple[FileInfo, ...])
+
+    def put(
+        self,
+        job_id: int,
+        local: str | Path,
+        path: str | None = None,
+        *,
+        progress: Progress = lambda *_: None,
+    ) -> list[str]:
+        """Send a file or a directory, by default under its own name. Returns what had changed."""
+        path = check_relative(path or Path(local).resolve().name)
+        wanted, there = list(transfers.local_files(Path(local), path)), {}
+        with contextlib.suppress(UnknownFile):
+            there = {file.path: file for file in self.files(job_id, path)}
+        return [
+            name
+            for file, name in wanted
+            if transfers.upload(self._transport, job_id, file, name, there.get(name), progress)
+        ]
+
+    def fetch(
+        self, job_id: int, path: str, local: str | Path, *, progress: Progress = lambda *_: None
+    ) -> list[Path]:
+        """Get a file or a directory of the job's as `local`. Returns what had changed."""
+        places = transfers.destinations(self.files(job_id, path), path, Path(local))
+        return [
+            place
+            for file, place in places.items()
+            if transfers.download(self._transport, job_id, file, place, progress)
+        ]
+
+    def start(self, job_id: int) -> JobInfo:
+        """End the wait of a job with `await_uploads`."""
+        return _load(self._transport.json("POST", f"/jobs/{job_id:d}/start"), JobInfo)
 
     def nodes(self, where: Where | None = None) -> tuple[Node, ...]:
         return _load(self._search("/nodes", where)["nodes"], tuple[Node, ...])

@@ -8,7 +8,7 @@ import ssl
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -25,7 +25,11 @@ _LONGEST_PAUSE = 2
 _CHUNK_BYTES = 256 * 1024
 
 
-class _CutOff(ServiceUnavailable):
+Body = bytes | Callable[[], Iterator[bytes]] | None
+"""A function gives it anew for each try."""
+
+
+class CutOff(ServiceUnavailable):
     pass
 
 
@@ -49,7 +53,7 @@ class Transport:
     def json(self, method: str, path: str, **options: Any) -> Any:
         try:
             content = b"".join(self.stream(method, path, **options))
-        except _CutOff:  # the service died between the head and the body
+        except CutOff:  # the service died between the head and the body
             content = b"".join(self.stream(method, path, **options))
         try:
             return json.loads(content)
@@ -62,7 +66,7 @@ class Transport:
         path: str,
         *,
         query: Mapping[str, object] | None = None,
-        body: bytes | None = None,
+        body: Body = None,
         headers: Mapping[str, str | bytes] | None = None,
         patience: float = math.inf,
     ) -> Iterator[bytes]:
@@ -80,7 +84,7 @@ class Transport:
         except BaseException as error:
             connection.http.close()
             if isinstance(error, _BROKEN):
-                raise _CutOff(f"the reply from {self.url} was cut off") from None
+                raise CutOff(f"the reply from {self.url} was cut off") from None
             raise
         self._local.idle = connection
 
@@ -88,7 +92,7 @@ class Transport:
         self,
         method: str,
         target: str,
-        body: bytes | None,
+        body: Body,
         headers: Mapping[str, str | bytes],
         patience: float,
     ) -> tuple[_Connection, http.client.HTTPResponse]:
@@ -103,7 +107,12 @@ class Transport:
                 self._has_connected |= not self._connector.shows_certificate
                 # A server that refuses a large body may stop reading it, and has still answered.
                 with contextlib.suppress(BrokenPipeError):
-                    connection.http.request(method, target, body, {**self._headers, **headers})
+                    connection.http.request(
+                        method,
+                        target,
+                        body() if callable(body) else body,
+                        {**self._headers, **headers},
+                    )
                 response = connection.http.getresponse()
                 self._has_connected = True
                 if response.status >= 300:

@@ -1,7 +1,14 @@
 """The service's configuration: one TOML file, in which every key has a default."""
 
 from besgate.config.loading import SITE_STATE, load_config
-from besgate.config.tables import Config, JobsConfig, LimitsConfig, ServerConfig, SiteConfig
+from besgate.config.tables import (
+    Config,
+    JobsConfig,
+    LimitsConfig,
+    ServerConfig,
+    SiteConfig,
+    StagingConfig,
+)
 
 __all__ = [
     "SITE_STATE",
@@ -10,5 +17,6 @@ __all__ = [
     "LimitsConfig",
     "ServerConfig",
     "SiteConfig",
+    "StagingConfig",
     "load_config",
 ]

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import attrs
 
-from besgate.config.tables import Config, JobsConfig, ServerConfig
+from besgate.config.tables import Config, JobsConfig, ServerConfig, StagingConfig
 from besgate.model import ConfigError, InvalidRequest, codec, files
 
-T = TypeVar("T", Config, JobsConfig, ServerConfig)
+T = TypeVar("T", Config, JobsConfig, ServerConfig, StagingConfig)
 
 SITE_STATE = Path("/var/lib/besgate")
 
@@ -78,6 +78,7 @@ def _anchored(config: Config, folder: Path) -> Config:
         anchored(config, "state"),
         server=anchored(config.server, "socket", "certificate", "key", "client_ca"),
         jobs=config.jobs if in_home else anchored(config.jobs, "directory"),
+        staging=anchored(config.staging, "ca", "known_hosts", "commands"),
         base=base,
     )
 

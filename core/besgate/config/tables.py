@@ -99,6 +99,20 @@ class LimitsConfig:
 
 
 @frozen(kw_only=True)
+class StagingConfig:
+    schemes: tuple[str, ...] | None = None
+    hosts: tuple[str, ...] | None = None
+    concurrency: int = field(default=16, validator=gt(0))
+    concurrency_per_user: int = field(default=4, validator=gt(0))
+    timeout: Duration = field(default=60.0, validator=gt(0))
+    attempts: int = field(default=6, validator=gt(0))
+    first_pause: Duration = field(default=2.0, validator=gt(0))
+    ca: Path | None = None
+    known_hosts: Path | None = None
+    commands: Path | None = None
+
+
+@frozen(kw_only=True)
 class JobsConfig:
     directory: Path | None = None
     keep_for: Duration = field(default=30 * _DAY, validator=[gt(0), lt(_FOREVER)])
@@ -115,6 +129,7 @@ class Config:
     server: ServerConfig = ServerConfig()
     site: SiteConfig = SiteConfig()
     limits: LimitsConfig = LimitsConfig()
+    staging: StagingConfig = StagingConfig()
     jobs: JobsConfig = JobsConfig()
     backends: Mapping[str, Mapping[str, Any]] = field(factory=lambda: {"local": {}})
     """Each table as it was written. Only its driver knows the keys: see `open_backend`."""

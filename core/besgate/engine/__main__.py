@@ -18,9 +18,10 @@ from besgate.engine.dispatcher import Dispatcher
 from besgate.engine.follower import Follower
 from besgate.engine.lane import Bell, Lane
 from besgate.engine.ledger import Ledger, Transaction
+from besgate.engine.stager import Stager
 from besgate.engine.supervisor import RING
 from besgate.registry import Hooks
-from besgate.store import Store
+from besgate.store import Store, Vault
 from besgate.worker import channel
 from besgate.worker.pool import open_workers
 
@@ -46,7 +47,11 @@ async def main(parent: socket.socket) -> None:
     workers = open_workers(config, wake)
     await workers.warm_up()
     _wait_for_predecessor(config)
-    store, model = Store(config.database), Hooks().state_model(config.jobs.state_model)
+    store, hooks, vault = Store(config.database), Hooks(), Vault(config.state)
+    model, plugins = (
+        hooks.state_model(config.jobs.state_model),
+        hooks.tables_for_workers(config.plugins),
+    )
     async with asyncio.TaskGroup() as tasks:
         for name in config.backends:
             backend = config.open_backend(name)
@@ -63,8 +68,9 @@ async def main(parent: socket.socket) -> None:
             )
             lane.ledger.observers.append(tell_front)
             dispatcher, canceller = Dispatcher(lane), Canceller(lane)
-            bells += [canceller.bell, dispatcher.bell]
-            for part in (canceller, dispatcher, Follower(lane)):
+            stager = Stager(lane, config.staging, plugins, vault)
+            bells += [canceller.bell, dispatcher.bell, stager.bell]
+            for part in (canceller, dispatcher, stager, Follower(lane)):
                 tasks.create_task(part.run())
             tasks.create_task(chores.sweep_strays(lane))
             tasks.create_task(chores.take_inventory(lane))

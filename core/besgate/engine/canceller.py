@@ -8,7 +8,7 @@ from besgate.engine import endings
 from besgate.engine.lane import Bell, Lane, grouped, handle_of
 from besgate.engine.ledger import Transaction
 from besgate.model import Outcome, Phase
-from besgate.store import JobRecord
+from besgate.store import IN_FLIGHT, JobRecord
 from besgate.worker.leases import Ineligible
 from besgate.worker.tasks import Evidence, Inquiry, Tasks
 
@@ -37,7 +37,7 @@ class Canceller:
                 assert job.stop
                 if job.phase is Phase.READY:
                     self._end(changes, job)
-                else:
+                elif job.phase in IN_FLIGHT:  # the rest are the stager's
                     doomed.append(lane.ledger.note_stop(job.id, job.stop))
         if lane.site_mode:
             doomed = self._without_hopeless(doomed, now)

@@ -15,7 +15,7 @@ from besgate.engine.lane import Lane, grouped, handle_of
 from besgate.engine.ledger import Transaction
 from besgate.jsdl import xml
 from besgate.model import BesgateError, Outcome, Phase
-from besgate.store import JobRecord
+from besgate.store import IN_FLIGHT, JobRecord
 from besgate.worker.channel import Failure
 from besgate.worker.tasks import Order, Receipt, Tasks
 
@@ -53,7 +53,7 @@ class Dispatcher:
 
     def _after_commit(self, changes: Transaction) -> None:
         for job in changes.changed.values():
-            if job.phase in (Phase.READY, Phase.DONE):
+            if job.phase not in IN_FLIGHT:
                 self.bell.set()
             if job.phase is Phase.DONE and job.account in self._pauses:
                 self._pauses[job.account].until = 0  # that may have made room under a limit
@@ -107,10 +107,10 @@ class Dispatcher:
         lines = {
             owner: deque(
                 job
-                for job in jobs.ready(backend, owner, _BATCH)
+                for job in jobs.oldest(backend, Phase.READY, owner, _BATCH)
                 if job.stop is None and job.account not in paused
             )
-            for owner in jobs.owners_with_ready_jobs(backend)
+            for owner in jobs.owners_in(backend, Phase.READY)
             if owner not in self._submitting
         }
         bars = self._lane.store.users.bars() if lines else frozenset()

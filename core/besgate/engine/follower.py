@@ -13,7 +13,7 @@ from besgate.engine.lane import Lane, Reports, grouped, handle_of
 from besgate.engine.ledger import Transaction, as_stored
 from besgate.engine.sight import Sight
 from besgate.model import Outcome, Phase, codec
-from besgate.store import JobRecord
+from besgate.store import IN_FLIGHT, JobRecord
 from besgate.worker.leases import Ineligible
 from besgate.worker.tasks import Evidence, Inquiry, Tasks
 
@@ -64,7 +64,7 @@ class Follower:
         for job in changes.changed.values():
             if job.phase not in (Phase.READY, Phase.SUBMITTING):  # those go on during an outage
                 self._lane.wake(job.account)
-            if job.phase in (Phase.READY, Phase.DONE):
+            if job.phase not in IN_FLIGHT:
                 self._gone_since.pop(job.id, None)
                 self._sight.forget(job)
 

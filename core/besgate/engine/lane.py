@@ -51,7 +51,7 @@ class Lane:
     store: Store
     ledger: Ledger
     workers: Workers
-    spawn: Callable[[Coroutine[Any, Any, None]], object]
+    spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
     """Run something alongside, so that one account's slow worker holds up no other account."""
     busy: set[str | None] = field(factory=set)
     """The tags whose submission or inquiry is under way. No second one starts meanwhile."""

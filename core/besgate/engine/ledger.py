@@ -17,7 +17,7 @@ from besgate.engine.endings import Ending
 from besgate.hookspecs import StateModel
 from besgate.model import Outcome, Phase
 from besgate.model.checks import printable
-from besgate.store import JobRecord, Store, Stray
+from besgate.store import IN_FLIGHT, JobRecord, Store, Stray
 
 _FOREIGN_TEXT = ("reason", "queue", "native_id")
 _MAX_FOREIGN_TEXT = 4096
@@ -48,26 +48,38 @@ class Transaction:
             )
         if all(getattr(job, name) == value for name, value in changes.items()):
             return job
-        job = attrs.evolve(job, **changes)
+        return self.show(attrs.evolve(job, **changes))
+
+    def show(self, job: JobRecord) -> JobRecord:
+        """Store it, with the state that the model gives its phase."""
         steps = visibility.steps(self._model, job)
         self.steps += steps
         self.changed[job.id] = steps[-1] if steps else job
         return self.changed[job.id]
 
     def end(self, job: JobRecord, ending: Ending) -> None:
+        """The job's run is over. It ends once its targets have been staged out."""
+        if job.stages_out and ending.outcome not in (Outcome.CANCELLED, Outcome.REJECTED):
+            self._close(job, ending, phase=Phase.STAGING_OUT, verdict=ending.outcome)
+        else:
+            self.finish(job, ending)
+
+    def finish(self, job: JobRecord, ending: Ending) -> None:
+        expiry = self.now + self._keep_for
+        self._close(job, ending, phase=Phase.DONE, outcome=ending.outcome, expires_at=expiry)
+
+    def _close(self, job: JobRecord, ending: Ending, **changes: Any) -> None:
         # The ending's times are a file's, by another machine's clock.
         started_at = ending.started_at or job.started_at
         started_at = started_at and min(max(started_at, job.created_at), self.now)
         ended_at = min(max(ending.ended_at or self.now, started_at or job.created_at), self.now)
         self.update(
             job,
-            phase=Phase.DONE,
-            outcome=ending.outcome,
             exit_code=ending.exit_code,
             reason=ending.reason,
             started_at=started_at,
             ended_at=ended_at,
-            expires_at=self.now + self._keep_for,
+            **changes,
         )
 
     def watch_for(self, job: JobRecord, seconds: float) -> None:
@@ -121,7 +133,7 @@ class Ledger:
     def _remember(self, job: JobRecord) -> None:
         if self.in_flight.pop(job.id, None):
             self._slots_by_owner[job.owner] -= job.slots
-        if job.phase not in (Phase.READY, Phase.DONE):
+        if job.phase in IN_FLIGHT:
             self.in_flight[job.id] = job
             self._slots_by_owner[job.owner] += job.slots
         else:

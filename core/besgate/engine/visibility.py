@@ -28,8 +28,8 @@ def visible_status(model: StateModel, phase: Phase, previous: State) -> Status:
     return status
 
 
-def first_status(model: StateModel) -> Status:
-    status = visible_status(model, Phase.READY, State.PENDING)
+def first_status(model: StateModel, phase: Phase) -> Status:
+    status = visible_status(model, phase, State.PENDING)
     return status if status.state is State.PENDING else Status(State.PENDING)
 
 
@@ -39,10 +39,18 @@ def steps(model: StateModel, job: JobRecord) -> list[JobRecord]:
         status = visible_status(model, job.phase, job.state)
         if status == Status(job.state, job.substate):
             return []
-        return [attrs.evolve(job, state=status.state, substate=status.substate)]
+        step = attrs.evolve(job, state=status.state, substate=status.substate)
+        unseen_run = (
+            job.phase is Phase.STAGING_OUT and job.state is State.PENDING and job.started_at
+        )
+        return [_running(model, job), step] if unseen_run else [step]
     last = attrs.evolve(job, state=job.outcome.state, substate=None)
     if job.state is State.RUNNING or last.state is State.CANCELLED:
         return [last]
     # BES leads from Pending to Failed or Finished only by way of Running.
+    return [_running(model, job), last]
+
+
+def _running(model: StateModel, job: JobRecord) -> JobRecord:
     ran = visible_status(model, Phase.EXECUTING, State.RUNNING).substate if job.started_at else None
-    return [attrs.evolve(job, state=State.RUNNING, substate=ran, reason=None), last]
+    return attrs.evolve(job, state=State.RUNNING, substate=ran, reason=None)

@@ -7,8 +7,26 @@ Schedulers themselves are drivers, not hooks: see `besgate.backend`.
 from besgate.hookspecs.filters import NODE_REQUIREMENTS, Target, Translation
 from besgate.hookspecs.hooks import hookimpl
 from besgate.hookspecs.identities import Authenticator, Credential, Grant, Identity
-from besgate.hookspecs.operations import RestOperation, SoapCall, SoapFault, SoapOperation
+from besgate.hookspecs.operations import (
+    Attachment,
+    JobFiles,
+    Packaging,
+    RestOperation,
+    SoapCall,
+    SoapFault,
+    SoapOperation,
+    SoapPort,
+)
 from besgate.hookspecs.site import Site
+from besgate.hookspecs.staging import (
+    IsDirectory,
+    NoSuchFile,
+    Remote,
+    Session,
+    StageIn,
+    StagingProtocol,
+    TransferError,
+)
 from besgate.hookspecs.states import StateModel, Status
 from besgate.hookspecs.terms import FilterTerm, JobTerm, NodeTerm, ReportTerm, Selection
 from besgate.jsdl import JobExtension
@@ -17,25 +35,36 @@ from besgate.jsdl.xml import Element, add, invalid, required_attribute
 
 __all__ = [
     "NODE_REQUIREMENTS",
+    "Attachment",
     "Authenticator",
     "Credential",
     "Element",
     "FilterTerm",
     "Grant",
     "Identity",
+    "IsDirectory",
     "JobExtension",
+    "JobFiles",
     "JobTerm",
+    "NoSuchFile",
     "NodeTerm",
+    "Packaging",
+    "Remote",
     "ReportTerm",
     "RestOperation",
     "Selection",
+    "Session",
     "Site",
     "SoapCall",
     "SoapFault",
     "SoapOperation",
+    "SoapPort",
+    "StageIn",
+    "StagingProtocol",
     "StateModel",
     "Status",
     "Target",
+    "TransferError",
     "Translation",
     "add",
     "hookimpl",

@@ -7,8 +7,9 @@ import pluggy
 
 from besgate.hookspecs.filters import Target, Translation
 from besgate.hookspecs.identities import Authenticator, Grant, Identity
-from besgate.hookspecs.operations import RestOperation, SoapOperation
+from besgate.hookspecs.operations import RestOperation, SoapOperation, SoapPort
 from besgate.hookspecs.site import Site
+from besgate.hookspecs.staging import StageIn, StagingProtocol
 from besgate.hookspecs.states import StateModel
 from besgate.hookspecs.terms import FilterTerm
 from besgate.jsdl import JobExtension
@@ -23,7 +24,8 @@ _hookspec = pluggy.HookspecMarker("besgate")
 def besgate_configure(site: Site) -> object:
     """For a plugin with settings: return an object whose methods are marked `@hookimpl`.
 
-    Called once at start-up. The object can have any of the hooks below but `besgate_state_models`.
+    Called once at start-up. The object can have any of the hooks below but the last three, which
+    other processes call.
     """
     raise NotImplementedError
 
@@ -88,8 +90,21 @@ def besgate_factory_attributes() -> Iterable[Element]:
 
 
 @_hookspec
-def besgate_operations() -> Iterable[RestOperation | SoapOperation]:
+def besgate_operations() -> Iterable[RestOperation | SoapOperation | SoapPort]:
     """Return the plugin's operations. Called once; two with one name stop the service."""
+    raise NotImplementedError
+
+
+@_hookspec
+def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
+    """Translate a job's requirements into native options, or return None to pass.
+
+    Called for every new job before it is acknowledged, so it must be quick and must not call the
+    scheduler. Check `target.driver` first. Built-in plugins run first, then those named
+    after a driver, then the others by name; the backend's `options` setting has the last word.
+    A job with a requirement that no filter honoured is refused. To refuse one yourself, raise
+    `UnsupportedFeature` with the names of the fields at fault.
+    """
     raise NotImplementedError
 
 
@@ -103,13 +118,15 @@ def besgate_state_models() -> Iterable[StateModel]:
 
 
 @_hookspec
-def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
-    """Translate a job's requirements into native options, or return None to pass.
+def besgate_staging_protocols() -> Iterable[StagingProtocol]:
+    """Return the plugin's protocols. Two for one scheme stop the service."""
+    raise NotImplementedError
 
-    Called for every new job before it is acknowledged, so it must be quick and must not call the
-    scheduler. Check `target.driver` first. Built-in plugins run first, then those named
-    after a driver, then the others by name; the backend's `options` setting has the last word.
-    A job with a requirement that no filter honoured is refused. To refuse one yourself, raise
-    `UnsupportedFeature` with the names of the fields at fault.
+
+@_hookspec
+def besgate_stage_in(transfer: StageIn) -> bool:
+    """See to one source, as a cache would, and return True; or return False to pass.
+
+    Called in the user's worker, until a plugin returns True. Raise `TransferError` to fail the job.
     """
     raise NotImplementedError

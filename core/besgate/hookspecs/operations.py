@@ -1,11 +1,12 @@
 """What a plugin can add to the REST and SOAP fronts."""
 
-from collections.abc import Awaitable, Callable
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from attrs import frozen
 
 from besgate.jsdl.xml import Element
-from besgate.model import InvalidRequest, Permission
+from besgate.model import FileInfo, InvalidRequest, Permission
 
 
 @frozen
@@ -19,6 +20,45 @@ class RestOperation:
     """What a caller needs. Every role has READ, and only an administrator has MANAGE."""
 
 
+class JobFiles(ABC):
+    """One job's working directory, as far as the caller may use it. Paths are relative to it."""
+
+    @abstractmethod
+    async def list(self, path: str = ".") -> Sequence[FileInfo]:
+        """The regular files at or under a path."""
+
+    @abstractmethod
+    async def describe(self, path: str) -> FileInfo:
+        """Raises unless it is a regular file."""
+
+    @abstractmethod
+    def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
+        """Those bytes, in pieces. Call `describe` first, for its size and for any refusal."""
+
+    @abstractmethod
+    async def write(
+        self,
+        path: str,
+        content: AsyncIterator[bytes],
+        *,
+        modified: float | None = None,
+        executable: bool = False,
+    ) -> FileInfo:
+        """Replace a file. If `content` raises, nothing changes."""
+
+    @abstractmethod
+    async def start(self) -> None:
+        """End the wait of a job with `await_uploads`."""
+
+
+@frozen
+class Attachment:
+    """A part of a message that travels beside its envelope."""
+
+    content_id: str
+    content: AsyncIterator[bytes]
+
+
 @frozen(kw_only=True)
 class SoapCall:
     """One request to a `SoapOperation`."""
@@ -29,11 +69,17 @@ class SoapCall:
     """The empty element to fill. Its name is the operation's, with `Response` after it."""
     factory_attributes: Callable[[bool, bool], Awaitable[Element]]
     """Gives the caller's FactoryResourceAttributesDocument: with the activities? the resources?"""
+    files: Callable[[Element], JobFiles]
+    """Gives those of the job that an ActivityIdentifier names."""
+    attachments: AsyncIterator[Attachment]
+    """The request's, as they arrive."""
+    attach: Callable[[Attachment], None]
+    """Adds one to the reply. This needs a `SoapPort`."""
 
 
 @frozen(kw_only=True)
 class SoapOperation:
-    """An operation at the factory's address."""
+    """An operation at the factory's address, or of a `SoapPort`."""
 
     namespace: str
     name: str
@@ -41,6 +87,33 @@ class SoapOperation:
     """The WS-Addressing action of each message is this, a slash, and the message's name."""
     handler: Callable[[SoapCall], Awaitable[None]]
     permission: Permission = Permission.READ
+
+
+class Packaging(ABC):
+    """How a port's messages carry attachments."""
+
+    @abstractmethod
+    async def unpack(
+        self, content_type: str, body: AsyncIterator[bytes], limit: int
+    ) -> tuple[bytes, AsyncIterator[Attachment]]:
+        """The envelope, of `limit` bytes at most, and what follows. The caller is not known yet."""
+
+    @abstractmethod
+    def pack(
+        self, envelope: bytes, media_type: str, attachments: Sequence[Attachment]
+    ) -> tuple[str, AsyncIterator[bytes]]:
+        """The content type and the body of a reply that has attachments."""
+
+
+@frozen(kw_only=True)
+class SoapPort:
+    """Operations at an address of their own, `/bes/NAME`."""
+
+    name: str
+    operations: Sequence[SoapOperation]
+    wsdl: Callable[[str], bytes]
+    """Takes the service's URL."""
+    packaging: Packaging
 
 
 class SoapFault(InvalidRequest):

@@ -1,6 +1,5 @@
 """JSDL to `Job`. Elements are read by name in any order, and none is passed over in silence."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from attrs import frozen
 from besgate.jsdl import ranges, xml
 from besgate.jsdl import vocabulary as words
 from besgate.jsdl.extension import JobExtension
+from besgate.jsdl.staging import read_staging
 from besgate.jsdl.vocabulary import BESGATE, HPCPA_SPELLINGS, JSDL, POSIX, Form, Term
 from besgate.jsdl.xml import Element
 from besgate.model import (
@@ -77,7 +77,7 @@ class _Reader:
                 if section is _RESOURCES and any(child.tag in e.tags for e in self.extensions):
                     self.extension_elements.append(child)
                 else:
-                    self.refuse(name, f"{xml.describe(child)} on line {child.sourceline}")
+                    self.refuse_element(child)
                 continue
             if key in seen and name not in _REPEATABLE:
                 raise xml.invalid(child, "is given twice")
@@ -104,6 +104,10 @@ class _Reader:
     def refuse(self, name: str, description: str) -> None:
         if len(self.unsupported) < _MAX_NAMED:
             self.unsupported.setdefault(name, description)
+
+    def refuse_element(self, element: Element) -> None:
+        name, line = xml.local_name(element), element.sourceline
+        self.refuse(name, f"{xml.describe(element)} on line {line}")
 
     def set(self, field: str, value: Any, source: Element) -> None:
         if value is None:
@@ -137,7 +141,7 @@ class _Reader:
         self.sources.setdefault(field, source)
 
     def result(self, definition: Element) -> Reading:
-        if not self.values.keys() & {"executable", "application"}:
+        if not self.values.keys() & {"executable", "application", "staging"}:
             raise self._refusal() or InvalidRequest(
                 f"JobDefinition on line {definition.sourceline} has no Executable: nothing to run",
                 ["Executable"],
@@ -225,11 +229,7 @@ def _file_system(reader: _Reader, element: Element) -> None:
 
 
 def _staging(reader: _Reader, element: Element) -> None:
-    # A URI may hold a password, so no message repeats one.
-    for uri in element.iter(f"{{{JSDL}}}URI"):
-        if re.search(r'[<>"]', xml.token(uri)):
-            raise xml.invalid(uri, "is not a URI")
-    reader.refuse("DataStaging", f"DataStaging on line {element.sourceline}")
+    reader.append("staging", read_staging(element, reader.refuse_element), element)
 
 
 _REPEATABLE = {

@@ -125,6 +125,7 @@ RESOURCE_ALIASES = (
 
 DESCRIPTION = (
     Term(BESGATE, "Rerunnable", "rerunnable", Form.FLAG),
+    Term(BESGATE, "AwaitUploads", "await_uploads", Form.FLAG),
     Term(BESGATE, "Backend", "backend", Form.NAME),
 )
 
@@ -138,6 +139,7 @@ _ELEMENT_OF = {
     "file_systems": "FileSystem",
     "application": "ApplicationName",
     "setup": "Setup",
+    "staging": "DataStaging",
     "native": "NativeOption",
     "backend": "Backend",
 }

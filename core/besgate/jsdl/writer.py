@@ -7,6 +7,7 @@ from lxml import etree
 
 from besgate.jsdl import vocabulary as words
 from besgate.jsdl.reader import Extensions
+from besgate.jsdl.staging import write_staging
 from besgate.jsdl.vocabulary import BESGATE, HPCPA, JSDL, POSIX, Form, Term
 from besgate.jsdl.xml import Element, add
 from besgate.model import FileSystem, Job, Limits
@@ -28,6 +29,8 @@ def write_job(job: Job, *, posix: bool = False, extensions: Extensions = ()) -> 
             resources.extend(extension.write(extension.value(job)))
     for empty in [part for part in description if not len(part)]:
         description.remove(empty)
+    for entry in job.staging:
+        write_staging(description, entry)
     _terms(description, job, words.DESCRIPTION)
     for driver, options in job.native.items():
         for name, value in options.items():
@@ -79,6 +82,8 @@ def _application(parent: Element, job: Job, posix: bool) -> None:
     if posix:
         _terms(program, job, [words.WALL_TIME_LIMIT, *words.LIMITS])
     _terms(program, job, [words.USER, words.GROUP], namespace)
+    if not len(program):  # a job that only copies files
+        parent.remove(program)
 
 
 def _resources(parent: Element, job: Job, posix: bool) -> None:

@@ -7,6 +7,7 @@ from besgate.model.conditions import Between, Condition, Equals, HasLabel
 from besgate.model.errors import (
     BesgateError,
     ConfigError,
+    FileError,
     InvalidRequest,
     KeyConflict,
     NotAccepting,
@@ -15,12 +16,14 @@ from besgate.model.errors import (
     OverLimit,
     ServiceUnavailable,
     TooLarge,
+    UnknownFile,
     UnknownJob,
     UnsupportedFeature,
     WrongState,
 )
 from besgate.model.file_systems import FileSystem
 from besgate.model.job import Job, Limits, Resources
+from besgate.model.staging import Creation, FileInfo, Staging, StagingCredential
 from besgate.model.status import Event, JobInfo, Outcome, Phase, State, Usage, UsageTotal
 from besgate.model.units import Bytes, Duration, Seconds, parse_duration
 
@@ -32,10 +35,13 @@ __all__ = [
     "CallerInfo",
     "Condition",
     "ConfigError",
+    "Creation",
     "DeviceFlow",
     "Duration",
     "Equals",
     "Event",
+    "FileError",
+    "FileInfo",
     "FileSystem",
     "HasLabel",
     "InvalidRequest",
@@ -57,11 +63,14 @@ __all__ = [
     "Seconds",
     "ServiceInfo",
     "ServiceUnavailable",
+    "Staging",
+    "StagingCredential",
     "State",
     "Template",
     "Token",
     "TokenRequest",
     "TooLarge",
+    "UnknownFile",
     "UnknownJob",
     "UnsupportedFeature",
     "Usage",

@@ -1,5 +1,6 @@
 """What a service and its backends have to offer."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from attrs import field, frozen
@@ -84,6 +85,9 @@ class ServiceInfo:
     version: str
     accepting: bool = field(metadata=doc("Whether it takes new jobs."))
     backends: tuple[BackendInfo, ...]
+    staging: Mapping[str, tuple[str, ...]] = field(
+        factory=dict, hash=False, metadata=doc("The kinds of credential that each scheme takes.")
+    )
 
 
 @frozen(kw_only=True)

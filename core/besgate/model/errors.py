@@ -89,6 +89,18 @@ class UnknownJob(BesgateError):
     code = "unknown-job"
 
 
+class UnknownFile(BesgateError):
+    """The job has no such file."""
+
+    code = "unknown-file"
+
+
+class FileError(BesgateError):
+    """A file cannot be read or written, as when the disk is full."""
+
+    code = "file-error"
+
+
 class WrongState(BesgateError):
     """The operation does not apply to a job in this state."""
 

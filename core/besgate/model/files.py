@@ -65,7 +65,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} is not valid TOML: {error}") from None
 
 
-def replace_file(path: Path, content: str, mode: int = 0o600) -> None:
+def replace_file(path: Path, content: str, mode: int = 0o600, *, durable: bool = False) -> None:
     """Write a file so that a reader sees all of the old one or all of the new one."""
     import tempfile  # too slow for every `besgate status`
 
@@ -73,6 +73,9 @@ def replace_file(path: Path, content: str, mode: int = 0o600) -> None:
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content.encode(errors="surrogateescape"))
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
         Path(draft).chmod(mode)
         Path(draft).replace(path)
     except OSError:

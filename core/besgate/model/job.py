@@ -12,6 +12,7 @@ from besgate.model import checks
 from besgate.model.checks import doc
 from besgate.model.errors import InvalidRequest, TooLarge
 from besgate.model.file_systems import FileSystem
+from besgate.model.staging import Staging
 from besgate.model.units import Bytes, Seconds
 
 # Linux starts no program with a longer argument or variable, or with more than 2 MiB of them.
@@ -33,6 +34,13 @@ def _number(text: str, minimum: int = 1) -> Any:
 
 def _name(text: str) -> Any:
     return field(default=None, validator=checks.names, metadata=doc(text))
+
+
+def _as_entries(entries: Iterable[Staging]) -> tuple[Staging, ...]:
+    entries = tuple(entries)
+    if not all(isinstance(entry, Staging) for entry in entries):
+        raise InvalidRequest("staging must hold Staging values", ["staging"])
+    return entries
 
 
 def _as_systems(systems: Iterable[FileSystem]) -> tuple[FileSystem, ...]:
@@ -189,6 +197,14 @@ class Job:
             "`working_directory`, a stream, `arguments.INDEX` or `environment.NAME`."
         ),
     )
+    staging: tuple[Staging, ...] = field(
+        default=(),
+        converter=_as_entries,
+        metadata=doc("Files to copy in before the job, and out after it."),
+    )
+    await_uploads: bool = field(
+        default=False, metadata=doc("Wait for uploads, until the job is told to start.")
+    )
     resources: Resources = field(default=Resources(), metadata=doc("What the job needs."))
     limits: Limits = field(default=Limits(), metadata=doc("Limits on each process."))
     rerunnable: bool = field(default=False, metadata=doc("The scheduler may restart the job."))
@@ -206,7 +222,7 @@ class Job:
     )
 
     def __attrs_post_init__(self) -> None:
-        if not (self.executable or self.application):
+        if not (self.executable or self.application or self.staging):
             raise InvalidRequest("executable is required, or an application", ["executable"])
         for name in self.environment:
             if not _VARIABLE_NAME.fullmatch(name):
@@ -241,7 +257,7 @@ class Job:
             len(text.encode()) for text in (self.executable or "", *self.arguments, *variables)
         ]
         lists = (self.annotations, self.setup, self.environment, self.resources.hosts)
-        entries = sum(map(len, (*lists, self.file_systems, *self.native.values())))
+        entries = sum(map(len, (*lists, self.file_systems, self.staging, *self.native.values())))
         for what, size, limit in (
             ("entries in its lists", entries, MAX_ENTRIES),
             ("arguments", len(self.arguments), MAX_ARGUMENTS),

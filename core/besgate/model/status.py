@@ -27,6 +27,7 @@ class State(enum.StrEnum):
 class Phase(enum.StrEnum):
     """What the engine knows of a job. A state model turns it into what clients see."""
 
+    WAITING = "waiting"
     STAGING_IN = "staging_in"
     READY = "ready"
     SUBMITTING = "submitting"
@@ -51,6 +52,7 @@ class Outcome(enum.StrEnum):
     CANCELLED = "cancelled"
     REJECTED = "rejected"
     START_FAILURE = "start_failure"
+    STAGING = "staging"
     LOST = "lost"
 
     @property

@@ -14,9 +14,8 @@ from besgate.model import (
     WrongState,
 )
 from besgate.model.checks import MAX_NUMBER, doc
-from besgate.rest import identity, searches
-from besgate.rest.endpoint import Call, Endpoint, Parameter, choice, number
-from besgate.service import parse_job_id, unknown_job
+from besgate.rest import files, identity, searches
+from besgate.rest.endpoint import JOB_ID, Call, Endpoint, Parameter, choice, number
 
 PREFIX = "/api/v1"
 
@@ -104,17 +103,10 @@ async def change_service(call: Call) -> ServiceInfo:
     return call.service.info()
 
 
-def _job_id(text: str) -> int:
-    if (job_id := parse_job_id(text)) is None:
-        raise unknown_job(text)
-    return job_id
-
-
 def _utf8(header: str) -> str:
     return header.encode("latin-1").decode(errors="surrogateescape")
 
 
-_ID = Parameter("id", "path", "The job's id.", {"type": "integer"}, _job_id, keyword="job_id")
 _STREAM = choice("stream", "path", "Which stream.", ("stdout", "stderr"))
 _KEY = Parameter(
     "Idempotency-Key",
@@ -130,20 +122,21 @@ _OFFSET = number("offset", "Bytes to skip.", 0, MAX_NUMBER, 0)
 ENDPOINTS = (
     Endpoint("POST", "/jobs", submit_job, (_KEY,), body=Job, status=201),
     *searches.ENDPOINTS,
-    Endpoint("GET", "/jobs/{id}", get_job, (_ID, _WAIT)),
-    Endpoint("POST", "/jobs/{id}/cancel", cancel_job, (_ID, _WAIT)),
-    Endpoint("GET", "/jobs/{id}/events", get_events, (_ID,)),
-    Endpoint("GET", "/jobs/{id}/description", get_description, (_ID,)),
-    Endpoint("GET", "/jobs/{id}/jsdl", get_jsdl, (_ID,), media_type="application/xml"),
+    Endpoint("GET", "/jobs/{id}", get_job, (JOB_ID, _WAIT)),
+    Endpoint("POST", "/jobs/{id}/cancel", cancel_job, (JOB_ID, _WAIT)),
+    Endpoint("GET", "/jobs/{id}/events", get_events, (JOB_ID,)),
+    Endpoint("GET", "/jobs/{id}/description", get_description, (JOB_ID,)),
+    Endpoint("GET", "/jobs/{id}/jsdl", get_jsdl, (JOB_ID,), media_type="application/xml"),
     Endpoint(
         "GET",
         "/jobs/{id}/output/{stream}",
         get_output,
-        (_ID, _STREAM, _OFFSET),
+        (JOB_ID, _STREAM, _OFFSET),
         media_type="application/octet-stream",
     ),
     Endpoint("GET", "/queues", list_queues),
     Endpoint("GET", "/service", get_service),
     Endpoint("PATCH", "/service", change_service, body=ServiceChange),
+    *files.ENDPOINTS,
     *identity.ENDPOINTS,
 )

@@ -30,7 +30,11 @@ def routes(service: Service) -> list[Route]:
         by_path.setdefault(endpoint.path, {})[endpoint.method] = endpoint
     return [
         *(
-            Route(PREFIX + path, partial(_serve, service, endpoints), methods=_METHODS)
+            Route(
+                PREFIX + path.replace("{path}", "{path:path}"),
+                partial(_serve, service, endpoints),
+                methods=_METHODS,
+            )
             for path, endpoints in by_path.items()
         ),
         Route(f"{PREFIX}/openapi.json", partial(_openapi, service, every)),
@@ -73,9 +77,8 @@ async def _serve(service: Service, endpoints: Mapping[str, Endpoint], request: R
         return problems.from_error(web.expected(error))
     if isinstance(reply, Response):
         # A job's output is anyone's text, which a browser must not take for a page of ours.
-        reply.headers.update(
-            {"content-type": endpoint.media_type, "x-content-type-options": "nosniff"}
-        )
+        reply.headers.setdefault("content-type", endpoint.media_type)
+        reply.headers["x-content-type-options"] = "nosniff"
         return reply
     response = _json(reply, endpoint.status)
     if endpoint.status == HTTPStatus.CREATED:

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from besgate import web
 from besgate.hookspecs import FilterTerm, ReportTerm
 from besgate.model import InvalidRequest, codec, files
-from besgate.service import Caller, Service
+from besgate.service import Caller, Service, parse_job_id, unknown_job
 
 T = TypeVar("T")
 
@@ -48,6 +48,15 @@ class Parameter:
         }[self.place]
         text = source.get(self.name)
         return self.schema.get("default") if text is None else self.parse(text)
+
+
+def _job_id(text: str) -> int:
+    if (job_id := parse_job_id(text)) is None:
+        raise unknown_job(text)
+    return job_id
+
+
+JOB_ID = Parameter("id", "path", "The job's id.", {"type": "integer"}, _job_id, keyword="job_id")
 
 
 def number(

@@ -86,6 +86,8 @@ def _operation(endpoint: Endpoint, components: "_Components") -> _Schema:
     }
     if endpoint.anonymous:
         operation["security"] = []
+    if endpoint.body is bytes:
+        return operation | {"requestBody": {"content": {"application/octet-stream": {}}}}
     if endpoint.body:
         content = {"application/json": {"schema": components.of(endpoint.body)}}
         if endpoint.body is Job:

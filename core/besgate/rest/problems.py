@@ -10,6 +10,7 @@ from starlette.responses import Response
 from besgate import web
 from besgate.model import (
     BesgateError,
+    FileError,
     InvalidRequest,
     KeyConflict,
     NotAccepting,
@@ -18,6 +19,7 @@ from besgate.model import (
     OverLimit,
     ServiceUnavailable,
     TooLarge,
+    UnknownFile,
     UnknownJob,
     UnsupportedFeature,
     WrongState,
@@ -33,6 +35,8 @@ _STATUSES: dict[type[BesgateError], HTTPStatus] = {
     NotAuthenticated: HTTPStatus.UNAUTHORIZED,
     NotAuthorized: HTTPStatus.FORBIDDEN,
     UnknownJob: HTTPStatus.NOT_FOUND,
+    UnknownFile: HTTPStatus.NOT_FOUND,
+    FileError: HTTPStatus.CONFLICT,
     WrongState: HTTPStatus.CONFLICT,
     KeyConflict: HTTPStatus.CONFLICT,
     TooLarge: HTTPStatus.REQUEST_ENTITY_TOO_LARGE,

@@ -90,6 +90,10 @@ class _Http(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = None
+        if (
+            self._peer.authenticated
+        ):  # most clients send all of an upload before they read a refusal
+            self._head_due = max(self._head_due, time.monotonic() + self._timeout)
         super().on_body(body)
 
     def on_chunk_complete(self) -> None:

@@ -15,7 +15,9 @@ from besgate.model import ConfigError
 from besgate.worker import channel, launcher
 from besgate.worker.leases import MAX_CHECKS
 
-_STATE_FILE = re.compile(r"besgate\.db(-wal|-shm)?|(service|engine)\.lock|audit\.log|client\.toml")
+_STATE_FILE = re.compile(
+    r"besgate\.db(-wal|-shm)?|(service|engine)\.lock|audit\.log|secret\.key|client\.toml"
+)
 
 
 def hand_over(config: Config, file: Path | None, *arguments: str) -> NoReturn:
@@ -33,6 +35,7 @@ def hand_over(config: Config, file: Path | None, *arguments: str) -> NoReturn:
     os.lseek(settings, 0, os.SEEK_SET)
     os.dup2(settings, 0)
     leases = 2 * (config.site.max_workers + MAX_CHECKS) + MAX_CHECKS  # the front's and the engine's
+    leases += config.staging.concurrency * len(config.backends)
     policy = launcher.Policy(account.pw_name, config.site.min_uid, config.site.group, leases)
     service = channel.python_command("besgate.server", *arguments)
     python = [sys.executable, "-I", "-S"]

@@ -23,6 +23,7 @@ from besgate.model import (
 )
 from besgate.registry import Hooks
 from besgate.service.file_systems import with_mount_points
+from besgate.service.staging import StagingPolicy
 from besgate.worker.login import Login
 
 _Refusal = UnsupportedFeature | InvalidRequest
@@ -42,6 +43,7 @@ class Admission:
         self, config: Config, hooks: Hooks, nodes: Callable[[str], Sequence[Node] | None]
     ) -> None:
         self._hooks, self._config = hooks, config
+        self.staging = StagingPolicy(config.staging, hooks.staging_protocols)
         self._backends: dict[str, tuple[Target, Settings]] = {}
         for name in config.backends:
             backend = config.open_backend(name)
@@ -95,7 +97,8 @@ class Admission:
                 raise UnsupportedFeature(f"{name!r:.80} is unknown; {hint}", ["extensions"])
             job = known[name].attach(job, known[name].value(job))
         job = self._hooks.admit(job)
-        if not job.executable:
+        only_copies = job.staging and not (job.application or job.arguments)
+        if not (job.executable or only_copies):
             named = " ".join(filter(None, (job.application, job.application_version)))
             message = f"the job has no executable, and no template for {named!r} gives it one"
             raise UnsupportedFeature(message, ["application"])
@@ -107,6 +110,7 @@ class Admission:
             hint = codec.suggest(name, self._backends)
             raise UnsupportedFeature(f"there is no backend {name!r}; {hint}", ["backend"])
         target, settings = self._backends[name]
+        self.staging.check(job)
         if problems := list(_native_problems(job, target, settings.native_options)):
             raise UnsupportedFeature("; ".join(problems[:10]), ["native"])
         job = _with_site_defaults(job, settings)

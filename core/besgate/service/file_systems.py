@@ -14,9 +14,10 @@ _MAX_DIRECTORY_NAME = 255
 
 def with_mount_points(job: Job, config: Config, owner: str, login: Login) -> Job:
     """A file system that is used and not declared is plainly meant, and so is declared here."""
-    if not (job.file_systems or job.relative_to):
+    names = (*job.relative_to.values(), *filter(None, (e.file_system for e in job.staging)))
+    if not (job.file_systems or names):
         return job
-    used = {name: FileSystem(name) for name in job.relative_to.values()}
+    used = {name: FileSystem(name) for name in names}
     systems = []
     for system in (used | {system.name: system for system in job.file_systems}).values():
         mount_point = _mount_point(system, config, owner, login)

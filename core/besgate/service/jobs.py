@@ -1,9 +1,9 @@
 """What a caller can do with jobs. Someone else's job looks exactly like one that does not exist."""
 
 import asyncio
-import base64
+import contextlib
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from attrs import frozen
 from besgate import jsdl
 from besgate.backend import BackendError
 from besgate.config import JobsConfig
+from besgate.hookspecs import JobFiles
 from besgate.jsdl import Reading, xml
 from besgate.jsdl.reader import Extensions
 from besgate.model import (
@@ -28,6 +29,7 @@ from besgate.model import (
 )
 from besgate.service.audit import Audit
 from besgate.service.callers import Caller
+from besgate.service.files import Files
 from besgate.service.reception import Reception
 from besgate.service.waiters import Waiters
 from besgate.store import JobRecord, Store
@@ -67,6 +69,7 @@ class JobOperations:
         audit: Audit,
     ) -> None:
         self._jobs, self._reception, self._waiters = store.jobs, reception, waiters
+        self._store = store
         self._workers, self._ring_engine = workers, ring_engine
         self._config, self._extensions, self._audit = config, extensions, audit
 
@@ -142,26 +145,24 @@ class JobOperations:
         path = Path(homes.stream_path(record.home, job, stream))
         # Where both streams go to one file, that file is the standard output.
         silent = stream == "stderr" and homes.shares_one_file(record.home, job)
-        first, end = (b"", 0) if silent else await self._read(record, path, offset, _CHUNK_BYTES)
+        worker, home = self._workers.user(record.account), Path(record.home)
+        with _worker_failing():  # a user's files are only ever opened by that user's worker
+            end = 0 if silent else await worker.call(Tasks.stream_size, home, path)
 
-        async def chunks() -> AsyncIterator[bytes]:
-            chunk, position = first[: max(end - offset, 0)], offset
-            while chunk:
-                yield chunk
+        async def chunks(position: int) -> AsyncIterator[bytes]:
+            while (size := min(end - position, _CHUNK_BYTES)) > 0:
+                with _worker_failing():
+                    chunk = await worker.call(Tasks.read_stream, home, path, position, size)
+                if not chunk:
+                    return
+                yield chunk[:size]
                 position += len(chunk)
-                left = min(end - position, _CHUNK_BYTES)
-                chunk = (await self._read(record, path, position, left))[0] if left else b""
 
-        return Output(max(end - offset, 0), chunks())
+        return Output(max(end - offset, 0), chunks(offset))
 
-    async def _read(self, job: JobRecord, path: Path, offset: int, limit: int) -> tuple[bytes, int]:
-        """A user's files are only ever opened by that user's worker."""
-        worker = self._workers.user(job.account)
-        try:
-            chunk = await worker.call(Tasks.read, Path(job.home), path, offset, limit)
-            return base64.b64decode(chunk.base64)[:limit], chunk.size
-        except (BackendError, ValueError) as error:
-            raise ServiceUnavailable(str(error)) from None
+    def files(self, caller: Caller, job_id: int) -> JobFiles:
+        caller.require_files_of(record := self._opened(caller, job_id, "read files"))
+        return Files(caller, record, self._store, self._workers, self._audit, self._ring_engine)
 
     def _records(self, caller: Caller, ids: Sequence[int]) -> list[JobRecord]:
         owner = caller.visible_owner(self._config)
@@ -171,6 +172,14 @@ class JobOperations:
         if records := self._records(caller, [job_id]):
             return records[0]
         raise unknown_job(job_id)
+
+
+@contextlib.contextmanager
+def _worker_failing() -> Iterator[None]:
+    try:
+        yield
+    except BackendError as error:
+        raise ServiceUnavailable(str(error)) from None
 
 
 def _moment(seconds: float | None) -> datetime | None:

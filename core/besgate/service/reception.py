@@ -6,6 +6,7 @@ import json
 import secrets
 import time
 
+import attrs
 from lxml import etree
 
 from besgate import jsdl
@@ -27,11 +28,12 @@ from besgate.service.admission import Admission
 from besgate.service.audit import Audit
 from besgate.service.callers import Caller
 from besgate.service.intake import Intake
-from besgate.store import JobRecord, NewJob, Store
+from besgate.store import JobRecord, NewJob, Store, Vault
 from besgate.worker.home import with_plain_paths, working_directory
 
 _MAX_KEY = 255
 _CLOSED = "closed"
+_FIRST_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.READY)
 _RETRY_SECONDS = 60
 
 
@@ -47,7 +49,8 @@ class Reception:
     ) -> None:
         self._store, self._admission, self._intake = store, admission, intake
         self._config, self._audit = config, audit
-        self._first_status = first_status(hooks.state_model(config.jobs.state_model))
+        model, self._vault = hooks.state_model(config.jobs.state_model), Vault(config.state)
+        self._first_status = {phase: first_status(model, phase) for phase in _FIRST_PHASES}
         self._extensions = hooks.job_extensions
 
     @property
@@ -80,7 +83,9 @@ class Reception:
         placement = self._admission.admit(request, caller.name, caller.login)
         login, limit = placement.login, self._config.limits.active_jobs
         root = self._config.job_root(login.user, login.home)
-        job, posix = placement.job, isinstance(request, Reading) and request.posix
+        job, posix = _shown(placement.job), isinstance(request, Reading) and request.posix
+        staged = bool(job.staging) or job.await_uploads
+        phase = Phase.WAITING if job.await_uploads else Phase.STAGING_IN if staged else Phase.READY
 
         def record(job_id: int) -> JobRecord:
             # Ids start again if the state is ever replaced, and old claims must not apply then.
@@ -101,9 +106,12 @@ class Reception:
                 rerunnable=job.rerunnable,
                 home=home,
                 directory=working_directory(home, with_plain_paths(home, job)),
-                phase=Phase.READY,
-                state=self._first_status.state,
-                substate=self._first_status.substate,
+                staged=staged,
+                stages_out=any(entry.target or entry.delete for entry in job.staging),
+                phase=phase,
+                state=self._first_status[phase].state,
+                substate=self._first_status[phase].substate,
+                reason="it waits for its uploads" if job.await_uploads else None,
                 created_at=round(time.time(), 3),  # as it is shown, so that a filter finds it
             )
 
@@ -114,6 +122,9 @@ class Reception:
             record=record,
             jsdl=etree.tostring(document, encoding="utf-8"),
             options=dict(placement.translation.options),
+            sealed=self._vault.seal(whole)
+            if (whole := placement.job.staging) != job.staging
+            else None,
             max_unfinished=limit,
         )
         if (stored := await self._intake.add(new)) is None:
@@ -123,9 +134,14 @@ class Reception:
         return stored
 
 
+def _shown(job: Job) -> Job:
+    """Without its secrets."""
+    return attrs.evolve(job, staging=[entry.shown for entry in job.staging]) if job.staging else job
+
+
 def _digest(request: Job | Reading) -> str:
     """Of what was asked for, however it was spelt. Defaults are left out, as fields get added."""
-    job = request if isinstance(request, Job) else request.job
+    job = _shown(request if isinstance(request, Job) else request.job)
     refused = [] if isinstance(request, Job) or not request.refusal else request.refusal.names
     canonical = json.dumps([codec.dump(job, defaults=False), refused], sort_keys=True)
     return hashlib.sha256(canonical.encode()).hexdigest()

@@ -89,6 +89,7 @@ class Service:
             version=self._version,
             accepting=self._reception.accepting,
             backends=tuple(map(self._backend_info, self.config.backends)),
+            staging=self.admission.staging.offer,
         )
 
     async def set_accepting(self, caller: Caller, accepting: bool) -> None:

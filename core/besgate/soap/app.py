@@ -1,15 +1,18 @@
 """The SOAP routes. The element in the body picks the operation; SOAPAction is not needed."""
 
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from http import HTTPStatus
 
 from attrs import frozen
 from lxml import etree
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
 from besgate import web
+from besgate.config import ServerConfig
+from besgate.hookspecs import Attachment, Packaging, SoapPort
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element
 from besgate.model import InvalidRequest, codec
@@ -24,10 +27,11 @@ _XML = "text/xml; charset=utf-8"
 @frozen
 class _Port:
     path: str
-    wsdl: str
-    schema: str
+    describe: Callable[[str], bytes]
+    """Gives the WSDL for the service's URL."""
     port_types: tuple[PortType, ...]
     compat: bool = False
+    packaging: Packaging | None = None
 
     def find(self, element: Element) -> tuple[PortType, Operation]:
         namespace, name = xml.split(element)
@@ -44,15 +48,45 @@ def routes(service: Service) -> list[Route]:
     own = factory.PORT_TYPE, management.PORT_TYPE
     every = (*own, *plugged_in.port_types(service.hooks.operations))
     ports = (
-        _Port("/bes", "bes-factory.wsdl", "bes-factory.xsd", every),
-        _Port("/bes/compat", "bes-factory.wsdl", "bes-factory-compat.xsd", every, compat=True),
-        _Port("/bes/management", "bes-management.wsdl", "bes-management.xsd", own[1:]),
+        _own_port("/bes", "bes-factory.wsdl", "bes-factory.xsd", every),
+        _own_port("/bes/compat", "bes-factory.wsdl", "bes-factory-compat.xsd", every),
+        _own_port("/bes/management", "bes-management.wsdl", "bes-management.xsd", own[1:]),
+        *(_plugins_port(port) for port in service.hooks.operations if isinstance(port, SoapPort)),
     )
     return [
         *(Route(p.path, partial(_serve, service, p), methods=["GET", "POST"]) for p in ports),
         Route("/bes/activities/{id}", partial(_serve, service, ports[0]), methods=["POST"]),
         *(Route(f"/schemas/{name}", partial(_file, text)) for name, text in wsdl.schemas().items()),
     ]
+
+
+def _own_port(path: str, document: str, schema: str, port_types: tuple[PortType, ...]) -> _Port:
+    def describe(base_url: str) -> bytes:
+        return wsdl.describe_port(document, schema, base_url, path)
+
+    return _Port(path, describe, port_types, compat=path.endswith("compat"))
+
+
+def _plugins_port(port: SoapPort) -> _Port:
+    port_types = tuple(plugged_in.port_types(port.operations))
+    return _Port(f"/bes/{port.name}", port.wsdl, port_types, packaging=port.packaging)
+
+
+async def _none() -> AsyncIterator[Attachment]:
+    for attachment in list[Attachment]():
+        yield attachment
+
+
+async def _read(
+    port: _Port, request: Request, server: ServerConfig
+) -> tuple[Envelope, AsyncIterator[Attachment]]:
+    content_type = request.headers.get("content-type", "")
+    if not (port.packaging and content_type.lower().startswith("multipart/")):
+        return Envelope.parse(await web.read_body(request, server), web.charset(request)), _none()
+    async with web.in_good_time(server):
+        body = web.stream_body(request, server)
+        content, rest = await port.packaging.unpack(content_type, body, server.max_request_size)
+    return Envelope.parse(content, None), rest
 
 
 async def _file(content: bytes, _: Request) -> Response:
@@ -62,12 +96,11 @@ async def _file(content: bytes, _: Request) -> Response:
 async def _serve(service: Service, port: _Port, request: Request) -> Response:
     base_url = web.base_url(request, service.config.server)
     if request.method != "POST":
-        return await _file(wsdl.describe_port(port.wsdl, port.schema, base_url, port.path), request)
+        return await _file(port.describe(base_url), request)
     envelope, port_type, status = Envelope(), port.port_types[0], HTTPStatus.OK
-    headers = {}
+    headers, attached = {}, list[Attachment]()
     try:
-        content = await web.read_body(request, service.config.server)
-        envelope = Envelope.parse(content, web.charset(request))
+        envelope, attachments = await _read(port, request, service.config.server)
         envelope.check_headers()
         async with web.caller(service, request, security.credential(envelope)) as caller:
             port_type, operation = port.find(envelope.operation)
@@ -79,10 +112,15 @@ async def _serve(service: Service, port: _Port, request: Request) -> Response:
                 compat=port.compat,
                 request=envelope.operation,
                 response=xml.add(body, f"{envelope.operation.tag!s}Response"),
+                attachments=attachments,
+                attached=attached,
             )
             await operation(exchange)
     except Exception as error:
         body, headers = envelope.reply(port_type.action("Fault")), web.error_headers(error)
         status = faults.add_fault(body, envelope.soap, web.expected(error))
     reply = etree.tostring(body.getroottree(), encoding="utf-8", xml_declaration=True)
+    if attached and port.packaging and status is HTTPStatus.OK:
+        content_type, parts = port.packaging.pack(reply, envelope.media_type, attached)
+        return StreamingResponse(parts, headers={"content-type": content_type})
     return Response(reply, status, headers, media_type=envelope.media_type)

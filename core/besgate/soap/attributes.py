@@ -20,6 +20,7 @@ _EXTENSIONS = (
     ADVANCED_FILTER[0].uri,
     f"{BESGATE.uri}:IdempotentActivityID",
 )
+_STAGING = "urn:besgate:staging"  # the File Staging Profile's own URIs are not known to us
 _LISTS = ("ActivityReferences", "ContainedResources")
 _SHOWN_OF_A_NODE = (
     "operating_system",
@@ -89,11 +90,16 @@ def _fill(document: Element, exchange: Exchange, query: Query, wanted: Wanted) -
     for node in queries.nodes(query, _SHOWN_OF_A_NODE) if wanted.resources else ():
         _add_resource(document, node)
     add(document, BES.NamingProfile, _NAMING_PROFILE)
-    for extension in _EXTENSIONS:
+    for extension in (*_EXTENSIONS, *(f"{_STAGING}:{scheme}" for scheme in info.staging)):
         add(document, BES.BESExtension, extension)
     document.extend(element for element in additions if element.tag == BES.BESExtension)
     driver = next(backend.driver for backend in info.backends if backend.default)
     add(document, BES.LocalResourceManagerType, f"urn:besgate:driver:{driver}")
+    protocols = add(document, BESGATE.StagingProtocols)
+    for scheme, kinds in info.staging.items():
+        protocol = add(protocols, BESGATE.Protocol, scheme=scheme)
+        for kind in kinds:
+            add(protocol, BESGATE.Credential, kind)
     document.extend(element for element in additions if xml.split(element)[0] != BES.uri)
     for element in queries.elements(query, wanted.namespace):
         document.append(element)

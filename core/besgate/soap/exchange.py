@@ -1,9 +1,10 @@
 """One SOAP request on its way through an operation."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 from attrs import frozen
 
+from besgate.hookspecs import Attachment
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element
 from besgate.model import UnsupportedFeature
@@ -22,6 +23,9 @@ class Exchange:
     """The operation's element."""
     response: Element
     """The empty element that the operation fills."""
+    attachments: AsyncIterator[Attachment]
+    attached: list[Attachment]
+    """To the reply."""
 
     def refuse(self, element: Element) -> UnsupportedFeature:
         message = f"not supported: {xml.describe(element)} on line {element.sourceline}"

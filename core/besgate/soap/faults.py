@@ -11,6 +11,7 @@ from besgate.model import (
     NotAccepting,
     NotAuthenticated,
     NotAuthorized,
+    UnknownFile,
     UnknownJob,
     UnsupportedFeature,
 )
@@ -61,7 +62,7 @@ def _code(error: BesgateError) -> str:
             return "MustUnderstand"
         case InvalidRequest() | UnsupportedFeature() | UnknownJob() | StateFault():
             return "Client"
-        case NotAuthenticated() | NotAuthorized():
+        case NotAuthenticated() | NotAuthorized() | UnknownFile():
             return "Client"
     return "Server"
 

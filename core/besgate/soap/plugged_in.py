@@ -5,8 +5,10 @@ from functools import partial
 
 from lxml import etree
 
-from besgate.hookspecs import SoapCall, SoapOperation
+from besgate.hookspecs import JobFiles, SoapCall, SoapOperation
 from besgate.jsdl.xml import Element
+from besgate.service import unknown_job
+from besgate.soap.activities import Identifier
 from besgate.soap.attributes import Wanted, add_factory_attributes
 from besgate.soap.exchange import Exchange, PortType
 from besgate.soap.names import BES, Namespace
@@ -27,7 +29,17 @@ async def _call(operation: SoapOperation, exchange: Exchange) -> None:
         wanted = Wanted(activities=activities, resources=resources)
         return await add_factory_attributes(exchange, holder, wanted)
 
-    request, response = exchange.request, exchange.response
-    await operation.handler(
-        SoapCall(request=request, response=response, factory_attributes=factory_attributes)
+    def files(reference: Element) -> JobFiles:
+        if (identifier := Identifier.read(reference)).job_id is None:
+            raise unknown_job(identifier.text)
+        return exchange.service.jobs.files(exchange.caller, identifier.job_id)
+
+    call = SoapCall(
+        request=exchange.request,
+        response=exchange.response,
+        factory_attributes=factory_attributes,
+        files=files,
+        attachments=exchange.attachments,
+        attach=exchange.attached.append,
     )
+    await operation.handler(call)

@@ -13,8 +13,11 @@ from besgate.store.records import (
 )
 from besgate.store.search import Clauses, Search
 from besgate.store.store import Store
+from besgate.store.records import IN_FLIGHT
+from besgate.store.vault import Vault
 
 __all__ = [
+    "IN_FLIGHT",
     "VIA",
     "Clauses",
     "Inventory",
@@ -25,6 +28,7 @@ __all__ = [
     "Stray",
     "TokenRecord",
     "User",
+    "Vault",
     "is_barred",
     "is_current",
     "migrate",

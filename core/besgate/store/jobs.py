@@ -10,14 +10,22 @@ from sqlalchemy import Connection, Select, bindparam, func, select
 
 from besgate.model import Event, Outcome, Phase, State
 from besgate.store.database import Database
-from besgate.store.records import JOB_FIELDS, JobRecord, NewJob, Stray
-from besgate.store.tables import counters, descriptions, events, job_counts, jobs, labels, strays
+from besgate.store.records import IN_FLIGHT, JOB_FIELDS, JobRecord, NewJob, Stray
+from besgate.store.tables import (
+    counters,
+    descriptions,
+    events,
+    job_counts,
+    jobs,
+    labels,
+    secrets,
+    strays,
+)
 
 _ENGINE_FIELDS = (
     *("phase", "state", "substate", "reason", "attempt", "tag", "native_id", "doubts", "queue"),
     *("hosts", "verdict", "outcome", "exit_code", "usage", "started_at", "ended_at", "expires_at"),
 )
-_IN_FLIGHT = [phase for phase in Phase if phase not in (Phase.READY, Phase.DONE)]
 _IDS_PER_QUERY = 10_000
 
 # What a request or a pass of the engine runs is built once: building costs more than running.
@@ -27,10 +35,10 @@ _BY_IDS = _JOBS.where(jobs.c.id.in_(bindparam("ids", expanding=True)))
 _BY_KEY = _JOBS.where(
     jobs.c.owner == bindparam("owner"), jobs.c.idempotency_key == bindparam("key")
 )
-_IS_READY = (jobs.c.backend == bindparam("backend")) & (jobs.c.phase == Phase.READY)
-_NEXT_OWNER = select(func.min(jobs.c.owner)).where(_IS_READY, jobs.c.owner > bindparam("after"))
-_READY = (
-    _JOBS.where(_IS_READY, jobs.c.owner == bindparam("owner"))
+_IN_PHASE = (jobs.c.backend == bindparam("backend")) & (jobs.c.phase == bindparam("phase"))
+_NEXT_OWNER = select(func.min(jobs.c.owner)).where(_IN_PHASE, jobs.c.owner > bindparam("after"))
+_OLDEST = (
+    _JOBS.where(_IN_PHASE, jobs.c.owner == bindparam("owner"))
     .order_by(jobs.c.id)
     .limit(bindparam("limit"))
 )
@@ -127,12 +135,20 @@ class Jobs:
                 for name, value in record.labels.items()
             ]:
                 write.execute(labels.insert(), rows)
+            if rows := [{"job_id": r.id, "sealed": new.sealed} for r, new in added if new.sealed]:
+                write.execute(secrets.insert(), rows)
         return answers
 
     def request_stop(self, ids: Sequence[int], outcome: Outcome) -> None:
         request = _UPDATE.where(_UNFINISHED, jobs.c.stop.is_(None)).values(stop=outcome)
         with self._database.write() as write:
             write.execute(request, [{"job": job_id} for job_id in ids])
+
+    def release(self, job_id: int) -> None:
+        """End a job's wait for its uploads."""
+        waiting = _UPDATE.where(jobs.c.phase == Phase.WAITING)
+        with self._database.write() as write:
+            write.execute(waiting.values(phase=Phase.STAGING_IN, reason=None), {"job": job_id})
 
     def get(self, ids: Sequence[int]) -> dict[int, JobRecord]:
         if len(ids) == 1:
@@ -198,23 +214,28 @@ class Jobs:
         with self._database.write() as write:
             write.execute(_UPDATE, [{"job": r.id, **_columns(r, _ENGINE_FIELDS)} for r in records])
             _count(write, (r.owner for r in records if r.outcome), total=0, unfinished=-1)
+            if ended := [{"job": r.id} for r in records if r.outcome and r.staged]:
+                write.execute(secrets.delete().where(secrets.c.job_id == bindparam("job")), ended)
             if visible:
                 write.execute(_INSERT_EVENT, [_event(step, now) for step in visible])
             if abandoned:
                 write.execute(strays.insert(), [attrs.asdict(stray) for stray in abandoned])
 
-    def owners_with_ready_jobs(self, backend: str) -> Iterator[str]:
+    def owners_in(self, backend: str, phase: Phase) -> Iterator[str]:
         """One step through the index for each owner, however many jobs they have waiting."""
-        owner = ""
-        while owner := self._database.read(_NEXT_OWNER, {"backend": backend, "after": owner})[0][0]:
+        owner, where = "", {"backend": backend, "phase": phase}
+        while owner := self._database.read(_NEXT_OWNER, {**where, "after": owner})[0][0]:
             yield owner
 
-    def ready(self, backend: str, owner: str, limit: int) -> list[JobRecord]:
-        """Oldest first."""
-        return self._select(_READY, backend=backend, owner=owner, limit=limit)
+    def oldest(self, backend: str, phase: Phase, owner: str, limit: int) -> list[JobRecord]:
+        return self._select(_OLDEST, backend=backend, phase=phase, owner=owner, limit=limit)
+
+    def sealed(self, job_id: int) -> bytes | None:
+        rows = self._database.read(select(secrets.c.sealed).where(secrets.c.job_id == job_id))
+        return rows[0].sealed if rows else None
 
     def in_flight(self, backend: str) -> list[JobRecord]:
-        return self._select(_JOBS.where(jobs.c.backend == backend, jobs.c.phase.in_(_IN_FLIGHT)))
+        return self._select(_JOBS.where(jobs.c.backend == backend, jobs.c.phase.in_(IN_FLIGHT)))
 
     def to_stop(self, backend: str) -> list[JobRecord]:
         return self._select(_TO_STOP, backend=backend)

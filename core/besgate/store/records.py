@@ -9,6 +9,9 @@ from attrs.converters import optional
 
 from besgate.model import Node, Outcome, Phase, Queue, Role, State
 
+IN_FLIGHT = (Phase.SUBMITTING, Phase.QUEUED, Phase.HELD, Phase.EXECUTING, Phase.SUSPENDED)
+"""In which the scheduler has the job, or may have."""
+
 VIA = " via "
 """Between a portal's user and the portal, in the name that their jobs are owned under."""
 
@@ -35,6 +38,10 @@ class JobRecord:
     request_digest: str | None = None
     slots: int = 1
     rerunnable: bool = False
+    staged: bool = False
+    """It has sources, targets or uploads."""
+    stages_out: bool = False
+    """It has targets, or files to delete."""
     home: str
     """The directory that the service makes for the job, with its scripts, claims and records."""
     directory: str
@@ -54,7 +61,8 @@ class JobRecord:
     stop: Outcome | None = field(default=None, converter=optional(Outcome))
     """A stored request to end the job, as the outcome that it will then have."""
     verdict: Outcome | None = field(default=None, converter=optional(Outcome))
-    """The scheduler's, kept from when it was first seen, with its words in `reason`."""
+    """The scheduler's, kept from when it was first seen, with its words in `reason`. While the job
+    stages out, it is the outcome that the job will have."""
     outcome: Outcome | None = field(default=None, converter=optional(Outcome))
     exit_code: int | None = None
     usage: Mapping[str, Any] | None = None
@@ -86,6 +94,8 @@ class NewJob:
     record: Callable[[int], JobRecord]
     jsdl: bytes
     options: Mapping[str, str]
+    sealed: bytes | None = None
+    """Its staging with the credentials, if it has any."""
     max_unfinished: float = math.inf
     """It is not stored if its owner has as many."""
 

@@ -43,6 +43,8 @@ jobs = Table(
     Column("request_digest", Text),
     Column("slots", Integer, nullable=False),
     Column("rerunnable", Boolean, nullable=False),
+    Column("staged", Boolean, nullable=False),
+    Column("stages_out", Boolean, nullable=False),
     Column("home", Text, nullable=False),
     Column("directory", Text, nullable=False),
     Column("phase", Text, nullable=False),
@@ -110,6 +112,11 @@ descriptions = Table(
     _job_id(primary_key=True),
     Column("jsdl", LargeBinary, nullable=False),
     Column("options", JSON, nullable=False),
+)
+
+# Each goes in the commit that ends its job.
+secrets = Table(
+    "secrets", metadata, _job_id(primary_key=True), Column("sealed", LargeBinary, nullable=False)
 )
 
 events = Table(

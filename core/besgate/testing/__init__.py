@@ -1,8 +1,8 @@
 """The conformance kit. Load it with `pytest_plugins = ["besgate.testing"]`.
 
 Subclass `BackendSuite`, and give it one fixture, `scheduler`. The suite then drives your backend
-through a real service, and a conformance report follows the results. `StateModelSuite` and
-`JobTermSuite` do the same for a state model and for a filter term.
+through a real service, and a conformance report follows the results. `StateModelSuite`,
+`JobTermSuite` and `StagingSuite` do the same for a state model, a filter term and a protocol.
 """
 
 import pytest
@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite(
     "besgate.testing.backend_suite",
     "besgate.testing.service",
+    "besgate.testing.staging_suite",
     "besgate.testing.state_model_suite",
     "besgate.testing.term_suite",
 )
@@ -18,12 +19,15 @@ from besgate.testing.aids import eventually  # noqa: E402
 from besgate.testing.backend_suite import BackendSuite  # noqa: E402
 from besgate.testing.report import pytest_terminal_summary  # noqa: E402, F401
 from besgate.testing.scheduler import CommandScheduler, Scheduler  # noqa: E402
+from besgate.testing.staging_suite import FileServer, StagingSuite  # noqa: E402
 from besgate.testing.state_model_suite import StateModelSuite  # noqa: E402
 from besgate.testing.term_suite import JobTermSuite  # noqa: E402
 
 __all__ = [
     "BackendSuite",
     "CommandScheduler",
+    "FileServer",
+    "StagingSuite",
     "JobTermSuite",
     "Scheduler",
     "StateModelSuite",

@@ -1,7 +1,14 @@
 """What the REST and SOAP fronts both need from an HTTP request."""
 
 from besgate.web.callers import caller
-from besgate.web.messages import charset, error_headers, expected, read_body
+from besgate.web.messages import (
+    charset,
+    error_headers,
+    expected,
+    in_good_time,
+    read_body,
+    stream_body,
+)
 from besgate.web.peers import Peer, Proxies, base_url, url_of
 
 __all__ = [
@@ -12,6 +19,8 @@ __all__ = [
     "charset",
     "error_headers",
     "expected",
+    "in_good_time",
     "read_body",
+    "stream_body",
     "url_of",
 ]

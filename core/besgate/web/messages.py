@@ -1,8 +1,10 @@
 """Bodies and errors."""
 
 import asyncio
+import contextlib
 import logging
 import math
+from collections.abc import AsyncIterator
 from email.message import Message
 from functools import lru_cache
 
@@ -16,26 +18,42 @@ log = logging.getLogger(__name__)
 _TIMEOUTS_PER_BODY = 10
 
 
-async def read_body(request: Request, server: ServerConfig) -> bytes:
-    limit, timeout = server.max_request_size, server.client_timeout
+async def stream_body(request: Request, server: ServerConfig) -> AsyncIterator[bytes]:
+    """Of any length, as long as it keeps coming. It raises rather than end early."""
     if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
         raise InvalidRequest(f"the Content-Encoding {encoding!r:.40} is not supported")
-    size, chunks = int(request.headers.get("content-length", 0)), []
-    try:
-        now = asyncio.get_running_loop().time
-        latest = now() + _TIMEOUTS_PER_BODY * timeout
-        async with asyncio.timeout(timeout) as silence:
-            received, stream = 0, request.stream()
-            while size <= limit and (chunk := await anext(stream, b"")):
-                chunks.append(chunk)
-                received += len(chunk)
-                size = max(size, received)
-                silence.reschedule(min(now() + timeout, latest))
-    except (TimeoutError, ClientDisconnect):
-        raise InvalidRequest("the request's body stopped before its end") from None
-    if size > limit:
-        raise TooLarge(f"the request is larger than the limit of {limit:,} bytes")
+    stream = request.stream()
+    while True:
+        try:
+            async with asyncio.timeout(server.client_timeout):
+                chunk = await anext(stream, b"")
+        except (TimeoutError, ClientDisconnect):
+            raise InvalidRequest("the request's body stopped before its end") from None
+        if not chunk:
+            return
+        yield chunk
+
+
+async def read_body(request: Request, server: ServerConfig) -> bytes:
+    limit, size, chunks = server.max_request_size, 0, []
+    too_large = TooLarge(f"the request is larger than the limit of {limit:,} bytes")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    async with in_good_time(server):
+        async for chunk in stream_body(request, server):
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                raise too_large
     return b"".join(chunks)
+
+
+@contextlib.asynccontextmanager
+async def in_good_time(server: ServerConfig) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_TIMEOUTS_PER_BODY * server.client_timeout):
+            yield
+    except TimeoutError:
+        raise InvalidRequest("the request's body comes too slowly") from None
 
 
 def charset(request: Request) -> str | None:

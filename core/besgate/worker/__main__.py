@@ -4,9 +4,11 @@ import contextlib
 import json
 import logging
 import os
+import signal
 import sys
 import threading
 import typing
+from functools import cache
 from typing import Any
 
 from besgate.backend import BackendError
@@ -23,31 +25,44 @@ def main(role: str) -> None:
     requests = parent.makefile("rb")
     sending = threading.Lock()
 
-    def send(message: bytes) -> None:
+    def send(message: object, raw: bytes = b"") -> None:
+        line = channel.encode(message)
         with sending, contextlib.suppress(OSError):
-            parent.sendall(message)
+            parent.sendall(line)
+            parent.sendall(raw)
 
-    def answer(request: dict[str, Any]) -> None:
+    def answer(request: dict[str, Any], raw: list[bytes]) -> None:
         try:
-            reply = channel.encode({"id": request["id"], "result": _perform(tasks, request)})
+            if isinstance(result := _perform(tasks, request, raw), bytes):
+                send({"id": request["id"], "bytes": len(result)}, result)
+            else:
+                send({"id": request["id"], "result": result})
         except Exception as error:
             if not isinstance(error, BackendError):
                 log.exception("%s failed", request["task"])
-            reply = channel.encode({"id": request["id"], "failure": Failure.of(error)})
-        send(reply)
+            send({"id": request["id"], "failure": Failure.of(error)})
 
     setup = channel.read_settings(requests.readline(), Setup)
-    tasks = Tasks(setup, wake=lambda backend: send(channel.encode({"wake": backend})))
+    tasks = Tasks(setup, wake=lambda backend: send({"wake": backend}))
     with contextlib.suppress(ConnectionError):
         while (line := requests.readline()).endswith(b"\n"):
-            threading.Thread(target=answer, args=[json.loads(line)]).start()
-    os._exit(0)  # whatever is under way, the engine recovers from it as it would from a crash
+            request = json.loads(line)
+            raw = [requests.read(request["bytes"])] if "bytes" in request else []
+            threading.Thread(target=answer, args=[request, raw]).start()
+    # Whatever is under way, the engine recovers from it as it would from a crash.
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _perform(tasks: Tasks, request: dict[str, Any]) -> object:
+def _perform(tasks: Tasks, request: dict[str, Any], raw: list[bytes]) -> object:
     task = getattr(tasks, request["task"])
-    kinds = [kind for name, kind in typing.get_type_hints(task).items() if name != "return"]
-    return task(*(codec.load(*pair) for pair in zip(request["arguments"], kinds, strict=True)))
+    pairs = zip(request["arguments"], _parameter_types(request["task"]), strict=False)
+    return task(*(codec.load(*pair) for pair in pairs), *raw)
+
+
+@cache
+def _parameter_types(task: str) -> list[Any]:
+    hints = typing.get_type_hints(getattr(Tasks, task))
+    return [kind for name, kind in hints.items() if name != "return"]
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 A child's standard input is its end of the socket, and the first line is its settings. It
 exits the moment the socket closes, so no process outlives the one that started it.
+A line with the key `bytes` is followed by so many, raw: its last argument, or its result.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import gc
 import json
 import logging
 import os
+import signal
 import socket
 import sys
 from collections.abc import Mapping
@@ -25,7 +27,12 @@ T = TypeVar("T")
 _MAX_MESSAGE = 4096
 MAX_LINE = 256 * 1024 * 1024
 
-_ERRORS = {kind.__name__: kind for kind in (Rejected, Deferred, Unavailable)}
+
+class Missing(Rejected):
+    """A file that was asked for is not there."""
+
+
+_ERRORS = {kind.__name__: kind for kind in (Missing, Rejected, Deferred, Unavailable)}
 
 
 def _cut(text: str) -> str:
@@ -94,7 +101,7 @@ class Child:
         self.writer.close()
         if self.process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                self.process.kill()
+                os.killpg(self.process.pid, signal.SIGKILL)  # with what a transfer has started
 
     async def wait(self) -> int:
         return await self.process.wait()

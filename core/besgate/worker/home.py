@@ -9,6 +9,7 @@ claim.N         a symbolic link to "FORMAT:NATIVE_ID": the one job that may run 
 start.N         what stopped the program from starting; empty once it has started
 streams         exists once the streams are this job's, rather than an earlier file's
 exit.N          "FORMAT STATUS [TERM]", renamed into place when the program has ended
+staging.*       what has been staged so far; see `staging.journal`
 sealed          the result is stored, so nothing may run here again
 """
 
@@ -132,6 +133,19 @@ def check_not_squatted(path: Path) -> None:
                 raise PermissionError(f"{entry} belongs to another user")
 
 
+def make_own_directory(path: Path, site_mode: bool) -> None:
+    if site_mode:
+        check_not_squatted(path)
+    make_private_directory(path)
+    if site_mode:
+        check_not_squatted(path)
+
+
+def make_own_directories(home: Path, job: Job, site_mode: bool) -> None:
+    for directory in (home, *map(Path, own_directories(str(home), job))):
+        make_own_directory(directory, site_mode)
+
+
 class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -162,7 +176,7 @@ class Home:
 
     def _note(self, name: str) -> tuple[str, float | None]:
         try:
-            content, status = _read_file(self.path / name, 0, _MAX_NOTE)
+            content, status = read_file(self.path / name, 0, _MAX_NOTE)
         except FileNotFoundError:
             return "", None
         return content.decode(errors="replace"), status.st_mtime
@@ -171,22 +185,23 @@ class Home:
         """A piece of one of the job's streams, and the stream's size so far."""
         if (self.path / "streams").exists():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                content, status = _read_file(path, offset, limit)
+                content, status = read_file(path, offset, limit)
                 return content, status.st_size if stat.S_ISREG(status.st_mode) else 0
         return b"", 0
 
-    def remove(self) -> None:
-        for directory, names, _ in os.walk(self.path):
-            # Jobs leave read-only trees, such as package caches, whose entries cannot be unlinked.
-            for child in (Path(directory, name) for name in names):
-                if not child.is_symlink():
-                    with contextlib.suppress(OSError):
-                        child.chmod(0o700)
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(self.path)
+
+def remove_tree(path: Path) -> None:
+    for directory, names, _ in os.walk(path) if not path.is_symlink() else ():
+        # Jobs leave read-only trees, such as package caches, whose entries cannot be unlinked.
+        for child in (Path(directory, name) for name in names):
+            if not child.is_symlink():
+                with contextlib.suppress(OSError):
+                    child.chmod(0o700)
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(path)
 
 
-def _read_file(path: Path, offset: int, limit: int) -> tuple[bytes, os.stat_result]:
+def read_file(path: Path, offset: int, limit: int) -> tuple[bytes, os.stat_result]:
     """A pipe or a device reads as empty: it might never answer, or never end."""
     if not stat.S_ISREG((status := path.stat()).st_mode):
         return b"", status

@@ -120,6 +120,13 @@ def _fork(child: Callable[[], None]) -> int:
         os._exit(1)
 
 
+def _kill(pid: int) -> None:
+    """With its group, which a transfer's helpers are in, and a job never is."""
+    os.kill(pid, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+
+
 def _start_service(policy: Policy, command: list[str], requests: int) -> None:
     account = pwd.getpwnam(policy.service_user)
     os.dup2(requests, SOCKET)
@@ -172,7 +179,7 @@ class Launcher:
                 events.register(lease, 0)  # it is never read, and only its closing is reported
             ready = {descriptor for descriptor, _ in events.poll()}
             for lease in ready & self._workers.keys():
-                os.kill(self._end_lease(lease), signal.SIGKILL)
+                _kill(self._end_lease(lease))
             if self._signals in ready:
                 self._handle_signals()
             if self._requests.fileno() in ready:
@@ -202,7 +209,7 @@ class Launcher:
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == self._service:
                 for pid in self._workers.values():
-                    os.kill(pid, signal.SIGKILL)
+                    _kill(pid)
                 status = os.waitstatus_to_exitcode(ended[1])
                 sys.exit(status if status >= 0 else 128 - status)
             for lease in [lease for lease, pid in self._workers.items() if pid == ended[0]]:

@@ -35,6 +35,7 @@ class Workers:
             Worker, setup=Setup(config.backends, config.site_mode), patience=patience
         )
         self._own, self._on_wake = Login.current(), on_wake
+        self._site_mode = config.site_mode
         self._users: dict[str, Worker] = {}
         # At a site it has no more of our environment than a user's does, so that both work alike.
         variables = self._own.environment if config.site_mode else None
@@ -63,6 +64,26 @@ class Workers:
                 around_call=partial(self._in_use, account),
             )
         return self._users[account]
+
+    @contextlib.asynccontextmanager
+    async def dedicated(self, account: str) -> AsyncIterator[Worker]:
+        """For one long call. It has no time limit and no backends, and is ended with the block."""
+        await self.login(account)
+        worker = Worker(
+            f"worker for {account}",
+            partial(self._launch_dedicated, account),
+            Setup({}, self._site_mode),
+            patience=None,
+            on_wake=lambda _: None,
+            around_call=contextlib.nullcontext,
+        )
+        try:
+            yield worker
+        finally:
+            worker.dismiss()
+
+    async def _launch_dedicated(self, account: str) -> Child | Leased:
+        return await self._launch(account)
 
     async def _launch(self, account: str) -> Child | Leased:
         return await Child.start("besgate.worker", f"worker for {account}")
@@ -101,6 +122,9 @@ class SiteWorkers(Workers):
 
     async def warm_up(self) -> None:
         await self.service.start()
+
+    async def _launch_dedicated(self, account: str) -> Leased:
+        return await self._leases.start(account, on_end=lambda: None)
 
     async def _launch(self, account: str) -> Leased:
         if self._seats.locked() and (idle := [a for a in self._idle if self._users[a].running]):

@@ -8,7 +8,7 @@ import logging
 import typing
 from collections.abc import Awaitable, Callable
 from functools import cache
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from besgate.backend import BackendError, Unavailable
 from besgate.model import InvalidRequest, codec
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_MAX_RAW = 16 * 1024 * 1024
 
 _Replies = dict[int, asyncio.Future[dict[str, Any]]]
 
@@ -49,7 +51,7 @@ class Worker:
         role: str,
         launch: Callable[[], Awaitable[Child | Leased]],
         setup: Setup,
-        patience: float,
+        patience: float | None,
         on_wake: Callable[[str], None],
         around_call: Callable[[], contextlib.AbstractAsyncContextManager[None]],
     ) -> None:
@@ -80,20 +82,27 @@ class Worker:
     ) -> T:
         """Run one of the `Tasks`. Every way in which that can fail is a `BackendError`."""
         async with self._around_call():
-            reply = await self._exchange({"task": task.__name__, "arguments": arguments})
+            reply = await self._exchange(task.__name__, arguments)
         try:
             if "failure" in reply:
                 raise codec.load(reply["failure"], Failure).error
+            if _result_type(task) is bytes:
+                return cast(T, reply["bytes"] if isinstance(reply.get("bytes"), bytes) else b"")
             result: T = codec.load(reply.get("result"), _result_type(task))
             return result
         except InvalidRequest as error:
             raise BackendError(f"the {self._role} gave a malformed answer: {error}") from None
 
-    async def _exchange(self, request: dict[str, object]) -> dict[str, Any]:
+    async def _exchange(self, task: str, arguments: tuple[object, ...]) -> dict[str, Any]:
         child, replies = await self.start()
         number = next(self._numbers)
         replies[number] = asyncio.get_running_loop().create_future()
-        child.writer.write(encode({"id": number, **request}))
+        request = {"id": number, "task": task, "arguments": arguments}
+        if arguments and isinstance(raw := arguments[-1], bytes):
+            child.writer.write(encode({**request, "arguments": arguments[:-1], "bytes": len(raw)}))
+            child.writer.write(raw)
+        else:
+            child.writer.write(encode(request))
         try:
             return await asyncio.wait_for(replies[number], self._patience)
         except TimeoutError:
@@ -103,12 +112,15 @@ class Worker:
             del replies[number]
 
     async def _listen(self, child: Child | Leased, replies: _Replies) -> None:
-        nonsense = (ValueError, TypeError, LookupError, RecursionError)
+        nonsense = (EOFError, ValueError, TypeError, LookupError, RecursionError)
         try:
             # A user can tamper with their own worker, so one that talks nonsense is simply ended.
             with contextlib.suppress(ConnectionError, *nonsense):
                 while line := await child.reader.readline():
                     message = _DECODER.decode(line.decode())
+                    if "bytes" in message:
+                        size = range(_MAX_RAW + 1).index(message["bytes"])
+                        message["bytes"] = await child.reader.readexactly(size)
                     if "wake" in message:
                         self._on_wake(str(message["wake"]))
                     elif (reply := replies.get(message["id"])) and not reply.done():

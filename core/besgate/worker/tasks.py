@@ -1,6 +1,6 @@
 """What a worker can be asked to do. Arguments and results are plain values, sent as JSON."""
 
-import base64
+import contextlib
 import errno
 import logging
 from collections.abc import Callable, Mapping
@@ -13,12 +13,17 @@ from attrs import frozen
 
 from besgate.backend import Backend, BackendError, Deferred, Handle, Rejected, Report, Submission
 from besgate.backend.drivers import open_backend
-from besgate.model import Job, Node, Queue, files
+from besgate.model import FileInfo, Job, Node, Queue, files
+from besgate.worker import files as job_files
 from besgate.worker import home as homes
 from besgate.worker import script
 from besgate.worker.channel import Failure
+from besgate.worker.files import Place, Upload
 from besgate.worker.home import Home, Traces
 from besgate.worker.login import Login
+from besgate.worker.places import draft_beside
+from besgate.worker.staging.orders import Rules, StagingOrder
+from besgate.worker.staging.tidying import tidy
 
 log = logging.getLogger(__name__)
 
@@ -69,13 +74,6 @@ class Evidence:
     unreadable: str | None = None
     """Why the directory could not be looked at. The rest then means nothing."""
     not_cancelled: str | None = None
-
-
-@frozen
-class Chunk:
-    base64: str
-    size: int
-    """Of the whole stream, so far."""
 
 
 def render(backend: Backend[Any], order: Order) -> tuple[Submission, dict[Path, str]]:
@@ -165,33 +163,75 @@ class Tasks:
             errors = [Failure.of(error).error] * len(handles)
         return {handle.tag: str(e) for handle, e in zip(handles, errors, strict=True) if e}
 
-    def read(self, home: Path, path: Path, offset: int, limit: int) -> Chunk:
-        try:
-            content, size = Home(home).read_stream(path, offset, limit)
-        except OSError as error:
-            raise BackendError(f"cannot read {path}: {error.strerror}") from None
-        return Chunk(base64.b64encode(content).decode(), size)
+    def stream_size(self, home: Path, path: Path) -> int:
+        return _read_stream(home, path, 0, 0)[1]
+
+    def read_stream(self, home: Path, path: Path, offset: int, limit: int) -> bytes:
+        return _read_stream(home, path, offset, limit)[0]
+
+    def list_files(self, place: Place) -> tuple[FileInfo, ...]:
+        with job_files.in_words("list", place):
+            return job_files.listing(place)
+
+    def describe_file(self, place: Place) -> FileInfo:
+        with job_files.in_words("read", place):
+            homes.read_file(place.path, 0, 0)  # so that a refusal comes before the reply begins
+            return job_files.describe(place)
+
+    def read_file(self, place: Place, offset: int, limit: int) -> bytes:
+        with job_files.in_words("read", place):
+            return homes.read_file(place.path, offset, limit)[0]
+
+    def write(self, upload: Upload, offset: int, piece: bytes) -> None:
+        with job_files.in_words("write", upload.place):
+            job_files.write(upload, offset, piece, self._site_mode)
+
+    def commit_upload(self, upload: Upload) -> FileInfo:
+        with job_files.in_words("write", upload.place):
+            return job_files.commit(upload)
+
+    def discard_upload(self, upload: Upload) -> None:
+        with job_files.in_words("remove", upload.place):
+            draft_beside(upload.place.path, upload.token).unlink(missing_ok=True)
+
+    def tidy(self, order: StagingOrder, ran: bool) -> None:
+        with contextlib.suppress(OSError):
+            tidy(order, ran=ran)
 
     def remove(self, directories: tuple[Path, ...]) -> None:
         for directory in directories:
             try:
                 if self._site_mode:
                     homes.check_not_squatted(directory)
-                Home(directory).remove()
+                homes.remove_tree(directory)
             except (OSError, RecursionError) as error:
                 log.warning("%s has expired, but cannot be removed: %s", directory, error)
+
+    # In a user's worker that does nothing else. Only it needs the plugins, which are slow to load.
+
+    def stage_in(self, order: StagingOrder, rules: Rules) -> None:
+        from besgate.worker.staging.passes import Pass
+
+        Pass(order, rules).stage_in(self._site_mode)
+
+    def stage_out(self, order: StagingOrder, rules: Rules) -> None:
+        from besgate.worker.staging.passes import Pass
+
+        Pass(order, rules).stage_out()
+
+
+def _read_stream(home: Path, path: Path, offset: int, limit: int) -> tuple[bytes, int]:
+    try:
+        return Home(home).read_stream(path, offset, limit)
+    except OSError as error:
+        raise BackendError(f"cannot read {path}: {error.strerror}") from None
 
 
 def _prepare(driver: Backend[Any], order: Order, site_mode: bool) -> Submission | BackendError:
     home = order.handle.directory
     try:
         submission, scripts = render(driver, order)
-        for directory in (home, *map(Path, homes.own_directories(str(home), order.job))):
-            if site_mode:
-                homes.check_not_squatted(directory)
-            homes.make_private_directory(directory)
-            if site_mode:
-                homes.check_not_squatted(directory)
+        homes.make_own_directories(home, order.job, site_mode)
         for path, text in scripts.items():
             files.replace_file(path, text, 0o700)
     except BackendError as error:

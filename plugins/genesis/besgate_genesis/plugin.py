@@ -7,9 +7,9 @@ from attrs import field, frozen
 from attrs.validators import gt, optional
 from lxml import etree
 
-from besgate.hookspecs import Element, Site, SoapOperation, add, hookimpl
-from besgate.model import Job, Seconds, UnsupportedFeature
-from besgate_genesis import wsrf
+from besgate.hookspecs import Element, Site, SoapOperation, StageIn, add, hookimpl
+from besgate.model import Bytes, Duration, Job, Seconds, UnsupportedFeature
+from besgate_genesis import cache, wsrf
 from besgate_genesis.jsdl import GenesisExtension
 from besgate_genesis.matching import Matching
 
@@ -17,6 +17,8 @@ from besgate_genesis.matching import Matching
 @frozen(kw_only=True)
 class Settings(Matching):
     wallclock_time_limit: Seconds | None = field(default=None, validator=optional(gt(0)))
+    cache_for: Duration = field(default=7 * 86400.0, validator=gt(0))
+    cache_size: Bytes = field(default=100 * 2**30, validator=gt(0))
 
 
 class Genesis:
@@ -69,3 +71,14 @@ class Genesis:
 @hookimpl
 def besgate_configure(site: Site) -> Genesis:
     return Genesis(site)
+
+
+@hookimpl
+def besgate_stage_in(transfer: StageIn) -> bool:
+    system = transfer.file_system
+    if not (system and system.unique_id) or transfer.entry.creation == "append":
+        return False
+    settings = transfer.settings(Settings)
+    cache.fetch_once(transfer)
+    cache.evict(transfer, settings.cache_for, settings.cache_size)
+    return True

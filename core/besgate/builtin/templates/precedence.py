@@ -34,6 +34,7 @@ def apply_template(template: Job, job: Job) -> Job:
         arguments=(*template.arguments, *job.arguments),
         environment={**job.environment, **template.environment},
         setup=(*template.setup, *job.setup),
+        staging=(*job.staging, *template.staging),
         file_systems=systems.values(),
         relative_to={**_own_anchors(job, template, replaced), **template.relative_to},
         resources=_resources(template.resources, job.resources),

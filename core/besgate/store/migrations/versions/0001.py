@@ -36,7 +36,7 @@ def upgrade() -> None:
         *_optional(sa.Integer, "exit_code"),
         *_optional(sa.JSON, "usage"),
         *_optional(Id, "parent_id"),
-        *_required(sa.Boolean, "rerunnable"),
+        *_required(sa.Boolean, "rerunnable", "staged", "stages_out"),
         *_required(sa.Double, "created_at"),
         *_optional(sa.Double, "started_at", "ended_at", "expires_at"),
         *_required(sa.JSON, "labels", "hosts"),
@@ -76,6 +76,7 @@ def upgrade() -> None:
         *_required(sa.LargeBinary, "jsdl"),
         *_required(sa.JSON, "options"),
     )
+    op.create_table("secrets", _job_id(primary_key=True), *_required(sa.LargeBinary, "sealed"))
     op.create_table(
         "events",
         sa.Column("number", Id, primary_key=True),

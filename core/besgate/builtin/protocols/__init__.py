@@ -1,0 +1,35 @@
+"""The staging protocols that need no library: file, http and https."""
+
+from urllib.parse import SplitResult
+
+from besgate.hookspecs import Remote, Session, StagingProtocol, hookimpl
+
+
+class Local(StagingProtocol):
+    name = "file"
+
+    def host(self, url: SplitResult) -> None:
+        if url.netloc not in ("", "localhost") or not url.path.startswith("/"):
+            raise ValueError("it must have the form file:///PATH, for a file on the cluster")
+
+    def open(self, remote: Remote) -> Session:
+        from besgate.builtin.protocols.local import LocalSession
+
+        return LocalSession()
+
+
+class Web(StagingProtocol):
+    credentials = ("password", "token")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def open(self, remote: Remote) -> Session:
+        from besgate.builtin.protocols.web import WebSession
+
+        return WebSession(remote)
+
+
+@hookimpl
+def besgate_staging_protocols() -> list[StagingProtocol]:
+    return [Local(), Web("http"), Web("https")]

@@ -1,0 +1,43 @@
+"""Files that the user's account can reach on the service's machine."""
+
+import os
+import shutil
+import stat
+from pathlib import Path
+
+from besgate.hookspecs import IsDirectory, NoSuchFile, Session, TransferError
+
+
+class LocalSession(Session):
+    def fetch(self, path: str, into: Path) -> None:
+        source = Path(self.decoded(path))
+        try:
+            mode = source.stat().st_mode
+        except FileNotFoundError:
+            raise NoSuchFile("there is no such file") from None
+        if stat.S_ISDIR(mode):
+            raise IsDirectory
+        if not stat.S_ISREG(mode):  # a pipe or a device might never end
+            raise TransferError("it is not a regular file")
+        shutil.copyfile(source, into)
+        into.chmod(into.stat().st_mode | mode & 0o111)
+
+    def put(self, file: Path, path: str) -> None:
+        target = Path(os.path.realpath(self.decoded(path)))
+        if target.exists() and not target.is_file():
+            raise TransferError("what is there is not a regular file")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(self.draft_name(file))
+        try:
+            shutil.copy(file, draft)
+            with draft.open("rb") as written:
+                os.fsync(written.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def exists(self, path: str) -> bool:
+        return Path(self.decoded(path)).exists()
+
+    def names(self, path: str) -> list[str]:
+        return [entry.name for entry in Path(self.decoded(path)).iterdir()]

@@ -1,0 +1,171 @@
+"""HTTP: GET, an index page for a directory, and PUT with WebDAV's MKCOL."""
+
+import base64
+import http.client
+import ssl
+from collections.abc import Iterator
+from html.parser import HTMLParser
+from http import HTTPStatus
+from pathlib import Path
+from urllib.parse import SplitResult, quote, urljoin, urlsplit
+
+from besgate.hookspecs import IsDirectory, NoSuchFile, Remote, Session, TransferError
+
+_PIECE = 1024 * 1024
+_MAX_REDIRECTS = 10
+_MAX_INDEX = 64 * 1024 * 1024
+_REDIRECTS = (301, 302, 303, 307, 308)
+_PASSING = (408, 425, 429, 500, 502, 503, 504)
+_NO_PARENT = (404, 409)
+
+_Origin = tuple[str, str | None, int]
+
+
+def _origin(url: SplitResult) -> _Origin:
+    return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
+
+
+class WebSession(Session):
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+        self._connections: dict[_Origin, http.client.HTTPConnection] = {}
+        self._buffer = memoryview(bytearray(_PIECE))
+        credential, self._authorization = remote.credential, {}
+        if credential.token:
+            self._authorization = {"Authorization": f"Bearer {credential.token}"}
+        elif credential.user:
+            pair = f"{credential.user}:{credential.password or ''}".encode()
+            self._authorization = {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
+
+    def fetch(self, path: str, into: Path) -> None:
+        response, reached = self._request("GET", path)
+        self._check(response)
+        if reached.path == f"{path}/":
+            response.read(_MAX_INDEX)
+            raise IsDirectory
+        with into.open("wb") as file:
+            try:
+                while size := response.readinto(self._buffer):
+                    file.write(self._buffer[:size])
+            except http.client.IncompleteRead:
+                raise TransferError("the server stopped before the end", passing=True) from None
+        if response.length:  # reading takes a connection that closes early for the end
+            raise TransferError(f"the server stopped {response.length:,} bytes short", passing=True)
+
+    def put(self, file: Path, path: str) -> None:
+        response, _ = self._request("PUT", path, file)
+        if response.status in _NO_PARENT:
+            response.read(_MAX_INDEX)
+            parts = path.split("/")
+            for depth in range(2, len(parts)):
+                self._request("MKCOL", "/".join(parts[:depth]) + "/")[0].read(_MAX_INDEX)
+            response, _ = self._request("PUT", path, file)
+        self._check(response)
+        response.read(_MAX_INDEX)
+
+    def exists(self, path: str) -> bool:
+        response, _ = self._request("HEAD", path)
+        try:
+            self._check(response)
+        except NoSuchFile:
+            return False
+        response.read()
+        return True
+
+    def names(self, path: str) -> Iterator[str]:
+        response, reached = self._request("GET", path.removesuffix("/") + "/")
+        self._check(response)
+        if "html" not in response.getheader("content-type", ""):
+            raise TransferError("the server gives no index page for that directory")
+        links = _Links()
+        links.feed(response.read(_MAX_INDEX).decode(errors="replace"))
+        if response.length or not response.isclosed():
+            raise TransferError("the index page is cut short, or too long", passing=True)
+        for link in (urlsplit(urljoin(reached.geturl(), href)) for href in links.found):
+            parent, _, name = link.path.removesuffix("/").rpartition("/")
+            if (link.netloc, f"{parent}/") == (reached.netloc, reached.path) and name:
+                yield self.decoded(name)
+
+    def close(self) -> None:
+        for connection in self._connections.values():
+            connection.close()
+
+    def _check(self, response: http.client.HTTPResponse) -> None:
+        if response.status < HTTPStatus.MULTIPLE_CHOICES:
+            return
+        response.read(_MAX_INDEX)
+        said = f"the server says {response.status} {response.reason}"
+        if response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+            raise NoSuchFile(said)
+        raise TransferError(said, passing=response.status in _PASSING)
+
+    def _request(
+        self, method: str, path: str, file: Path | None = None
+    ) -> tuple[http.client.HTTPResponse, SplitResult]:
+        url = self._remote.url._replace(path=path)
+        for _ in range(_MAX_REDIRECTS):
+            response = self._send(method, url, file)
+            location = response.getheader("location")
+            # After a 303 a PUT would have to become a GET, and nothing would have been put.
+            if (
+                response.status not in _REDIRECTS
+                or not location
+                or (file and response.status == 303)
+            ):
+                return response, url
+            response.read(_MAX_INDEX)
+            earlier, url = url, urlsplit(urljoin(url.geturl(), location))
+            if url.scheme not in ("https", earlier.scheme):
+                raise TransferError(f"the server redirects from {earlier.scheme} to {url.scheme}")
+            self._remote.check_host(url.hostname)
+        raise TransferError("the server redirects in a circle")
+
+    def _send(self, method: str, url: SplitResult, file: Path | None) -> http.client.HTTPResponse:
+        origin = _origin(url)
+        headers = {**self._authorization} if origin == _origin(self._remote.url) else {}
+        target = quote(
+            url.path + (f"?{url.query}" if url.query else ""), safe="%/:=&?~+!$,;'@()*[]"
+        )
+        connection = self._connections.get(origin) or self._connect(origin)
+        reused = connection.sock is not None
+        try:
+            try:
+                if file:
+                    with file.open("rb") as body:
+                        size = {"Content-Length": str(file.stat().st_size)}
+                        connection.request(method, target, body, headers | size)
+                else:
+                    connection.request(method, target or "/", headers=headers)
+            except (BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+                if connection.sock is None:
+                    raise  # otherwise the server may have refused the body, and said why
+            return connection.getresponse()
+        except (ConnectionError, http.client.HTTPException) as error:
+            connection.close()
+            if reused:  # it was closed while it lay idle
+                return self._send(method, url, file)
+            if isinstance(error, ConnectionError):
+                raise
+            raise TransferError(f"the answer is not HTTP: {error!r:.80}", passing=True) from None
+
+    def _connect(self, origin: _Origin) -> http.client.HTTPConnection:
+        scheme, host, port = origin
+        timeout = self._remote.timeout
+        self._connections[origin] = (
+            http.client.HTTPSConnection(
+                host or "", port, timeout=timeout, blocksize=_PIECE, context=self._remote.tls()
+            )
+            if scheme == "https"
+            else http.client.HTTPConnection(host or "", port, timeout, blocksize=_PIECE)
+        )
+        return self._connections[origin]
+
+
+class _Links(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[str] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if tag == "a" and (href := dict(attrs).get("href")):
+            self.found.append(href)

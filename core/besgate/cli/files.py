@@ -1,0 +1,70 @@
+"""`besgate put`, `get`, `ls` and `start`."""
+
+from pathlib import Path, PurePosixPath
+
+import click
+
+from besgate.cli.common import JobId, connect
+from besgate.cli.output import json_option, print_json, print_table, progress_bars, warn
+from besgate.cli.round_trip import name_in_job
+from besgate.model.units import format_size
+
+
+def _tell(verb: str, count: int) -> None:
+    warn(f"{verb} {count:,} file{'' if count == 1 else 's'}" if count else "nothing had changed")
+
+
+@click.command("put")
+@click.argument("job_id", metavar="ID", type=JobId())
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--to", metavar="DIRECTORY", default=".", help="Within the job's working directory.")
+@click.option("--start", is_flag=True, help="Then start a job that awaits its uploads.")
+def put_command(job_id: int, paths: tuple[Path, ...], to: str, start: bool) -> None:
+    """Send files and directories to a job. Those that have not changed are skipped."""
+    client = connect()
+    with progress_bars() as progress:
+        names = (str(PurePosixPath(to, name_in_job(path))) for path in paths)
+        sent = [
+            client.put(job_id, *pair, progress=progress) for pair in zip(paths, names, strict=True)
+        ]
+    _tell("sent", sum(map(len, sent)))
+    if start:
+        client.start(job_id)
+
+
+@click.command("get")
+@click.argument("job_id", metavar="ID", type=JobId())
+@click.argument("paths", nargs=-1)
+@click.option(
+    "--to",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".",
+    help="The directory to put them in.",
+)
+def get_command(job_id: int, paths: tuple[str, ...], to: Path) -> None:
+    """Fetch a job's files and directories, by default all. Unchanged ones are skipped."""
+    client = connect()
+    with progress_bars() as progress:
+        got = [client.fetch(job_id, path, to / path, progress=progress) for path in paths or (".",)]
+    _tell("got", sum(map(len, got)))
+
+
+@click.command("ls")
+@click.argument("job_id", metavar="ID", type=JobId())
+@click.argument("path", default=".")
+@json_option
+def ls_command(job_id: int, path: str, as_json: bool) -> None:
+    """List the files in a job's working directory."""
+    files = connect().files(job_id, path)
+    if as_json:
+        print_json(files)
+        return
+    rows = ((format_size(file.size), file.modified, file.path) for file in files)
+    print_table(("SIZE", "MODIFIED", "FILE"), rows)
+
+
+@click.command("start")
+@click.argument("job_id", metavar="ID", type=JobId())
+def start_command(job_id: int) -> None:
+    """Start a job that was submitted with --await-uploads."""
+    connect().start(job_id)

@@ -1,0 +1,167 @@
+"""Runs the jobs' transfers, a few at a time, each pass in a worker of its own."""
+
+import asyncio
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from besgate import jsdl
+from besgate.backend import BackendError, Deferred, Rejected, Unavailable
+from besgate.config import StagingConfig
+from besgate.engine import endings
+from besgate.engine.endings import Ending
+from besgate.engine.lane import Bell, Lane
+from besgate.engine.ledger import Transaction
+from besgate.jsdl import xml
+from besgate.model import BesgateError, Job, Outcome, Phase
+from besgate.store import JobRecord, Vault
+from besgate.worker.staging.orders import Rules, StagingOrder
+from besgate.worker.tasks import Tasks
+
+OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
+
+_NO_WORKER_SECONDS = 60
+
+
+class Stager:
+    def __init__(
+        self,
+        lane: Lane,
+        config: StagingConfig,
+        plugins: Mapping[str, Mapping[str, Any]],
+        vault: Vault,
+    ) -> None:
+        self._lane, self._config, self._vault = lane, config, vault
+        shared = {
+            f.name: getattr(config, f.name) for f in attrs.fields(Rules) if f.name != "plugins"
+        }
+        self._rules = Rules(**shared, plugins=plugins)
+        self.bell = Bell()
+        self._running: dict[int, tuple[JobRecord, asyncio.Task[None]]] = {}
+        self._turns = itertools.count(1)
+        self._last_turn: dict[str, int] = {}
+        self._barred_are_waiting = False
+        lane.ledger.observers.append(self._after_commit)
+
+    def _after_commit(self, changes: Transaction) -> None:
+        for job in changes.changed.values():
+            if job.phase is Phase.STAGING_OUT:
+                self.bell.set()
+            elif job.phase is Phase.DONE and job.staged:
+                self._lane.spawn(self._tidy(job))
+
+    async def run(self) -> None:
+        lane = self._lane
+        while True:
+            with lane.ledger.transaction() as changes:
+                self._stop(changes)
+                for job in self._choose():
+                    shown = changes.show(job)
+                    self._running[job.id] = shown, lane.spawn(self._stage(shown))
+            await self.bell.sleep(
+                lane.settings.max_poll_interval if self._barred_are_waiting else None
+            )
+
+    def _stop(self, changes: Transaction) -> None:
+        for job in self._lane.store.jobs.to_stop(self._lane.name):
+            if job.phase in OWN_PHASES and job.stop:
+                if running := self._running.pop(job.id, None):
+                    running[1].cancel()
+                changes.finish(job, _after(job, endings.stopped(job.stop)))
+
+    def _choose(self) -> Iterator[JobRecord]:
+        """Owners take turns. Results go out before new inputs come in."""
+        if (free := self._config.concurrency - len(self._running)) <= 0:
+            return
+        jobs, backend = self._lane.store.jobs, self._lane.name
+        per_user, lines = self._config.concurrency_per_user, dict[str, list[JobRecord]]()
+        for phase in (Phase.STAGING_OUT, Phase.STAGING_IN):
+            for owner in jobs.owners_in(backend, phase):
+                first = jobs.oldest(backend, phase, owner, 2 * per_user)
+                waiting = (job for job in first if not (job.stop or job.id in self._running))
+                lines.setdefault(owner, []).extend(waiting)
+        bars = self._lane.store.users.bars() if lines else frozenset()
+        allowed = {
+            o: [j for j in js if not j.is_barred(bars)] for o, js in lines.items()
+        }
+        self._barred_are_waiting = allowed != lines
+        used = Counter(job.owner for job, _ in self._running.values())
+        for _ in range(free):
+            if not (owners := [o for o, line in allowed.items() if line and used[o] < per_user]):
+                return
+            owner = min(owners, key=lambda o: (used[o], self._last_turn.get(o, 0)))
+            used[owner], self._last_turn[owner] = used[owner] + 1, next(self._turns)
+            yield allowed[owner].pop(0)
+
+    async def _stage(self, job: JobRecord) -> None:
+        problem, has_program = None, True
+        try:
+            wanted = self._description(job, with_secrets=True)
+            has_program = wanted.executable is not None
+            await self._transfer(job, wanted)
+        except (BackendError, BesgateError) as error:
+            problem = str(error)
+        del self._running[job.id]
+        with self._lane.ledger.transaction() as changes:
+            if problem:
+                changes.finish(job, _failed(job, problem))
+            elif job.phase is Phase.STAGING_OUT:
+                changes.finish(job, _after(job, Ending(job.verdict or Outcome.LOST, job.reason)))
+            elif has_program:
+                changes.update(job, phase=Phase.READY, reason=None)
+            else:
+                changes.end(job, Ending(Outcome.SUCCEEDED, exit_code=0))
+        self.bell.set()
+
+    async def _transfer(self, job: JobRecord, wanted: Job) -> None:
+        lane = self._lane
+        task = Tasks.stage_out if job.phase is Phase.STAGING_OUT else Tasks.stage_in
+        grace = lane.settings.grace if job.started_at else 0
+        order = StagingOrder(home=Path(job.home), job=wanted, grace=grace)
+        for attempts_left in reversed(range(self._config.attempts)):
+            try:
+                async with lane.workers.dedicated(job.account) as worker:
+                    return await worker.call(task, order, self._rules)
+            except Rejected:
+                raise
+            except BackendError as error:
+                if not attempts_left:
+                    raise BackendError(f"cannot stage the job's files: {error}") from None
+                # With no worker to be had, the cause is outside the job, and may take a while.
+                outside = isinstance(error, Deferred | Unavailable)
+                await asyncio.sleep(_NO_WORKER_SECONDS if outside else self._config.first_pause)
+        return None
+
+    def _description(self, job: JobRecord, *, with_secrets: bool) -> Job:
+        jobs = self._lane.store.jobs
+        document, _ = jobs.description(job.id) or (b"", {})
+        wanted = jsdl.read_job(xml.parse(document)).job
+        if with_secrets and (sealed := jobs.sealed(job.id)):
+            return attrs.evolve(wanted, staging=self._vault.unseal(sealed))
+        return wanted
+
+    async def _tidy(self, job: JobRecord) -> None:
+        """Where staging out has not seen to it. What a crash leaves undone here is only litter."""
+        with contextlib.suppress(BackendError, BesgateError):
+            wanted = self._description(job, with_secrets=False)
+            order = StagingOrder(home=Path(job.home), job=wanted)
+            ran = job.started_at is not None or wanted.executable is None
+            await self._lane.workers.user(job.account).call(Tasks.tidy, order, ran)
+
+
+def _after(job: JobRecord, ending: Ending) -> Ending:
+    """With what is known already of a job that has run."""
+    return attrs.evolve(ending, exit_code=job.exit_code, ended_at=job.ended_at)
+
+
+def _failed(job: JobRecord, problem: str) -> Ending:
+    """A job that had failed before keeps that outcome."""
+    failed_before = job.verdict and job.verdict.state is not Outcome.SUCCEEDED.state
+    outcome = job.verdict if job.verdict and failed_before else Outcome.STAGING
+    earlier = job.reason if job.phase is Phase.STAGING_OUT else None
+    return _after(job, Ending(outcome, "; ".join(filter(None, (earlier, problem)))))

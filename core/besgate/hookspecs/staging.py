@@ -1,0 +1,159 @@
+"""Staging protocols. Their sessions run in a worker, as the user, and are killed at a cancel."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import SplitResult, unquote
+
+from attrs import field, frozen
+
+from besgate.model import FileSystem, Staging, StagingCredential
+
+if TYPE_CHECKING:
+    import ssl
+
+T = TypeVar("T")
+
+
+class TransferError(Exception):
+    """Why a transfer failed, in words. With `passing`, it is tried again in a new session."""
+
+    def __init__(self, message: str, *, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing
+
+
+class NoSuchFile(TransferError):
+    """The server says that the path does not exist."""
+
+
+class IsDirectory(TransferError):
+    """What was to be fetched is a directory, which the service then lists."""
+
+    def __init__(self) -> None:
+        super().__init__("it is a directory")
+
+
+@frozen(kw_only=True)
+class Remote:
+    """A server to open a session with, and the site's `[staging]` settings."""
+
+    url: SplitResult = field(repr=False)
+    """Without a user, a password or a path. It has the URI's query."""
+    credential: StagingCredential
+    """With the user and password of the URI, if that has them."""
+    timeout: float
+    """For how long the server may be silent."""
+    ca: Path | None
+    """Authorities to trust beside the system's."""
+    known_hosts: Path | None
+    path: str
+    """A `PATH` in which to look for the site's programs."""
+    _hosts: Sequence[str] | None = field(alias="hosts")
+
+    def tls(self) -> "ssl.SSLContext":
+        """A context that verifies the server by the system's authorities and the site's."""
+        import ssl
+
+        context = ssl.create_default_context()
+        if self.ca:
+            context.load_verify_locations(
+                *((None, self.ca) if self.ca.is_dir() else (self.ca, None))
+            )
+        return context
+
+    def check_host(self, host: str | None) -> None:
+        """Call this before you go on to another host. It raises if the site does not allow that."""
+        if not is_allowed(host, self._hosts):
+            raise TransferError(f"the site does not allow staging with the host {host}")
+
+
+def is_allowed(host: str | None, patterns: Sequence[str] | None) -> bool:
+    name = (host or "").lower().removesuffix(".")
+    return patterns is None or any(fnmatchcase(name, pattern.lower()) for pattern in patterns)
+
+
+class Session(ABC):
+    """One connection, for all of a job's files on that server.
+
+    Each `path` is the URI's, still percent-encoded. A lost connection or a time-out may be raised
+    as it is, and counts as passing.
+    """
+
+    @abstractmethod
+    def fetch(self, path: str, into: Path) -> None:
+        """Write all of a file, in pieces, or raise. The service renames it into place."""
+
+    @abstractmethod
+    def put(self, file: Path, path: str) -> None:
+        """Replace a file, making its directories. It must not show there until it is whole."""
+
+    @abstractmethod
+    def exists(self, path: str) -> bool:
+        """Whether a file is there."""
+
+    @abstractmethod
+    def names(self, path: str) -> Iterable[str]:
+        """What a directory holds, as plain names. The service checks them."""
+
+    def synchronise(self, path: str, local: Path, *, inward: bool) -> bool:
+        """Bring a file or a whole directory up to date, if you have a better way than one by one.
+
+        Return False if not. No file may show until it is whole, and no link may be made.
+        """
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """End the connection."""
+
+    @staticmethod
+    def decoded(path: str) -> str:
+        """A `path` as a file's name."""
+        return unquote(path, errors="surrogateescape")
+
+    @staticmethod
+    def draft_name(file: Path) -> str:
+        """A name to put a file under until it is whole. It is the same at each try."""
+        return f".besgate-{hashlib.sha256(bytes(file)).hexdigest()[:24]}.part"
+
+
+class StagingProtocol(ABC):
+    """One URI scheme."""
+
+    name: str
+    """The scheme."""
+    credentials: Collection[str] = ()
+    """The fields of `StagingCredential` that it takes, beside `user`."""
+
+    def host(self, url: SplitResult) -> str | None:
+        """The one that `staging.hosts` must allow, if any. For a bad URI, raise `ValueError`."""
+        if not url.hostname:
+            raise ValueError("it has no host")
+        return url.hostname
+
+    @abstractmethod
+    def open(self, remote: Remote) -> Session:
+        """Connect. Import your library here: every process of the service loads this module."""
+
+
+@frozen(kw_only=True)
+class StageIn:
+    """One source that is about to be fetched."""
+
+    entry: Staging
+    file_system: FileSystem | None
+    """With its whole mount point."""
+    destination: Path
+    in_use: Path
+    """A file that exists until the job has ended."""
+    fetch: Callable[[bool], None]
+    """Does it. Its argument says to overwrite, whatever the entry's `creation`."""
+    _settings: Callable[[Any], Any] = field(alias="settings")
+
+    def settings(self, kind: type[T]) -> T:
+        """The plugin's `[plugins.NAME]` table. Every user can read it, so keep secrets out."""
+        settings: T = self._settings(kind)
+        return settings

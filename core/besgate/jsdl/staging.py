@@ -1,0 +1,121 @@
+"""DataStaging, with the Credential of the HPC File Staging Profile."""
+
+from collections.abc import Callable
+from typing import Any
+
+from besgate.jsdl import xml
+from besgate.jsdl.vocabulary import BESGATE, JSDL
+from besgate.jsdl.xml import Element, add
+from besgate.model import Creation, InvalidRequest, Staging, StagingCredential, codec
+
+Refuse = Callable[[Element], None]
+
+_WSSE = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd"
+_CREDENTIAL = "http://schemas.ogf.org/hpcp/2007/11/ac"
+# The profile's, the one that UNICORE also reads, and BES++'s misspelling.
+_CREDENTIAL_SPELLINGS = (
+    _CREDENTIAL,
+    "http://schemas.ogf.org/hpcp/2007/01/fs",
+    "http://schemas.org.org/hpcp/2007/11/ac",
+)
+_OWN_SECRETS = {
+    "BearerToken": "token",
+    "PrivateKey": "private_key",
+    "HostKey": "host_key",
+    "Proxy": "proxy",
+}
+
+
+def read_staging(element: Element, refuse: Refuse) -> Staging:
+    values: dict[str, Any] = {}
+    seen = set()
+    for child in xml.children(element):
+        namespace, name = xml.split(child)
+        if name in seen:
+            raise xml.invalid(child, "is given twice")
+        seen.add(name)
+        match name if namespace == JSDL else None:
+            case "FileName":
+                values["file"] = xml.token(child)
+            case "FilesystemName":
+                values["file_system"] = xml.token(child) or None
+            case "CreationFlag":
+                values["creation"] = _creation(child)
+            case "DeleteOnTermination":
+                values["delete"] = xml.boolean(child)
+            case "Source" | "Target":
+                values[name.lower()] = _uri(child, refuse)
+            case "AlwaysStageOut" if xml.boolean(child) in (True, False):
+                pass  # Genesis II's. Targets are always staged out.
+            case "HandleAsArchive" if not xml.boolean(child):
+                pass
+            case None if name == "Credential" and namespace in _CREDENTIAL_SPELLINGS:
+                values["credential"] = _credential(child, refuse)
+            case _:
+                refuse(child)
+    if "file" not in values:
+        raise xml.invalid(element, "needs a FileName")
+    if values.get("file_system"):  # as in `filesystemName`, a path begins at its mount point
+        values["file"] = values["file"].lstrip("/") or "."
+    try:
+        return Staging(**values)
+    except InvalidRequest as error:
+        raise xml.invalid(element, f"is not valid: {error}") from None
+
+
+def _creation(element: Element) -> Creation:
+    by_lower = {flag.lower(): flag for flag in Creation}
+    if (word := xml.token(element)).lower() not in by_lower:
+        raise xml.invalid(element, f"is not valid; {codec.suggest(word[:40], map(str, Creation))}")
+    return by_lower[word.lower()]
+
+
+def _uri(end: Element, refuse: Refuse) -> str | None:
+    uris = []
+    for child in xml.children(end):
+        if child.tag == f"{{{JSDL}}}URI":
+            uris.append(xml.token(child))
+        else:
+            refuse(child)
+    if len(uris) > 1:
+        raise xml.invalid(end, "has more than one URI")
+    return next(iter(uris), None) or None
+
+
+def _credential(element: Element, refuse: Refuse) -> StagingCredential | None:
+    values = {}
+    for child in xml.children(element):
+        if child.tag == f"{{{_WSSE}}}UsernameToken":
+            for name, key in (("Username", "user"), ("Password", "password")):
+                if (part := child.find(f"{{{_WSSE}}}{name}")) is None:
+                    continue
+                if (xml.attribute(part, "Type") or "").strip().endswith("PasswordDigest"):
+                    raise xml.invalid(part, "must be PasswordText, as it is sent on to the server")
+                values[key] = xml.token(part)
+        elif own := _OWN_SECRETS.get(xml.local_name(child)):  # UNICORE has a BearerToken too
+            values[own] = xml.token(child)
+        else:
+            refuse(child)
+    given = {key: value for key, value in values.items() if value}
+    return StagingCredential(**given) if given else None
+
+
+def write_staging(parent: Element, entry: Staging) -> None:
+    element = add(parent, f"{{{JSDL}}}DataStaging")
+    add(element, f"{{{JSDL}}}FileName", entry.file)
+    if entry.file_system:
+        add(element, f"{{{JSDL}}}FilesystemName", entry.file_system)
+    add(element, f"{{{JSDL}}}CreationFlag", entry.creation.value)
+    add(element, f"{{{JSDL}}}DeleteOnTermination", entry.delete)
+    for name, uri in (("Source", entry.source), ("Target", entry.target)):
+        if uri:
+            add(add(element, f"{{{JSDL}}}{name}"), f"{{{JSDL}}}URI", uri)
+    if credential := entry.credential:
+        holder = add(element, f"{{{_CREDENTIAL}}}Credential")
+        if credential.user or credential.password:
+            token = add(holder, f"{{{_WSSE}}}UsernameToken")
+            add(token, f"{{{_WSSE}}}Username", credential.user or "")
+            add(token, f"{{{_WSSE}}}Password", credential.password or "")
+        for name, key in _OWN_SECRETS.items():
+            if value := getattr(credential, key):
+                add(holder, f"{{{BESGATE}}}{name}", value)

@@ -1,0 +1,118 @@
+"""Files that are copied before and after a job, and those in its directory."""
+
+import enum
+import re
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlsplit
+
+import attrs
+from attrs import field, frozen
+
+from besgate.model import checks
+from besgate.model.checks import doc
+from besgate.model.errors import InvalidRequest
+from besgate.model.units import Bytes
+
+CREDENTIAL_KINDS = ("password", "token", "private_key", "host_key", "proxy")
+
+
+class Creation(enum.StrEnum):
+    OVERWRITE = "overwrite"
+    DONT_OVERWRITE = "dontOverwrite"
+    APPEND = "append"
+
+
+def _secret(text: str) -> Any:
+    return field(default=None, repr=False, validator=checks.text, metadata=doc(text))
+
+
+@frozen(kw_only=True)
+class StagingCredential:
+    """For one transfer. It is never given back."""
+
+    user: str | None = _secret("A user name, or an access key's id.")
+    password: str | None = _secret("A password, a secret access key, or a key's passphrase.")
+    token: str | None = _secret("A bearer token, or a session token.")
+    private_key: str | None = _secret("An SSH private key.")
+    host_key: str | None = _secret("The server's SSH public key, as `TYPE BASE64`.")
+    proxy: str | None = _secret("An X.509 proxy certificate with its key, in PEM.")
+
+    @property
+    def kinds(self) -> list[str]:
+        return [kind for kind in CREDENTIAL_KINDS if getattr(self, kind)]
+
+
+def check_relative(name: str) -> str:
+    """A file's name within a job's directory or file system."""
+    if not name or name.startswith("/") or ".." in name.split("/") or "\0" in name:
+        raise InvalidRequest(f"{name!r:.200} must be a relative path with no `..`", ["file"])
+    return name
+
+
+def _uri(instance: object, member: "attrs.Attribute[str | None]", uri: str | None) -> None:
+    """It may hold a password, so no message repeats it."""
+    checks.text(instance, member, uri)
+    if uri is None:
+        return
+    try:
+        parts = urlsplit(uri)
+        sound = bool(parts.scheme) and parts.port != 0 and not re.search(r'[<>"\t\r\n]', uri)
+    except ValueError:
+        sound = False
+    if not sound:
+        raise checks.invalid(member, "is not a URI with a scheme; write odd characters as %XX")
+    if (":" in parts.netloc and "@" not in parts.netloc and "@" in uri) or "#" in uri:
+        raise checks.invalid(member, "is ambiguous: write @ / ? # in a password or path as %XX")
+
+
+def without_secrets(uri: str) -> str:
+    """A user name can be a token, and a query a signature."""
+    head = uri.partition("?")[0]
+    return re.sub(r"(?<=://)[^/]*@", "", head, count=1)
+
+
+@frozen(kw_only=True)
+class Staging:
+    """A file or directory to copy in before the job, or out after it, or both."""
+
+    file: str = field(
+        kw_only=False,
+        validator=[checks.required, checks.text, lambda _, __, name: check_relative(name)],
+        metadata=doc("A path in the working directory, or in the `file_system`."),
+    )
+    source: str | None = field(default=None, repr=False, validator=_uri, metadata=doc("A URI."))
+    target: str | None = field(default=None, repr=False, validator=_uri, metadata=doc("A URI."))
+    file_system: str | None = field(default=None, validator=checks.names)
+    creation: Creation = field(
+        default=Creation.OVERWRITE,
+        converter=Creation,
+        metadata=doc("What to do where a file is there already."),
+    )
+    delete: bool = field(default=False, metadata=doc("Remove it once the job has ended."))
+    credential: StagingCredential | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.delete and set(self.file.split("/")) <= {"", "."}:
+            raise InvalidRequest(
+                "a whole file system or working directory is not deleted", ["file"]
+            )
+
+    @property
+    def shown(self) -> "Staging":
+        return attrs.evolve(
+            self,
+            source=self.source and without_secrets(self.source),
+            target=self.target and without_secrets(self.target),
+            credential=None,
+        )
+
+
+@frozen(kw_only=True)
+class FileInfo:
+    """A file in a job's working directory."""
+
+    path: str = field(metadata=doc("From the working directory, with `/` between its parts."))
+    size: Bytes
+    modified: datetime
+    executable: bool

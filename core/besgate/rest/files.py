@@ -1,0 +1,101 @@
+"""The endpoints for a job's files."""
+
+import re
+from http import HTTPStatus
+
+from attrs import frozen
+from starlette.responses import Response, StreamingResponse
+
+from besgate import web
+from besgate.model import FileInfo, JobInfo
+from besgate.rest import problems
+from besgate.rest.endpoint import JOB_ID, Call, Endpoint, Parameter, choice, number
+
+_BYTES = "application/octet-stream"
+_LATEST = 2**33
+
+
+@frozen
+class FileList:
+    """Regular files, with those of every directory below."""
+
+    files: tuple[FileInfo, ...]
+
+
+async def list_files(call: Call, job_id: int, path: str) -> FileList:
+    """List the files in a job's working directory."""
+    return FileList(tuple(await call.service.jobs.files(call.caller, job_id).list(path)))
+
+
+async def get_file(
+    call: Call, job_id: int, path: str, span: str | None, version: str | None
+) -> Response:
+    """Get a file from a job's working directory, or one range of it."""
+    files = call.service.jobs.files(call.caller, job_id)
+    found = await files.describe(path)
+    size, tag = found.size, f'"{found.size}-{found.modified.timestamp():.3f}"'
+    headers, status = {"accept-ranges": "bytes", "etag": tag}, HTTPStatus.OK
+    start, end = 0, size
+    if version in (None, tag) and (wanted := _range(span or "", size)):
+        (start, end), status = wanted, HTTPStatus.PARTIAL_CONTENT
+        if start >= end:
+            status, detail = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, f"{path} has {size} bytes"
+            return problems.from_status(status, detail, {"content-range": f"bytes */{size}"})
+        headers["content-range"] = f"bytes {start}-{end - 1}/{size}"
+    headers["content-length"] = str(end - start)
+    return StreamingResponse(files.read(path, start, end), status, headers)
+
+
+def _range(header: str, size: int) -> tuple[int, int] | None:
+    """Any other form, such as several ranges, may be ignored (RFC 9110, 14.2)."""
+    if not (found := re.fullmatch(r"bytes=(?!-$)([0-9]{0,19})-([0-9]{0,19})", header.strip())):
+        return None
+    first, last = found.groups()
+    if not first:
+        return max(size - int(last), 0), size
+    if last and int(last) < int(first):
+        return None
+    return int(first), min(int(last) + 1, size) if last else size
+
+
+async def put_file(
+    call: Call, job_id: int, path: str, modified: float | None, executable: str
+) -> FileInfo:
+    """Put a file in a job's working directory. The reply means that it is whole and in place."""
+    files = call.service.jobs.files(call.caller, job_id)
+    content = web.stream_body(call.request, call.service.config.server)
+    return await files.write(path, content, modified=modified, executable=executable == "true")
+
+
+async def start_job(call: Call, job_id: int) -> JobInfo:
+    """Say that the uploads of a job with `await_uploads` are done. A repeat does no harm."""
+    await call.service.jobs.files(call.caller, job_id).start()
+    return call.service.jobs.get(call.caller, job_id)
+
+
+_TEXT = {"type": "string"}
+_FILE = Parameter("path", "path", "From the working directory.", _TEXT, str)
+_PART = Parameter("path", "query", "Only this file or directory.", _TEXT | {"default": "."}, str)
+_RANGE = Parameter("Range", "header", "One range of bytes.", _TEXT, str, keyword="span")
+_IF_RANGE = Parameter("If-Range", "header", "An ETag.", _TEXT, str, keyword="version")
+_MODIFIED = number("modified", "Its time, in Unix seconds.", 0, _LATEST, None, whole=False)
+_EXECUTABLE = choice("executable", "query", "Whether it is a program.", ("false", "true"))
+
+ENDPOINTS = (
+    Endpoint("GET", "/jobs/{id}/files", list_files, (JOB_ID, _PART)),
+    Endpoint(
+        "GET",
+        "/jobs/{id}/files/{path}",
+        get_file,
+        (JOB_ID, _FILE, _RANGE, _IF_RANGE),
+        media_type=_BYTES,
+    ),
+    Endpoint(
+        "PUT",
+        "/jobs/{id}/files/{path}",
+        put_file,
+        (JOB_ID, _FILE, _MODIFIED, _EXECUTABLE),
+        body=bytes,
+    ),
+    Endpoint("POST", "/jobs/{id}/start", start_job, (JOB_ID,)),
+)

@@ -1,0 +1,43 @@
+"""Sealing the transfers' credentials. The key is a file of its own, so a copy of the database
+gives none away."""
+
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from besgate.model import ServiceUnavailable, Staging, codec, files
+
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
+
+
+class Vault:
+    def __init__(self, state: Path) -> None:
+        self._path = state / "secret.key"
+
+    @cached_property
+    def _cipher(self) -> "Fernet":
+        from cryptography.fernet import Fernet  # most jobs have no credential
+
+        return Fernet(self._path.read_bytes())
+
+    def seal(self, entries: tuple[Staging, ...]) -> bytes:
+        """Only the front seals, so only one process ever makes the key."""
+        from cryptography.fernet import Fernet
+
+        try:
+            if not self._path.exists():
+                files.replace_file(self._path, Fernet.generate_key().decode(), durable=True)
+            return self._cipher.encrypt(json.dumps(codec.dump(entries, defaults=False)).encode())
+        except (OSError, ValueError) as error:
+            raise ServiceUnavailable(f"the service cannot use its secret.key: {error}") from None
+
+    def unseal(self, sealed: bytes) -> tuple[Staging, ...]:
+        from cryptography.fernet import InvalidToken
+
+        try:
+            return codec.load(json.loads(self._cipher.decrypt(sealed)), tuple[Staging, ...])
+        except (OSError, ValueError, InvalidToken):
+            message = "the job's credentials cannot be read: the service's secret.key has changed"
+            raise ServiceUnavailable(message) from None

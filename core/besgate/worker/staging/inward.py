@@ -1,0 +1,111 @@
+"""Staging in. A file is fetched under another name, and renamed once it is whole."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from attrs import frozen
+
+from besgate.hookspecs import IsDirectory, TransferError
+from besgate.model import Creation
+from besgate.worker import places
+from besgate.worker.staging.journal import Journal
+from besgate.worker.staging.servers import Server
+
+
+@frozen
+class Fetch:
+    """Of one entry's source."""
+
+    server: Server
+    journal: Journal
+    index: int
+    base: Path
+    creation: Creation
+
+    def run(self, path: str, name: str) -> None:
+        if self.creation is Creation.OVERWRITE:
+            local = places.confined(self.base, name)
+            local.parent.mkdir(parents=True, exist_ok=True)
+            if self.server.do(lambda session: session.synchronise(path, local, inward=True)):
+                return
+        self._any(path, name, places.MAX_DEPTH)
+
+    def _any(self, path: str, name: str, depth_left: int) -> None:
+        if not path.endswith("/") and path:
+            with contextlib.suppress(IsDirectory):
+                return self._file(path, name)
+        if not depth_left:
+            raise TransferError(f"it has more than {places.MAX_DEPTH} levels of directories")
+        children = sorted(self.server.do(lambda session: set(session.names(path))) - {".", ".."})
+        places.confined(self.base, name).mkdir(parents=True, exist_ok=True)
+        for child in children:
+            if not child or "/" in child or "\0" in child:
+                raise TransferError(f"its listing has {child!r:.200}, which is no file's name")
+            inner = f"{path.removesuffix('/')}/{quote(child, errors='surrogateescape')}"
+            try:
+                self._any(inner, f"{name.removesuffix('/')}/{child}", depth_left - 1)
+            except TransferError as error:
+                raise TransferError(f"{child}: {error}") from None
+        return None
+
+    def _file(self, path: str, name: str) -> None:
+        if ("fetched", self.index, name) in self.journal:
+            return
+        final = places.confined(self.base, name)
+        # Beside it, unless it is the base itself, and so can only be a directory.
+        folder = final if final == self.base.resolve() else final.parent
+        folder.mkdir(parents=True, exist_ok=True)
+        key = os.fsencode(f"{self.journal.in_use} {self.index} {name}")
+        draft = places.draft_beside(folder / "_", hashlib.sha256(key).hexdigest()[:24])
+        if ("placing", self.index, name) not in self.journal:
+            self._write_draft(path, name, draft, final)
+        elif draft.exists():
+            draft.replace(final)
+        self.journal.note("fetched", self.index, name)
+
+    def _write_draft(self, path: str, name: str, draft: Path, final: Path) -> None:
+        self.journal.note("draft", str(draft))
+        try:
+            if self.creation is Creation.DONT_OVERWRITE and final.is_file():
+                raise TransferError("the file exists already, and its flag is dontOverwrite")
+            self.server.do(lambda session: session.fetch(path, draft))
+            if self.creation is Creation.OVERWRITE:
+                places.flush(draft)
+                draft.replace(final)
+                return
+            with _locked(final.parent):  # against another job that appends to it
+                if final.exists():
+                    self._put_after(final, draft)
+                places.flush(draft)
+                # From here on, a draft that is gone has been placed, and must not be again.
+                self.journal.note("placing", self.index, name, durable=True)
+                draft.replace(final)
+        except Exception:
+            draft.unlink(missing_ok=True)
+            raise
+
+    def _put_after(self, final: Path, draft: Path) -> None:
+        if self.creation is Creation.DONT_OVERWRITE:
+            raise TransferError("the file exists already, and its flag is dontOverwrite")
+        with draft.open("rb") as new:
+            draft.unlink()
+            shutil.copy(final, draft)
+            with draft.open("ab") as both:
+                shutil.copyfileobj(new, both)
+
+
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # a file system that has no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

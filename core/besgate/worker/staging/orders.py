@@ -1,0 +1,42 @@
+"""What a worker is told of a job's staging."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import frozen
+
+from besgate.model import Job, Staging
+from besgate.worker import home as homes
+
+
+@frozen(kw_only=True)
+class Rules:
+    """The part of the configuration that transfers go by."""
+
+    hosts: tuple[str, ...] | None
+    timeout: float
+    attempts: int
+    first_pause: float
+    ca: Path | None
+    known_hosts: Path | None
+    commands: Path | None
+    plugins: Mapping[str, Mapping[str, Any]]
+
+
+@frozen(kw_only=True)
+class StagingOrder:
+    home: Path
+    job: Job
+    """With its credentials, if it is to be staged."""
+    grace: float = 0
+    """For how long an output may be invisible."""
+
+    @property
+    def working_directory(self) -> Path:
+        home = str(self.home)
+        return Path(homes.working_directory(home, homes.with_plain_paths(home, self.job)))
+
+    def base(self, entry: Staging) -> Path:
+        mounts = homes.mount_points(str(self.home), self.job)
+        return Path(mounts[entry.file_system]) if entry.file_system else self.working_directory

@@ -1,0 +1,78 @@
+"""Staging out. Each step can be done twice with the same result, as a restart may need."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+from pathlib import Path
+from urllib.parse import quote
+
+from attrs import frozen
+
+from besgate.hookspecs import NoSuchFile, TransferError
+from besgate.model import Creation
+from besgate.worker import places
+from besgate.worker.staging.journal import Journal
+from besgate.worker.staging.servers import Server
+
+
+@frozen
+class Delivery:
+    """Of one entry to its target."""
+
+    server: Server
+    journal: Journal
+    index: int
+    base: Path
+    creation: Creation
+
+    def run(self, path: str, name: str) -> None:
+        local = places.confined(self.base, name)
+        files = list(places.files_under(self.base, name, strict=True))
+        if local.is_file() and (path.endswith("/") or not path):
+            path = _within(path, Path(name).name)
+        if self.creation is Creation.OVERWRITE and self.server.do(
+            lambda session: session.synchronise(path, local, inward=False)
+        ):
+            return
+        for inner, file in files:
+            try:
+                self._file(file, path if inner == "." else _within(path, inner), inner)
+            except TransferError as error:
+                raise error if inner == "." else TransferError(f"{inner}: {error}") from None
+
+    def _file(self, file: Path, path: str, name: str) -> None:
+        if ("put", self.index, name) in self.journal:
+            return
+        key = hashlib.sha256(os.fsencode(f"{self.index} {name}")).hexdigest()[:24]
+        joined = places.draft_beside(self.journal.in_use, key)
+        # Once this is noted, what is at the target may be ours, so it is not looked at again.
+        if (
+            self.creation is not Creation.OVERWRITE
+            and ("putting", self.index, name) not in self.journal
+        ):
+            if self.creation is Creation.APPEND:
+                self._join(path, file, joined)
+            elif self.server.do(lambda session: session.exists(path)):
+                raise TransferError("the target exists already, and its flag is dontOverwrite")
+            self.journal.note("putting", self.index, name, durable=True)
+        whole = joined if self.creation is Creation.APPEND else file
+        self.server.do(lambda session: session.put(whole, path))
+        self.journal.note("put", self.index, name, durable=whole is joined)
+        joined.unlink(missing_ok=True)
+
+    def _join(self, path: str, file: Path, joined: Path) -> None:
+        """Few protocols can append, and none can say whether an append that was cut off arrived."""
+        self.journal.note("draft", str(joined))
+        try:
+            self.server.do(lambda session: session.fetch(path, joined))
+        except NoSuchFile:
+            with contextlib.suppress(FileNotFoundError):
+                joined.unlink()
+        with joined.open("ab") as both, file.open("rb") as new:
+            shutil.copyfileobj(new, both)
+        places.flush(joined)
+
+
+def _within(path: str, name: str) -> str:
+    return f"{path.removesuffix('/')}/{quote(name, errors='surrogateescape')}"

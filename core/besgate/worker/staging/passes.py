@@ -1,0 +1,132 @@
+"""A job's sources before it runs, and its targets afterwards."""
+
+import contextlib
+import fcntl
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import attrs
+
+from besgate.backend import Rejected
+from besgate.hookspecs import TransferError
+from besgate.model import Creation, Staging
+from besgate.registry import Hooks
+from besgate.worker import home as homes
+from besgate.worker import places
+from besgate.worker.staging.inward import Fetch
+from besgate.worker.staging.journal import Journal
+from besgate.worker.staging.orders import Rules, StagingOrder
+from besgate.worker.staging.outward import Delivery
+from besgate.worker.staging.servers import Servers
+from besgate.worker.staging.tidying import tidy
+
+_MAX_NAMED = 5
+_LOOK_AGAIN_SECONDS = 0.2
+
+
+class Pass:
+    def __init__(self, order: StagingOrder, rules: Rules) -> None:
+        self._order, self._rules, self._hooks = order, rules, Hooks()
+        self._servers = Servers(self._hooks.staging_protocols, rules)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[Journal]:
+        """The worker of an engine that was killed may need a moment more to end."""
+        with (
+            contextlib.closing(self._servers),
+            (self._order.home / "staging.lock").open("a") as lock,
+        ):
+            with contextlib.suppress(OSError):  # a file system that has no locks
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            yield Journal(self._order.home)
+
+    def stage_in(self, site_mode: bool) -> None:
+        order = self._order
+        with _failing("prepare the job's directory"):
+            homes.make_own_directories(order.home, order.job, site_mode)
+            with self._alone() as journal:
+                journal.in_use.touch()
+                for index, entry in enumerate(order.job.staging):
+                    if entry.source and ("in", index) not in journal:
+                        with _failing(f"stage in {entry.file} from {entry.shown.source}"):
+                            self._stage_in(journal, index, entry, entry.source)
+                            journal.note("in", index)
+                self._make_program_executable()
+
+    def _stage_in(self, journal: Journal, index: int, entry: Staging, source: str) -> None:
+        base = self._order.base(entry)
+        if not base.is_dir():
+            raise TransferError(f"the directory {base} does not exist")
+        server, path = self._servers.reach(source, entry.credential)
+
+        def fetch(overwrite: bool) -> None:
+            creation = Creation.OVERWRITE if overwrite else entry.creation
+            Fetch(server, journal, index, base, creation).run(path, entry.file)
+
+        systems = (each for each in self._order.job.file_systems if each.name == entry.file_system)
+        if not self._hooks.stage_in(
+            self._rules.plugins,
+            entry=entry,
+            file_system=next(map(partial(attrs.evolve, mount_point=str(base)), systems), None),
+            destination=places.confined(base, entry.file),
+            in_use=journal.in_use,
+            fetch=fetch,
+        ):
+            fetch(False)
+
+    def _make_program_executable(self) -> None:
+        """Few protocols carry a file's mode."""
+        order = self._order
+        job = homes.with_plain_paths(str(order.home), order.job)
+        program = (order.working_directory / (job.executable or "")).resolve()
+        staged = [places.confined(order.base(e), e.file) for e in job.staging if e.source]
+        uploads = [order.working_directory.resolve()] if job.await_uploads else []
+        if program.is_file() and any(map(program.is_relative_to, (*staged, *uploads))):
+            mode = program.stat().st_mode
+            if not mode & 0o100:
+                program.chmod(mode | 0o100)
+
+    def stage_out(self) -> None:
+        """Every target is tried, whatever became of the others."""
+        order, problems = self._order, []
+        deadline = time.monotonic() + order.grace
+        with _failing("use the job's directory"), self._alone() as journal:
+            for index, entry in enumerate(order.job.staging):
+                if not entry.target or ("out", index) in journal:
+                    continue
+                try:
+                    with _failing(f"stage out {entry.file} to {entry.shown.target}"):
+                        _await_file(base := order.base(entry), entry.file, deadline)
+                        server, path = self._servers.reach(entry.target, entry.credential)
+                        Delivery(server, journal, index, base, entry.creation).run(path, entry.file)
+                        journal.note("out", index)
+                except Rejected as problem:
+                    problems.append(str(problem))
+            tidy(order, ran=True)
+        if problems:
+            more = [f"and {len(problems) - _MAX_NAMED} more"] if len(problems) > _MAX_NAMED else []
+            raise Rejected("; ".join([*problems[:_MAX_NAMED], *more]))
+
+
+def _await_file(base: Path, name: str, deadline: float) -> None:
+    """A shared file system may show what a node wrote only later."""
+    while not places.confined(base, name).exists():
+        if time.monotonic() > deadline:
+            raise TransferError("the job left no such file")
+        time.sleep(_LOOK_AGAIN_SECONDS)
+
+
+class _Told(Rejected):
+    pass
+
+
+@contextlib.contextmanager
+def _failing(action: str) -> Iterator[None]:
+    try:
+        yield
+    except _Told:
+        raise
+    except (TransferError, Rejected, OSError) as error:
+        raise _Told(f"cannot {action}: {getattr(error, 'strerror', None) or error}") from None

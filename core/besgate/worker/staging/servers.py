@@ -1,0 +1,127 @@
+"""The sessions of one pass, and trying again when a fault may pass."""
+
+import contextlib
+import errno
+import os
+import socket
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+from urllib.parse import quote, unquote, urlsplit
+
+import attrs
+
+from besgate.hookspecs import Remote, Session, StagingProtocol, TransferError
+from besgate.model import StagingCredential
+from besgate.worker.staging.orders import Rules
+
+T = TypeVar("T")
+
+_LONGEST_PAUSE = 60
+_MAX_OPEN = 16
+_NETWORK = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ESTALE)
+_SHORTEST_SECRET = 4  # blanking a shorter one would garble the message, and give it away
+
+
+class Server:
+    """A session that opens when it is needed, and again after a passing fault."""
+
+    def __init__(self, protocol: StagingProtocol, remote: Remote, rules: Rules) -> None:
+        self._protocol, self._remote, self._rules = protocol, remote, rules
+        self._session: Session | None = None
+
+    def do(self, step: Callable[[Session], T]) -> T:
+        pause = self._rules.first_pause
+        for _ in range(self._rules.attempts - 1):
+            try:
+                return self._try(step)
+            except TransferError as error:
+                if not error.passing:
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        try:
+            return self._try(step)
+        except TransferError as error:
+            if error.passing and self._rules.attempts > 1:
+                raise TransferError(f"{error} (tried {self._rules.attempts} times)") from None
+            raise
+
+    def _try(self, step: Callable[[Session], T]) -> T:
+        try:
+            self._session = self._session or self._protocol.open(self._remote)
+            return step(self._session)
+        except Exception as cause:
+            error = self._in_words(cause)
+        if error.passing:
+            self.close()
+        error.args = (self._without_secrets(str(error)),)
+        raise error
+
+    def _in_words(self, error: Exception) -> TransferError:
+        match error:
+            case TransferError():
+                return error
+            case ssl.SSLCertVerificationError():
+                return TransferError(f"its certificate is not trusted: {error.verify_message}")
+            case TimeoutError():
+                silence = f"the server was silent for {self._rules.timeout:g} s"
+                return TransferError(silence, passing=True)
+            case EOFError() | ssl.SSLEOFError():
+                return TransferError("the server closed the connection", passing=True)
+            case OSError():
+                passing = isinstance(error, ConnectionError | socket.gaierror)
+                said = error.strerror or str(error)
+                return TransferError(said, passing=passing or error.errno in _NETWORK)
+        return TransferError(f"the {self._protocol.name} plugin failed: {error!r}")
+
+    def _without_secrets(self, message: str) -> str:
+        credential = self._remote.credential
+        secrets = [getattr(credential, kind) for kind in credential.kinds if kind != "host_key"]
+        for secret in (*secrets, self._remote.url.query):
+            for form in {secret, quote(secret, safe=""), repr(secret)[1:-1]}:
+                if len(form) >= _SHORTEST_SECRET:
+                    message = message.replace(form, "...")
+        return message
+
+    def close(self) -> None:
+        session, self._session = self._session, None
+        with contextlib.suppress(Exception):
+            if session:
+                session.close()
+
+
+class Servers:
+    def __init__(self, protocols: Mapping[str, StagingProtocol], rules: Rules) -> None:
+        self._protocols, self._rules = protocols, rules
+        self._open: dict[object, Server] = {}
+
+    def reach(self, uri: str, given: StagingCredential | None) -> tuple[Server, str]:
+        """And the path there."""
+        rules, url, credential = self._rules, urlsplit(uri), given or StagingCredential()
+        if url.scheme not in self._protocols:
+            raise TransferError(f"the scheme {url.scheme} is no longer installed")
+        if url.username and (url.password or not credential.user):
+            password = unquote(url.password) if url.password else credential.password
+            credential = attrs.evolve(credential, user=unquote(url.username), password=password)
+        place = url._replace(netloc=url.netloc.rpartition("@")[2], path="")
+        if (place, credential) not in self._open:
+            if len(self._open) >= _MAX_OPEN:
+                self._open.pop(next(iter(self._open))).close()
+            directories = filter(None, (rules.commands, os.environ.get("PATH")))
+            remote = Remote(
+                url=place,
+                credential=credential,
+                timeout=rules.timeout,
+                ca=rules.ca,
+                known_hosts=rules.known_hosts,
+                path=os.pathsep.join(map(str, directories)),
+                hosts=rules.hosts,
+            )
+            self._open[place, credential] = Server(self._protocols[url.scheme], remote, rules)
+        return self._open[place, credential], url.path
+
+    def close(self) -> None:
+        for server in self._open.values():
+            server.close()
