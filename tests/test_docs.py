@@ -9,8 +9,17 @@ import pytest
 
 from besgate import Job, Limits, Outcome, Resources
 from besgate.builtin.local import LocalBackend
-from besgate.config import Config, JobsConfig, LimitsConfig, ServerConfig, SiteConfig, load_config
+from besgate.config import (
+    Config,
+    JobsConfig,
+    LimitsConfig,
+    ServerConfig,
+    SiteConfig,
+    StagingConfig,
+    load_config,
+)
 from besgate.jsdl import read_description
+from besgate.model import Staging, StagingCredential
 from besgate.rest.api import ENDPOINTS, PREFIX
 from support import ROOT
 
@@ -88,9 +97,10 @@ def names(*classes):
                 if term.__module__.startswith("besgate.")
             ],
         ),
+        ("staging", names(StagingConfig, Staging, StagingCredential)),
         ("api", [f"{endpoint.method} {PREFIX}{endpoint.path}" for endpoint in ENDPOINTS]),
     ],
-    ids=["jobs", "service", "filters", "api"],
+    ids=["jobs", "service", "filters", "staging", "api"],
 )
 def test_everything_is_documented(page, words):
     text = (ROOT / f"docs/{page}.md").read_text()

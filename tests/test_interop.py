@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from support import sh, shared
+from support import servers, sh, shared
 from support.soap import Reply, Soap
 
 UNSUPPORTED, INVALID = "UnsupportedFeatureFault", "InvalidRequestMessageFault"
@@ -36,8 +36,13 @@ REFUSED = {
     32: (INVALID, "URI"),
     **dict.fromkeys((7, 8, 24), (UNSUPPORTED, "SPMDApplication")),
     **dict.fromkeys((9, 10, 20, 21, 34, 35, 36), (UNSUPPORTED, "Sweep")),
-    **dict.fromkeys((11, 12, 14, 15, 16, 22, 23, 26, 29), (UNSUPPORTED, "DataStaging")),
+    14: (UNSUPPORTED, "InlineData"),
+    22: (UNSUPPORTED, "rns"),
+    26: (UNSUPPORTED, "rns"),
+    29: (INVALID, "not a URI"),
 }
+# These need FTP or SFTP, and the staging plugin's tests run them.
+STAGED = (11, 15, 16, 23)
 
 
 def sample(number):
@@ -47,7 +52,7 @@ def sample(number):
 
 def test_every_sample_has_an_expectation():
     numbers = sorted(int(path.name[:2]) for path in shared("standards/jsdl").glob("*.jsdl"))
-    assert numbers == sorted([*RUN, *REFUSED])
+    assert numbers == sorted([*RUN, *REFUSED, *STAGED, 12])
 
 
 @pytest.mark.parametrize("number", RUN)
@@ -66,6 +71,16 @@ def test_samples_that_are_refused(service, soap, number):
     assert (reply.faults, reply.texts("//faultcode")) == ([fault], ["soap:Client"])
     assert word in reply.message
     assert "example-password" not in reply.content.decode() + service.log
+
+
+def test_unicores_credentials(service, soap):
+    with servers.scripted() as server:
+        server.answers = {f"/{name}.txt": b"x" for name in ("foo", "bar", "spam")}
+        created = soap.create(sample(12).replace("http://127.0.0.1:18080", server.url))
+        assert service.client.wait(created.job_id, 60).outcome == "succeeded"
+    sent = [server.last[path].headers["authorization"] for path in server.answers]
+    assert sent == ["Basic YWxpY2U6ZXhhbXBsZS1wYXNzd29yZA==", "Bearer 123", None]
+    assert b"example-password" not in soap.documents(created.job_id).content
 
 
 @pytest.mark.slurm

@@ -38,6 +38,10 @@ GET /jobs/{id}/description              Y-   Yn       YY    YY        Y-
 GET /jobs/{id}/jsdl                     Y-   Yn       YY    YY        Y-
 GET /jobs/{id}/output/{stream}          Y-   Yn       YY    YY        Y-
 POST /jobs/{id}/cancel                  Y-   nn       YY    nn        Y-
+GET /jobs/{id}/files                    Y-   Yn       YY    YY        Y-
+GET /jobs/{id}/files/{path}             Y-   Yn       YY    YY        Y-
+PUT /jobs/{id}/files/{path}             Y-   nn       Yn    nn        n-
+POST /jobs/{id}/start                   Y-   nn       Yn    nn        n-
 PATCH /service                          nn   nn       YY    nn        nn
 POST /tokens                            YY   YY       YY    nn        nn
 GET /tokens                             Y-   Y-       YY    YY        Y-
@@ -93,7 +97,7 @@ def service(tmp_path_factory):
         service.ended = {}
         for owner in ("user", "other"):
             client = service.client_for(service.tokens[owner])
-            service.ended[owner] = client.wait(client.submit(sh("true")).id, 60)
+            service.ended[owner] = client.wait(client.submit(sh("touch f")).id, 60)
         yield service
 
 
@@ -145,7 +149,7 @@ def by_rest(service, operation, caller, job):
     subject = job.id
     if "/tokens" in path:
         subject = a_token_of(service, caller if job.owner == "user" else "other")
-    url = "/api/v1" + path.format(id=subject, stream="stdout", term="usage_record_format")
+    url = "/api/v1" + path.format(id=subject, stream="stdout", path="f", term="usage_record_format")
     selects = operation in ("GET /jobs", "GET /usage", "GET /reports/{term}")
     query = {"activity_id_range": f"{job.id}..{job.id}"} if selects else {}
     reply = service.http(

@@ -16,6 +16,7 @@ from besgate.config import ServerConfig
 from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, ServiceUnavailable
 from besgate.server.tls import Tls
 from support import ROOT, eventually, missing, sh
+from support.servers import listening, program
 from support.service import free_port, http, isolated_environment, run_cli, serving
 from support.soap import Soap, jsdl
 from support.tls import DAY, Authority, TlsService
@@ -170,8 +171,6 @@ http {{
 @pytest.fixture
 def proxy(service, ca, root, tmp_path):
     """nginx, with the `location` of the site guide."""
-    if not (nginx := shutil.which("nginx") or shutil.which("/usr/sbin/nginx")):
-        missing("nginx")
     guide = (ROOT / "docs/site.md").read_text().partition("```nginx")[2].partition("```")[0]
     location, port = guide.replace("/run/besgate/besgate.sock", str(root / "s")), free_port()
     own = ca.server(tmp_path / "proxy.pem")
@@ -179,16 +178,8 @@ def proxy(service, ca, root, tmp_path):
         NGINX.format(root=tmp_path, port=port, own=own, ca=ca.path, location=location)
     )
 
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    with subprocess.Popen([nginx, "-e", "stderr", "-c", tmp_path / "conf"]) as process:
-        try:
-            eventually(listening, 20)
-            yield f"https://127.0.0.1:{port}"
-        finally:
-            process.terminate()
+    with listening([program("nginx"), "-e", "stderr", "-c", tmp_path / "conf"], port):
+        yield f"https://127.0.0.1:{port}"
 
 
 def forwarded(certificate):

@@ -29,7 +29,7 @@ def answer_of(line, folder):
 
         worker = Worker("worker", launch, Setup({}, True), 30, print, contextlib.nullcontext)
         try:
-            return await worker.call(Tasks.read, folder, folder, 0, 1)
+            return await worker.call(Tasks.stream_size, folder, folder)
         finally:
             await worker.close()
 
@@ -38,7 +38,7 @@ def answer_of(line, folder):
 
 
 def test_a_sound_answer(tmp_path):
-    assert answer_of('{"id": 0, "result": {"base64": "", "size": 7}}', tmp_path).size == 7
+    assert answer_of('{"id": 0, "result": 7}', tmp_path) == 7
 
 
 @pytest.mark.parametrize(
@@ -48,10 +48,12 @@ def test_a_sound_answer(tmp_path):
         "[]",
         "[" * 100_000,
         '{"id": [], "result": 1}',
-        '{"id": 0, "result": 1}',
+        '{"id": 0, "result": "1"}',
+        '{"id": 0, "bytes": -1}',
+        '{"id": 0, "bytes": 1e12}',
         '{"id": 0, "failure": 1}',
-        '{"id": 0, "result": {"base64": "", "size": NaN}}',
-        '{"id": 0, "result": {"base64": "", "size": 9223372036854775808}}',
+        '{"id": 0, "result": NaN}',
+        '{"id": 0, "result": 9223372036854775808}',
     ],
     ids=lambda line: line[-30:],
 )

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from besgate import FileSystem
-from besgate.model import NotAuthorized
+from besgate import FileSystem, Staging
+from besgate.model import FileError, NotAuthorized
 from support import eventually, lines, sh
 from support.fixtures import LOCAL
 from support.service import BESGATE
@@ -228,3 +228,35 @@ def test_an_unsafe_start_is_refused(spoil, said):
     spoil(site := Site({"backends.local": LOCAL}))
     refused = site.cli_without_service(*site.serve_arguments)
     assert (refused.returncode, said in refused.stderr) == (1, True), refused.stderr
+
+
+def test_transfers_run_as_the_user(site):
+    (hers := directory(ANN) / "data").write_text("her data")
+    os.chown(hers, uid(ANN), -1)
+    entries = [Staging("in", source=hers.as_uri()), Staging("in", target=f"{hers.as_uri()}.copy")]
+    job, _ = finish(site.of(ANN), sh("true", staging=entries))
+    site.of(ANN).put(job.id, __file__, "uploaded")
+    made = [Path(f"{hers}.copy"), *Path(job.directory).iterdir()]
+    assert [path.stat().st_uid for path in made] == [uid(ANN)] * 3
+    for secret in (hers, site.state / "client.toml"):
+        for end in ("source", "target"):
+            theft = sh("touch x", staging=[Staging("x", **{end: secret.as_uri()})])
+            assert "Permission denied" in finish(site.of(BEN), theft)[0].reason
+    inside = site.of(BEN).submit(sh("true", working_directory=str(hers.parent)))
+    for attempt in (site.of(BEN).files, lambda number: site.of(BEN).put(number, __file__)):
+        with pytest.raises(FileError, match="Permission denied"):
+            attempt(inside.id)
+
+
+def test_a_full_disk_ends_that_job_or_request_alone(site):
+    small, big = directory(), directory() / "big"
+    big.write_bytes(bytes(3_000_000))
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m,mode=777", "small", small], check=True)
+    inward = sh("true", working_directory=str(small), staging=[Staging("x", source=big.as_uri())])
+    outward = sh(f"cp {big} x; exit 3", staging=[Staging("x", target=f"{small.as_uri()}/x")])
+    jobs = [finish(site.of(ANN), job)[0] for job in (inward, outward)]
+    assert [(job.outcome, job.exit_code) for job in jobs] == [("staging", None), ("staging", 3)]
+    assert all("No space left on device" in job.reason for job in jobs)
+    with pytest.raises(FileError, match="cannot write big: No space left on device"):
+        site.of(ANN).put(jobs[0].id, big)
+    assert list(small.iterdir()) == []

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from trustme import CA
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from trustme import CA, KeyType
 
 from besgate import Client
 from support.service import Service
@@ -15,8 +15,10 @@ DAY = timedelta(days=1)
 
 
 class Authority:
-    def __init__(self, directory, name="ca"):
-        self._directory, self._ca = directory, CA()
+    def __init__(self, directory, name="ca", rsa=False):
+        """Globus takes only RSA."""
+        self._rsa = rsa
+        self._directory, self._ca = directory, CA(key_type=KeyType.RSA if rsa else KeyType.ECDSA)
         self._own = x509.load_pem_x509_certificate(self._ca.cert_pem.bytes())
         self._key = serialization.load_pem_private_key(self._ca.private_key_pem.bytes(), None)
         self.path = directory / f"{name}.pem"
@@ -31,7 +33,12 @@ class Authority:
 
     def client(self, subject, lasts=DAY):
         """One file with a certificate and its key. `subject` is as RFC 4514 has it."""
-        key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+        key = (
+            rsa.generate_private_key(65537, 2048)
+            if self._rsa
+            else ec.generate_private_key(ec.SECP256R1())
+        )
+        now = datetime.now(UTC)
         name = x509.Name.from_rfc4514_string(subject, {"E": x509.NameOID.EMAIL_ADDRESS})
         serial = x509.random_serial_number()
         certificate = x509.CertificateBuilder(

@@ -86,9 +86,7 @@ class Stager:
                 waiting = (job for job in first if not (job.stop or job.id in self._running))
                 lines.setdefault(owner, []).extend(waiting)
         bars = self._lane.store.users.bars() if lines else frozenset()
-        allowed = {
-            o: [j for j in js if not j.is_barred(bars)] for o, js in lines.items()
-        }
+        allowed = {o: [j for j in js if not j.is_barred(bars)] for o, js in lines.items()}
         self._barred_are_waiting = allowed != lines
         used = Counter(job.owner for job, _ in self._running.values())
         for _ in range(free):

@@ -27,7 +27,10 @@ class TransferError(Exception):
 
 
 class NoSuchFile(TransferError):
-    """The server says that the path does not exist."""
+    """The server says that the path does not exist. `said` is its own words for that."""
+
+    def __init__(self, said: str = "") -> None:
+        super().__init__(f"there is no such file ({said})" if said else "there is no such file")
 
 
 class IsDirectory(TransferError):

@@ -2,6 +2,7 @@
 
 from besgate.store.database import is_current, migrate
 from besgate.store.records import (
+    IN_FLIGHT,
     VIA,
     Inventory,
     JobRecord,
@@ -13,7 +14,6 @@ from besgate.store.records import (
 )
 from besgate.store.search import Clauses, Search
 from besgate.store.store import Store
-from besgate.store.records import IN_FLIGHT
 from besgate.store.vault import Vault
 
 __all__ = [

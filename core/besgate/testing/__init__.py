@@ -27,9 +27,9 @@ __all__ = [
     "BackendSuite",
     "CommandScheduler",
     "FileServer",
-    "StagingSuite",
     "JobTermSuite",
     "Scheduler",
+    "StagingSuite",
     "StateModelSuite",
     "eventually",
 ]

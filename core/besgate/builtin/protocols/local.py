@@ -14,7 +14,7 @@ class LocalSession(Session):
         try:
             mode = source.stat().st_mode
         except FileNotFoundError:
-            raise NoSuchFile("there is no such file") from None
+            raise NoSuchFile from None
         if stat.S_ISDIR(mode):
             raise IsDirectory
         if not stat.S_ISREG(mode):  # a pipe or a device might never end

@@ -16,7 +16,7 @@ _MAX_REDIRECTS = 10
 _MAX_INDEX = 64 * 1024 * 1024
 _REDIRECTS = (301, 302, 303, 307, 308)
 _PASSING = (408, 425, 429, 500, 502, 503, 504)
-_NO_PARENT = (404, 409)
+_NO_PARENT = (403, 404, 409, 500)  # WebDAV says 409, and nginx 500
 
 _Origin = tuple[str, str | None, int]
 

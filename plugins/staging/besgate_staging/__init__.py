@@ -1,0 +1,1 @@
+"""More staging protocols, and the SOAP staging port."""
