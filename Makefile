@@ -1,7 +1,7 @@
 # Each target sets up the Python packages that it needs, inside the checkout.
 PYTHON ?= python3
 
-.PHONY: demo test bench bench-filters clean
+.PHONY: demo test bench bench-filters bench-staging clean
 
 demo: .venv/bin/besgate
 	.venv/bin/besgate run examples/hello.jsdl
@@ -15,6 +15,10 @@ bench: .venv/bin/besgate
 bench-filters: .venv/bin/besgate
 	.venv/bin/pip install --quiet pytest
 	.venv/bin/python benchmarks/filters.py
+
+bench-staging: .venv/bin/besgate
+	.venv/bin/pip install --quiet pytest requests trustme
+	.venv/bin/python benchmarks/staging.py
 
 clean:
 	rm -rf .venv .tox

@@ -39,7 +39,7 @@ REFUSED = {
     14: (UNSUPPORTED, "InlineData"),
     22: (UNSUPPORTED, "rns"),
     26: (UNSUPPORTED, "rns"),
-    29: (INVALID, "not a URI"),
+    29: (UNSUPPORTED, "URI"),
 }
 # These need FTP or SFTP, and the staging plugin's tests run them.
 STAGED = (11, 15, 16, 23)

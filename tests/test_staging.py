@@ -245,7 +245,8 @@ def test_credentials_are_sealed_then_erased_and_never_follow_a_redirect(service,
     assert (web.last["/b"].path, sealed()) == ("/b?signature=s1gned", 1)
     kept = [path.read_text("latin-1") for path in service.state.rglob("*") if path.is_file()]
     gate.open()
-    assert "403" in (reason := service.client.wait(job.id, 60).reason)
+    reason = service.client.wait(job.id, 60).reason
+    assert "403" in reason
     shown = [
         service.http("GET", f"/api/v1/jobs/{job.id}/{p}").text for p in ("jsdl", "description")
     ]
@@ -312,8 +313,8 @@ def test_jsdl_carries_all_of_it():
         Job(staging=[entry]),
         Job("x", staging=[entry.shown], await_uploads=True, file_systems=[FileSystem("SCRATCH")]),
     ):
-        assert read_job(document := write_job(job)).job == job
-    official_schema().assertValid(document)
+        assert read_job(write_job(job)).job == job
+    official_schema().assertValid(write_job(job))
 
 
 def test_the_schemes_are_advertised(service):

@@ -1,5 +1,6 @@
 """DataStaging, with the Credential of the HPC File Staging Profile."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -73,7 +74,8 @@ def _creation(element: Element) -> Creation:
 def _uri(end: Element, refuse: Refuse) -> str | None:
     uris = []
     for child in xml.children(end):
-        if child.tag == f"{{{JSDL}}}URI":
+        # To ARC, a plain name means that the client will upload the file.
+        if child.tag == f"{{{JSDL}}}URI" and not re.fullmatch(r"[\w./-]+", xml.token(child)):
             uris.append(xml.token(child))
         else:
             refuse(child)

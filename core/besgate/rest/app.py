@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial, wraps
 from http import HTTPStatus
 
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -20,6 +21,13 @@ from besgate.service import Service
 _METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
 
 
+class _AnyPath(PathConvertor):
+    regex = "(?s:.*)"  # a file's name can have a line end
+
+
+register_url_convertor("besgate_path", _AnyPath())
+
+
 def routes(service: Service) -> list[Route]:
     """The last of them answers every path that is left."""
     by_path: dict[str, dict[str, Endpoint]] = {}
@@ -31,7 +39,7 @@ def routes(service: Service) -> list[Route]:
     return [
         *(
             Route(
-                PREFIX + path.replace("{path}", "{path:path}"),
+                PREFIX + path.replace("{path}", "{path:besgate_path}"),
                 partial(_serve, service, endpoints),
                 methods=_METHODS,
             )
@@ -39,7 +47,7 @@ def routes(service: Service) -> list[Route]:
         ),
         Route(f"{PREFIX}/openapi.json", partial(_openapi, service, every)),
         Route("/healthz", partial(_health, service)),
-        Route("/{path:path}", _not_found, methods=_METHODS),
+        Route("/{path:besgate_path}", _not_found, methods=_METHODS),
     ]
 
 

@@ -71,7 +71,8 @@ class GridFtpSession(Session):
     def names(self, path: str) -> list[str]:
         url = self._url(path).removesuffix("/") + "/"
         lines = self._globus("-list", url, timeout=self._remote.timeout).split("\n")
-        return [unquote(line[4:].removesuffix("/")) for line in lines if line.startswith("    ")]
+        # After each name comes a slash for a directory, and a space for a file.
+        return [unquote(line[4:-1]) for line in lines if line.startswith("    ")]
 
     def close(self) -> None:
         for descriptor in self._descriptors:

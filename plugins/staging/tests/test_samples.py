@@ -20,7 +20,7 @@ def sample(number):
     [
         (11, {"sampledata/fzj_unicore.txt": "ftp"}),
         (15, {f"public/output/file-purestaging-{n}.txt": t for n, t in ((1, "http"), (2, "ftp"))}),
-        (16, {"public/output/stdout.txt": "httpftp"}),
+        (16, {"public/output/stdout.txt": "ftp"}),
     ],
 )
 def test_samples_that_stage(service, ftp_server, tmp_path, number, outputs):
