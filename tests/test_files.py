@@ -7,12 +7,15 @@ import socket
 from datetime import UTC, datetime
 from pathlib import Path
 
+import click
 import pytest
 
 from besgate import Job
+from besgate.cli.round_trip import RoundTrip
 from besgate.client.files import destinations
 from besgate.model import FileError, FileInfo, InvalidRequest, NotAuthorized, UnknownFile
 from support import eventually, servers, sh
+from support.service import isolated_environment, run_cli
 
 CONTENT = random.Random(3).randbytes(5_000_000)
 ODD = "a b/%41?#&+é'\n.txt"
@@ -189,3 +192,49 @@ def test_put_ls_and_get(service, tmp_path):
         in service.cli("get", job.id, "out", "--to", "got", cwd=tmp_path).stderr
     )
     assert (tmp_path / "got/out").read_text() == "text"
+
+
+def test_a_file_that_is_replaced_meanwhile_never_arrives_mixed(service, tmp_path):
+    job = service.run(sh("head -c 60000000 /dev/zero >state; tr '\\0' x <state >next"))
+    newer = Path(job.directory, "next")
+
+    def replace(*_):
+        if newer.exists():
+            newer.replace(newer.with_name("state"))
+
+    service.client.fetch(job.id, "state", tmp_path / "state", progress=replace)
+    assert (tmp_path / "state").read_bytes().count(b"x") == 60_000_000
+
+
+def test_fetch_gets_what_it_can_and_names_the_rest(service, job, tmp_path):
+    (tmp_path / "same").write_text("my edits")
+    with pytest.raises(
+        FileError, match=r"out leads out.*pipe is not a regular.*same is newer here"
+    ):
+        service.client.fetch(job.id, ".", tmp_path)
+    assert [(tmp_path / n).read_bytes() for n in ("big", "same")] == [CONTENT, b"my edits"]
+    assert service.client.fetch(job.id, "same", tmp_path / "same", force=True) == [
+        tmp_path / "same"
+    ]
+
+
+@pytest.mark.parametrize("inputs", [[""], ["/a/data", "/b/data"], ["http://[::1/x"]], ids=str)
+def test_inputs_that_cannot_be_meant(inputs):
+    with pytest.raises((click.UsageError, InvalidRequest)):
+        RoundTrip.plan(sh("true"), inputs, [])
+
+
+def test_a_repeated_key_uploads_nothing_into_a_job_that_has_run(service, tmp_path):
+    (tmp_path / "f").write_text("in ")
+    command = "submit", "--key", "once", "--in", "f", "--", "sh", "-c", "printf out >>f"
+    job = service.client.wait(int(service.cli(*command, cwd=tmp_path).stdout), 60)
+    assert int(service.cli(*command, cwd=tmp_path).stdout) == job.id
+    assert Path(job.directory, "f").read_text() == "in out"
+
+
+def test_a_private_round_trip_leaves_no_copies(tmp_path):
+    (tmp_path / "in").write_text("text")
+    command = "run", "--in", "in", "--out", "d", "--", "sh", "-c", "mkdir d; cp in d/out"
+    ran = run_cli(*command, environment=isolated_environment(tmp_path), cwd=tmp_path)
+    assert (ran.returncode, (tmp_path / "d/out").read_text()) == (0, "text")
+    assert list((tmp_path / "cache/besgate").iterdir()) == []

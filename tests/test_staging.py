@@ -120,11 +120,16 @@ def test_a_failed_stage_out_keeps_the_output_and_delivers_the_rest(
     assert (job.state, job.outcome, job.exit_code) == ("Failed", outcome, code)
     assert "/refused: the server says 401" in job.reason
     assert "/absent: the job left no such file" in job.reason
-    assert (names_in(job), web.answers["/fine"]) == (["refused"], b"1\n")
+    assert (names_in(job), web.answers["/fine"]) == (["fine", "refused"], b"1\n")
 
 
-def test_an_output_that_shows_late_is_waited_for(start_service, web):
-    service = start_service({"backends.local": LOCAL | {"grace": 60}})
+def test_a_silent_server_is_named_and_an_output_that_shows_late_is_waited_for(start_service, web):
+    web.hold("/slow", b"slow")
+    service = start_service(
+        {"staging": {"timeout": 2, "attempts": 1}, "backends.local": LOCAL | {"grace": 60}}
+    )
+    stalled = service.run(Job(staging=[Staging("a", source=f"{web.url}/slow")]))
+    assert stalled.reason.endswith("the server was silent for 2 s")
     job = service.client.submit(sh("true", staging=[Staging("late", target=f"{web.url}/late")]))
     service.reach(job.id, "Stage-Out")
     eventually(Path(job.directory).with_name("staging.lock").exists)
@@ -225,7 +230,7 @@ def test_no_link_or_listing_leads_out(service, web, tmp_path):
 def test_credentials_are_sealed_then_erased_and_never_follow_a_redirect(service, web, gate):
     def sealed():
         with contextlib.closing(sqlite3.connect(service.state / "besgate.db")) as database:
-            return database.execute("SELECT count(*) FROM secrets").fetchone()[0]
+            return [row[0] for row in database.execute("SELECT sealed FROM secrets")]
 
     with servers.scripted("127.0.0.2") as other:
         other.answers["/a"] = web.answers["/b"] = b"x"
@@ -242,7 +247,8 @@ def test_credentials_are_sealed_then_erased_and_never_follow_a_redirect(service,
     assert web.last["/a"].headers["authorization"] == "Bearer t0ken-t0ken"
     assert other.last["/a"].headers["authorization"] is None
     assert web.last["/b"].headers["authorization"] == "Basic YW5uOmh1bnRlckAy"
-    assert (web.last["/b"].path, sealed()) == ("/b?signature=s1gned", 1)
+    assert web.last["/b"].path == "/b?signature=s1gned"
+    (ciphertext,) = sealed()
     kept = [path.read_text("latin-1") for path in service.state.rglob("*") if path.is_file()]
     gate.open()
     reason = service.client.wait(job.id, 60).reason
@@ -252,7 +258,8 @@ def test_credentials_are_sealed_then_erased_and_never_follow_a_redirect(service,
     ]
     everything = "".join([*kept, *shown, reason, service.log])
     assert [word for word in ("t0ken-t0ken", "hunter", "s1gned") if word in everything] == []
-    assert sealed() == 0
+    files = list(service.state.glob("besgate.db*"))
+    eventually(lambda: all(ciphertext[:60] not in path.read_bytes() for path in files))
 
 
 def test_a_redirect_cannot_leave_the_allowed_hosts(service, web):
@@ -336,3 +343,30 @@ def test_expiry_removes_only_what_the_service_made(start_service, tmp_path):
     service.client.submit(sh(f"ln -s {work} link", staging=[entry]))
     eventually(lambda: not list(service.client.jobs()))
     assert (list((service.state / "jobs").iterdir()), (work / "kept").exists()) == ([], True)
+
+
+def test_a_secret_in_the_wrong_form_is_not_repeated(service, web):
+    for entry in ("http://u:hunter2@h", {"file": "a", "credential": "u:hunter2"}):
+        reply = service.http("POST", "/api/v1/jobs", json={"staging": [entry]})
+        assert (reply.status_code, "hunter2" in reply.text) == (400, False)
+    credential = StagingCredential(token="hunter2\nhunter3")
+    job = service.run(Job(staging=[Staging("a", source=f"{web.url}/a", credential=credential)]))
+    assert (job.outcome, "hunter" in job.reason) == ("staging", False)
+
+
+@pytest.mark.parametrize("creation", ["overwrite", "append"])
+def test_a_private_file_stays_private(service, tmp_path, creation):
+    for name in ("in", "out"):
+        (tmp_path / name).touch(0o600)
+    ends = {"source": Path(__file__).as_uri(), "target": (tmp_path / "out").as_uri()}
+    job = Job(staging=[Staging("in", creation=creation, **ends)], working_directory=str(tmp_path))
+    assert service.run(job).outcome == "succeeded"
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
+
+
+def test_a_job_that_is_given_up_for_its_age_still_delivers(start_service, web):
+    service = start_service({"jobs.give_up_after": 8, "backends.local": LOCAL})
+    job = service.run(
+        sh("echo some >out; sleep 600", staging=[Staging("out", target=f"{web.url}/out")])
+    )
+    assert (job.outcome, web.answers["/out"]) == ("time_limit", b"some\n")

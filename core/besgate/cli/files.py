@@ -6,7 +6,7 @@ import click
 
 from besgate.cli.common import JobId, connect
 from besgate.cli.output import json_option, print_json, print_table, progress_bars, warn
-from besgate.cli.round_trip import name_in_job
+from besgate.cli.round_trip import by_name_in_job
 from besgate.model.units import format_size
 
 
@@ -23,9 +23,9 @@ def put_command(job_id: int, paths: tuple[Path, ...], to: str, start: bool) -> N
     """Send files and directories to a job. Those that have not changed are skipped."""
     client = connect()
     with progress_bars() as progress:
-        names = (str(PurePosixPath(to, name_in_job(path))) for path in paths)
         sent = [
-            client.put(job_id, *pair, progress=progress) for pair in zip(paths, names, strict=True)
+            client.put(job_id, path, str(PurePosixPath(to, name)), progress=progress)
+            for name, path in by_name_in_job(paths).items()
         ]
     _tell("sent", sum(map(len, sent)))
     if start:
@@ -41,11 +41,15 @@ def put_command(job_id: int, paths: tuple[Path, ...], to: str, start: bool) -> N
     default=".",
     help="The directory to put them in.",
 )
-def get_command(job_id: int, paths: tuple[str, ...], to: Path) -> None:
+@click.option("--force", is_flag=True, help="Also replace files that are newer here.")
+def get_command(job_id: int, paths: tuple[str, ...], to: Path, force: bool) -> None:
     """Fetch a job's files and directories, by default all. Unchanged ones are skipped."""
     client = connect()
     with progress_bars() as progress:
-        got = [client.fetch(job_id, path, to / path, progress=progress) for path in paths or (".",)]
+        got = [
+            client.fetch(job_id, path, to / path, force=force, progress=progress)
+            for path in paths or (".",)
+        ]
     _tell("got", sum(map(len, got)))
 
 

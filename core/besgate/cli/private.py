@@ -36,7 +36,11 @@ def private_service(driver: str) -> Iterator[Client]:
             with Client(address.url, address.token, patience=0) as client:
                 yield client
     finally:
-        if kept := [work for work in state.glob("jobs/*/work") if any(work.iterdir())]:
+        if kept := [work for work in state.glob("jobs/*/work") if _has_files(work)]:
             warn(f"the files that the job wrote are in {kept[0]}")
         else:
             shutil.rmtree(state, ignore_errors=True)
+
+
+def _has_files(directory: Path) -> bool:
+    return any(path.is_symlink() or not path.is_dir() for path in directory.rglob("*"))

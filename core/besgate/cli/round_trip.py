@@ -2,10 +2,10 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import attrs
 import click
@@ -13,8 +13,8 @@ from attrs import frozen
 
 from besgate.cli.output import progress_bars, warn
 from besgate.client import Client
-from besgate.client.files import local_files
-from besgate.model import BesgateError, Job, JobInfo, Staging, UnknownFile
+from besgate.client.files import is_same, last_part, local_files
+from besgate.model import BesgateError, FileError, Job, JobInfo, Staging, UnknownFile
 from besgate.model.staging import check_relative
 
 _WITH_URI = re.compile(r"(?:([^=:]+)=)?([a-z][a-z0-9+.-]+://.*)", re.DOTALL)
@@ -38,16 +38,22 @@ def transfer_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return inputs(outputs(command))
 
 
-def name_in_job(path: Path) -> str:
-    """Its relative path, so that a command line means the same there. Otherwise its last part."""
-    plain = not path.is_absolute() and ".." not in path.parts
-    return path.as_posix() if plain else path.resolve().name
+def by_name_in_job(paths: Iterable[Path]) -> dict[str, Path]:
+    """A relative path stays as it is, so that a command line means the same there."""
+    named: dict[str, Path] = {}
+    for path in paths:
+        plain = not path.is_absolute() and ".." not in path.parts
+        name = path.as_posix() if plain else last_part(path)
+        if named.setdefault(name, path) != path:
+            raise click.UsageError(f"{named[name]} and {path} would both be {name} in the job")
+    return named
 
 
 def _staged(text: str, end: str) -> Staging | None:
     if not (found := _WITH_URI.fullmatch(text)):
         return None
-    name = found[1] or unquote(PurePosixPath(urlsplit(found[2]).path).name) or "."
+    path = found[2].partition("?")[0].partition("://")[2].partition("/")[2]
+    name = found[1] or unquote(PurePosixPath(path).name) or "."
     uri: dict[str, Any] = {end: found[2]}
     return Staging(name, **uri)
 
@@ -55,34 +61,36 @@ def _staged(text: str, end: str) -> Staging | None:
 @frozen
 class RoundTrip:
     job: Job | bytes
-    uploads: Sequence[Path] = ()
+    uploads: Mapping[str, Path]
     downloads: Sequence[str] = ()
 
     @classmethod
     def plan(cls, job: Job | bytes, inputs: Sequence[str], outputs: Sequence[str]) -> "RoundTrip":
+        if "" in (*inputs, *outputs):
+            raise click.UsageError("--in and --out cannot be empty")
         staged = [_staged(t, "source") for t in inputs], [_staged(t, "target") for t in outputs]
         uploads = [Path(text) for text, entry in zip(inputs, staged[0], strict=True) if not entry]
         downloads = [check_relative(t) for t, e in zip(outputs, staged[1], strict=True) if not e]
         if not isinstance(job, Job):
             if inputs or len(downloads) < len(outputs):
                 raise click.UsageError("flags cannot change a JSDL file: put DataStaging in it")
-            return cls(job, (), downloads)
+            return cls(job, {}, downloads)
         program = Path(job.executable or "")
         if (inputs or outputs) and (job.executable or "").startswith("./") and program.is_file():
             uploads.append(program)
-        for path in uploads:
-            list(local_files(path, name_in_job(path)))  # a missing one is found before the job is
+        for name, path in (named := by_name_in_job(uploads)).items():
+            list(local_files(path, name))  # a missing one is found before the job is
         entries = (*job.staging, *filter(None, (*staged[0], *staged[1])))
         waits = job.await_uploads or bool(uploads)
-        return cls(attrs.evolve(job, staging=entries, await_uploads=waits), uploads, downloads)
+        return cls(attrs.evolve(job, staging=entries, await_uploads=waits), named, downloads)
 
     def send(self, client: Client, job: JobInfo, *, start: bool = True) -> None:
-        if not self.uploads:
+        if not (self.uploads and job.awaits_uploads):  # a repeated key gives an earlier job
             return
         try:
             with progress_bars() as progress:
-                for path in self.uploads:
-                    client.put(job.id, path, name_in_job(path), progress=progress)
+                for name, path in self.uploads.items():
+                    client.put(job.id, path, name, progress=progress)
             if start:
                 client.start(job.id)
         except BaseException:
@@ -97,7 +105,17 @@ class RoundTrip:
             try:
                 with progress_bars() as progress:
                     client.fetch(job.id, path, path, progress=progress)
-            except UnknownFile as error:
-                warn(f"{error}; `besgate ls {job.id}` shows what it has")
+            except (UnknownFile, FileError) as error:
+                warn(f"{error}; see `besgate ls {job.id}` and `besgate get {job.id}`")
                 whole = False
         return whole
+
+    def drop_copies(self, client: Client, job: JobInfo) -> None:
+        """From a private service's directory, which is kept only for what is nowhere else."""
+        sent = {
+            n: file for name, path in self.uploads.items() for file, n in local_files(path, name)
+        }
+        for file in client.files(job.id) if self.uploads or self.downloads else ():
+            theirs, ours = Path(job.directory, file.path), sent.get(file.path, Path(file.path))
+            if is_same(ours, file) and not ours.samefile(theirs):
+                theirs.unlink()

@@ -74,12 +74,13 @@ def run_command(
     with contextlib.ExitStack() as stack:
         chosen = settings.configured(chosen_service())
         if client := connect() if chosen else _service_here():
-            where = client.url
+            where, private = client.url, False
             if backend and not isinstance(job, Job):
                 raise click.UsageError("flags cannot change a JSDL file: put backend in it")
         else:
             driver = backend or (job.backend if isinstance(job, Job) else None) or "local"
             client, where = stack.enter_context(private_service(driver)), "a private service"
+            private = True
         if isinstance(job, Job):
             here = not (chosen or from_file or inputs or outputs)
             directory = (
@@ -94,6 +95,8 @@ def run_command(
         if ended.state is not State.FINISHED:
             warn(summary(ended))
         whole = trip.bring_back(client, ended)
+        if private and isinstance(job, Job) and not job.working_directory:
+            trip.drop_copies(client, ended)
     raise SystemExit(exit_code(ended) or (0 if whole else OWN_FAILURE))
 
 

@@ -23,7 +23,9 @@ from besgate.model import (
     ConfigError,
     DeviceFlow,
     Event,
+    FileError,
     FileInfo,
+    FileList,
     InvalidRequest,
     Job,
     JobInfo,
@@ -47,6 +49,7 @@ Where = Mapping[str, str | Sequence[str]]
 """Filter terms by name. A job must meet each term, by any of its values."""
 
 _JSON = {"Content-Type": "application/json"}
+_MAX_NAMED = 10
 _PAGE = 500
 _LONGEST_WAIT = 30.0
 
@@ -161,8 +164,11 @@ class Client:
 
     def files(self, job_id: int, path: str = ".") -> tuple[FileInfo, ...]:
         """The regular files at or under a path in the job's working directory."""
+        return self._listing(job_id, path).files
+
+    def _listing(self, job_id: int, path: str) -> FileList:
         reply = self._transport.json("GET", f"/jobs/{job_id:d}/files", query={"path": path})
-        return _load(reply["files"], tuple[FileInfo, ...])
+        return _load(reply, FileList)
 
     def put(
         self,
@@ -173,7 +179,7 @@ class Client:
         progress: Progress = lambda *_: None,
     ) -> list[str]:
         """Send a file or a directory, by default under its own name. Returns what had changed."""
-        path = check_relative(path or Path(local).resolve().name)
+        path = check_relative(path or transfers.last_part(Path(local)))
         wanted, there = list(transfers.local_files(Path(local), path)), {}
         with contextlib.suppress(UnknownFile):
             there = {file.path: file for file in self.files(job_id, path)}
@@ -184,15 +190,35 @@ class Client:
         ]
 
     def fetch(
-        self, job_id: int, path: str, local: str | Path, *, progress: Progress = lambda *_: None
+        self,
+        job_id: int,
+        path: str,
+        local: str | Path,
+        *,
+        force: bool = False,
+        progress: Progress = lambda *_: None,
     ) -> list[Path]:
-        """Get a file or a directory of the job's as `local`. Returns what had changed."""
-        places = transfers.destinations(self.files(job_id, path), path, Path(local))
-        return [
-            place
-            for file, place in places.items()
-            if transfers.download(self._transport, job_id, file, place, progress)
-        ]
+        """Get a file or a directory of the job's as `local`. Returns what had changed.
+
+        It gets all that it can, and then raises `FileError` for the rest. Without `force`, that
+        includes each file that is newer here.
+        """
+        listing = self._listing(job_id, path)
+        changed, problems = [], list(listing.skipped)
+        for file, place in transfers.destinations(listing.files, path, Path(local)).items():
+            try:
+                if transfers.is_newer(place, file) and not force:
+                    problems.append(f"{place} is newer here, and is replaced only by force")
+                elif transfers.download(self._transport, job_id, file, place, progress):
+                    changed.append(place)
+            except (FileError, UnknownFile) as error:
+                problems.append(str(error))
+            except OSError as error:
+                problems.append(f"cannot write {place}: {error.strerror}")
+        if problems:
+            more = "; and more" if problems[_MAX_NAMED:] else ""
+            raise FileError(f"not all was fetched: {'; '.join(problems[:_MAX_NAMED])}{more}")
+        return changed
 
     def start(self, job_id: int) -> JobInfo:
         """End the wait of a job with `await_uploads`."""

@@ -23,12 +23,21 @@ def _url(job_id: int, name: str) -> str:
         raise InvalidRequest(f"the name {name!r} is not text in UTF-8") from None
 
 
-def _is_same(local: Path, remote: FileInfo | None) -> bool:
+def is_same(local: Path, remote: FileInfo | None) -> bool:
     if remote is None or not local.is_file():
         return False
     status = local.stat()
     apart = datetime.fromtimestamp(status.st_mtime, UTC) - remote.modified
     return status.st_size == remote.size and abs(apart.total_seconds()) <= 0.001
+
+
+def is_newer(local: Path, remote: FileInfo) -> bool:
+    return local.is_file() and local.stat().st_mtime > remote.modified.timestamp() + 0.001
+
+
+def last_part(path: Path) -> str:
+    """Of a link its own name, and of `..` that directory's."""
+    return Path(os.path.normpath(path.absolute())).name
 
 
 def local_files(local: Path, name: str, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
@@ -40,7 +49,7 @@ def local_files(local: Path, name: str, above: tuple[Path, ...] = ()) -> Iterato
             yield from local_files(child, str(PurePosixPath(name, child.name)), (*above, real))
     elif local.is_file():
         yield local, name
-    else:
+    elif not above:  # inside a directory, such things are editors' locks and sockets
         raise FileError(
             f"{local} {'is not a regular file' if local.exists() else 'does not exist'}"
         )
@@ -56,7 +65,7 @@ def upload(
 ) -> bool:
     status = local.stat()
     executable = bool(status.st_mode & 0o100)
-    if _is_same(local, there) and there and there.executable >= executable:
+    if is_same(local, there) and there and there.executable >= executable:
         return False
 
     def pieces() -> Iterator[bytes]:
@@ -92,8 +101,10 @@ def destinations(files: tuple[FileInfo, ...], path: str, local: Path) -> Mapping
 def download(
     transport: Transport, job_id: int, file: FileInfo, local: Path, progress: Progress
 ) -> bool:
-    if _is_same(local, file):
+    if is_same(local, file):
         return False
+    if local.is_dir():
+        raise FileError(f"{local} is a directory here, and a file in the job")
     local.parent.mkdir(parents=True, exist_ok=True)
     draft = local.with_name(f".besgate-{os.urandom(8).hex()}.part")
     try:

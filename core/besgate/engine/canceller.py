@@ -91,7 +91,7 @@ class Canceller:
         reason = f"{cause}, so the job may still be in the scheduler; cancel it there"
         with self._lane.ledger.transaction() as changes:
             for job in filter(None, map(self._lane.ledger.current, batch)):
-                changes.end(job, endings.Ending(Outcome.LOST, reason))
+                changes.finish(job, endings.Ending(Outcome.LOST, reason))
                 changes.watch_for(job, self._lane.submit_horizon)
 
     def _end(self, changes: Transaction, job: JobRecord) -> None:

@@ -23,7 +23,7 @@ from besgate.store import JobRecord, Vault
 from besgate.worker.staging.orders import Rules, StagingOrder
 from besgate.worker.tasks import Tasks
 
-OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
+_OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
 
 _NO_WORKER_SECONDS = 60
 
@@ -41,7 +41,7 @@ class Stager:
             f.name: getattr(config, f.name) for f in attrs.fields(Rules) if f.name != "plugins"
         }
         self._rules = Rules(**shared, plugins=plugins)
-        self.bell = Bell()
+        self.bell, self._erased = Bell(), Bell()
         self._running: dict[int, tuple[JobRecord, asyncio.Task[None]]] = {}
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
@@ -54,9 +54,17 @@ class Stager:
                 self.bell.set()
             elif job.phase is Phase.DONE and job.staged:
                 self._lane.spawn(self._tidy(job))
+                self._erased.set()
+
+    async def _erase_for_good(self) -> None:
+        while True:
+            while not self._lane.store.jobs.wipe_erased_secrets():
+                await asyncio.sleep(1)
+            await self._erased.sleep(None)
 
     async def run(self) -> None:
         lane = self._lane
+        lane.spawn(self._erase_for_good())
         while True:
             with lane.ledger.transaction() as changes:
                 self._stop(changes)
@@ -69,7 +77,7 @@ class Stager:
 
     def _stop(self, changes: Transaction) -> None:
         for job in self._lane.store.jobs.to_stop(self._lane.name):
-            if job.phase in OWN_PHASES and job.stop:
+            if job.phase in _OWN_PHASES and job.stop and _is_to_stop(job):
                 if running := self._running.pop(job.id, None):
                     running[1].cancel()
                 changes.finish(job, _after(job, endings.stopped(job.stop)))
@@ -83,7 +91,9 @@ class Stager:
         for phase in (Phase.STAGING_OUT, Phase.STAGING_IN):
             for owner in jobs.owners_in(backend, phase):
                 first = jobs.oldest(backend, phase, owner, 2 * per_user)
-                waiting = (job for job in first if not (job.stop or job.id in self._running))
+                waiting = (
+                    job for job in first if not (_is_to_stop(job) or job.id in self._running)
+                )
                 lines.setdefault(owner, []).extend(waiting)
         bars = self._lane.store.users.bars() if lines else frozenset()
         allowed = {o: [j for j in js if not j.is_barred(bars)] for o, js in lines.items()}
@@ -150,6 +160,11 @@ class Stager:
             order = StagingOrder(home=Path(job.home), job=wanted)
             ran = job.started_at is not None or wanted.executable is None
             await self._lane.workers.user(job.account).call(Tasks.tidy, order, ran)
+
+
+def _is_to_stop(job: JobRecord) -> bool:
+    """One that was ended for its age has failed, and so still has its targets delivered."""
+    return job.stop is not None and not (job.phase is Phase.STAGING_OUT and job.stop is job.verdict)
 
 
 def _after(job: JobRecord, ending: Ending) -> Ending:

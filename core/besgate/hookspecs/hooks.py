@@ -127,6 +127,7 @@ def besgate_staging_protocols() -> Iterable[StagingProtocol]:
 def besgate_stage_in(transfer: StageIn) -> bool:
     """See to one source, as a cache would, and return True; or return False to pass.
 
-    Called in the user's worker, until a plugin returns True. Raise `TransferError` to fail the job.
+    Called in the user's worker, until a plugin returns True. The file is then that plugin's to
+    delete. Raise `TransferError` to fail the job.
     """
     raise NotImplementedError

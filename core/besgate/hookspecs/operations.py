@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from attrs import frozen
 
 from besgate.jsdl.xml import Element
-from besgate.model import FileInfo, InvalidRequest, Permission
+from besgate.model import FileInfo, FileList, InvalidRequest, Permission
 
 
 @frozen
@@ -24,7 +24,7 @@ class JobFiles(ABC):
     """One job's working directory, as far as the caller may use it. Paths are relative to it."""
 
     @abstractmethod
-    async def list(self, path: str = ".") -> Sequence[FileInfo]:
+    async def list(self, path: str = ".") -> FileList:
         """The regular files at or under a path."""
 
     @abstractmethod
@@ -33,7 +33,7 @@ class JobFiles(ABC):
 
     @abstractmethod
     def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
-        """Those bytes, in pieces. Call `describe` first, for its size and for any refusal."""
+        """Those bytes, in pieces. Call `describe` first. This raises if the file then changes."""
 
     @abstractmethod
     async def write(

@@ -23,7 +23,7 @@ from besgate.model.errors import (
 )
 from besgate.model.file_systems import FileSystem
 from besgate.model.job import Job, Limits, Resources
-from besgate.model.staging import Creation, FileInfo, Staging, StagingCredential
+from besgate.model.staging import Creation, FileInfo, FileList, Staging, StagingCredential
 from besgate.model.status import Event, JobInfo, Outcome, Phase, State, Usage, UsageTotal
 from besgate.model.units import Bytes, Duration, Seconds, parse_duration
 
@@ -42,6 +42,7 @@ __all__ = [
     "Event",
     "FileError",
     "FileInfo",
+    "FileList",
     "FileSystem",
     "HasLabel",
     "InvalidRequest",

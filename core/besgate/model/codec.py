@@ -21,6 +21,7 @@ T = TypeVar("T")
 _Hook = Callable[[Any, Any], Any]
 
 _MAX_PROBLEMS = 10
+_MAY_HOLD_SECRETS = "staging"
 _KINDS = {
     str: "a string",
     int: "a whole number",
@@ -185,7 +186,10 @@ def _problems(error: BaseException, path: str) -> Iterator[tuple[str, str, BaseE
             yield path, f"unknown key {key!r:.80}; {suggest(key[:80], _keys(error.cl))}", error
     else:
         others = []
-        yield path, "is required" if isinstance(error, KeyError) else str(error), error
+        what = "is required" if isinstance(error, KeyError) else str(error)
+        if path.startswith(_MAY_HOLD_SECRETS) and what.startswith("expected"):
+            what = what.partition(" (")[0]
+        yield path, what, error
     for inner in others:
         yield from _problems(inner, path)
 

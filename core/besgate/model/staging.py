@@ -116,3 +116,11 @@ class FileInfo:
     size: Bytes
     modified: datetime
     executable: bool
+
+
+@frozen
+class FileList:
+    """The regular files at or under a path."""
+
+    files: tuple[FileInfo, ...]
+    skipped: tuple[str, ...] = field(default=(), metadata=doc("What else is there, in words."))

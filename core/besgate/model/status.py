@@ -96,6 +96,7 @@ class JobInfo:
     parent: int | None = field(metadata=doc("The job that it is a member of."))
     labels: Mapping[str, str] = field(hash=False)
     attempts: int = field(metadata=doc("How often it was sent to the scheduler. It runs once."))
+    awaits_uploads: bool = False
     cancel_requested: bool
     usage: Usage | None
     created_at: datetime

@@ -1,7 +1,7 @@
 """The endpoints under /api/v1."""
 
 from attrs import field, frozen
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from besgate import jsdl, web
 from besgate.model import (
@@ -83,7 +83,7 @@ async def get_jsdl(call: Call, job_id: int) -> Response:
 async def get_output(call: Call, job_id: int, stream: str, offset: int) -> Response:
     """Get what a job has written so far. If both streams go to one file, that is `stdout`."""
     output = await call.service.jobs.output(call.caller, job_id, stream, offset)
-    return StreamingResponse(output.chunks, headers={"content-length": str(output.size)})
+    return web.Streamed(output.chunks, headers={"content-length": str(output.size)})
 
 
 async def list_queues(call: Call) -> QueueList:

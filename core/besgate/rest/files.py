@@ -3,11 +3,10 @@
 import re
 from http import HTTPStatus
 
-from attrs import frozen
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from besgate import web
-from besgate.model import FileInfo, JobInfo
+from besgate.model import FileInfo, FileList, JobInfo
 from besgate.rest import problems
 from besgate.rest.endpoint import JOB_ID, Call, Endpoint, Parameter, choice, number
 
@@ -15,16 +14,9 @@ _BYTES = "application/octet-stream"
 _LATEST = 2**33
 
 
-@frozen
-class FileList:
-    """Regular files, with those of every directory below."""
-
-    files: tuple[FileInfo, ...]
-
-
 async def list_files(call: Call, job_id: int, path: str) -> FileList:
     """List the files in a job's working directory."""
-    return FileList(tuple(await call.service.jobs.files(call.caller, job_id).list(path)))
+    return await call.service.jobs.files(call.caller, job_id).list(path)
 
 
 async def get_file(
@@ -43,7 +35,7 @@ async def get_file(
             return problems.from_status(status, detail, {"content-range": f"bytes */{size}"})
         headers["content-range"] = f"bytes {start}-{end - 1}/{size}"
     headers["content-length"] = str(end - start)
-    return StreamingResponse(files.read(path, start, end), status, headers)
+    return web.Streamed(files.read(path, start, end), status, headers)
 
 
 def _range(header: str, size: int) -> tuple[int, int] | None:

@@ -57,6 +57,7 @@ class Admission:
 
     def _try_out(self, job: Job) -> None:
         try:
+            self.staging.check(job)
             self.place(with_mount_points(job, self._config, "USER", Login.current()))
         except ServiceUnavailable:
             pass  # the nodes are not known yet
@@ -82,6 +83,10 @@ class Admission:
                 message = f"the job asks for the group {job.group}, but yours have {login.group}"
                 raise NotAuthorized(message)
             job, translation = self.place(with_mount_points(job, self._config, owner, login))
+        except (UnsupportedFeature, InvalidRequest) as error:
+            refusals.append(_spelt(error, spell))
+        try:
+            self.staging.check(job)
         except (UnsupportedFeature, InvalidRequest) as error:
             refusals.append(_spelt(error, spell))
         if refusals:
@@ -110,7 +115,6 @@ class Admission:
             hint = codec.suggest(name, self._backends)
             raise UnsupportedFeature(f"there is no backend {name!r}; {hint}", ["backend"])
         target, settings = self._backends[name]
-        self.staging.check(job)
         if problems := list(_native_problems(job, target, settings.native_options)):
             raise UnsupportedFeature("; ".join(problems[:10]), ["native"])
         job = _with_site_defaults(job, settings)

@@ -11,6 +11,7 @@ from besgate.hookspecs import JobFiles
 from besgate.model import (
     FileError,
     FileInfo,
+    FileList,
     InvalidRequest,
     NotAuthorized,
     Permission,
@@ -23,7 +24,7 @@ from besgate.service.audit import Audit
 from besgate.service.callers import Caller
 from besgate.store import JobRecord, Store
 from besgate.worker.channel import Missing
-from besgate.worker.files import Place, Upload
+from besgate.worker.files import Place, Upload, Version
 from besgate.worker.pool import Workers
 from besgate.worker.tasks import Tasks
 
@@ -54,6 +55,7 @@ class Files(JobFiles):
     ) -> None:
         self._caller, self._job, self._jobs = caller, job, store.jobs
         self._worker, self._audit, self._ring_engine = workers.user(job.account), audit, ring_engine
+        self._described: dict[str, Version] = {}
 
     def _place(self, name: str) -> Place:
         caller, job = self._caller, self._job
@@ -72,19 +74,22 @@ class Files(JobFiles):
         if caller.is_limited or caller.name != self._job.owner:
             raise NotAuthorized(f"only a job's owner may {action}, and not by a limited token")
 
-    async def list(self, path: str = ".") -> tuple[FileInfo, ...]:
+    async def list(self, path: str = ".") -> FileList:
         with _for_the_client():
             return await self._worker.call(Tasks.list_files, self._place(path))
 
     async def describe(self, path: str) -> FileInfo:
         with _for_the_client():
-            return await self._worker.call(Tasks.describe_file, self._place(path))
+            self._described[path] = await self._worker.call(Tasks.describe_file, self._place(path))
+        return self._described[path].file
 
     async def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
-        place = self._place(path)
+        place, version = self._place(path), self._described[path]
         while (size := min(end - start, _PIECE)) > 0:
             with _for_the_client():
-                piece = (await self._worker.call(Tasks.read_file, place, start, size))[:size]
+                piece = (await self._worker.call(Tasks.read_file, place, version, start, size))[
+                    :size
+                ]
             if not piece:
                 raise FileError(f"{path} has become shorter while it was being sent")
             start += len(piece)

@@ -107,7 +107,7 @@ class Reception:
                 home=home,
                 directory=working_directory(home, with_plain_paths(home, job)),
                 staged=staged,
-                stages_out=any(entry.target or entry.delete for entry in job.staging),
+                stages_out=any(e.target or e.delete for e in job.staging),
                 phase=phase,
                 state=self._first_status[phase].state,
                 substate=self._first_status[phase].substate,

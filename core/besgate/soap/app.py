@@ -7,7 +7,7 @@ from http import HTTPStatus
 from attrs import frozen
 from lxml import etree
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 from starlette.routing import Route
 
 from besgate import web
@@ -122,5 +122,5 @@ async def _serve(service: Service, port: _Port, request: Request) -> Response:
     reply = etree.tostring(body.getroottree(), encoding="utf-8", xml_declaration=True)
     if attached and port.packaging and status is HTTPStatus.OK:
         content_type, parts = port.packaging.pack(reply, envelope.media_type, attached)
-        return StreamingResponse(parts, headers={"content-type": content_type})
+        return web.Streamed(parts, headers={"content-type": content_type})
     return Response(reply, status, headers, media_type=envelope.media_type)

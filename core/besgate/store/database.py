@@ -49,6 +49,15 @@ class Database:
         except OperationalError as error:
             raise ServiceUnavailable(f"the service cannot write its state: {error.orig}") from None
 
+    def empty_log(self) -> bool:
+        """The write-ahead log still has what was deleted. False if it is in use just now."""
+        with self._writing, self._writer.begin():
+            self._writer.exec_driver_sql("PRAGMA busy_timeout = 0")
+            try:
+                return not self._writer.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+            finally:
+                self._writer.exec_driver_sql(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+
     def close(self) -> None:
         for connection in (*self._readers.values(), self._writer):
             connection.close()

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import attrs
-from sqlalchemy import Connection, Select, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
 
 from besgate.model import Event, Outcome, Phase, State
 from besgate.store.database import Database
@@ -89,6 +89,7 @@ def _count(write: Connection, owners: Iterable[str], *, total: int, unfinished: 
 class Jobs:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._log_has_secrets = True  # as a process that crashed may have left it
 
     def _select(self, query: Select[Any], **parameters: Any) -> list[JobRecord]:
         return [JobRecord.of(row) for row in self._database.read(query, parameters)]
@@ -140,7 +141,10 @@ class Jobs:
         return answers
 
     def request_stop(self, ids: Sequence[int], outcome: Outcome) -> None:
-        request = _UPDATE.where(_UNFINISHED, jobs.c.stop.is_(None)).values(stop=outcome)
+        first: ColumnElement[bool] = jobs.c.stop.is_(None)
+        if outcome is Outcome.CANCELLED:
+            first |= jobs.c.phase == Phase.STAGING_OUT
+        request = _UPDATE.where(_UNFINISHED, first).values(stop=outcome)
         with self._database.write() as write:
             write.execute(request, [{"job": job_id} for job_id in ids])
 
@@ -215,7 +219,8 @@ class Jobs:
             write.execute(_UPDATE, [{"job": r.id, **_columns(r, _ENGINE_FIELDS)} for r in records])
             _count(write, (r.owner for r in records if r.outcome), total=0, unfinished=-1)
             if ended := [{"job": r.id} for r in records if r.outcome and r.staged]:
-                write.execute(secrets.delete().where(secrets.c.job_id == bindparam("job")), ended)
+                erase = secrets.delete().where(secrets.c.job_id == bindparam("job"))
+                self._log_has_secrets |= write.execute(erase, ended).rowcount > 0
             if visible:
                 write.execute(_INSERT_EVENT, [_event(step, now) for step in visible])
             if abandoned:
@@ -229,6 +234,11 @@ class Jobs:
 
     def oldest(self, backend: str, phase: Phase, owner: str, limit: int) -> list[JobRecord]:
         return self._select(_OLDEST, backend=backend, phase=phase, owner=owner, limit=limit)
+
+    def wipe_erased_secrets(self) -> bool:
+        """False if that must be tried again."""
+        self._log_has_secrets = self._log_has_secrets and not self._database.empty_log()
+        return not self._log_has_secrets
 
     def sealed(self, job_id: int) -> bytes | None:
         rows = self._database.read(select(secrets.c.sealed).where(secrets.c.job_id == job_id))

@@ -16,6 +16,7 @@ import pytest
 from besgate.model import Creation, JobInfo, Staging, StagingCredential, codec
 from besgate.testing import report
 from besgate.testing.aids import sh
+from besgate.testing.relay import Relay
 from besgate.testing.service import ServiceProcess
 
 _ODD_NAME = "-a b'\"$(x)*%41#?;é.txt"
@@ -89,7 +90,7 @@ class StagingSuite:
     def besgate_service(
         cls, server: FileServer, tmp_path_factory: pytest.TempPathFactory
     ) -> Iterator[ServiceProcess]:
-        staging = {"attempts": 2, "first_pause": 0.1, "timeout": 5, **server.settings}
+        staging = {"attempts": 3, "first_pause": 0.1, "timeout": 12, **server.settings}
         tables: dict[str, Any] = {"backends.local": {}, "staging": staging}
         with contextlib.closing(ServiceProcess(tmp_path_factory.mktemp("kit"), tables)) as service:
             yield service.start()
@@ -104,7 +105,7 @@ class StagingSuite:
 
     def test_files_and_directories_in_and_out(self, rig: _Rig) -> None:
         large = random.Random(1).randbytes(9_000_000) + b"\r\n\x1a"
-        tree = {"empty": b"", _ODD_NAME: b"odd", "deep/er/file": b"deep"}
+        tree = {"empty": b"", _ODD_NAME: b"odd", "a=b, c+d/deep/file": b"deep"}
         for name, content in {"large": large, **{f"tree/{n}": c for n, c in tree.items()}}.items():
             rig.write(f"in/{name}", content)
         rig.write("out/large", b"to be replaced")
@@ -156,6 +157,7 @@ class StagingSuite:
         rig.write("file", b"")
         reason = rig.fails_before_it_runs(rig.entry("data", "source", "file", credential=wrong))
         assert "tried" not in reason  # which could lock the account
+        assert re.search("(?i)login|auth|signature", reason.partition(": ")[2]), reason
         client, state = rig.service.client, rig.service.state
         answers = [codec.dump((job, client.description(job.id))) for job in client.jobs()]
         kept = [path.read_text("latin-1") for path in state.rglob("*") if path.is_file()]
@@ -172,9 +174,31 @@ class StagingSuite:
         assert re.search("certificate|host key", reason.partition(": ")[2])
 
     def test_a_server_that_stalls(self, rig: _Rig) -> None:
-        address = r"(?<=127\.0\.0\.1:)\d+|(?<=localhost:)\d+"
-        if not re.search(address, (entry := rig.entry("data", "source", "file")).source or ""):
-            pytest.skip("the URI has no port on this machine")
         with socket.create_server(("127.0.0.1", 0)) as silent:
-            source = re.sub(address, str(silent.getsockname()[1]), entry.source or "")
-            assert "tried 2 times" in rig.fails_before_it_runs(attrs.evolve(entry, source=source))
+            entry, _ = _diverted(rig.entry("data", "source", "file"), silent)
+            job = rig.service.client.submit(sh("true", staging=[entry]))
+            silent.settimeout(60)
+            held, _ = silent.accept()
+        with held:  # the later tries are refused, which is quicker
+            reason = rig.service.client.wait(job.id, 120).reason or ""
+        assert re.fullmatch(r"cannot stage in data .* \(tried 3 times\)", reason), reason
+
+    def test_a_connection_that_is_cut_is_tried_again(self, rig: _Rig) -> None:
+        rig.write("file", content := random.Random(2).randbytes(3_000_000))
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            entry, port = _diverted(rig.entry("data", "source", "file"), listener)
+            relay = Relay(listener, port, cut_after=len(content) // 2)
+            job = rig.run("true", entry)
+        assert job.outcome == "succeeded", job.reason
+        assert {path.read_bytes() == content for path in Path(job.directory).iterdir()} == {True}
+        if not relay.has_cut:
+            pytest.skip("the protocol's data has a connection of its own")
+
+
+def _diverted(entry: Staging, listener: socket.socket) -> tuple[Staging, int]:
+    """With the listener's port in its source, and the port that it had."""
+    source = entry.source or ""
+    if not (port := re.search(r"(?<=127\.0\.0\.1:)\d+|(?<=localhost:)\d+", source)):
+        pytest.skip("the URI has no port on this machine")
+    source = f"{source[: port.start()]}{listener.getsockname()[1]}{source[port.end() :]}"
+    return attrs.evolve(entry, source=source), int(port[0])

@@ -2,6 +2,7 @@
 
 from besgate.web.callers import caller
 from besgate.web.messages import (
+    Streamed,
     charset,
     error_headers,
     expected,
@@ -14,6 +15,7 @@ from besgate.web.peers import Peer, Proxies, base_url, url_of
 __all__ = [
     "Peer",
     "Proxies",
+    "Streamed",
     "base_url",
     "caller",
     "charset",

@@ -9,6 +9,8 @@ from email.message import Message
 from functools import lru_cache
 
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import StreamingResponse
+from starlette.types import Send
 
 from besgate.config import ServerConfig
 from besgate.model import BesgateError, InvalidRequest, OverLimit, TooLarge
@@ -54,6 +56,15 @@ async def in_good_time(server: ServerConfig) -> AsyncIterator[None]:
             yield
     except TimeoutError:
         raise InvalidRequest("the request's body comes too slowly") from None
+
+
+class Streamed(StreamingResponse):
+    async def stream_response(self, send: Send) -> None:
+        """Once a reply has begun, the only way to say that it failed is to cut it off."""
+        try:
+            await super().stream_response(send)
+        except BesgateError as error:
+            log.info("a reply is cut off: %.300r", str(error))
 
 
 def charset(request: Request) -> str | None:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import posixpath
+import stat
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,12 +12,13 @@ from pathlib import Path
 from attrs import frozen
 
 from besgate.backend import Rejected
-from besgate.model import FileInfo, printable
+from besgate.model import FileInfo, FileList, printable
 from besgate.worker import home as homes
 from besgate.worker import places
 from besgate.worker.channel import Missing
 
 MAX_LISTED = 100_000
+_MAX_SKIPPED = 100
 _LATEST = 253402300799  # that `datetime` can hold
 
 
@@ -29,6 +31,13 @@ class Place:
     @property
     def path(self) -> Path:
         return places.confined(self.directory, self.name)
+
+
+@frozen
+class Version:
+    file: FileInfo
+    inode: str
+    time: str
 
 
 @frozen(kw_only=True)
@@ -59,26 +68,37 @@ def _info(name: str, status: os.stat_result) -> FileInfo:
     )
 
 
-def listing(place: Place) -> tuple[FileInfo, ...]:
+def listing(place: Place) -> FileList:
     if place.path == place.directory.resolve() and not place.path.exists():
-        return ()  # the job has not started
+        return FileList(())  # the job has not started
     place.path.stat()
-    found = []
-    files = places.files_under(place.directory, place.name, strict=False)
+    found, skipped = [], list[str]()
+    files = places.files_under(place.directory, place.name, skipped)
     for inner, path in itertools.islice(files, MAX_LISTED + 1):
         with contextlib.suppress(FileNotFoundError):
-            if inner == printable(inner):  # any other could not be asked for
+            if inner == printable(inner):
                 found.append(_info(f"{place.name}/{inner}", path.stat()))
+            else:
+                skipped.append(f"{place.name}/{inner} has a name that is not printable UTF-8")
     if len(found) > MAX_LISTED:
         raise Rejected(f"{place.name} has over {MAX_LISTED:,} files; list a part of it")
-    return tuple(found)
+    return FileList(tuple(found), tuple(map(printable, skipped[:_MAX_SKIPPED])))
 
 
-def describe(place: Place) -> FileInfo:
-    status = place.path.stat()
-    if not place.path.is_file():
+def describe(place: Place) -> Version:
+    _, status = homes.read_file(place.path, 0, 0)  # so that a refusal comes before any reply
+    if not stat.S_ISREG(status.st_mode):
         raise Rejected(f"{place.name} is not a regular file")
-    return _info(place.name, status)
+    return Version(_info(place.name, status), str(status.st_ino), str(status.st_mtime_ns))
+
+
+def read(place: Place, version: Version, offset: int, limit: int) -> bytes:
+    """The file may have grown since it was described, as a log does, but must be the same one."""
+    piece, status = homes.read_file(place.path, offset, limit)
+    untouched = str(status.st_mtime_ns) == version.time or status.st_size > version.file.size
+    if not (str(status.st_ino) == version.inode and untouched):
+        raise Rejected(f"{place.name} has changed while it was being sent")
+    return piece
 
 
 def write(upload: Upload, offset: int, piece: bytes, site_mode: bool) -> None:
@@ -103,5 +123,5 @@ def commit(upload: Upload) -> FileInfo:
     if upload.modified is not None:
         os.utime(draft, ns=(round(upload.modified * 1e6) * 1000,) * 2)
     places.flush(draft)
-    draft.replace(path)
+    places.replace(path, draft)
     return _info(upload.place.name, path.stat())

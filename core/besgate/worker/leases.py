@@ -118,7 +118,8 @@ class Leases:
                     output, lease = await asyncio.open_connection(sock=ours)
                     on_failure.callback(lease.close)
                     socket.send_fds(self._launcher, [account.encode()], [theirs.fileno(), *channel])
-                line = await asyncio.wait_for(output.readline(), _VERDICT_SECONDS)
+                async with asyncio.timeout(_VERDICT_SECONDS):
+                    line = await output.readline()
                 verdict = json.loads(line)
             except (OSError, ValueError) as error:
                 cause = line.decode(errors="replace").strip() or type(error).__name__

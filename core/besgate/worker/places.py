@@ -29,8 +29,10 @@ def is_draft(name: str) -> bool:
     return _DRAFT.fullmatch(name) is not None
 
 
-def files_under(base: Path, name: str, *, strict: bool) -> Iterator[tuple[str, Path]]:
-    """Each regular file's name from `name` on, and its path. With `strict`, all else raises."""
+def files_under(
+    base: Path, name: str, skipped: list[str] | None = None
+) -> Iterator[tuple[str, Path]]:
+    """Each regular file's name from `name` on, and its path. All else raises, or is `skipped`."""
 
     def walk(inner: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
         try:
@@ -44,9 +46,12 @@ def files_under(base: Path, name: str, *, strict: bool) -> Iterator[tuple[str, P
             for child in sorted(path.iterdir()) if path.is_dir() else ():
                 if not is_draft(child.name):
                     yield from walk(inner / child.name, (*above, path))
-        except (Rejected, PermissionError):
-            if strict or not above:
+        except (Rejected, PermissionError) as error:
+            if skipped is None or not above:
                 raise
+            skipped.append(
+                str(error) if type(error) is Rejected else f"{name / inner} cannot be read"
+            )
 
     return walk(Path(), ())
 
@@ -54,3 +59,10 @@ def files_under(base: Path, name: str, *, strict: bool) -> Iterator[tuple[str, P
 def flush(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
+
+
+def replace(final: Path, draft: Path) -> None:
+    """A file that was private stays so."""
+    if final.is_file():
+        draft.chmod(final.stat().st_mode & 0o777 | draft.stat().st_mode & 0o100)
+    draft.replace(final)

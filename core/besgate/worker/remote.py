@@ -104,7 +104,8 @@ class Worker:
         else:
             child.writer.write(encode(request))
         try:
-            return await asyncio.wait_for(replies[number], self._patience)
+            async with asyncio.timeout(self._patience):
+                return await replies[number]
         except TimeoutError:
             child.kill()
             raise BackendError(f"the {self._role} did not answer, and was replaced") from None

@@ -13,12 +13,12 @@ from attrs import frozen
 
 from besgate.backend import Backend, BackendError, Deferred, Handle, Rejected, Report, Submission
 from besgate.backend.drivers import open_backend
-from besgate.model import FileInfo, Job, Node, Queue, files
+from besgate.model import FileInfo, FileList, Job, Node, Queue, files
 from besgate.worker import files as job_files
 from besgate.worker import home as homes
 from besgate.worker import script
 from besgate.worker.channel import Failure
-from besgate.worker.files import Place, Upload
+from besgate.worker.files import Place, Upload, Version
 from besgate.worker.home import Home, Traces
 from besgate.worker.login import Login
 from besgate.worker.places import draft_beside
@@ -169,18 +169,17 @@ class Tasks:
     def read_stream(self, home: Path, path: Path, offset: int, limit: int) -> bytes:
         return _read_stream(home, path, offset, limit)[0]
 
-    def list_files(self, place: Place) -> tuple[FileInfo, ...]:
+    def list_files(self, place: Place) -> FileList:
         with job_files.in_words("list", place):
             return job_files.listing(place)
 
-    def describe_file(self, place: Place) -> FileInfo:
+    def describe_file(self, place: Place) -> Version:
         with job_files.in_words("read", place):
-            homes.read_file(place.path, 0, 0)  # so that a refusal comes before the reply begins
             return job_files.describe(place)
 
-    def read_file(self, place: Place, offset: int, limit: int) -> bytes:
+    def read_file(self, place: Place, version: Version, offset: int, limit: int) -> bytes:
         with job_files.in_words("read", place):
-            return homes.read_file(place.path, offset, limit)[0]
+            return job_files.read(place, version, offset, limit)
 
     def write(self, upload: Upload, offset: int, piece: bytes) -> None:
         with job_files.in_words("write", upload.place):

@@ -8,13 +8,12 @@ import contextlib
 import fcntl
 import hashlib
 import json
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from besgate.hookspecs import StageIn
+from besgate.hookspecs import StageIn, TransferError
 
 _RECORDS = ".besgate-cache"
 
@@ -58,14 +57,28 @@ def fetch_once(transfer: StageIn) -> None:
     # With its query, which may name the file, and as a digest, as that may be a secret too.
     source = _digest(transfer.entry.source or "")
     with _locked(records / _digest(name)) as (file, record):
+        others = [user for user in _users(record) if user != str(transfer.in_use)]
+        known = {"name": name, "users": [*others, str(transfer.in_use)]}
         if record.get("source") != source or not destination.exists():
-            ours = bool(record)
-            _rewrite(file, record and record | {"source": None})
+            if others and record.get("source") not in (None, source):
+                raise TransferError(
+                    "another unfinished job has it in this SCRATCH, from another URI"
+                )
+            _remove(mount, record)
+            if ours := bool(record) or not destination.exists():
+                _rewrite(file, known | {"size": 0})  # so that a fetch that is cut off can be redone
+            before = _versions(mount, destination)
             transfer.fetch(ours)
-            parts = destination.rglob("*") if destination.is_dir() else [destination]
-            record["size"] = sum(part.lstat().st_size for part in parts if not part.is_dir())
-        users = sorted({*_users(record), str(transfer.in_use)})
-        _rewrite(file, record | {"name": name, "source": source, "users": users})
+            files = {n: v for n, v in _versions(mount, destination).items() if before.get(n) != v}
+            record = {"source": source, "files": files, "size": sum(v[0] for v in files.values())}
+        _rewrite(file, record | known)
+
+
+def _versions(mount: Path, path: Path) -> dict[str, list[int]]:
+    """Each file's size, time and inode, by which one that a job has written is told from ours."""
+    files = (part for part in (path, *path.rglob("*")) if part.is_file() and not part.is_symlink())
+    statuses = ((str(part.relative_to(mount)), part.stat()) for part in files)
+    return {name: [s.st_size, s.st_mtime_ns, s.st_ino] for name, s in statuses}
 
 
 def evict(transfer: StageIn, max_age: float, max_size: int) -> None:
@@ -79,16 +92,13 @@ def evict(transfer: StageIn, max_age: float, max_size: int) -> None:
         if total <= max_size and time.time() - used_at <= max_age:
             break
         with contextlib.suppress(OSError), _locked(path, fcntl.LOCK_NB) as (file, record):
-            if record and not _users(record) and _remove(path.parents[1], record["name"]):
+            if record and not _users(record):
+                _remove(path.parents[1], record)
                 _rewrite(file, None)
                 total -= size
 
 
-def _remove(mount: Path, name: str) -> bool:
-    if mount not in (cached := (mount / name).resolve()).parents:
-        return False
-    if cached.is_dir():
-        shutil.rmtree(cached)
-    else:
-        cached.unlink(missing_ok=True)
-    return True
+def _remove(mount: Path, record: dict[str, Any]) -> None:
+    for name, version in _versions(mount, mount / record["name"]).items() if record else ():
+        if record.get("files", {}).get(name) == version:
+            (mount / name).unlink()

@@ -3,6 +3,7 @@
 import os
 import threading
 
+import attrs
 import pytest
 
 from besgate import FileSystem, Staging
@@ -73,3 +74,30 @@ def test_evicted_by_size_and_age_but_never_while_in_use(service, client, web, ga
     web.answers["/d"] = b"d"
     run(client, using(f"{web.url}/d", "d"))
     assert cached() == ["a", "d"]
+
+
+def test_a_file_in_use_is_neither_deleted_nor_replaced(client, web, gate):
+    holder = client.submit(using(f"{web.url}/a", job=gate.job))
+    gate.wait_for_start()
+    run(client, using(f"{web.url}/a", delete=True))
+    assert "from another URI" in client.wait(client.submit(using(f"{web.url}/b")).id, 60).reason
+    assert (run(client, using(f"{web.url}/a")), web.hits["/a"]) == (b"a", 1)
+    gate.open()
+    client.wait(holder.id, 60)
+
+
+def test_a_directory_is_mended_or_replaced_and_keeps_what_a_job_wrote(service, client, web):
+    def index(*names):
+        links = "".join(f'<a href="{name}">' for name in names).encode()
+        return lambda request: request.reply(links, Content_Type="text/html")
+
+    def listing(path):
+        job = using(f"{web.url}{path}", "d", creation="dontOverwrite")
+        return attrs.evolve(job, arguments=["-c", 'touch "$1"/own; ls "$1"', "sh", "d"])
+
+    web.answers |= {"/old/": index("1", "2"), "/old/1": b"1", "/new/": index("3"), "/new/3": b"3"}
+    assert client.wait(client.submit(listing("/old/")).id, 60).outcome == "staging"
+    web.answers["/old/2"] = b"2"
+    assert run(client, listing("/old/")).split() == [b"1", b"2", b"own"]
+    eventually(lambda: not list(service.state.glob("jobs/*/staging.active")))
+    assert run(client, listing("/new/")).split() == [b"3", b"own"]

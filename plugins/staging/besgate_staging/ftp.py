@@ -10,6 +10,7 @@ from pathlib import Path
 from besgate.hookspecs import IsDirectory, NoSuchFile, Remote, Session, TransferError
 
 _PIECE = 1024 * 1024
+_DISK_FULL = "452"
 _NO_SUCH_COMMAND = ("500", "502")
 
 
@@ -28,7 +29,7 @@ def _in_words() -> Iterator[None]:
     try:
         yield
     except ftplib.Error as error:
-        passing = not isinstance(error, ftplib.error_perm)
+        passing = not (isinstance(error, ftplib.error_perm) or str(error).startswith(_DISK_FULL))
         raise TransferError(f"the server says {error}", passing=passing) from None
     except UnicodeError:
         raise TransferError("a name is not in UTF-8") from None
@@ -104,8 +105,13 @@ class FtpSession(Session):
         draft = posixpath.join(directory, self.draft_name(file))
         with _in_words(), file.open("rb") as content:
             self._make(directory)
-            self._ftp.storbinary(f"STOR {draft}", content, _PIECE)
-            self._ftp.rename(draft, name)
+            try:
+                self._ftp.storbinary(f"STOR {draft}", content, _PIECE)
+                self._ftp.rename(draft, name)
+            except ftplib.Error:
+                with contextlib.suppress(ftplib.Error):
+                    self._ftp.delete(draft)
+                raise
 
     def _make(self, directory: str) -> None:
         if (

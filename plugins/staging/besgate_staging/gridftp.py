@@ -19,6 +19,13 @@ def connect(remote: Remote) -> Session:
     return GridFtpSession(remote)
 
 
+def _listed_name(entry: str) -> str:
+    """A slash or a space follows each name, but some with odd characters come as whole URLs."""
+    if entry.startswith("gsiftp://"):
+        return unquote(entry.removesuffix("/").rpartition("/")[2], errors="surrogateescape")
+    return entry[:-1]
+
+
 class GridFtpSession(Session):
     def __init__(self, remote: Remote) -> None:
         self._remote, self._variables, self._descriptors = remote, {}, []
@@ -71,8 +78,7 @@ class GridFtpSession(Session):
     def names(self, path: str) -> list[str]:
         url = self._url(path).removesuffix("/") + "/"
         lines = self._globus("-list", url, timeout=self._remote.timeout).split("\n")
-        # After each name comes a slash for a directory, and a space for a file.
-        return [unquote(line[4:-1]) for line in lines if line.startswith("    ")]
+        return [_listed_name(line[4:]) for line in lines if line.startswith("    ")]
 
     def close(self) -> None:
         for descriptor in self._descriptors:

@@ -94,7 +94,7 @@ async def get_file(call: SoapCall) -> None:
 
 async def list_files(call: SoapCall) -> None:
     files, parts = _parts(call, optional=("FileName",))
-    for file in await files.list(_text(parts.get("FileName")) or "."):
+    for file in (await files.list(_text(parts.get("FileName")) or ".")).files:
         _add_file(call.response, file)
 
 

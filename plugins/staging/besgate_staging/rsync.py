@@ -43,7 +43,9 @@ class RsyncSession(Session):
             said = programs.words(done).partition(" rsync error:")[0]
             if "No such file or directory" in said:
                 raise NoSuchFile(said)
-            passing = done.returncode in _PASSING or "max connections" in said
+            passing = done.returncode in _PASSING or bool(
+                re.search("max connections|server greeting", said)
+            )
             raise TransferError(said, passing=passing and "No space left" not in said)
         return done.stdout
 
@@ -59,7 +61,14 @@ class RsyncSession(Session):
     def synchronise(self, path: str, local: Path, *, inward: bool) -> bool:
         tree = "/" if (self._is_directory(path) if inward else local.is_dir()) else ""
         # What a link leads to is copied, so that none is ever made.
-        options = "--recursive", "--times", "--copy-links", "--executability", "--mkpath"
+        options: tuple[str, ...] = (
+            "--recursive",
+            "--times",
+            "--copy-links",
+            "--executability",
+            "--mkpath",
+        )
+        options += ("--ignore-times",)  # its quick check misses a change within one second
         if inward:
             self._rsync(*options, self._source(path).removesuffix("/") + tree, f"{local}{tree}")
         else:

@@ -4,38 +4,31 @@ import contextlib
 import io
 import logging
 import posixpath
+import re
 import stat
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 import paramiko
-from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from besgate.hookspecs import IsDirectory, NoSuchFile, Remote, Session, TransferError
+from besgate_staging.host_keys import KnownKeys
 
 _PORT = 22
-_REQUESTS_IN_FLIGHT = 64
+_WINDOW = 8 * 1024 * 1024
+"""What is asked for ahead. paramiko's own prefetch takes memory for all of a file."""
 
 logging.getLogger("paramiko").setLevel(logging.CRITICAL)  # it logs what it then raises
-
-
-class _Refusing(paramiko.MissingHostKeyPolicy):
-    def missing_host_key(self, client: object, hostname: str, key: paramiko.PKey) -> None:
-        raise TransferError(
-            f"its host key ({key.fingerprint}) is not known; add it to ~/.ssh/known_hosts on the "
-            "cluster, or give it as the credential's host_key"
-        )
 
 
 @contextlib.contextmanager
 def _in_words() -> Iterator[None]:
     try:
         yield
-    except paramiko.BadHostKeyException as error:
-        raise TransferError(
-            f"its host key ({error.key.fingerprint}) is not the known one"
-        ) from None
-    except paramiko.AuthenticationException:
+    except paramiko.AuthenticationException as error:
+        if re.search("timeout|EOF", str(error)):  # paramiko has no other class for these
+            raise TransferError("the connection broke during the login", passing=True) from None
         raise TransferError("the server refused the login") from None
     except (paramiko.SSHException, paramiko.ssh_exception.NoValidConnectionsError) as error:
         if "No authentication methods" in str(error):
@@ -52,8 +45,8 @@ def _in_words() -> Iterator[None]:
 def connect(remote: Remote) -> Session:
     host, port, credential = remote.url.hostname or "", remote.url.port or _PORT, remote.credential
     client = paramiko.SSHClient()
-    client.set_missing_host_key_policy(_Refusing())
-    _trust(client, remote, host if port == _PORT else f"[{host}]:{port}")
+    known = KnownKeys(remote, host if port == _PORT else f"[{host}]:{port}")
+    client.set_missing_host_key_policy(known)
     key = credential.private_key and _private_key(credential.private_key, credential.password)
     with _in_words():
         client.connect(
@@ -68,27 +61,14 @@ def connect(remote: Remote) -> Session:
             banner_timeout=remote.timeout,
             auth_timeout=remote.timeout,
             channel_timeout=remote.timeout,
+            disabled_algorithms={"keys": known.other_algorithms},
         )
-        return SftpSession(client, remote.timeout)
-
-
-def _trust(client: paramiko.SSHClient, remote: Remote, name: str) -> None:
-    """A key that comes with the job is the only one that counts."""
-    files = remote.known_hosts, Path.home() / ".ssh/known_hosts", Path("/etc/ssh/ssh_known_hosts")
-    lines = [f"{name} {remote.credential.host_key}"] if remote.credential.host_key else []
-    for path in filter(None, files) if not lines else ():
-        with contextlib.suppress(OSError):
-            lines += path.read_text(errors="replace").splitlines()
-    revoked = {
-        line.split()[3] for line in lines if line.startswith("@revoked") and line.split()[3:]
-    }
-    for line in lines:
-        # paramiko would give up on a whole file at a line such as @cert-authority.
-        with contextlib.suppress(InvalidHostKey, paramiko.SSHException, ValueError):
-            entry = None if line.startswith(("#", "@")) else HostKeyEntry.from_line(line.strip())
-            if entry and entry.key and entry.key.get_base64() not in revoked:
-                for known in entry.hostnames or ():
-                    client.get_host_keys().add(known, entry.key.get_name(), entry.key)
+        # paramiko waits for the subsystem's first words with no limit.
+        (watchdog := threading.Timer(remote.timeout, client.close)).start()
+        try:
+            return SftpSession(client, remote.timeout)
+        finally:
+            watchdog.cancel()
 
 
 def _private_key(text: str, passphrase: str | None) -> paramiko.PKey:
@@ -107,7 +87,7 @@ class SftpSession(Session):
 
     def _name(self, path: str) -> str:
         name = self.decoded(path)
-        return f".{name[2:]}" if name.startswith("/~/") else name
+        return f".{name[2:]}" if f"{name}/".startswith("/~/") else name
 
     def fetch(self, path: str, into: Path) -> None:
         name = self._name(path)
@@ -117,11 +97,11 @@ class SftpSession(Session):
                 raise IsDirectory
             if not stat.S_ISREG(mode):
                 raise TransferError("it is not a regular file")
-            with into.open("wb") as file:
-                got = self._sftp.getfo(
-                    name, file, max_concurrent_prefetch_requests=_REQUESTS_IN_FLIGHT
-                )
-        if got < (size := status.st_size or 0):
+            size = status.st_size or 0
+            with into.open("wb") as file, self._sftp.open(name, "rb") as source:
+                for start in range(0, size, _WINDOW):
+                    file.writelines(source.readv([(start, min(size - start, _WINDOW))]))
+        if (got := into.stat().st_size) < size:
             raise TransferError(f"the server stopped {size - got:,} bytes short", passing=True)
         into.chmod(into.stat().st_mode | mode & 0o111)
 
@@ -130,11 +110,20 @@ class SftpSession(Session):
         draft = posixpath.join(directory, self.draft_name(file))
         with _in_words():
             self._make(directory)
-            self._sftp.put(str(file), draft)
-            if self.exists(path):
-                self._sftp.posix_rename(draft, name)  # OpenSSH's, which not all servers have
-            else:
-                self._sftp.rename(draft, name)
+            earlier = self._sftp.stat(name) if self._has(name) else None
+            try:
+                with self._sftp.open(draft, "wb") as empty, contextlib.suppress(OSError):
+                    empty.chmod(
+                        ((earlier and earlier.st_mode) or file.stat().st_mode) & 0o777 | 0o600
+                    )
+                self._sftp.put(str(file), draft)
+                # Replacing is OpenSSH's extension, which not all servers have.
+                (self._sftp.posix_rename if earlier else self._sftp.rename)(draft, name)
+            except OSError as error:
+                with contextlib.suppress(OSError):
+                    if not isinstance(error, TimeoutError):
+                        self._sftp.remove(draft)
+                raise
 
     def _make(self, directory: str) -> None:
         if directory not in self._directories and not self._has(directory):

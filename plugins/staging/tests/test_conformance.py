@@ -35,6 +35,10 @@ class TestFtp(StagingSuite):
         with ftp_server(root / "files") as port:
             yield FileServer(f"ftp://127.0.0.1:{port}", root / "files", ALICE, WRONG)
 
+    def test_a_file_that_stops_short(self, rig):
+        rig.write("short", bytes(400))
+        assert "600 bytes short" in rig.fails_before_it_runs(rig.entry("data", "source", "short"))
+
 
 class TestFtps(StagingSuite):
     @pytest.fixture(scope="class")
@@ -53,12 +57,12 @@ def new_key(path):
 
 @contextlib.contextmanager
 def sshd(root):
-    """On two ports, of which `known_hosts` has the first."""
+    """On two ports. `known_hosts` has every port but the second."""
     files, ports = directory(ANN), (free_port(), free_port())
     Path("/run/sshd").mkdir(exist_ok=True)
     host_key = new_key(root / "host")[1]
     (root / "known_hosts").write_text(
-        f"@cert-authority * {host_key}\n[127.0.0.1]:{ports[0]} {host_key}\n"
+        f"@cert-authority * {host_key}\n[127.0.0.?]:*,![*]:{ports[1]} {host_key}\n"
     )
     options = {
         "ListenAddress": "127.0.0.1",

@@ -29,7 +29,9 @@ class LocalSession(Session):
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(self.draft_name(file))
         try:
-            shutil.copy(file, draft)
+            draft.touch(0o600)
+            shutil.copyfile(file, draft)
+            shutil.copymode(target if target.exists() else file, draft)
             with draft.open("rb") as written:
                 os.fsync(written.fileno())
             draft.replace(target)

@@ -32,7 +32,7 @@ class WebSession(Session):
         self._buffer = memoryview(bytearray(_PIECE))
         credential, self._authorization = remote.credential, {}
         if credential.token:
-            self._authorization = {"Authorization": f"Bearer {credential.token}"}
+            self._authorization = {"Authorization": f"Bearer {credential.token.strip()}"}
         elif credential.user:
             pair = f"{credential.user}:{credential.password or ''}".encode()
             self._authorization = {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
@@ -40,7 +40,7 @@ class WebSession(Session):
     def fetch(self, path: str, into: Path) -> None:
         response, reached = self._request("GET", path)
         self._check(response)
-        if reached.path == f"{path}/":
+        if self.decoded(reached.path) == self.decoded(f"{path}/"):
             response.read(_MAX_INDEX)
             raise IsDirectory
         with into.open("wb") as file:
@@ -83,7 +83,8 @@ class WebSession(Session):
             raise TransferError("the index page is cut short, or too long", passing=True)
         for link in (urlsplit(urljoin(reached.geturl(), href)) for href in links.found):
             parent, _, name = link.path.removesuffix("/").rpartition("/")
-            if (link.netloc, f"{parent}/") == (reached.netloc, reached.path) and name:
+            here = self.decoded(f"{parent}/") == self.decoded(reached.path)
+            if here and name and link.netloc == reached.netloc:
                 yield self.decoded(name)
 
     def close(self) -> None:

@@ -77,7 +77,7 @@ class Fetch:
             self.server.do(lambda session: session.fetch(path, draft))
             if self.creation is Creation.OVERWRITE:
                 places.flush(draft)
-                draft.replace(final)
+                places.replace(final, draft)
                 return
             with _locked(final.parent):  # against another job that appends to it
                 if final.exists():

@@ -28,7 +28,7 @@ class Delivery:
 
     def run(self, path: str, name: str) -> None:
         local = places.confined(self.base, name)
-        files = list(places.files_under(self.base, name, strict=True))
+        files = list(places.files_under(self.base, name))
         if local.is_file() and (path.endswith("/") or not path):
             path = _within(path, Path(name).name)
         if self.creation is Creation.OVERWRITE and self.server.do(

@@ -66,7 +66,7 @@ class Pass:
             Fetch(server, journal, index, base, creation).run(path, entry.file)
 
         systems = (each for each in self._order.job.file_systems if each.name == entry.file_system)
-        if not self._hooks.stage_in(
+        if self._hooks.stage_in(
             self._rules.plugins,
             entry=entry,
             file_system=next(map(partial(attrs.evolve, mount_point=str(base)), systems), None),
@@ -74,6 +74,8 @@ class Pass:
             in_use=journal.in_use,
             fetch=fetch,
         ):
+            journal.note("a plugin's", index)
+        else:
             fetch(False)
 
     def _make_program_executable(self) -> None:

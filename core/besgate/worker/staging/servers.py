@@ -74,13 +74,16 @@ class Server:
                 passing = isinstance(error, ConnectionError | socket.gaierror)
                 said = error.strerror or str(error)
                 return TransferError(said, passing=passing or error.errno in _NETWORK)
-        return TransferError(f"the {self._protocol.name} plugin failed: {error!r}")
+        return TransferError(
+            f"the {self._protocol.name} plugin failed: {type(error).__name__}: {error}"
+        )
 
     def _without_secrets(self, message: str) -> str:
         credential = self._remote.credential
         secrets = [getattr(credential, kind) for kind in credential.kinds if kind != "host_key"]
-        for secret in (*secrets, self._remote.url.query):
-            for form in {secret, quote(secret, safe=""), repr(secret)[1:-1]}:
+        # Line by line, as a library may show a line end as an escape.
+        for secret in "\n".join((*secrets, self._remote.url.query)).splitlines():
+            for form in {secret, quote(secret, safe=""), repr(secret.encode())[2:-1]}:
                 if len(form) >= _SHORTEST_SECRET:
                     message = message.replace(form, "...")
         return message

@@ -11,7 +11,7 @@ from besgate.worker.staging.orders import StagingOrder
 
 
 def tidy(order: StagingOrder, *, ran: bool) -> None:
-    """A file stays if it is not this job's doing, or if its target did not get it."""
+    """A file stays if it is not this job's doing. All stay if an output was not delivered."""
     journal = Journal(order.home)
     if not journal.in_use.exists():
         return
@@ -20,19 +20,14 @@ def tidy(order: StagingOrder, *, ran: bool) -> None:
             with contextlib.suppress(OSError):
                 draft.unlink()
     entries = list(enumerate(order.job.staging))
-    undelivered = [
-        order.base(entry) / entry.file
-        for index, entry in entries
-        if ran and entry.target and ("out", index) not in journal
-    ]
-    for index, entry in entries:
-        if not (entry.delete and (("in", index) in journal if entry.source else ran)):
+    undelivered = ran and any(e.target and ("out", i) not in journal for i, e in entries)
+    for index, entry in entries if not undelivered else ():
+        fetched = ("in", index) in journal and ("a plugin's", index) not in journal
+        if not (entry.delete and (fetched if entry.source else ran)):
             continue
-        named = (base := order.base(entry)) / entry.file
-        if any(named.is_relative_to(kept) or kept.is_relative_to(named) for kept in undelivered):
-            continue
+        base = order.base(entry)
         with contextlib.suppress(OSError, Rejected):
-            path = places.confined(base, str(Path(entry.file).parent)) / named.name
+            path = places.confined(base, str(Path(entry.file).parent)) / Path(entry.file).name
             if path.is_dir() and not path.is_symlink():
                 remove_tree(path)
             else:
