@@ -168,7 +168,7 @@ class StagingSuite:
 
     def test_a_server_that_nobody_vouches_for(self, rig: _Rig) -> None:
         if not rig.server.stranger:
-            pytest.skip("the protocol does not prove its server")
+            pytest.skip("there is no untrusted server to try")
         rig.write("file", b"")
         reason = rig.fails_before_it_runs(rig.entry("data", "source", "file", rig.server.stranger))
         assert re.search("certificate|host key", reason.partition(": ")[2])
