@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -115,8 +116,12 @@ class Stager:
         except (BackendError, BesgateError) as error:
             problem = str(error)
         del self._running[job.id]
+        # The canceller may have looked while the job was still ours, and would not look again.
+        stop = self._lane.store.jobs.get([job.id])[job.id].stop
         with self._lane.ledger.transaction() as changes:
-            if problem:
+            if stop and job.phase is Phase.STAGING_IN:
+                changes.finish(job, endings.stopped(stop))
+            elif problem:
                 changes.finish(job, _failed(job, problem))
             elif job.phase is Phase.STAGING_OUT:
                 changes.finish(job, _after(job, Ending(job.verdict or Outcome.LOST, job.reason)))
@@ -129,7 +134,8 @@ class Stager:
     async def _transfer(self, job: JobRecord, wanted: Job) -> None:
         lane = self._lane
         task = Tasks.stage_out if job.phase is Phase.STAGING_OUT else Tasks.stage_in
-        grace = lane.settings.grace if job.started_at else 0
+        # From the job's end, or a line of jobs that left nothing would each wait it out in turn.
+        grace = (job.ended_at or 0) + lane.settings.grace - time.time() if job.started_at else 0
         order = StagingOrder(home=Path(job.home), job=wanted, grace=grace)
         for attempts_left in reversed(range(self._config.attempts)):
             try:
