@@ -114,6 +114,8 @@ def write(upload: Upload, offset: int, piece: bytes, site_mode: bool) -> None:
     with places.draft_beside(place.path, upload.token).open("r+b" if offset else "wb") as draft:
         draft.seek(offset)
         draft.write(piece)
+        # This starts the writing to disk, which the commit would otherwise wait for in full.
+        os.posix_fadvise(draft.fileno(), offset, len(piece), os.POSIX_FADV_DONTNEED)
 
 
 def commit(upload: Upload) -> FileInfo:

@@ -1,13 +1,16 @@
 """Names within a job's directory or file system, which nothing may lead out of."""
 
+import contextlib
 import os
 import re
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from besgate.backend import Rejected
 
 MAX_DEPTH = 64
+_FLUSH_SECONDS = 0.1
 
 _DRAFT = re.compile(r"\.besgate-[0-9a-f]+\.part")
 
@@ -59,6 +62,30 @@ def files_under(
 def flush(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def flushing(path: Path) -> Iterator[None]:
+    """While it is being written. Otherwise the disk would begin only when the network has ended."""
+
+    def keep_up() -> None:
+        while not done.wait(_FLUSH_SECONDS):
+            try:
+                flush(path)
+            except FileNotFoundError:
+                continue
+            except OSError as error:  # the kernel reports it only once
+                failures.append(error)
+
+    done, failures = threading.Event(), list[OSError]()
+    (thread := threading.Thread(target=keep_up)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    if failures:
+        raise failures[0]
 
 
 def replace(final: Path, draft: Path) -> None:

@@ -74,7 +74,8 @@ class Fetch:
         try:
             if self.creation is Creation.DONT_OVERWRITE and final.is_file():
                 raise TransferError("the file exists already, and its flag is dontOverwrite")
-            self.server.do(lambda session: session.fetch(path, draft))
+            with places.flushing(draft):
+                self.server.do(lambda session: session.fetch(path, draft))
             if self.creation is Creation.OVERWRITE:
                 places.flush(draft)
                 places.replace(final, draft)
