@@ -87,10 +87,10 @@ class Site:
         self.service.state.mkdir(0o700)
         migrate(database := self.service.state / "besgate.db")
         with contextlib.closing(Store(database)) as store:
-            for first in range(1, size, 10_000):
-                store.jobs.add([job(n, size) for n in range(first, first + 10_000)])
             users = UserRegistry(store, Audit(self.service.state))
             self.tokens = {"alice": users.add("alice", getpass.getuser(), Role.USER)}
+            for first in range(1, size, 10_000):
+                store.jobs.add([job(n, size) for n in range(first, first + 10_000)])
             self.tokens["admin"] = self.service.start().token
             nodes = tuple(
                 Node(name=f"node{n:05}", cpus=32 << n % 4, memory=1 << 38, architecture="x86_64")

@@ -1,0 +1,19 @@
+"""The benchmarks are run by hand. This keeps the one that fills a store itself able to run."""
+
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
+
+
+def test_each_benchmarked_filter_selects_what_it_claims(tmp_path):
+    bench = SimpleNamespace(**runpy.run_path(BENCHMARKS / "filters.py"))
+    size = min(bench.SIZES)
+    site = bench.Site(tmp_path, size)
+    try:
+        for name, (who, terms) in bench.filters(size).items():
+            _, reply = site.ask(who, bench.ENVELOPE.format(True, False, terms))
+            assert reply.count(b"<bes:ActivityReference>") == bench.SELECTED, name
+    finally:
+        site.service.stop()
