@@ -34,15 +34,18 @@ class CutOff(ServiceUnavailable):
 
 
 class _Connection:
-    """Closes its socket when its thread or its client is gone."""
+    """Closes its socket when its thread or its client is gone, at the latest."""
 
     def __init__(self, connection: http.client.HTTPConnection) -> None:
         self.http = connection
-        weakref.finalize(self, connection.close)
+        self.close = weakref.finalize(self, connection.close)
 
 
 class Transport:
-    """Each thread keeps one connection. Every request of ours is harmless to send twice."""
+    """Each thread keeps one connection. Every request of ours is harmless to send twice.
+
+    Replies and broken connections are closed here, since a Ctrl-C during a finalizer is lost.
+    """
 
     def __init__(self, connector: Connector, headers: Mapping[str, str], patience: float) -> None:
         self.url, self._connector = connector.url, connector
@@ -77,12 +80,13 @@ class Transport:
         target = f"{self._connector.prefix}/api/v1{path}{'?' if parameters else ''}{parameters}"
         connection, response = self._send(method, target, body, headers or {}, patience)
         try:
-            while chunk := response.read(_CHUNK_BYTES):
-                yield chunk
+            with response:
+                while chunk := response.read(_CHUNK_BYTES):
+                    yield chunk
             if response.length:  # `read` takes a connection that closes early for the end
                 raise http.client.IncompleteRead(b"", response.length)
         except BaseException as error:
-            connection.http.close()
+            connection.close()
             if isinstance(error, _BROKEN):
                 raise CutOff(f"the reply from {self.url} was cut off") from None
             raise
@@ -116,7 +120,8 @@ class Transport:
                 response = connection.http.getresponse()
                 self._has_connected = True
                 if response.status >= 300:
-                    raise self._error(response)
+                    with response:
+                        raise self._error(response)
                 return connection, response
             except OverLimit as refusal:
                 deadline = deadline or time.monotonic() + min(self._patience, patience)
@@ -130,6 +135,7 @@ class Transport:
                 )
                 raise ConfigError(f"{message}. Name its authority with `ca`") from None
             except _BROKEN as error:
+                connection.close()
                 if kept:
                     continue  # it was closed while it lay idle
                 deadline = deadline or time.monotonic() + min(self._patience, patience)
