@@ -1,14 +1,13 @@
 """The benchmarks are run by hand. This keeps the one that fills a store itself able to run."""
 
 import runpy
-from pathlib import Path
 from types import SimpleNamespace
 
-BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
+from support import ROOT
 
 
 def test_each_benchmarked_filter_selects_what_it_claims(tmp_path):
-    bench = SimpleNamespace(**runpy.run_path(BENCHMARKS / "filters.py"))
+    bench = SimpleNamespace(**runpy.run_path(ROOT / "benchmarks/filters.py"))
     size = min(bench.SIZES)
     site = bench.Site(tmp_path, size)
     try:
