@@ -77,7 +77,7 @@ _FORMS = {
 }
 _NO_FLAG = (
     *("file_systems", "relative_to", "staging", "substitutions"),
-    *("script", "script_name", "submit_directory", "default_environment"),
+    *("script", "script_name", "submit_directory", "default_environment", "surroundings"),
     *("application", "working_directory"),  # --app and --chdir
 )
 

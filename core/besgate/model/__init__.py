@@ -30,6 +30,7 @@ from besgate.model.listings import Directory, DirectoryEntry, FileInfo, FileList
 from besgate.model.resources import Limits, Resources
 from besgate.model.staging import Creation, Staging, StagingCredential
 from besgate.model.status import Event, JobInfo, Outcome, Phase, State, Usage, UsageTotal
+from besgate.model.surroundings import Surroundings
 from besgate.model.sweeps import Substitution
 from besgate.model.units import Bytes, Duration, Seconds, parse_duration
 
@@ -84,6 +85,7 @@ __all__ = [
     "StagingCredential",
     "State",
     "Substitution",
+    "Surroundings",
     "Template",
     "Token",
     "TooLarge",

@@ -17,6 +17,7 @@ from besgate.model.file_systems import FileSystem
 from besgate.model.patterns import parts
 from besgate.model.resources import Limits, Resources, as_limits, as_resources
 from besgate.model.staging import Staging
+from besgate.model.surroundings import Surroundings
 from besgate.model.sweeps import Substitution, check_parameters
 from besgate.model.units import Seconds
 
@@ -144,6 +145,11 @@ class Job:
         metadata=doc("Variables to set unless the scheduler or the login profile sets them."),
     )
     clean_environment: bool = field(default=False, metadata=doc("Do not read the login profile."))
+    surroundings: Surroundings | None = field(
+        default=None,
+        validator=attrs.validators.optional(attrs.validators.instance_of(Surroundings)),
+        metadata=doc("The environment, limits, umask and group of the shell that submits it."),
+    )
     setup: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
