@@ -54,7 +54,7 @@ def lane_that_starts_no_worker(store, site_mode=False):
 def fail_to_submit(lane, account):
     with pytest.raises(Unavailable) as raised:
         asyncio.run(lane.call(account, Tasks.submit, ()))
-    Dispatcher(lane)._pace(account, [Receipt(failure=Failure.of(raised.value))])
+    Dispatcher(lane, None)._pace(account, [Receipt(failure=Failure.of(raised.value))])
 
 
 def examine(store, lane=None):

@@ -78,7 +78,7 @@ class Engine:
                 workers=workers,
                 spawn=group.create_task,
             )
-            parts = [Canceller(lane), Controller(lane), Dispatcher(lane)]
+            parts = [Canceller(lane), Controller(lane), Dispatcher(lane, None)]
             parts += [Stager(lane, StagingConfig(), {}, None)]
             parts += [Gatekeeper(store, {BACKEND: lane}, hooks)]
             self._bells = [part.bell for part in parts]

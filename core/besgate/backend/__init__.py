@@ -3,7 +3,7 @@
 The `read_*` functions are for what a scheduler prints, and give None for what they cannot read.
 """
 
-from besgate.backend.attempts import Handle, Report, Submission, reports_about, tag_of
+from besgate.backend.attempts import Accepted, Handle, Report, Submission, reports_about, tag_of
 from besgate.backend.command_backend import CommandBackend, CommandSettings
 from besgate.backend.commands import (
     CommandOutput,
@@ -16,6 +16,7 @@ from besgate.backend.drivers import open_driver
 from besgate.backend.errors import BackendError, Deferred, Rejected, Unavailable
 from besgate.backend.forwarder import Forwarder, Parcel
 from besgate.backend.interface import Backend, Capability
+from besgate.backend.jobs import Inheritance, JobLines
 from besgate.backend.layout import Layout, round_up
 from besgate.backend.options import (
     NativeOptions,
@@ -37,6 +38,7 @@ from besgate.backend.reservations import Booked, Booking
 from besgate.backend.settings import Settings
 
 __all__ = [
+    "Accepted",
     "Backend",
     "BackendError",
     "Booked",
@@ -48,6 +50,8 @@ __all__ = [
     "Deferred",
     "Forwarder",
     "Handle",
+    "Inheritance",
+    "JobLines",
     "Layout",
     "NativeOptions",
     "Parcel",

@@ -8,7 +8,7 @@ from pathlib import Path
 import attrs
 from attrs import field, frozen
 
-from besgate.model import Outcome, Phase, Usage
+from besgate.model import Job, Outcome, Phase, Surroundings, Usage
 
 _MEMBER_TAG = re.compile(r"(bg[0-9a-f]+)x([0-9]+)")
 
@@ -33,7 +33,7 @@ class Handle:
 
     @property
     def index(self) -> int | None:
-        """Its place in its array, from 1, if it is a member of one."""
+        """Its index in its array, if it is a member of one. See `Submission.indices`."""
         return int(member[2]) if (member := _MEMBER_TAG.fullmatch(self.tag)) else None
 
     @property
@@ -59,7 +59,26 @@ class Submission:
     options: Mapping[str, str]
     """The native options that the JSDL filters chose."""
     array_size: int | None = None
-    """For an array, the number of its members: two or more, with indices from 1."""
+    """For an array, the number of its members. Without `indices` there are two or more, with
+    indices from 1."""
+    indices: tuple[int, ...] = ()
+    """With OWN_INDICES: the user's own, in order. If the scheduler cannot have these, reject the
+    array; its members then come again with indices from 1."""
+    throttle: int | None = None
+    """With `indices`: the most members that may run at once."""
+    job: Job | None = None
+    """The job, with whole paths and without its surroundings. An array has its first member, if all
+    have the same directory and streams. The script sees to all of it, so this is only for making
+    what the scheduler says of the job true."""
+    working_directory: Path | None = None
+    """With `job`: where its program runs."""
+    is_first_run: bool = True
+    """If false, the job goes on in the output files of an earlier attempt."""
+    surroundings: Surroundings | None = None
+    """The submitter's. See `Backend.inheritance`; their variables may be secret."""
+    group: str | None = None
+    """The Unix group to submit as, if that is not the process's own. The script changes to it if
+    the scheduler has not."""
     homes: tuple[Path, ...] = ()
     """With a `Backend.courier`: the job's own directory, or for an array that of each member."""
     inputs: tuple[str, ...] = ()
@@ -72,6 +91,17 @@ class Submission:
         """The job's name in the scheduler: the user's own made safe, a dot, and the tag."""
         safe = re.sub(r"[^A-Za-z0-9_-]+", "_", self.job_name or "job")[:40]
         return f"{safe if safe[0].isalpha() else 'job_' + safe}.{self.handle.tag}"
+
+
+class Accepted(str):
+    """The native id of a job that has been submitted, with what else the scheduler said."""
+
+    warnings: tuple[str, ...]
+
+    def __new__(cls, native_id: str, warnings: Iterable[str] = ()) -> "Accepted":
+        accepted = super().__new__(cls, native_id)
+        accepted.warnings = tuple(warnings)
+        return accepted
 
 
 @frozen(kw_only=True)
@@ -99,6 +129,9 @@ class Report:
     """With DONE, what the job used."""
     lingers: bool = False
     """With DONE: the job is parked in a state that it will not leave, until it is cancelled."""
+    restarts: int = 0
+    """How often the scheduler has put the job back in its queue. Give it if that can happen to a
+    job that is not `rerunnable`, which is then ended, unless `JobLines.requeued` held."""
     exit_code: int | None = None
     """With DONE, and only from a `Forwarder`. Any other job records its own."""
     directory: str | None = None
@@ -113,7 +146,7 @@ class Report:
 def tag_of(label: str, index: int | str | None = None) -> str:
     """The tag in a job's name, which is a `Submission.label`. For an array's member, give its index
     too: a number, or the scheduler's placeholder for it."""
-    return label.rpartition(".")[2] + (f"x{index}" if index else "")
+    return label.rpartition(".")[2] + ("" if index in (None, "") else f"x{index}")
 
 
 def reports_about(handles: Iterable[Handle], reports: Iterable[Report]) -> list[Report]:

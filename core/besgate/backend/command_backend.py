@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -114,6 +115,11 @@ class CommandBackend(Backend[SettingsT]):
                 )
         return None
 
+    def last_messages(self, handle: Handle) -> str:
+        lines = read_tail(self.output_file(handle), _OUTPUT_TAIL_BYTES).splitlines()
+        words = [pattern for _, pattern in self.last_words]
+        return "".join(f"{line}\n" for line in lines if any(re.search(w, line) for w in words))
+
     def arguments(self, options: Mapping[str, str]) -> Sequence[str]:
         """Options as the submit command takes them. By default `h` is `-h`, `q` is `-q VALUE`,
         and `l.mem` is `-l mem=VALUE`."""
@@ -138,12 +144,21 @@ class CommandBackend(Backend[SettingsT]):
         stdin: str = "",
         directory: Path | None = None,
         variables: Mapping[str, str] | None = None,
+        group: str | None = None,
     ) -> CommandOutput:
-        """Run a command line that begins with `self.program(...)`, whatever its status."""
+        """Run a command line that begins with `self.program(...)`, whatever its status. `group`
+        is a `Submission.group`."""
+        environment = {**self._environment, **(variables or {})}
+        if group:
+            # `sg` is setuid, and so loses these.
+            lost = (
+                f"{n}={environment[n]}" for n in ("LD_LIBRARY_PATH", "TMPDIR") if n in environment
+            )
+            argv = ["sg", group, "-c", shlex.join(["exec", "env", *lost, *argv])]
         return run_command(
             argv,
             timeout=self.settings.timeout,
-            environment={**self._environment, **(variables or {})},
+            environment=environment,
             stdin=stdin,
             directory=directory,
         )

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from attrs import frozen
 
-from besgate.backend.attempts import Submission
+from besgate.backend.attempts import Accepted, Submission
 from besgate.backend.errors import BackendError, Deferred, Rejected, Unavailable
 
 T = TypeVar("T")
@@ -92,15 +92,18 @@ def submitted_id(
     options: Mapping[str, str],
 ) -> str:
     """Return the id that a submit command printed: the group of `pattern`, which matches a line.
+    It is an `Accepted`, whose warnings are the other lines.
 
     If the command failed, raise the first kind in `errors` whose pattern is in its message, or else
     a plain `BackendError`. Commands repeat what they refuse, and a queue's name must not pass for
     an outage. So `Deferred` and `Unavailable` are passed over if their pattern is also in one of
     the job's `options`.
     """
-    ids = set(re.findall(rf"^\s*{pattern}\s*$", output.stdout, re.MULTILINE))
+    id_line = re.compile(rf"^\s*{pattern}\s*$", re.MULTILINE)
+    ids = set(id_line.findall(output.stdout))
     if len(ids) == 1 and not output.status:
-        return str(ids.pop())
+        said = map(str.strip, f"{output.stderr}\n{id_line.sub('', output.stdout)}".splitlines())
+        return Accepted(ids.pop(), filter(None, said))
     for kind, words in errors if output.status and not ids else ():
         echoed = kind in (Deferred, Unavailable) and any(
             re.search(words, v) for v in options.values()

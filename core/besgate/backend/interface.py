@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from besgate.backend.attempts import Handle, Report, Submission
 from besgate.backend.errors import BackendError, Rejected
+from besgate.backend.jobs import Inheritance, JobLines
 from besgate.backend.reservations import Booked, Booking
 from besgate.backend.settings import Settings
 from besgate.model import Action, Allowance, Node, Queue
@@ -34,6 +35,11 @@ class Capability(enum.StrEnum):
     """`Backend.alter` changes the wall time of a job where it is."""
     ARRAYS = "arrays"
     """`Backend.submit` takes arrays."""
+    OWN_INDICES = "own_indices"
+    """An array can have `Submission.indices` and a throttle."""
+    OWN_REQUEUE = "own_requeue"
+    """A job that its owner requeues in the scheduler runs again, though it is not `rerunnable`.
+    See `JobLines.requeued`."""
     RESERVATIONS = "reservations"
     """It has `Backend.reserve`, `reservations` and `unreserve`, for advance reservations."""
 
@@ -74,6 +80,10 @@ class Backend(ABC, Generic[SettingsT]):
     """With ARRAYS: shell text for the index of the member that runs, such as `$TASK_ID`."""
     array_member_id: str
     """With ARRAYS: shell text for that member's native id, as `member_id` gives it."""
+    index_variable: str
+    """With OWN_INDICES: the variable in which a member finds its index. A sweep over just that
+    name, as a script's array is, goes as one array with its own indices."""
+
     underlying_driver: tuple[str, Settings] | None = None
     """For a backend that is another way to reach some driver's scheduler: that driver's name and
     settings. Its JSDL filters, directives and native options then apply."""
@@ -86,7 +96,8 @@ class Backend(ABC, Generic[SettingsT]):
     @abstractmethod
     def submit(self, submissions: Sequence[Submission]) -> Sequence[str | BackendError | None]:
         """As the user: submit the jobs. Return for each, in order, its native id, its error, or
-        None if it was not tried. `submit_each` does this with one call for each job."""
+        None if it was not tried. `submit_each` does this with one call for each job. An id that is
+        an `Accepted` brings the scheduler's warnings to the user."""
 
     @abstractmethod
     def find(self, handles: Sequence[Handle]) -> Sequence[Report]:
@@ -168,6 +179,21 @@ class Backend(ABC, Generic[SettingsT]):
         """As the user: report how a job ended, from the files that the scheduler left in its
         directory. Return None if they do not say."""
         return None
+
+    def last_messages(self, handle: Handle) -> str:
+        """As the user: the lines in which the scheduler says why it ended a job, if its own command
+        would have them in the job's log, and they are not there. They are added to it."""
+        return ""
+
+    def inheritance(self, submission: Submission) -> Inheritance:
+        """As the user: what a job gets of `Submission.surroundings`, which it has. A script's
+        `Dialect` has already taken out what its scheduler never passes on."""
+        assert submission.surroundings
+        return Inheritance.of(submission.surroundings, submission.environment)
+
+    def job_lines(self, submission: Submission) -> JobLines:
+        """As the user: what to add to the job script. Not with a `courier`."""
+        return JobLines()
 
     def hides_jobs(self) -> str | None:
         """Say why the service's account cannot poll other accounts' jobs, or None if it can.

@@ -1,13 +1,75 @@
-"""How large the native arrays can be. A scheduler's limit is found by halving what it refuses."""
+"""Native arrays: a script's own, which goes whole, and how large any other can be.
 
-from collections.abc import Sequence
+A scheduler's limit is found by halving what it refuses.
+"""
 
-from attrs import define
+import re
+from collections.abc import Mapping, Sequence
+
+from attrs import define, frozen
 
 from besgate.backend import Rejected, Unavailable
+from besgate.engine.lane import Lane
+from besgate.model import Phase
+from besgate.model.sweeps import values_of
+from besgate.store import Block, JobRecord
 from besgate.worker.submitting import Receipt
 
 _MAX_REMEMBERED = 1000
+_AWAITS_TURN = Phase.WAITING, Block.TURN
+
+
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
+
+
+@frozen
+class OwnArray:
+    """A sweep that is to go as one array, with its user's indices."""
+
+    members: Mapping[int, JobRecord]
+    """By index."""
+    throttle: int | None
+
+
+class OwnArrays:
+    """Such an array is offered only before any of its members has gone. Those that wait for their
+    turn go too, and keep that block in case they come back."""
+
+    def __init__(self, lane: Lane) -> None:
+        self._lane = lane
+        self._ruled_out: dict[int | None, None] = {}
+
+    def of(self, job: JobRecord, slots: int) -> OwnArray | None:
+        """That of a ready job, if it has one which fits in so many slots."""
+        if not (job.parent and self._lane.index_variable) or job.parent in self._ruled_out:
+            return None
+        if not (array := self._find(job, job.parent, slots)):
+            self.rule_out(job)
+        return array
+
+    def rule_out(self, member: JobRecord) -> None:
+        if len(self._ruled_out) > _MAX_REMEMBERED:
+            del self._ruled_out[next(iter(self._ruled_out))]
+        self._ruled_out[member.parent] = None
+
+    def _find(self, job: JobRecord, parent: int, slots: int) -> OwnArray | None:
+        jobs = self._lane.store.jobs
+        asked, sweep = jobs.descriptions([parent])[parent].job, jobs.get([parent])[parent]
+        if list(parameters := asked.get("sweep", {})) != [self._lane.index_variable]:
+            return None
+        if sweep.started_at or len(sweep.run_ids) * job.slots > slots:
+            return None
+        (values,) = map(list, map(values_of, parameters.values()))
+        if len(set(values)) < len(values) or not all(map(_INDEX.fullmatch, values)):
+            return None
+        wanted = (part for part in jobs.unfinished_parts(sweep) if part.parent and not part.stop)
+        members = {int(values[member.id - parent - 1]): member for member in wanted}
+        are_ready = all(
+            (member.phase is Phase.READY or (member.phase, member.blocks) == _AWAITS_TURN)
+            and member.array_key == job.array_key
+            for member in members.values()
+        )
+        return OwnArray(members, asked.get("max_concurrent")) if are_ready and members else None
 
 
 @define

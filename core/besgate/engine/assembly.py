@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from besgate.backend import Backend, Forwarder
+from besgate.backend import Backend, Capability, Forwarder
 from besgate.config import Config
 from besgate.engine import intercom
 from besgate.engine.attempts import submit_horizon
@@ -13,6 +13,7 @@ from besgate.engine.audit_log import AuditLog
 from besgate.engine.canceller import Canceller
 from besgate.engine.controller import Controller
 from besgate.engine.dispatcher import Dispatcher
+from besgate.engine.erasing import erase_secrets
 from besgate.engine.expiry import Expiry
 from besgate.engine.follower import Follower
 from besgate.engine.forwarding import ForwardingDispatcher, ForwardingFollower
@@ -66,7 +67,7 @@ class Engine:
                 task = tasks.create_task(after_recovery(part.run))
                 if part is dispatcher:
                     self._dispatching.append(task)
-            for chore in (cancel_strays, take_inventory, read_access_rules):
+            for chore in (cancel_strays, erase_secrets, take_inventory, read_access_rules):
                 tasks.create_task(chore(lane))
         gatekeeper = Gatekeeper(self._store, self._lanes, self._hooks)
         self._bells.append(gatekeeper.bell)
@@ -91,6 +92,7 @@ class Engine:
     def _open_lane(self, name: str, backend: Backend[Any], tasks: asyncio.TaskGroup) -> Lane:
         config, forwards = self._config, isinstance(backend, Forwarder)
         gated, horizon = self._hooks.gates_jobs, submit_horizon(backend.settings)
+        has_own_indices = Capability.OWN_INDICES in backend.capabilities
         at_a_site = config.site_mode and not forwards
         lane = Lane(
             name=name,
@@ -100,6 +102,7 @@ class Engine:
             operator_only=backend.operator_only,
             hides_jobs=at_a_site,
             forwards=forwards,
+            index_variable=backend.index_variable if has_own_indices else None,
             store=self._store,
             ledger=Ledger(name, self._store, self._model, config.jobs, gated, horizon),
             workers=self._workers,
@@ -117,7 +120,7 @@ class Engine:
         self, lane: Lane, backend: Backend[Any]
     ) -> tuple[Dispatcher, Follower]:
         if not isinstance(backend, Forwarder):
-            return Dispatcher(lane), Follower(lane)
+            return Dispatcher(lane, self._vault), Follower(lane)
         dispatcher = ForwardingDispatcher(lane, self._vault, self._hooks.job_extensions)
         return dispatcher, ForwardingFollower(lane, backend)
 

@@ -10,7 +10,7 @@ from besgate.store import JobRecord, Stray
 MAX_DOUBTS = 5
 """A job is rejected when so many of its submissions have failed in a way that nobody knows."""
 
-TAG = re.compile(r"bg[0-9a-f]{16}(x[1-9][0-9]{0,8})?")
+TAG = re.compile(r"bg[0-9a-f]{16}(x[0-9]{1,9})?")
 """What `new_tag` gives, with the index that `tag_of` adds for a member of an array."""
 
 

@@ -5,22 +5,24 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from attrs import define
+import attrs
+from attrs import define, frozen
 
 from besgate.backend import BackendError, Capability, Deferred, Rejected, Unavailable, tag_of
-from besgate.engine.arrays import ArraySizes
+from besgate.engine.arrays import ArraySizes, OwnArray, OwnArrays
 from besgate.engine.attempts import handle_of, is_in_array, new_tag, open_attempt
 from besgate.engine.endings import Ending
 from besgate.engine.lane import Lane
 from besgate.engine.rounds import grouped
-from besgate.engine.transaction import Transaction
-from besgate.model import Launch, Outcome, Phase
-from besgate.store import IN_FLIGHT, Description, JobRecord
+from besgate.engine.transaction import Transaction, as_stored
+from besgate.model import BesgateError, Launch, Outcome, Phase, Surroundings
+from besgate.store import IN_FLIGHT, Block, Description, JobRecord, Vault
 from besgate.worker.failures import Failure
 from besgate.worker.submitting import Order, Receipt
 from besgate.worker.tasks import Tasks
 
 _BATCH = 16
+_MAX_NOTICES = 20
 _EVERYONE = ""  # in place of an account
 
 
@@ -32,9 +34,21 @@ class _BackOff:
     until: float = 0.0
 
 
+@frozen
+class _Unit:
+    """What goes to the scheduler as one: a job, or an array."""
+
+    jobs: list[JobRecord]
+    own: OwnArray | None = None
+
+    @property
+    def is_array(self) -> bool:
+        return len(self.jobs) > 1 or self.own is not None
+
+
 class Dispatcher:
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
+    def __init__(self, lane: Lane, vault: Vault) -> None:
+        self._lane, self._vault = lane, vault
         self.bell = lane.room
         self._submitting: set[str] = set()
         self._back_offs: dict[str, _BackOff] = {}
@@ -43,6 +57,7 @@ class Dispatcher:
         self._last_turn: dict[str, int] = {}
         has_arrays = Capability.ARRAYS in lane.capabilities
         self._arrays = ArraySizes(lane.settings.max_array_size if has_arrays else 1)
+        self._own_arrays = OwnArrays(lane)
         lane.ledger.observers.append(self._after_commit)
 
     async def run(self) -> None:
@@ -66,12 +81,12 @@ class Dispatcher:
         # The intent is on disk before the scheduler hears of it, so a crash can be traced.
         with lane.ledger.transaction() as changes:
             units = [_open_attempts(changes, unit) for unit in self._choose(now)]
-        for owner, own in grouped(units, lambda unit: unit[0].owner).items():
+        for owner, own in grouped(units, lambda unit: unit.jobs[0].owner).items():
             self._submitting.add(owner)
-            lane.busy.update(job.tag for unit in own for job in unit)
+            lane.busy.update(job.tag for unit in own for job in unit.jobs)
             lane.spawn(self._submit_all(owner, own))
 
-    def _choose(self, now: float) -> Iterator[list[JobRecord]]:
+    def _choose(self, now: float) -> Iterator[_Unit]:
         """The units to submit, each a job or an array. The owner with the least in flight comes
         first, and equals take turns."""
         slots, used = self._lane.settings.slots, self._lane.ledger.used_slots()
@@ -86,16 +101,22 @@ class Dispatcher:
             if min(job.slots, slots) > free and not first:
                 return  # nothing overtakes it, or a wide job might wait for ever
             self._last_turn[owner] = next(self._turns)
-            size = min(self._arrays.limit(job.array_key), free // len(lines) // job.slots)
-            # A cancel that has just come may have taken the job itself out of the array.
-            unit = (size > 1 and self._lane.store.jobs.array_from(job, size)) or [job]
+            unit = self._unit(job, free // len(lines), slots if first else free)
             yield unit
             if _EVERYONE in self._back_offs:
                 return
-            free -= job.slots * len(unit)
-            used[owner] += job.slots * len(unit)
-            if not lines[owner] or job.account in self._back_offs or len(unit) > 1:
+            free -= job.slots * len(unit.jobs)
+            used[owner] += job.slots * len(unit.jobs)
+            if not lines[owner] or job.account in self._back_offs or unit.is_array:
                 del lines[owner]
+
+    def _unit(self, job: JobRecord, share: int, room: int) -> _Unit:
+        """An array that can be cut gets its `share` of the slots, and any other all the `room`."""
+        if self._lane.settings.max_array_size > 1 and (own := self._own_arrays.of(job, room)):
+            return _Unit(list(own.members.values()), own)
+        size = min(self._arrays.limit(job.array_key), share // job.slots)
+        # A cancel that has just come may have taken the job itself out of the array.
+        return _Unit((size > 1 and self._lane.store.jobs.array_from(job, size)) or [job])
 
     def _lines(self, now: float) -> dict[str, deque[JobRecord]]:
         """The first few jobs of each owner who may submit now."""
@@ -119,24 +140,29 @@ class Dispatcher:
             self._barred_are_waiting |= len(lines[owner]) < len(line)
         return {owner: line for owner, line in lines.items() if line}
 
-    async def _submit_all(self, owner: str, units: list[list[JobRecord]]) -> None:
-        singles = grouped((unit[0] for unit in units if len(unit) == 1), lambda job: job.account)
-        for batch in (*singles.values(), *(unit for unit in units if len(unit) > 1)):
+    async def _submit_all(self, owner: str, units: list[_Unit]) -> None:
+        singles = (unit.jobs[0] for unit in units if not unit.is_array)
+        batches = map(_Unit, grouped(singles, lambda job: job.account).values())
+        for batch in (*batches, *(unit for unit in units if unit.is_array)):
             # Some may have been cancelled, and even removed, while the batch before was sent.
-            if left := [job for job in batch if self._lane.ledger.current(job)]:
-                await self._submit(left)
-            self._lane.busy.difference_update(job.tag for job in batch)
+            if left := [job for job in batch.jobs if self._lane.ledger.current(job)]:
+                await self._submit(left, batch.own)
+            self._lane.busy.difference_update(job.tag for job in batch.jobs)
         self._submitting.discard(owner)
         self.bell.set()
 
-    async def _submit(self, batch: list[JobRecord]) -> None:
+    async def _submit(self, batch: list[JobRecord], own: OwnArray | None) -> None:
         """The batch is single jobs of one account, or the members of one array."""
         lane, account = self._lane, batch[0].account
         is_array = is_in_array(batch[0])
-        receipts = await self._receipts(account, batch)
+        receipts = await self._receipts(account, batch, own)
         self._pace(account, receipts)
         again = False
-        if is_array:
+        if own:
+            errors = (each.failure.error for each in receipts if each.failure and each.offered)
+            if again := isinstance(next(errors, None), Rejected | Deferred):
+                self._own_arrays.rule_out(batch[0])
+        elif is_array:
             again = self._arrays.note(batch[0].array_key, receipts)
         else:
             for single, receipt in zip(batch, receipts, strict=True):
@@ -149,16 +175,41 @@ class Dispatcher:
                         changes.watch_for(job)  # the gap that it has left
                     elif lane.forwards and job.doubts and changes.changed.get(job.id, job).outcome:
                         changes.watch_for(job)  # an earlier try may be there
+                    if receipt.warnings:
+                        self._tell(changes, job.parent or job.id, receipt.warnings)
         if any(receipt.failure and receipt.failure.in_doubt for receipt in receipts):
             lane.wake(account)
 
-    async def _receipts(self, account: str, batch: list[JobRecord]) -> Sequence[Receipt]:
-        descriptions = self._lane.store.jobs.descriptions([job.id for job in batch])
+    def _tell(self, changes: Transaction, job_id: int, warnings: Sequence[str]) -> None:
+        job = changes.changed.get(job_id) or self._lane.store.jobs.get([job_id])[job_id]
+        notices = dict.fromkeys((*job.notices, *map(as_stored, warnings[:_MAX_NOTICES])))
+        changes.update(job, notices=tuple(notices)[:_MAX_NOTICES])
+
+    async def _receipts(
+        self, account: str, batch: list[JobRecord], own: OwnArray | None
+    ) -> Sequence[Receipt]:
+        jobs, is_array = self._lane.store.jobs, is_in_array(batch[0])
+        descriptions = jobs.descriptions([job.id for job in batch])
+        sealed = jobs.surroundings(list({job.parent or job.id for job in batch}))
+        orders, unopened = list[Order](), {}
         try:
-            orders = [self._order(job, descriptions[job.id]) for job in batch]
-            return await self._lane.for_each(account, Tasks.submit, orders)
+            for job in batch:
+                order = self._order(job, descriptions[job.id])
+                if own:
+                    order = attrs.evolve(order, has_own_index=True, throttle=own.throttle)
+                if (secret := sealed.get(job.parent or job.id)) and not (is_array and orders):
+                    try:
+                        opened = self._vault.unseal(secret, Surroundings)
+                    except BesgateError as error:
+                        refusal = Failure.of(Rejected(str(error)))
+                        unopened[job.id] = Receipt(failure=refusal, offered=False)
+                        continue
+                    order = attrs.evolve(order, surroundings=opened)
+                orders.append(order)
+            answers = iter(await self._lane.for_each(account, Tasks.submit, orders))
         except BackendError as error:
             return [Receipt(failure=Failure.of(error))] * len(batch)
+        return [unopened.get(job.id) or next(answers) for job in batch]
 
     def _order(self, job: JobRecord, description: Description) -> Order:
         return Order(
@@ -195,32 +246,35 @@ class Dispatcher:
         pause.until = time.monotonic() + pause.seconds
 
 
-def _open_attempts(changes: Transaction, unit: Sequence[JobRecord]) -> list[JobRecord]:
-    tag = new_tag()
-    if len(unit) > 1:
-        tags = [tag_of(tag, index) for index in range(1, len(unit) + 1)]
+def _open_attempts(changes: Transaction, unit: _Unit) -> _Unit:
+    tag, first = new_tag(), unit.jobs[0]
+    if unit.is_array:
+        indices = unit.own.members if unit.own else range(1, len(unit.jobs) + 1)
+        tags = [tag_of(tag, index) for index in indices]
     else:
-        earlier = unit[0].tag
-        tags = [earlier if earlier and not is_in_array(unit[0]) else tag]
-    return [
+        tags = [first.tag if first.tag and not is_in_array(first) else tag]
+    opened = [
         # After a definite "not now", the attempt is still unused.
         changes.update(job, phase=Phase.SUBMITTING, attempt=open_attempt(job), tag=own)
-        for job, own in zip(unit, tags, strict=True)
+        for job, own in zip(unit.jobs, tags, strict=True)
     ]
+    return _Unit(opened, unit.own)
 
 
 def _record(changes: Transaction, job: JobRecord, receipt: Receipt, *, again: bool) -> None:
-    """With `again`, a rejection was of the array's size, and the job goes in a smaller one."""
+    """With `again`, a rejection was of the array, and the job goes in another."""
+    # A member of a script's array goes back to wait for its turn.
+    unsent = Phase.WAITING if Block.TURN in job.blocks else Phase.READY
     match receipt.failure and receipt.failure.error:
         case None if receipt.native_id:
             changes.update(job, phase=Phase.QUEUED, native_id=receipt.native_id, reason=None)
         case None:
-            changes.update(job, phase=Phase.READY)
+            changes.update(job, phase=unsent)
         case Rejected() if again:
-            changes.update(job, phase=Phase.READY)
+            changes.update(job, phase=unsent)
         case Rejected() as error:
             changes.end_run(job, Ending(Outcome.REJECTED, str(error)))
         case Deferred() | Unavailable() as error:
-            changes.update(job, phase=Phase.READY, reason=str(error))
+            changes.update(job, phase=unsent, reason=str(error))
         case error:  # it may or may not have arrived: the follower finds out
             changes.update(job, doubts=job.doubts + 1, reason=str(error))

@@ -39,6 +39,13 @@ class Ending:
     restarts: int = 0
 
 
+_NOT_RERUNNABLE = Ending(
+    Outcome.NODE_FAILURE,
+    "the scheduler put the job back in its queue unasked, as it does when a node fails, and the "
+    "job is not rerunnable",
+)
+
+
 def stopped(stop: Outcome) -> Ending:
     return Ending(stop, _STOP_REASONS[stop])
 
@@ -59,6 +66,8 @@ def conclude(
         return None  # it may be back in the queue, and its record that of the run before
     traces = evidence.traces
     ending = _imposed(job, report, evidence)
+    if ending is None and traces.refused and not _ran_to_its_end(traces.exit):
+        ending = _NOT_RERUNNABLE
     if ending is None and traces.exit:
         vouched_for = report is not None and report.outcome is Outcome.SUCCEEDED
         ending = _recorded(traces.exit, traces.obstacle, vouched_for)
@@ -68,6 +77,22 @@ def conclude(
     return ending and attrs.evolve(
         ending, started_at=traces.started_at, ended_at=ended_at, restarts=max(traces.restarts, 0)
     )
+
+
+def unasked_restart(job: JobRecord, evidence: Evidence, *, overdue: bool) -> Ending | None:
+    """The ending of a job that is not rerunnable, and that its scheduler has in its queue again.
+
+    Without a verdict it waits on until it is `overdue`, as the note of a request may show late.
+    """
+    postmortem = evidence.postmortem
+    if not (overdue or (postmortem and postmortem.outcome in VERDICTS)):
+        return None
+    refused = attrs.evolve(evidence, traces=attrs.evolve(evidence.traces, refused=True))
+    return conclude(job, None, refused, overdue=True)
+
+
+def _ran_to_its_end(record: ExitRecord | None) -> bool:
+    return record is not None and not (record.terminated or record.status in _SIGNALS)
 
 
 def _imposed(job: JobRecord, report: Report | None, evidence: Evidence) -> Ending | None:
@@ -140,6 +165,8 @@ def _unrecorded(
             f"the scheduler ended the job{said}, but it left no trace in {job.home}; "
             "can the nodes write there?",
         )
+    if evidence.traces.requeued and not overdue:
+        return None
     if report and report.outcome is Outcome.SIGNAL:  # the script that writes the record was killed
         return Ending(Outcome.SIGNAL, report.reason or "the job was killed by a signal")
     if not overdue:

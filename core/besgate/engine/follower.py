@@ -33,10 +33,19 @@ class _Case:
     copies: Sequence[Report]
     """Other live jobs with the same tag."""
     overdue: bool = False
+    is_back: bool = False
+    """The scheduler has put it back in its queue, and it is not rerunnable."""
 
     @property
     def live(self) -> bool:
         return self.report is not None and self.report.phase is not Phase.DONE
+
+    @property
+    def is_final(self) -> bool:
+        """Whether its result will be stored even if the scheduler may mean to start it again."""
+        job = self.job
+        is_stopped = bool(job.verdict or endings.stop_of(job))
+        return job.rerunnable or is_stopped or self.overdue
 
     @property
     def inquiry(self) -> Inquiry:
@@ -45,13 +54,15 @@ class _Case:
         over = not self.live and (report is not None or job.native_id is None or self.overdue)
         succeeded = report is not None and report.outcome is Outcome.SUCCEEDED
         is_judged = job.verdict and not endings.verdict_may_be_late(job)
+        has_failed = bool(job.native_id) and (self.is_back or not (self.live or succeeded))
         return Inquiry(
             handle=handle_of(job, job.native_id),
             attempt=job.attempt,
             take_claim=over,
             withdraw=job.native_id is None,
-            seal=over and job.rerunnable,
-            postmortem=bool(job.native_id) and not (self.live or succeeded or is_judged),
+            seal=over and self.is_final,
+            postmortem=has_failed and not is_judged,
+            was_killed=has_failed,
         )
 
 
@@ -65,6 +76,8 @@ class Follower:
     def __init__(self, lane: Lane) -> None:
         self._lane, self._surveyor = lane, Surveyor(lane)
         self._gone_since: dict[int, float] = {}
+        self._requeued: dict[int, int] = {}
+        """The `Report.restarts` of the jobs that wait in their scheduler again on request."""
         self._polled_as: dict[str, float] = {}
         lane.ledger.observers.append(self._after_commit)
 
@@ -74,6 +87,7 @@ class Follower:
                 self._lane.wake(job.account)
             if job.phase not in IN_FLIGHT:
                 self._gone_since.pop(job.id, None)
+                self._requeued.pop(job.id, None)
                 self._surveyor.forget(job)
 
     async def run(self) -> None:
@@ -161,8 +175,10 @@ class Follower:
         report = next((report for report in reports if report.native_id == job.native_id), None)
         copies = [other for other in live if other.native_id != job.native_id]
         if report and report.phase is not Phase.DONE:
-            self._gone_since.pop(job.id, None)
             self._lane.ledger.out_of_reach.discard(job.id)
+            if self._may_be_back_unasked(job, report):
+                return _Case(job, report, copies, self._overdue(job), is_back=True)
+            self._gone_since.pop(job.id, None)
             job = changes.note_progress(job, report)
             return _Case(job, report, copies) if copies else None
         if report:
@@ -174,6 +190,10 @@ class Follower:
             verdict = {"verdict": report.outcome, "verdict_at": report.decided_at}
             job = changes.update(job, **verdict, reason=reason)
         return _Case(job, report, copies, self._overdue(job))
+
+    def _may_be_back_unasked(self, job: JobRecord, report: Report) -> bool:
+        waits = report.phase in (Phase.QUEUED, Phase.HELD)
+        return waits and not job.rerunnable and report.restarts > self._requeued.get(job.id, 0)
 
     def _overdue(self, job: JobRecord) -> bool:
         """Whether the job has been gone for the grace period, which the first call starts."""
@@ -216,11 +236,28 @@ class Follower:
             self._gone_since.pop(job.id, None)
         elif job.native_id is None:
             self._resolve_doubt(changes, job, evidence, case.overdue)
+        elif case.is_back:
+            self._judge_restart(changes, job, case, evidence)
         elif not case.live and _is_owed_an_attempt(job, evidence):
             changes.watch_for(job)
             changes.start_over(job, doubts=job.doubts + 1)
         elif not case.live:
             self._settle(changes, job, case, evidence)
+
+    def _judge_restart(
+        self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
+    ) -> None:
+        """Its script would not run it again unasked, so it ends now, and not after its wait."""
+        assert case.report
+        if evidence.unreadable:
+            return
+        if evidence.traces.requeued or not evidence.traces.holder:
+            self._requeued[job.id] = case.report.restarts
+            self._gone_since.pop(job.id, None)
+            changes.note_progress(job, case.report)
+        elif ending := endings.unasked_restart(job, evidence, overdue=case.overdue):
+            changes.end_run(job, ending)
+            changes.watch_for(job)
 
     def _settle(
         self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence

@@ -19,7 +19,7 @@ from besgate.engine.follower import Follower
 from besgate.engine.lane import Lane
 from besgate.engine.transaction import Transaction, as_stored
 from besgate.jsdl import Extensions
-from besgate.model import BesgateError, Job, Outcome, Phase, codec
+from besgate.model import BesgateError, Job, Outcome, Phase, Staging, codec
 from besgate.model.job import DEPENDENCY_FIELDS, PATH_FIELDS
 from besgate.model.patterns import with_number
 from besgate.store import Description, JobRecord, Vault
@@ -31,8 +31,8 @@ _HANDLED_HERE = ("backend", "hold", "termination_time", *DEPENDENCY_FIELDS)
 
 class ForwardingDispatcher(Dispatcher):
     def __init__(self, lane: Lane, vault: Vault, extensions: Extensions) -> None:
-        super().__init__(lane)
-        self._vault, self._extensions = vault, extensions
+        super().__init__(lane, vault)
+        self._extensions = extensions
 
     def _order(self, job: JobRecord, description: Description) -> Order:
         fields = {name: v for name, v in description.job.items() if name not in _HANDLED_HERE}
@@ -40,7 +40,7 @@ class ForwardingDispatcher(Dispatcher):
             far = _with_id(codec.load(fields, Job), job.parent or job.id)
             far = attrs.evolve(far, resources=resources_of(description.options))
             if sealed := self._lane.store.jobs.sealed(job.id):
-                far = attrs.evolve(far, staging=self._vault.unseal(sealed))
+                far = attrs.evolve(far, staging=self._vault.unseal(sealed, tuple[Staging, ...]))
         except BesgateError as error:
             raise Rejected(str(error)) from None
         document = jsdl.write_job(

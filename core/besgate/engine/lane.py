@@ -37,6 +37,8 @@ class Lane:
     hides_jobs: bool
     """The service's account cannot see users' jobs. A site assumes so until it has asked."""
     forwards: bool
+    index_variable: str | None = None
+    """The backend's, if its arrays can have their users' own indices."""
     store: Store
     ledger: Ledger
     workers: Workers

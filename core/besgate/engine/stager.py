@@ -18,7 +18,7 @@ from besgate.engine.endings import Ending
 from besgate.engine.lane import Lane
 from besgate.engine.rounds import Bell
 from besgate.engine.transaction import Transaction
-from besgate.model import BesgateError, Job, Outcome, Phase, codec
+from besgate.model import BesgateError, Job, Outcome, Phase, Staging, codec
 from besgate.store import Block, JobRecord, Vault
 from besgate.worker.staging.orders import Rules, StagingOrder
 from besgate.worker.tasks import Tasks
@@ -39,7 +39,7 @@ class Stager:
         self._lane, self._config, self._vault = lane, config, vault
         shared = attrs.fields_dict(Rules).keys() - {"plugins"}
         self._rules = Rules(**{name: getattr(config, name) for name in shared}, plugins=plugins)
-        self.bell, self._erased = Bell(), Bell()
+        self.bell = Bell()
         self._running: dict[int, tuple[JobRecord, asyncio.Task[None]]] = {}
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
@@ -51,20 +51,11 @@ class Stager:
             is_new = job.phase is not changes.before[job.id].phase
             if is_new and job.phase in _OWN_PHASES:
                 self.bell.set()
-            elif job.phase is Phase.DONE and (job.has_staging or self._lane.forwards):
-                if job.has_staging:
-                    self._lane.spawn(self._tidy(job))
-                self._erased.set()
-
-    async def _erase_for_good(self) -> None:
-        while True:
-            while not self._lane.store.jobs.wipe_erased_secrets():
-                await asyncio.sleep(1)
-            await self._erased.sleep(None)
+            elif job.phase is Phase.DONE and job.has_staging:
+                self._lane.spawn(self._tidy(job))
 
     async def run(self) -> None:
         lane = self._lane
-        lane.spawn(self._erase_for_good())
         while True:
             with lane.ledger.transaction() as changes:
                 self._stop(changes)
@@ -163,7 +154,7 @@ class Stager:
             raise BesgateError("the job has been removed")
         wanted = codec.load(description.job, Job)
         if with_secrets and (sealed := jobs.sealed(job.id)):
-            return attrs.evolve(wanted, staging=self._vault.unseal(sealed))
+            return attrs.evolve(wanted, staging=self._vault.unseal(sealed, tuple[Staging, ...]))
         return wanted
 
     async def _tidy(self, job: JobRecord) -> None:

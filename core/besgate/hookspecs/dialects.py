@@ -3,7 +3,7 @@
 import re
 import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from besgate.hookspecs.script_draft import ScriptDraft
 
@@ -22,6 +22,21 @@ class Dialect(ABC):
     """Whether the scheduler also reads the directives that follow the first command."""
     indented: bool = False
     """Whether the scheduler also reads the directives that are indented."""
+
+    passes_on: frozenset[str] = frozenset()
+    """What the scheduler's own command takes from the submitter's shell by default: any of
+    "variables", "limits" and "umask"."""
+
+    logs_in: bool = False
+    """Whether a job that has all those variables reads the login profile too."""
+
+    def options_in(
+        self, variables: Mapping[str, str], is_script: bool
+    ) -> Iterable[tuple[str, Sequence[str]]]:
+        """Each of the submitter's variables that the scheduler's own command takes for an option:
+        its name, and words for `read`. They override the directives. Of a job that is no script,
+        they can set only the resources and the native options."""
+        return ()
 
     def words(self, text: str) -> Sequence[str]:
         """Split what follows the prefix. By default as a shell would, with nothing expanded."""

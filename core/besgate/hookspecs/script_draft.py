@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from attrs import define, field
+from attrs import define, evolve, field
 
 from besgate.backend import Settings
-from besgate.model import Job, Resources
+from besgate.model import Job, Resources, Surroundings
 from besgate.model.resources import with_totals
+from besgate.model.sweeps import Loop, check_parameters, values_of
 
 _MAX_LISTED = 100_000
 _RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([0-9]{1,10}))?)?")
@@ -34,6 +35,8 @@ class ScriptDraft:
     """The job as it was submitted, with its script."""
     settings: Settings | None
     """The settings of the job's backend, or None if that is not the dialect's own scheduler."""
+    surroundings: Surroundings | None = None
+    """Those that the job will have. The `export` methods keep this up to date."""
     fields: dict[str, Any] = field(factory=dict)
     """Values for the fields of `Job`, by name. A relative `working_directory` starts where the
     script was submitted, or else at `~`."""
@@ -72,6 +75,12 @@ class ScriptDraft:
     def index_pattern(self) -> str | None:
         """The placeholder for that variable's value."""
         return self.index_variable and f"${{{self.index_variable}}}"
+
+    @property
+    def array_pattern(self) -> str:
+        """The placeholder for the id of the job's array. On its own scheduler, that is true there
+        or else is no job's."""
+        return "${id}" if self.settings is None else "${array_id}"
 
     @property
     def has_directory(self) -> bool:
@@ -120,29 +129,32 @@ class ScriptDraft:
                 self.set_pattern(f"environment.{name}", str(pattern))
 
     def export(self, entries: Iterable[str]) -> None:
-        """Pass variables on to the job. Each entry is `NAME=VALUE`, or the name of one that was
-        submitted with the job; any other raises `ValueError`."""
-        for entry in entries:
+        """Pass variables on to the job. Each entry is `NAME=VALUE`, or the name of one of the
+        submitter's."""
+        for entry in filter(None, entries):
             name, equals, value = entry.partition("=")
             if equals:
                 self.environment[name] = value
+            elif shell := self.surroundings:
+                self.surroundings = evolve(shell, exported=(*shell.exported, name))
             elif name not in (*self.job.environment, *self.job.default_environment):
-                raise ValueError(
-                    f"the value of {name:.80} is not known here; write {name:.80}=VALUE"
-                )
+                remedy = f"pass its value with `-e {name:.80}`"
+                self.notices.append(f"the job has no shell's ${name:.80} to take; {remedy}")
 
     def export_all(self, option: str) -> None:
-        """For an option that copies the submitter's whole environment. Their shell may be on
-        another machine, so this can only tell them if the job will not have it."""
-        if not self.job.default_environment:
+        """For an option that copies the submitter's whole environment. If their shell is on
+        another machine, this tells them that the job will not have it."""
+        if self.surroundings:
+            self.surroundings = evolve(self.surroundings, all_variables=True)
+        elif not self.job.default_environment:
             kind = "a clean" if self.job.clean_environment else "your login"
             self.notices.append(f"{option} gives the job {kind} environment, not a shell's")
 
     def export_none(self, option: str) -> None:
-        """For an option that leaves the submitter's environment out. This tells them if the job has
-        it all the same, as under a private `besgate run`."""
-        if self.job.default_environment:
-            self.notices.append(f"the job has your current environment in spite of {option}")
+        """For an option that leaves the submitter's environment out, but for what `export`
+        names."""
+        if self.surroundings:
+            self.surroundings = evolve(self.surroundings, all_variables=False)
 
     def notice_use(self, variable: str, remark: str) -> None:
         """If the script's commands use the variable, tell the user "the script uses $VARIABLE,
@@ -151,6 +163,21 @@ class ScriptDraft:
         commands = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
         if re.search(rf"\b{variable}\b", commands):
             self.notices.append(f"the script uses ${variable}, which {remark}")
+
+    @property
+    def indices(self) -> Sequence[int]:
+        """The values of `index_variable`, if they are all whole numbers, in order."""
+        if not (name := self.index_variable):
+            return ()
+        values = values_of(check_parameters(self.job.sweep or self.fields["sweep"])[name])
+        if isinstance(values, Loop):
+            numbers = values.start, values.end, values.step
+            if any(number != int(number) for number in numbers):
+                return ()
+            first, last, step = map(int, numbers)
+            return range(first, last + 1, step) if step > 0 else range(first, last - 1, step)[::-1]
+        are_whole = all(re.fullmatch(r"[0-9]{1,10}", value) for value in values)
+        return sorted(map(int, values)) if are_whole else ()
 
     def set_array(self, variable: str, text: str) -> Sequence[range]:
         """Make the job a sweep, whose members find their index in that variable.

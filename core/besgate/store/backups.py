@@ -27,6 +27,7 @@ from besgate.store.tables import (
     jobs,
     requests,
     secrets,
+    surroundings,
     tokens,
     users,
 )
@@ -126,7 +127,8 @@ class Backups:
         return float(rows[0].at) - _CLOCKS_DIFFER_SECONDS if rows else 0.0
 
     def sealed(self) -> list[bytes]:
-        return [row.sealed for row in self._database.read(select(secrets.c.sealed))]
+        queries = (select(table.c.sealed) for table in (secrets, surroundings))
+        return [row.sealed for query in queries for row in self._database.read(query)]
 
     def go_on(self, now: float, sequel: Sequel, first_id: int | None, resume: bool) -> Restored:
         """Make the copy fit to serve, in one commit: skip the lost numbers, and redo the sequel."""

@@ -29,6 +29,7 @@ from besgate.store.tables import (
     job_counts,
     jobs,
     secrets,
+    surroundings,
 )
 from besgate.store.writing import BY_KEY
 
@@ -63,6 +64,11 @@ _APPLICANTS = select(*jobs.c[ApplicantRow._fields[:-1]], cast(jobs.c.resources, 
 _TO_ACTIVATE = _APPLICANTS.where(TO_ACTIVATE, jobs.c.phase == Phase.WAITING, jobs.c.stop.is_(None))
 _ACTIVE = _APPLICANTS.where(EVERY_UNFINISHED, jobs.c.phase.in_((Phase.READY, *IN_FLIGHT)))
 _DESCRIPTIONS = select(descriptions).where(descriptions.c.job_id.in_(_IDS))
+_SURROUNDINGS = select(surroundings).where(surroundings.c.job_id.in_(_IDS))
+# No condition here has an index, by which a database might go through all jobs to find these few.
+_ENDED_WITH_SURROUNDINGS = JOBS.where(
+    jobs.c.id.in_(select(surroundings.c.job_id)), jobs.c.ended_at > 0
+)
 _NEXT_EXPIRY = select(func.min(jobs.c.expires_at)).where(jobs.c.expires_at > bindparam("now"))
 _EXPIRED = jobs.c.expires_at.is_not(None) & (jobs.c.expires_at <= bindparam("now"))
 
@@ -189,6 +195,20 @@ class Jobs:
         """The job's staging with its credentials, for the `Vault` to open."""
         rows = self._database.read(select(secrets.c.sealed).where(secrets.c.job_id == job_id))
         return rows[0].sealed if rows else None
+
+    def surroundings(self, ids: Sequence[int]) -> dict[int, bytes]:
+        """Of those jobs and sweeps that have any, for the `Vault` to open."""
+        return {row.job_id: row.sealed for row in self._by_ids(_SURROUNDINGS, ids)}
+
+    def ended_with_surroundings(self, backend: str) -> list[JobRecord]:
+        ended = self._select(_ENDED_WITH_SURROUNDINGS)
+        return [job for job in ended if job.outcome and job.backend == backend]
+
+    def erase_surroundings(self, ids: Sequence[int]) -> None:
+        erase = surroundings.delete().where(surroundings.c.job_id == bindparam("job"))
+        with self._database.write() as write:
+            write.execute(erase, [{"job": job_id} for job_id in ids])
+        self._log_has_secrets = True
 
     def in_flight(self, backend: str) -> list[JobRecord]:
         return self._select(JOBS.where(jobs.c.backend == backend, jobs.c.phase.in_(IN_FLIGHT)))

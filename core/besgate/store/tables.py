@@ -184,6 +184,11 @@ requests = Table(
 # A job's staging with its credentials, sealed by the `Vault`. The commit that ends it erases them.
 secrets = Table("secrets", metadata, _job_id(), Column("sealed", LargeBinary, nullable=False))
 
+# Sealed too. A sweep has one row for all members. It goes once the job's file of variables has.
+surroundings = Table(
+    "surroundings", metadata, _job_id(), Column("sealed", LargeBinary, nullable=False)
+)
+
 # Events outlive their job for a while, so that whoever follows them misses none.
 events = Table(
     "events",

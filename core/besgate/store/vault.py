@@ -1,16 +1,19 @@
-"""Sealing the transfers' credentials. The key is a file of its own, so a copy of the database
-gives none away."""
+"""Sealing the transfers' credentials and the jobs' surroundings. The key is a file of its own, so a
+copy of the database gives none away."""
 
 import contextlib
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from besgate.model import ServiceUnavailable, Staging, atomic, codec
+from besgate.model import ServiceUnavailable, Staging, Surroundings, atomic, codec
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
+
+
+T = TypeVar("T")
 
 
 class Vault:
@@ -29,24 +32,27 @@ class Vault:
 
             atomic.create_file(self._path, Fernet.generate_key().decode())
 
-    def seal(self, entries: tuple[Staging, ...]) -> bytes:
+    def seal(self, secret: tuple[Staging, ...] | Surroundings) -> bytes:
         try:
             self.make_key()
-            return self._cipher.encrypt(json.dumps(codec.dump(entries, defaults=False)).encode())
+            return self._cipher.encrypt(json.dumps(codec.dump(secret, defaults=False)).encode())
         except (OSError, ValueError) as error:
             raise ServiceUnavailable(f"the service cannot use its secret.key: {error}") from None
 
     def opens(self, sealed: bytes) -> bool:
         with contextlib.suppress(ServiceUnavailable):
-            self.unseal(sealed)
+            self._open(sealed)
             return True
         return False
 
-    def unseal(self, sealed: bytes) -> tuple[Staging, ...]:
+    def unseal(self, sealed: bytes, kind: type[T]) -> T:
+        return codec.load(self._open(sealed), kind)
+
+    def _open(self, sealed: bytes) -> Any:
         from cryptography.fernet import InvalidToken
 
         try:
-            return codec.load(json.loads(self._cipher.decrypt(sealed)), tuple[Staging, ...])
+            return json.loads(self._cipher.decrypt(sealed))
         except (OSError, ValueError, InvalidToken):
             message = "the job's credentials cannot be read: the service's secret.key has changed"
             raise ServiceUnavailable(message) from None

@@ -18,7 +18,7 @@ from besgate.store.records import (
     values_of,
 )
 from besgate.store.strays import watch_for
-from besgate.store.tables import JOBS, counters, descriptions, jobs, labels, secrets
+from besgate.store.tables import JOBS, counters, descriptions, jobs, labels, secrets, surroundings
 
 # What a request or a pass of the engine runs is built once: building costs more than running.
 BY_KEY = JOBS.where(jobs.c.owner == bindparam("owner"), jobs.c.idempotency_key == bindparam("key"))
@@ -28,7 +28,7 @@ _RESERVE_IDS = (
     .values(value=counters.c.value + bindparam("count"))
     .returning(counters.c.value)
 )
-_INSERTS = {table: table.insert() for table in (jobs, descriptions, labels, secrets)}
+_INSERTS = {table: table.insert() for table in (jobs, descriptions, labels, secrets, surroundings)}
 _UPDATE = jobs.update().where(jobs.c.id == bindparam("job"))
 # The front may have set a termination time that the engine has not read.
 _EXPIRE = _UPDATE.values(expires_at=func.coalesce(jobs.c.expires_at, bindparam("expiry")))
@@ -78,6 +78,11 @@ def _insert(write: Connection, added: Sequence[tuple[Sequence[JobRecord], NewJob
             {"job_id": records[position].id, "sealed": sealed}
             for records, new in added
             for position, sealed in new.sealed.items()
+        ],
+        surroundings: [
+            {"job_id": records[0].id, "sealed": new.surroundings}
+            for records, new in added
+            if new.surroundings
         ],
     }
     for table in filter(rows.__getitem__, rows):

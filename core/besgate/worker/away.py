@@ -72,8 +72,9 @@ def script(
 ) -> str:
     """The job script of one job, or of an array's members. `index` and `native_id` are shell."""
     rows = "".join(f"{n}) set -- {row.attempt} {row.reruns} ;;\n" for n, row in members.items())
-    shell = "/bin/sh" if job.clean_environment else '"$besgate_shell" -l'
-    command = f"{shell} -c '. \"$besgate_home/program.sh\"'"
+    program = '"$besgate_home/program.sh"'
+    logging_in = job_script.logging_in('exec "$besgate_shell"', program)
+    command = f"exec /bin/sh {program}" if job.clean_environment else logging_in
     return f"""\
 {job_script.opening(login)}
 case "{index}" in
@@ -116,7 +117,7 @@ wait $besgate_follower 2>/dev/null
 [ -z "$besgate_signal" ] || until besgate_catch_up; do :; done 2>/dev/null
 printf '%s\\n' {" ".join((*_DIRECTORIES, *_STREAMS))} exit.$1 >outputs
 [ ! -s start.$1 ] || echo start.$1 >>outputs # or else the one at home keeps the time of the start
-{job_script.CLOSING}
+{job_script.closing()}
 """
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from besgate.backend import BackendError
 from besgate.model import Directory, FileInfo, FileList
-from besgate.worker import directories, drafts, files
+from besgate.worker import directories, drafts, files, inheriting
 from besgate.worker.files import Place, Upload, Version, in_words
 from besgate.worker.home import (
     Home,
@@ -73,6 +73,15 @@ class FileTasks:
     def tidy(self, order: StagingOrder, ran: bool) -> None:
         with contextlib.suppress(OSError):
             tidy(order, ran=ran)
+
+    def remove_variables(self, homes: tuple[Path, ...]) -> None:
+        for home in homes:
+            try:
+                (home / inheriting.FILE).unlink()
+            except (FileNotFoundError, NotADirectoryError):
+                pass
+            except OSError as error:
+                raise BackendError(f"cannot remove a job's variables: {error}") from None
 
     def remove_homes(self, expired: tuple[Path, ...]) -> None:
         for directory in expired:

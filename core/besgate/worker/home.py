@@ -11,13 +11,18 @@ claim.N         a symbolic link to "FORMAT:NATIVE_ID": the one job that may run 
                 another, and "--" if a restore fenced it
 tag.N           the tag of that job, for a service that was restored from a backup
 start.N         what stopped the program from starting; empty once it has started
-streams         exists once the streams are this job's, rather than an earlier file's
+streams         exists once the streams are this job's, and has the path of its standard error
+environment     the submitter's variables, until the job ends; a sweep has one for all members
+profile.out     what the login profile printed, if the scheduler's output file is the job's own
 exit.N          "FORMAT STATUS [TERM]", renamed into place when the program has ended
 staging.*       what has been staged so far; see `staging.journal`
 input.N/        where a plugin's feeder runs, if the job has one; see `feeding`
 runs.N          a byte for each time that the scheduler has started attempt N, if it is rerunnable
 pid.N           the program's process, if it is to get a warning signal
 wall_time.N     the wall time that this warning goes by, once that has been changed
+requeued.N      the job or its owner has asked the scheduler to start attempt N again
+refused.N       the scheduler started it again unasked, and the program was not run
+told.N          the scheduler's last messages have been added to the job's log
 sealed.N        the result is stored, so attempt N may not run again
 template.I      the original of the file that substitution I changes
 
@@ -78,7 +83,11 @@ class Traces:
     """What stopped the program from starting."""
     exit: ExitRecord | None = None
     restarts: int = 0
-    """How often the scheduler has started the attempt again."""
+    """How often the scheduler has started the attempt again unasked."""
+    requeued: bool = False
+    """It is to be started again on request, so what its last run recorded is no result."""
+    refused: bool = False
+    """The scheduler started it again unasked, and it is not rerunnable."""
 
     @property
     def is_claimed(self) -> bool:
@@ -147,6 +156,16 @@ class Home:
     def seal(self, attempt: int) -> None:
         (self.path / f"sealed.{attempt}").touch()
 
+    def add_to_log(self, attempt: int, text: str) -> None:
+        """Once for each attempt, and only to a standard error that the program has had."""
+        with contextlib.suppress(OSError):
+            if path := read_file(self.path / "streams", 0, _MAX_NOTE)[0]:
+                (self.path / f"told.{attempt}").touch(exist_ok=False)
+                with os.fdopen(
+                    os.open(path, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), "w"
+                ) as log:
+                    log.write(text)
+
     def set_wall_time(self, attempt: int, seconds: int) -> None:
         atomic.replace_file(self.path / f"wall_time.{attempt}", str(seconds))
 
@@ -158,8 +177,12 @@ class Home:
         # In this order, an exit record is never paired with a start note that is older than it.
         ending, ended_at = self._note(f"exit.{attempt}")
         obstacle, started_at = self._note(f"start.{attempt}")
-        record = None
-        if ended_at and (fields := re.fullmatch(rf"{FORMAT} (\d{{1,3}}) ?(TERM)?\n", ending)):
+        record, requeued = None, (self.path / f"requeued.{attempt}").exists()
+        if (
+            ended_at
+            and not requeued
+            and (fields := re.fullmatch(rf"{FORMAT} (\d{{1,3}}) ?(TERM)?\n", ending))
+        ):
             record = ExitRecord(status=int(fields[1]), terminated=bool(fields[2]), at=ended_at)
         return Traces(
             holder=holder,
@@ -167,6 +190,8 @@ class Home:
             obstacle=obstacle or None,
             exit=record,
             restarts=len(self._note(f"runs.{attempt}")[0][1:]),
+            requeued=requeued,
+            refused=(self.path / f"refused.{attempt}").exists(),
         )
 
     def tag(self, attempt: int) -> str | None:

@@ -25,6 +25,8 @@ class Inquiry:
     """Keep the scheduler from starting it again, as its result is about to be stored."""
     postmortem: bool = False
     """Also ask the backend how it ended."""
+    was_killed: bool = False
+    """It has not ended well, so the scheduler may have messages for its log."""
     cancel: bool = False
     """Then cancel the job, and the claim's holder if that is another."""
 
@@ -57,6 +59,8 @@ def inquire(backend: Backend[Any], inquiry: Inquiry, site_mode: bool) -> Evidenc
     except OSError as error:
         return Evidence(unreadable=str(error))
     try:
+        if inquiry.was_killed and (messages := backend.last_messages(inquiry.handle)):
+            home.add_to_log(inquiry.attempt, messages)
         postmortem = backend.postmortem(inquiry.handle) if inquiry.postmortem else None
     except Exception:
         log.exception("the postmortem of %s failed, and is done without", home.path)

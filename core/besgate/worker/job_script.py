@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from besgate.backend import Handle, tag_of
+from besgate.backend import Handle, Inheritance, JobLines, tag_of
 from besgate.model import Job
+from besgate.worker import inheriting
 from besgate.worker.home import FORMAT
 from besgate.worker.login import Login
 from besgate.worker.shell import NOT_STARTED, quote
 
 NO_MORE_RERUNS = "the job has been restarted as often as the site allows"
-CLOSING = """\
-# Schedulers act on some exit codes, so they see only 0 or 1.
-[ "$besgate_status" = 0 ]"""
+_NOT_AGAIN = "besgate: the scheduler started this job again unasked, and it is not rerunnable"
+_SIGNALS = "TERM USR1 USR2 HUP INT QUIT ALRM XCPU"
 
 _POSIX_SHELLS = {"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"}
 
@@ -30,10 +30,32 @@ def posix_shell(login: Login) -> str:
     return "/bin/bash" if Path("/bin/bash").exists() else "/bin/sh"
 
 
-def _restart(attempt: str, reruns: str | None) -> str:
-    if reruns is None:
-        return f"[ ! -e start.{attempt} ] || exit 1"
+def logging_in(shell: str, script: str, *arguments: str) -> str:
+    """A command that has a login shell read a script. All three are shell text.
+
+    A profile may end by becoming another shell, such as tcsh. That one gets no `-c`, but reads its
+    input, where it finds a line that every shell understands.
+    """
+    words = " ".join(arguments)
     return f"""\
+export besgate_script={script}
+{shell} -l -c 'set -- {words}; . "$besgate_script"' <<'END'
+exec /bin/sh "$besgate_script" {words}
+END"""
+
+
+class Setting(NamedTuple):
+    """What a job script depends on, beside its jobs."""
+
+    login: Login
+    native_id: str
+    """As shell text."""
+    lines: JobLines = JobLines()
+    inheritance: Inheritance | None = None
+
+
+def _restart(attempt: str, reruns: str | None) -> str:
+    unasked = f"""\
 rm -f exit.{attempt}
 echo >>runs.{attempt}
 if [ $(wc -c <runs.{attempt}) -gt $(({reruns} + 1)) ]; then
@@ -41,22 +63,31 @@ if [ $(wc -c <runs.{attempt}) -gt $(({reruns} + 1)) ]; then
     echo "{FORMAT} {NOT_STARTED}" >.exit.{attempt} && mv -f .exit.{attempt} exit.{attempt}
     exit 1
 fi"""
+    if reruns is None:
+        refuse = f"echo {quote(_NOT_AGAIN)} >&2; true >refused.{attempt}; exit 1"
+        unasked = f"[ ! -e start.{attempt} ] || {{ {refuse}; }}"
+    return f"""\
+if [ -e requeued.{attempt} ]; then
+    rm -f exit.{attempt} && rm requeued.{attempt} || exit 1
+else
+{unasked}
+fi"""
 
 
 def for_one(
-    job: Job, handle: Handle, attempt: int, native_id: str, login: Login, reruns: int
+    job: Job, handle: Handle, attempt: int, reruns: int, setting: Setting, in_sweep: bool
 ) -> str:
-    """`native_id` is shell text. `reruns` is how often a rerunnable job may be started again."""
-    home = str(handle.directory)
+    """`reruns` is how often a rerunnable job may be started again."""
+    is_last_run = setting.inheritance and not (job.rerunnable or in_sweep)
     return _job_script(
         job,
-        login,
-        native_id,
-        enter=f"cd -- {quote(home)} || exit 1",
+        setting,
+        enter=f"cd -- {quote(str(handle.directory))} || exit 1",
         tag=handle.tag,
         attempt=str(attempt),
         reruns=str(reruns),
-        source=quote(". " + quote(f"{home}/program.sh")),
+        program=quote(f"{handle.directory}/program.sh"),
+        tidy=f"rm -f {inheriting.FILE}\n" if is_last_run else "",
     )
 
 
@@ -77,8 +108,7 @@ def for_array(
     programs: Path,
     members: Mapping[int, Member],
     index: str,
-    native_id: str,
-    login: Login,
+    setting: Setting,
     *,
     makes_homes: bool,
 ) -> str:
@@ -91,8 +121,7 @@ def for_array(
     make = 'mkdir -m 700 "$1" 2>/dev/null\n' if makes_homes else ""
     return _job_script(
         job,
-        login,
-        native_id,
+        setting,
         enter=f'case "{index}" in\n{rows}*) exit 1 ;;\nesac\ncd -- {group} || exit 1\n{make}'
         'cd "./$1" || exit 1',
         tag=tag_of(programs.parent.name, index),
@@ -100,30 +129,37 @@ def for_array(
         reruns="$3",
         unpack=f"tail -c +$4 {quote(str(programs))} | head -c $5 >program.sh\n"
         "[ $(wc -c <program.sh) -eq $5 ] || exit 1\n",
-        source=quote(f". {group}") + '"/$1/program.sh"',
+        program=f'{group}"/$1/program.sh"',
     )
 
 
 def _job_script(
     job: Job,
-    login: Login,
-    native_id: str,
+    setting: Setting,
     *,
     enter: str,
     tag: str,
     attempt: str,
     reruns: str,
+    program: str,
     unpack: str = "",
-    source: str,
+    tidy: str = "",
 ) -> str:
-    """`native_id` and all the arguments after it are shell text."""
-    shell = "/bin/sh" if job.clean_environment else f"{quote(posix_shell(login))} -l"
+    """All the arguments after `setting` are shell text."""
+    lines, inheritance = setting.lines, setting.inheritance
+    command = f"exec /bin/sh {program}"
+    if not job.clean_environment and (not inheritance or inheritance.profile == "before"):
+        command = logging_in(f"exec {quote(posix_shell(setting.login))}", program)
+    if lines.shares_streams:
+        command = f"exec >>profile.out 2>&1\n{command}"
+    # The scheduler may give the script the submitter's umask, for the sake of the output files.
+    umask = "umask 077\n" if inheritance and inheritance.umask is not None else ""
     return f"""\
-{opening(login)}
-{enter}
+{opening(setting.login, lines.first)}
+{umask}{enter}
 
 # Only the job that the claim names may run, however many copies the scheduler has.
-besgate_claim={FORMAT}:{native_id}
+besgate_claim={FORMAT}:{setting.native_id}
 ln -s "$besgate_claim" claim.{attempt} 2>/dev/null
 [ "$(readlink claim.{attempt})" = "$besgate_claim" ] || exit 1
 echo "{tag}" >tag.{attempt}
@@ -131,33 +167,82 @@ echo "{tag}" >tag.{attempt}
 # The scheduler may start the same job again.
 [ ! -e sealed.{attempt} ] || exit 1
 {_restart(attempt, reruns if job.rerunnable else None)}
-{unpack}{running(job, attempt, f"{shell} -c {source}", read="cat")}
-{CLOSING}
+
+{unpack}{lines.start}
+{running(job, attempt, command, read="cat", requeued=lines.requeued)}
+[ ! -e requeued.{attempt} ] || exit $besgate_status
+{tidy}{closing(lines.passed_statuses)}
 """
 
 
-def opening(login: Login) -> str:
+def opening(login: Login, first: str = "") -> str:
     defaults = "".join(
         f'[ -n "${name}" ] || {name}={quote(value)}\n' for name, value in login.environment.items()
     )
-    return f"#!/bin/sh\n{defaults}export {' '.join(login.environment)}"
+    return f"#!/bin/sh\n{first}\n{defaults}export {' '.join(login.environment)}"
 
 
-def running(job: Job, attempt: str, command: str, *, read: str) -> str:
+def closing(passed_statuses: str = "0") -> str:
+    return f"case $besgate_status in {passed_statuses}) exit $besgate_status ;; *) exit 1 ;; esac"
+
+
+def running(job: Job, attempt: str, command: str, *, read: str, requeued: str = "") -> str:
     """From the start note to the exit record. `read` prints a file that the service has written."""
-    stop_warning = "kill $! 2>/dev/null\n" if job.warning_time else ""
+    timer = _warning(job, attempt, read)
+    stop_timer = "kill $besgate_timer 2>/dev/null\n" if timer else ""
+    define = note_now = note_at_end = ""
+    if requeued:
+        define = f"besgate_requeued() {{\n{requeued}\n}}\n"
+        note = f"2>/dev/null && true >requeued.{attempt}"
+        note_now = f"\n        [ $besgate_name != TERM ] || {{ besgate_requeued {note}; }}"
+        note_at_end = f"\nbesgate_requeued $besgate_status {note}"
     return f"""\
 printf %s 'the shell ended before it reached the program; see the login profile' \\
     >start.{attempt} || exit 1
 
-# The whole job gets these signals. Outlive them, so as to record what the program made of them.
-besgate_signal=
-trap besgate_signal=TERM TERM
-trap : USR1 USR2 HUP INT
-{_warning(job, attempt, read)}{command} </dev/null
-besgate_status=$?
-{stop_warning}echo "{FORMAT} $besgate_status $besgate_signal" >.exit.{attempt} &&
-    mv -f .exit.{attempt} exit.{attempt}"""
+# Outlive signals, so as to record what the program made of them.
+besgate_signal= besgate_caught=
+for besgate_name in {_SIGNALS}; do
+    trap "besgate_caught=\\"\\$besgate_caught $besgate_name\\"" $besgate_name
+done
+trap 'besgate_caught="$besgate_caught TERM" besgate_signal=TERM' TERM
+{define}{timer}
+# A signal that has not ended this process was for the script alone, and is passed on.
+besgate_watch() {{
+    (trap - INT QUIT; ulimit -c 0; exec sleep 2147483647) </dev/null >/dev/null 2>&1 &
+    besgate_witness=$!
+}}
+(
+trap - INT QUIT
+{command}
+) </dev/null &
+besgate_pid=$!
+besgate_watch
+while :; do
+    while [ "$besgate_caught" ]; do
+        besgate_names=$besgate_caught besgate_caught=
+        sleep 0.1 2>/dev/null || sleep 1
+        kill -s KILL $besgate_witness 2>/dev/null
+        wait $besgate_witness
+        besgate_seen=$(kill -l $?)
+        besgate_watch
+        for besgate_name in $besgate_names; do
+            [ $besgate_name = "$besgate_seen" ] || kill -s $besgate_name $besgate_pid{note_now}
+        done
+    done
+    wait $besgate_pid
+    besgate_status=$?
+    [ "$besgate_caught" ] || break
+    kill -0 $besgate_pid && continue
+    # The status was either the program's or the signal's, and a shell may tell it only once.
+    wait $besgate_pid
+    besgate_again=$?
+    [ $besgate_again = 127 ] || besgate_status=$besgate_again
+    break
+done 2>/dev/null
+{{ kill -s KILL $besgate_witness; wait $besgate_witness; }} 2>/dev/null
+{stop_timer}echo "{FORMAT} $besgate_status $besgate_signal" >.exit.{attempt} &&
+    mv -f .exit.{attempt} exit.{attempt}{note_at_end}"""
 
 
 def _warning(job: Job, attempt: str, read: str) -> str:
@@ -167,7 +252,7 @@ def _warning(job: Job, attempt: str, read: str) -> str:
     return f"""\
 rm -f pid.{attempt}
 (
-    trap '' USR1 USR2 HUP INT
+    trap '' {_SIGNALS}
     trap 'kill $!; exit' TERM
     began=$(date +%s)
     while
@@ -181,4 +266,5 @@ rm -f pid.{attempt}
     kill -s {job.warning_signal or "USR1"} "$(cat pid.{attempt})"
     while :; do sleep 3600 & wait $!; done # so that its pid is still its own when it is ended
 ) </dev/null >/dev/null 2>&1 &
+besgate_timer=$!
 """

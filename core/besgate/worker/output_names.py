@@ -10,20 +10,24 @@ from besgate.worker import job_paths
 from besgate.worker.shell import quote
 
 _NATIVE_IDS = {"native_id", "native_number"}
-_IDS = {"id", *_NATIVE_IDS}
+_IDS = {"id", "array_id", *_NATIVE_IDS}
 
 _FIRST = "besgate_copy=1 besgate_suffix="
 _NEXT = "besgate_copy=$((besgate_copy + 1)); besgate_suffix=.$besgate_copy"
 _FILE = '"$besgate_file$besgate_suffix"'
 
 
-def make_unused(job: Job, home: str, stream: str, expand: Callable[[str], str]) -> Iterator[str]:
+def make_unused(
+    job: Job, home: str, stream: str, expand: Callable[[str], str], has_own_index: bool
+) -> Iterator[str]:
     """Shell lines that add `.2`, `.3` and so on to `$besgate_file`, if that must be a new file.
 
     They then set `besgate_new_STREAM`. `expand` makes a word of shell of a pattern.
     """
     pattern = getattr(job, stream)
-    if job.append_output or not (names := _placeholders(job, pattern)) & _IDS:
+    # The files of a script's own array are replaced, as they would be under its scheduler.
+    names = _placeholders(job, pattern) - ({"array_id"} if has_own_index else set())
+    if job.append_output or not names & _IDS:
         return
     path = pattern.partition("${if_directory}")[0]
     always = _placeholders(job, path + pattern.rpartition("${end_if}")[2]) & _IDS

@@ -2,22 +2,25 @@
 
 import hashlib
 import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from besgate.backend import Inheritance
 from besgate.model import Job, Launch, Limits, patterns
 from besgate.model.scripts import interpreter
-from besgate.worker import feeding, job_paths, output_names
-from besgate.worker.shell import NOT_STARTED, quote
+from besgate.worker import feeding, inheriting, job_paths, output_names
+from besgate.worker.job_script import logging_in
+from besgate.worker.shell import NOT_STARTED, SHELL_OWNED, quote
 
-# A shell refuses these names, or gives them its own meaning, so `env` sets them at the last moment.
-_SHELL_OWNED = re.compile(
-    r"_|(?:BASH|ZSH|EPOCH|KSH|besgate_).*|.*[.-].*|[EP]?[UGP]ID|GROUPS|S?RANDOM|SECONDS|LINENO|IFS"
-    r"|OPTIND|SHELLOPTS|SHLVL|FUNCNAME|HISTCMD|DIRSTACK|PIPESTATUS|USERNAME|status|path|argv"
-)
 _CPU_WARNING_SECONDS = 5
+
+# Above the ids that schedulers give out, and still within 32 bits, so that none wraps it round.
+_NO_JOBS_IDS = range(4_230_000_000, 4_290_000_000)
+
+# How another shell is handed what `_find_facts` has found.
+_FACTS = '"$besgate_id" "$besgate_node" "$besgate_array"'
+_TAKE_FACTS = "besgate_id=$1 besgate_node=$2 besgate_array=$3"
 # A sandbox need not show the job's home, so what stops the program there goes to its stderr.
 _NOTE_ALOUD = """besgate_note() { besgate_obstacle=$1; }
 trap 'printf "%s\\n" "$besgate_obstacle" >&2' EXIT"""
@@ -28,11 +31,29 @@ _PAD = """besgate_pad() {
 }"""
 
 
+_BLOCK = """besgate_block=512
+[ -z "$BASH_VERSION" ] || shopt -qo posix || besgate_block=1024"""
+
+
+class Inherited(NamedTuple):
+    """What the job takes from its submitter."""
+
+    inheritance: Inheritance
+    file: str
+    """The path of the one with the variables."""
+    group: str | None
+    shell: str
+    """The one that knows the submitter's functions, such as `module`, for the `setup` lines."""
+
+
 class Run(NamedTuple):
     job: Job
     home: str
     attempt: int
     public_id: int
+    inherited: Inherited | None = None
+    has_own_index: bool = False
+    """Whether it is in an array of the scheduler's that has its user's indices."""
 
     @property
     def directory(self) -> str:
@@ -52,9 +73,40 @@ def _step(obstacle: str, command: str, status: int = NOT_STARTED) -> str:
 
 
 def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[str]:
-    job, directory = run.job, run.directory
+    job = run.job
+
+    def placed(words: Sequence[str]) -> list[str]:
+        return [word.replace(Launch.DIRECTORY, run.directory) for word in words]
+
+    outer, container = placed((*launch.launcher, *launch.sandbox)), placed(launch.container)
+    script = f"{run.home}/script"
+    if launch.sandbox or container:  # which need not show the job's home
+        script = f"./.besgate-script-{hashlib.sha256(run.home.encode()).hexdigest()[:12]}"
     yield "set +eu"  # whatever the login profile chose
+    yield "unset besgate_script"
     yield f'besgate_note() {{ printf %s "$1" >|{run.own_file(f"start.{run.attempt}")}; }}'
+    if job.patterns:
+        yield _PAD
+    prepare = list(_prepare(run, placed(launch.feeder), makes_directory))
+    if launch.sandbox:
+        head = (_NOTE_ALOUD, _TAKE_FACTS, _PAD) if job.patterns else (_NOTE_ALOUD,)
+        inside = (*head, *_write_script(job, script), *_own_lines(run, script, [], container))
+        yield from prepare
+        yield from _find_wrapper(outer)
+        yield "besgate_note ''"
+        yield " ".join(
+            ["exec", *map(quote, outer), "/bin/sh -c", quote("\n".join(inside)), "sh", _FACTS]
+        )
+        return
+    prepare += _write_script(job, script)
+    has_input = bool(job.stdin or launch.feeder)
+    yield from _inherit(run, run.inherited, prepare, has_input) if run.inherited else prepare
+    yield from _own_lines(run, script, outer, container)
+
+
+def _prepare(run: Run, feeder: Sequence[str], makes_directory: bool) -> Iterator[str]:
+    job, directory = run.job, run.directory
+    yield "exec </dev/null"
     if makes_directory and not (job.working_directory or "").startswith("/"):
         yield f"(umask 077; mkdir -p -- {quote(directory)})"
     yield _step(
@@ -62,31 +114,65 @@ def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[
         f"cd -P {quote(directory)}",
     )
     if job.patterns:
-        yield f"besgate_id=$(readlink {run.own_file(f'claim.{run.attempt}')} | cut -d: -f2-)"
-        yield _PAD
+        yield from _find_facts(run)
     yield from _streams(run)
-
-    def placed(words: Sequence[str]) -> list[str]:
-        return [word.replace(Launch.DIRECTORY, directory) for word in words]
-
-    if launch.feeder:
+    if feeder:
         own = job_paths.feeder_directory(run.home, run.attempt)
         obstacle = f"cannot make a pipe for the standard input in {run.home}"
-        yield _step(obstacle, feeding.connect(placed(launch.feeder), own))
-    outer, container = placed((*launch.launcher, *launch.sandbox)), placed(launch.container)
-    script = f"{run.home}/script"
-    if launch.sandbox or container:  # which need not show the job's home
-        script = f"./.besgate-script-{hashlib.sha256(run.home.encode()).hexdigest()[:12]}"
-    if launch.sandbox:
-        head = (_NOTE_ALOUD, "besgate_id=$1", _PAD) if job.patterns else (_NOTE_ALOUD,)
-        inside = "\n".join((*head, *_own_lines(run, script, [], container)))
-        yield from _find_wrapper(outer)
-        yield "besgate_note ''"
-        yield " ".join(
-            ["exec", *map(quote, outer), "/bin/sh -c", quote(inside), 'sh "$besgate_id"']
-        )
-    else:
-        yield from _own_lines(run, script, outer, container)
+        yield _step(obstacle, feeding.connect(feeder, own))
+
+
+def _find_facts(run: Run) -> Iterator[str]:
+    """What the patterns need, and only a command can tell."""
+    yield f"besgate_id=$(readlink {run.own_file(f'claim.{run.attempt}')})"
+    yield "besgate_id=${besgate_id#*:}"
+    yield "besgate_node=$(uname -n); besgate_node=${besgate_node%%.*}"
+    stand_in = _NO_JOBS_IDS[run.public_id % len(_NO_JOBS_IDS)]
+    if not (group := job_paths.group_of(run.home)):
+        yield f"besgate_array={stand_in}"
+        return
+    # A member that is submitted again later is in another array, or in none.
+    link = quote(f"{group}/array")
+    if run.has_own_index:
+        yield f'ln -s "${{besgate_id%%[!0-9]*}}" {link} 2>/dev/null'
+    yield f"besgate_array=$(readlink {link}) || besgate_array={stand_in}"
+
+
+def _write_script(job: Job, script: str) -> Iterator[str]:
+    if job.script:
+        path = quote(script)
+        write = f"(umask 077; printf %s {quote(job.script)} >|{path}) && chmod 700 {path}"
+        yield _step(f"the script cannot be written to {script}", write)
+
+
+def _inherit(run: Run, inherited: Inherited, prepare: list[str], has_input: bool) -> Iterator[str]:
+    """`prepare`, and then what the job takes from its submitter."""
+    inheritance, program = inherited.inheritance, run.own_file("program.sh")
+    lines = [] if inheritance.umask is None else [f"umask {inheritance.umask:03o}"]
+    if inherited.group:
+        again = f"exec {quote(inherited.shell)} -c {quote(f'. {program}')}"
+        change = inheriting.change_group(inherited.group, again)
+        lines.append(_step(f"the job cannot change to the group {inherited.group}", change))
+    file = quote(inherited.file)
+    lines += [*prepare, _step("the submitter's variables cannot be read", f"[ -r {file} ]")]
+    lines.append(f". {file}")
+    logs_in = inheritance.profile == "after" and not run.job.clean_environment
+    if not (logs_in or (run.job.setup and inheritance.profile is None)):
+        yield from lines
+        return
+    # Only a shell that starts with these variables knows the functions among them.
+    shell = f'exec /usr/bin/env "$@" {quote(inherited.shell)}'
+    command = f"{shell}{' -l' * logs_in} -c {quote(f'set -- again; . {program}')}"
+    if logs_in and not has_input:
+        command = logging_in(shell, program, "again")
+    yield 'if [ "$1" != again ]; then'
+    yield from lines
+    yield "besgate_note 'the shell ended before it reached the program; see the login profile'"
+    yield "export besgate_id besgate_node besgate_array"
+    yield command
+    yield "fi"
+    yield f"set -- {_FACTS}; unset besgate_id besgate_node besgate_array; {_TAKE_FACTS}"
+    yield "set -- --" if has_input else "set -- --; exec </dev/null"
 
 
 def _own_lines(
@@ -95,24 +181,30 @@ def _own_lines(
     """The part that the job's own text can affect, and so must be inside any sandbox."""
     job, late = run.job, []
     for name, value in job.default_environment.items():
-        if not _SHELL_OWNED.fullmatch(name):
+        if not SHELL_OWNED.fullmatch(name):
             yield f'[ -n "${{{name}+set}}" ] || export {name}={quote(value)}'
         elif name not in job.environment:
             late.append(quote(f"{name}={value}"))
     early = []
     for name, value in job.environment.items():
         word = _expansion(run, value) if f"environment.{name}" in job.patterns else quote(value)
-        if _SHELL_OWNED.fullmatch(name):
+        if SHELL_OWNED.fullmatch(name):
             late.append(quote(f"{name}=") + word)
         else:
             early.append(f"{name}={word}")
     if early:
         yield _step("the shell refused an environment variable", f"export {' '.join(early)}")
+    inherited = run.inherited.inheritance.limits if run.inherited else {}
+    soft_limits = [_BLOCK, *inheriting.set_limits(inherited)] if inherited else []
+    if job.setup:  # which may change them. Otherwise they come late, as they can hinder the shell
+        yield from soft_limits
+        # A line may use the arguments for its own ends.
+        yield 'besgate_setup() { eval "$besgate_line"; }' if run.inherited else ":"
     for line in job.setup:
-        yield _step(f"a setup line failed or exited: {line[:200]}", f"eval {quote(line)}")
-    if job.script:
-        write = f"(umask 077; printf %s {quote(job.script)} >|{quote(script)})"
-        yield _step(f"the script cannot be written to {script}", write)
+        command = (
+            f"besgate_line={quote(line)}; besgate_setup" if run.inherited else f"eval {quote(line)}"
+        )
+        yield _step(f"a setup line failed or exited: {line[:200]}", command)
     program, *arguments = _command(job, script)
     yield from _find_wrapper(launcher)
     if container:
@@ -122,10 +214,11 @@ def _own_lines(
         yield from _find_program(program, "script's interpreter" if job.script else "executable")
     if job.warning_time:
         yield f"echo $$ >|{run.own_file(f'pid.{run.attempt}')}"
+    yield from () if job.setup else soft_limits
     yield from _limits(job.limits)
     # `env` finds the program itself, so no function, alias or builtin can stand in for it. It
     # would take a path with "=" for a variable, so `nice` comes between.
-    words = ["/usr/bin/env", "--", *late]
+    words = ["/usr/bin/env", '"$@"' if run.inherited else "--", *late]
     wrappers = [*launcher, *container]
     if "=" in (first := wrappers[0] if wrappers else program) or first == "-":
         words += ["/usr/bin/nice", "-n", "0", "--"]
@@ -151,7 +244,8 @@ def _expansion(run: Run, pattern: str, *, nested: bool = False) -> str:
         "directory": quote(run.directory),
         "native_id": '"$besgate_id"',
         "native_number": '"${besgate_id%%.[!0-9]*}"',
-        "node": '"$(uname -n | cut -d. -f1)"',
+        "node": '"$besgate_node"',
+        "array_id": '"$besgate_array"',
     }
 
     def word(part: str | patterns.Placeholder) -> str:
@@ -207,7 +301,8 @@ def _streams(run: Run) -> Iterator[str]:
         empty = "" if job.append_output else f"{{ {is_kept} || true >|{path}; }} && "
         obstacle = f"the output file {_shown(run, stream)} cannot be written"
         yield _step(obstacle, f"{empty}exec {descriptor}>>{path}")
-    yield f"true >|{opened}"
+    errors = "stdout" if job_paths.shares_one_file(run.home, job) else "stderr"
+    yield f"printf %s {quote(job_paths.stream_path(run.home, job, errors))} >|{opened}"
 
 
 def _shown(run: Run, stream: str) -> str:
@@ -221,15 +316,25 @@ def _link(run: Run, stream: str) -> Iterator[str]:
     if stream not in run.job.patterns:
         return
     link = quote(job_paths.stream_path(run.home, run.job, stream))
-    yield f"besgate_file={_expansion(run, getattr(run.job, stream))}"
+    name = _expansion(run, pattern := getattr(run.job, stream))
+    if run.inherited and _names_inherited(run.inherited.inheritance, pattern):
+        name = f"$(. {quote(run.inherited.file)}; printf %s {name})"
+    yield f"besgate_file={name}"
     yield 'case $besgate_file in /*) ;; *) besgate_file="$PWD/$besgate_file" ;; esac'
     if stream != "stdin":  # nobody could have made a directory with such a name beforehand
         yield 'mkdir -p -- "${besgate_file%/*}/"'
         expand = partial(_expansion, run)
-        if renaming := list(output_names.make_unused(run.job, run.home, stream, expand)):
+        if renaming := list(
+            output_names.make_unused(run.job, run.home, stream, expand, run.has_own_index)
+        ):
             yield from (f"if [ ! -L {link} ]; then", *renaming, "fi")
     obstacle = f"cannot make a link to {_shown(run, stream)} in {run.home}"
     yield _step(obstacle, f'[ -L {link} ] || ln -s -- "$besgate_file" {link}')
+
+
+def _names_inherited(inheritance: Inheritance, pattern: str) -> bool:
+    names = (part.name for part in patterns.parts(pattern) if not isinstance(part, str))
+    return any(name in inheritance.defaults or name in inheritance.overrides for name in names)
 
 
 def _find_program(executable: str, role: str) -> Iterator[str]:
@@ -250,8 +355,7 @@ def _find_program(executable: str, role: str) -> Iterator[str]:
 
 def _limits(limits: Limits) -> Iterator[str]:
     if limits.file_size is not None or limits.core_dump is not None:
-        yield "besgate_block=512"
-        yield '[ -z "$BASH_VERSION" ] || shopt -qo posix || besgate_block=1024'
+        yield _BLOCK
     for name, command in (
         ("core_dump", "ulimit -c $(({0} / besgate_block))"),
         ("data_segment", "ulimit -d $(({0} / 1024))"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +10,13 @@ from typing import Any
 import attrs
 from attrs import frozen
 
-from besgate.backend import Backend, BackendError, Deferred, Handle, Rejected, Submission
-from besgate.model import InvalidRequest, Job, Launch, atomic, codec
-from besgate.worker import away, inputs, job_paths, job_script
+from besgate.backend import Accepted, Backend, BackendError, Deferred, Handle, Rejected, Submission
+from besgate.model import InvalidRequest, Job, Launch, Surroundings, atomic, codec
+from besgate.worker import away, inheriting, inputs, job_paths, job_script
 from besgate.worker.failures import Failure
 from besgate.worker.home import make_own_directories, make_own_directory
 from besgate.worker.login import Login
-from besgate.worker.program_script import Run, program_script
+from besgate.worker.program_script import Inherited, Run, program_script
 
 _Answer = str | BackendError | None
 
@@ -35,6 +36,11 @@ class Order:
     public_id: int = 0
     """The id that its user was given: its own, or its sweep's."""
     in_sweep: bool = False
+    surroundings: Surroundings | None = None
+    """Only the first of an array has them, and they are those of all."""
+    has_own_index: bool = False
+    """Whether the index in its handle is its user's."""
+    throttle: int | None = None
     jsdl: str = ""
     """For a forwarder."""
 
@@ -53,33 +59,49 @@ class Receipt:
     failure: Failure | None = None
     offered: bool = True
     """Whether the scheduler was asked. If not, the failure is this job's own."""
+    warnings: tuple[str, ...] = ()
 
 
 def render(backend: Backend[Any], order: Order, job: Job) -> tuple[Submission, dict[Path, str]]:
-    """What the backend is given for an order, and the files that must be in place by then."""
+    """What the backend is given for an order, and the scripts that must be in place by then."""
+    return _render(backend, order, job)[:2]
+
+
+def _render(
+    backend: Backend[Any], order: Order, job: Job
+) -> tuple[Submission, dict[Path, str], Inherited | None]:
     login, home, attempt = Login.current(), order.handle.directory, order.attempt
     submission = _submission(order, job, order.handle, f"job.{attempt}.sh", login)
-    native_id = f"${{{backend.id_variable}:?}}"
+    submission = _showing(submission, order, job)
+    native_id, inherited = f"${{{backend.id_variable}:?}}", None
     if backend.courier:
         submission = attrs.evolve(submission, homes=(home,), inputs=away.INPUTS)
         script = away.script(job, backend.courier, _rows({1: order}), "1", native_id, login)
         own = _luggage(order, job)
     else:
-        script = job_script.for_one(job, order.handle, attempt, native_id, login, order.reruns)
-        own = {home / "program.sh": _program(order, job, str(home), makes_directory=False)}
-    return submission, {**_backends_files(backend, submission), submission.script: script, **own}
+        inherited = _inherited(backend, order, submission, login)
+        setting = _setting(backend, submission, native_id, login, inherited)
+        script = job_script.for_one(
+            job, order.handle, attempt, order.reruns, setting, order.in_sweep
+        )
+        own = {home / "program.sh": _program(order, job, str(home), inherited)}
+    files = {**_backends_files(backend, submission), submission.script: script, **own}
+    return submission, files, inherited
 
 
 def submit(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> list[Receipt]:
-    if orders and orders[0].handle.index:
+    if orders and orders[0].handle.index is not None:
         return _submit_array(backend, orders, site_mode)
     prepared: list[Submission | BackendError] = []
     for order in orders:
         try:
             with _preparing():
-                submission, scripts = render(backend, order, job := order.load_job())
-                _furnish(backend, order, job, site_mode)
-                _write(scripts)
+                _furnish(backend, order, job := order.load_job(), site_mode)
+                _check_links(order.handle.directory)
+                if order.surroundings:
+                    job = attrs.evolve(job, surroundings=order.surroundings)
+                submission, scripts, inherited = _render(backend, order, job)
+                _write(scripts, inherited)
         except BackendError as error:
             prepared.append(error)
         else:
@@ -97,63 +119,92 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
     """A member that cannot be prepared leaves a gap, where the array's script does nothing."""
     by_index = {order.handle.index or 0: order for order in orders}
     errors: dict[int, BackendError] = {}
-    programs: dict[int, str] = {}
+    jobs: dict[int, Job] = {}
     for index, order in by_index.items():
         try:
             with _preparing():
-                programs[index] = _prepare_member(backend, order, site_mode)
+                jobs[index] = _prepare_member(backend, order, site_mode)
         except BackendError as error:
             errors[index] = error
     answer: _Answer = None
-    if programs:
+    if jobs:
         try:
             with _preparing():
-                array = _write_array(backend, by_index, programs, site_mode)
+                array = _write_array(backend, by_index, jobs, orders[0].surroundings, site_mode)
         except BackendError as error:
             return [_unoffered(error)] * len(orders)
         (answer,) = backend.submit([array])
-    return [
-        _unoffered(errors[index])
-        if index in errors
-        else receipt(backend.member_id(answer, index) if answer and type(answer) is str else answer)
-        for index in by_index
-    ]
+
+    def of_member(index: int) -> _Answer:
+        if not (answer and isinstance(answer, str)):
+            return answer
+        is_told = index == next(iter(jobs)) or not orders[0].in_sweep  # a sweep is told once
+        return Accepted(backend.member_id(answer, index), receipt(answer).warnings * is_told)
+
+    return [_unoffered(errors[n]) if n in errors else receipt(of_member(n)) for n in by_index]
 
 
-def _prepare_member(backend: Backend[Any], order: Order, site_mode: bool) -> str:
-    """Returns what the array's file of program scripts must hold for it."""
+def _prepare_member(backend: Backend[Any], order: Order, site_mode: bool) -> Job:
     job = order.load_job()
-    if backend.courier:
-        _furnish(backend, order, job, site_mode)
-        _write(_luggage(order, job))
-        return ""
     # On a network file system, making a directory for each would take longer than all else.
-    if not order.in_sweep or job.await_uploads or job.substitutions or job.file_systems:
+    needs_home = job.await_uploads or job.substitutions or job.file_systems
+    if backend.courier or needs_home or not order.in_sweep:
         _furnish(backend, order, job, site_mode)
-    return _program(order, job, str(order.handle.directory), makes_directory=True)
+    if backend.courier:
+        _write(_luggage(order, job))
+    return job
 
 
 def _write_array(
-    backend: Backend[Any], orders: Mapping[int, Order], programs: Mapping[int, str], site_mode: bool
+    backend: Backend[Any],
+    orders: Mapping[int, Order],
+    jobs: Mapping[int, Job],
+    surroundings: Surroundings | None,
+    site_mode: bool,
 ) -> Submission:
-    first = orders[min(programs)]
-    job, handle, login = first.load_job(), first.handle.submitted, Login.current()
-    size = max(*orders, 2)
-    array = attrs.evolve(_submission(first, job, handle, "array.sh", login), array_size=size)
-    variables = backend.array_index, backend.array_member_id, login
+    first, job = orders[min(jobs)], attrs.evolve(jobs[min(jobs)], surroundings=surroundings)
+    handle, login, inherited = first.handle.submitted, Login.current(), None
     make_own_directory(handle.directory, site_mode)
+    _check_links(handle.directory)
+    array = _submission(first, job, handle, "array.sh", login)
+    if first.has_own_index:
+        indices = tuple(sorted(jobs))
+        array = attrs.evolve(array, array_size=len(jobs), indices=indices, throttle=first.throttle)
+        if len({_places(orders[index], each) for index, each in jobs.items()}) == 1:
+            array = _showing(array, first, job)
+    else:
+        array = attrs.evolve(array, array_size=max(*orders, 2))
     if backend.courier:
-        ready = {index: orders[index] for index in programs}
+        ready = {index: orders[index] for index in jobs}
         away.make_inputs(handle.directory)  # for the gaps
-        places = ((ready[n].handle if n in ready else handle).directory for n in range(1, size + 1))
+        every = array.indices or range(1, (array.array_size or 0) + 1)
+        places = ((ready[n].handle if n in ready else handle).directory for n in every)
         array = attrs.evolve(array, homes=tuple(places), inputs=away.INPUTS)
+        variables = backend.array_index, backend.array_member_id, login
         text = away.script(job, backend.courier, _rows(ready), *variables)
     else:
+        inherited = _inherited(backend, first, array, login)
+        programs = {
+            n: _program(orders[n], each, str(orders[n].handle.directory), inherited, in_array=True)
+            for n, each in jobs.items()
+        }
         _write({(file := handle.directory / "programs"): "".join(programs.values())})
-        members = _members(orders, programs)
-        text = job_script.for_array(job, file, members, *variables, makes_homes=first.in_sweep)
-    _write({**_backends_files(backend, array), array.script: text})
+        text = job_script.for_array(
+            job,
+            file,
+            _members(orders, programs),
+            backend.array_index,
+            _setting(backend, array, backend.array_member_id, login, inherited),
+            makes_homes=first.in_sweep,
+        )
+    _write({**_backends_files(backend, array), array.script: text}, inherited)
     return array
+
+
+def _places(order: Order, job: Job) -> tuple[object, ...]:
+    home = str(order.handle.directory)
+    job = job_paths.with_plain_paths(home, job)
+    return job_paths.working_directory(home, job), job.stdout, job.stderr, job.name
 
 
 def _members(
@@ -180,7 +231,43 @@ def _submission(order: Order, job: Job, handle: Handle, name: str, login: Login)
         script=handle.directory / name,
         environment=login.environment,
         options=order.options,
+        surroundings=job.surroundings,
+        group=inheriting.other_group(job.surroundings.group) if job.surroundings else None,
     )
+
+
+def _showing(submission: Submission, order: Order, job: Job) -> Submission:
+    """With what the scheduler may be told of the job, for those who ask it."""
+    home = order.handle.directory
+    job = job_paths.with_plain_paths(str(home), job)
+    return attrs.evolve(
+        submission,
+        job=attrs.evolve(job, surroundings=None) if job.surroundings else job,
+        working_directory=Path(job_paths.working_directory(str(home), job)),
+        is_first_run=order.attempt == 1 or not (home / "streams").exists(),
+    )
+
+
+def _inherited(
+    backend: Backend[Any], order: Order, submission: Submission, login: Login
+) -> Inherited | None:
+    if not submission.surroundings:
+        return None
+    home = str(order.handle.directory)
+    file = f"{job_paths.group_of(home) if order.in_sweep else home}/{inheriting.FILE}"
+    shell = job_script.posix_shell(login)
+    return Inherited(backend.inheritance(submission), file, submission.group, shell)
+
+
+def _setting(
+    backend: Backend[Any],
+    submission: Submission,
+    native_id: str,
+    login: Login,
+    inherited: Inherited | None,
+) -> job_script.Setting:
+    inheritance = inherited.inheritance if inherited else None
+    return job_script.Setting(login, native_id, backend.job_lines(submission), inheritance)
 
 
 def _backends_files(backend: Backend[Any], submission: Submission) -> dict[Path, str]:
@@ -188,21 +275,48 @@ def _backends_files(backend: Backend[Any], submission: Submission) -> dict[Path,
     return {directory / name: text for name, text in backend.submit_files(submission).items()}
 
 
-def _program(order: Order, job: Job, home: str, *, makes_directory: bool) -> str:
-    run = Run(job_paths.with_plain_paths(home, job), home, order.attempt, order.public_id)
-    return program_script(run, order.launch or Launch(), makes_directory)
+def _program(
+    order: Order, job: Job, home: str, inherited: Inherited | None = None, *, in_array: bool = False
+) -> str:
+    job = job_paths.with_plain_paths(home, job)
+    run = Run(job, home, order.attempt, order.public_id, inherited, order.has_own_index)
+    return program_script(run, order.launch or Launch(), makes_directory=in_array)
 
 
 def _luggage(order: Order, job: Job) -> dict[Path, str]:
     """The files for a node that gets only a copy of the home."""
-    program = _program(order, job, away.HOME, makes_directory=False)
-    texts = away.files(job, program) | {f"tag.{order.attempt}": order.handle.tag}
+    texts = away.files(job, _program(order, job, away.HOME))
+    texts |= {f"tag.{order.attempt}": order.handle.tag}
     return {order.handle.directory / name: text for name, text in texts.items()}
 
 
-def _write(texts: Mapping[Path, str]) -> None:
+def _write(texts: Mapping[Path, str], inherited: Inherited | None = None) -> None:
     for path, text in texts.items():
         atomic.replace_file(path, text, 0o700)
+    if inherited:
+        text = inheriting.variables_file(inherited.inheritance, Login.current().environment["PATH"])
+        atomic.replace_file(Path(inherited.file), text, 0o600)
+
+
+_have_links: set[int] = set()
+"""The devices that have been seen to."""
+
+
+def _check_links(directory: Path) -> None:
+    """A claim is a symbolic link, so without those the job could only be lost."""
+    if (device := directory.stat().st_dev) in _have_links:
+        return
+    try:
+        (probe := directory / f".link.{os.urandom(4).hex()}").symlink_to(".")
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS):
+            raise
+        raise Rejected(
+            f"the file system of {directory} has no symbolic links, which a job's own directory "
+            "needs; set jobs.directory to a place that has them"
+        ) from None
+    probe.unlink()
+    _have_links.add(device)
 
 
 def _furnish(backend: Backend[Any], order: Order, job: Job, site_mode: bool) -> None:
@@ -235,4 +349,8 @@ def _unoffered(error: BackendError) -> Receipt:
 def receipt(answer: _Answer) -> Receipt:
     if answer == "":
         answer = BackendError("the backend gave the job an empty id")
-    return Receipt(failure=Failure.of(answer)) if isinstance(answer, Exception) else Receipt(answer)
+    if isinstance(answer, Exception):
+        return Receipt(failure=Failure.of(answer))
+    if isinstance(answer, Accepted):
+        return Receipt(str(answer), warnings=answer.warnings)
+    return Receipt(answer)

@@ -2,14 +2,14 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 from attrs import frozen
 
 from besgate.hookspecs import Dialect, ScriptDraft, Target
-from besgate.model import InvalidRequest, Job, Resources, UnsupportedFeature, codec
+from besgate.model import InvalidRequest, Job, Resources, Surroundings, UnsupportedFeature, codec
 from besgate.model.resources import MEMORY_FIELDS
 from besgate.model.scripts import interpreter
 
@@ -37,11 +37,14 @@ class ScriptReading:
 
 def read_script(job: Job, dialects: Sequence[Dialect], target: Target) -> ScriptReading:
     """Reading the result again changes nothing."""
+    own = [each for each in dialects if each.name == target.driver and job.surroundings]
     if job.script is None:
-        return ScriptReading(job)
+        return ScriptReading(_with_variables_read(job, own[0], target) if own else job)
     text, notices = _mended(job.script)
     lines = list(enumerate(text.split("\n"), start=1))
-    candidates = [] if job.ignore_directives else _dialects_of(lines, dialects, target.driver)
+    candidates = (
+        [] if job.ignore_directives else _dialects_of(lines, dialects, target.driver) or own
+    )
     dialect, draft, directives = _best_reading(job, lines, candidates, target)
     if not job.ignore_directives:
         notices += [*draft.notices, *_passed_over(lines, dialect, directives, dialects)]
@@ -50,6 +53,40 @@ def read_script(job: Job, dialects: Sequence[Dialect], target: Target) -> Script
         names = ", ".join(sorted(lost))
         notices.insert(0, f"the job's own counts contradict the script's, and replace its {names}")
     return ScriptReading(job, tuple(dict.fromkeys(notices))[:_MAX_NAMED], directives)
+
+
+def _with_variables_read(job: Job, dialect: Dialect, target: Target) -> Job:
+    """A command, with the resources that its submitter's variables ask the scheduler for."""
+    draft = ScriptDraft(job=job, settings=target.settings)
+    if problems := _read_variables(dialect, draft):
+        raise UnsupportedFeature("; ".join(problems.values()), list(problems))
+    if not (draft.resources or draft.native):
+        return job
+    resources = Resources(**draft.resources).overlaid(job.resources)
+    return attrs.evolve(job, resources=resources, native=_native(draft, dialect))
+
+
+def _read_variables(dialect: Dialect, draft: ScriptDraft) -> dict[str, str]:
+    """Returns the problems, by name."""
+    problems, job = {}, draft.job
+    variables = job.surroundings.environment if job.surroundings else {}
+    for name, words in dialect.options_in(variables, job.script is not None):
+        try:
+            dialect.read(words, draft)
+        except ValueError as error:
+            problems[name] = f"the variable {name}: {error}"
+    return problems
+
+
+def _by_default(surroundings: Surroundings | None, dialect: Dialect) -> Surroundings | None:
+    """What the scheduler's own command would pass on of them."""
+    return surroundings and attrs.evolve(
+        surroundings,
+        all_variables=surroundings.all_variables and "variables" in dialect.passes_on,
+        limits=surroundings.limits if "limits" in dialect.passes_on else {},
+        umask=surroundings.umask if "umask" in dialect.passes_on else None,
+        login=surroundings.login or dialect.logs_in,
+    )
 
 
 def driver_for(script: str, dialects: Sequence[Dialect]) -> str | None:
@@ -120,7 +157,11 @@ def _best_reading(
     unportable, refusals = [], []
     for dialect in dialects:
         at_home = dialect.name == target.driver
-        draft = ScriptDraft(job=job, settings=target.settings if at_home else None)
+        draft = ScriptDraft(
+            job=job,
+            settings=target.settings if at_home else None,
+            surroundings=_by_default(job.surroundings, dialect),
+        )
         try:
             directives = _read_directives(_own_lines(lines, dialect), dialect, draft)
         except UnsupportedFeature as refusal:
@@ -133,7 +174,8 @@ def _best_reading(
         unportable.append((dialect, draft, directives))
     if refusals and (not unportable or dialects[0].name == target.driver):
         raise refusals[0]
-    return unportable[0] if unportable else (None, ScriptDraft(job=job, settings=None), ())
+    plain = ScriptDraft(job=job, settings=None, surroundings=job.surroundings)
+    return unportable[0] if unportable else (None, plain, ())
 
 
 def _read_directives(lines: _Lines, dialect: Dialect, draft: ScriptDraft) -> tuple[Directive, ...]:
@@ -150,6 +192,8 @@ def _read_directives(lines: _Lines, dialect: Dialect, draft: ScriptDraft) -> tup
             problems[line.strip()[:80]] = f"line {number} ({line.strip():.80}): {error}"
         news = (f"{key} = {value!r}" for key, value in _said(draft) if before.get(key) != value)
         directives.append(Directive(number, line.strip(), ", ".join(news) or "the default"))
+    if draft.settings is not None:
+        problems |= _read_variables(dialect, draft)
     try:
         if not problems:
             dialect.finish(draft)
@@ -204,9 +248,6 @@ def _overridden(draft: ScriptDraft, dialect: Dialect | None, script: str) -> Job
         if (value := getattr(job, member.name)) != codec.default_of(member)
     }
     taken = {*own, *(f"environment.{name}" for name in job.environment)}
-    native = dict(job.native)
-    if dialect and draft.native:
-        native[dialect.name] = {**draft.native, **native.get(dialect.name, {})}
     fields: dict[str, Any] = {
         **said,
         **_directory(job, said.get("working_directory")),
@@ -214,7 +255,8 @@ def _overridden(draft: ScriptDraft, dialect: Dialect | None, script: str) -> Job
         "name": draft.name,
         "environment": {**draft.environment, **job.environment},
         "patterns": sorted({*job.patterns, *(draft.patterns - taken)}),
-        "native": native,
+        "native": _native(draft, dialect),
+        "surroundings": draft.surroundings,
         "script": script,
         "script_name": None,
         "submit_directory": None,
@@ -225,6 +267,13 @@ def _overridden(draft: ScriptDraft, dialect: Dialect | None, script: str) -> Job
         return Job(**fields)
     except InvalidRequest as error:
         raise type(error)(f"in the script's directives, {error}", error.names) from None
+
+
+def _native(draft: ScriptDraft, dialect: Dialect | None) -> dict[str, Mapping[str, str]]:
+    native = dict(draft.job.native)
+    if dialect and draft.native:
+        native[dialect.name] = {**draft.native, **native.get(dialect.name, {})}
+    return native
 
 
 def _directory(job: Job, named: str | None) -> dict[str, Any]:

@@ -50,7 +50,7 @@ def check_size(request: Submitted, limit: int) -> None:
 
 def estimated_bytes(request: Submitted) -> int:
     """What its members' descriptions will come to, so that it can be refused before any is made."""
-    each = codec.dump(job_of(request), defaults=False) | {"sweep": None}
+    each = codec.dump(job_of(request), defaults=False) | {"sweep": None, "surroundings": None}
     return len(json.dumps(each)) * (size(request) or 1)
 
 

@@ -27,7 +27,9 @@ _FIRST_PHASES = (Phase.WAITING, Phase.HELD, Phase.STAGING_IN, Phase.READY)
 
 
 def without_secrets(job: Job) -> Job:
-    return attrs.evolve(job, staging=map(redacted, job.staging)) if job.staging else job
+    if not (job.staging or job.surroundings):
+        return job
+    return attrs.evolve(job, staging=map(redacted, job.staging), surroundings=None)
 
 
 def describe(placement: Placement, **more: Any) -> Description:
@@ -86,7 +88,9 @@ class Drafter:
         can those with nearby ids on a backend that coalesces."""
         if draft.placement.coalesces:
             batch = f"{self._run}-{job_id // _IDS_PER_BATCH}"
-        group = batch and f"{draft.root}/batch-{batch}"
+        # A script would take the array for its own, and surroundings are those of a whole array.
+        is_alone = draft.placement.job.script or draft.placement.job.surroundings
+        group = None if is_alone else batch and f"{draft.root}/batch-{batch}"
         home = job_paths.member_home(group, job_id) if group else _new_home(draft, job_id)
         expiry = draft.placement.job.termination_time
         more["expires_at"] = expiry and expiry.timestamp()

@@ -30,14 +30,15 @@ from besgate.model.staging import redacted
 from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller
-from besgate.service.admission import sweeps
+from besgate.service.admission import surroundings, sweeps
 from besgate.service.admission.placement import Admission
 from besgate.service.admission.routing import Router, Standings
-from besgate.service.admission.submitted import Submitted, job_of
+from besgate.service.admission.submitted import Submitted, job_of, with_job
 from besgate.service.jobs.drafting import (
     Draft,
     Drafter,
     describe,
+    without_secrets,
 )
 from besgate.service.jobs.group_commit import GroupCommit
 from besgate.service.jobs.idempotency import check_key, digest_of
@@ -155,6 +156,7 @@ class Reception:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
 
         request = self._router.route(request, caller).request
+        request, notices = self._with_allowed_surroundings(caller, request)
         request, script = self._admission.read_script(request)
         sweeps.check_size(request, self._config.limits.jobs_per_request)
         if batch:
@@ -166,7 +168,7 @@ class Reception:
         own: dict[str, Any] = {
             "idempotency_key": key,
             "request_digest": digest,
-            "notices": script.notices,
+            "notices": (*notices, *script.notices),
         }
         if sweeps.size(request) is None:
             drafts = [self._draft(caller, request)]
@@ -188,10 +190,30 @@ class Reception:
                 for position, draft in enumerate(drafts, start=len(first))
                 if _has_secrets(draft.placement.job)
             },
+            surroundings=self._vault.seal(job.surroundings) if job.surroundings else None,
             dependencies=dependencies,
             max_unfinished=self._config.limits.unfinished_jobs,
         )
         return _Prepared(digest, new)
+
+    def _with_allowed_surroundings(
+        self, caller: Caller, request: Submitted
+    ) -> tuple[Submitted, list[str]]:
+        """Only admission tells where a job runs, and as whom, so the first is tried out."""
+        if not (job := job_of(request)).surroundings:
+            return request, []
+        first, _ = self._admission.read_script(request)
+        if sweeps.size(first):
+            sweeps.check_size(first, self._config.limits.jobs_per_request)
+            member = next(sweeps.members(first, self._admission.extensions))
+            first, _ = self._admission.read_script(member)
+        placement, login = self._admission.admit(first, caller.submitter, caller.login)
+        if cause := surroundings.obstacle(
+            job.surroundings, placement, login.user, caller, self._admission
+        ):
+            notice = f"the job has a login's environment, and not your shell's, as {cause}"
+            return with_job(request, attrs.evolve(job, surroundings=None)), [notice]
+        return request, []
 
     def _draft(self, caller: Caller, request: Submitted) -> Draft:
         placement, login = self._admission.admit(request, caller.submitter, caller.login)
@@ -286,7 +308,7 @@ def _describe_sweep(request: Submitted, members: Sequence[Draft]) -> Description
     if (sweep and sweep.shows_secret) or any(_has_secrets(each.placement.job) for each in members):
         return members[0].description
     return Description(
-        job=codec.dump(job_of(request), defaults=False),
+        job=codec.dump(without_secrets(job_of(request)), defaults=False),
         posix=members[0].description.posix,
         document=sweep.document.decode() if sweep else None,
     )
