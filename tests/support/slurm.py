@@ -43,10 +43,13 @@ class Cluster(clusters.Cluster):
         return lambda: self.run("scontrol", "update", f"JobId={native_id}", "StartTime=now+3")
 
 
-def cluster(*settings, accounting=False, slots=16):
+def cluster(*settings, accounting=False, slots=16, spank="", job_submit="", cli_filter=""):
+    """`spank` is the path of a SPANK plugin's C source. The filters are the texts of Lua scripts."""
     needed = ["slurmctld", "slurmd", "munged", *(["slurmdbd", "mariadbd"] if accounting else [])]
     options = {"CLUSTER_CONF": "\n".join([_QUICK, *settings]), "CLUSTER_ACCT": "1" * accounting}
-    return Cluster.up("slurm", needed, options | {"CLUSTER_SLOTS": str(slots)})
+    options |= {"CLUSTER_SLOTS": str(slots), "CLUSTER_SPANK": str(spank)}
+    options |= {"CLUSTER_JOB_SUBMIT": job_submit, "CLUSTER_CLI_FILTER": cli_filter}
+    return Cluster.up("slurm", needed, options)
 
 
 class Wrappers:
