@@ -44,7 +44,7 @@ class Cluster(clusters.Cluster):
 
 
 def cluster(*settings, accounting=False, slots=16, spank="", job_submit="", cli_filter=""):
-    """`spank` is the path of a SPANK plugin's C source. The filters are the texts of Lua scripts."""
+    """`spank` is the path of a SPANK plugin's C source. The filters are Lua scripts, as text."""
     needed = ["slurmctld", "slurmd", "munged", *(["slurmdbd", "mariadbd"] if accounting else [])]
     options = {"CLUSTER_CONF": "\n".join([_QUICK, *settings]), "CLUSTER_ACCT": "1" * accounting}
     options |= {"CLUSTER_SLOTS": str(slots), "CLUSTER_SPANK": str(spank)}

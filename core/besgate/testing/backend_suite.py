@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import attrs
 import pytest
 
 from besgate.backend import BackendError, Capability, open_driver
-from besgate.model import Job, Resources
+from besgate.model import Job, Outcome, Phase, Resources
 from besgate.testing import report
 from besgate.testing.aids import Gate, sh
 from besgate.testing.control_cases import ControlCases
@@ -40,6 +41,7 @@ _HOSTILE = [
     ),
     *("\n#$ -h\nqueue\r\n", "é 日本語 🙂", "-n", "<&>", "1.", "nan"),
 ]
+_LATE_SECONDS = 3
 _HOARD = 'BEGIN { s = "x"; while (length(s) < 5e8) s = s s; system("sleep 600") }'
 
 
@@ -104,6 +106,49 @@ class BackendSuite(ControlCases, WorkflowCases, ReservationCases, PluginCases):
         jobs = {code: rig.client.submit(rig.gate.job(f"exit {code}")) for code in (99, 100)}
         assert [rig.ended(job).exit_code for job in jobs.values()] == list(jobs)
         assert rig.gate.starts == len(jobs)
+
+    def test_report_of_a_failure(self, rig: Rig) -> None:
+        """The exit record would hide a wrong report, so this asks the backend itself."""
+        rig.needs(Capability.LISTING)
+        handle = rig.handle(rig.running("exit 3"))
+        rig.service.stop()
+        rig.gate.open()
+
+        def ended() -> list[Outcome | None] | None:
+            reports = [r for r in rig.backend.poll([handle]) if r.tag == handle.tag]
+            if any(r.phase is not Phase.DONE for r in reports):
+                return None
+            return [r.outcome for r in reports] or [None]
+
+        # A scheduler need not know that the job failed, but nothing killed it.
+        outcomes = rig.until("`poll` to report the job's end", ended)
+        assert set(outcomes) <= {Outcome.EXIT_NONZERO, Outcome.SUCCEEDED, None}
+
+    def test_late_exit_record(self, rig: Rig) -> None:
+        if rig.forwards or rig.backend.courier:
+            pytest.skip("the backend's jobs do not write to a shared file system")
+        job = rig.running("exit 3")
+        handle = rig.handle(job)
+        record = handle.directory / "exit.1"
+        rig.service.stop()
+        rig.gate.open()
+        rig.until("the exit record", record.exists)
+        hidden = record.rename(record.with_name("hidden"))
+        rig.until("`poll` to report the job's end", lambda: not rig.is_live(handle))
+        rig.service.start()
+        with contextlib.suppress(TimeoutError):
+            rig.client.wait(job.id, min(rig.backend.settings.grace / 3, _LATE_SECONDS))
+        hidden.rename(record)
+        ended = rig.ended(job)
+        assert (ended.outcome, ended.exit_code) == ("exit_nonzero", 3), ended.reason
+
+    def test_killed_script(self, rig: Rig) -> None:
+        """There is no exit record, so only the scheduler can tell."""
+        if not rig.scheduler.reports_signals:
+            pytest.skip("the `Scheduler` does not set `reports_signals`")
+        job = rig.run(sh("kill -s KILL $PPID"))
+        assert (job.outcome, job.exit_code) == ("signal", None), job.reason
+        assert re.search(r"\b(9|137|SIGKILL)\b", job.reason or "")
 
     def test_cpus(self, rig: Rig) -> None:
         with rig.needing("cpus"):

@@ -37,6 +37,8 @@ class Scheduler(ABC):
     """With `Capability.RESERVATIONS`: whether the tests' account may make reservations."""
     modifies_running_jobs = True
     """With `Capability.MODIFY`: whether a job's wall time can change once it has started."""
+    reports_signals = False
+    """Whether the scheduler says which signal killed a job's script."""
 
     @abstractmethod
     def cancel(self, native_id: str) -> None:

@@ -30,7 +30,10 @@ LISTINGS = {
         *(*_PER_ACCOUNT, *_SHARED),
     ),
 }
-_OF_PARTITIONS = ("MinNodes", "MaxCPUsPerNode", "MaxMemPerNode", "MaxMemPerCPU", "ReqResv")
+_OF_PARTITIONS = (
+    *("MinNodes", "MaxCPUsPerNode", "MaxCPUsPerSocket"),
+    *("MaxMemPerNode", "MaxMemPerCPU", "ReqResv"),
+)
 _NO_LIMIT = ("", "0", "NO", "UNLIMITED")
 _ACCOUNTS_NEST_SINCE = (23, 2)
 
@@ -165,10 +168,12 @@ class _View:
 
 def _flat(row: Row) -> dict[str, str]:
     """The limits that are set. `MaxTRES` of `cpu=8,node=2` is `MaxTRES:cpu` and `MaxTRES:node`."""
-    limits = {}
+    limits, is_relative = {}, "Relative" in _names(row.get("Flags"))
     for name in filter(re.compile("Max|Min|Grp").match, row):
         for part in _names(row[name]):
             resource, _, amount = part.rpartition("=")
+            if is_relative and resource and "Mins" not in name:  # a share of the whole
+                amount = f"{amount.removesuffix('M')}%"
             limits[f"{name}:{resource}" if resource else name] = amount
     return limits
 
@@ -184,7 +189,8 @@ class _Limits:
     def allowance(
         self, project: str | None, default_project: bool, qos: str | None, default_qos: bool
     ) -> Allowance:
-        own = dict(self.own)
+        shares = {name: value for name, value in self.own.items() if value.endswith("%")}
+        own = {name: value for name, value in self.own.items() if name not in shares}
         time = None if "PartitionTimeLimit" in self.flags else self.partition.get("MaxTime")
         nodes = None if "PartitionMaxNodes" in self.flags else self.partition.get("MaxNodes")
         of_partition = {
@@ -205,7 +211,7 @@ class _Limits:
             max_memory=read_size(own.pop("MaxTRES:mem", None), "m"),
             max_running=read_count(own.pop("MaxJobsPU", None)),
             max_submitted=read_count(own.pop("MaxSubmitPU", None)),
-            other_limits={**of_partition, **own, **self.of_accounts},
+            other_limits={**of_partition, **own, **shares, **self.of_accounts},
         )
 
 

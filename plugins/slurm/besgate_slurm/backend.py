@@ -1,9 +1,11 @@
 """Which of Slurm's commands is run, and when. `replies` reads what they print."""
 
 import contextlib
+import os
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from errno import errorcode
 from pathlib import Path
 from types import MappingProxyType
 
@@ -91,8 +93,8 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         try:
             output = self.run(self.preview(submission))
         except BackendError as error:
-            # While Slurm's queue is full, sbatch goes on trying until its time is up.
-            raise Deferred(str(error)) if "sleeping and retrying" in str(error) else error from None
+            is_full = re.search(replies.RETRYING, str(error))
+            raise Deferred(str(error)) if is_full else error from None
         return replies.job_id(output, submission.options)
 
     def member_id(self, array_id: str, index: int) -> str:
@@ -102,15 +104,29 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         if (changed := changed_options(old, new, _ALTERABLE)) is None:
             return False
         fields = (f"{_ALTERABLE[name]}={value}" for name, value in changed.items())
-        self.ask("scontrol", "update", f"JobId={handle.native_id}", *fields)
+        try:
+            self.ask("scontrol", "update", f"JobId={handle.native_id}", *fields)
+        except BackendError as error:
+            # Without accounting, the controller fails a move with whatever its errno last held.
+            if "partition" in changed and any(os.strerror(n) in str(error) for n in errorcode):
+                return False
+            raise
         return True
 
     def find(self, handles: Sequence[Handle]) -> Sequence[Report]:
+        reports = self._queued(handles)
+        if not any(report.reason == replies.REVOKED for report in reports):
+            return reports
+        # The record here stays REVOKED even after the job's end. Its own cluster knows more.
+        own = (r for r in self._queued(handles, "--federation") if r.reason != replies.REVOKED)
+        return list({(r.tag, r.native_id): r for r in (*reports, *own)}.values())
+
+    def _queued(self, handles: Sequence[Handle], *scope: str) -> Sequence[Report]:
         # By user, as a list of ids would be unbounded, and one unknown id is an error.
         users = ",".join(sorted({handle.account for handle in handles}))
         separator = _separator()
         columns = ",".join(f"{column}:{separator}" for column in replies.SQUEUE_COLUMNS)
-        every = ("--all", "--array", "--states=all")
+        every = ("--all", "--array", "--states=all", *scope)
         options = (*every, "--noheader", f"--user={users}", f"--Format={columns}")
         tags, reports, others = {handle.tag for handle in handles}, [], {}
         for report, directory in replies.queue_reports(self._list("squeue", *options), separator):
@@ -145,7 +161,8 @@ class SlurmBackend(CommandBackend[CommandSettings]):
                 f"--jobs={','.join(handle.native_id or '' for handle in some)}",
             )
             for report in reports_about(some, replies.accounting_reports(text, separator)):
-                last_runs[report.tag, report.native_id] = report
+                if report.reason != replies.REVOKED:
+                    last_runs[report.tag, report.native_id] = report
         # A job that the controller has lost stays "running" in the accounts for ever.
         return [report for report in last_runs.values() if report.phase is Phase.DONE]
 

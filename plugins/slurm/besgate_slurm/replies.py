@@ -37,11 +37,14 @@ SACCT_COLUMNS = (
 
 _LIVE = {
     **dict.fromkeys(("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED"), Phase.QUEUED),
+    "EXPEDITING": Phase.QUEUED,  # requeued, at the head of the queue
     **dict.fromkeys(("REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"), Phase.HELD),
     **dict.fromkeys(("RUNNING", "RESIZING", "SIGNALING", "STAGE_OUT"), Phase.EXECUTING),
     **dict.fromkeys(("SUSPENDED", "STOPPED"), Phase.SUSPENDED),
     "COMPLETING": None,  # on its way to an end or to a requeue, and it does not say which
+    "REVOKED": None,  # another cluster of the federation has the job, or has ended it
 }
+REVOKED = "another cluster of the federation has the job"
 _ENDED = {
     "COMPLETED": Outcome.SUCCEEDED,
     "FAILED": Outcome.EXIT_NONZERO,
@@ -53,22 +56,33 @@ _ENDED = {
     "BOOT_FAIL": Outcome.NODE_FAILURE,
     "PREEMPTED": Outcome.PREEMPTED,
 }
-_HELD = re.compile(r"JobHeld|requeued held|JobHoldMaxRequeue")
+_HELD = re.compile(r"JobHeld|JobHoldMaxRequeue|\bheld\b")
 
+# While Slurm's queue is full, sbatch goes on trying until its time is up.
+RETRYING = r"sleeping and retrying|temporarily disabled, retrying"
 # The first that matches decides. Whatever matches none may have been submitted all the same.
 SUBMIT_ERRORS: tuple[tuple[type[BackendError], str], ...] = (
+    (Rejected, r"cli_filter plugin terminated"),  # whatever words the site's filter chose
+    (BackendError, r"timed out|Zero Bytes|(?:send|receive|shutdown) failure|Unexpected message"),
+    (Unavailable, r"connect(?:ion)? failure|find an address|configuration source|standby mode"),
+    (Unavailable, r"[Mm]unge"),
+    (Unavailable, r"[Aa]uthentication (?:error|credential)|Incompatible versions"),
+    (Unavailable, r"Unable to process configuration file|Resource temporarily unavailable"),
+    (Unavailable, r"[Ff]ailed to initialize|I/O error writing script"),
+    (Deferred, r"MaxSubmit|GrpSubmit|submissions disabled|MaxJobCount limit|Rate limit exceeded"),
+    (Deferred, RETRYING),
     (
         BackendError,
-        r"timed out|Zero Bytes|\((?:send|receive|shutdown) failure\)|Unexpected message",
+        r"failed: (?:Connection|Broken pipe|Transport|Network|No route|Interrupted|Bad file|Insane"
+        r"|Header|Unexpected|Unable to process|\w+ would block|Slurm internal|Unknown error)",
     ),
-    (Unavailable, r"\(connect failure\)|configuration source|standby mode"),
-    (Unavailable, r"[Mm]unge"),
-    (Unavailable, r"Unable to process configuration file|Resource temporarily unavailable"),
-    (Deferred, r"MaxSubmit|GrpSubmit|submissions disabled"),
-    (Rejected, r"[Ii]nvalid|unrecognized option|is ambiguous|doesn't allow an|mutually exclusive"),
-    (Rejected, r"not available|violates accounting|exceeds|[Dd]enied|not permitted|too long"),
-    (Rejected, r"can not be satisfied|More processors|not supported|dependency problem"),
-    (Rejected, r"No partition specified|Time limit specification required|Unspecified error"),
+    # The connection held, so any other cause is the controller's own answer.
+    (Rejected, r"Batch job submission failed: |Error creating the reservation: "),
+    # The rest is said before anything is sent.
+    (Rejected, r"[Ii]nvalid|unrecognized option|is ambiguous|(?:allow|requires) an argument"),
+    (Rejected, r"mutually exclusive|[Ii]ncompatible|Inconsistent|Cannot specify|one or the other"),
+    (Rejected, r"not available|exceeds|[Dd]enied|(?:not|only) permitted|too long|not supported"),
+    (Rejected, r"is not valid|can ?not be|must be|must also|needs? to|Too few|option processing"),
 )
 _JOB_ID = r"(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?"
 # Without cgroups, only the job's Slurm output says that it was killed for its memory.
@@ -92,13 +106,23 @@ def job_id(sbatch: CommandOutput, options: Mapping[str, str]) -> str:
 def queue_reports(text: str, separator: str) -> Iterator[tuple[Report, str]]:
     """Each with the job's directory."""
     for *shared, status, reason, name, directory in _rows(text, separator, len(SQUEUE_COLUMNS)):
-        signal = (read_count(status) or 0) & 0x7F  # of a raw wait status
-        yield _report(shared, name, signal, "" if reason == "None" else reason), directory
+        yield (
+            _report(shared, name, _signal(status, reason), "" if reason == "None" else reason),
+            directory,
+        )
 
 
 def accounting_reports(text: str, separator: str) -> Iterator[Report]:
     for *shared, code, name in _rows(text, separator, len(SACCT_COLUMNS)):
-        yield _report(shared, name, read_count(code.partition(":")[2]) or 0, "")
+        yield _report(shared, name, _signal(code), "")
+
+
+def _signal(exit_code: str, reason: str = "") -> int:
+    """From `code:signal`, or from the raw wait status that squeue printed before 23.02."""
+    signal = (read_count(exit_code.rpartition(":")[2]) or 0) & 0x7F
+    # The controller gives the status 1 to a job that it fails itself, which reads as SIGHUP.
+    is_own = reason and not reason.startswith(("RaisedSignal", "JobLaunchFailure"))
+    return 0 if signal == 1 and is_own else signal
 
 
 def _rows(text: str, separator: str, width: int) -> Iterator[list[str]]:
@@ -123,6 +147,8 @@ def _report(shared: list[str], name: str, signal: int, reason: str) -> Report:
         reason = f"Slurm says {state}{f': {reason}' if reason else ''}"
     elif phase is Phase.QUEUED and _HELD.search(reason):
         phase = Phase.HELD
+    elif word == "REVOKED":
+        reason = REVOKED
     return Report(
         tag=tag_of(name, native_id.partition("_")[2]),
         native_id=native_id,

@@ -13,6 +13,7 @@ _CAUSES = {
     "nodes are busy": "that many cores of the partition are not free for all of that time",
     "Invalid user id": "one of the users has no account on the cluster, or the service's own "
     "account is not a Slurm operator",
+    "Unspecified error": "one of the users may have no account on the cluster",
 }
 
 

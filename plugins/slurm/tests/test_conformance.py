@@ -19,6 +19,7 @@ class Slurm(CommandScheduler):
     driver = "slurm"
     settings = {"allow_native": ["begin"]}
     overrun = 120  # limits are whole minutes, and checked lazily
+    reports_signals = True
 
     def cancel(self, native_id):
         self.run("scancel", native_id)

@@ -85,10 +85,10 @@ def test_a_sweep_that_slurm_refuses_fails_in_few_calls(service, commands):
     assert commands.calls("sbatch") - before < 32
 
 
-def test_queue_and_priority_change_in_place(service, cluster):
+def test_queue_and_priority_change(service, cluster):
     job = service.reach(service.client.submit(sh("true", native=LATER)).id, "Queued")
     service.client.modify(job.id, Change(resources=Resources(queue="urgent", priority=-7)))
-    shown = cluster.show(job.native_id)
+    shown = cluster.show(service.reach(job.id, "Queued").native_id)  # Slurm may need it anew
     assert (shown["Partition"], shown["Nice"], shown["JobState"]) == ("urgent", "7", "PENDING")
     with pytest.raises(UnsupportedFeature, match="lowered only"):
         service.client.modify(job.id, Change(resources=Resources(priority=1)))
@@ -173,6 +173,17 @@ def test_slurms_own_restarts_are_bounded_too(service, cluster, gate):
     ended = service.client.wait(job.id, 100)
     assert (ended.state, gate.starts) == ("Failed", 2)
     assert "as often as the site allows" in ended.reason
+
+
+def test_a_job_that_is_requeued_and_held_can_be_released(service, cluster, gate):
+    """Field fault 30."""
+    job = running(service, gate, rerunnable=True)
+    cluster.run("scontrol", "requeuehold", job.native_id)
+    assert service.reach(job.id, "Held").waits_for == ("release",)
+    service.client.release(job.id)
+    cluster.run("scontrol", "update", f"JobId={job.native_id}", "StartTime=now+3")
+    gate.open()
+    assert (service.client.wait(job.id, 60).outcome, gate.starts) == ("succeeded", 2)
 
 
 def test_a_rerunnable_job_runs_again_after_its_node_has_failed(service, cluster, gate):

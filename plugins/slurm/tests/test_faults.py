@@ -92,6 +92,27 @@ def test_a_strange_message_is_not_tried_for_ever(serve, cluster, commands):
     assert (job.outcome, job.attempts, "the moon is" in job.reason) == ("rejected", 5, True)
 
 
+def test_a_refusal_by_the_sites_cli_filter_is_final(serve, own_cluster, commands):
+    """Field fault 34."""
+    refusing = """
+        function slurm_cli_setup_defaults() return slurm.SUCCESS end
+        function slurm_cli_post_submit() return slurm.SUCCESS end
+        function slurm_cli_pre_submit() slurm.log_error("name a project") return slurm.ERROR end
+    """
+    job = serve(own_cluster(cli_filter=refusing)).run(sh("true"))
+    assert (job.outcome, commands.calls("sbatch")) == ("rejected", 1)
+    assert "name a project" in job.reason
+
+
+@pytest.mark.parametrize("words", ["Rate limit exceeded", "Protocol authentication error"])
+def test_a_job_waits_out_a_passing_refusal(serve, cluster, commands, counted, runs, words):
+    """Field fault 34."""
+    refuse = f"echo 'sbatch: error: Batch job submission failed: {words}' >&2; exit 1"
+    commands.wrap("sbatch", f"[ $(grep -c sbatch calls) -gt 6 ] || {{ {refuse}; }}; real")
+    job = serve(cluster).run(counted())
+    assert (job.exit_code, job.attempts, lines(runs)) == (3, 1, ["ran"])
+
+
 def test_death_between_submitting_and_storing_the_id(serve, cluster, commands, counted, runs):
     """Field fault 2."""
     commands.wrap("sbatch", f"real >id; {UNTIL_GO}")

@@ -12,7 +12,7 @@ from besgate.backend import (
     open_driver,
 )
 from besgate.model import Usage
-from besgate_slurm import host_lists, replies
+from besgate_slurm import access, host_lists, replies
 from support import lines
 
 FAILED = "sbatch: error: Batch job submission failed: "
@@ -56,6 +56,17 @@ def test_submit_output_differs_by_site(stdout):
         ),
         (1, "", FAILED + "Invalid account or account/partition combination specified", Rejected),
         (1, "", "sbatch: error: invalid partition specified: munge", Rejected),
+        (1, "", "sbatch: error: timed out\nerror: cli_filter plugin terminated with", Rejected),
+        (1, "", "sbatch: option '--extra' requires an argument", Rejected),
+        (1, "", "sbatch: error: Incompatible begin and deadline time specification", Rejected),
+        (1, "", FAILED + "No suitable topology unit found", Rejected),
+        (1, "", FAILED + "Rate limit exceeded, please retry later", Deferred),
+        (1, "", FAILED + "MaxJobCount limit reached", Deferred),
+        (1, "", FAILED + "Protocol authentication error", Unavailable),
+        (1, "", FAILED + "Invalid authentication credential", Unavailable),
+        (1, "", FAILED + "Incompatible versions of client and server code", Unavailable),
+        (1, "", FAILED + "Connection reset by peer", BackendError),
+        (1, "", FAILED + "Message receive failure", BackendError),
     ],
 )
 def test_only_a_definite_answer_counts_as_one(status, stdout, stderr, kind):
@@ -73,6 +84,7 @@ def test_only_a_definite_answer_counts_as_one(status, stdout, stderr, kind):
         ("NODE_FAIL", "done", "node_failure"),
         ("PREEMPTED", "done", "preempted"),
         ("COMPLETING", None, None),
+        ("EXPEDITING", "queued", None),
         ("SOMETHING_NEW", None, None),
     ],
 )
@@ -88,6 +100,25 @@ def test_states_that_are_decorated_cut_short_or_new(state, phase, outcome):
         phase,
         outcome,
     )
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "reason", "outcome", "said"),
+    [
+        ("768", "NonZeroExitCode", "exit_nonzero", "NonZeroExitCode"),
+        ("3:0", "NonZeroExitCode", "exit_nonzero", "NonZeroExitCode"),
+        ("137:0", "NonZeroExitCode", "exit_nonzero", "NonZeroExitCode"),
+        ("139", "JobLaunchFailure", "signal", "signal 11"),  # with a core dump
+        ("0:9", "RaisedSignal:9(Killed)", "signal", "signal 9"),
+        ("0:1", "RaisedSignal:1(Hangup)", "signal", "signal 1"),
+        ("0:1", "BadConstraints", "exit_nonzero", "BadConstraints"),
+    ],
+)
+def test_exit_codes_of_every_version(exit_code, reason, outcome, said):
+    """Field fault 29."""
+    row = f"7|FAILED|n1|q|0:01|1|9|{exit_code}|{reason}|job.bg7|/home|"
+    ((report, _),) = replies.queue_reports(row, "|")
+    assert (report.outcome, report.reason.endswith(said)) == (outcome, True)
 
 
 def test_a_list_that_is_cut_off_is_an_error_not_a_shorter_list():
@@ -170,6 +201,40 @@ def test_50000_jobs_take_a_few_calls_that_fit_a_command_line(stand_ins, tmp_path
     # With no width, neither cuts a state short.
     assert ",State:|" in listing
     assert all("--parsable " in call and "%" not in call for call in accounts)
+
+
+@pytest.mark.parametrize(
+    ("sibling", "phase"), [("RUNNING", "executing"), ("COMPLETED", "done"), ("", None)]
+)
+def test_a_revoked_job_is_followed_on_its_own_cluster(stand_ins, tmp_path, caplog, sibling, phase):
+    """Field fault 35. With no answer from that cluster, the job is still live."""
+    squeue = f"""for last; do :; done; separator=${{last##*:}}
+        row() {{ printf "%s$separator" 7 $1 n1 q 0:01 1 9 0:0 None job.bg7 /home; echo; }}
+        case "$* {sibling}" in *--federation*[A-Z]) row {sibling} ;; esac; row REVOKED"""
+    (report,) = stand_ins(squeue=squeue).poll(handles(["7"], tmp_path))
+    assert (report.phase, caplog.text) == (phase, "")
+
+
+def test_a_move_that_fails_with_a_stale_errno_is_left_to_a_new_submission(stand_ins, tmp_path):
+    """Field fault 34."""
+    move = *handles(["7"], tmp_path), {"partition": "a"}, {"partition": "b"}
+    for stale in ("Resource temporarily unavailable", "No such file or directory"):
+        assert not stand_ins(scontrol=f"echo {stale} for job 7 >&2; exit 1").alter(*move)
+    with pytest.raises(BackendError, match="Invalid partition"):
+        stand_ins(scontrol="echo Invalid partition name specified >&2; exit 1").alter(*move)
+
+
+def test_a_relative_qos_has_shares_for_limits():
+    qos = dict.fromkeys(access.LISTINGS["qos"], "")
+    qos |= {"Name": "half", "Flags": "Relative", "MaxTRES": "cpu=50", "MaxJobsPU": "3"}
+    rules = {
+        "config": "AccountingStorageEnforce = limits",
+        "partitions": "PartitionName=p MaxCPUsPerSocket=4",
+        "qos": "|".join(qos.values()),
+    }
+    (allowance,) = access.allowances(rules, "ann", ["ann"])["p"]
+    assert (allowance.max_cpus, allowance.max_running) == (None, 3)
+    assert allowance.other_limits == {"MaxCPUsPerSocket": "4", "MaxTRES:cpu": "50%"}
 
 
 def test_a_poll_has_a_time_limit(stand_ins, tmp_path):
