@@ -130,6 +130,8 @@ class ServerConfig:
     """Whose forwarded headers to believe: addresses, networks, or `unix:ACCOUNT`."""
     certificate_header: str | None = None
     """The header in which a proxy passes on a client's certificate, as URL-encoded PEM."""
+    login_nodes: tuple[str, ...] = field(default=(), validator=checks.names)
+    """Other machines that count as the cluster itself, by patterns for what `hostname` prints."""
 
     def __attrs_post_init__(self) -> None:
         for key, needed in (
