@@ -86,7 +86,10 @@ class Service(ServiceProcess):
         return self.environment | {"BESGATE_URL": self.url, "BESGATE_TOKEN": self.token}
 
     def cli(self, *arguments, **options):
-        return run_cli(*arguments, environment=self.client_environment, **options)
+        """By default in a directory of the service's test, as a job may run where it is submitted."""
+        (directory := self.root / "shell").mkdir(exist_ok=True)
+        options = {"environment": self.client_environment, "cwd": directory} | options
+        return run_cli(*arguments, **options)
 
     def http(self, method, path, token=None, headers=None, **options):
         headers = {"Authorization": f"Bearer {token or self.token}"} | (headers or {})

@@ -23,7 +23,7 @@ class DescribesJob(click.Command):
     """Its function gets `job`, which is a `Job` or the bytes of a JSDL document, and `origin`."""
 
     takes_many = False
-    """If set, the function also gets `more`: the jobs of the files after the first."""
+    """If set, the function also gets `more`: those two for each file after the first."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -36,7 +36,7 @@ class DescribesJob(click.Command):
         self.params.append(click.Option(["--app"], metavar="NAME", help=text))
         text = (
             "Run in this existing directory. A relative one starts at the current directory, "
-            "or at home if you have configured the service."
+            "or at home unless you are on the cluster itself."
         )
         self.params.append(click.Option(["-D", "--chdir"], metavar="DIRECTORY", help=text))
         self.params += [option_for(part, field) for part, field in self._job_fields]
@@ -94,8 +94,7 @@ class DescribesJob(click.Command):
         if chdir == "":
             raise click.UsageError("--chdir needs a directory", ctx)
         contents = list(map(_read, words))
-        is_document = not all(map(scripts.is_script, contents))
-        if is_document and command:
+        if command and not all(map(scripts.is_script, contents)):
             raise click.UsageError("only a script takes arguments after `--`", ctx)
         jobs = [_job(name, content, command) for name, content in zip(words, contents, strict=True)]
         if not words:
@@ -108,8 +107,13 @@ class DescribesJob(click.Command):
         first, *more = (with_flags(job, flags) if isinstance(job, Job) else job for job in jobs)
         if isinstance(first, Job) and any(field.name == "sweep" for _, field, _ in flags):
             warn_of(slips.in_sweep(first))
-        ctx.params.update(job=first, origin=Origin(chdir, is_document))
-        ctx.params.update({"more": more} if self.takes_many else {})
+        origin, *others = [
+            Origin(chdir, not scripts.is_script(content), _path_of(name))
+            for name, content in zip(words, contents, strict=True)
+        ] or [Origin(chdir, is_document=False)]
+        ctx.params.update(job=first, origin=origin)
+        if self.takes_many:
+            ctx.params["more"] = list(zip(more, others, strict=True))
         return super().invoke(ctx)
 
 
@@ -122,6 +126,14 @@ def _read(name: str) -> bytes:
     if not _is_job(content):
         raise InvalidRequest(f"{name} is not JSDL, JSON or a script with a #! line ({hint})")
     return content
+
+
+def _path_of(name: str) -> str | None:
+    """None for what a job could not find again, such as a pipe."""
+    if name == "-" or not Path(name).is_file():
+        return None
+    path = str(Path(name).absolute())
+    return path if path == printable(path) else None
 
 
 def _is_job(content: bytes) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import re
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -55,7 +56,7 @@ INSTEAD = {
     "--ntasks-per-node": "--tasks-per-node",
     "--tmp": "--disk-per-node",
     "--nice": "--priority",
-    "--export": "--env NAME=VALUE",
+    "--export": "--env NAME or --env NAME=VALUE",
     "--requeue": "--rerunnable",
     "--signal": "--warning-signal and --warning-time",
     "--wrap": "-- sh -c COMMAND",
@@ -70,6 +71,7 @@ INSTEAD = {
 """Flags that people bring from a scheduler's command or from JSON, and ours for the same."""
 
 _FORMS = {
+    "environment": "NAME[=VALUE]",
     "extensions": "NAME.KEY=VALUE",
     "licences": "NAME[=COUNT]",
     "native": "DRIVER:NAME=VALUE",
@@ -107,7 +109,8 @@ def option_for(part: str, field: "attrs.Attribute[Any]") -> click.Option:
         settings = {"multiple": True, "metavar": _FORMS.get(field.name, "NAME=VALUE")}
     elif kind is datetime:
         settings = {"type": Moment()}
-    text = field.metadata["doc"] + (" Repeatable." if "multiple" in settings else "")
+    text = field.metadata["doc"] + (" NAME alone passes yours." * (field.name == "environment"))
+    text += " Repeatable." if "multiple" in settings else ""
     return click.Option([*_SPELLINGS.get(field.name, [flag]), field.name], help=text, **settings)
 
 
@@ -156,6 +159,10 @@ def _pair(field: str, text: str) -> tuple[str, object]:
     name, equals, value = text.partition("=")
     if field == "licences" and (not equals or (value.isascii() and value.isdecimal())):
         return name, int(value[:19] or 1)
+    if field == "environment" and not equals:
+        if name not in os.environ:
+            raise InvalidRequest(f"--env {name!r:.80} is not set here; set it, or give NAME=VALUE")
+        return name, os.environ[name]
     if not equals or field == "licences":
         flag = _SPELLINGS.get(field, [f"--{field}"])[-1]
         raise InvalidRequest(f"{flag} takes {_FORMS.get(field, 'NAME=VALUE')}, not {text!r}")

@@ -1,18 +1,18 @@
-"""What a job takes from the place where it is submitted: a directory, and an environment."""
+"""What a job takes from the place where it is submitted: a directory, and surroundings."""
 
 import os
 import posixpath
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
 from attrs import frozen
 
-from besgate.model import Job, printable
-from besgate.model.job import MAX_STRING_BYTES, VARIABLE_NAME
+from besgate.cli import shell
+from besgate.model import Job
 
-# Every job has a value for these, so a mere default would not take effect.
-_LOGIN_VARIABLES = ("PATH", "HOME", "LANG", "SHELL")
-_NOT_INHERITED = ("_", "PWD", "OLDPWD", "SHLVL", "HOSTNAME")
+OnCluster = Callable[[str | None, str | None], bool]
+"""Whether we are on the cluster itself, for a job with this `user` and `backend`."""
 
 
 @frozen
@@ -21,37 +21,33 @@ class Origin:
     """The value of --chdir."""
     is_document: bool
     """Whether the job is JSDL or JSON, which means the same wherever it is submitted."""
+    script_path: str | None = None
 
-    def in_directory(self, job: Job | bytes, *, same_machine: bool, from_here: bool) -> Job | bytes:
-        """The job in --chdir, or with `from_here` a script or command in the current directory."""
+    def applied_to(
+        self, job: Job | bytes, on_cluster: OnCluster, *, moves_files: bool = False
+    ) -> Job | bytes:
+        """The job as it is to be submitted. `on_cluster` is asked only if that matters."""
         if not isinstance(job, Job):
             return job
-        from_here = from_here and same_machine and not self.is_document
-        if from_here and job.script:
-            job = attrs.evolve(job, submit_directory=_current_directory())
-        if self.chdir:
-            return _in_existing(job, self.chdir, same_machine)
-        if from_here and (job.working_directory or not job.script):
-            return _in_existing(job, job.working_directory or ".", same_machine)
-        return job
-
-    def with_environment(self, job: Job | bytes) -> Job | bytes:
-        """The job with our environment in place of a login's. The scheduler's variables win."""
-        if self.is_document or not isinstance(job, Job) or job.clean_environment:
+        # A template is a document too, and may stage or rewrite files where it runs.
+        is_portable = self.is_document or job.application
+        if is_portable and not self.chdir:
             return job
-        ours = {
-            name: value
-            for name, value in os.environ.items()
-            if VARIABLE_NAME.fullmatch(name) and name not in _NOT_INHERITED
-            if value == printable(value) and len(f"{name}={value}".encode()) <= MAX_STRING_BYTES
-        }
-        login = {name: ours.pop(name) for name in _LOGIN_VARIABLES if name in ours}
-        return attrs.evolve(
-            job,
-            environment={**login, **job.environment},
-            default_environment=ours,
-            clean_environment=True,
-        )
+        here = on_cluster(job.user, job.backend)
+        if here and not (is_portable or job.clean_environment):
+            job = attrs.evolve(job, surroundings=shell.surroundings(self.script_path))
+        from_here = here and not (is_portable or moves_files or job.await_uploads)
+        return self.in_directory(job, same_machine=here, from_here=from_here)
+
+    def in_directory(self, job: Job | bytes, *, same_machine: bool, from_here: bool) -> Job | bytes:
+        """The job in --chdir, or else with `from_here` in the current directory."""
+        if not isinstance(job, Job):
+            return job
+        if from_here and job.script:  # without links, as sbatch and qsub have it
+            job = attrs.evolve(job, submit_directory=str(Path.cwd()))
+        if self.chdir or (from_here and not job.script):
+            return _in_existing(job, self.chdir or ".", same_machine)
+        return job
 
 
 def _in_existing(job: Job, path: str, same_machine: bool) -> Job:

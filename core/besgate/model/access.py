@@ -58,6 +58,21 @@ class CallerInfo:
         metadata=doc("If there are any, the only applications that they may run.")
     )
     token_id: str | None = field(metadata=doc("If the credential is a token, its id."))
+    on_cluster: bool = field(
+        default=False,
+        metadata=doc("Whether the shell that the request describes is on the cluster itself."),
+    )
+
+
+@frozen(kw_only=True)
+class Shell:
+    """Where a client runs, by its own word. That gains it nothing which it could not ask for."""
+
+    account: str
+    host: str
+    boot_id: str
+    via: str
+    """How it reaches the service: by the `network`, by a `socket`, or as its `personal` one."""
 
 
 @frozen(kw_only=True)

@@ -32,6 +32,7 @@ from besgate.service.jobs.control import Control
 from besgate.service.jobs.queries import Queries
 from besgate.service.jobs.reading import Jobs
 from besgate.service.jobs.reception import Reception
+from besgate.service.locality import Locality
 from besgate.service.news import News
 from besgate.service.plugin_context import PluginContext
 from besgate.service.queues import Queues
@@ -71,6 +72,7 @@ class Service:
         self.gate = Gate(config, store, hooks, workers, audit)
 
         self.admission = admission = Admission(config, hooks, store.backends.inventory)
+        self.locality = Locality(config, admission, store.backends.inventory)
         self.reception = Reception(config, store, admission, hooks, audit, self._after_commit)
         self.control = Control(config.jobs, store, admission, news, engine.ring, audit)
         self.jobs = Jobs(config.jobs, store, hooks.job_extensions, news, audit)

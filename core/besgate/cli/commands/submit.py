@@ -2,11 +2,12 @@
 
 import contextlib
 import signal
+from functools import cache, partial
 
 import attrs
 import click
 
-from besgate.cli import job_output, slips
+from besgate.cli import job_output, shell, slips
 from besgate.cli.exit_codes import OWN_FAILURE, ExitsWithJobsCode, exit_code
 from besgate.cli.failures import tell_failed_members
 from besgate.cli.job_command import DescribesJob
@@ -36,7 +37,7 @@ class _Submit(DescribesJob):
 @json_option
 def submit_command(
     job: Job | bytes,
-    more: list[Job | bytes],
+    more: list[tuple[Job | bytes, Origin]],
     origin: Origin,
     key: str | None,
     inputs: tuple[str | Staging, ...],
@@ -46,29 +47,27 @@ def submit_command(
     """Submit a job, and print its id.
 
     FILE is a batch script, JSDL or JSON, and `-` reads it from standard input. Flags override a
-    script's directives. If you have configured no service and one runs on this machine, a script
-    runs in the current directory.
+    script's directives.
+
+    On the cluster itself, a script or a command runs in the current directory, with your shell's
+    surroundings. From anywhere else, or with --in, --link or --out, it runs in a new directory;
+    --chdir or a directive names another.
 
     Several files go in one request. Each gets a line of output: its id, or `-` if it was refused.
     """
-    same_machine = not settings.configured()
-    job, *more = (
-        origin.in_directory(
-            each,
-            same_machine=same_machine,
-            from_here=isinstance(each, Job) and bool(each.script) and not (inputs or outputs),
-        )
-        for each in (job, *more)
-    )
-    if more:
-        if inputs or outputs:
-            raise click.UsageError("--in, --link and --out are for one job")
-        return _submit_all([job, *more], key, as_json)
+    if more and (inputs or outputs):
+        raise click.UsageError("--in, --link and --out are for one job")
     if (trip := RoundTrip.plan(job, inputs, outputs)).downloads:
         raise click.UsageError("submit does not wait, so --out needs a URI; or use `besgate fetch`")
+    client = Client()
+    on_cluster = cache(partial(shell.is_on_cluster, client))
+    placed = origin.applied_to(trip.job, on_cluster, moves_files=bool(inputs or outputs))
+    if more:
+        others = [its_origin.applied_to(each, on_cluster) for each, its_origin in more]
+        return _submit_all(client, [placed, *others], key, as_json)
     if not origin.is_document:
-        warn_of(slips.unsent_files(trip.job, trip))
-    submitted = (client := Client()).submit(trip.job, key=key)
+        warn_of(slips.unsent_files(placed, trip))
+    submitted = client.submit(placed, key=key)
     _tell_notices(client, submitted)
     trip.send(client, submitted, start=not (isinstance(job, Job) and job.await_uploads))
     if as_json:
@@ -85,8 +84,8 @@ def _tell_notices(client: Client, *jobs: JobInfo) -> None:
     warn_of(slips.unknown_queues(client, jobs))
 
 
-def _submit_all(jobs: list[Job | bytes], key: str | None, as_json: bool) -> None:
-    results = (client := Client()).submit_all(jobs, key=key)
+def _submit_all(client: Client, jobs: list[Job | bytes], key: str | None, as_json: bool) -> None:
+    results = client.submit_all(jobs, key=key)
     notable = [
         client.get(result.id)
         for job, result in zip(jobs, results, strict=True)
@@ -121,8 +120,11 @@ def run_command(
     not get this command's standard input. Ctrl-C cancels the job.
 
     If you have configured no service, this uses one that runs on this machine, or else starts a
-    private one for this job. A script or a COMMAND then runs in the current directory. A private
-    service also gives it the current environment.
+    private one for this job.
+
+    On the cluster itself, a script or a command runs in the current directory, with your shell's
+    surroundings. From anywhere else, or with --in, --link or --out, it runs in a new directory;
+    --chdir or a directive names another.
 
     The exit code 125 means that besgate failed, or that the job ended with no code of its own.
     """
@@ -132,8 +134,7 @@ def run_command(
     trip = RoundTrip.plan(job, inputs, outputs)
     job = trip.job
     with contextlib.ExitStack() as stack:
-        chosen = settings.configured()
-        if client := Client() if chosen else _service_here():
+        if client := Client() if settings.configured() else _service_here():
             where, private = client.url, None
             if backend and not isinstance(job, Job):
                 raise click.UsageError("flags cannot change a JSDL file: put backend in it")
@@ -142,10 +143,11 @@ def run_command(
                 settings.refuse_if_site_is_down("To run without it, give --backend")
             driver = backend or default_driver(job)
             client, private = stack.enter_context(private_service(driver))
-            job, where = origin.with_environment(job), "a private service"
+            where = "a private service"
         if isinstance(job, Job):
             job = attrs.evolve(job, backend=backend or job.backend)
-        job = origin.in_directory(job, same_machine=not chosen, from_here=not (inputs or outputs))
+        on_cluster = partial(shell.is_on_cluster, client)
+        job = origin.applied_to(job, on_cluster, moves_files=bool(inputs or outputs))
         if not origin.is_document:
             warn_of(slips.unsent_files(job, trip))
         submitted = client.submit(job)
