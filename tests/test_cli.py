@@ -66,7 +66,9 @@ def test_run_keeps_one_exit_code_for_its_own_failures(service, arguments, cause)
 
 def test_run_warns_of_slips_and_goes_on(service, tmp_path):
     (tmp_path / "data").touch()
-    ran = service.cli("run", "--sweep", "i=1-3", "--", "echo", "{i}", "data", cwd=tmp_path)
+    ran = service.cli_on(
+        "laptop", "run", "--sweep", "i=1-3", "--", "echo", "{i}", "data", cwd=tmp_path
+    )
     assert (ran.stdout, "i=1..3" in ran.stderr, "`--in data`" in ran.stderr) == (
         "1-3 data\n",
         True,
@@ -131,7 +133,7 @@ def test_flags_spell_the_same_job_as_json(service, tmp_path):
         resources=Resources(wall_time=90, memory=2**30, cpus_per_task=2),
         limits=Limits(core_dump=0),
     )
-    submitted = service.cli("submit", *flags, "--", "echo", *wanted.arguments)
+    submitted = service.cli_on("laptop", "submit", *flags, "--", "echo", *wanted.arguments)
     assert service.client.description(int(submitted.stdout)) == wanted
     (tmp_path / "job.json").write_text(json.dumps(attrs.asdict(wanted)))
     changed = json.loads(

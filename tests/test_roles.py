@@ -46,6 +46,7 @@ DELETE /jobs/{id}                       Y-   nn       YY    nn        n-
 POST /bulk/jobs                         YY   nn       YY    nn        YY
 POST /bulk/{action}                     Y-   nn       YY    nn        n-
 GET /events                             Y-   YY       YY    YY        Y-
+GET /submissions                        Y-   YY       YY    YY        Y-
 GET /jobs/{id}/files                    Y-   Yn       YY    YY        Y-
 GET /jobs/{id}/files/{path}             Y-   Yn       YY    YY        Y-
 PUT /jobs/{id}/files/{path}             Y-   nn       Yn    nn        n-
@@ -180,7 +181,7 @@ def by_rest(service, operation, caller, job):
     url = "/api/v1" + path.format(id=subject, **words)
     selects = operation in ("GET /jobs", "GET /usage", "GET /reports/{term}")
     query = {"activity_id_range": f"{job.id}..{job.id}"} if selects else {}
-    query |= {"jobs": job.id} if path == "/events" else {}
+    query |= {"jobs": job.id} if path in ("/events", "/submissions") else {}
     if path.startswith("/files"):
         (folder := service.root / "files").mkdir(exist_ok=True)
         (folder / "f").touch()

@@ -242,8 +242,8 @@ def test_submit_sends_a_script_and_chdir_runs_it_where_the_data_is(service, tmp_
 
 
 def test_from_another_machine_a_relative_directory_starts_at_home(service, tmp_path):
-    submitted = service.cli(
-        "submit", "--json", "--hold", "-D", "runs/7", "--", "true", cwd=tmp_path
+    submitted = service.cli_on(
+        "laptop", "submit", "--json", "--hold", "-D", "runs/7", "--", "true", cwd=tmp_path
     )
     assert json.loads(submitted.stdout)["directory"] == str(Path.home() / "runs/7")
 

@@ -3,7 +3,6 @@
 import re
 import shlex
 from pathlib import Path
-from types import SimpleNamespace
 
 import click
 import pytest
@@ -13,7 +12,6 @@ from besgate.cli import slips
 from besgate.cli.commands.submit import run_command, submit_command
 from besgate.cli.job_flags import INSTEAD
 from besgate.cli.round_trip import RoundTrip
-from besgate.model import Queue
 
 
 @pytest.fixture(autouse=True)
@@ -81,12 +79,3 @@ def test_a_local_file_that_is_not_sent(job, sent, flags):
 def test_a_sweep_that_is_not_what_it_seems(sweep, said):
     warnings = slips.in_sweep(Job("echo", ["{i}", "${HOME}"], sweep=sweep))
     assert [said in text for text in warnings] == ([True] if said else [])
-
-
-def test_a_queue_that_the_backend_does_not_list():
-    client = SimpleNamespace(queues=lambda **_: [Queue(name="batch", backend="a")])
-    asked = [("a", "bacth"), ("a", "batch"), ("a", "batch@n1"), ("a", None), ("unread", "q")]
-    jobs = [SimpleNamespace(id=7, backend=backend, queue=queue) for backend, queue in asked]
-    assert list(slips.unknown_queues(client, jobs)) == [
-        "job 7 may be rejected: backend a lists no queue 'bacth'; did you mean 'batch'?"
-    ]

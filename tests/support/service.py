@@ -86,10 +86,18 @@ class Service(ServiceProcess):
         return self.environment | {"BESGATE_URL": self.url, "BESGATE_TOKEN": self.token}
 
     def cli(self, *arguments, **options):
-        """By default in a directory of the service's test, as a job may run where it is submitted."""
+        """By default outside the repository, as a job may run where it is submitted."""
         (directory := self.root / "shell").mkdir(exist_ok=True)
         options = {"environment": self.client_environment, "cwd": directory} | options
         return run_cli(*arguments, **options)
+
+    def cli_on(self, host, *arguments, **options):
+        """As `cli`, on what seems another machine, with a port forwarded to this one."""
+        (folder := self.root / f"host-{host}").mkdir(exist_ok=True)
+        renaming = f"import socket\nsocket.gethostname = lambda: {host!r}\n"
+        (folder / "sitecustomize.py").write_text(renaming)
+        environment = options.pop("environment", self.client_environment)
+        return self.cli(*arguments, environment=environment | {"PYTHONPATH": folder}, **options)
 
     def http(self, method, path, token=None, headers=None, **options):
         headers = {"Authorization": f"Bearer {token or self.token}"} | (headers or {})

@@ -20,21 +20,23 @@ _MAY_BE_DIRECTIVE = re.compile(r"#[^\s!]+[ \t]*-")
 
 
 def default_driver(job: Job | bytes) -> str:
-    """`local`, unless that would run a batch script on its own cluster's login node."""
-    if not isinstance(job, Job):
+    """`local`, unless that would run the job on a cluster's login node."""
+    if not isinstance(job, Job) or not platforms.HAS_SERVER:
         return "local"
-    script = "" if job.backend or job.ignore_directives else job.script or ""
-    if platforms.HAS_SERVER and _MAY_BE_DIRECTIVE.search(script):
-        command = [sys.executable, "-P", "-m", "besgate.server.script_driver"]
-        # Whatever makes this fail also stops the service, which says why.
-        asked = subprocess.run(command, input=script.encode(), capture_output=True, check=False)
-        if driver := asked.stdout.decode().strip():
-            raise InvalidRequest(
-                f"the script is for {driver}, which is installed here, and no service is running. "
-                f"Give `--backend {driver}` to submit it, or `--backend local` to run it on this "
-                "very machine"
-            )
-    return job.backend or "local"
+    if job.backend:
+        return job.backend
+    has_directives = not job.ignore_directives and _MAY_BE_DIRECTIVE.search(job.script or "")
+    script = (job.script or "").encode(errors="replace") if has_directives else b""
+    command = [sys.executable, "-P", "-m", "besgate.server.script_driver"]
+    # Whatever makes this fail also stops the service, which says why.
+    asked = subprocess.run(command, input=script, capture_output=True, check=False)
+    if drivers := asked.stdout.decode().split():
+        choices = " or ".join(f"`--backend {driver}`" for driver in drivers)
+        raise InvalidRequest(
+            f"this machine has {' and '.join(drivers)}, and no service is running. Give {choices} "
+            "to submit the job, or `--backend local` to run it on this very machine"
+        )
+    return "local"
 
 
 @contextlib.contextmanager

@@ -1,15 +1,13 @@
 """Warnings about a job that is valid, but unlikely to be what was meant."""
 
-import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from besgate.cli.round_trip import RoundTrip
-from besgate.client import Client
-from besgate.model import BesgateError, Job, JobInfo, codec
+from besgate.model import Job
 from besgate.model.sweeps import PLACEHOLDER
 
 _MAX_NAMED = 5
@@ -51,17 +49,3 @@ def unsent_files(job: Job | bytes, trip: RoundTrip) -> Iterator[str]:
     if unsent:
         flags = " ".join(f"--in {shlex.quote(word)}" for word in unsent)
         yield f"the job runs in a new directory, without {', '.join(unsent)}; add `{flags}`"
-
-
-def unknown_queues(client: Client, jobs: Sequence[JobInfo]) -> Iterator[str]:
-    """Only the scheduler can refuse one, as it may have queues that it does not list."""
-    if not (queued := [job for job in jobs if job.queue]):
-        return
-    with contextlib.suppress(BesgateError):  # the jobs have been accepted all the same
-        queues = client.queues(all=True)
-        for job in queued:
-            known = [queue.name for queue in queues if queue.backend == job.backend]
-            for name in (job.queue or "").split(",") if known else ():
-                if re.fullmatch(r"[\w.-]+", name) and name not in known:  # not a pattern or a route
-                    problem = f"backend {job.backend} lists no queue {name!r}"
-                    yield f"job {job.id} may be rejected: {problem}; {codec.suggest(name, known)}"

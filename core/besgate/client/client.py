@@ -1,6 +1,7 @@
 """`Client`: the REST API as methods that take and give the model's values."""
 
 import math
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -79,7 +80,8 @@ class Client:
         headers = wire.identity_headers(token or address.token, user, on_behalf_of)
         connector = Connector(attrs.evolve(address, **paths), timeout)
         self._transport = Transport(connector, headers, patience)
-        self._events = EventStream(self._transport, min(_LONGEST_WAIT, timeout / 2))
+        self._longest_wait = min(_LONGEST_WAIT, timeout / 2)
+        self._events = EventStream(self._transport, self._longest_wait)
 
     @property
     def url(self) -> str:
@@ -105,6 +107,20 @@ class Client:
         checked = map(wire.checked_job, jobs)
         members = [job if isinstance(job, Job) else wire.as_text(job) for job in checked]
         return self._bulk("jobs", {"jobs": members}, key=key)
+
+    def submissions(self, *job_ids: int, wait: float = 5) -> list[JobInfo]:
+        """The jobs once the scheduler has taken or refused them, or after `wait` seconds.
+
+        It does not wait for a job that waits in besgate. Each sweep's first 16 members follow it.
+        """
+        ids, deadline = list(map(checked_id, job_ids)), time.monotonic() + wait
+        found: list[JobInfo] = []
+        for start in range(0, len(ids), _PAGE):
+            left = min(max(deadline - time.monotonic(), 0), self._longest_wait)
+            query = {"jobs": ",".join(map(str, ids[start : start + _PAGE])), "wait": f"{left:.3f}"}
+            reply = self._transport.json("GET", "/submissions", query=query, patience=left)
+            found += load(reply["jobs"], tuple[JobInfo, ...])
+        return found
 
     def get(self, job_id: int, *, wait: float = 0) -> JobInfo:
         """The job as it is now, or with `wait` once it has ended or so many seconds have passed."""

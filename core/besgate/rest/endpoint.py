@@ -11,12 +11,13 @@ from starlette.requests import Request
 
 from besgate import web
 from besgate.hookspecs import FilterTerm, ReportTerm
-from besgate.model import InvalidRequest, codec, decoding
+from besgate.model import InvalidRequest, TooLarge, codec, decoding
 from besgate.service import MAX_KEY, Caller, Service, parse_job_id, unknown_job
 
 T = TypeVar("T")
 
 BYTES = "application/octet-stream"
+_MAX_JOBS = 500
 
 
 @frozen
@@ -61,6 +62,12 @@ def _job_id(text: str) -> int:
 
 
 JOB_ID = Parameter("id", "path", "The job's id.", {"type": "integer"}, _job_id, keyword="job_id")
+
+
+def job_ids(text: str) -> list[int]:
+    if text.count(",") >= _MAX_JOBS:
+        raise TooLarge(f"one request can name {_MAX_JOBS} jobs", ["jobs"])
+    return list(map(_job_id, text.split(",")))
 
 
 def number(

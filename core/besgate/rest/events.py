@@ -7,11 +7,10 @@ import attrs
 from starlette.responses import Response
 
 from besgate import web
-from besgate.model import TooLarge, codec
+from besgate.model import codec
 from besgate.model.checks import MAX_NUMBER
-from besgate.rest.endpoint import JOB_ID, Call, Endpoint, Parameter, flag, number
+from besgate.rest.endpoint import Call, Endpoint, Parameter, flag, job_ids, number
 
-_MAX_JOBS = 500
 _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
 
 
@@ -39,18 +38,12 @@ async def follow_events(
     return web.Streamed(messages(), headers=_UNBUFFERED)
 
 
-def _ids(text: str) -> list[int]:
-    if text.count(",") >= _MAX_JOBS:
-        raise TooLarge(f"a stream can name {_MAX_JOBS} jobs", ["jobs"])
-    return list(map(JOB_ID.parse, text.split(",")))
-
-
 _JOBS = Parameter(
     "jobs",
     "query",
     "Ids, with commas between. The stream then starts at their first event, and ends with them.",
     {"type": "string"},
-    _ids,
+    job_ids,
 )
 _MEMBERS = flag("members", "With the events of sweeps' members.")
 _AFTER = number("after", "Only events with a higher number.", 0, MAX_NUMBER, None)

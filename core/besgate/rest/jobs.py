@@ -19,7 +19,18 @@ from besgate.model import (
 from besgate.model.checks import MAX_NUMBER, doc
 from besgate.model.control import refusal_of
 from besgate.rest.control import ResultList
-from besgate.rest.endpoint import BYTES, JOB_ID, KEY, WAIT, Call, Endpoint, choice, number
+from besgate.rest.endpoint import (
+    BYTES,
+    JOB_ID,
+    KEY,
+    WAIT,
+    Call,
+    Endpoint,
+    Parameter,
+    choice,
+    job_ids,
+    number,
+)
 
 
 @frozen
@@ -27,6 +38,13 @@ class EventList:
     """A job's history, oldest first."""
 
     events: tuple[Event, ...]
+
+
+@frozen
+class Submissions:
+    """Jobs in the order of their ids, so each sweep is followed by its first members."""
+
+    jobs: tuple[JobInfo, ...]
 
 
 @frozen
@@ -65,6 +83,11 @@ async def submit_jobs(call: Call, idempotency_key: str | None) -> ResultList:
     )
 
 
+async def get_submissions(call: Call, jobs: list[int] | None, wait: float) -> Submissions:
+    """Get jobs once the scheduler has taken or refused them, or at once if they wait in besgate."""
+    return Submissions(tuple(await call.service.handover.wait(call.caller, jobs or [], wait)))
+
+
 async def get_job(call: Call, job_id: int, wait: float) -> JobInfo:
     """Get a job as the service last knew it."""
     if wait:
@@ -96,10 +119,13 @@ async def get_job_output(call: Call, job_id: int, stream: str, offset: int) -> R
 
 _STREAM = choice("stream", "path", "Which stream.", ("stdout", "stderr"))
 _OFFSET = number("offset", "Bytes to skip.", 0, MAX_NUMBER, 0)
+_JOBS = Parameter("jobs", "query", "Ids, with commas between.", {"type": "string"}, job_ids)
+_PATIENCE = number("wait", "Seconds to wait at most.", 0, 300, 5, whole=False)
 
 ENDPOINTS = (
     Endpoint("POST", "/jobs", submit_job, (KEY,), body=Job, status=201),
     Endpoint("POST", "/bulk/jobs", submit_jobs, (KEY,), body=JobBatch),
+    Endpoint("GET", "/submissions", get_submissions, (_JOBS, _PATIENCE)),
     Endpoint("GET", "/jobs/{id}", get_job, (JOB_ID, WAIT)),
     Endpoint("GET", "/jobs/{id}/events", list_job_events, (JOB_ID,)),
     Endpoint("GET", "/jobs/{id}/description", get_job_description, (JOB_ID,)),

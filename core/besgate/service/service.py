@@ -27,6 +27,7 @@ from besgate.service.access.tokens import Tokens
 from besgate.service.access.users import UserRegistry
 from besgate.service.admission.placement import Admission
 from besgate.service.files.operations import Files
+from besgate.service.handover import Handover
 from besgate.service.health import Health
 from besgate.service.jobs.control import Control
 from besgate.service.jobs.queries import Queries
@@ -76,6 +77,7 @@ class Service:
         self.reception = Reception(config, store, admission, hooks, audit, self._after_commit)
         self.control = Control(config.jobs, store, admission, news, engine.ring, audit)
         self.jobs = Jobs(config.jobs, store, hooks.job_extensions, news, audit)
+        self.handover = Handover(config, store, self.jobs, news)
         self.queries = Queries(config, store, hooks.filter_terms, self.nodes)
         self.files = Files(config.files, admission, self.jobs, self.control, workers, audit)
         self.queues = Queues(config, store)

@@ -26,6 +26,25 @@ def test_a_batch_script_does_not_run_there_unasked(environment, tmp_path):
     assert asked.stdout == "ran\n"
 
 
+@pytest.mark.parametrize("job", [["--cpus-per-task", "2", "--", "touch", "ran"], ["plain.sh"]])
+@pytest.mark.slurm
+def test_nothing_runs_on_a_clusters_login_node_unasked(cluster, tmp_path, job):
+    (tmp_path / "plain.sh").write_text("#!/bin/sh\ntouch ran\n")
+    environment = isolated_environment(tmp_path) | cluster.environment
+    refused = run_cli("run", *job, environment=environment, cwd=tmp_path)
+    assert (refused.returncode, "`--backend slurm`" in refused.stderr) == (125, True)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_scheduler_that_is_silent_counts_and_mere_commands_do_not(environment, tmp_path):
+    command = "run", "--", "echo", "ran"
+    assert run_cli(*command, environment=environment, cwd=tmp_path).stdout == "ran\n"
+    for name in ("sinfo", "scontrol"):
+        (tmp_path / name).write_text("#!/bin/sh\nexec sleep 60\n")
+    refused = run_cli(*command, environment=environment, cwd=tmp_path)
+    assert (refused.stdout, "`--backend slurm`" in refused.stderr) == ("", True)
+
+
 def test_the_readmes_service_takes_the_example_script(environment, tmp_path):
     command = [*BESGATE, "serve", "--backend", "slurm", "--port", "0"]
     with subprocess.Popen(command, env=environment) as serve:

@@ -15,8 +15,20 @@ from besgate.cli.origin import Origin
 from besgate.cli.output import json_option, print_json, summary, warn, warn_of
 from besgate.cli.private_service import default_driver, private_service
 from besgate.cli.round_trip import RoundTrip, transfer_options
+from besgate.cli.submissions import Submissions
 from besgate.client import Client, settings
-from besgate.model import FileError, Job, JobInfo, ServiceUnavailable, Staging, State, WrongState
+from besgate.model import (
+    FileError,
+    Job,
+    JobInfo,
+    Result,
+    ServiceUnavailable,
+    Staging,
+    State,
+    UnsupportedFeature,
+    WrongState,
+)
+from besgate.model.control import refusal_of
 
 _CANCEL_SECONDS = 30
 
@@ -53,6 +65,9 @@ def submit_command(
     surroundings. From anywhere else, or with --in, --link or --out, it runs in a new directory;
     --chdir or a directive names another.
 
+    It waits up to 5 seconds for the scheduler's answer. If that is a refusal, it prints the
+    scheduler's words in place of an id, and exits with 1.
+
     Several files go in one request. Each gets a line of output: its id, or `-` if it was refused.
     """
     if more and (inputs or outputs):
@@ -68,38 +83,42 @@ def submit_command(
     if not origin.is_document:
         warn_of(slips.unsent_files(placed, trip))
     submitted = client.submit(placed, key=key)
-    _tell_notices(client, submitted)
+    (heard := Submissions(client)).note(submitted)
     trip.send(client, submitted, start=not (isinstance(job, Job) and job.await_uploads))
-    if as_json:
-        print_json(submitted)
-    else:
-        click.echo(submitted.id)
+    try:
+        heard.await_scheduler([submitted.id])
+    finally:  # after Ctrl-C too, as the job goes on
+        if as_json:
+            print_json(heard.jobs[submitted.id])
+        elif not heard.is_wholly_refused(submitted.id):
+            click.echo(submitted.id)
+    if refusal := heard.refusal(submitted.id):
+        warn(refusal)
+        raise SystemExit(1)
     return None
 
 
-def _tell_notices(client: Client, *jobs: JobInfo) -> None:
-    for job in jobs:
-        for notice in job.notices:
-            warn(f"job {job.id}: {notice}")
-    warn_of(slips.unknown_queues(client, jobs))
-
-
 def _submit_all(client: Client, jobs: list[Job | bytes], key: str | None, as_json: bool) -> None:
-    results = client.submit_all(jobs, key=key)
-    notable = [
-        client.get(result.id)
-        for job, result in zip(jobs, results, strict=True)
-        if result.id and isinstance(job, Job) and (job.script or job.resources.queue)
-    ]
-    _tell_notices(client, *notable)
-    if as_json:
-        print_json(results)
-    else:
-        click.echo("\n".join(str(result.id or "-") for result in results))
+    results, heard = client.submit_all(jobs, key=key), Submissions(client)
+    try:
+        heard.await_scheduler([result.id for result in results if result.id])
+        results = [_with_refusal(result, heard) for result in results]
+    finally:
+        if as_json:
+            print_json(results)
+        else:
+            for result in results:
+                goes_on = result.id and not heard.is_wholly_refused(result.id)
+                click.echo(result.id if goes_on else "-")
     for number, result in enumerate(results, start=1):
         if result.error:
             warn(f"file {number}: {result.error.detail}")
     raise SystemExit(any(result.error for result in results))
+
+
+def _with_refusal(result: Result, heard: Submissions) -> Result:
+    refusal = heard.refusal(result.id) if result.id else None
+    return Result(result.id, refusal_of(UnsupportedFeature(refusal))) if refusal else result
 
 
 @click.command("run", cls=_Run)
@@ -153,11 +172,13 @@ def run_command(
         submitted = client.submit(job)
         directory = f"in {submitted.directory}, " if submitted.directory else ""
         warn(f"job {submitted.id} runs {directory}on backend {submitted.backend} of {where}")
-        _tell_notices(client, submitted)
+        (heard := Submissions(client)).note(submitted)
         trip.send(client, submitted)
-        ended = _follow(client, submitted.id)
+        heard.note(ended := _follow(client, submitted.id, heard))
         if ended.state is not State.FINISHED or ended.exit_code is None:
             warn(summary(ended))
+        if ended.members and (refusal := heard.refusal(ended.id)):
+            warn(refusal)
         tell_failed_members(client, ended)
         whole = trip.bring_back(client, ended)
         if private and ended.directory.startswith(f"{private}/"):
@@ -175,8 +196,9 @@ def _service_here() -> Client | None:
     return None
 
 
-def _follow(client: Client, job_id: int) -> JobInfo:
+def _follow(client: Client, job_id: int, heard: Submissions) -> JobInfo:
     try:
+        heard.await_scheduler([job_id])
         try:
             return job_output.copy_output(client, job_id, job_output.to_own_streams, follow=True)
         except FileError as error:  # the job runs all the same
