@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter
 
+import attrs
 import pytest
 
 from besgate.backend import Settings
@@ -23,8 +24,12 @@ from support import eventually, sh
 from support.service import Service, install_plugin, isolated_environment, run_cli
 
 _SITE = """
+    import time
+
     @hookimpl
     def besgate_route(job, target):
+        if job.labels.get("dawdle") == target.name:
+            time.sleep(1.1)  # until the jobs are due to be counted again
         if job.labels.get("avoid") == target.name:
             raise UnsupportedFeature("the site says no", ["labels"])
         return 10 if job.labels.get("favour") == target.name else None
@@ -79,11 +84,15 @@ def test_a_job_goes_where_it_fits_best(service, job, backends):
 
 
 def test_a_full_backend_spills_over_and_equals_share_the_load(service, gate):
-    jobs = [result.id for result in service.client.submit_all([gate.job()] * 12)]
+    """Jobs are counted afresh before the first, and again while none is stored yet."""
+    slow = attrs.evolve(gate.job(), labels={"dawdle": "first"})
+    jobs = [result.id for result in service.client.submit_all([slow, *[gate.job()] * 5] * 2)]
     placed = Counter(service.client.get(job).backend for job in jobs)
     service.cancel_all()
-    assert 0 < placed["first"] <= 2
-    assert min(placed["left"], placed["right"]) >= 3
+    assert placed == {"first": 2, "left": 5, "right": 5}
+    assert (
+        service.run(sh("true", labels=slow.labels)).backend == "first"
+    )  # none of them is counted for ever
 
 
 def test_a_repeat_gets_the_same_job_wherever_it_would_go_now(service):

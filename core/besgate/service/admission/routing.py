@@ -1,8 +1,10 @@
 """Which backend gets a job that names none: of those that would admit it, the best placed."""
 
+import contextlib
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import attrs
@@ -52,27 +54,48 @@ class Standing:
 
 
 class Standings:
-    """Jobs are counted in the store once a second, and those accepted in between are added."""
+    """Jobs are counted in the store once a second. Those that are accepted in between are added,
+    and so are those that are still on their way to the store."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._counted: dict[str, tuple[float, Counter[State]]] = {}
+        self._unstored: dict[object, Counter[str]] = {}
+        """For each request that is under way, its jobs by backend."""
+        self._lock = threading.Lock()  # large requests are routed on threads
 
     def of(self, backend: str) -> Standing:
         known = self._store.backends
         failing = known.problem(backend) is not None
         return Standing.of(known.inventory(backend), self._counts(backend), failing)
 
-    def add(self, backend: str, jobs: int) -> None:
-        if backend in self._counted:
-            self._counted[backend][1][State.PENDING] += jobs
+    @contextlib.contextmanager
+    def adding(self) -> Iterator[Callable[[str, int], None]]:
+        """A function that adds jobs to a backend, for a block that ends once they are stored."""
+        jobs = Counter[str]()
+
+        def add(backend: str, count: int) -> None:
+            with self._lock:
+                jobs[backend] += count
+                if backend in self._counted:
+                    self._counted[backend][1][State.PENDING] += count
+
+        with self._lock:
+            self._unstored[add] = jobs
+        try:
+            yield add
+        finally:
+            with self._lock:
+                del self._unstored[add]
 
     def _counts(self, backend: str) -> Counter[State]:
-        due, counts = self._counted.get(backend, (0, Counter()))
-        if (now := time.monotonic()) >= due:
-            counts = self._store.jobs.unfinished_by_state(backend)
-            self._counted[backend] = now + _RECOUNT_SECONDS, counts
-        return counts
+        with self._lock:
+            due, counts = self._counted.get(backend, (0, Counter()))
+            if (now := time.monotonic()) >= due:
+                counts = self._store.jobs.unfinished_by_state(backend)
+                counts[State.PENDING] += sum(jobs[backend] for jobs in self._unstored.values())
+                self._counted[backend] = now + _RECOUNT_SECONDS, counts
+            return counts
 
 
 @frozen(kw_only=True)

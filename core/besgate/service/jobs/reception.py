@@ -52,6 +52,9 @@ _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
 _OF_THE_WHOLE_SWEEP = ("backend", "user", "hold", "await_uploads", *DEPENDENCY_FIELDS)
 
+_Add = Callable[[str, int], None]
+"""Adds jobs to a backend's standing."""
+
 
 @attrs.frozen
 class _Prepared:
@@ -108,13 +111,14 @@ class Reception:
 
     async def submit(self, caller: Caller, request: Submitted, key: str | None) -> JobInfo:
         caller.require(Permission.SUBMIT, "submit jobs")
-        prepare = partial(self._prepare, caller, request, check_key(key))
-        # A plain job takes less time than a thread's round trip. A sweep or a script may be long.
-        if sweeps.size(request) is None and job_of(request).script is None:
-            prepared = prepare()
-        else:
-            prepared = await self._turns.in_thread(caller.name, prepare)
-        (answer,) = await self._commit(caller, [prepared])
+        with self._standings.adding() as add:
+            prepare = partial(self._prepare, caller, request, check_key(key), add)
+            # A plain job takes less time than a thread's round trip. A sweep or script may be long.
+            if sweeps.size(request) is None and job_of(request).script is None:
+                prepared = prepare()
+            else:
+                prepared = await self._turns.in_thread(caller.name, prepare)
+            (answer,) = await self._commit(caller, [prepared])
         if isinstance(answer, BesgateError):
             raise answer
         return job_info(answer)
@@ -127,24 +131,32 @@ class Reception:
         caller.require(Permission.SUBMIT, "submit jobs")
         if len(readers) > (limit := self._config.limits.jobs_per_request):
             raise TooLarge(f"the request has {len(readers):,} jobs; the limit is {limit:,}")
-        prepare = partial(self._prepare_all, caller, readers, check_key(key))
-        answers = await self._commit(caller, await self._turns.in_thread(caller.name, prepare))
+        with self._standings.adding() as add:
+            prepare = partial(self._prepare_all, caller, readers, check_key(key), add)
+            answers = await self._commit(caller, await self._turns.in_thread(caller.name, prepare))
         return [answer.id if isinstance(answer, JobRecord) else answer for answer in answers]
 
     def _prepare_all(
-        self, caller: Caller, readers: Sequence[Callable[[], Submitted]], key: str | None
+        self, caller: Caller, readers: Sequence[Callable[[], Submitted]], key: str | None, add: _Add
     ) -> list[_Prepared | BesgateError]:
         batch = _Batch(self._config.limits.jobs_per_request)
         prepared: list[_Prepared | BesgateError] = []
         for index, read in enumerate(readers):
             try:
-                prepared.append(self._prepare(caller, read(), key and f"{key} #{index}", batch))
+                prepared.append(
+                    self._prepare(caller, read(), key and f"{key} #{index}", add, batch)
+                )
             except BesgateError as refusal:
                 prepared.append(refusal)
         return prepared
 
     def _prepare(
-        self, caller: Caller, request: Submitted, key: str | None, batch: _Batch | None = None
+        self,
+        caller: Caller,
+        request: Submitted,
+        key: str | None,
+        add: _Add,
+        batch: _Batch | None = None,
     ) -> _Prepared:
         caller.require_template(job_of(request))
         digest = digest_of(request) if key else None
@@ -177,7 +189,7 @@ class Reception:
             drafts = self._draft_members(caller, request)
             records = partial(self._drafter.sweep, caller, job, drafts, **own)
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
-        self._standings.add(drafts[0].placement.backend, len(drafts))
+        add(drafts[0].placement.backend, len(drafts))
         new = NewJob(
             owner=caller.name,
             idempotency_key=key,
