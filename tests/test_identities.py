@@ -1,5 +1,6 @@
 """Tokens, logins, portals, bars and the audit log."""
 
+import contextlib
 import getpass
 import stat
 
@@ -219,8 +220,15 @@ def test_no_secret_is_kept_or_shown(service):
         Soap(service, "nobody", token).statuses(job.id).content.decode(),
     ]
     assert len(service.audit("failed login")) >= 4
-    kept = [p for p in service.state.rglob("*") if p.is_file() and p.name != "client.toml"]
+    service.client.wait(job.id)  # so that all its files are there
+
+    def read_all():
+        with contextlib.suppress(FileNotFoundError):  # renamed into place: read it by its new name
+            files = [p for p in service.state.rglob("*") if p.is_file() and p.name != "client.toml"]
+            return [file.read_text("latin-1") for file in files]
+
+    kept = eventually(read_all)
     processes = [service.process.pid, *(worker.pid for worker in service.descendants("worker"))]
     shown = [repr(psutil.Process(pid).as_dict(["cmdline", "environ"])) for pid in processes]
-    everything = "".join([*replies, *shown, service.log, *(p.read_text("latin-1") for p in kept)])
+    everything = "".join([*replies, *shown, service.log, *kept])
     assert [secret for secret in (token, service.token, "hunter2") if secret in everything] == []
