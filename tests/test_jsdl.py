@@ -8,7 +8,9 @@ from lxml import etree
 
 from besgate import Job, Limits, Resources
 from besgate.jsdl import read_description, write_job
-from besgate.model import InvalidRequest, TooLarge, codec
+from besgate.model import InvalidRequest, Surroundings, TooLarge, codec
+from besgate.model.surroundings import LIMITS, MAX_VARIABLES_BYTES, pack_variables
+from support import ROOT
 from support.soap import jsdl, official_schema
 
 
@@ -189,14 +191,84 @@ jobs = st.builds(
     submit_directory=text.map("/".__add__),
     stdout=st.just("out-${native_id}"),
     patterns=st.just(["stdout"]),
+    surroundings=st.none()
+    | st.builds(
+        Surroundings,
+        account=name,
+        variables=st.dictionaries(name, st.text()).map(pack_variables),
+        limits=st.dictionaries(st.sampled_from(LIMITS), st.integers(-1, 2**63 - 1)),
+        umask=st.none() | st.integers(0, 0o777),
+        **fields(st.none() | name, "group", "host"),
+        script_path=st.none() | filled,
+        **fields(st.booleans(), "all_variables", "login"),
+        exported=st.lists(name, max_size=2),
+    ),
 )
+OWN_SCHEMA = etree.XMLSchema(etree.parse(ROOT / "schemas/besgate-jsdl.xsd"))
 
 
 @given(jobs, st.booleans())
 def test_every_job_is_valid_jsdl_and_json_and_reads_back_the_same(job, posix):
     document = etree.tostring(write_job(job, posix=posix))
     official_schema().assertValid(etree.fromstring(document))
+    for own in etree.fromstring(document).iterfind(".//{*}Application/{urn:besgate:jsdl:1}*"):
+        OWN_SCHEMA.assertValid(own)
     assert read_description(document).job == job
     assert (
         codec.load(codec.dump(job), Job) == codec.load(codec.dump(job, defaults=False), Job) == job
     )
+
+
+SECRET = pack_variables({"PASSWORD": "hunter2"})
+ACCOUNT, VARIABLES = "<Account>ann</Account>", f"<Variables>{SECRET}</Variables>"
+
+
+def surrounded(content):
+    element = f'<Surroundings xmlns="urn:besgate:jsdl:1">{content}</Surroundings>'
+    return jsdl().replace("<jsdl:Application>", f"<jsdl:Application>{element}")
+
+
+def test_variables_may_be_in_lines_as_base64_prints_them():
+    document = surrounded(f"<Variables>{SECRET[:8]}\n{SECRET[8:]}\n</Variables>{ACCOUNT}")
+    surroundings = read_description(document.encode()).job.surroundings
+    assert surroundings.environment == {"PASSWORD": "hunter2"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (VARIABLES, "needs an Account"),
+        (f"{ACCOUNT}{SECRET}", "text where only elements belong"),
+        (f"{ACCOUNT}{VARIABLES * 2}", "Variables on line 3 is given twice"),
+        (f"{ACCOUNT}<Variables>PASSWORD=hunter2</Variables>", "variables must be base64"),
+        (f"{ACCOUNT}<Variables>{SECRET}é</Variables>", "variables must be base64"),
+        (f"{ACCOUNT}<Variable>{SECRET}</Variable>", "does not belong in Surroundings"),
+        (f"{ACCOUNT}{VARIABLES}<Umask>777</Umask>", "umask must be"),
+        (f"{ACCOUNT}{VARIABLES}<Limit name='heap'>1</Limit>", "'heap', which is none of"),
+        (ACCOUNT + "<Limit name='as'>1</Limit>" * 2, "'as' a second value"),
+    ],
+)
+def test_a_fault_in_surroundings_is_named_without_the_variables(content, cause):
+    with pytest.raises(InvalidRequest, match=cause) as refusal:
+        read_description(surrounded(content).encode())
+    assert [each for each in (SECRET[:8], "hunter2") if each in str(refusal.value)] == []
+
+
+def test_too_many_variables_are_too_large():
+    document = surrounded(f"{ACCOUNT}<Variables>{'AAAA' * MAX_VARIABLES_BYTES}</Variables>")
+    with pytest.raises(TooLarge, match="the environment has"):
+        read_description(document.encode())
+
+
+def test_a_sweep_with_surroundings_is_not_to_be_kept_as_it_was_sent():
+    sweep = """<Sweep xmlns="http://schemas.ogf.org/jsdl/2009/03/sweep"><Assignment>
+        <DocumentNode><Match>//*[@name='N']</Match></DocumentNode><LoopInteger start="1" end="2"/>
+        </Assignment></Sweep></jsdl:JobDefinition>"""
+
+    def shows_secret(document):
+        document = document.replace("</posix:Executable>", "</posix:Executable>" + variable)
+        swept = document.replace("</jsdl:JobDefinition>", sweep)
+        return read_description(swept.encode()).sweep.shows_secret
+
+    variable = "<posix:Environment name='N'/>"
+    assert [shows_secret(each) for each in (jsdl(), surrounded(ACCOUNT))] == [False, True]

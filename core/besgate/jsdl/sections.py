@@ -10,6 +10,7 @@ from besgate.jsdl import ranges, xml
 from besgate.jsdl import vocabulary as words
 from besgate.jsdl.draft import Draft
 from besgate.jsdl.staging import read_staging
+from besgate.jsdl.surroundings import read_surroundings
 from besgate.jsdl.vocabulary import BESGATE, HPCPA_SPELLINGS, JSDL, POSIX, Form, Term
 from besgate.jsdl.xml import Element
 from besgate.model import FileSystem, InvalidRequest, Substitution
@@ -180,6 +181,7 @@ _APPLICATION = _section(
         (JSDL, "Description", _remark),
         (POSIX, "POSIXApplication", _program),
         (POSIX, "HPCProfileApplication", _program),
+        (BESGATE, "Surroundings", lambda d, e: d.set("surroundings", read_surroundings(e), e)),
         (BESGATE, "Setup", _listed("setup")),
         (BESGATE, "Pattern", _listed("patterns", xml.token)),
         (BESGATE, "DefaultEnvironment", _keyed("default_environment", xml.text)),

@@ -99,9 +99,9 @@ class Sweep:
 
     @property
     def shows_secret(self) -> bool:
-        """Whether `document` has a credential, even one that no member uses."""
+        """Whether `document` has a credential or surroundings, even if no member uses them."""
         return any(
-            xml.local_name(element) == "Credential"
+            xml.local_name(element) in ("Credential", "Surroundings")
             or ("://" in (text := element.text or "") and without_secrets(text) != text)
             for element in etree.fromstring(self.document).iter()
         )

@@ -161,6 +161,7 @@ _ELEMENT_OF = {
     "architecture": "CPUArchitecture",
     "file_systems": "FileSystem",
     "setup": "Setup",
+    "surroundings": "Surroundings",
     "staging": "DataStaging",
     "native": "NativeOption",
     "backend": "Backend",

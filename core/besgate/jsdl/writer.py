@@ -8,6 +8,7 @@ from lxml import etree
 from besgate.jsdl import vocabulary as words
 from besgate.jsdl.extension import Extensions
 from besgate.jsdl.staging import write_staging
+from besgate.jsdl.surroundings import write_surroundings
 from besgate.jsdl.vocabulary import BESGATE, HPCPA, JSDL, POSIX, Form, Term
 from besgate.jsdl.xml import Element, add
 from besgate.model import FileSystem, Job, Limits
@@ -90,6 +91,8 @@ def _identification(parent: Element, job: Job) -> None:
 
 def _application(parent: Element, job: Job, posix: bool, kind: str | None) -> None:
     _terms(parent, job, words.APPLICATION)
+    if job.surroundings:
+        write_surroundings(parent, job.surroundings)
     for line in job.setup:
         add(parent, f"{{{BESGATE}}}Setup", line)
     for place in job.patterns:

@@ -131,7 +131,7 @@ def boolean(element: Element, value: str | None = None) -> bool:
 
 
 def integer(element: Element) -> int:
-    if not re.fullmatch(r"[+-]?[0-9]{1,18}", digits := token(element)):
+    if not re.fullmatch(r"[+-]?[0-9]{1,19}", digits := token(element)):
         raise invalid(element, f"needs a whole number, not {digits!r:.60}")
     return int(digits)
 
