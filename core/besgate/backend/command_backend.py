@@ -168,6 +168,11 @@ class CommandBackend(Backend[SettingsT]):
         `CommandOutput.check`."""
         return self.run([self.program(name), *arguments]).check(harmless)
 
+    @property
+    def environment(self) -> Mapping[str, str]:
+        """The variables that the commands get."""
+        return self._environment
+
     def run_in_utc(self, name: str, *arguments: str) -> CommandOutput:
         """Run one of `programs` that takes or prints local times, with UTC as its time zone. In
         most other zones, one hour of each year comes twice."""

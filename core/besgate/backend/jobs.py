@@ -52,11 +52,14 @@ class JobLines:
     first: str = ""
     """Before all else, as to unset the variables that only the submit command needed."""
     start: str = ""
-    """In the job's own directory, each time that the program is about to run."""
+    """In the job's own directory, each time that the program is about to run. It may open
+    descriptor 8, which the program does not get."""
     requeued: str = ""
     """The body of a function that succeeds if the job or its owner has asked the scheduler to run
     it again, which then needs no `rerunnable`. It is called when the job gets SIGTERM, and with
-    the program's status when that has ended. The script then exits with that status."""
+    the program's status when that has ended; the script then exits with that status. It can read
+    `$besgate_claim`, which ends in a colon and the native id, and `$besgate_signal`, which is set
+    after SIGTERM."""
     passed_statuses: str = "0"
     """A shell pattern for the statuses that the script exits with as they are. Schedulers act on
     some, so any other becomes 1."""

@@ -27,6 +27,7 @@ from besgate.model.file_systems import FileSystem
 from besgate.model.job import Job
 from besgate.model.launch import Launch
 from besgate.model.listings import Directory, DirectoryEntry, FileInfo, FileList
+from besgate.model.patterns import parts as pattern_parts
 from besgate.model.resources import Limits, Resources
 from besgate.model.staging import Creation, Staging, StagingCredential
 from besgate.model.status import Event, JobInfo, Outcome, Phase, State, Usage, UsageTotal
@@ -96,5 +97,6 @@ __all__ = [
     "UsageTotal",
     "WrongState",
     "parse_duration",
+    "pattern_parts",
     "printable",
 ]

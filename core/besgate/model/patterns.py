@@ -26,6 +26,7 @@ def with_number(pattern: str, name: str, number: int) -> str:
 
 
 def parts(pattern: str) -> Iterator[str | Placeholder]:
+    """A pattern's plain text, and its placeholders, each of which has a `name` and a `width`."""
     for found in _PART.finditer(pattern):
         if found[0] == "$":
             raise ValueError(f"{pattern!r:.80} has a $ that is neither ${{NAME}} nor $$")

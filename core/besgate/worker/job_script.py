@@ -215,7 +215,7 @@ besgate_watch() {{
 (
 trap - INT QUIT
 {command}
-) </dev/null &
+) </dev/null 8>&- &
 besgate_pid=$!
 besgate_watch
 while :; do

@@ -4,6 +4,8 @@ import contextlib
 import os
 import re
 import secrets
+import shutil
+import time
 from collections.abc import Mapping, Sequence
 from errno import errorcode
 from pathlib import Path
@@ -20,25 +22,32 @@ from besgate.backend import (
     CommandSettings,
     Deferred,
     Handle,
+    Inheritance,
+    JobLines,
     Rejected,
     Report,
     Submission,
+    Unavailable,
     changed_options,
+    read_tail,
     in_batches,
     reports_about,
 )
 from besgate.model import Action, Allowance, Node, Phase, Queue
-from besgate_slurm import access, replies, reservations
+from besgate_slurm import access, replies, reservations, submitting
 
 _ALTERABLE = {"time": "TimeLimit", "partition": "Partition", "nice": "Nice"}
+_LOG_TAIL_BYTES = 1 << 20
 
 
 class SlurmBackend(CommandBackend[CommandSettings]):
     id_variable = "SLURM_JOB_ID"
     array_index = "$SLURM_ARRAY_TASK_ID"
     array_member_id = "${SLURM_ARRAY_JOB_ID:?}_${SLURM_ARRAY_TASK_ID:?}"
+    index_variable = submitting.INDEX
     capabilities = frozenset(
         {
+            *(Capability.OWN_INDICES, Capability.OWN_REQUEUE),
             *(Capability.QUEUEING, Capability.LISTING, Capability.USAGE, Capability.ARRAYS),
             *(Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT),
             *(Capability.HOLD, Capability.SUSPEND, Capability.MODIFY, Capability.RESERVATIONS),
@@ -46,8 +55,10 @@ class SlurmBackend(CommandBackend[CommandSettings]):
     )
     operator_only = frozenset({Action.SUSPEND, Action.RESUME, Action.MODIFY})
     programs = ("sbatch", "squeue", "sacct", "scancel", "scontrol", "sacctmgr")
-    # The commands take the rest of Slurm's variables as options.
-    inherited_variables = r"(?!(?:SBATCH|SQUEUE|SACCT|SCANCEL|SCONTROL|SINFO|SLURM(?!_CONF))_).*"
+    # sbatch copies them all into the job, and takes many of Slurm's as options.
+    inherited_variables = (
+        r"SLURM_(?:CONF\w*|SACK_SOCKET)|LD_LIBRARY_PATH|KRB5\w+|HOME|USER|LOGNAME|TZ"
+    )
     cancel_program = "scancel"
     cancel_harmless = "already complet|Invalid job id"
     control_commands = MappingProxyType(
@@ -60,25 +71,41 @@ class SlurmBackend(CommandBackend[CommandSettings]):
     )
     last_words = replies.LAST_WORDS
 
+    _config: Mapping[str, str] = MappingProxyType({})
+    _config_due = 0.0
+    _config_problem = ""
+
     def submit_files(self, submission: Submission) -> Mapping[str, str]:
-        variables = (f"{name}={value}\0" for name, value in submission.environment.items())
-        return {"slurm.env": "".join(variables)}
+        return {submitting.input_name(submission.handle): ""}
 
     def preview(self, submission: Submission) -> Sequence[str]:
-        home = submission.handle.directory
-        output = "/slurm-%A_%a.out" if submission.array_size else "/slurm-%j.out"
-        options = {
-            **submission.options,
-            **({"array": f"1-{submission.array_size}"} if submission.array_size else {}),
-            "parsable": "",
-            "job-name": submission.label,
-            "chdir": str(home),
-            "output": str(home).replace("%", "%%") + output,
-            "open-mode": "truncate",  # so that a postmortem reads only the last run
-            "export": "ALL",  # of that file, whatever the site's default
-            "export-file": str(home / "slurm.env"),
-        }
-        return [self.program("sbatch"), *self.arguments(options), str(submission.script)]
+        options = {**submission.options, **submitting.options(submission)}
+        script = submitting.command(submission)
+        return [self.program("sbatch"), *self.arguments(options), str(script)]
+
+    def inheritance(self, submission: Submission) -> Inheritance:
+        whole = super().inheritance(submission)
+        return submitting.inheritance(submission, whole, self._config_for(submission))
+
+    def job_lines(self, submission: Submission) -> JobLines:
+        squeue = shutil.which(self.program("squeue"), path=self.environment.get("PATH")) or "squeue"
+        return submitting.job_lines(
+            submission, self.environment, self._config_for(submission), squeue
+        )
+
+    def _config_for(self, submission: Submission) -> Mapping[str, str]:
+        """Slurm's configuration as it was last read, if that bears on the job."""
+        if not _needs_config(submission):
+            return {}
+        if time.monotonic() >= self._config_due:
+            try:
+                text = self.ask("scontrol", "show", "config")
+                self._config = dict(re.findall(r"(?m)^(\w+) *= (.*)", text))
+                pause = self.settings.access_interval
+            except BackendError as error:
+                self._config_problem, pause = str(error), self.settings.min_poll_interval
+            self._config_due = time.monotonic() + pause
+        return self._config
 
     def arguments(self, options: Mapping[str, str]) -> Sequence[str]:
         return [f"--{name}={value}" if value else f"--{name}" for name, value in options.items()]
@@ -90,12 +117,48 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         home = submission.handle.directory
         if "\\" in str(home):
             raise Rejected(f"Slurm cannot write to a path with a backslash: {home}")
+        if _needs_config(submission) and not self._config:
+            raise Unavailable(f"cannot read Slurm's configuration: {self._config_problem}")
+        job, dependency = submission.job, submission.options.get("dependency", "").lower()
+        is_member = submission.array_size or (job and submitting.INDEX in job.environment)
+        if "aftercorr" in dependency and is_member and not submission.indices:
+            raise Rejected("aftercorr needs the array's own indices, which Slurm could not have")
+        variables = submitting.variables(submission)
+        variables["PATH"] = ":".join(
+            filter(None, (self.environment.get("PATH"), variables["PATH"]))
+        )
         try:
-            output = self.run(self.preview(submission))
+            submitting.link_command(submission)
+        except OSError as error:
+            raise Deferred(f"cannot prepare the job's directory: {error}") from None
+        try:
+            output = self.run(
+                self.preview(submission),
+                directory=submitting.directory(submission),
+                variables=variables,
+                group=submission.group,
+            )
         except BackendError as error:
             is_full = re.search(replies.RETRYING, str(error))
             raise Deferred(str(error)) if is_full else error from None
         return replies.job_id(output, submission.options)
+
+    def postmortem(self, handle: Handle) -> Report | None:
+        if not (note := re.fullmatch(r"(?s)(\d+) +(\d+) (.+)", _note(handle))):
+            return super().postmortem(handle)
+        ended = Report(tag=handle.tag, native_id=handle.native_id or "", phase=Phase.DONE)
+        log = Path(note[3])
+        if not log.is_file():
+            return ended  # which leaves open whether Slurm has signalled it
+        size = log.stat().st_size
+        run = read_tail(log, min(size - int(note[2]) * (size >= int(note[2])), _LOG_TAIL_BYTES))
+        verdict = replies.verdict(run, note[1])
+        return verdict and attrs.evolve(ended, outcome=verdict[0], reason=verdict[1])
+
+    def last_messages(self, handle: Handle) -> str:
+        if _note(handle):
+            return ""
+        return replies.messages(read_tail(self.output_file(handle), _LOG_TAIL_BYTES))
 
     def member_id(self, array_id: str, index: int) -> str:
         return f"{array_id}_{index}"
@@ -128,19 +191,9 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         columns = ",".join(f"{column}:{separator}" for column in replies.SQUEUE_COLUMNS)
         every = ("--all", "--array", "--states=all", *scope)
         options = (*every, "--noheader", f"--user={users}", f"--Format={columns}")
-        tags, reports, others = {handle.tag for handle in handles}, [], {}
-        for report, directory in replies.queue_reports(self._list("squeue", *options), separator):
-            if report.tag in tags:
-                reports.append(report)
-            else:
-                others[report.native_id] = report, directory
-        # A job can be renamed, and is then known by its id and its directory, which is random.
-        for handle in handles:
-            if handle.native_id in others:
-                report, directory = others[handle.native_id]
-                if str(handle.submitted.directory) == directory:
-                    reports.append(attrs.evolve(report, tag=handle.tag))
-        return reports
+        return reports_about(
+            handles, replies.queue_reports(self._list("squeue", *options), separator)
+        )
 
     def poll(self, handles: Sequence[Handle]) -> Sequence[Report]:
         reports = self.find(handles)
@@ -217,6 +270,14 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         self, rules: Mapping[str, str], user: str, groups: Sequence[str]
     ) -> Mapping[str, Sequence[Allowance]]:
         return access.allowances(rules, user, groups)
+
+
+def _needs_config(submission: Submission) -> bool:
+    return bool(submission.surroundings or (submission.job and submission.job.script))
+
+
+def _note(handle: Handle) -> str:
+    return read_tail(submitting.log_note(handle), _LOG_TAIL_BYTES)
 
 
 def _separator() -> str:

@@ -28,11 +28,11 @@ log = logging.getLogger(__name__)
 # The first seven of each mean the same. Times are asked for in seconds since 1970.
 SQUEUE_COLUMNS = (
     *("JobArrayID", "State", "NodeList", "Partition", "TimeUsed", "NumCPUs", "EndTime"),
-    *("exit_code", "Reason", "Name", "WorkDir"),
+    *("exit_code", "Reason", "Name", "STDIN", "RestartCnt"),
 )
 SACCT_COLUMNS = (
     *("JobID", "State", "NodeList", "Partition", "Elapsed", "AllocCPUS", "End"),
-    *("ExitCode", "JobName"),
+    *("ExitCode", "JobName", "SubmitLine"),
 )
 
 _LIVE = {
@@ -84,6 +84,7 @@ SUBMIT_ERRORS: tuple[tuple[type[BackendError], str], ...] = (
     (Rejected, r"not available|exceeds|[Dd]enied|(?:not|only) permitted|too long|not supported"),
     (Rejected, r"is not valid|can ?not be|must be|must also|needs? to|Too few|option processing"),
 )
+_INPUT = re.compile(r"/(bg[0-9a-f]+)\.in(?: |$)")
 _JOB_ID = r"(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?"
 # Without cgroups, only the job's Slurm output says that it was killed for its memory.
 LAST_WORDS = (
@@ -99,22 +100,41 @@ LAST_WORDS = (
 _OFFLINE = re.compile(r"DOWN|DRAIN|FAIL|FUTURE|INVAL|MAINT|NOT_RESPONDING|UNKNOWN|\*")
 
 
+def verdict(log: str, number: str) -> tuple[Outcome, str] | None:
+    """From a job's own log, which may tell of its steps and of other jobs too."""
+    own = re.compile(rf"(?i)JOB {number} |StepId={number}\.batch")
+    lines = "\n".join(filter(own.search, messages(log).splitlines()))
+    for outcome, pattern in LAST_WORDS:
+        if said := re.search(pattern, lines):
+            return outcome, f"the scheduler says: {said[1]}"
+    return None
+
+
+def messages(log: str) -> str:
+    """What slurmstepd has written, perhaps after a line that the program left open."""
+    return "".join(re.findall(r"(?:slurmstepd\S*:|\[[\dT:.+-]+\]) error: .*\n", log))
+
+
 def job_id(sbatch: CommandOutput, options: Mapping[str, str]) -> str:
     return submitted_id(sbatch, _JOB_ID, SUBMIT_ERRORS, options)
 
 
-def queue_reports(text: str, separator: str) -> Iterator[tuple[Report, str]]:
-    """Each with the job's directory."""
-    for *shared, status, reason, name, directory in _rows(text, separator, len(SQUEUE_COLUMNS)):
-        yield (
-            _report(shared, name, _signal(status, reason), "" if reason == "None" else reason),
-            directory,
-        )
+def queue_reports(text: str, separator: str) -> Iterator[Report]:
+    for *shared, status, reason, name, stdin, restarts in _rows(
+        text, separator, len(SQUEUE_COLUMNS)
+    ):
+        signal, said = _signal(status, reason), "" if reason == "None" else reason
+        yield _report(shared, _tagged(name, stdin), signal, said, read_count(restarts) or 0)
 
 
 def accounting_reports(text: str, separator: str) -> Iterator[Report]:
-    for *shared, code, name in _rows(text, separator, len(SACCT_COLUMNS)):
-        yield _report(shared, name, _signal(code), "")
+    for *shared, code, name, command_line in _rows(text, separator, len(SACCT_COLUMNS)):
+        yield _report(shared, _tagged(name, command_line), _signal(code), "")
+
+
+def _tagged(name: str, with_input: str) -> str:
+    """The tag. A job that an earlier release has submitted has it in its name."""
+    return (_INPUT.findall(with_input) or [name])[-1]
 
 
 def _signal(exit_code: str, reason: str = "") -> int:
@@ -135,7 +155,7 @@ def _rows(text: str, separator: str, width: int) -> Iterator[list[str]]:
         yield [first.rpartition("\n")[2], *rest]
 
 
-def _report(shared: list[str], name: str, signal: int, reason: str) -> Report:
+def _report(shared: list[str], tagged: str, signal: int, reason: str, restarts: int = 0) -> Report:
     native_id, state, hosts, partition, elapsed, cpus, end = shared
     hosts = "" if hosts == "None assigned" else hosts
     usage = Usage(wall_time=read_seconds(elapsed), cpus=read_count(cpus))
@@ -150,7 +170,7 @@ def _report(shared: list[str], name: str, signal: int, reason: str) -> Report:
     elif word == "REVOKED":
         reason = REVOKED
     return Report(
-        tag=tag_of(name, native_id.partition("_")[2]),
+        tag=tag_of(tagged, native_id.partition("_")[2]),
         native_id=native_id,
         phase=Phase.DONE if outcome else phase,
         outcome=outcome,
@@ -159,6 +179,7 @@ def _report(shared: list[str], name: str, signal: int, reason: str) -> Report:
         queue=partition or None,
         hosts=host_lists.expand(hosts),
         usage=usage if outcome and hosts else None,
+        restarts=restarts,
     )
 
 
