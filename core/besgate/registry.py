@@ -36,7 +36,7 @@ from besgate.hookspecs import (
     Translation,
 )
 from besgate.hookspecs import hooks as specifications
-from besgate.model import BesgateError, ConfigError, Job, Launch, codec
+from besgate.model import BesgateError, ConfigError, Job, Launch, Resources, codec
 from besgate.model.codec import suggest
 
 log = logging.getLogger(__name__)
@@ -244,18 +244,48 @@ class Hooks:
         with failing_the_request(_OTHERS["admit"]):
             for position, (_, call) in enumerate(self._calls.get("admit", ())):
                 job = complete(job) if position else job
-                job = _invoke(call, job=job, submitter=submitter) or job
+                job = _invoke(call, job=job, submitter=submitter, counted=self.count(job)) or job
         return job
 
-    def admit_by_each(self, job: Job, submitter: Submitter) -> Iterator[Job | BesgateError]:
-        """What each plugin alone makes of the job, so that one's refusal hides no other's."""
-        for _, call in self._calls.get("admit", ()):
-            try:
-                with failing_the_request(_OTHERS["admit"]):
-                    answer = _invoke(call, job=job, submitter=submitter) or job
-            except BesgateError as refusal:
-                answer = refusal
-            yield answer
+    def count(self, job: Job) -> Resources:
+        """The job's resources, with what its native options add."""
+        if not job.native:
+            return job.resources
+        with failing_the_request(_OTHERS["jsdl_filter"]):
+            return next(filter(None, self._ask("count", job=job)), job.resources)
+
+    def confines(self, submitter: Submitter) -> str | None:
+        """Why a plugin says that it confines them. For those that do not say, see `probe`."""
+        with failing_the_request(_OTHERS["admit"]):
+            return next(filter(None, self._ask("confines", submitter=submitter)), None)
+
+    def probe(
+        self, job: Job, target: Target, submitter: Submitter
+    ) -> Iterator[Job | Launch | BesgateError]:
+        """What each plugin that does not say whom it confines makes of the job. Each is asked
+        alone, so that one's refusal hides no other's."""
+        asked = {"job": job, "target": target, "submitter": submitter}
+        asked |= {"counted": job.resources, "translation": Translation()}
+        for hook in ("admit", "launch"):
+            for _, call in self._lacking("confines", hook):
+                try:
+                    with failing_the_request(_OTHERS[hook]):
+                        answer = _invoke(call, **asked) or job
+                except BesgateError as refusal:
+                    answer = refusal
+                yield answer
+
+    def limits(self, job: Job, submitter: Submitter) -> str | None:
+        """Which limit applies to an admitted job."""
+        for entry, _ in self._lacking("limits", "activation_filter"):
+            return f"the plugin {entry.name} decides when jobs may start"
+        with failing_the_request(_OTHERS["admit"]):
+            return next(filter(None, self._ask("limits", job=job, submitter=submitter)), None)
+
+    def _lacking(self, missing: str, hook: str) -> list[tuple[EntryPoint, pluggy.HookImpl]]:
+        """The implementations of one hook, by the plugins that lack another."""
+        others = {entry.name for entry, _ in self._calls.get(missing, ())}
+        return [pair for pair in self._calls.get(hook, ()) if pair[0].name not in others]
 
     def route(self, job: Job, target: Target, submitter: Submitter, is_choice: bool) -> float:
         asked = {"job": job, "target": target, "submitter": submitter, "is_choice": is_choice}
@@ -272,11 +302,15 @@ class Hooks:
     def counted_licences(self) -> set[str]:
         return {name for names in self._ask("counted_licences") for name in names}
 
-    def launch(self, job: Job, target: Target, submitter: Submitter) -> Launch:
+    def launch(
+        self, job: Job, target: Target, submitter: Submitter, translation: Translation
+    ) -> Launch:
         if "launch" not in self._calls:
             return _PLAIN
         with failing_the_request(_OTHERS["launch"]):
-            answers = self._ask("launch", job=job, target=target, submitter=submitter)
+            answers = self._ask(
+                "launch", job=job, target=target, submitter=submitter, translation=translation
+            )
             shares: list[Launch] = list(filter(None, answers))
         return Launch(
             launcher=[word for share in shares for word in share.launcher],
@@ -299,6 +333,8 @@ class Hooks:
                 options={key: value for share in shares for key, value in share.options.items()},
                 honoured=frozenset().union(*(share.honoured for share in shares)),
                 slots=next((share.slots for share in reversed(shares) if share.slots), 1),
+                vetted=frozenset().union(*(share.vetted for share in shares)),
+                harmless=frozenset().union(*(share.harmless for share in shares)),
             )
 
     def provisions(self) -> Iterator[Provision]:

@@ -2,6 +2,8 @@
 
 from functools import cache
 
+import attrs
+
 from besgate import Job
 from besgate.backend import open_driver
 from besgate.config import Config
@@ -30,13 +32,15 @@ def read(job, driver, **settings):
     return read_script(job, _hooks().dialects, target)
 
 
-def arguments(job, driver, **settings):
-    """Those of the submit command that its directives lead to."""
+def arguments(job, driver, *, shared=False, **settings):
+    """Those of the submit command that its directives lead to, maybe on a `shared` account."""
     admission = Admission(
         Config(backends={driver: settings}), _hooks(), lambda _: Inventory(tuple(NODES))
     )
     job, _ = admission.read_script(job)
-    placement, _ = admission.admit(job, SUBMITTER, lambda _: Login.current())
+    login = Login.current()
+    submitter = attrs.evolve(SUBMITTER, shared_accounts=frozenset([login.user] if shared else []))
+    placement, _ = admission.admit(job, submitter, lambda _: login)
     return " ".join(open_driver(driver, settings).arguments(placement.translation.options))
 
 

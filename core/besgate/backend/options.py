@@ -58,8 +58,8 @@ def check_licences(wanted: Resources, known: Collection[str]) -> None:
 class NativeOptions:
     """Which of a scheduler's own options a job may pass, in `Job.native`.
 
-    Leave out those that have a field, or would take a job out of the service's sight. The site's
-    `allow_native` narrows the rest. Names and values are matched by regular expressions.
+    Refuse or leave out those that have a field, hide a job from the service, block the submit
+    command or run code outside the job script. Names and values are matched by regular expressions.
     """
 
     flags: str = "(?!)"
@@ -69,6 +69,16 @@ class NativeOptions:
     modifiers: Mapping[str, str] = field(factory=dict)
     """Names, and the values that they take, of those that are not passed on as they are, because
     the filter works them into options of its own."""
+    others: str = "(?!)"
+    """The names of those that the scheduler is left to judge, with a value or without."""
+    refused: Mapping[str, str] = field(factory=dict)
+    """Names that never pass, whatever else matches them, and why: `{"I": "is interactive"}`."""
+    harmless: str = "(?!)"
+    """The names of those that are for `Translation.harmless`."""
+
+    def harmless_in(self, native: Mapping[str, str]) -> frozenset[str]:
+        """The names of those of a job's options that are `harmless`."""
+        return frozenset(name for name in native if re.fullmatch(self.harmless, name))
 
     def modifiers_in(self, native: Mapping[str, str]) -> dict[str, str]:
         """Those of a job's options that are `modifiers`. A wrong value refuses the job."""
@@ -97,9 +107,14 @@ class NativeOptions:
     def _problem(self, name: str, value: str) -> str | None:
         if not (name + value).isprintable():
             return "must be on one line"
+        for names, reason in self.refused.items():
+            if re.fullmatch(names, name):
+                return reason
         if re.fullmatch(self.flags, name):
             return "takes no value" if value else None
         if not re.fullmatch(self.valued, name):
+            if re.fullmatch(self.others, name):  # if it is a flag, its value would be an option
+                return "cannot have a value that begins with -" if value[:1] == "-" else None
             return "is not an option that besgate can pass on"
         if not value:
             return "needs a value"  # or it would take the next option for one

@@ -1,6 +1,7 @@
 """The settings that every backend has."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 
 from attrs import field, frozen
 from attrs.validators import ge, gt, optional
@@ -27,8 +28,10 @@ class Settings:
     """How long a job may be unlisted, or its exit record invisible, before it counts as lost."""
     timeout: Duration = field(default=60.0, validator=gt(0))
     """The time limit of one call to the scheduler."""
-    allow_native: tuple[str, ...] = ()
-    """The native options that jobs may pass, as shell patterns: `["mail-*", "licenses"]`."""
+    allow_native: tuple[str, ...] | None = None
+    """The native options that jobs may pass, as shell patterns: `["mail-*", "licenses"]`. By
+    default, any that the driver takes; but only harmless ones where a ceiling, quota or template
+    applies, and for confined users and shared accounts."""
     default_queue: str | None = None
     """The queue of the jobs that name none."""
     options: Mapping[str, str] = field(factory=dict)
@@ -53,3 +56,8 @@ class Settings:
     """If false, the backend gets only the jobs that name it."""
     file_systems: tuple[str, ...] | None = None
     """Which of the service's `file_systems` this backend's nodes have. By default, all."""
+
+    def allows_native(self, name: str) -> bool:
+        """Whether `allow_native` has the option, or is not set."""
+        allowed = self.allow_native
+        return allowed is None or any(fnmatchcase(name, pattern) for pattern in allowed)

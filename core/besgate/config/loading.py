@@ -78,11 +78,7 @@ def _for_a_site(config: Config, written: dict[str, Any]) -> Config:
 
 def _for_oneself(config: Config, written: dict[str, Any]) -> Config:
     reruns = config.jobs.max_reruns if "max_reruns" in written.get("jobs", ()) else _OWN_RERUNS
-    return attrs.evolve(
-        config,
-        jobs=attrs.evolve(config.jobs, max_reruns=reruns),
-        backends={name: {"allow_native": ["*"], **t} for name, t in config.backends.items()},
-    )
+    return attrs.evolve(config, jobs=attrs.evolve(config.jobs, max_reruns=reruns), for_oneself=True)
 
 
 def _anchored(config: Config, base: Path) -> Config:

@@ -246,6 +246,8 @@ class Config:
 
     base: Path = field(default=Path(), metadata=_NOT_A_KEY)
     """The file's directory, where relative paths start."""
+    for_oneself: bool = field(default=False, metadata=_NOT_A_KEY)
+    """Whether the service is one person's, and by default allows what their shell would."""
     service_user: str | None = field(default=None, metadata=_NOT_A_KEY)
     """From the command line. It turns on site mode."""
     tenure: int | None = field(default=None, metadata=_NOT_A_KEY)

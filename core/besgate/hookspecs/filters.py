@@ -122,3 +122,9 @@ class Translation:
     """The fields of `Resources` that this takes care of, and "native" for `Job.native`."""
     slots: int | None = None
     """How many of the backend's slots the job takes, if that is not one."""
+    vetted: frozenset[str] = frozenset()
+    """The job's native options that neither hide it from the service, block the submit command nor
+    run code outside the job script. Any other passes only by `allow_native`."""
+    harmless: frozenset[str] = frozenset()
+    """Those of them that also pass for restricted jobs. They give a job nothing, as for mail, or
+    only what `besgate_count` counts."""

@@ -18,7 +18,7 @@ from besgate.hookspecs.states import StateModel
 from besgate.hookspecs.terms import FilterTerm
 from besgate.jsdl import JobExtension
 from besgate.jsdl.xml import Element
-from besgate.model import Job, Launch
+from besgate.model import Job, Launch, Resources
 
 hookimpl = pluggy.HookimplMarker("besgate")
 _hookspec = pluggy.HookspecMarker("besgate")
@@ -63,7 +63,7 @@ def besgate_map(identity: Identity) -> Iterable[Grant]:
 
 
 @_hookspec
-def besgate_admit(job: Job, submitter: Submitter) -> Job | None:
+def besgate_admit(job: Job, submitter: Submitter, counted: Resources) -> Job | None:
     """Return a changed job, or None to pass. Raise `UnsupportedFeature` to refuse it.
 
     Called for every new job, before its JSDL filters, with what the plugin before returned:
@@ -73,8 +73,41 @@ def besgate_admit(job: Job, submitter: Submitter) -> Job | None:
     Each member of a sweep is admitted by itself, on any thread. A job whose resources are changed
     is admitted again, and only the resources of that result count.
 
-    This and `besgate_launch` are also asked about a plain `/bin/sh` that is never run. Whoever
-    could not run that unconfined may not use files without a job.
+    `counted` is the job's resources with what its native options add. Hold that to any limit.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def besgate_confines(submitter: Submitter) -> str | None:
+    """Return why the plugin keeps this user from running what they like, or None if it does not.
+
+    The user reads it after "as": `your jobs run in a sandbox`. A confined user cannot use `besgate
+    files`, and by default passes only harmless native options. It may be called for every job.
+
+    If a plugin lacks this hook, its `besgate_admit` and `besgate_launch` are asked about a plain
+    `/bin/sh` that is never run. It confines those who could not run that as it is.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def besgate_limits(job: Job, submitter: Submitter) -> str | None:
+    """Return which of the plugin's limits applies to an admitted job, or None if none does.
+
+    The user reads it after "as": `a quota applies to the job`. By default such a job passes only
+    harmless native options, since others could get round the limit. A plugin that has an
+    activation filter and lacks this hook is taken to limit every job.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def besgate_count(job: Job) -> Resources | None:
+    """For a driver: return the job's resources with what its native options add, or None.
+
+    Ceilings and quotas count the result, so round up. The scheduler still gets the options as they
+    are. Called only for jobs with native options; the first answer counts.
     """
     raise NotImplementedError
 
@@ -112,11 +145,13 @@ def besgate_counted_licences() -> Iterable[str]:
 
 
 @_hookspec
-def besgate_launch(job: Job, target: Target, submitter: Submitter) -> Launch | None:
+def besgate_launch(
+    job: Job, target: Target, submitter: Submitter, translation: Translation
+) -> Launch | None:
     """Return commands to start an admitted job's program through, or None. Raise to refuse it.
 
     Where several plugins give the same part, the earlier one's command runs the later one's. Of
-    feeders, only the first counts.
+    feeders, only the first counts. `translation` is what the JSDL filters have made of the job.
     """
     raise NotImplementedError
 

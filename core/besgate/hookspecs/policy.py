@@ -17,6 +17,8 @@ class Submitter:
     """The whole name that their credential proved; for a portal's user, `USER via PORTAL`."""
     account: str | None = None
     """The Unix account that their job runs as, unless its `user` names another."""
+    shared_accounts: frozenset[str] = frozenset()
+    """Those of their accounts on which they are not known to have a shell of their own."""
 
 
 @frozen(kw_only=True)

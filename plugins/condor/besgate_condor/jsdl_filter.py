@@ -30,7 +30,9 @@ _OUR_ATTRIBUTES = (
     r"|Proc|Remo[tv]e|Last|Hold|Exit|Entered|Resident|Concurrency|WhenTo|Want(?:IO|RemoteIO)"
     r"|(?:Cmd|Iwd|In|Out|Err|Owner|User|KillSig)$"
 )
-_NATIVE = NativeOptions(valued=rf"{_COMMANDS}|\+(?i:(?!{_OUR_ATTRIBUTES}))\w+")
+_NATIVE = NativeOptions(
+    valued=rf"{_COMMANDS}|\+(?i:(?!{_OUR_ATTRIBUTES}))\w+", harmless="notification|notify_user"
+)
 # HTCondor has no limits of its own for these, and would start an evicted job again.
 _OVERDUE = "JobStatus == 2 && time() - JobCurrentStartDate > BesgateSeconds"
 _OVERGROWN = "JobStatus == 2 && ResidentSetSize > BesgateKiB"
@@ -73,7 +75,12 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if odd := [name for name, value in native.items() if set(value) & set("$\\")]:
         raise UnsupportedFeature(f"{odd[0]!r} cannot hold a $ or a backslash", ["native"])
     options = _NATIVE.merged(as_options(values), native)
-    return Translation(options=options, honoured=_HONOURED)
+    return Translation(
+        options=options,
+        honoured=_HONOURED,
+        vetted=frozenset(native),
+        harmless=_NATIVE.harmless_in(native),
+    )
 
 
 def _concurrency_limits(wanted: Resources, site: CondorSettings) -> str:

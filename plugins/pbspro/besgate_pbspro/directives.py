@@ -127,7 +127,7 @@ def _set_chunks(draft: ScriptDraft, count: int, chunk: dict[str, str], place: li
 def _keep_free(draft: ScriptDraft) -> None:
     if draft.job.resources.nodes:
         return
-    if any(fnmatchcase("l.place", allowed) for allowed in _site(draft).allow_native):
+    if any(fnmatchcase("l.place", allowed) for allowed in _site(draft).allow_native or ()):
         draft.native["l.place"] = "free"
     else:
         draft.notices.append("each chunk of select gets a node of its own, as with place=scatter")

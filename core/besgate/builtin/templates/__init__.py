@@ -57,6 +57,15 @@ class Templates:
         return template and apply_template(template, job)
 
     @hookimpl
+    def besgate_confines(self) -> str | None:
+        return "this site runs only its templates' programs" if self._settings.only else None
+
+    @hookimpl
+    def besgate_limits(self, job: Job) -> str | None:
+        template = self._catalogue.match(job.application, job.application_version)
+        return "the job uses a template" if template else None
+
+    @hookimpl
     def besgate_factory_attributes(self) -> Iterator[Element]:
         root = etree.Element("{urn:besgate:bes:1}ApplicationsTemplates", nsmap={"jsdl": _JSDL})
         for template in self._catalogue.listing:

@@ -1,5 +1,6 @@
 """A caller, and every rule on what they may do. Each operation asks here, whatever its front."""
 
+import re
 from collections.abc import Mapping
 
 import attrs
@@ -25,6 +26,7 @@ _FIELDS_FOR_TEMPLATES = {
     *("name", "description", "annotations", "labels"),
     *("termination_time", *DEPENDENCY_FIELDS),
 }
+_NO_SHELLS = ("nologin", "false")
 
 
 def unknown_job(job_id: object) -> UnknownJob:
@@ -51,7 +53,20 @@ class Caller:
 
     @property
     def submitter(self) -> Submitter:
-        return Submitter(self.name, self.proven_name, next(iter(self.accounts), None))
+        shared = frozenset(account for account in self.accounts if not self._is_own(account))
+        return Submitter(self.name, self.proven_name, next(iter(self.accounts), None), shared)
+
+    def _is_own(self, account: str) -> bool:
+        """Whether they could log in to it. The service cannot see who else is mapped to an account,
+        so it must have a shell and bear their name: `ann`, `pam:ann` or `lab:ann@example.org`."""
+        login = self.accounts[account]
+        if self.on_behalf_of or self.is_limited or isinstance(login, str):
+            return False
+        if self.role is Role.ADMIN:
+            return True
+        names = (self.name, self.identity.name, self.identity.claims.get("preferred_username", ""))
+        short = (re.split("[:=]", str(name))[-1].partition("@")[0] for name in names)
+        return account in short and login.shell.rpartition("/")[2] not in _NO_SHELLS
 
     @property
     def is_limited(self) -> bool:

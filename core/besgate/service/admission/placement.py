@@ -28,7 +28,7 @@ from besgate.service.admission.file_systems import check_own_copies, with_mount_
 from besgate.service.admission.scripts import ScriptReading, read_script
 from besgate.service.admission.staging import StagingPolicy
 from besgate.service.admission.submitted import Submitted, job_of, with_job
-from besgate.service.admission.translation import translate
+from besgate.service.admission.translation import native_names, refuse_native, translate
 from besgate.worker.login import Login
 
 _Refusal = UnsupportedFeature | InvalidRequest
@@ -45,6 +45,8 @@ class Placement:
     """As the site's templates and defaults have made it."""
     translation: Translation
     launch: Launch
+    counted: Resources
+    """The job's resources with what its native options add, for activation filters to count."""
     forwarded: bool = False
     coalesces: bool = False
     preference: float = 0
@@ -101,6 +103,7 @@ class Admission:
                 login = login_as(job.user)
                 job = self._on_this_cluster(job, submitter, login)
             job, translation = self.place(job)
+            self._check_native(asked, job, translation, submitter, login.user)
             is_choice = is_choice and job.backend == asked.backend
             placement = self._placement(job, translation, submitter, is_choice)
         except (UnsupportedFeature, InvalidRequest) as error:
@@ -131,6 +134,8 @@ class Admission:
                 raise UnsupportedFeature("the site sets that for this job", sorted(fixed))
             job = attrs.evolve(job, resources=with_totals(granted))
             translation = self._translate(self._avoiding(job, avoiding) if avoiding else job)
+            # A change of queue or project can bring it under a limit.
+            self._check_native(asked, job, translation, submitter, submitter.account or "")
             return self._placement(job, translation, submitter)
         except (UnsupportedFeature, InvalidRequest) as error:
             raise _spelt(error, list) from None
@@ -155,20 +160,45 @@ class Admission:
     def confinement(self, submitter: Submitter, account: str) -> str | None:
         """What keeps them from running a shell as that account, outside a sandbox, if anything.
 
-        The plugins are asked about such a job, so one that confines needs no second rule for files.
+        A plugin that does not say is asked about such a job.
         """
+        if said := self._hooks.confines(submitter):
+            return said
         for name, backend in self.backends.items():
-            probe = Job("/bin/sh", backend=name, user=account)
-            for answer in self._hooks.admit_by_each(probe, submitter):
+            probe = Job("/bin/sh", backend=name, user=account or None)
+            for answer in self._hooks.probe(probe, backend.target, submitter):
                 if isinstance(answer, Job):
-                    if (answer.executable, answer.user) != (probe.executable, account):
+                    if (answer.executable, answer.user) != (probe.executable, probe.user):
                         return "the site chooses what your jobs run, or as whom"
+                elif isinstance(answer, Launch):
+                    if answer.sandbox or answer.container:
+                        return "your jobs run in a sandbox"
                 elif not (answer.names and _FREE_CHOICES.issuperset(answer.names)):
                     return str(answer)
-            launch = self._hooks.launch(probe, backend.target, submitter)
-            if launch.sandbox or launch.container:
-                return "your jobs run in a sandbox"
         return None
+
+    def _check_native(
+        self, asked: Job, job: Job, translation: Translation, submitter: Submitter, account: str
+    ) -> None:
+        """Whoever has a shell on the account, and no limit to get round, gains nothing by a native
+        option. Others have only the harmless ones, and those that the site itself adds."""
+        doubtful = native_names(job) - translation.harmless
+        if not doubtful or self._backend(job).settings.allow_native is not None:
+            return
+        if account in submitter.shared_accounts:
+            reason: str | None = f"{account} is not known to be your own shell account"
+        else:
+            reason = self._hooks.limits(job, submitter) or self.confinement(submitter, account)
+        if not reason:
+            return
+        sites = self._hooks.admit(attrs.evolve(asked, native={}), submitter, self._with_defaults)
+        if own := {
+            name
+            for driver, options in job.native.items()
+            for name, value in options.items()
+            if name in doubtful and sites.native.get(driver, {}).get(name) != value
+        }:
+            refuse_native(own, reason)
 
     def _try_out(self, job: Job) -> None:
         """Raise unless some backend could run a job that a plugin has loaded, as for a template."""
@@ -244,7 +274,8 @@ class Admission:
         return attrs.evolve(job, resources=attrs.evolve(job.resources, hosts=others))
 
     def _translate(self, job: Job) -> Translation:
-        return translate(job, self._backend(job), self._hooks, self._counted_licences)
+        backend, for_oneself = self._backend(job), self._config.for_oneself
+        return translate(job, backend, self._hooks, self._counted_licences, for_oneself)
 
     def _placement(
         self, job: Job, translation: Translation, submitter: Submitter, is_choice: bool = False
@@ -253,14 +284,15 @@ class Admission:
         backend = self._backend(job)
         target = backend.target
         if not target.forwards:
-            launch = self._hooks.launch(job, target, submitter)
-        elif (launch := self._hooks.launch(Job("/bin/sh"), target, submitter)).sandbox:
+            launch = self._hooks.launch(job, target, submitter, translation)
+        elif (launch := self._hooks.launch(Job("/bin/sh"), target, submitter, translation)).sandbox:
             raise NotAuthorized("your jobs run in a sandbox, and so cannot go to another service")
         return Placement(
             backend=target.name,
             job=job,
             translation=translation,
             launch=launch,
+            counted=self._hooks.count(job),
             forwarded=target.forwards,
             coalesces=backend.settings.coalesce,
             preference=self._hooks.route(job, target, submitter, is_choice),
