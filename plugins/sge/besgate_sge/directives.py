@@ -10,6 +10,7 @@ from besgate_sge.command_line import yes
 _INDEX = "SGE_TASK_ID"
 _BOUNDS = ("SGE_TASK_FIRST", "SGE_TASK_LAST", "SGE_TASK_STEPSIZE")
 _STREAMS = {"i": "stdin", "o": "stdout", "e": "stderr"}
+_HOLDS = ("hold_jid", "hold_jid_ad")
 _LOWEST_PRIORITY, _LOWEST_IN_FIELD = -1023, -1000
 
 
@@ -37,6 +38,17 @@ class SgeDialect(Dialect):
 def _read_request(name: str, value: str, draft: ScriptDraft) -> bool:
     soft = "soft." if draft.notes.get("soft") else ""
     match name:
+        case "clear":  # of the lines before; as a native option, of the site's defaults too
+            for said in (
+                draft.fields,
+                draft.resources,
+                draft.environment,
+                draft.native,
+                draft.notes,
+            ):
+                said.clear()
+            draft.interpreter = None
+            return False
         case "soft" | "hard":
             draft.notes["soft"] = name == "soft"
         case "l":
@@ -85,23 +97,20 @@ def _read_field(name: str, value: str, draft: ScriptDraft) -> bool:
             draft.notes["tasks"] = draft.set_array(_INDEX, value)[0]
         case "tc":
             draft.fields["max_concurrent"] = parse_integer(value, 0) or None
-        case "b" | "now" | "sync":
+        case "now" | "sync":
             return not yes(value)
         case _:
-            return name in ("C", "shell", "terse")  # qsub does nothing to a script's job for these
+            return name in ("b", "C", "shell", "terse")  # they do nothing to a script's job
     return True
 
 
 def _read_native(name: str, value: str, draft: ScriptDraft) -> None:
-    if name == "hold_jid":
-        # Grid Engine does not wait for a name that no job has.
-        if not re.fullmatch(r"[0-9,]+", value):
-            raise ValueError("besgate's jobs have other names in Grid Engine; use its dependencies")
-        draft.notices.append("-hold_jid takes Grid Engine's ids, which are not besgate's")
+    if name in _HOLDS and any(job.isdecimal() for job in value.split(",")):
+        draft.notices.append(f"-{name} takes Grid Engine's ids, which are not besgate's")
     if name == "ac":
         for variable, _, text in (entry.partition("=") for entry in value.split(",")):
             draft.native[f"ac.{variable}"] = text
-    elif name in ("hold_jid", "m", "M", "masterq") and name in draft.native:
+    elif name in (*_HOLDS, "m", "M", "masterq") and name in draft.native:
         draft.native[name] += value if name == "m" else f",{value}"
     else:
         draft.native[name] = value

@@ -1,10 +1,12 @@
 """A job's requirements as options of `qsub`: `q` for -q, and `l.h_rt` for -l h_rt."""
 
+import re
 from collections.abc import Mapping
 
 from besgate.backend import Layout, NativeOptions, as_options, check_forms, check_licences, round_up
 from besgate.hookspecs import Dialect, Target, Translation, hookimpl
 from besgate.model import Job, Resources, UnsupportedFeature
+from besgate_sge import command_line
 from besgate_sge.directives import SgeDialect
 from besgate_sge.settings import Complex, SgeSettings
 
@@ -19,16 +21,27 @@ _HONOURED = frozenset(
     }
 )
 _WORD = r"\w[\w.@*|-]*"
-_QUEUE = r"[\w*][\w.@*|-]*"
+_QUEUE = r"[\w*?@!(\[][\w.@*?|&!()\[\]-]*"
 _REQUEST = r"\w+(=[^\s,=]+)?"
 _NATIVE = NativeOptions(
-    flags="h|notify",
-    valued=r"a|A|ar|c|ckpt|dl|hold_jid|js|m|M|masterq|p|P|R|w|soft\.q|(ac|l|soft\.l)\.\w+",
+    refused={
+        "b|C|cwd|e|hard|i|j|l|N|o|q|r|S|shell|soft|t|tc|terse|v|V|wd": "is besgate's to set",
+        "help|verify": "submits no job",
+        "now|sync": "would block qsub until the job starts or ends",
+        "jsv": "would run a program as the job is submitted, which can change all of the job",
+        "scope": "applies to the requests after it, and besgate does not keep their order",
+        "@": "would read options from a file, which besgate cannot check",
+    },
+    flags=command_line.FLAGS,
+    valued=rf"{command_line.VALUED}|soft\.q|(l|soft\.l)\.[\w.-]+",
+    others=r"[A-Za-z]\w*|ac\.[\w.-]+",
     modifiers={
-        "pe": r"[\w*][\w.*-]*",
+        "pe": r"[\w*?\[][\w.*?|!\[\]-]*",
         r"pe\.min": r"[1-9][0-9]{0,9}",
+        r"pe\.open": "",
         "binding": r"(?:(?:env|pe|set) )?\w[\w:,]*",
     },
+    harmless=r"m|M|notify|pe\.min",
 )
 
 
@@ -88,8 +101,30 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
         if f"l.{name}" in options:
             raise UnsupportedFeature(f"{name} is already set by another field", ["constraint"])
         options[f"l.{name}"] = value or "true"
+    if native.get("w") in ("p", "v"):
+        raise UnsupportedFeature(f"-w {native['w']} submits no job", ["native"])
+    if any("," in value for name, value in native.items() if name.startswith("ac.")):
+        raise UnsupportedFeature("a variable of -ac must be one value", ["native"])
     options = _NATIVE.merged(options, native)
-    return Translation(options=options, honoured=honoured)
+    for name in native.keys() & {"hold_jid", "hold_jid_ad"}:
+        options[name] = _with_our_names(native[name])
+    if "clear" in options:  # it undoes all that comes before it
+        options = {"clear": "", **options}
+    harmless = _NATIVE.harmless_in(native)
+    if native.get("pe") == site.smp_environment:  # which takes no more nodes than were counted
+        harmless |= {"pe"}
+    return Translation(
+        options=options, honoured=honoured, vetted=frozenset(native), harmless=harmless
+    )
+
+
+def _with_our_names(jobs: str) -> str:
+    """A list of ids, names and patterns, with the names that `Submission.label` gives such jobs."""
+    listed = jobs.split(",")
+    for name in [job for job in listed if job and not job.isdecimal()]:
+        safe = re.sub(r"[^A-Za-z0-9_*?-]+", "_", name)[:40]
+        listed.append(f"{safe if safe[0].isalpha() or safe[0] in '*?' else 'job_' + safe}.bg*")
+    return ",".join(listed)
 
 
 def _parallel_environment(
@@ -116,8 +151,10 @@ def _parallel_environment(
 
 
 def _slots(environment: str | None, slots: int, modifiers: Mapping[str, str]) -> str | None:
-    """Native options can name the environment and settle for fewer slots, but never take more."""
+    """Native options can name the environment, and make the slots a range."""
     fewest = int(modifiers.get("pe.min", slots))
+    if "pe.open" in modifiers:
+        return environment and f"{environment} {min(fewest, slots)}-"
     return environment and f"{environment} {f'{fewest}-' if fewest < slots else ''}{slots}"
 
 

@@ -20,14 +20,15 @@ class Parallel(NamedTuple):
     environment: str
     fewest: int
     slots: int
+    is_open: bool
+    """Whether it takes as many more slots as there are."""
 
 
 def parallel(text: str) -> Parallel:
     environment, _, slots = text.partition(" ")
     fewest, dash, most = slots.partition("-")
-    if dash and not most:
-        raise ValueError(f"give the most slots that the job can use, as in {fewest:.10}-64")
-    return Parallel(environment, parse_integer(fewest or "1"), parse_integer(most or fewest))
+    least, is_open = parse_integer(fewest or "1"), bool(dash and not most)
+    return Parallel(environment, least, parse_integer(most or fewest), is_open)
 
 
 def is_project(option: str, draft: ScriptDraft) -> bool:
@@ -85,7 +86,7 @@ def _site(draft: ScriptDraft) -> SgeSettings:
 
 def _set_slots(draft: ScriptDraft, asked: Parallel) -> tuple[int, int | None]:
     """The number of slots, and of nodes if the environment fixes that."""
-    name, fewest, slots = asked
+    name, fewest, slots, is_open = asked
     if fewest > slots:
         raise ValueError(f"the range of slots in -pe {name:.80} is empty")
     nodes = _nodes(draft, name, slots) if draft.settings else _guessed_nodes(draft, name, slots)
@@ -93,6 +94,8 @@ def _set_slots(draft: ScriptDraft, asked: Parallel) -> tuple[int, int | None]:
     draft.resources |= counts
     if fewest < slots == draft.wanted.total_cpus:
         draft.native["pe.min"] = str(fewest)
+    if is_open and slots == draft.wanted.total_cpus:
+        draft.native |= {"pe": name, "pe.open": ""}
     return slots, nodes
 
 
@@ -109,6 +112,8 @@ def _nodes(draft: ScriptDraft, environment: str, slots: int) -> int | None:
         chosen = [name for name, size in site.fixed_environments.items() if size == each][-1]
     else:
         chosen = site.mpi_environment
+    if slots == 1 and site.allows_native("pe"):
+        chosen = None
     if environment != chosen and not draft.job.resources.nodes:
         draft.native["pe"] = environment
     return nodes

@@ -1,10 +1,13 @@
 """How `#$` lines are read. `test_scripts` holds that against the real `qsub`."""
 
+from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 from besgate import Resources
+from besgate.backend import Handle, Submission
 from besgate.model import UnsupportedFeature
 from support.dialects import arguments, read, script, written
 
@@ -40,16 +43,35 @@ def test_what_needs_no_native_option(line, expected):
         ("-pe orte 4-8", "-r n -pe orte 4-8"),
         ("-pe mpi4 4", "-r n -pe mpi4 4"),
         ("-pe mpi 6 -l gpu=1", "-r n -l gpu=1 -pe mpi 6"),
+        ("-pe smp 4-", "-r n -pe smp 4-"),
+        ("-l rt_G.small=1 -jc big -verbose -b y", "-r n -l rt_G.small=1 -jc big -verbose"),
+        ("-l h_rt=5 -clear -q a", "-clear -q a -r n"),
+        ("-hold_jid 7,a.sh -hold_jid 2nd*", "-r n -hold_jid 7,a.sh,2nd*,a_sh.bg*,job_2nd*.bg*"),
         ("-m b -m e -M a@b.c -P lab -R y", "-r n -m be -M a@b.c -P lab -R y"),
         ("-l mem_free=1G,ib,h_rt=INFINITY", "-r n -l mem_free=1G -l ib=true -l h_rt=INFINITY"),
         ("-soft -l ssd -q fast -hard -l ib", "-r n -l ib=true -soft -l ssd=true -q fast -hard"),
     ],
     ids=str,
 )
-def test_what_the_site_must_allow(line, expected):
-    assert arguments(qsub(line), "sge", allow_native=["*"], **SITE) == expected
+def test_what_is_not_for_a_shared_account(line, expected):
+    assert arguments(qsub(line), "sge", **SITE) == expected
     with pytest.raises(UnsupportedFeature, match="not among the native options"):
-        arguments(qsub(line), "sge", **SITE)
+        arguments(qsub(line), "sge", shared=True, **SITE)
+
+
+def test_what_is_harmless():
+    job = qsub("-pe smp 1 -m e -M a@b.c")
+    assert arguments(job, "sge", shared=True) == "-r n -m e -M a@b.c -pe smp 1"
+
+
+@pytest.mark.parametrize("name", ["step1", "2 b.sh", "x" * 50])
+def test_a_hold_on_a_name_covers_the_name_that_such_a_job_gets(name):
+    handle = Handle(tag="bg0123", native_id=None, account="a", directory=Path())
+    label = Submission(
+        handle=handle, script=Path(), job_name=name, options={}, environment={}
+    ).label
+    pattern = arguments(qsub(f"-hold_jid '{name}'"), "sge").rpartition(",")[2]
+    assert fnmatchcase(label, pattern)
 
 
 def test_a_sites_own_names_and_counts():
@@ -70,14 +92,15 @@ def test_flags_override_directives():
         ("-l h_rt=1:30", "not a time"),
         ("-l h_vmem=lots", "not a size"),
         ("-pe smp", "needs two values"),
-        ("-pe smp 4-", "the most slots"),
         ("-pe smp 4-2", "empty"),
         ("-j maybe", "neither y nor n"),
         ("-o n1:/tmp/out", "some hosts only"),
         ("-wd /scratch/$USER", "before the job starts"),
         ("-v EDITOR", "value of EDITOR is not known"),
-        ("-hold_jid step1", "other names"),
-        ("-sync y", "'sync' is not an option that besgate can pass on"),
+        ("-jsv check.sh", "'jsv' would run a program"),
+        ("-@ options", "from a file"),
+        ("-w v", "submits no job"),
+        ("-sync y", "'sync' would block qsub"),
         ("cwd", "not an option"),
         ("-N " + "x" * 20_000, "over 16,384 characters"),
     ],

@@ -3,16 +3,26 @@
 import re
 from collections.abc import Iterator, Sequence
 
+# Options since 22.05. They need their whole names, so that an abbreviation keeps its meaning.
+_NEWER_FLAGS = {
+    *("consolidate-segments", "external", "oom-kill-step", "resv-ports", "spread-segments"),
+    "stepmgr",
+}
+_NEWER = {
+    *_NEWER_FLAGS,
+    *("container-id", "extra", "mem-update", "resources", "runtime", "segment", "tres-bind"),
+    "tres-per-task",
+}
 FLAGS = frozenset(
     {
         *("contiguous", "help", "hold", "ignore-pbs", "no-requeue", "overcommit", "oversubscribe"),
-        *("parsable", "quiet", "reboot", "requeue", "spread-job", "test-only", "usage"),
-        *("use-min-nodes", "verbose", "version", "wait"),
+        *("parsable", "quiet", "reboot", "spread-job", "test-only", "usage"),
+        *("use-min-nodes", "verbose", "version", "wait", *_NEWER_FLAGS),
         # These can have a value, but only after "=".
-        *("exclusive", "get-user-env", "nice", "no-kill", "propagate"),
+        *("exclusive", "get-user-env", "nice", "no-kill", "propagate", "requeue"),
     }
 )
-"""Any other option that is given no value takes the next word as its value."""
+"""Slurm's other options take the next word as their value, if they are given none."""
 
 # Templates leave these empty, which sbatch takes for not given.
 _MAY_BE_EMPTY = {
@@ -28,9 +38,8 @@ _SHORT = {
     "S": "core-spec", "s": "oversubscribe", "t": "time", "V": "version", "v": "verbose",
     "W": "wait", "w": "nodelist", "x": "exclude",
 }  # fmt: skip
-# Only for telling what an abbreviation stands for. An option of a newer Slurm needs its whole name.
 _LONG = {
-    *FLAGS,
+    *(FLAGS - _NEWER),
     *_SHORT.values(),
     *("acctg-freq", "batch", "bb", "bbf", "cluster-constraint", "comment", "container"),
     *("cores-per-socket", "cpu-freq", "cpus-per-gpu", "deadline", "delay-boot", "export"),
@@ -42,6 +51,10 @@ _LONG = {
     *("sockets-per-node", "switches", "tasks-per-node", "thread-spec", "threads-per-core"),
     *("time-min", "tmp", "uid", "wait-all-nodes", "wckey", "wrap"),
 }
+KNOWN = frozenset({*_LONG, *_NEWER})
+"""Any other is a newer Slurm's or a SPANK plugin's, and may be a flag or not."""
+_ALIASES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters"}
+_SHORTEST_SLIP = 4
 
 
 def split(text: str) -> list[str]:
@@ -71,6 +84,9 @@ def options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
         if word.startswith("--") and word != "--":
             written, equals, value = word[2:].partition("=")
             name = _unabbreviated(written)
+            if name not in KNOWN and not equals and (not rest or rest[-1].startswith("-")):
+                yield name, ""
+                continue
             takes_next = not equals and name not in FLAGS
         elif word.startswith("-") and word[1:2] in _SHORT:
             name, value = _SHORT[word[1]], word[2:]
@@ -78,6 +94,8 @@ def options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
                 rest.append(f"-{value}")
                 value = ""
             takes_next = not value and name not in FLAGS
+        elif word.lower() in ("hetjob", "packjob"):
+            raise ValueError(f"{word} makes several jobs of one, and besgate can follow only one")
         else:
             raise ValueError(f"{word!r:.80} is not an option of sbatch")
         is_missing = takes_next and not rest
@@ -89,17 +107,20 @@ def options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _unabbreviated(written: str) -> str:
-    meant = [written] if written in _LONG else sorted(n for n in _LONG if n.startswith(written))
+    is_whole = written in KNOWN or written in _ALIASES
+    meant = [written] if is_whole else sorted(n for n in _LONG if n.startswith(written))
     if len(meant) > 1:
         raise ValueError(f"--{written} could be --{' or --'.join(meant[:5])}")
     if not meant and (near := sorted(n for n in _LONG if _is_slip(written.replace("_", "-"), n))):
         raise ValueError(f"sbatch has no --{written}; did you mean --{near[0]}?")
     name = meant[0] if meant else written
-    return "ntasks-per-node" if name == "tasks-per-node" else name
+    return _ALIASES.get(name, name)
 
 
 def _is_slip(written: str, name: str) -> bool:
-    """One letter off, or two swapped. A name that is further off may be a newer Slurm's."""
+    """One letter off, or two swapped. A name that is further off, or short, may be a plugin's."""
+    if len(written) < _SHORTEST_SLIP:
+        return False
     same = max(n for n in range(len(name) + 1) if written.startswith(name[:n]))
     ours, theirs = written[same:], name[same:]
     swapped = ours[1:2] + ours[:1] + ours[2:]

@@ -14,6 +14,7 @@ _INDEX = "SLURM_ARRAY_TASK_ID"
 _STREAMS = {"input": "stdin", "output": "stdout", "error": "stderr"}
 _NO_INDEX = "4294967294"
 _WARNING_SECONDS = 60
+_WARNING_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "XCPU", "URG", "CONT")
 _NAMES_ITS_ARRAY = r"\b(?:sbatch|scancel|scontrol)\b.{0,200}SLURM_ARRAY_JOB_ID"
 _NICE, _NICEST = 100, 1000
 # The options that are native for some values, with the fields that override them all the same.
@@ -21,10 +22,15 @@ _OVERRIDDEN_BY = {
     "time": {"wall_time"},
     "nodes": {"nodes"},
     "mem": {"memory", "memory_per_node", "memory_per_cpu"},
+    "mem-per-cpu": {"memory", "memory_per_node", "memory_per_cpu"},
+    "mem-per-gpu": {"memory", "memory_per_node", "memory_per_cpu"},
+    "tmp": {"disk", "disk_per_node"},
+    "gpus": {"gpus_per_node"},
+    "gpus-per-node": {"gpus_per_node"},
     "nice": {"priority"},
     "exclusive": {"exclusive"},
 }
-COUNTS_NODES = {"nodes", "nodelist", "nodefile", "gpus"}
+_COUNTS_NODES = {"nodes", "nodelist", "nodefile", "gpus"}
 """The native options by which Slurm works out the number of nodes itself."""
 
 
@@ -41,11 +47,13 @@ class SlurmDialect(Dialect):
             if name == "mail-type" and earlier:  # the one option that adds up
                 value = f"{earlier},{value}"
             is_field = name in _READERS and _READERS[name](draft, value)
-            if not is_field and (value or name in command_line.FLAGS):
+            is_flag = name in command_line.FLAGS or name not in command_line.KNOWN
+            if not is_field and (value or is_flag):
                 draft.native[name] = value
 
     def finish(self, draft: ScriptDraft) -> None:
         _settle_native(draft)
+        _settle_signal(draft)
         names = {option: draft.notes[option] for option in _STREAMS if option in draft.notes}
         if draft.has_directory:
             names.setdefault(
@@ -68,12 +76,30 @@ def _settle_native(draft: ScriptDraft) -> None:
     # As a field, it would fix the number of nodes.
     counts = {*draft.resources, *given.requested()}
     is_open = "nodes" in native or (
-        native.keys() & COUNTS_NODES and not counts & {"nodes", "tasks"}
+        native.keys() & _COUNTS_NODES and not counts & {"nodes", "tasks"}
     )
-    if is_open and "tasks_per_node" in draft.resources and not given.tasks_per_node:
+    nodes, tasks, each = (draft.resources.get(n, 0) for n in ("nodes", "tasks", "tasks_per_node"))
+    if each and (is_open or 0 < nodes * each < tasks) and not given.tasks_per_node:
         native["ntasks-per-node"] = str(draft.resources.pop("tasks_per_node"))
-    if "dependency" in native:
+    if 0 < tasks < nodes and not given.requested() & {"nodes", "tasks"}:
+        draft.resources["nodes"] = tasks
+        draft.notices.append(f"{tasks} tasks cannot use {nodes} nodes, so the job gets {tasks}")
+    if re.search("[0-9]", native.get("dependency", "")):
         draft.notices.append("--dependency takes Slurm's ids, which are not besgate's")
+
+
+def _settle_signal(draft: ScriptDraft) -> None:
+    """Slurm sends what the fields cannot say: a signal without `B:`, which is for the steps that
+    `srun` starts, and one before a time limit that only Slurm knows."""
+    if not (text := draft.notes.get("signal")):
+        return
+    found = re.fullmatch(r"B:(?:SIG)?(\w+)(?:@([0-9]{1,5}))?", text.upper())
+    name = found and (signal.Signals(int(found[1])).name[3:] if found[1].isdecimal() else found[1])
+    seconds = int(found[2] or _WARNING_SECONDS) if found else 0
+    if name in _WARNING_SIGNALS and 0 < seconds < (draft.wanted.wall_time or 0):
+        draft.fields |= {"warning_signal": name, "warning_time": seconds}
+    elif not draft.job.warning_time:
+        draft.native["signal"] = text
 
 
 def _set_variables(draft: ScriptDraft) -> None:
@@ -151,6 +177,8 @@ def _stream(option: str) -> _Reader:
 
 
 def _nodes(text: str) -> int | None:
+    if re.fullmatch(r"[0-9-]+[,:kKmM][0-9,:kKmM-]*", text):
+        return None  # a choice of sizes, or thousands
     least, _, most = text.partition("-")
     return parse_integer(least) if parse_integer(least) == parse_integer(most or least) else None
 
@@ -185,11 +213,15 @@ def _licences(text: str) -> dict[str, int] | None:
 
 
 def _gpus(prefix: str) -> _Reader:
+    option = "gpus-per-node" if prefix else "gres"
+
     def read(draft: ScriptDraft, text: str) -> bool:
+        if draft.notes.pop(option, None) and not draft.notes.keys() & {"gpus-per-node", "gres"}:
+            del draft.resources["gpu_type"], draft.resources["gpus_per_node"]  # the last one counts
         found = re.fullmatch(r"gpu(?::([^:,]*[^\d:,][^:,]*))?(?::([1-9][0-9]*))?", prefix + text)
         if found:
             draft.resources |= {"gpu_type": found[1], "gpus_per_node": int(found[2] or 1)}
-            draft.notes |= {"gpus-per-node": text} if prefix else {}
+            draft.notes[option] = text
         return found is not None
 
     return read
@@ -216,12 +248,18 @@ def _export(draft: ScriptDraft, text: str) -> bool:
 
 
 def _signal(draft: ScriptDraft, text: str) -> bool:
-    """Without `B:` it is for the steps that `srun` starts, which only Slurm can reach."""
-    if not (found := re.fullmatch(r"(?i)B:(\w+)(?:@([0-9]{1,5}))?", text)):
-        return False
-    name = signal.Signals(int(found[1])).name if found[1].isdecimal() else found[1]
-    seconds = parse_integer(found[2]) if found[2] else _WARNING_SECONDS
-    draft.fields |= {"warning_signal": name, "warning_time": seconds}
+    draft.notes["signal"] = text
+    return True
+
+
+def _requeue(draft: ScriptDraft, how: str) -> bool:
+    draft.fields["rerunnable"] = True
+    return not how
+
+
+def _no_requeue(draft: ScriptDraft, _: str) -> bool:
+    draft.fields["rerunnable"] = False
+    draft.native.pop("requeue", None)
     return True
 
 
@@ -257,8 +295,8 @@ _READERS: dict[str, _Reader] = {
     "job-name": _field("name"),
     "chdir": _field("working_directory"),
     "hold": _field("hold", lambda _: True),
-    "requeue": _field("rerunnable", lambda _: True),
-    "no-requeue": _field("rerunnable", lambda _: False),
+    "requeue": _requeue,
+    "no-requeue": _no_requeue,
     "open-mode": _field("append_output", _appends),
     **{option: _stream(option) for option in _STREAMS},
     "array": _array,

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Mapping
 
-from besgate.backend import as_options, round_up
+import attrs
+
+from besgate.backend import as_options, read_size, round_up
 from besgate.hookspecs import NODE_REQUIREMENTS, Dialect, Target, Translation, hookimpl
 from besgate.model import Job, Resources, UnsupportedFeature
 from besgate_slurm import command_line, host_lists
-from besgate_slurm.directives import COUNTS_NODES, SlurmDialect
+from besgate_slurm.directives import SlurmDialect
 
 _MIB = 1024 * 1024
 
@@ -18,20 +20,40 @@ _HONOURED = NODE_REQUIREMENTS | {
     *("memory", "memory_per_node", "memory_per_cpu", "disk", "disk_per_node"),
     *("priority", "licences"),
 }
-# Options that have a field of their own, or that would take the job out of the service's sight.
-_RESERVED = {
-    *("partition", "account", "qos", "constraint", "time", "nodes", "ntasks", "cpus-per-task"),
-    *("ntasks-per-node", "tasks-per-node", "mincpus", "mem", "mem-per-cpu", "tmp"),
-    *("requeue", "no-requeue"),
-    *("job-name", "chdir", "input", "output", "error", "open-mode", "export", "export-file"),
-    *("get-user-env", "array", "wrap", "uid", "gid", "clusters", "parsable", "quiet", "wait"),
-    *("test-only", "help", "usage", "version"),
+_REFUSED = {
+    **dict.fromkeys(
+        (
+            *("partition", "account", "qos", "constraint", "time", "nodes", "ntasks"),
+            *("cpus-per-task", "ntasks-per-node", "tasks-per-node", "mincpus", "mem"),
+            *("mem-per-cpu", "tmp", "requeue", "no-requeue", "job-name", "chdir", "input"),
+            *("output", "error", "open-mode", "export", "export-file", "get-user-env", "array"),
+            *("parsable", "quiet"),
+        ),
+        "is besgate's to set",
+    ),
+    **dict.fromkeys(("uid", "gid"), "would make it somebody else's job"),
+    **dict.fromkeys(("test-only", "help", "usage", "version", "autocomplete"), "submits no job"),
+    "clusters": "could send the job to another cluster, where besgate would not find it",
+    "wait": "would block sbatch until the job ends",
+    "wrap": "would run a command in place of the job script",
 }
-# What those fields cannot say: all of a node's memory, a range of nodes, and no time limit.
+# What the fields cannot say, such as all of a node's memory, a range of nodes, and no time limit.
 _BEYOND_FIELDS = {
-    "mem": "0+[KMGTkmgt]?",
-    "nodes": r"\d+-\d+",
+    **dict.fromkeys(("mem", "mem-per-cpu", "tmp"), "(?i)0+([KMGT]B?)?"),
+    "nodes": r"\d+[-,:kKmM][\d,:kKmM-]*",
+    "ntasks-per-node": r"\d+",
     "time": "(?i)[0:-]+|-1|INFINITE|UNLIMITED",
+}
+_HARMLESS = {
+    *("mail-type", "mail-user", "signal", "propagate", "kill-on-invalid-dep", "wait-all-nodes"),
+    *("distribution", "gpu-bind", "mem-bind"),
+}
+_GPUS = r"(?:[\w.-]+:)?[0-9]{1,9}"
+# The options that `besgate_count` reads, if they have these forms.
+_COUNTED = {
+    "gpus": f"{_GPUS}(?:,{_GPUS})*",
+    "gpus-per-task": f"{_GPUS}(?:,{_GPUS})*",
+    "mem-per-gpu": "(?i)[1-9][0-9]{0,8}(?:[KMGT]B?)?",
 }
 
 
@@ -47,7 +69,9 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     wanted = job.resources
     if (wanted.priority or 0) > 0:
         raise UnsupportedFeature("Slurm lets a job's priority be lowered only", ["priority"])
-    gpus = ":".join(filter(None, ("gpu", wanted.gpu_type, str(wanted.gpus_per_node))))
+    native = job.native.get("slurm", {})
+    gpus = ":".join(filter(None, (wanted.gpu_type, str(wanted.gpus_per_node))))
+    gpu_option, gpus = ("gpus-per-node", gpus) if "gres" in native else ("gres", f"gpu:{gpus}")
     values = {
         "partition": wanted.queue,
         "account": wanted.project,
@@ -55,7 +79,7 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
         "constraint": wanted.constraint,
         "time": wanted.wall_time and round_up(wanted.wall_time, 60),
         **_layout(wanted),
-        "gres": wanted.gpus_per_node and gpus,
+        gpu_option: wanted.gpus_per_node and gpus,
         "licenses": ",".join(f"{name}:{count}" for name, count in wanted.licences.items()),
         "nice": None if wanted.priority is None else str(-wanted.priority),
         "exclude": _excluded(job, target),
@@ -63,10 +87,34 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
         "exclusive": wanted.exclusive,
     }
     options = as_options(values)
-    native = job.native.get("slurm", {})
     if native:
-        _check_native(native, taken=set(options))
-    return Translation(options={**options, **native}, honoured=_HONOURED)
+        _check_native(native, set(options), job.rerunnable)
+    return Translation(
+        options={**options, **native},
+        honoured=_HONOURED,
+        vetted=frozenset(native),
+        harmless=frozenset({*(native.keys() & _HARMLESS), *_counted(native)}),
+    )
+
+
+@hookimpl
+def besgate_count(job: Job) -> Resources | None:
+    if not (asked := _counted(job.native.get("slurm", {}))):
+        return None
+    wanted = job.resources
+    in_all, per_task = (
+        sum(int(part.rpartition(":")[2]) for part in asked.get(name, "0").split(","))
+        for name in ("gpus", "gpus-per-task")
+    )
+    if in_all and per_task and not (wanted.tasks or wanted.cpus or wanted.tasks_per_node):
+        wanted = attrs.evolve(wanted, tasks=max(round_up(in_all, per_task), wanted.nodes or 1))
+    nodes = wanted.nodes or round_up(wanted.total_cpus, wanted.cpus_per_node or wanted.total_cpus)
+    tasks = wanted.tasks or (wanted.cpus or 0) // (wanted.cpus_per_task or 1)
+    tasks = tasks or nodes * (wanted.tasks_per_node or 1)
+    gpus = max(in_all, per_task * tasks, (wanted.gpus_per_node or 0) * nodes)
+    wanted = attrs.evolve(wanted, gpus_per_node=round_up(gpus, nodes) or None)
+    memory = gpus * (read_size(asked.get("mem-per-gpu"), "m") or 0)
+    return wanted.overlaid(Resources(memory=memory)) if memory else wanted
 
 
 def _layout(wanted: Resources) -> dict[str, object]:
@@ -111,20 +159,28 @@ def _excluded(job: Job, target: Target) -> str | None:
     return host_lists.fold({node.name for node in target.nodes} - {node.name for node in eligible})
 
 
-def _check_native(native: Mapping[str, str], taken: set[str]) -> None:
-    with_counts = {"ntasks-per-node": r"\d+"} if native.keys() & COUNTS_NODES else {}
-    beyond_fields = _BEYOND_FIELDS | with_counts
+def _counted(native: Mapping[str, str]) -> dict[str, str]:
+    return {n: text for n, text in native.items() if re.fullmatch(_COUNTED.get(n, "(?!)"), text)}
+
+
+def _check_native(native: Mapping[str, str], taken: set[str], rerunnable: bool) -> None:
+    refused = dict.fromkeys(taken, "is set by one of the job's fields") | _REFUSED
     for name, value in native.items():
-        if name not in taken and re.fullmatch(beyond_fields.get(name, "(?!)"), value):
+        if name not in taken and re.fullmatch(_BEYOND_FIELDS.get(name, "(?!)"), value):
             continue
-        if "dependency".startswith(name) and (kind := re.search("(?i)singleton|aftercorr", value)):
-            problem = f"cannot be {kind[0]}: besgate's jobs have other names and indices in Slurm"
-        elif not re.fullmatch(r"[a-z][a-z0-9_-]+", name):
+        if name == "requeue" and value and rerunnable:
+            continue
+        is_known = name in command_line.KNOWN
+        # sbatch takes an abbreviation too.
+        meant = sorted(n for n in refused if n == name or (n.startswith(name) and not is_known))
+        if not re.fullmatch(r"[A-Za-z][\w.-]+", name, re.ASCII):
             problem = "is not the long name of an option, without its dashes"
-        elif clashes := sorted(option for option in taken | _RESERVED if option.startswith(name)):
-            problem = f"would set --{clashes[0]}, which is besgate's to set"  # or abbreviate it
-        elif not value and name not in command_line.FLAGS:
+        elif meant:
+            problem = f"cannot be passed on, as --{meant[0]} {refused[meant[0]]}"
+        elif not value and is_known and name not in command_line.FLAGS:
             problem = "needs a value"
+        elif name == "mem-per-gpu" and taken & {"mem", "mem-per-cpu"}:
+            problem = "cannot be combined with the job's own memory"
         else:
             continue
         raise UnsupportedFeature(f"{name!r} {problem}", ["native"])

@@ -72,7 +72,7 @@ def test_what_has_no_field_is_a_native_option(line, native):
         ("-p", "--partition needs a value"),
         ("--time=", "--time needs a value"),
         ("-z 1", "'-z' is not an option"),
-        ("hetjob", "'hetjob' is not an option"),
+        ("hetjob", "several jobs of one"),
         ("-J 'open", "quotation"),
         ("--array=5-1", "empty"),
         ("--array=1-999999999,3", "under 100,000"),
@@ -120,10 +120,53 @@ def test_tasks_per_node_leave_the_number_of_nodes_to_slurm(option):
     assert given == f"--no-requeue {option} --ntasks-per-node=2"
 
 
-@pytest.mark.parametrize("kind", ["singleton", "afterok:1,aftercorr:2"])
-def test_a_dependency_that_slurm_would_not_see_is_refused(kind):
-    with pytest.raises(UnsupportedFeature, match="other names and indices"):
-        arguments(script("#SBATCH", f"-d {kind}"), "slurm", allow_native=["*"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("--extra=x --stepmgr --oom-kill-step --resv-ports", "--oom-kill-step=0 --propagate"),
+        *("--nodes=1,2", "--nodes=1-15:4", "--mem-per-cpu=0 --tmp=0", "--propagate=STACK"),
+        *("--dependency=singleton", "--dependency=afterok:1,aftercorr:2", "--signal=B:USR2@30"),
+        *("--container-image=img --container-writable", "--container-writable --ib --X11=all"),
+        "--time=1 --signal=B:USR2@90",
+        "--nodes=1 --ntasks=8 --ntasks-per-node=4",
+        "--gpus-per-node=a100:2 --gres=scratch:10G",
+    ],
+)
+def test_sbatch_gets_these_as_they_are_written(line):
+    given = arguments(script("#SBATCH", line), "slurm").split()
+    assert sorted(given) == sorted([*line.split(), *arguments(Job("true"), "slurm").split()])
+
+
+@pytest.mark.parametrize(
+    ("line", "present", "absent"),
+    [
+        ("--requeue=expedite", "--requeue=expedite", "--no-requeue"),
+        ("--requeue=expedite --no-requeue", "requeue", "expedite"),
+        ("--container-image img", "--container-image=img", " img"),
+        ("--gres=gpu:2 --gres=scratch:1", "--gres=scratch:1", "gpu"),
+        ("-N 4 -n 2", "--nodes=2 --ntasks=2", "4"),
+        ("-t 5 --signal=USR1 --signal=B:10@30", "--time=5", "signal"),
+    ],
+)
+def test_these_are_read_as_sbatch_reads_them(line, present, absent):
+    given = arguments(script("#SBATCH", line), "slurm")
+    assert (present in given, absent in given) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("-M other", "another cluster"),
+        ("--cluster=other", "another cluster"),
+        ("-W", "would block sbatch"),
+        ("--wrap=date", "in place of the job script"),
+        ("--test-only", "submits no job"),
+        ("--uid=0", "somebody else's"),
+    ],
+)
+def test_what_never_passes(line, cause):
+    with pytest.raises(UnsupportedFeature, match=cause):
+        arguments(script("#SBATCH", line), "slurm", allow_native=["*"])
 
 
 def test_variables_that_sbatch_would_set():
@@ -205,7 +248,7 @@ def test_check_shows_how_each_line_was_read(tmp_path):
     file.write_text("#!/bin/sh\n#SBATCH --mail-type=END\n")
     shown = run_cli("check", file, environment=isolated_environment(tmp_path)).stdout
     assert " --mail-type=END " in shown
-    (site := tmp_path / "site.toml").write_text("[backends.slurm]\n")
+    (site := tmp_path / "site.toml").write_text("[backends.slurm]\nallow_native = []\n")
     refused = run_cli("check", file, "--config", site, environment=isolated_environment(tmp_path))
     assert "native mail-type = 'END'" in refused.stdout
     assert (refused.returncode, "'mail-type' is not among" in refused.stderr) == (1, True)
