@@ -31,7 +31,7 @@ from besgate_sge.settings import SgeSettings
 _EXPLAINED_JOBS = 100
 """`qstat -j` is costly, so a poll asks about no more."""
 _ACCOUNTING_BYTES = 8 << 20
-"""Some 20,000 records. `qacct` would read the whole file, once for each job."""
+"""Some 20,000 records, or 7,000 in JSON. `qacct` would read the whole file, once for each job."""
 _ALTERABLE = frozenset({"l.h_rt", "p", "q"})
 
 
@@ -107,6 +107,8 @@ class SgeBackend(CommandBackend[SgeSettings]):
         if "l.h_rt" in changed:
             # -l replaces the whole list, which also has what the site has added to the job's own.
             requests = replies.hard_requests(self.ask("qstat", "-xml", "-j", native_id))
+            if requests is None or any(n[2:] not in requests for n in old if n.startswith("l.")):
+                return False  # -l would drop some
             if any(re.search(r"[,\s]", value) for value in requests.values()):
                 return False  # -l would read several requests
             changed = {f"l.{name}": value for name, value in requests.items()} | changed
@@ -157,7 +159,10 @@ class SgeBackend(CommandBackend[SgeSettings]):
     def _accounting(self) -> Path:
         variables = {**os.environ, **self.settings.environment}
         root = variables.get("SGE_ROOT", "/var/lib/gridengine")  # as Debian's commands assume
-        return Path(root, variables.get("SGE_CELL", "default"), "common/accounting")
+        common = Path(root, variables.get("SGE_CELL", "default"), "common")
+        # Open Cluster Scheduler writes either form, and the other may be left from before.
+        files = (common / "accounting", common / "accounting.jsonl")
+        return max(files, key=lambda file: file.stat().st_mtime if os.access(file, os.R_OK) else 0)
 
     def reserve(self, booking: Booking) -> str:
         options = reservations.options(booking, self.settings)

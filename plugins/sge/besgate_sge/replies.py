@@ -1,7 +1,9 @@
 """What Grid Engine's commands print, and its accounting file, as values. Pure functions."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from attrs import frozen
 from lxml import etree
@@ -39,6 +41,22 @@ _PHASES = {
     **dict.fromkeys("qw", Phase.QUEUED),
 }
 _AT_A_LIMIT, _AFTER_THE_START, _RESCHEDULED = 37, {12, 17, 100}, {24, 25}
+# Where the colon-separated form has the fields that sge_accounting(5) names.
+_COLUMNS = {
+    "qname": 0,
+    "hostname": 1,
+    "job_name": 4,
+    "job_number": 5,
+    "failed": 11,
+    "exit_status": 12,
+    "ru_wallclock": 13,
+    "ru_maxrss": 16,
+    "slots": 34,
+    "task_number": 35,
+    "cpu": 36,
+    "category": 39,
+    "pe_taskid": 41,
+}
 _OUT_OF_SERVICE = "dDuEco"
 
 
@@ -95,9 +113,14 @@ def queue_reports(text: str) -> Iterator[Report]:
         )
 
 
-def hard_requests(text: str) -> dict[str, str]:
-    """From `qstat -xml -j` of one job."""
-    requests = document(text).iterfind(".//JB_hard_resource_list/*")
+def hard_requests(text: str) -> dict[str, str] | None:
+    """From `qstat -xml -j` of one job. None if some are only for its master or its other tasks."""
+    job = document(text)
+    # Open Cluster Scheduler has a set of requests for each scope, and 0 is the whole job.
+    if any(scope.text != "0" for scope in job.iter("JRS_scope")):
+        return None
+    lists = job.iter("JB_hard_resource_list", "JRS_hard_resource_list")
+    requests = (each for requests in lists for each in requests)
     return {each.findtext("CE_name", ""): each.findtext("CE_stringval", "") for each in requests}
 
 
@@ -105,7 +128,7 @@ def reasons(text: str) -> dict[str, Reasons]:
     """From `qstat -j`, by job number."""
     found = {}
     for number, body in re.findall(r"^job_number: +(\d+)$(.*?)(?=^=+$|\Z)", text, re.M | re.S):
-        errors = re.findall(r"^error reason +(\d+): +(?:.*?\]: )?(?:error: )?(.*)", body, re.M)
+        errors = re.findall(r"^error.reason +(\d+): +(?:.*?\]: )?(?:error: )?(.*)", body, re.M)
         waiting = re.search(r"^scheduling info: +((?!\(Collecting).*(?:\n +.*){0,2})", body, re.M)
         found[number] = Reasons(
             dict(errors), re.sub(r"\n +", "; ", waiting[1]) if waiting else None
@@ -114,32 +137,52 @@ def reasons(text: str) -> dict[str, Reasons]:
 
 
 def accounting_reports(text: str) -> Iterator[Report]:
-    """One for each run that has ended. sge_accounting(5) lists the fields."""
+    """One for each run that has ended."""
     for line in text.split("\n")[:-1]:  # the last may be half written
-        fields = line.split(":")
-        if len(fields) < 43 or fields[41] != "NONE":  # a comment, or one task of a parallel job
+        run = _json_record(line) if line.endswith("}") else _colon_record(line)
+        if not run or run.get("pe_taskid", "NONE") != "NONE":  # one task of a parallel job
             continue
-        failed, status = read_count(fields[11]) or 0, read_count(fields[12]) or 0
+        failed, status = read_count(run.get("failed")) or 0, read_count(run.get("exit_status")) or 0
         if failed in _RESCHEDULED:
             continue
         usage = Usage(
-            wall_time=read_number(fields[13]),
-            cpu_time=read_number(fields[36]),
-            cpus=read_count(fields[34]),
-            max_memory=read_size(fields[16], "k") or None,
+            wall_time=read_number(run.get("ru_wallclock")),
+            cpu_time=read_number(run.get("cpu")),
+            cpus=read_count(run.get("slots")),
+            max_memory=read_size(run.get("ru_maxrss"), "k") or None,
         )
-        outcome, reason = _ending(failed, status, usage, fields[39])
-        task = fields[35] if read_count(fields[35]) else ""
+        outcome, reason = _ending(failed, status, usage, run.get("category", ""))
+        task = run["task_number"] if read_count(run.get("task_number")) else ""
         yield Report(
-            tag=tag_of(fields[4], task),
-            native_id=_native_id(fields[5], task),
+            tag=tag_of(run.get("job_name", ""), task),
+            native_id=_native_id(run.get("job_number", ""), task),
             phase=Phase.DONE,
             outcome=outcome,
             reason=reason,
-            queue=fields[0],
-            hosts=(fields[1],),
+            queue=run.get("qname"),
+            hosts=(run["hostname"],) if "hostname" in run else (),
             usage=usage,
         )
+
+
+def _colon_record(line: str) -> dict[str, str]:
+    fields = line.split(":")
+    return {name: fields[at] for name, at in _COLUMNS.items()} if len(fields) >= 43 else {}
+
+
+def _json_record(line: str) -> dict[str, str]:
+    """Open Cluster Scheduler's. It has the usage in groups, whose names differ by version."""
+    try:
+        record: dict[str, Any] = json.loads(line)
+    except ValueError:  # the first line of a file's tail is cut short
+        return {}
+    for group in ("rusage", "usage", "eusage"):
+        record |= record.get("usage", {}).get(group, {})
+    return {
+        name: f"{value:f}" if isinstance(value, float) else str(value)
+        for name, value in record.items()
+        if name in _COLUMNS
+    }
 
 
 def _ending(failed: int, status: int, usage: Usage, requests: str) -> tuple[Outcome, str]:

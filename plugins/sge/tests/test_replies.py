@@ -1,9 +1,14 @@
 """Output that the test cluster cannot be made to print."""
 
+import json
+import os
+
 import pytest
 
-from besgate.backend import BackendError
+from besgate.backend import BackendError, CommandOutput
+from besgate.model import Usage
 from besgate_sge import replies
+from support.recordings import handle, replaying
 
 
 def record(failed, status, seconds=5, requests="NONE", task="NONE"):
@@ -51,3 +56,58 @@ def test_a_job_on_several_nodes_is_one_report():
 def test_a_list_that_is_cut_off_is_an_error_not_a_shorter_list(text):
     with pytest.raises(BackendError):
         list(replies.queue_reports(text))
+
+
+def printed(text):
+    return CommandOutput("qstat", 0, text, "")
+
+
+@pytest.mark.parametrize("group", ["usage", "eusage"], ids=["9.0.0", "later"])
+def test_open_cluster_schedulers_accounting(tmp_path, group):
+    """Field fault 35. The records are as its source writes them."""
+    usage = {"rusage": {"ru_wallclock": 61, "ru_maxrss": 2048}, group: {"cpu": 5e-05}}
+    run = {"job_number": 7, "task_number": 0, "job_name": "job.bg1", "qname": "q", "slots": 2}
+    run |= {"hostname": "n1", "category": "-l h_rt=60", "failed": 37, "exit_status": 137}
+    run |= {"submit_cmd_line": ":" * 50, "usage": usage}
+    text = "".join(
+        f"{json.dumps(r)}\n" for r in (run, run, run | {"pe_taskid": "1.n1", "slots": 1})
+    )
+    (common := tmp_path / "default/common").mkdir(parents=True)
+    (common / "accounting").write_text(record(0, 0))
+    os.utime(common / "accounting", (1, 1))
+    (common / "accounting.jsonl").write_text(text[9:])
+    backend = replaying("sge", printed(listing()), environment={"SGE_ROOT": str(tmp_path)})
+    (report,) = backend.poll([handle("7", "bg1")])
+    assert (report.outcome, report.queue, report.hosts) == ("time_limit", "q", ("n1",))
+    assert report.usage == Usage(wall_time=61, cpu_time=5e-05, cpus=2, max_memory=2 << 20)
+
+
+def request_set(scope, **requests):
+    each = (
+        "<qstat_l_requests><CE_name>{}</CE_name><CE_stringval>{}</CE_stringval></qstat_l_requests>"
+    )
+    hard = "".join(each.format(*request) for request in requests.items())
+    return (
+        f"<ulong_sublist><JRS_scope>{scope}</JRS_scope>"
+        f"<JRS_hard_resource_list>{hard}</JRS_hard_resource_list></ulong_sublist>"
+    )
+
+
+@pytest.mark.parametrize(
+    ("sets", "altered"),
+    [
+        (request_set(0, h_rt=60, h_vmem="1G", gpu=1), True),
+        (request_set(0, h_rt=60, h_vmem="1G") + request_set(1, gpu=1), False),
+        ("<requests_in_a_form_to_come/>", False),
+    ],
+    ids=["whole job", "master task", "unknown"],
+)
+def test_a_new_wall_time_drops_no_other_request(sets, altered):
+    """Field fault 35. Where it would, the job is submitted anew."""
+    waiting = printed(listing(("qw", "")))
+    details = printed(f"<job><JB_request_set_list>{sets}</JB_request_set_list></job>")
+    backend = replaying("sge", waiting, details, printed(""), waiting)
+    old = {"l.h_rt": "60", "l.h_vmem": "1G"}
+    assert backend.alter(handle("7", "bg1"), old, old | {"l.h_rt": "90"}) == altered
+    qalter = [command for command in backend.ran if command.startswith("qalter")]
+    assert qalter == ["qalter -l h_rt=90 -l h_vmem=1G -l gpu=1 7"] * altered
