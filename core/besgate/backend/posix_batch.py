@@ -90,8 +90,12 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
         """The options that make a submission an array. They replace its other options by key."""
 
     @abstractmethod
-    def ending(self, job: Mapping[str, str]) -> tuple[Outcome, str]:
-        """The outcome and the reason in an ended job's attributes."""
+    def ending(self, job: Mapping[str, str]) -> tuple[Outcome | None, str]:
+        """The outcome, if they say, and the reason in an ended job's attributes."""
+
+    def has_ended(self, job: Mapping[str, str]) -> bool:
+        """By a job's attributes."""
+        return job["job_state"] in self.ended_states
 
     def preview(self, submission: Submission) -> Sequence[str]:
         options = {
@@ -154,7 +158,7 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
 
     def _report(self, native_id: str, job: Mapping[str, str], index: str | None) -> Report:
         phase, outcome, reason = _PHASES.get(job["job_state"]), None, None
-        if job["job_state"] in self.ended_states:
+        if self.has_ended(job):
             phase, (outcome, reason) = Phase.DONE, self.ending(job)
         elif phase in (Phase.QUEUED, Phase.HELD):
             reason = job.get("comment", "the job is held" if phase is Phase.HELD else None)

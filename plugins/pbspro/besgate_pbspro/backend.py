@@ -3,12 +3,14 @@
 It reads text, because `qstat -F json` can print invalid JSON, and some versions only one job.
 """
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
 from besgate.backend import (
+    BackendError,
     Booked,
     Booking,
     Capability,
@@ -29,7 +31,7 @@ from besgate_pbspro import reservations
 from besgate_pbspro.settings import PbsSettings
 
 _GONE = "Unknown Job Id|Job has finished"
-_TERMINATED = "91"
+_TERMINATED, _FINISHED = "91", "92"
 # The JOB_EXEC_ codes that come after the start. Any other below zero is a failure to start.
 _EXIT_CODES = {
     **dict.fromkeys((-28, -29), Outcome.TIME_LIMIT),
@@ -92,7 +94,16 @@ class PbsBackend(PosixBatchBackend[PbsSettings]):
         return not handle.index and super().alter(handle, old, new)  # qalter takes no subjob
 
     def describe(self, ids: Sequence[str], handles: Sequence[Handle]) -> Iterator[str]:
-        return map(self._describe, in_batches(ids))
+        for some in in_batches(ids):
+            yield (listing := self._describe(some))
+            jobs = read_stanzas(listing, r"Job Id: (\S+)")
+            moved = {
+                i for i, job in jobs if job.get("job_state") == "M" and not self.has_ended(job)
+            }
+            # Without -x, qstat follows a job to the server that has it now, if it can.
+            if away := [native_id for native_id in some if native_id in moved]:
+                with contextlib.suppress(BackendError):
+                    yield self.ask("qstat", "-f", "-t", *away, harmless=_GONE)
 
     def _describe(self, ids: Sequence[str]) -> str:
         if self.settings.history:
@@ -107,12 +118,18 @@ class PbsBackend(PosixBatchBackend[PbsSettings]):
             return listed
         # A subjob has a record only from its start, and after its end only with history. For any
         # other, PBS shows the array's attributes, whose Exit_status is some other member's.
-        if listed["job_state"] in self.ended_states:
+        if self.has_ended(listed):
             return None
         is_held = listed["job_state"] == "Q" and listed.get("Hold_Types", "n") != "n"
         return {**listed, "job_state": "H"} if is_held else listed
 
-    def ending(self, job: Mapping[str, str]) -> tuple[Outcome, str]:
+    def has_ended(self, job: Mapping[str, str]) -> bool:
+        # A job that has moved to another server stays in state M here, even after its end.
+        return super().has_ended(job) or (job["job_state"], job.get("substate")) == ("M", _FINISHED)
+
+    def ending(self, job: Mapping[str, str]) -> tuple[Outcome | None, str]:
+        if job["job_state"] == "M":  # only the other server learns how
+            return None, f"PBS says: {job.get('comment', 'the job has ended on another server')}"
         status = read_count(job.get("Exit_status"))
         if job.get("substate") == _TERMINATED:
             outcome = Outcome.CANCELLED

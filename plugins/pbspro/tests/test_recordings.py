@@ -61,6 +61,25 @@ def test_without_history_the_live_jobs_are_asked_for_again():
     assert [r.phase for r in backend.poll([handle("3.head", "running")])] == ["executing"]
 
 
+def test_a_job_that_has_moved_to_another_server_is_followed_to_its_end():
+    """Field fault 35. The records of state M are as OpenPBS's source makes them."""
+
+    def moved(substate):
+        fields = f"Job_Name = running\n    job_state = M\n    substate = {substate}"
+        return CommandOutput("qstat", 0, f"Job Id: 3.head\n    {fields}\n", "")
+
+    def poll(*replies):
+        backend = replaying("pbspro", *replies)
+        (found,) = backend.poll([handle("3.head", "running")])
+        return found.phase, found.outcome, backend.ran[1:]
+
+    followed = ["qstat -f -t 3.head"]
+    there = step("pbspro/status-running", "qstat -x -f 3.head")
+    assert poll(moved(94), there) == ("executing", None, followed)
+    assert poll(moved(94), outputs("pbspro/server-down", "qstat")[1]) == (None, None, followed)
+    assert poll(moved(92)) == ("done", None, [])
+
+
 def test_an_unknown_job_is_gone_but_an_outage_is_an_error():
     unknown = step("pbspro/status-mixed", "qstat -x 99999.head")
     assert replaying("pbspro", unknown).poll([handle("99999.head")]) == []
