@@ -172,7 +172,7 @@ def _flat(row: Row) -> dict[str, str]:
     for name in filter(re.compile("Max|Min|Grp").match, row):
         for part in _names(row[name]):
             resource, _, amount = part.rpartition("=")
-            if is_relative and resource and "Mins" not in name:  # a share of the whole
+            if is_relative and resource:  # a share of the whole
                 amount = f"{amount.removesuffix('M')}%"
             limits[f"{name}:{resource}" if resource else name] = amount
     return limits
