@@ -1,7 +1,7 @@
 # Each target sets up the Python packages that it needs, inside the checkout.
 PYTHON ?= python3
 
-.PHONY: demo dev test soak fuzz bench bench-filters bench-staging clean
+.PHONY: demo dev test test-all soak fuzz bench bench-filters bench-staging clean
 
 demo: .venv/bin/besgate
 	.venv/bin/besgate run examples/hello.jsdl
@@ -14,6 +14,10 @@ dev: .venv/bin/pip
 
 test: .venv/bin/tox
 	.venv/bin/tox run-parallel --parallel 4 --parallel-no-spinner $(TOX_ARGS)
+
+test-all: .venv/bin/tox
+	ALL_FAULTS=1 RESTORE_DRILL=1 $(MAKE) test
+	$(MAKE) test TOX_ARGS="-e slurm-newest,condor-newest,slow"
 
 soak: .venv/bin/tox
 	.venv/bin/tox run -e soak -- $(SOAK_ARGS)

@@ -39,6 +39,8 @@ class Cluster:
         """`options` are the variables that the script's header lists."""
         if site_settings() is not None:
             pytest.skip("this needs a throw-away cluster, and BESGATE_SITE is set")
+        if name == "slurm" and (prefix := os.environ.get("SLURM_PREFIX")):
+            programs = [*programs, f"{prefix}/bin/sbatch"]
         if absent := [str(program) for program in programs if not shutil.which(program)]:
             missing(f"{name}: {', '.join(absent)} is not installed")
         if not os.environ.get("BESGATE_CONTAINED"):

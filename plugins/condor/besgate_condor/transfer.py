@@ -16,7 +16,10 @@ COURIER = """\
     append) said=$(condor_chirp put -mode cwa -perm 600 - "$2" 2>&1) && exit ;;
     read)
         { said=$(LC_ALL=C condor_chirp fetch "$2" - 2>&1 >&3); } 3>&1 && exit
-        case $said in *'getfile: No such file'* | *'Error: 2 ('*) exit 2 ;; esac
+        case $said in
+        *'getfile: No such file'* | *'Error: 2 ('*) exit 2 ;;
+        *'File too large'*) exit 0 ;; # HTCondor 25 says so of an empty one, and none here is large
+        esac
         ;;
     esac
     echo "the node cannot reach the job's directory through condor_chirp:" $said >&2
