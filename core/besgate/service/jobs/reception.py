@@ -30,14 +30,15 @@ from besgate.model.staging import redacted
 from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller
-from besgate.service.admission import sweeps
+from besgate.service.admission import surroundings, sweeps
 from besgate.service.admission.placement import Admission
 from besgate.service.admission.routing import Router, Standings
-from besgate.service.admission.submitted import Submitted, job_of
+from besgate.service.admission.submitted import Submitted, job_of, with_job
 from besgate.service.jobs.drafting import (
     Draft,
     Drafter,
     describe,
+    without_secrets,
 )
 from besgate.service.jobs.group_commit import GroupCommit
 from besgate.service.jobs.idempotency import check_key, digest_of
@@ -51,6 +52,9 @@ _CLOSED = "closed"
 _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
 _OF_THE_WHOLE_SWEEP = ("backend", "user", "hold", "await_uploads", *DEPENDENCY_FIELDS)
+
+_Add = Callable[[str, int], None]
+"""Adds jobs to a backend's standing."""
 
 
 @attrs.frozen
@@ -108,13 +112,14 @@ class Reception:
 
     async def submit(self, caller: Caller, request: Submitted, key: str | None) -> JobInfo:
         caller.require(Permission.SUBMIT, "submit jobs")
-        prepare = partial(self._prepare, caller, request, check_key(key))
-        # A plain job takes less time than a thread's round trip. A sweep or a script may be long.
-        if sweeps.size(request) is None and job_of(request).script is None:
-            prepared = prepare()
-        else:
-            prepared = await self._turns.in_thread(caller.name, prepare)
-        (answer,) = await self._commit(caller, [prepared])
+        with self._standings.adding() as add:
+            prepare = partial(self._prepare, caller, request, check_key(key), add)
+            # A plain job takes less time than a thread's round trip. A sweep or script may be long.
+            if sweeps.size(request) is None and job_of(request).script is None:
+                prepared = prepare()
+            else:
+                prepared = await self._turns.in_thread(caller.name, prepare)
+            (answer,) = await self._commit(caller, [prepared])
         if isinstance(answer, BesgateError):
             raise answer
         return job_info(answer)
@@ -127,24 +132,32 @@ class Reception:
         caller.require(Permission.SUBMIT, "submit jobs")
         if len(readers) > (limit := self._config.limits.jobs_per_request):
             raise TooLarge(f"the request has {len(readers):,} jobs; the limit is {limit:,}")
-        prepare = partial(self._prepare_all, caller, readers, check_key(key))
-        answers = await self._commit(caller, await self._turns.in_thread(caller.name, prepare))
+        with self._standings.adding() as add:
+            prepare = partial(self._prepare_all, caller, readers, check_key(key), add)
+            answers = await self._commit(caller, await self._turns.in_thread(caller.name, prepare))
         return [answer.id if isinstance(answer, JobRecord) else answer for answer in answers]
 
     def _prepare_all(
-        self, caller: Caller, readers: Sequence[Callable[[], Submitted]], key: str | None
+        self, caller: Caller, readers: Sequence[Callable[[], Submitted]], key: str | None, add: _Add
     ) -> list[_Prepared | BesgateError]:
         batch = _Batch(self._config.limits.jobs_per_request)
         prepared: list[_Prepared | BesgateError] = []
         for index, read in enumerate(readers):
             try:
-                prepared.append(self._prepare(caller, read(), key and f"{key} #{index}", batch))
+                prepared.append(
+                    self._prepare(caller, read(), key and f"{key} #{index}", add, batch)
+                )
             except BesgateError as refusal:
                 prepared.append(refusal)
         return prepared
 
     def _prepare(
-        self, caller: Caller, request: Submitted, key: str | None, batch: _Batch | None = None
+        self,
+        caller: Caller,
+        request: Submitted,
+        key: str | None,
+        add: _Add,
+        batch: _Batch | None = None,
     ) -> _Prepared:
         caller.require_template(job_of(request))
         digest = digest_of(request) if key else None
@@ -155,6 +168,7 @@ class Reception:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
 
         request = self._router.route(request, caller).request
+        request, notices = self._with_allowed_surroundings(caller, request)
         request, script = self._admission.read_script(request)
         sweeps.check_size(request, self._config.limits.jobs_per_request)
         if batch:
@@ -166,7 +180,7 @@ class Reception:
         own: dict[str, Any] = {
             "idempotency_key": key,
             "request_digest": digest,
-            "notices": script.notices,
+            "notices": (*notices, *script.notices),
         }
         if sweeps.size(request) is None:
             drafts = [self._draft(caller, request)]
@@ -177,7 +191,7 @@ class Reception:
             drafts = self._draft_members(caller, request)
             records = partial(self._drafter.sweep, caller, job, drafts, **own)
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
-        self._standings.add(drafts[0].placement.backend, len(drafts))
+        add(drafts[0].placement.backend, len(drafts))
         new = NewJob(
             owner=caller.name,
             idempotency_key=key,
@@ -188,10 +202,30 @@ class Reception:
                 for position, draft in enumerate(drafts, start=len(first))
                 if _has_secrets(draft.placement.job)
             },
+            surroundings=self._vault.seal(job.surroundings) if job.surroundings else None,
             dependencies=dependencies,
             max_unfinished=self._config.limits.unfinished_jobs,
         )
         return _Prepared(digest, new)
+
+    def _with_allowed_surroundings(
+        self, caller: Caller, request: Submitted
+    ) -> tuple[Submitted, list[str]]:
+        """Only admission tells where a job runs, and as whom, so the first is tried out."""
+        if not (job := job_of(request)).surroundings:
+            return request, []
+        first, _ = self._admission.read_script(request)
+        if sweeps.size(first):
+            sweeps.check_size(first, self._config.limits.jobs_per_request)
+            member = next(sweeps.members(first, self._admission.extensions))
+            first, _ = self._admission.read_script(member)
+        placement, login = self._admission.admit(first, caller.submitter, caller.login)
+        if cause := surroundings.obstacle(
+            job.surroundings, placement, login.user, caller, self._admission
+        ):
+            notice = f"the job has a login's environment, and not your shell's, as {cause}"
+            return with_job(request, attrs.evolve(job, surroundings=None)), [notice]
+        return request, []
 
     def _draft(self, caller: Caller, request: Submitted) -> Draft:
         placement, login = self._admission.admit(request, caller.submitter, caller.login)
@@ -286,7 +320,7 @@ def _describe_sweep(request: Submitted, members: Sequence[Draft]) -> Description
     if (sweep and sweep.shows_secret) or any(_has_secrets(each.placement.job) for each in members):
         return members[0].description
     return Description(
-        job=codec.dump(job_of(request), defaults=False),
+        job=codec.dump(without_secrets(job_of(request)), defaults=False),
         posix=members[0].description.posix,
         document=sweep.document.decode() if sweep else None,
     )
