@@ -46,8 +46,8 @@ def test_no_answer_is_awaited_for_a_job_that_waits_in_besgate(start_service, clu
         return seen
 
     assert not answered(Job("true", hold=True)).native_id
-    assert (first := answered(Job("sleep", ["60"]))).native_id
-    assert not (second := answered(Job("true"))).native_id  # the slot is taken
+    first, second = answered(Job("sleep", ["60"])), answered(Job("true"))
+    assert (bool(first.native_id), second.native_id) == (True, None)  # there is one slot
     for job in (second, first):
         client.wait(client.cancel(job.id).id, 60)
     commands.wrap(
