@@ -14,7 +14,7 @@ from pathlib import Path
 from besgate.cli import platforms
 from besgate.cli.output import warn
 from besgate.client import Client, settings
-from besgate.model import InvalidRequest, Job, ServiceUnavailable, locations
+from besgate.model import ConfigError, InvalidRequest, Job, ServiceUnavailable, locations
 
 _MAY_BE_DIRECTIVE = re.compile(r"#[^\s!]+[ \t]*-")
 
@@ -28,8 +28,10 @@ def default_driver(job: Job | bytes) -> str:
     has_directives = not job.ignore_directives and _MAY_BE_DIRECTIVE.search(job.script or "")
     script = (job.script or "").encode(errors="replace") if has_directives else b""
     command = [sys.executable, "-P", "-m", "besgate.server.script_driver"]
-    # Whatever makes this fail also stops the service, which says why.
     asked = subprocess.run(command, input=script, capture_output=True, check=False)
+    if asked.returncode:
+        cause = asked.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ConfigError(f"cannot tell whether this is a login node, so give --backend: {cause}")
     if drivers := asked.stdout.decode().split():
         choices = " or ".join(f"`--backend {driver}`" for driver in drivers)
         raise InvalidRequest(

@@ -42,7 +42,7 @@ def surroundings(script_path: str | None) -> Surroundings:
     try:
         group = grp.getgrgid(os.getegid()).gr_name
     except KeyError:
-        group = None
+        group = str(os.getegid())
     return Surroundings(
         account=_account(),
         variables=pack_variables(_given_environment()),

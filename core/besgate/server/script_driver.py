@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import entry_points
 
 from besgate.backend import Capability, drivers
-from besgate.model import ConfigError
+from besgate.model import ConfigError, InvalidRequest
 
 _SECONDS = 3
 
@@ -40,7 +40,7 @@ def _has_a_cluster(name: str) -> bool:
     """Commands with no cluster fail at once. Those that keep trying have one, which is down."""
     try:
         backend = drivers.open_driver(name, {"timeout": _SECONDS})
-    except ConfigError:  # it needs settings
+    except (ConfigError, InvalidRequest):  # it needs settings
         return False
     if Capability.QUEUEING not in backend.capabilities:
         return False

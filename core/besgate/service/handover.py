@@ -55,6 +55,10 @@ class Handover:
             return False
         if job.phase is Phase.READY:
             return self._has_room(job)
+        if job.phase is Phase.STAGING_IN:  # which takes a moment, unless there are copies to make
+            stored = self._store.jobs.descriptions([job.id]).get(job.id)
+            staging = stored.job.get("staging", ()) if stored else ()
+            return not any(entry.get("source") and not entry.get("link") for entry in staging)
         return job.phase is Phase.SUBMITTING or job.blocks == Block.ACTIVATION
 
     def _has_room(self, job: JobRecord) -> bool:
