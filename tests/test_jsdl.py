@@ -187,7 +187,9 @@ jobs = st.builds(
     | st.builds(Resources, cpus=number, memory_per_cpu=number, tasks_per_node=number),
 ) | st.builds(
     Job,
-    **fields(filled, "script", "script_name"),
+    script=filled
+    | st.binary().map(lambda b: "#" + b.replace(b"\0", b"").decode(errors="surrogateescape")),
+    script_name=filled,
     submit_directory=text.map("/".__add__),
     stdout=st.just("out-${native_id}"),
     patterns=st.just(["stdout"]),

@@ -76,7 +76,7 @@ def test_it_is_read_as_the_clean_file_is(kind, how, tmp_path):
     assert find(SAVED[how](text), tmp_path / "file") == WORD
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "script"])
 def test_latin_1_is_refused_by_its_line(kind, tmp_path):
     text, find = KINDS[kind]
     line = text.partition(WORD)[0].count("\n") + 1

@@ -59,11 +59,6 @@ def test_a_script_as_editors_save_it(service, content, notice):
     assert [notice in each for each in job.notices] == [True] * bool(notice)
 
 
-def test_a_script_in_latin_1_is_refused_by_its_line(service):
-    with pytest.raises(InvalidRequest, match="line 3 of the script is not UTF-8"):
-        service.client.submit(HELLO.encode("latin-1"))
-
-
 def test_directives_that_no_plugin_reads_are_not_ignored(service):
     text = "#!/bin/sh\n#TODO -x later\n#COBALT -t 10\necho ran\n"
     with pytest.raises(UnsupportedFeature, match="line 3 of the script is a #COBALT directive"):

@@ -3,6 +3,7 @@
 Elements are read by name in any order, and none is passed over in silence.
 """
 
+import base64
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -70,6 +71,8 @@ def _value(element: Element, form: Form) -> Any:
     match form:
         case Form.TEXT:
             return xml.text(element) or None
+        case Form.SCRIPT:
+            return _script(element) or None
         case Form.PATH if element.get(words.XML_SPACE) == "preserve":
             return xml.text(element) or None
         case Form.NAME | Form.PATH:
@@ -86,6 +89,19 @@ def _value(element: Element, form: Form) -> Any:
             return int(number)
         case _:
             return ranges.choose(element, form)
+
+
+def _script(element: Element) -> str:
+    text = xml.text(element)
+    if (encoding := xml.attribute(element, "encoding")) is None:
+        return text
+    if encoding != "base64":
+        raise xml.invalid(element, f"can have the encoding base64, but not {encoding!r:.60}")
+    try:
+        content = base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise xml.invalid(element, "is not base64") from None
+    return content.decode(errors="surrogateescape")
 
 
 def _section(*terms: Term, handlers: Iterable[tuple[str, str, _Handler]] = ()) -> _Section:

@@ -27,6 +27,7 @@ class Form(enum.Enum):
     """How an element's content is read."""
 
     TEXT = enum.auto()  # exactly as it is
+    SCRIPT = enum.auto()  # likewise, or any bytes with encoding="base64"
     NAME = enum.auto()  # trimmed
     PATH = enum.auto()  # trimmed, unless xml:space="preserve"
     FLAG = enum.auto()
@@ -65,7 +66,7 @@ PROJECT = Term(JSDL, "JobProject", "resources.project", Form.NAME)
 APPLICATION = (
     Term(JSDL, "ApplicationName", "application", Form.NAME),
     Term(JSDL, "ApplicationVersion", "application_version", Form.NAME),
-    Term(BESGATE, "Script", "script", Form.TEXT),
+    Term(BESGATE, "Script", "script", Form.SCRIPT),
     Term(BESGATE, "ScriptName", "script_name", Form.TEXT),
     Term(BESGATE, "SubmitDirectory", "submit_directory", Form.PATH),
     Term(BESGATE, "IgnoreDirectives", "ignore_directives", Form.FLAG),

@@ -1,5 +1,6 @@
 """`Job` to JSDL that is valid by the official schemas, and reads back as the same job."""
 
+import base64
 from collections.abc import Iterable
 from operator import attrgetter
 
@@ -11,7 +12,8 @@ from besgate.jsdl.staging import write_staging
 from besgate.jsdl.surroundings import write_surroundings
 from besgate.jsdl.vocabulary import BESGATE, HPCPA, JSDL, POSIX, Form, Term
 from besgate.jsdl.xml import Element, add
-from besgate.model import FileSystem, Job, Limits
+from besgate.model import FileSystem, Job, Limits, printable
+from besgate.model.scripts import script_bytes
 
 _PREFIXES = {"jsdl": JSDL, "posix": POSIX, "hpcpa": HPCPA, "besgate": BESGATE}
 _NO_LIMITS = Limits()
@@ -69,6 +71,8 @@ def _terms(parent: Element, job: Job, terms: Iterable[Term], namespace: str | No
         tag = f"{{{namespace or term.namespace}}}{term.name}"
         if term.form in (Form.COUNT, Form.AMOUNT, Form.ALLOWANCE):
             add(add(parent, tag), f"{{{JSDL}}}Exact", value)
+        elif term.form is Form.SCRIPT and value != printable(value):
+            add(parent, tag, base64.b64encode(script_bytes(value)).decode(), encoding="base64")
         elif term.form is Form.PATH:
             spacing = {words.XML_SPACE: "preserve"} if value != value.strip() else {}
             add(parent, tag, value, **spacing, **_anchor(job, term.field))

@@ -51,6 +51,8 @@ def text(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
         if not isinstance(string, str):
             raise invalid(field, f"must hold text, not {type(string).__name__}")
         if bad := _NOT_XML.search(string):
+            if (byte := ord(bad[0]) - 0xDC00) in range(0x80, 0x100):  # a surrogate escape
+                raise invalid(field, f"holds the byte 0x{byte:X}, which is not UTF-8; use UTF-8")
             raise invalid(field, f"holds U+{ord(bad[0]):04X}, a character that XML cannot carry")
 
 

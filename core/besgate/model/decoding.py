@@ -25,10 +25,10 @@ def decode(content: bytes, errors: str = "strict") -> str:
     return content.decode(json.detect_encoding(content), errors)
 
 
-def text_of(content: bytes, what: str) -> str:
+def text_of(content: bytes, what: str, errors: str = "strict") -> str:
     """Raises `InvalidRequest`, in which `what` names the file."""
     try:
-        return decode(content)
+        return decode(content, errors)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         message = f"line {line} of {what} is not UTF-8 text; save the file as UTF-8"

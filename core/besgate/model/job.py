@@ -16,6 +16,7 @@ from besgate.model.errors import InvalidRequest, TooLarge
 from besgate.model.file_systems import FileSystem
 from besgate.model.patterns import parts
 from besgate.model.resources import Limits, Resources, as_limits, as_resources
+from besgate.model.scripts import script_bytes
 from besgate.model.staging import Staging
 from besgate.model.surroundings import Surroundings
 from besgate.model.sweeps import Substitution, check_parameters
@@ -38,6 +39,9 @@ DEPENDENCY_FIELDS = ("after_success", "after_failure", "after_any")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*|BASH_FUNC_[A-Za-z0-9_.:-]+(?:%%|\(\))")
 
 _FILE_NAME = re.compile(r"[\w./~+-]{1,255}\.\w{1,10}")
+
+# No scheduler takes a NUL, and these surrogates stand for no byte.
+_NOT_IN_SCRIPTS = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 _WARNING_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "XCPU", "URG", "CONT")
 
@@ -72,10 +76,19 @@ def _as_ids(ids: Any) -> tuple[Any, ...]:
     return tuple(ids) if is_many else () if ids is None else (ids,)
 
 
-def _not_a_file_name(_: object, member: "attrs.Attribute[Any]", script: object) -> None:
+def _script(_: object, member: "attrs.Attribute[Any]", script: Any) -> None:
+    if script is None:
+        return
     if isinstance(script, PurePath) or (isinstance(script, str) and _FILE_NAME.fullmatch(script)):
         fix = f"in Python, give Path({str(script)!r}).read_text()"
         raise checks.invalid(member, f"is a script's text, and not its file's name; {fix}")
+    checks.required(_, member, script)
+    if not script:
+        raise checks.invalid(member, "must not be empty")
+    if bad := _NOT_IN_SCRIPTS.search(script):
+        line = script.count("\n", 0, bad.start()) + 1
+        what = "a NUL" if bad[0] == "\0" else f"the lone surrogate U+{ord(bad[0]):04X}"
+        raise checks.invalid(member, f"holds {what} on line {line}")
 
 
 def _ids(text: str) -> Any:
@@ -107,7 +120,7 @@ class Job:
     )
     script: str | None = field(
         default=None,
-        validator=[_not_a_file_name, checks.filled],
+        validator=_script,
         metadata=doc("In place of an executable: a script's text, run by its #! line."),
     )
     script_name: str | None = _text("The script's file name, which names a job that has no name.")
@@ -342,7 +355,7 @@ class Job:
                 len("".join(chain(*self.labels.items())).encode()),
                 MAX_LABEL_BYTES,
             ),
-            ("bytes in its script", len((self.script or "").encode()), MAX_SCRIPT_BYTES),
+            ("bytes in its script", len(script_bytes(self.script or "")), MAX_SCRIPT_BYTES),
             ("bytes in its name", len((self.name or "").encode()), 4096),
             ("bytes in one argument or variable", max(sizes), MAX_STRING_BYTES),
             ("bytes of arguments and variables", sum(sizes), MAX_COMMAND_BYTES),

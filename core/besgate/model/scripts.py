@@ -1,4 +1,4 @@
-"""A script as its file has it."""
+"""A script as its file has it. Bytes that are not UTF-8 are kept as Python's surrogate escapes."""
 
 from besgate.model import decoding
 
@@ -9,7 +9,11 @@ def is_script(content: bytes) -> bool:
 
 
 def script_text(content: bytes) -> str:
-    return decoding.text_of(content, "the script")
+    return decoding.text_of(content, "the script", "surrogateescape")
+
+
+def script_bytes(script: str) -> bytes:
+    return script.encode(errors="surrogateescape")
 
 
 def interpreter(script: str) -> list[str]:

@@ -16,6 +16,7 @@ from besgate.cli.output import json_option, print_json, print_table
 from besgate.cli.parameters import Amount
 from besgate.client import starting
 from besgate.model import Job, locations
+from besgate.model.scripts import script_bytes
 from besgate.model.units import Unit
 
 _config_option = click.option(
@@ -105,7 +106,7 @@ def check(
     from besgate.server.preview import preview
 
     job = origin.in_directory(job, same_machine=True, from_here=False)
-    click.echo(preview(job, config, backend, form), nl=False)
+    click.echo(script_bytes(preview(job, config, backend, form)), nl=False)
 
 
 @click.command()
