@@ -10,6 +10,7 @@ from attrs import frozen
 
 from besgate.hookspecs import Dialect, ScriptDraft, Target
 from besgate.model import InvalidRequest, Job, Resources, Surroundings, UnsupportedFeature, codec
+from besgate.model.checks import printable
 from besgate.model.resources import MEMORY_FIELDS
 from besgate.model.scripts import interpreter
 
@@ -52,7 +53,8 @@ def read_script(job: Job, dialects: Sequence[Dialect], target: Target) -> Script
     if lost := Resources(**draft.resources).requested() - job.resources.requested() - MEMORY_FIELDS:
         names = ", ".join(sorted(lost))
         notices.insert(0, f"the job's own counts contradict the script's, and replace its {names}")
-    return ScriptReading(job, tuple(dict.fromkeys(notices))[:_MAX_NAMED], directives)
+    distinct = dict.fromkeys(map(printable, notices))
+    return ScriptReading(job, tuple(distinct)[:_MAX_NAMED], directives)
 
 
 def _with_variables_read(job: Job, dialect: Dialect, target: Target) -> Job:
