@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from besgate.client.transport import KEY
 from besgate.model import ConfigError, InvalidRequest, Job, ServiceUnavailable, codec, decoding
+from besgate.model.scripts import is_script, script_text
 
 T = TypeVar("T")
 
@@ -55,6 +56,8 @@ def checked_job(job: Job | bytes) -> Job | bytes:
 
 def as_text(document: bytes) -> str:
     """A document to send inside JSON."""
+    if is_script(document):
+        return script_text(document)
     if not (declared := re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", document)):
         return decoding.text_of(document, "a document")
     try:

@@ -18,6 +18,7 @@ from besgate.model import (
 )
 from besgate.model.checks import MAX_NUMBER, doc
 from besgate.model.control import refusal_of
+from besgate.model.scripts import is_script
 from besgate.rest.control import ResultList
 from besgate.rest.endpoint import (
     BYTES,
@@ -74,6 +75,8 @@ async def submit_jobs(call: Call, idempotency_key: str | None) -> ResultList:
             return codec.load(job, Job)
         # It is text already, so the encoding that it declares holds no longer.
         content = re.sub(r"\A\ufeff?\s*<\?xml[^>]*\?>", "", job).encode(errors="surrogatepass")
+        if is_script(content):
+            return Job(script=job.removeprefix("\ufeff"))
         return jsdl.read_description(content, "utf-8", call.service.hooks.job_extensions)
 
     readers = [partial(read, job) for job in (await call.json(JobBatch)).jobs]

@@ -93,6 +93,12 @@ def front(tmp_path_factory, far, proxy, careless):
         assert "Traceback" not in service.log, service.log
 
 
+def test_a_script_of_any_bytes_is_forwarded_as_it_is(front):
+    content = b'#!/bin/sh\n# caf\xe9 \x1b[0m\nexec cat "$0"\n'
+    job = front.run(Job(script=content.decode(errors="surrogateescape"), **by("rest")))
+    assert front.client.output(job.id) == content
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_states_and_exit_codes_come_back(front, far, gate, way):
     job = front.client.submit(gate.job("exit 3", **by(way), name="a <name> & $more"))
