@@ -3,7 +3,6 @@
 Whatever differs must be on that scheduler's list in docs/differences.md.
 """
 
-import fnmatch
 import json
 import os
 import re
@@ -13,6 +12,8 @@ import stat
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 from support import ROOT, eventually, lines
 from support.site import ANN, directory, home, uid
@@ -29,7 +30,8 @@ export besgate_claim=1:0 besgate_status=7 SHELL=/bin/dash HOSTNAME=elsewhere TER
 unset LOGNAME
 module() { echo "loading $*"; }; export -f module
 # None of the job script's own commands may come from here.
-mkdir -p ../bin; for name in ln readlink mv rm mkdir chmod tail uname; do ln -sf /bin/false ../bin/$name; done
+mkdir ../bin
+for name in ln readlink mv rm mkdir chmod tail uname; do ln -s /bin/false ../bin/$name; done
 export PATH=$PWD/../bin:$PATH
 ODD=(a.b=dot 'with space=x')
 """
@@ -37,26 +39,22 @@ ODD=(a.b=dot 'with space=x')
 
 
 def allowed(scheduler):
-    """For each entry of the list: the patterns for the names of its facts."""
+    """For each entry of the list: the names of its facts."""
     section = (ROOT / "docs/differences.md").read_text().split(f"\n## {scheduler}\n")[1]
     rows = re.findall(r"(?m)^\| (.*?) \| (.+) \|$", section.partition("\n## ")[0])[2:]
     assert 0 < len(rows) <= MAX_DIFFERENCES
     return [re.findall(r"`([^`]+)`", facts) for facts, _ in rows]
 
 
-def differences(ours, theirs):
-    names = sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
-    return {name: {"besgate": ours.get(name), "native": theirs.get(name)} for name in names}
-
-
-def unlisted(found, scheduler):
-    """A fact's name is `WHO: WHAT`, and the list goes by the second part."""
-    patterns = [pattern for entry in allowed(scheduler) for pattern in entry]
-    return {
-        name: values
-        for name, values in found.items()
-        if not any(fnmatch.fnmatchcase(name.partition(": ")[2], p) for p in patterns)
-    }
+def unlisted(ours, theirs, scheduler):
+    """A line for each fact that differs. Its name is `WHO: WHAT`, and an entry may omit the WHO."""
+    listed = {name for entry in allowed(scheduler) for name in entry}
+    return [
+        f"{name}: {ours.get(name)!r} by besgate, but {theirs.get(name)!r}"
+        for name in sorted({*ours, *theirs})
+        if ours.get(name) != theirs.get(name)
+        if not listed & {name, name.partition(": ")[2]}
+    ]
 
 
 class Comparison:
@@ -64,6 +62,8 @@ class Comparison:
 
     command: str
     """The scheduler's submit command."""
+    scheduler: str
+    """The heading of its list."""
 
     def __init__(self, cluster, site):
         self.cluster, self.site = cluster, site
@@ -88,6 +88,15 @@ class Comparison:
     def within_a_job(self, shell):
         """The command that has a job run this file, and waits for it."""
         raise NotImplementedError
+
+    def assert_alike(self, script, *arguments, **options):
+        """Returns besgate's facts."""
+        ours, theirs = self.run(script, *arguments, **options)
+        if found := unlisted(ours, theirs, self.scheduler):
+            pytest.fail("\n".join(found), pytrace=False)
+        probes = set(re.findall(r"\bprobe (\w+)", script))
+        assert probes <= {name.partition(":")[0] for name in ours}, ours
+        return ours
 
     def run(self, script, shell=PLAIN, *, in_a_job=False, arguments=(), files=None, meanwhile=None):
         """The facts of the job by besgate, and by the scheduler's own command.

@@ -34,6 +34,6 @@ facts = dict(observed(pid))
 for name, _, command in (each.partition("=") for each in commands):
     done = subprocess.run(["/bin/sh", "-c", command], stdout=subprocess.PIPE, check=False)
     facts[name] = os.fsdecode(done.stdout).strip()
-draft = Path(__file__).with_name(f"facts/.{label}")
+draft = Path(__file__).parent / f"facts/.{label}"
 draft.write_text(json.dumps(facts))
 draft.rename(draft.with_name(f"{label}.json"))

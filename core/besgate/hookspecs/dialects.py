@@ -31,10 +31,10 @@ class Dialect(ABC):
     """Whether a job that has all those variables reads the login profile too."""
 
     def options_in(
-        self, variables: Mapping[str, str], is_script: bool
+        self, variables: Mapping[str, str], draft: ScriptDraft
     ) -> Iterable[tuple[str, Sequence[str]]]:
         """Each of the submitter's variables that the scheduler's own command takes for an option:
-        its name, and words for `read`. They override the directives. Of a job that is no script,
+        its name, and words for `read`. They follow the directives. Of a job that is no script,
         they can set only the resources and the native options."""
         return ()
 

@@ -82,7 +82,7 @@ class Surroundings:
         metadata=doc("The variables that the job gets in any case."),
     )
     login: bool = field(
-        default=False, metadata=doc("Read the login profile too, once the variables are set.")
+        default=False, metadata=doc("Read the login profile though it has `all_variables`.")
     )
 
     @cached_property

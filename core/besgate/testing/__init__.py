@@ -12,6 +12,7 @@ import pytest
 pytest.register_assert_rewrite(
     "besgate.testing.backend_suite",
     "besgate.testing.control_cases",
+    "besgate.testing.likeness_cases",
     "besgate.testing.plugin_cases",
     "besgate.testing.reservation_cases",
     "besgate.testing.rig",

@@ -16,6 +16,7 @@ from besgate.model import Job, Outcome, Phase, Resources
 from besgate.testing import report
 from besgate.testing.aids import Gate, sh
 from besgate.testing.control_cases import ControlCases
+from besgate.testing.likeness_cases import LikenessCases
 from besgate.testing.plugin_cases import PluginCases, Receiver, plugin_tables
 from besgate.testing.reservation_cases import ReservationCases
 from besgate.testing.rig import Rig
@@ -45,7 +46,7 @@ _LATE_SECONDS = 3
 _HOARD = 'BEGIN { s = "x"; while (length(s) < 5e8) s = s s; system("sleep 600") }'
 
 
-class BackendSuite(ControlCases, WorkflowCases, ReservationCases, PluginCases):
+class BackendSuite(ControlCases, WorkflowCases, LikenessCases, ReservationCases, PluginCases):
     """Subclass this under a name that begins with `Test`, with a class-scoped `scheduler`."""
 
     @pytest.fixture(scope="class")

@@ -52,6 +52,10 @@ class Scheduler(ABC):
         """With MODIFY and QUEUEING: a job's limit in seconds, as the scheduler has it."""
         raise NotImplementedError
 
+    def requeue(self, native_id: str) -> None:
+        """With OWN_REQUEUE: requeue a running job as its user would, so that it soon runs again."""
+        raise NotImplementedError
+
     # The rest is needed only for a backend that declares `Capability.QUEUEING`.
 
     def waiting(self, job: Job) -> Job:

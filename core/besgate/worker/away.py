@@ -73,8 +73,8 @@ def script(
     """The job script of one job, or of an array's members. `index` and `native_id` are shell."""
     rows = "".join(f"{n}) set -- {row.attempt} {row.reruns} ;;\n" for n, row in members.items())
     program = '"$besgate_home/program.sh"'
-    logging_in = job_script.logging_in('exec "$besgate_shell"', program)
-    command = f"exec /bin/sh {program}" if job.clean_environment else logging_in
+    logging_in = job_script.logging_in(f'{job_script.BECOME} "$besgate_shell"', program)
+    command = f"{job_script.BECOME} /bin/sh {program}" if job.clean_environment else logging_in
     return f"""\
 {job_script.opening(login)}
 case "{index}" in

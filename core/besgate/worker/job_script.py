@@ -18,6 +18,9 @@ from besgate.worker.shell import NOT_STARTED, quote
 
 NO_MORE_RERUNS = "the job has been restarted as often as the site allows"
 _NOT_AGAIN = "besgate: the scheduler started this job again unasked, and it is not rerunnable"
+BECOME = "exec $besgate_unignored"
+"""How a command for `running` begins. It runs in the background, where a shell ignores SIGINT and
+SIGQUIT. bash can undo that itself, but dash cannot."""
 _SIGNALS = "TERM USR1 USR2 HUP INT QUIT ALRM XCPU"
 
 _POSIX_SHELLS = {"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"}
@@ -147,9 +150,9 @@ def _job_script(
 ) -> str:
     """All the arguments after `setting` are shell text."""
     lines, inheritance = setting.lines, setting.inheritance
-    command = f"exec /bin/sh {program}"
+    command = f"{BECOME} /bin/sh {program}"
     if not job.clean_environment and (not inheritance or inheritance.profile == "before"):
-        command = logging_in(f"exec {quote(posix_shell(setting.login))}", program)
+        command = logging_in(f"{BECOME} {quote(posix_shell(setting.login))}", program)
     if lines.shares_streams:
         command = f"exec >>profile.out 2>&1\n{command}"
     # The scheduler may give the script the submitter's umask, for the sake of the output files.
@@ -183,7 +186,15 @@ def opening(login: Login, first: str = "") -> str:
 
 
 def closing(passed_statuses: str = "0") -> str:
-    return f"case $besgate_status in {passed_statuses}) exit $besgate_status ;; *) exit 1 ;; esac"
+    """A signal from outside that has ended the program ends the script too."""
+    return f"""\
+case $besgate_status in {passed_statuses}) ;; *) exit 1 ;; esac
+for besgate_name in $besgate_passed $besgate_caught; do
+    if [ $besgate_status -gt 128 ] && [ $besgate_name = "$(kill -l $besgate_status)" ]; then
+        ulimit -c 0; trap - $besgate_name; kill -s $besgate_name $$
+    fi
+done 2>/dev/null
+exit $besgate_status"""
 
 
 def running(job: Job, attempt: str, command: str, *, read: str, requeued: str = "") -> str:
@@ -192,7 +203,7 @@ def running(job: Job, attempt: str, command: str, *, read: str, requeued: str = 
     stop_timer = "kill $besgate_timer 2>/dev/null\n" if timer else ""
     define = note_now = note_at_end = ""
     if requeued:
-        define = f"besgate_requeued() {{\n{requeued}\n}}\n"
+        define = f"besgate_requeued() (\ntrap '' {_SIGNALS}\n{requeued}\n)\n"
         note = f"2>/dev/null && true >requeued.{attempt}"
         note_now = f"\n        [ $besgate_name != TERM ] || {{ besgate_requeued {note}; }}"
         note_at_end = f"\nbesgate_requeued $besgate_status {note}"
@@ -201,15 +212,17 @@ printf %s 'the shell ended before it reached the program; see the login profile'
     >start.{attempt} || exit 1
 
 # Outlive signals, so as to record what the program made of them.
-besgate_signal= besgate_caught=
+besgate_signal= besgate_caught= besgate_passed=
 for besgate_name in {_SIGNALS}; do
     trap "besgate_caught=\\"\\$besgate_caught $besgate_name\\"" $besgate_name
 done
 trap 'besgate_caught="$besgate_caught TERM" besgate_signal=TERM' TERM
 {define}{timer}
+besgate_unignored='/usr/bin/env --default-signal=INT,QUIT'
+[ -z "$BASH_VERSION" ] && $besgate_unignored true 2>/dev/null || besgate_unignored=
 # A signal that has not ended this process was for the script alone, and is passed on.
 besgate_watch() {{
-    (trap - INT QUIT; ulimit -c 0; exec sleep 2147483647) </dev/null >/dev/null 2>&1 &
+    (trap - INT QUIT; ulimit -c 0; {BECOME} sleep 2147483647) </dev/null >/dev/null 2>&1 &
     besgate_witness=$!
 }}
 (
@@ -220,7 +233,7 @@ besgate_pid=$!
 besgate_watch
 while :; do
     while [ "$besgate_caught" ]; do
-        besgate_names=$besgate_caught besgate_caught=
+        besgate_names=$besgate_caught besgate_caught= besgate_passed=$besgate_passed$besgate_names
         sleep 0.1 2>/dev/null || sleep 1
         kill -s KILL $besgate_witness 2>/dev/null
         wait $besgate_witness
@@ -240,6 +253,7 @@ while :; do
     [ $besgate_again = 127 ] || besgate_status=$besgate_again
     break
 done 2>/dev/null
+trap '' {_SIGNALS}
 {{ kill -s KILL $besgate_witness; wait $besgate_witness; }} 2>/dev/null
 {stop_timer}echo "{FORMAT} $besgate_status $besgate_signal" >.exit.{attempt} &&
     mv -f .exit.{attempt} exit.{attempt}{note_at_end}"""

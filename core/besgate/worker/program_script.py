@@ -113,6 +113,7 @@ def _prepare(run: Run, feeder: Sequence[str], makes_directory: bool) -> Iterator
         f"the working directory {directory} does not exist or cannot be entered",
         f"cd -P {quote(directory)}",
     )
+    yield "unset OLDPWD"
     if job.patterns:
         yield from _find_facts(run)
     yield from _streams(run)

@@ -29,12 +29,13 @@ from besgate.backend import (
     Submission,
     Unavailable,
     changed_options,
-    read_tail,
     in_batches,
+    read_tail,
     reports_about,
 )
 from besgate.model import Action, Allowance, Node, Phase, Queue
 from besgate_slurm import access, replies, reservations, submitting
+from besgate_slurm.variables import INDEX
 
 _ALTERABLE = {"time": "TimeLimit", "partition": "Partition", "nice": "Nice"}
 _LOG_TAIL_BYTES = 1 << 20
@@ -44,7 +45,7 @@ class SlurmBackend(CommandBackend[CommandSettings]):
     id_variable = "SLURM_JOB_ID"
     array_index = "$SLURM_ARRAY_TASK_ID"
     array_member_id = "${SLURM_ARRAY_JOB_ID:?}_${SLURM_ARRAY_TASK_ID:?}"
-    index_variable = submitting.INDEX
+    index_variable = INDEX
     capabilities = frozenset(
         {
             *(Capability.OWN_INDICES, Capability.OWN_REQUEUE),
@@ -80,6 +81,7 @@ class SlurmBackend(CommandBackend[CommandSettings]):
 
     def preview(self, submission: Submission) -> Sequence[str]:
         options = {**submission.options, **submitting.options(submission)}
+        options.pop("clusters", None)  # which can only be this one
         script = submitting.command(submission)
         return [self.program("sbatch"), *self.arguments(options), str(script)]
 
@@ -119,8 +121,11 @@ class SlurmBackend(CommandBackend[CommandSettings]):
             raise Rejected(f"Slurm cannot write to a path with a backslash: {home}")
         if _needs_config(submission) and not self._config:
             raise Unavailable(f"cannot read Slurm's configuration: {self._config_problem}")
+        clusters, ours = submission.options.get("clusters"), self._config.get("ClusterName")
+        if clusters and not {"all", ours} & set(clusters.split(",")):
+            raise Rejected(f"the job is for the cluster {clusters}, and this one is {ours}")
         job, dependency = submission.job, submission.options.get("dependency", "").lower()
-        is_member = submission.array_size or (job and submitting.INDEX in job.environment)
+        is_member = submission.array_size or (job and INDEX in job.environment)
         if "aftercorr" in dependency and is_member and not submission.indices:
             raise Rejected("aftercorr needs the array's own indices, which Slurm could not have")
         variables = submitting.variables(submission)
@@ -273,7 +278,8 @@ class SlurmBackend(CommandBackend[CommandSettings]):
 
 
 def _needs_config(submission: Submission) -> bool:
-    return bool(submission.surroundings or (submission.job and submission.job.script))
+    is_script = submission.job and submission.job.script
+    return bool(is_script or submission.surroundings or "clusters" in submission.options)
 
 
 def _note(handle: Handle) -> str:

@@ -2,20 +2,19 @@
 
 import re
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from besgate.hookspecs import Dialect, ScriptDraft, parse_integer
-from besgate_slurm import command_line
+from besgate_slurm import command_line, variables
+from besgate_slurm.variables import options_in
 
 _Reader = Callable[[ScriptDraft, str], bool]
 """False for a value that no field can hold, which then goes through as a native option."""
 
-_INDEX = "SLURM_ARRAY_TASK_ID"
 _STREAMS = {"input": "stdin", "output": "stdout", "error": "stderr"}
 _NO_INDEX = "4294967294"
 _WARNING_SECONDS = 60
 _WARNING_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "XCPU", "URG", "CONT")
-_NAMES_ITS_ARRAY = r"\b(?:sbatch|scancel|scontrol)\b.{0,200}SLURM_ARRAY_JOB_ID"
 _NICE, _NICEST = 100, 1000
 # The options that are native for some values, with the fields that override them all the same.
 _OVERRIDDEN_BY = {
@@ -37,6 +36,12 @@ _COUNTS_NODES = {"nodes", "nodelist", "nodefile", "gpus"}
 class SlurmDialect(Dialect):
     name = "slurm"
     prefix = "#SBATCH"
+    passes_on = frozenset({"variables", "limits", "umask"})
+
+    def options_in(
+        self, variables: Mapping[str, str], draft: ScriptDraft
+    ) -> Iterable[tuple[str, Sequence[str]]]:
+        return options_in(variables, draft)
 
     def words(self, text: str) -> Sequence[str]:
         return command_line.split(text)
@@ -60,12 +65,13 @@ class SlurmDialect(Dialect):
                 "output", "slurm-%A_%a.out" if draft.index_variable else "slurm-%j.out"
             )
         for option, name in names.items():
-            draft.set_pattern(_STREAMS[option], _as_pattern(name, draft.index_variable))
+            draft.set_pattern(_STREAMS[option], _as_pattern(name, draft))
             if variable := re.search(r"\$\{?\w+\}?", name):
                 draft.notices.append(f"{variable[0]:.80} stays as it is in the name of --{option}")
         if "output" in names and "error" not in names:
             draft.fields["stderr"] = "/dev/stdout"
-        _set_variables(draft)
+        variables.export(draft)
+        variables.set_for_script(draft)
 
 
 def _settle_native(draft: ScriptDraft) -> None:
@@ -102,41 +108,13 @@ def _settle_signal(draft: ScriptDraft) -> None:
         draft.native["signal"] = text
 
 
-def _set_variables(draft: ScriptDraft) -> None:
-    """Those that Slurm would set otherwise for besgate's job script, or that nobody else sets."""
-    draft.set_pattern("environment.SLURM_SUBMIT_DIR", draft.submit_directory)
-    draft.set_pattern("environment.SLURM_JOB_NAME", "${name}")
-    wanted = draft.wanted
-    if draft.index_variable:
-        # Its members need not be in one native array.
-        draft.set_variables(SLURM_ARRAY_JOB_ID="${id}", SLURM_ARRAY_TASK_ID=draft.index_pattern)
-        if re.search(_NAMES_ITS_ARRAY, draft.job.script or ""):
-            draft.notices.append(
-                "$SLURM_ARRAY_JOB_ID is besgate's id, which to Slurm's commands is another job's; "
-                "give them $SLURM_JOB_ID"
-            )
-    if "gpus-per-node" in draft.notes:  # the job asks with --gres, which does not set it
-        gpus = ":".join(filter(None, (wanted.gpu_type, str(wanted.gpus_per_node))))
-        draft.environment["SLURM_GPUS_PER_NODE"] = gpus
-    if "hint" in draft.native:  # for srun; sbatch drops it when given --export-file
-        draft.environment["SLURM_HINT"] = draft.native["hint"]
-    if draft.job.sweep:
-        for name in ("COUNT", "MIN", "MAX", "STEP"):
-            draft.environment.pop(f"SLURM_ARRAY_TASK_{name}", None)
-    if draft.settings is None:
-        counts = {"CPUS_PER_TASK": wanted.cpus_per_task, "NTASKS": wanted.tasks}
-        draft.environment |= {f"SLURM_{name}": str(n) for name, n in counts.items() if n}
-        draft.set_pattern("environment.SLURM_JOB_ID", "${native_id}")
-        if re.search(r"(?m)^\s*srun\b", draft.job.script or ""):
-            draft.notices.append("the script runs srun, and this backend is not Slurm")
-
-
-def _as_pattern(name: str, index: str | None) -> str:
+def _as_pattern(name: str, draft: ScriptDraft) -> str:
+    index = draft.index_variable
     name = re.sub(r"^~(?=/)", "${HOME}", name.replace("$", "$$"))
     if "\\" in name:
         return name.replace("\\", "")
     numbers = {"j": "SLURM_JOB_ID", "J": "SLURM_JOB_ID", "a": index}
-    numbers["A"] = "id" if index else "SLURM_JOB_ID"
+    numbers["A"] = draft.array_pattern.strip("${}") if index else "SLURM_JOB_ID"
     texts = {"%": "%", "u": "${USER}", "x": "${name}", "N": "${node}", "s": "batch", "a": _NO_INDEX}
 
     def replaced(found: re.Match[str]) -> str:
@@ -228,45 +206,38 @@ def _gpus(prefix: str) -> _Reader:
 
 
 def _array(draft: ScriptDraft, text: str) -> bool:
-    ranges = draft.set_array(_INDEX, text)
-    members = ranges[0] if len(ranges) == 1 else draft.fields["sweep"][_INDEX]
-    step = ranges[0].step if len(ranges) == 1 else 1
-    facts = {"COUNT": len(members), "MIN": members[0], "MAX": members[-1], "STEP": step}
-    draft.environment |= {f"SLURM_ARRAY_TASK_{name}": str(n) for name, n in facts.items()}
+    draft.set_array(variables.INDEX, text)
     return True
 
 
-def _export(draft: ScriptDraft, text: str) -> bool:
-    if "ALL" not in text.upper().split(","):
-        draft.export_none("--export")
-    for entry in text.split(","):
-        if entry.upper() == "ALL":
-            draft.export_all("--export=ALL")
-        elif entry.upper() not in ("NONE", "NIL"):
-            draft.export([entry])
-    return True
+def _noted(option: str) -> _Reader:
+    """For `finish`, as only the last counts."""
 
+    def read(draft: ScriptDraft, text: str) -> bool:
+        draft.notes[option] = text
+        return True
 
-def _signal(draft: ScriptDraft, text: str) -> bool:
-    draft.notes["signal"] = text
-    return True
+    return read
 
 
 def _requeue(draft: ScriptDraft, how: str) -> bool:
     draft.fields["rerunnable"] = True
+    draft.native.pop("no-requeue", None)
     return not how
 
 
 def _no_requeue(draft: ScriptDraft, _: str) -> bool:
+    """Slurm then refuses even its owner's requeue."""
     draft.fields["rerunnable"] = False
     draft.native.pop("requeue", None)
-    return True
+    return draft.settings is None or draft.job.rerunnable
 
 
-def _appends(mode: str) -> bool:
-    if mode[:1].lower() not in ("a", "t"):
+def _open_mode(draft: ScriptDraft, mode: str) -> bool:
+    if (letter := mode[:1].lower()) not in ("a", "t"):
         raise ValueError(f"{mode!r:.80} is neither append nor truncate")
-    return mode[0].lower() == "a"
+    draft.fields["append_output"], draft.notes["open-mode"] = letter == "a", letter
+    return True
 
 
 def _as_ever(_: ScriptDraft, __: str) -> bool:
@@ -297,10 +268,9 @@ _READERS: dict[str, _Reader] = {
     "hold": _field("hold", lambda _: True),
     "requeue": _requeue,
     "no-requeue": _no_requeue,
-    "open-mode": _field("append_output", _appends),
+    "open-mode": _open_mode,
     **{option: _stream(option) for option in _STREAMS},
     "array": _array,
-    "export": _export,
-    "signal": _signal,
-    **dict.fromkeys(("parsable", "quiet", "get-user-env", "ignore-pbs"), _as_ever),
+    **{option: _noted(option) for option in ("export", "get-user-env", "signal")},
+    **dict.fromkeys(("parsable", "quiet", "ignore-pbs"), _as_ever),
 }

@@ -25,7 +25,7 @@ _REFUSED = {
         (
             *("partition", "account", "qos", "constraint", "time", "nodes", "ntasks"),
             *("cpus-per-task", "ntasks-per-node", "tasks-per-node", "mincpus", "mem"),
-            *("mem-per-cpu", "tmp", "requeue", "no-requeue", "job-name", "chdir", "input"),
+            *("mem-per-cpu", "tmp", "requeue", "job-name", "chdir", "input"),
             *("output", "error", "open-mode", "export", "export-file", "get-user-env", "array"),
             *("parsable", "quiet"),
         ),
@@ -33,7 +33,6 @@ _REFUSED = {
     ),
     **dict.fromkeys(("uid", "gid"), "would make it somebody else's job"),
     **dict.fromkeys(("test-only", "help", "usage", "version", "autocomplete"), "submits no job"),
-    "clusters": "could send the job to another cluster, where besgate would not find it",
     "wait": "would block sbatch until the job ends",
     "wrap": "would run a command in place of the job script",
 }
@@ -46,7 +45,7 @@ _BEYOND_FIELDS = {
 }
 _HARMLESS = {
     *("mail-type", "mail-user", "signal", "propagate", "kill-on-invalid-dep", "wait-all-nodes"),
-    *("distribution", "gpu-bind", "mem-bind"),
+    *("distribution", "gpu-bind", "mem-bind", "no-requeue", "clusters"),
 }
 _GPUS = r"(?:[\w.-]+:)?[0-9]{1,9}"
 # The options that `besgate_count` reads, if they have these forms.
@@ -83,7 +82,7 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
         "licenses": ",".join(f"{name}:{count}" for name, count in wanted.licences.items()),
         "nice": None if wanted.priority is None else str(-wanted.priority),
         "exclude": _excluded(job, target),
-        "requeue" if job.rerunnable else "no-requeue": True,
+        "requeue": job.rerunnable,
         "exclusive": wanted.exclusive,
     }
     options = as_options(values)

@@ -15,8 +15,8 @@ from attrs import frozen
 
 from besgate.backend import Handle, Inheritance, JobLines, Submission
 from besgate.model import Job, pattern_parts
+from besgate_slurm.variables import INDEX
 
-INDEX = "SLURM_ARRAY_TASK_ID"
 _MAX_NAME_BYTES = 1024
 
 # Slurm sets, unsets or acts on these on the node, so it must have them. None is ever secret.
@@ -49,7 +49,7 @@ _ASK = """besgate_squeue=$(command -v squeue) || besgate_squeue={squeue}
 
 @frozen
 class Streams:
-    """The job's own output files, in Slurm's patterns. Without `error`, Slurm has a file of ours."""
+    """The job's own output files, in Slurm's patterns. With no `error`, Slurm has one of ours."""
 
     output: str
     error: str | None
@@ -188,6 +188,11 @@ def inheritance(
     """Whatever `--export` says, sbatch passes on the variables that are Slurm's."""
     assert submission.surroundings
     shell = submission.surroundings
+    if whole.profile == "after":  # Slurm reads it first, and puts the variables on top
+        kept = {n: value for n, value in whole.overrides.items() if value is not None}
+        whole = attrs.evolve(
+            whole, defaults={}, overrides={**whole.defaults, **kept}, profile="before"
+        )
     slurms = {n: value for n, value in shell.environment.items() if n.startswith("SLURM_")}
     late = {n: v for n, v in whole.overrides.items() if v is not None and _ALWAYS_SET.fullmatch(n)}
 
@@ -207,6 +212,8 @@ def _propagates(limit: str, submission: Submission, config: Mapping[str, str]) -
     def lists(text: str) -> bool:
         return bool({"ALL", limit.upper()} & set(text.upper().replace("RLIMIT_", "").split(",")))
 
+    if limit == "rss" or (limit == "as" and not config.get("VSizeFactor", "0").startswith("0")):
+        return False  # Slurm sets it from the job's memory
     if (asked := submission.options.get("propagate")) is not None:
         return lists(asked or "ALL")
     if (exceptions := config.get("PropagateResourceLimitsExcept", "(null)")) != "(null)":

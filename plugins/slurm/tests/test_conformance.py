@@ -28,6 +28,11 @@ class Slurm(CommandScheduler):
         listed = "squeue", "--noheader", "--states=all", f"--jobs={native_id}"
         eventually(lambda: not self.run(*listed, check=False), 900, pause=1)
 
+    def requeue(self, native_id):
+        self.run("scontrol", "requeue", native_id)
+        eventually(lambda: self.run("squeue", "-h", "-o", "%T", "-j", native_id) == "PENDING\n")
+        self.run("scontrol", "update", f"JobId={native_id}", "StartTime=now+3")
+
     def waiting(self, job):
         return attrs.evolve(job, native={"slurm": {"begin": "now+1hour"}})
 

@@ -7,7 +7,7 @@ import pytest
 
 from support import eventually, lines, shared, slurm
 from support.clusters import QUICK_POLLS
-from support.differential import PLAIN, UNUSUAL, Comparison, differences, replaced, unlisted
+from support.differential import PLAIN, UNUSUAL, Comparison, replaced
 from support.site import directory, running
 
 pytestmark = [pytest.mark.slurm, pytest.mark.site]
@@ -26,19 +26,19 @@ function slurm_job_modify(job, record, partitions, uid) return slurm.SUCCESS end
 EVERYTHING = """#!/bin/bash
 #SBATCH --nodes=2 --ntasks=2 --cpus-per-task=2 --mem=300M --time=5 --gpus-per-node=1
 PROBE
-self=$(scontrol show job $SLURM_JOB_ID | sed -n 's/^ *Command=//p')
+self=$(scontrol show job $SLURM_JOB_ID | sed -n 's/^ *Command=//p' | cut -d' ' -f1)
 probe job "scontrol=scontrol -o show job $SLURM_JOB_ID" "\\$0=echo $0" "arguments=echo $# $*" \\
     "squeue -n=squeue -h -o %i -n '$SLURM_JOB_NAME'" "is executable=test -x $0 && echo yes" \\
     "original=realpath $self; cat $(dirname $self)/beside"
 srun --nodes=1 --ntasks=1 --nodelist=n2 --output=step.out bash -c 'PROBE; probe step; echo step'
-sbatch --quiet --wait --output=child.out --wrap "exec bash -c 'PROBE; probe child; true'"
+sbatch --quiet --wait -t5 --output=child.out --wrap "exec bash -c 'PROBE; probe child; true'"
 echo out; echo err >&2; echo made >made
 exit 3
 """
 
 
 class Slurm(Comparison):
-    command = "sbatch"
+    command, scheduler = "sbatch", "Slurm"
 
     def native_id(self, printed):
         return printed.split()[-1]
@@ -51,13 +51,16 @@ class Slurm(Comparison):
         return {"scontrol": shown.splitlines()[0]}
 
     def within_a_job(self, shell):
-        options = "--job-name=outer", "--array=4", "--mem-per-cpu=200M", "--ntasks-per-node=1"
+        options = "-Jouter", "-t5", "--array=4", "--mem=200M", "--ntasks-per-node=1"
         return ["sbatch", "--quiet", "--wait", "--output=/dev/null", *options, str(shell)]
 
     def general(self, facts, native_id):
         for name in [name for name in facts if name.endswith(": scontrol")]:
             pairs = re.findall(r"(?:^| )([A-Z][\w:/]*)=(.*?)(?= [A-Z][\w:/]*=|$)", facts.pop(name))
             facts |= {f"{name} {key}": value.strip() for key, value in pairs}
+        for name in [name for name in facts if name.endswith("StdErr")]:
+            if facts[name.replace("StdErr", "StdOut")] == "/dev/null":
+                facts[f"{name} of /dev/null"] = facts.pop(name)
         # When a job ran, and as which process, is its own.
         own = r".*(Time|Eval|_TIME|_PID|_PORT|_PORTS|:Sid|Priority|Scheduler|SLUID)$"
         facts = {name: "own" if re.match(own, name) else value for name, value in facts.items()}
@@ -65,18 +68,14 @@ class Slurm(Comparison):
         return replaced(
             facts,
             {
-                rf"(?<![0-9A-Za-z])0*{native_id}\b|(?<=job)0*{native_id}\b|\b{native_id}(?=_)": "ID",
-                rf"\b(?:{ids})\b": "LATER_ID",
+                rf"(?<![0-9]){native_id}(?![0-9])": "ID",
+                rf"(?<![0-9])(?:{ids})(?![0-9])": "LATER_ID",
                 r"\d{4}-\d\d-\d\dT[\d:.]+": "TIME",
                 r"(pipe|socket):\[\d+\]": r"\1",
-                r"\(\d+ > \d+\)": "(USED > LIMIT)",
+                # Slurm says this as often as it looks, until the job has died.
+                r"(?s)\S+ error: [^\n]* (exceeded memory limit).*": r"\1",
             },
         )
-
-    def assert_alike(self, script, *arguments, **options):
-        ours, theirs = self.run(script, *arguments, **options)
-        assert unlisted(differences(ours, theirs), "Slurm") == {}
-        return ours
 
     def hurry(self, native_id):
         """Cut short the two minutes that a requeued job waits."""
@@ -134,18 +133,20 @@ def test_all_that_a_job_can_observe(both, shell, in_a_job):
     "directives",
     [
         "",
-        "--export=ALL,GENOME,A='\"x,y\"' --propagate=STACK -J 'my job' -o out.%j -e %x.%6j.err",
-        "--export=NONE --no-requeue --output=/dev/null --hint=nomultithread --nodes=1,2",
+        "--export=ALL --propagate=STACK --requeue --input=job.sh",
+        "--export=ALL,GENOME,A='\"x,y\"' -J 'my job' -o out.%j -e %x.%6j.err",
+        "--export=NONE --no-requeue --output=/dev/null --hint=nomultithread --nodes=1-2",
         "--export=GENOME,B=2 --open-mode=append --output=old --chdir=.. --signal=B:USR2@30",
         "--container-image=img --container-writable --dependency=singleton --comment=long",
     ],
-    ids=["none", "all", "no variables", "some", "the site's"],
+    ids=["none", "all", "all and more", "no variables", "some", "the site's"],
 )
 def test_directives_and_variables_that_are_options(both, directives):
+    who = "su" if re.search("export=(?!ALL )", directives) else "job"  # Slurm then logs in
     script = f"""#!/bin/bash
 {"#SBATCH " * bool(directives)}{directives}
 PROBE
-probe job "scontrol=scontrol -o show job $SLURM_JOB_ID"
+probe {who} "scontrol=scontrol -o show job $SLURM_JOB_ID"
 echo out; echo err >&2
 """
     shell = (
@@ -160,6 +161,7 @@ echo out; echo err >&2
 
 def test_signals_from_outside_come_once(both):
     script = """#!/bin/bash
+#SBATCH --time=5
 for name in USR1 USR2 HUP INT TERM; do trap "echo $name >>signals" $name; done
 echo ready >signals
 exec 2>/dev/null
@@ -199,7 +201,7 @@ def test_the_reason_for_a_kill_is_in_the_log(both, ending, outcome, words):
             both.cluster.run("scancel", native_id)
 
     facts = both.assert_alike(
-        f"#!/bin/bash\n#SBATCH --mem=100M\necho began\n{ending}\n", meanwhile=cancel
+        f"#!/bin/bash\n#SBATCH --mem=100M --time=5\necho began\n{ending}\n", meanwhile=cancel
     )
     assert words in facts["files: slurm-ID.out"]
     assert both.job.outcome == outcome
@@ -207,7 +209,7 @@ def test_the_reason_for_a_kill_is_in_the_log(both, ending, outcome, words):
 
 def test_an_array_with_a_venv_and_steps_that_requeues_itself(both):
     script = """#!/bin/bash
-#SBATCH --array=0,3,7%2 --ntasks=2 --output=log-%A_%a
+#SBATCH --array=0,3,7%2 --ntasks=2 --time=5 --output=log-%A_%a
 PROBE
 . ../venv/bin/activate
 out=result-$SLURM_ARRAY_TASK_ID

@@ -71,7 +71,7 @@ class Admission:
 
     def read_script(self, request: Submitted) -> tuple[Submitted, ScriptReading]:
         """This comes before all else, since directives can make a job a sweep."""
-        if (job := job_of(request)).script is None:
+        if (job := job_of(request)).script is None and not job.surroundings:
             return request, ScriptReading(job)
         with failing_the_request("script dialect"):
             script = read_script(job, self._hooks.dialects, self._backend(job).target)

@@ -72,7 +72,7 @@ def _read_variables(dialect: Dialect, draft: ScriptDraft) -> dict[str, str]:
     """Returns the problems, by name."""
     problems, job = {}, draft.job
     variables = job.surroundings.environment if job.surroundings else {}
-    for name, words in dialect.options_in(variables, job.script is not None):
+    for name, words in dialect.options_in(variables, draft):
         try:
             dialect.read(words, draft)
         except ValueError as error:
