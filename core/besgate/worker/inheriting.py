@@ -59,7 +59,7 @@ def variables_file(inheritance: Inheritance, login_path: str) -> str:
         is_plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and not SHELL_OWNED.fullmatch(name)
         if value is None:
             line = f"unset {name}" if is_plain else f'besgate_unset="$besgate_unset -u {name}"'
-        elif name == "PATH":
+        elif name == "PATH" and inheritance.profile != "before":
             line = _path(value, login_path)
         elif name == "PWD":  # the submitter's name for the directory, if the job is in that
             line = f"[ ! {quote(value)} -ef . ] || export PWD={quote(value)}"

@@ -67,7 +67,8 @@ def export(draft: ScriptDraft) -> None:
         words = {entry.upper() for entry in entries} & {"ALL", "NONE", "NIL"}
         (draft.export_all if "ALL" in words else draft.export_none)("--export=ALL")
         draft.export(entry for entry in entries if entry.upper() not in words)
-        draft.environment["SLURM_EXPORT_ENV"] = text  # srun goes by it
+        if text.upper() != "ALL":
+            draft.environment["SLURM_EXPORT_ENV"] = text  # srun goes by it
         if "NIL" in words:
             draft.fields["clean_environment"] = True
         elif text.upper() != "ALL":
