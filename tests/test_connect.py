@@ -265,7 +265,7 @@ def test_a_service_for_oneself_allows_more_unless_its_file_says_otherwise(tmp_pa
         config = load_config(tmp_path / "c.toml", for_oneself=True)
         return config.jobs.max_reruns, config.open_backend("local").settings.allow_native
 
-    assert allowed("") == (1000, ("*",))
+    assert allowed("") == (1000, None)
     assert allowed("jobs.max_reruns = 3\nbackends.local.allow_native = []") == (3, ())
 
 

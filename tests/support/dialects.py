@@ -8,6 +8,7 @@ from besgate import Job
 from besgate.backend import open_driver
 from besgate.config import Config
 from besgate.hookspecs import Target
+from besgate.hookspecs.as_written import without_written
 from besgate.service import Admission
 from besgate.service.admission.scripts import read_script
 from besgate.store import Inventory
@@ -32,15 +33,18 @@ def read(job, driver, **settings):
     return read_script(job, _hooks().dialects, target)
 
 
-def arguments(job, driver, *, shared=False, **settings):
-    """Those of the submit command that its directives lead to, maybe on a `shared` account."""
+def arguments(job, driver, *, shared=False, from_fields=False, **settings):
+    """Those of the submit command that its directives lead to, maybe on a `shared` account.
+    `from_fields` has the request spelt out, as it is under a limit."""
     admission = Admission(
         Config(backends={driver: settings}), _hooks(), lambda _: Inventory(tuple(NODES))
     )
     job, _ = admission.read_script(job)
     login = Login.current()
     submitter = attrs.evolve(SUBMITTER, shared_accounts=frozenset([login.user] if shared else []))
-    placement, _ = admission.admit(job, submitter, lambda _: login)
+    placement, _ = admission.admit(
+        without_written(job) if from_fields else job, submitter, lambda _: login
+    )
     return " ".join(open_driver(driver, settings).arguments(placement.translation.options))
 
 

@@ -73,6 +73,8 @@ class NativeOptions:
     """The names of those that the scheduler is left to judge, with a value or without."""
     refused: Mapping[str, str] = field(factory=dict)
     """Names that never pass, whatever else matches them, and why: `{"I": "is interactive"}`."""
+    lists: str = "(?!)"
+    """The names of the members, such as `W.depend`, whose one value can have commas."""
     harmless: str = "(?!)"
     """The names of those that are for `Translation.harmless`."""
 
@@ -110,6 +112,9 @@ class NativeOptions:
         for names, reason in self.refused.items():
             if re.fullmatch(names, name):
                 return reason
+        several = r"\s|,[^,]*=" if re.fullmatch(self.lists, name) else r"[,\s]"
+        if "." in name and re.search(several, value):
+            return "must be one value"
         if re.fullmatch(self.flags, name):
             return "takes no value" if value else None
         if not re.fullmatch(self.valued, name):
@@ -118,4 +123,4 @@ class NativeOptions:
             return "is not an option that besgate can pass on"
         if not value:
             return "needs a value"  # or it would take the next option for one
-        return "must be one value" if "." in name and re.search(r"[,\s]", value) else None
+        return None

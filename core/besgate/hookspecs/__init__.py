@@ -6,6 +6,7 @@ Schedulers themselves are drivers, not hooks: see `besgate.backend`.
 The `parse_*` functions are for what a user has written, and raise an error that names the cause.
 """
 
+from besgate.hookspecs.as_written import keep_as_written, options_as_written
 from besgate.hookspecs.context import Calendar, Context
 from besgate.hookspecs.dialects import Dialect
 from besgate.hookspecs.filters import NODE_REQUIREMENTS, Target, Translation
@@ -92,6 +93,8 @@ __all__ = [
     "add_element",
     "hookimpl",
     "invalid_element",
+    "keep_as_written",
+    "options_as_written",
     "parse_integer",
     "parse_limit",
     "parse_text",

@@ -36,9 +36,12 @@ class PosixBatchDialect(Dialect):
             if option not in ("-l", "-W"):
                 self.read_option(option[1:], value, draft)
                 continue
-            for entry in _entries(value):
-                name, _, amount = entry.partition("=")
-                if not re.fullmatch(r"\w+", name) or not amount:
+            # Of -W, only NAME= begins another entry. A resource needs no value: `-l wd`.
+            entries = _entries(value) if option == "-l" else re.split(r",(?=\s*\w+=)", value)
+            for entry in entries:
+                name, equals, amount = entry.strip().partition("=")
+                needs_value = equals or option == "-W"
+                if not re.fullmatch(r"\w[\w.-]*", name) or (needs_value and not amount):
                     raise ValueError(f"{entry!r:.80} is not of the form NAME=VALUE")
                 self.read_option(f"{option[1:]}.{name}", amount, draft)
 
@@ -76,6 +79,8 @@ class PosixBatchDialect(Dialect):
                 draft.export(_entries(value))
             case "V":
                 draft.export_all("-V")
+            case "W.depend" if name in draft.native:
+                draft.native[name] += f",{value}"
             case "C" | "z":
                 pass  # they bear on the submit command alone
             case _:

@@ -13,6 +13,7 @@ from besgate.hookspecs import (
     Site,
     Submitter,
     Target,
+    Translation,
     hookimpl,
 )
 from besgate.model import ConfigError, Job, Launch, UnsupportedFeature
@@ -66,16 +67,22 @@ class Launching:
         return counts.with_counts(job, _SPMD.value(job)) if _SPMD.name in job.extensions else job
 
     @hookimpl
+    def besgate_confines(self, submitter: Submitter) -> str | None:
+        return "your jobs run in a sandbox" if self._sandbox(submitter) else None
+
+    @hookimpl
     def besgate_route(self, job: Job, target: Target) -> None:
         """Here, since `besgate_launch` never sees a job that is forwarded."""
         _INTERACTIVE.check_backend(job, target)
 
     @hookimpl
-    def besgate_launch(self, job: Job, target: Target, submitter: Submitter) -> Launch:
+    def besgate_launch(
+        self, job: Job, target: Target, submitter: Submitter, translation: Translation
+    ) -> Launch:
         """Here the job is final, whatever later plugins or a `modify` have made of it."""
         feeder = _INTERACTIVE.feeder_for(job)
         if sandbox := self._sandbox(submitter):
-            return Launch(sandbox=sandbox.command_for(job), feeder=feeder)
+            return Launch(sandbox=sandbox.command_for(job, translation.harmless), feeder=feeder)
         launcher = self._launcher(job, target)
         return Launch(launcher=launcher, container=self._container(job), feeder=feeder)
 

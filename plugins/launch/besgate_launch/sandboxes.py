@@ -1,5 +1,6 @@
 """Whose jobs are confined, and what they may not ask the service to do outside."""
 
+from collections.abc import Set
 from urllib.parse import urlsplit
 
 import attrs
@@ -49,9 +50,13 @@ class Sandbox:
         names = (submitter.identity, submitter.owner, portal)
         return any(words.matches(name, self.identities) for name in names)
 
-    def command_for(self, job: Job) -> tuple[str, ...]:
+    def command_for(self, job: Job, harmless_native: Set[str]) -> tuple[str, ...]:
         judged = (field.name for field in attrs.fields(Job) if field.name not in _HARMLESS)
-        names = [name for name in judged if name != "extensions" and getattr(job, name)]
+        names = [
+            name for name in judged if name not in ("extensions", "native") and getattr(job, name)
+        ]
+        if any(options.keys() - harmless_native for options in job.native.values()):
+            names.append("native")  # whatever the backend's `allow_native` says
         names += [
             f"extensions.{name}" for name in job.extensions if name != InteractiveExtension.name
         ]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from besgate.hookspecs import Dialect, ScriptDraft
+from besgate.hookspecs import Dialect, ScriptDraft, keep_as_written
 from besgate_lsf import command_line, requests
 
 _INDEX = "LSB_JOBINDEX"
@@ -24,6 +24,7 @@ class LsfDialect(Dialect):
 
     def finish(self, draft: ScriptDraft) -> None:
         requests.set_resources(draft)
+        keep_as_written(draft, requests.written(draft))
         _set_streams(draft)
         _set_variables(draft)
         if "w" in draft.native:
@@ -34,6 +35,10 @@ class LsfDialect(Dialect):
 
 def _read_field(name: str, value: str, draft: ScriptDraft) -> bool:
     match name:
+        case "q" if len(value.split()) > 1:  # a choice of queues
+            return False
+        case "W" if "/" in value:  # on a host of that model
+            return False
         case "q" | "P" | "sla":
             draft.resources[_RESOURCES[name]] = value
         case "W":

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from besgate.backend import Layout, NativeOptions, as_options, check_forms, check_licences, round_up
-from besgate.hookspecs import Dialect, Target, Translation, hookimpl
+from besgate.hookspecs import Dialect, Target, Translation, hookimpl, options_as_written
 from besgate.model import Job, UnsupportedFeature
+from besgate_lsf import command_line, requests
 from besgate_lsf.directives import LsfDialect
 from besgate_lsf.settings import LsfSettings
 
@@ -22,16 +23,24 @@ _HONOURED = frozenset(
 )
 _WORD = r"\w[\w.-]*"
 _NATIVE = NativeOptions(
-    flags="B|H|N|Ne|ul",
-    valued=(
-        "a|app|b|c|C|D|F|g|G|gpu|Jd|Lp|m|p|S|sp|t|T|u|U|v|w|We"
-        r"|R\.(order|same|span|cu|affinity)"
-    ),
-    modifiers={  # none of which reserves more than the job's fields do
-        r"n\.min": r"[1-9][0-9]{0,9}",
-        "M": r"[0-9.]+[A-Za-z]{0,2}",
-        r"gpu\.(?!num$|gmodel$)\w+|rusage\.(?!mem$|tmp$)\w+": r"[\w.!/-]+",
+    # bsub also takes a value that is joined to a letter, as in -Jname.
+    refused={
+        r"cwd|env|eo?|is?|J(?!d$)\w*|o(?!utdir$)\w*|rn?|Zs": "is besgate's to set",
+        r"[IK]\w*|tty|XF": "would block bsub",
+        r"E\w*": "would run a command outside the job script",
+        "h|V": "submits no job",
+        "jsdl|jsdl_strict|json|pack|yaml": "would read jobs from a file that besgate cannot check",
     },
+    flags=command_line.FLAGS,
+    valued=rf"{command_line.VALUED}|R\.(?!select$)\w+",
+    others="[A-Za-z][A-Za-z_]+",
+    modifiers={
+        r"n\.min": r"[1-9][0-9]{0,9}",
+        "M": r"[0-9.]+[A-Za-z]{0,2}!?",
+        r"gpu\.(?!num$|gmodel$)\w+|rusage\.(?!mem$|tmp$)\w+": r"[\w.!/-]+",
+        r"R\.rusage": r"[^\[\]\s]+",
+    },
+    harmless=r"B|Jd|N|Ne|u|n\.min|gpu\.(j_exclusive|mode)",
 )
 
 
@@ -44,6 +53,24 @@ def besgate_dialects() -> list[Dialect]:
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if not isinstance(site := target.settings, LsfSettings):
         return None
+    native = job.native.get("lsf", {})
+    return Translation(
+        options=options_as_written(
+            job,
+            target,
+            groups=requests.SIZE_OPTIONS,
+            read=requests.read_sizes,
+            translate=lambda job: _options(job, target, site),
+        ),
+        honoured=_HONOURED
+        | ({"priority"} if site.max_user_priority else set())
+        | ({"licences"} if site.licences else set()),
+        vetted=frozenset(native),
+        harmless=_NATIVE.harmless_in(native),
+    )
+
+
+def _options(job: Job, target: Target, site: LsfSettings) -> dict[str, str]:
     wanted = job.resources
     check_forms(
         wanted, queue=_WORD, project=_WORD, qos=_WORD, gpu_type=_WORD, constraint=r"[^\[\]]+"
@@ -65,6 +92,7 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     rusage = (f"{name}={round_up(size, shares * _MIB)}MB" for name, size in sizes.items() if size)
     licences = (f"{name}={count}" for name, count in wanted.licences.items())
     gpus = as_options({"num": wanted.gpus_per_node, "gmodel": wanted.gpu_type})
+    usage = ":".join((*rusage, *licences, *_members("rusage.", modifiers)))
     values = {
         "q": wanted.queue,
         "P": wanted.project,
@@ -79,15 +107,11 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
         "gpu": ":".join((*map("=".join, gpus.items()), *_members("gpu.", modifiers))),
         "R.select": wanted.constraint,
         "R.span": _span(layout),
-        "R.rusage": ":".join((*rusage, *licences, *_members("rusage.", modifiers))),
+        "R.rusage": ",".join(filter(None, (usage, modifiers.get("R.rusage")))),
     }
-    options = _NATIVE.merged(as_options(values), native)
-    return Translation(
-        options=options,
-        honoured=_HONOURED
-        | ({"priority"} if site.max_user_priority else set())
-        | ({"licences"} if site.licences else set()),
-    )
+    if native.keys() & {"nnodes", "R"} and layout.cpus == 1:  # those say how many it needs
+        del values["n"]
+    return _NATIVE.merged(as_options(values), native)
 
 
 def _members(prefix: str, modifiers: Mapping[str, str]) -> Iterator[str]:

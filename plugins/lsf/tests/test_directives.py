@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from besgate import Resources
+from besgate import Job, Resources
 from besgate.model import UnsupportedFeature
 from support import stand_in
 from support.dialects import arguments, read, script, written
@@ -34,7 +34,7 @@ bsub = partial(script, "#BSUB")
     ids=str,
 )
 def test_what_needs_no_native_option(line, expected):
-    assert arguments(bsub(line), "lsf", **SITE) == expected
+    assert arguments(bsub(line), "lsf", shared=True, from_fields=True, **SITE) == expected
 
 
 @pytest.mark.parametrize(
@@ -43,15 +43,45 @@ def test_what_needs_no_native_option(line, expected):
         ("-B -N -u a@b.c -m 'n1 n2'", "-rn -n 1 -B -N -u a@b.c -m n1 n2"),
         ("-n 4,10 -R span[ptile=4]", "-rn -n 4,10 -R span[ptile=4]"),
         ("-M 5 -R rusage[mem=4:bb=1]", "-rn -n 1 -M 5120MB -R rusage[mem=4096MB:bb=1]"),
-        ("-gpu num=1:mode=exclusive_process", "-rn -n 1 -gpu num=1:mode=exclusive_process"),
+        ("-gpu num=1:mps=yes", "-rn -n 1 -gpu num=1:mps=yes"),
+        ("-M 4GB!", "-rn -n 1 -M 4096MB! -R rusage[mem=4096MB]"),
+        (
+            "-R 'rusage[mem=2, lic=1:duration=2]'",
+            "-rn -n 1 -M 2048MB -R rusage[mem=2048MB,lic=1:duration=2]",
+        ),
         ("-gpu num=1/task", "-rn -n 1 -gpu num=1/task"),
     ],
     ids=str,
 )
-def test_what_the_site_must_allow(line, expected):
-    assert arguments(bsub(line), "lsf", allow_native=["*"], **SITE) == expected
+def test_what_is_not_for_a_shared_account(line, expected):
+    assert arguments(bsub(line), "lsf", from_fields=True, **SITE) == expected
     with pytest.raises(UnsupportedFeature, match="not among the native options"):
-        arguments(bsub(line), "lsf", **SITE)
+        arguments(bsub(line), "lsf", shared=True, **SITE)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("-nnodes 2 -alloc_flags gpumps", "-R rusage[mem=4GB/host]", "-M 4GB!", "-M 8"),
+        *("-R rusage[mem=8]", "-R 'rusage[mem=20, lic=1:duration=2]'", "-R 'rusage[a=1||b=1]'"),
+        *("-n 8 -gpu num=2", "-n 1 -R span[hosts=1]", "-R '2*{span[hosts=1]} + 4*{select[a]}'"),
+        *("-q 'a b' -W 1:00/hostA", "-newer_flag -newer_option x -R affinity[core(1)]"),
+    ],
+)
+def test_bsub_gets_these_as_they_are_written(line):
+    given = arguments(bsub(line), "lsf").split()
+    assert sorted(given) == sorted(["-rn", *line.replace("'", "").split()])
+
+
+def test_a_flag_leaves_the_rest_of_the_request_as_it_is_written():
+    job = bsub("-n 2 -R rusage[mem=8]", resources=Resources(tasks=4))
+    assert arguments(job, "lsf") == "-rn -n 4 -R rusage[mem=8]"
+
+
+@pytest.mark.parametrize("text", ["n=99", "R.rusage=lic=5", "E=date", "gpu=num=1/task"])
+def test_kept_words_cannot_ask_for_more_than_the_fields(text):
+    job = Job("true", resources=Resources(tasks=1), native={"lsf": {"as_written": text}})
+    assert arguments(job, "lsf", allow_native=[]) in ("-rn", "-rn -n 1")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +102,7 @@ def test_memory_is_read_as_the_site_counts_it():
 
 def test_a_flag_overrides_the_limit_too():
     job = bsub("-M 5 -R rusage[mem=4]", resources=Resources(memory=GIB))
-    assert arguments(job, "lsf", **SITE) == "-rn -n 1 -M 1024MB -R rusage[mem=1024MB]"
+    assert arguments(job, "lsf", **SITE) == "-rn -M 1024MB -R rusage[mem=1024MB]"
 
 
 @pytest.mark.parametrize(
@@ -81,12 +111,14 @@ def test_a_flag_overrides_the_limit_too():
         ("-W 1:00:00", "not a time in minutes"),
         ("-n 8,4", "from 8 up"),
         ("-M lots", "not a size"),
-        ("-R '2*{span[hosts=1]}'", "not a simple requirement"),
-        ("-R 'rusage[a=1||b=1]'", "NAME=AMOUNT"),
+        ("-R 'span[hosts=1'", "not a simple requirement"),
+        ("-R 'rusage[a]'", "NAME=AMOUNT"),
+        ("-E date", "outside the job script"),
+        ("-K", "would block bsub"),
         ("-cwd /scratch/%J", "before the job starts"),
         ("-J a[1-", "not a list of indices"),
         ("-q", "needs a value"),
-        ("-Is", "'Is' is not an option that besgate can pass on"),
+        ("-Is", "'Is' would block bsub"),
     ],
     ids=str,
 )

@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from besgate.hookspecs import PosixBatchDialect, parse_integer
 
 
+class Unlike(ValueError):
+    """PBS takes the request, but the fields of a job cannot hold it."""
+
+
 def of_select(select: str) -> tuple[int, dict[str, str]]:
     """The number of chunks, and the resources of each."""
     total, kinds = 0, []
@@ -16,7 +20,7 @@ def of_select(select: str) -> tuple[int, dict[str, str]]:
             raise ValueError(f"{odd[0]!r:.80} in -l select is not of the form NAME=VALUE")
         kinds.append({name: value for name, _, value in (word.partition("=") for word in words)})
     if any(kind != kinds[0] for kind in kinds):
-        raise ValueError("-l select has chunks of several kinds, and a job's nodes are all alike")
+        raise Unlike("-l select has chunks of several kinds, and a job's nodes are all alike")
     return total, kinds[0]
 
 
@@ -27,7 +31,7 @@ def of_old_style(requests: Mapping[str, str]) -> tuple[str, str]:
         return _select(1, chunk), ""
     nodes, *shared = chunk.pop("nodes").split("#")
     if "+" in nodes:
-        raise ValueError("-l nodes has several kinds of node, and a job's nodes are all alike")
+        raise Unlike("-l nodes has several kinds of node, and a job's nodes are all alike")
     first, *words = nodes.split(":")
     count = parse_integer(first) if first.isdecimal() else 1
     if "=" in first:

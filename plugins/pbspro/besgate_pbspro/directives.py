@@ -1,15 +1,18 @@
 """`#PBS` lines as PBS Pro reads them, as the fields of a job."""
 
 import re
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
-from besgate.hookspecs import PosixBatchDialect, ScriptDraft, parse_integer
+from besgate.hookspecs import PosixBatchDialect, ScriptDraft, keep_as_written, parse_integer
 from besgate_pbspro import chunks
 from besgate_pbspro.settings import PbsSettings
 
 _INDEX = "PBS_ARRAY_INDEX"
 # Where there is no `select`, PBS makes one of these.
 _OLD_STYLE = ("nodes", "ncpus", "ngpus", "mem", "vmem", "host", "arch")
+SIZE_OPTIONS = tuple(f"l.{name}" for name in ("select", "place", *_OLD_STYLE))
+CHUNK_REQUEST = r"\w+=\w[\w.-]*"
 
 
 class PbsDialect(PosixBatchDialect):
@@ -29,9 +32,7 @@ class PbsDialect(PosixBatchDialect):
                 draft.notes["charged by"] = name
             case "A" | "P":
                 draft.native[name] = value
-            case "l.select" | "l.place":
-                draft.notes[resource] = value
-            case _ if resource in _OLD_STYLE:
+            case _ if name in SIZE_OPTIONS:
                 draft.notes[resource] = value
             case _ if resource in site.licences:
                 draft.resources.setdefault("licences", {})[resource] = parse_integer(value)
@@ -47,6 +48,7 @@ class PbsDialect(PosixBatchDialect):
 
     def finish(self, draft: ScriptDraft) -> None:
         _set_resources(draft)
+        keep_as_written(draft, _written(draft))
         index = draft.index_pattern
         for stream in draft.notes.keys() & {"stdout", "stderr"} if index else ():
             draft.notes[stream] = draft.notes[stream].replace("^array_index^", index)
@@ -69,7 +71,28 @@ def _is_project(option: str, draft: ScriptDraft) -> bool:
     return (option == "P") == _site(draft).projects
 
 
+def read_sizes(options: Mapping[str, str], draft: ScriptDraft) -> None:
+    draft.notes |= {name.removeprefix("l."): value for name, value in options.items()}
+    _set_resources(draft)
+
+
+def _written(draft: ScriptDraft) -> dict[str, str]:
+    return {name: draft.notes[name[2:]] for name in SIZE_OPTIONS if name[2:] in draft.notes}
+
+
 def _set_resources(draft: ScriptDraft) -> None:
+    written = _written(draft)
+    if odd := [name for name, value in written.items() if not re.fullmatch(r"[^,\s]+", value)]:
+        raise ValueError(f"-l {odd[0][2:]} needs one value")
+    try:
+        _set_fields(draft)
+    except chunks.Unlike:
+        if draft.settings is None:
+            raise
+        draft.native |= written
+
+
+def _set_fields(draft: ScriptDraft) -> None:
     notes = draft.notes
     old = {name: notes[name] for name in _OLD_STYLE if name in notes}
     if old and (new := notes.keys() & {"select", "place"}):
@@ -88,6 +111,8 @@ def _set_resources(draft: ScriptDraft) -> None:
 
 def _set_chunks(draft: ScriptDraft, count: int, chunk: dict[str, str], place: list[str]) -> None:
     site, wanted = _site(draft), draft.resources
+    if not all(re.fullmatch(CHUNK_REQUEST, "=".join(each)) for each in chunk.items()):
+        raise chunks.Unlike("-l select has a value that is not a plain word")
     cpus = parse_integer(chunk.pop("ncpus", "1"))
     ranks = parse_integer(chunk.pop("mpiprocs", "1"), 0)
     threads = parse_integer(chunk.pop("ompthreads")) if "ompthreads" in chunk else None
@@ -129,5 +154,5 @@ def _keep_free(draft: ScriptDraft) -> None:
         return
     if any(fnmatchcase("l.place", allowed) for allowed in _site(draft).allow_native or ()):
         draft.native["l.place"] = "free"
-    else:
+    elif draft.settings is None:
         draft.notices.append("each chunk of select gets a node of its own, as with place=scatter")

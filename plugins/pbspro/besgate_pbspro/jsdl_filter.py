@@ -1,9 +1,9 @@
 """A job's requirements as options of `qsub`: `q` for -q, and `l.select` for -l select."""
 
 from besgate.backend import Layout, NativeOptions, as_options, check_forms, check_licences, round_up
-from besgate.hookspecs import Dialect, Target, Translation, hookimpl
+from besgate.hookspecs import Dialect, Target, Translation, hookimpl, options_as_written
 from besgate.model import Job, Resources, UnsupportedFeature
-from besgate_pbspro.directives import PbsDialect
+from besgate_pbspro.directives import CHUNK_REQUEST, SIZE_OPTIONS, PbsDialect, read_sizes
 from besgate_pbspro.settings import PbsSettings
 
 _MIB = 1024 * 1024
@@ -16,12 +16,24 @@ _HONOURED = frozenset(
         *("memory", "memory_per_node", "memory_per_cpu", "priority"),
     }
 )
+_OF_THE_WHOLE_JOB = {"queue", "project", "wall_time", "priority", "licences", "named", "exclusive"}
 _WORD = r"\w[\w.-]*"  # a queue with "@" would be another server's
-_REQUEST = rf"\w+={_WORD}"
 _NATIVE = NativeOptions(
+    refused={
+        "C|e|f|j|J|k|N|o|q|r|S|v|V|z": "is besgate's to set",
+        r"(?i)W\.(job_name|\w+_path(_list)?|variable_list|rerunable|array\w*|max_run_subjobs)": (
+            "is besgate's to set"
+        ),
+        r"(?i:W\.user_list)|u": "would make it somebody else's job",
+        r"(?i:W\.(block|interactive|pwd|forward_x11\w*))|G|I|X": "would block qsub",
+        r"(?i)W\.(executable|argument_list)": "would run a command in place of the job script",
+    },
     flags="h",
-    valued=r"a|A|c|m|M|p|P|l\.\w+|W\.(depend|group_list|umask|release_nodes_on_stageout)",
+    valued=r"a|A|c|m|M|p|P|R|W\.\w+|l\.(select|nodes|walltime)",
+    others=r"l\.\w[\w.-]*",
+    lists=r"W\.\w+",
     modifiers={r"l\.place": r"\w[\w:=]*", r"select\.mpiprocs": r"[0-9]{1,9}"},
+    harmless=r"m|M|l\.wd|select\.mpiprocs",
 )
 
 
@@ -34,10 +46,29 @@ def besgate_dialects() -> list[Dialect]:
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if not isinstance(site := target.settings, PbsSettings):
         return None
-    wanted = job.resources
-    check_forms(
-        wanted, queue=_WORD, project=_WORD, gpu_type=_WORD, constraint=f"{_REQUEST}(:{_REQUEST})*"
+    native = job.native.get("pbspro", {})
+    return Translation(
+        options=options_as_written(
+            job,
+            target,
+            groups=[SIZE_OPTIONS],
+            read=read_sizes,
+            translate=lambda job: _options(job, target, site),
+        ),
+        honoured=_HONOURED
+        | ({"disk", "disk_per_node"} if site.disk else set())
+        | ({"gpu_type"} if site.gpu_type else set())
+        | ({"licences"} if site.licences else set())
+        | ({"architecture"} if site.architecture else set()),
+        vetted=frozenset(native),
+        harmless=_NATIVE.harmless_in(native),
     )
+
+
+def _options(job: Job, target: Target, site: PbsSettings) -> dict[str, str]:
+    wanted = job.resources
+    constraint = f"{CHUNK_REQUEST}(:{CHUNK_REQUEST})*"
+    check_forms(wanted, queue=_WORD, project=_WORD, gpu_type=_WORD, constraint=constraint)
     # Any other name could be one of PBS's own resources, such as `ncpus`.
     if site.licences:
         check_licences(wanted, site.licences)
@@ -64,14 +95,11 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
         "p": None if wanted.priority is None else str(wanted.priority),
         **{f"l.{name}": wanted.licences.get(name) for name in site.licences},
     }
-    return Translation(
-        options=_NATIVE.merged(as_options(values), native),
-        honoured=_HONOURED
-        | ({"disk", "disk_per_node"} if site.disk else set())
-        | ({"gpu_type"} if site.gpu_type else set())
-        | ({"licences"} if site.licences else set())
-        | ({"architecture"} if site.architecture else set()),
-    )
+    if native.keys() & {"l.select", "l.nodes"}:
+        if clashes := sorted(wanted.requested() - _OF_THE_WHOLE_JOB):
+            raise UnsupportedFeature("the job's native options have its chunks already", clashes)
+        del values["l.select"]
+    return _NATIVE.merged(as_options(values), native)
 
 
 def _chunk(

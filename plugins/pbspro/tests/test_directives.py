@@ -37,13 +37,37 @@ qsub = partial(script, "#PBS")
     ids=str,
 )
 def test_chunks(line, select, rest):
-    assert arguments(qsub(line), "pbspro") == f"-r n -l select={select}{rest}"
+    assert arguments(qsub(line), "pbspro", from_fields=True) == f"-r n -l select={select}{rest}"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("-l select=16", "-l wd -l ncpus=4 -l mem=1gb", "-l select=1:ncpus=2+2:ncpus=4"),
+        *("-l select=4:ncpus=8:mpiprocs=8", "-l select=1:cluster=^old -l place=free:shared"),
+        *("-W depend=afterok:1,afterany:2", "-W sandbox=PRIVATE -R oe", "-l nodes=2:ppn=4"),
+    ],
+)
+def test_qsub_gets_these_as_they_are_written(line):
+    assert arguments(qsub(line), "pbspro") == f"-r n {line}"
+
+
+def test_dependencies_add_up():
+    job = qsub("-W depend=afterok:1", "-W depend=afterany:2,umask=22")
+    assert arguments(job, "pbspro") == "-r n -W depend=afterok:1,afterany:2 -W umask=22"
+
+
+def test_a_flag_replaces_the_words_of_the_script():
+    job = qsub("-l select=16", resources=Resources(tasks=2))
+    assert "select=2:ncpus=1:" in arguments(job, "pbspro")
+    with pytest.raises(UnsupportedFeature, match="chunks already"):
+        arguments(qsub("-l select=1+2:ncpus=4", resources=Resources(tasks=2)), "pbspro")
 
 
 def test_what_the_site_names():
     site = {"disk": "scratch", "gpu_type": "model", "licences": ["matlab"], "projects": True}
     job = qsub("-q long -P lab -r y", "-l select=1:ngpus=2:model=a100:scratch=1gb,matlab=3")
-    assert arguments(job, "pbspro", **site) == (
+    assert arguments(job, "pbspro", from_fields=True, **site) == (
         "-q long -P lab -r y -l select=1:ncpus=1:mpiprocs=1:ompthreads=1:ngpus=2:scratch=1024mb"
         ":model=a100 -l matlab=3"
     )
@@ -54,23 +78,29 @@ def test_what_the_site_names():
     [
         ("-m abe -M a@b.c -W umask=22,group_list=g", "-M a@b.c -W umask=22 -W group_list=g"),
         ("-l select=2,place=vscatter:excl:group=rack", "-l place=vscatter:group=rack:excl"),
-        ("-l select=1:ncpus=36:mpiprocs=8", "select=1:ncpus=36:mpiprocs=8:ompthreads=36"),
+        ("-l select=1+2:ncpus=4", "-r n -l select=1+2:ncpus=4"),
     ],
     ids=str,
 )
-def test_what_the_site_must_allow(line, ending):
-    assert arguments(qsub(line), "pbspro", allow_native=["*"]).endswith(ending)
+def test_what_is_not_for_a_shared_account(line, ending):
+    assert arguments(qsub(line), "pbspro", from_fields=True).endswith(ending)
     with pytest.raises(UnsupportedFeature, match="not among the native options"):
-        arguments(qsub(line), "pbspro")
+        arguments(qsub(line), "pbspro", shared=True)
 
 
-def test_chunks_of_several_ranks_stay_free_only_where_the_site_allows():
+def test_what_is_harmless():
+    job = qsub("-m e -l select=1:ncpus=36:mpiprocs=8")
+    assert arguments(job, "pbspro", shared=True, from_fields=True).endswith(
+        "select=1:ncpus=36:mpiprocs=8:ompthreads=36 -m e"
+    )
+
+
+def test_counted_chunks_of_several_ranks_stay_free_only_where_the_site_allows():
     job = qsub("-l select=4:ncpus=8:mpiprocs=8:ompthreads=2")
-    assert arguments(job, "pbspro", allow_native=["l.*"]).endswith("place=free")
-    assert arguments(job, "pbspro").endswith("place=scatter")
-    reading = read(job, "pbspro")
-    assert "a node of its own" in reading.notices[0]
-    assert reading.job.environment["OMP_NUM_THREADS"] == "2"
+    assert arguments(job, "pbspro", allow_native=["l.*"], from_fields=True).endswith("place=free")
+    assert arguments(job, "pbspro", from_fields=True).endswith("place=scatter")
+    assert "a node of its own" in read(job, "local").notices[0]
+    assert read(job, "pbspro").job.environment["OMP_NUM_THREADS"] == "2"
 
 
 @pytest.mark.parametrize(
@@ -78,12 +108,12 @@ def test_chunks_of_several_ranks_stay_free_only_where_the_site_allows():
     [
         ("-l walltime=soon", "not a time"),
         ("-l select=1:mem=1.5gb", "not a size"),
-        ("-l select=1:ncpus=2+2:ncpus=4", "several kinds"),
+        ("-W block=true", "would block qsub"),
         ("-l select=1,mem=1gb", "-l mem together with -l select"),
-        ("-l walltime", "NAME=VALUE"),
+        ("-l walltime=", "NAME=VALUE"),
         ("-j yes", "not one of oe, eo, n"),
         ("-Y", "option -Y not recognized"),
-        ("-I", "'I' is not an option that besgate can pass on"),
+        ("-I", "'I' would block qsub"),
     ],
     ids=str,
 )

@@ -74,7 +74,7 @@ def test_a_node_that_was_never_up_gets_no_job_pinned():
         ({"constraint": "ncpus=64"}, "constraint"),
         ({"architecture": "arm", "cpus": 5}, "architecture"),
         ({"cpus": 5, "tasks": 2}, "cpus"),
-        *(({"native": n}, "native") for n in ({"N": "x"}, {"l.select": "9"}, {"l.a": "1,b=2"})),
+        *(({"native": n}, "native") for n in ({"N": "x"}, {"l.select": ""}, {"l.a": "1,b=2"})),
         *(({"native": n}, "native") for n in ({"h": "x"}, {"p": ""}, {"W.block": "true"})),
     ],
     ids=str,

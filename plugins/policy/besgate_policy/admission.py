@@ -19,19 +19,38 @@ class _Problem(NamedTuple):
     fields: Sequence[str]
 
 
-def admit(settings: Settings, job: Job, owner: str) -> Job:
-    """The job, with nothing left open that a rule limits. Raises `UnsupportedFeature`."""
+def admit(settings: Settings, job: Job, owner: str, counted: Resources) -> Job:
+    """The job, with nothing left open that a rule limits. Raises `UnsupportedFeature`.
+
+    `counted` is its resources with what its native options add.
+    """
     subject = Subject.of(owner, job.backend, job.resources)
     rules = [rule for rule in (*settings.ceilings, *settings.quotas) if rule.covers(subject)]
     _refuse(*_left_open(rules, subject))
     ceilings = _lowest([rule for rule in rules if isinstance(rule, Ceiling)])
-    wanted = _completed(job.resources, rules, ceilings)
+    filled = _filled(job.resources, counted, rules, ceilings)
+    wanted, counted = attrs.evolve(job.resources, **filled), attrs.evolve(counted, **filled)
+    problems = [*_over_ceilings(ceilings, counted), *_over_pools(settings, subject, counted)]
+    added = {
+        name for name in counted.requested() if getattr(counted, name) != getattr(wanted, name)
+    }
     _refuse(
         *_uncountable(rules, wanted),
-        *_over_ceilings(ceilings, wanted),
-        *_over_pools(settings, subject, wanted),
+        *_spread_too_far(ceilings, wanted),
+        *(
+            _Problem(text, ["native" if n in added else n for n in names])
+            for text, names in problems
+        ),
     )
     return attrs.evolve(job, resources=wanted)
+
+
+def limit_on(settings: Settings, job: Job, owner: str) -> str | None:
+    subject = Subject.of(owner, job.backend, job.resources)
+    for kind, rules in (("ceiling", settings.ceilings), ("quota", settings.quotas)):
+        if any(rule.covers(subject) for rule in rules):
+            return f"a {kind} applies to the job"
+    return None
 
 
 def _refuse(*problems: _Problem) -> None:
@@ -48,19 +67,25 @@ def _lowest(ceilings: Sequence[Ceiling]) -> dict[str, int]:
     return lowest
 
 
-def _completed(wanted: Resources, rules: Sequence[Rule], ceilings: Mapping[str, int]) -> Resources:
-    demand = Demand.of(wanted)
+def _filled(
+    wanted: Resources, counted: Resources, rules: Sequence[Rule], ceilings: Mapping[str, int]
+) -> dict[str, Any]:
+    """Values for the fields that the job leaves open."""
+    demand, whole = Demand.of(wanted), Demand.of(counted)
     filled: dict[str, Any] = {
         measure: ceilings[measure]
         for measure in ("wall_time", "memory")
-        if measure in ceilings and not demand[measure]
+        if measure in ceilings and not whole[measure]
     }
     if wanted.priority is None and ceilings.get("priority", 0) < 0:
         filled["priority"] = ceilings["priority"]
-    if demand.tasks > 1 and any(rule.limits.keys() & _GROWS_WITH_NODES for rule in rules):
+    limited = {measure for rule in rules for measure in rule.limits} & _GROWS_WITH_NODES
+    # GPUs that are counted for the whole job can bring more nodes, but no more GPUs.
+    may_spread = whole.gpus > max(demand.gpus, 1) and limited - {"gpus"}
+    if may_spread or (demand.tasks > 1 and limited):
         # Slurm would be free to take more nodes than were counted, each with its GPUs and memory.
         filled["nodes"] = demand.nodes or (1 if ceilings.get("nodes") == 1 else None)
-    return attrs.evolve(wanted, **filled)
+    return filled
 
 
 def _left_open(rules: Sequence[Rule], job: Subject) -> Iterator[_Problem]:
@@ -87,6 +112,10 @@ def _over_ceilings(ceilings: Mapping[str, int], wanted: Resources) -> Iterator[_
         if demand[measure] > limit:
             excess = f"{in_words(measure, demand[measure])}, over its ceiling of {limit:,}"
             yield _Problem(f"the job asks for {excess}", fields_behind(measure, wanted))
+
+
+def _spread_too_far(ceilings: Mapping[str, int], wanted: Resources) -> Iterator[_Problem]:
+    demand = Demand.of(wanted)
     if not demand.nodes and demand.tasks > ceilings.get("nodes", demand.tasks):
         message = (
             f"the job could be spread over {demand.tasks:,} nodes, and its ceiling is "

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from besgate.hookspecs import Site, Submitter, hookimpl
-from besgate.model import Job
+from besgate.model import Job, Resources
 from besgate_policy.activation import Round
-from besgate_policy.admission import admit
+from besgate_policy.admission import admit, limit_on
 from besgate_policy.rules import Settings
 
 
@@ -14,8 +14,16 @@ class Policy:
         self._settings = settings
 
     @hookimpl
-    def besgate_admit(self, job: Job, submitter: Submitter) -> Job:
-        return admit(self._settings, job, submitter.owner)
+    def besgate_admit(self, job: Job, submitter: Submitter, counted: Resources) -> Job:
+        return admit(self._settings, job, submitter.owner, counted)
+
+    @hookimpl
+    def besgate_confines(self) -> None:
+        """Nobody: users may run what they like, within their limits."""
+
+    @hookimpl
+    def besgate_limits(self, job: Job, submitter: Submitter) -> str | None:
+        return limit_on(self._settings, job, submitter.owner)
 
 
 class GatingPolicy(Policy):

@@ -103,8 +103,6 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
         options[f"l.{name}"] = value or "true"
     if native.get("w") in ("p", "v"):
         raise UnsupportedFeature(f"-w {native['w']} submits no job", ["native"])
-    if any("," in value for name, value in native.items() if name.startswith("ac.")):
-        raise UnsupportedFeature("a variable of -ac must be one value", ["native"])
     options = _NATIVE.merged(options, native)
     for name in native.keys() & {"hold_jid", "hold_jid_ad"}:
         options[name] = _with_our_names(native[name])

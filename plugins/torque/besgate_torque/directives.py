@@ -2,10 +2,12 @@
 
 import re
 import shlex
+from collections.abc import Mapping
 
-from besgate.hookspecs import PosixBatchDialect, ScriptDraft, parse_integer
+from besgate.hookspecs import PosixBatchDialect, ScriptDraft, keep_as_written, parse_integer
 
 _INDEX = "PBS_ARRAYID"
+SIZE_OPTIONS = ("l.nodes", "l.procs", "l.ncpus", "l.mem", "l.pmem", "l.file")
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})?", re.ASCII)
 
 
@@ -15,6 +17,10 @@ class TorqueDialect(PosixBatchDialect):
     extra_options = "b:d:D:EfF:i:IK:L:nP:t:T:w:xX"
 
     def read_option(self, name: str, value: str, draft: ScriptDraft) -> None:
+        if name in SIZE_OPTIONS:
+            if not re.fullmatch(r"[^,\s]+", value):
+                raise ValueError(f"-l {name[2:]} needs one value")
+            draft.notes[name] = value
         match name:
             case "t":
                 draft.set_array(_INDEX, value)
@@ -54,6 +60,7 @@ class TorqueDialect(PosixBatchDialect):
 
     def finish(self, draft: ScriptDraft) -> None:
         _set_totals(draft)
+        keep_as_written(draft, {n: draft.notes[n] for n in SIZE_OPTIONS if n in draft.notes})
         index = draft.index_pattern
         suffix = f"-{index}" if index else ""
         self.set_outputs(draft, suffix=suffix)
@@ -65,7 +72,19 @@ class TorqueDialect(PosixBatchDialect):
         super().finish(draft)
 
 
+def read_sizes(options: Mapping[str, str], draft: ScriptDraft) -> None:
+    for name, value in options.items():
+        TorqueDialect().read_option(name, value, draft)
+    _set_totals(draft)
+
+
 def _read_nodes(text: str, draft: ScriptDraft) -> None:
+    for earlier in ("nodes", "tasks", "gpus_per_node", "constraint"):  # which this one replaces
+        draft.resources.pop(earlier, None)
+    draft.native = {k: v for k, v in draft.native.items() if not re.match(r"(l\.)?nodes\b", k)}
+    if draft.settings and re.search(r"[+#]|:(?!ppn=|gpus=)\w+=", text):
+        draft.native["l.nodes"] = text
+        return
     if set(text) & set("+#"):
         raise ValueError("-l nodes can have neither + nor #, as a job's nodes are all alike")
     words = text.split(":")
@@ -79,9 +98,6 @@ def _read_nodes(text: str, draft: ScriptDraft) -> None:
             counts[name] = parse_integer(value, 0 if name == "gpus" else 1)
         else:
             raise ValueError(f"{name:.80}= in -l nodes is neither ppn nor gpus")
-    for earlier in ("gpus_per_node", "constraint"):  # of an -l nodes that this one replaces
-        draft.resources.pop(earlier, None)
-    draft.native = {k: v for k, v in draft.native.items() if not k.startswith("nodes.")}
     draft.resources |= {"nodes": nodes, "tasks": nodes * counts["ppn"]}
     if counts["gpus"]:
         draft.resources["gpus_per_node"] = counts["gpus"]
@@ -95,13 +111,11 @@ def _set_totals(draft: ScriptDraft) -> None:
     """Those that have a field only where no other request has taken it."""
     notes, wanted = draft.notes, draft.resources
     for name, field in (("procs", "tasks"), ("ncpus", "cpus_per_task")):
-        if name in notes and "tasks" in wanted:
+        if name in notes and ("tasks" in wanted or "l.nodes" in draft.native):
             draft.native[f"l.{name}"] = str(notes[name])
         elif name in notes:
             wanted[field] = notes[name]
-            if draft.settings:
-                draft.notices.append(f"-l {name} is asked of Torque as -l nodes with ppn")
-    if "pmem" in notes and "memory" in wanted:
+    if "pmem" in notes and ("memory" in wanted or "l.nodes" in draft.native):
         draft.native["l.pmem"] = f"{notes['pmem']}b"
     elif "pmem" in notes:
         wanted["memory_per_cpu"] = notes["pmem"]

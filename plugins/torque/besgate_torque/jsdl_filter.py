@@ -3,9 +3,16 @@
 from collections.abc import Iterator
 
 from besgate.backend import Layout, NativeOptions, as_options, check_forms, round_up
-from besgate.hookspecs import NODE_REQUIREMENTS, Dialect, Target, Translation, hookimpl
-from besgate.model import Job
-from besgate_torque.directives import TorqueDialect
+from besgate.hookspecs import (
+    NODE_REQUIREMENTS,
+    Dialect,
+    Target,
+    Translation,
+    hookimpl,
+    options_as_written,
+)
+from besgate.model import Job, UnsupportedFeature
+from besgate_torque.directives import SIZE_OPTIONS, TorqueDialect, read_sizes
 from besgate_torque.settings import TorqueSettings
 
 _MIB = 1024 * 1024
@@ -17,7 +24,32 @@ _HONOURED = NODE_REQUIREMENTS | {
     *("memory", "memory_per_node", "memory_per_cpu", "disk", "disk_per_node", "priority"),
 }
 _WORD = r"\w[\w.-]*"  # a queue with "@" would be another server's
-_NATIVE = NativeOptions(flags="f|h|n", valued=r"a|c|K|m|M|p|l\.\w+|W\.(depend|group_list|umask|x)")
+_OF_THE_WHOLE_JOB = {
+    "queue",
+    "project",
+    "wall_time",
+    "priority",
+    "named",
+    "memory",
+    "disk_per_node",
+}
+_NATIVE = NativeOptions(
+    refused={
+        "b|C|d|e|F|j|k|N|o|q|r|S|t|v|V|w|z": "is besgate's to set",
+        r"(?i)W\.(job_name|\w+_path(_list)?|variable_list|rerunable|job_array\w*)": (
+            "is besgate's to set"
+        ),
+        r"(?i:W\.(user_list|proxy_user))|P|u": "would make it somebody else's job",
+        r"(?i:W\.interactive)|I|x|X": "would block qsub",
+        r"(?i:l\.(pro|epi)logue)|T": "would run a script outside the job script",
+        "D": "would hide the job's directory from it",
+    },
+    flags="E|f|h|n",
+    valued=r"a|c|i|K|L|m|M|p|W\.\w+|l\.(nodes|walltime)",
+    others=r"l\.\w[\w.-]*",
+    lists=r"W\.\w+",
+    harmless="m|M",
+)
 
 
 @hookimpl
@@ -29,6 +61,22 @@ def besgate_dialects() -> list[Dialect]:
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if not isinstance(site := target.settings, TorqueSettings):
         return None
+    native = job.native.get("torque", {})
+    return Translation(
+        options=options_as_written(
+            job,
+            target,
+            groups=[SIZE_OPTIONS],
+            read=read_sizes,
+            translate=lambda job: _options(job, target, site),
+        ),
+        honoured=_HONOURED,
+        vetted=frozenset(native),
+        harmless=_NATIVE.harmless_in(native),
+    )
+
+
+def _options(job: Job, target: Target, site: TorqueSettings) -> dict[str, str]:
     wanted = job.resources
     check_forms(
         wanted, queue=_WORD, project=_WORD, gpu_type=_WORD, constraint=f"{_WORD}(:{_WORD})*"
@@ -49,8 +97,12 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
         "l.mem": layout.memory and f"{round_up(layout.memory, _MIB)}mb",
         "l.file": layout.disk and f"{round_up(layout.disk, (layout.nodes or 1) * _MIB)}mb",
     }
-    options = _NATIVE.merged(as_options(values), job.native.get("torque", {}))
-    return Translation(options=options, honoured=_HONOURED)
+    native = job.native.get("torque", {})
+    if "l.nodes" in native:
+        if clashes := sorted(wanted.requested() - _OF_THE_WHOLE_JOB):
+            raise UnsupportedFeature("the job's native options have its nodes already", clashes)
+        del values["l.nodes"]
+    return _NATIVE.merged(as_options(values), native)
 
 
 def _groups(layout: Layout, site: TorqueSettings) -> Iterator[tuple[int, int]]:

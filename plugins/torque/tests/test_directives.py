@@ -29,26 +29,36 @@ qsub = partial(script, "#PBS")
     ids=str,
 )
 def test_what_needs_no_native_option(line, expected):
-    assert arguments(qsub(line), "torque") == expected
+    assert arguments(qsub(line), "torque", shared=True, from_fields=True) == expected
 
 
-def test_what_the_site_must_allow():
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("-l nodes=2", "-l procs=6", "-l mppwidth=48", "-l nodes=2:ppn=2 -l pmem=1gb"),
+        *("-l nodes=1:ppn=2+2:ppn=4", "-l nodes=1:mics=1 -l mem=1gb", "-L tasks=2:lprocs=4"),
+    ],
+)
+def test_qsub_gets_these_as_they_are_written(line):
+    assert arguments(qsub(line), "torque") == f"-r n {line}"
+
+
+def test_what_is_not_for_a_shared_account():
     job = qsub("-n -m ae -l mem=2gb,pmem=1kb,vmem=3gb")
-    assert arguments(job, "torque", allow_native=["*"]).endswith(
+    assert arguments(job, "torque", from_fields=True).endswith(
         "-l mem=2048mb -n -m ae -l vmem=3gb -l pmem=1024b"
     )
-    with pytest.raises(UnsupportedFeature, match="'n' is not among the native options"):
-        arguments(job, "torque")
+    with pytest.raises(UnsupportedFeature, match="'n' are not among the native options"):
+        arguments(job, "torque", shared=True)
 
 
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("-l nodes=1:ppn=2+2:ppn=4", "all alike"),
         ("-l nodes=1:ppn=many", "not a whole number"),
-        ("-l nodes=1:mics=1", "neither ppn nor gpus"),
+        ("-l prologue=p.sh", "outside the job script"),
         ("-t 5-1", "empty"),
-        ("-D /jail", "'D' is not an option that besgate can pass on"),
+        ("-D /jail", "'D' would hide"),
     ],
     ids=str,
 )
@@ -95,4 +105,5 @@ def test_a_portable_script_runs_on_another_backend(service, tmp_path):
 
 def test_a_later_request_for_nodes_replaces_all_of_an_earlier_one():
     job = qsub("-l nodes=2:ppn=2:gpus=1:ib", "-l nodes=1")
-    assert arguments(job, "torque") == "-r n -l nodes=1:ppn=1"
+    assert arguments(job, "torque") == "-r n -l nodes=1"
+    assert arguments(job, "torque", from_fields=True) == "-r n -l nodes=1:ppn=1"

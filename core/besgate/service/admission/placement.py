@@ -9,6 +9,7 @@ from attrs import frozen
 from besgate import jsdl
 from besgate.config import Config
 from besgate.hookspecs import Submitter, Translation
+from besgate.hookspecs.as_written import with_written, without_written
 from besgate.jsdl import Reading
 from besgate.model import (
     InvalidRequest,
@@ -96,13 +97,13 @@ class Admission:
         if isinstance(request, Reading) and request.refusal:
             refusals.append(request.refusal)
         try:
-            job = self._as_the_site_has_it(job, submitter)
+            job = self._as_the_site_has_it(without_written(job), submitter)
             if self._backend(job).target.forwards:
                 job, login = _with_one_template(asked, job), login_as(None)
             else:
                 login = login_as(job.user)
                 job = self._on_this_cluster(job, submitter, login)
-            job, translation = self.place(job)
+            job, translation = self.place(self._as_written(job, asked, submitter))
             self._check_native(asked, job, translation, submitter, login.user)
             is_choice = is_choice and job.backend == asked.backend
             placement = self._placement(job, translation, submitter, is_choice)
@@ -128,13 +129,15 @@ class Admission:
             if lost := job.resources.requested() - asked.resources.requested() - MEMORY_FIELDS:
                 message = "the change contradicts that count, so give it anew as well"
                 raise InvalidRequest(message, sorted(lost))
-            granted = self._hooks.admit(asked, submitter, self._with_defaults).resources
+            bare = without_written(asked)
+            granted = self._hooks.admit(bare, submitter, self._with_defaults).resources
             fields = change.requested()
             if fixed := [n for n in fields if getattr(granted, n) != getattr(asked.resources, n)]:
                 raise UnsupportedFeature("the site sets that for this job", sorted(fixed))
             job = attrs.evolve(job, resources=with_totals(granted))
-            translation = self._translate(self._avoiding(job, avoiding) if avoiding else job)
             # A change of queue or project can bring it under a limit.
+            job = self._as_written(without_written(job), asked, submitter)
+            translation = self._translate(self._avoiding(job, avoiding) if avoiding else job)
             self._check_native(asked, job, translation, submitter, submitter.account or "")
             return self._placement(job, translation, submitter)
         except (UnsupportedFeature, InvalidRequest) as error:
@@ -177,6 +180,11 @@ class Admission:
                     return str(answer)
         return None
 
+    def _as_written(self, job: Job, asked: Job, submitter: Submitter) -> Job:
+        if not asked.native or self._hooks.limits(job, submitter):
+            return job
+        return with_written(job, asked, self._backend(job).target.driver)
+
     def _check_native(
         self, asked: Job, job: Job, translation: Translation, submitter: Submitter, account: str
     ) -> None:
@@ -185,10 +193,9 @@ class Admission:
         doubtful = native_names(job) - translation.harmless
         if not doubtful or self._backend(job).settings.allow_native is not None:
             return
-        if account in submitter.shared_accounts:
-            reason: str | None = f"{account} is not known to be your own shell account"
-        else:
-            reason = self._hooks.limits(job, submitter) or self.confinement(submitter, account)
+        reason = self._hooks.limits(job, submitter) or self.confinement(submitter, account)
+        if not reason and account in submitter.shared_accounts:
+            reason = f"{account} is not known to be your own shell account"
         if not reason:
             return
         sites = self._hooks.admit(attrs.evolve(asked, native={}), submitter, self._with_defaults)
@@ -284,7 +291,7 @@ class Admission:
         backend = self._backend(job)
         target = backend.target
         if not target.forwards:
-            launch = self._hooks.launch(job, target, submitter, translation)
+            launch = self._hooks.launch(without_written(job), target, submitter, translation)
         elif (launch := self._hooks.launch(Job("/bin/sh"), target, submitter, translation)).sandbox:
             raise NotAuthorized("your jobs run in a sandbox, and so cannot go to another service")
         return Placement(

@@ -6,6 +6,7 @@ from typing import NoReturn
 import attrs
 
 from besgate.hookspecs import Translation
+from besgate.hookspecs.as_written import AS_WRITTEN, without_written
 from besgate.model import Job, UnsupportedFeature, codec
 from besgate.registry import Hooks
 from besgate.service.admission.backends import ConfiguredBackend
@@ -48,7 +49,7 @@ def translate(
 
 
 def native_names(job: Job) -> set[str]:
-    return {name for options in job.native.values() for name in options}
+    return {name for options in job.native.values() for name in options} - {AS_WRITTEN}
 
 
 def refuse_native(names: Set[str], reason: str) -> NoReturn:
@@ -63,7 +64,7 @@ def refuse_native(names: Set[str], reason: str) -> NoReturn:
 
 def _native_problems(job: Job, backend: ConfiguredBackend) -> Iterator[str]:
     target, allowed = backend.target, backend.settings.allow_native or ()
-    for driver, options in job.native.items():
+    for driver, options in without_written(job).native.items():
         for option in options:
             if driver != target.driver and not target.forwards:
                 yield f"{option!r} is for {driver}, but backend {target.name!r} is {target.driver}"

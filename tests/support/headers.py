@@ -1,0 +1,68 @@
+"""The headers of real batch scripts are accepted, and their schedulers get the same requests."""
+
+import json
+from functools import cache
+
+import pytest
+
+from besgate import Job
+from besgate.config import load_config
+from besgate.hookspecs import Identity
+from besgate.model import BesgateError, Role
+from besgate.service import Admission, Caller
+from besgate.service.admission import sweeps
+from besgate.worker.login import Login
+from support import shared
+from support.requests import directives, request
+
+ANN = Caller(
+    name="unix:ann",
+    role=Role.USER,
+    identity=Identity("unix:ann", account="ann"),
+    accounts={"ann": Login("ann", "/home/ann", "/bin/bash", "ann")},
+)
+SERVICES = [{"for_oneself": True}, {"service_user": "besgate"}]
+"""One with no configuration, and a site with the default settings."""
+# What a header has, and what its refusal must say.
+REFUSED = {
+    "#SBATCH hetjob": "hetjob makes several jobs",
+    "#SBATCH -M ": "--clusters could send the job to another cluster",
+    "#SBATCH --cluster ": "--clusters could send the job to another cluster",
+    "#$ -jsv ": "'jsv' would run a program",
+}
+SLIPS = {
+    "#SBATCH --parition": "did you mean --partition",
+    "#SBATCH \N{EM DASH}mail-type": "is not an option of sbatch",
+}
+
+
+@cache
+def headers():
+    return [json.loads(line) for line in shared("scripts/headers.jsonl").read_text().splitlines()]
+
+
+def submitted(admission, header):
+    """Of an array, the first member."""
+    job, _ = admission.read_script(Job(script=header, submit_directory="/home/ann"))
+    if sweeps.size(job):
+        job, _ = admission.read_script(next(sweeps.members(job, ())))
+    return admission.admit(job, ANN.submitter, ANN.login)[0]
+
+
+def check_headers(driver, where):
+    config = load_config(driver=driver, **where)
+    admission = Admission(config, config.open_hooks(), lambda _: None)
+    backend = config.open_backend(driver)
+    own = [each["header"] for each in headers() if each["driver"] == driver]
+    assert own
+    for header in own:
+        if causes := [cause for text, cause in (REFUSED | SLIPS).items() if text in header]:
+            with pytest.raises(BesgateError, match="|".join(causes)):
+                submitted(admission, header)
+            continue
+        placement = submitted(admission, header)
+        words = list(backend.arguments(placement.translation.options))
+        if placement.job.warning_time:  # the job script sends it
+            words.append(f"--signal=B:{placement.job.warning_signal}@{placement.job.warning_time}")
+        ours, theirs = request(driver, words), request(driver, directives(driver, header))
+        assert ours == theirs, f"{header}asks for {theirs}, and not {ours}"
