@@ -103,7 +103,7 @@ def job_reports(text: str) -> Iterator[Report]:
         slot = _text(ad, "RemoteHost") or _text(ad, "LastRemoteHost" if outcome else "")
         cluster, index = str(ad.get("ClusterId", "")), int(_number(ad, "BesgateIndex"))
         yield Report(
-            tag=tag_of(_text(ad, "BesgateTag"), index),
+            tag=tag_of(_text(ad, "BesgateTag"), index or None),
             native_id=f"{cluster}.{ad.get('ProcId')}" if index else cluster,
             phase=Phase.DONE if outcome else _LIVE.get(status),
             outcome=outcome,

@@ -34,7 +34,7 @@ def service(slurm_service):
         ({"memory_per_cpu": GIB}, {"MinMemoryCPU": "1G"}),
         ({"wall_time": 61, "queue": "batch"}, {"TimeLimit": "00:02:00", "Partition": "batch"}),
         ({"project": "grant 7"}, {"Account": "grant"}),
-        ({"gpus_per_node": 2}, {"TresPerNode": "gres:gpu:2"}),
+        ({"gpus_per_node": 2}, {"TresPerNode": "gres/gpu:2"}),
         ({"exclusive": True}, {"NumCPUs": "16", "OverSubscribe": "NO"}),
         ({"hosts": ["n2", "elsewhere"], "operating_system": "LINUX"}, {"NodeList": "n2"}),
     ],
@@ -44,6 +44,7 @@ def test_slurm_grants_what_was_asked_for(service, cluster, wanted, granted):
     job = service.run(sh("true", resources=Resources(**wanted)))
     assert job.outcome == "succeeded", job.reason
     shown = cluster.show(job.native_id)
+    shown["TresPerNode"] = shown.get("TresPerNode", "").replace("gres:", "gres/")  # as in 22.05
     assert {key: shown.get(key) for key in granted} == granted
 
 

@@ -77,7 +77,8 @@ def test_an_ordinary_script_from_a_laptop_gets_what_sbatch_gives_it(cluster):
             expected = {f"survey-{number}.out": printed, f"survey-{number}.err": ""}
             assert files(site.home / name) == expected
     shown, expected = cluster.show(ours), cluster.show(plain)
-    assert expected["TRES"].startswith("cpu=12,mem=3000M,node=2")
+    granted = expected.get("AllocTRES") or expected["TRES"]  # its name before 23.02
+    assert granted.startswith("cpu=12,mem=3000M,node=2")
     differing = {name for name, _ in shown.items() ^ expected.items()}
     assert differing - set(ITS_OWN) == {"Requeue"}  # which nobody has asked for
 
