@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import entry_points
 
 from besgate.backend import BackendError, Capability, drivers
-from besgate.model import ConfigError
+from besgate.model import ConfigError, InvalidRequest
 
 _SECONDS = 20
 _HOW_TO_CHOOSE = "`besgate connect NAME --backend DRIVER`"
@@ -31,7 +31,7 @@ def detect_driver() -> str:
 def _obstacle(name: str) -> str | None:
     try:
         backend = drivers.open_driver(name, {"timeout": _SECONDS})
-    except ConfigError:
+    except (ConfigError, InvalidRequest):
         return "it needs settings"
     if Capability.QUEUEING not in backend.capabilities:
         return "it runs jobs on this very machine, so it is never chosen for you"
