@@ -1,5 +1,6 @@
 """What a site adds by plain configuration, and `besgate doctor`."""
 
+import os
 import re
 
 import attrs
@@ -10,8 +11,9 @@ from besgate.backend import Layout
 from besgate.config import Config
 from besgate.model import UnsupportedFeature
 from besgate.server.doctor import _hurried
-from support import ROOT, sh
+from support import ROOT, missing, sh
 from support.fixtures import LOCAL, SLURM
+from support.servers import program
 from support.service import BESGATE, isolated_environment, run_cli
 
 
@@ -96,6 +98,20 @@ def test_doctor_finds_a_job_directory_that_the_nodes_do_not_see(cluster, tmp_pat
     said = cluster.run(*private, *BESGATE, "doctor", "--config", tmp_path / "c.toml")
     assert "left no trace" in said
     assert "Set `jobs.directory`" in said
+
+
+@pytest.mark.slurm
+def test_doctor_names_a_job_directory_with_no_symbolic_links(cluster, tmp_path):
+    if not os.access("/dev/fuse", os.W_OK):
+        missing("FUSE")
+    (tmp_path / "c.toml").write_text("state = 'state'\njobs.directory = 'jobs'\n[backends.slurm]")
+    (jobs := tmp_path / "jobs").mkdir()
+    (disk := tmp_path / "disk").mkdir()
+    mounted = f'{program("bindfs")} --resolve-symlinks "{disk}" "$0" && "$@"; umount "$0"'
+    private = ["unshare", "--mount", "sh", "-c", mounted, jobs]
+    said = cluster.run(*private, *BESGATE, "doctor", "--config", tmp_path / "c.toml")
+    assert "has no symbolic links" in said
+    assert ("set jobs.directory" in said, "default_queue" in said) == (True, False)
 
 
 @pytest.mark.parametrize(

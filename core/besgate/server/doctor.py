@@ -132,8 +132,9 @@ class _Examination:
         try:
             passed, detail = await self._probe(nodes, patience)
         except (BackendError, BesgateError) as error:
-            mend = "If jobs need a queue or an account here, set `default_queue` or `options`"
-            passed, detail = False, f"{error}. {mend}"
+            mend = ". If jobs need a queue or an account here, set `default_queue` or `options`"
+            has_advice = "jobs.directory" in str(error)
+            passed, detail = False, f"{error}{'' if has_advice else mend}"
         yield Finding(f"{name}: test job", passed, detail)
         if at_a_site:
             how = f"user by user, as {self._hidden}" if self._hidden else "for all users at once"
