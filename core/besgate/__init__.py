@@ -7,7 +7,11 @@ the values that they take and give. The errors and the remaining values are in `
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from besgate.model import (
+from besgate import search_path
+
+search_path.prefer_own_packages()  # before anything that we depend on is imported
+
+from besgate.model import (  # noqa: E402
     BesgateError,
     Change,
     FileSystem,

@@ -37,6 +37,14 @@ def install_plugin(root, source):
     return {"PYTHONPATH": str(folder)}
 
 
+def foreign_packages(folder):
+    """Returns the environment with what besgate needs, but built for another Python."""
+    for name in ("attrs", "click", "lxml", "psutil", "uvloop"):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "__init__.py").write_text("raise ImportError('for another Python')")
+    return {"PYTHONPATH": str(folder)}
+
+
 @cache
 def empty_database():
     with tempfile.TemporaryDirectory() as directory:

@@ -35,7 +35,7 @@ _LONGEST_FOLDER = 60  # a socket's path has 104 bytes on macOS, and ssh adds to 
 # The braces make sh read all of it first. The login shell only lends its environment: a profile
 # may print or read anything, or become another shell, which then finds the command on its input.
 # csh takes no command with -l, and closes what it inherits. Where sh is bash, it would exit at a
-# variable that is read-only there.
+# variable that is read-only there. One Python needs its PYTHONHOME, and another's stops it.
 _BOOTSTRAP = """\
 {{
 show='exec /usr/bin/env -u UID -u EUID -u PPID -u SHELLOPTS -u BASHOPTS -u BASH_VERSINFO'
@@ -50,7 +50,9 @@ command eval "$(
     }}
 )" 2>/dev/null
 for besgate in {places}; do
-    if command -v "$besgate" >/dev/null; then exec "$besgate" serve --relay; fi
+    command -v "$besgate" >/dev/null || continue
+    [ -z "$PYTHONHOME" ] || "$besgate" --version </dev/null >/dev/null 2>&1 || unset PYTHONHOME
+    exec "$besgate" serve --relay
 done
 exit {not_installed}
 }}
