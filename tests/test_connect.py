@@ -9,13 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import attrs
 import pytest
 
 from besgate import Client
 from besgate.client.ssh import Target
 from besgate.config import load_config
-from besgate.model import ConfigError
+from besgate.model import ConfigError, Staging
 from support import Gate, eventually, lines, sh, ssh
+from support.service import foreign_packages
 
 slurm = pytest.mark.slurm
 URL = f"ssh://{ssh.NAME}"
@@ -107,6 +109,47 @@ def test_a_wait_outlives_the_service_and_ssh_and_gets_what_happened_meanwhile(si
     results = [(job["outcome"], job["exit_code"]) for job in json.loads(output)]
     assert results == [("succeeded", 0), ("exit_nonzero", 7)], errors
     assert [gate.starts for gate in gates] == [1, 1]
+
+
+@slurm
+def test_work_goes_on_after_a_disconnect_and_the_next_command_takes_new_settings(site):
+    node, gate, settings = site.nodes[0], Gate(site.root, "shut"), site.config.read_text()
+    (done := site.root / "done").mkdir()
+    touch = sh("touch $1/$i", done, sweep={"i": "1..3"}, max_concurrent=1)
+    with Client(URL) as client:
+        first = client.submit(
+            gate.job("echo >out", staging=[Staging("out", target=f"file://{done}/out")])
+        )
+        then = client.submit(attrs.evolve(touch, after_success=[first.id]))
+        held = client.submit(sh("true", hold=True))
+    ssh.send(killed := node.service())  # even one that has died is started for its jobs
+    eventually(lambda: not any(map(ssh.is_alive, killed)))
+    assert f"unfinished jobs ({first.id}, {then.id}, {held.id})" in site.cli("disconnect").stderr
+    eventually(lambda: not node.processes("--relay"))
+    gate.open()
+    eventually(lambda: {file.name for file in done.iterdir()} == {"out", "1", "2", "3"})
+
+    front = node.service()[0]
+    site.config.write_text(f"server.nmae = 'new'\n{settings}")
+    assert ("nmae" in site.cli("status").stderr, ssh.is_alive(front)) == (True, True)
+    site.config.write_text(f"server.name = 'new'\n{settings}")
+    with Client(URL) as client:
+        assert client.info().name == "new"
+        client.cancel(held.id)
+        assert [client.wait(job.id).outcome for job in (then, held)] == ["succeeded", "cancelled"]
+    site.config.write_text(settings)
+    assert site.cli("disconnect").stderr == ""
+    eventually(lambda: not node.processes("besgate.server", "besgate.engine"))
+
+
+@slurm
+def test_a_login_may_have_another_pythons_packages_and_home(site):
+    site.cli("disconnect")
+    theirs = foreign_packages(site.root / "foreign") | {"PYTHONHOME": str(site.root / "foreign")}
+    site.write_profiles(site.login_environment | theirs)
+    done = site.cli("run", "--", "printenv", *theirs)
+    assert done.stdout.split()[-2:] == list(theirs.values()), done.stderr
+    assert site.cli("disconnect").returncode == 0
 
 
 @slurm

@@ -175,6 +175,24 @@ def test_the_service_follows_its_user_from_host_to_host(site):
 
 
 @pytest.mark.slurm
+def test_a_service_comes_back_for_its_jobs_when_the_host_that_took_it_is_gone():
+    with ssh.site(network_home=True) as site:
+        first, ran = site.nodes[0], site.root / "ran"
+        site.connect("--backend", "local")
+        held = site.cli("submit", "--hold", "--", "touch", ran).stdout.strip()
+        second = site.add_node(network_home=True)
+        assert held in site.cli("list").stdout
+        eventually(lambda: not first.service())
+        second.power_off()
+        lapse(site.state)
+        eventually(first.service)  # with no command
+        site.land_on(first)
+        assert site.cli("release", held).returncode == 0
+        eventually(ran.exists)
+        eventually(lambda: not first.processes("standby"))
+
+
+@pytest.mark.slurm
 def test_a_plain_service_notices_a_network_file_system():
     with ssh.site(network_home=True) as site, ThreadPoolExecutor() as threads:
         first, state = site.nodes[0], site.home / ".local/state/besgate"

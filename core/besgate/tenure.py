@@ -5,6 +5,8 @@ Each service has a tenure: the directory `tenures/N`, with a copy of the databas
     holder.json   which process has it
     pulse/        touched every second. Once it is removed the tenure has ended, for good
     leave         not empty once someone has asked the holder to stop
+    outdated      not empty once the next command is to replace the holder
+    no-jobs       not empty if the holder stopped with no unfinished job
     address       where a personal service listens, once it is ready
 
 A successor ends the tenure first, and then copies the database. The holder commits first, and then
@@ -30,6 +32,7 @@ from besgate.model import ConfigError, atomic
 BEAT_SECONDS = 1.0
 
 _TENURES = "tenures"
+_MARKS = ("leave", "outdated", "no-jobs")
 _LAPSE_SECONDS = 15.0
 _LEAST_WATCH_SECONDS = 3.0  # another host's clock may be far behind ours
 
@@ -110,7 +113,8 @@ class Tenure:
         draft = Path(tempfile.mkdtemp(dir=self.directory.parent, prefix="."))
         try:
             (draft / "pulse").mkdir(0o700)
-            (draft / "leave").touch()
+            for mark in _MARKS:  # from the start, as NFS remembers for a while that one is absent
+                (draft / mark).touch()
             holder = json.dumps(attrs.asdict(Holder.current()))
             atomic.replace_file(draft / "holder.json", holder, durable=True)
             draft.rename(self.directory)  # atomic, and refused if that is there and not empty
@@ -125,8 +129,12 @@ class Tenure:
     def number(self) -> int:
         return int(self.directory.name)
 
+    @property
+    def state(self) -> Path:
+        return self.directory.parents[1]
+
     def predecessors(self) -> list[Self]:
-        return [each for each in self.all(self.directory.parents[1]) if each.number < self.number]
+        return [each for each in self.all(self.state) if each.number < self.number]
 
     def live_holder(self) -> Holder | None:
         """Its holder, if alive. For another host's, this waits for a beat, or for the lapse."""
@@ -170,13 +178,25 @@ class Tenure:
             self._pulse.rmdir()
 
     def ask_to_leave(self) -> None:
-        # The file is there from the start, since NFS remembers for a while that one is absent.
-        with _UnlessGone(), (self.directory / "leave").open("r+") as request:
-            request.write("please")
+        self._mark("leave")
 
     @property
     def is_asked_to_leave(self) -> bool:
         return bool(self._read("leave"))
+
+    def mark_outdated(self) -> None:
+        self._mark("outdated")
+
+    @property
+    def is_outdated(self) -> bool:
+        return bool(self._read("outdated"))
+
+    def mark_no_jobs(self) -> None:
+        self._mark("no-jobs")
+
+    @property
+    def left_no_jobs(self) -> bool:
+        return bool(self._read("no-jobs"))
 
     def publish(self, address: Path) -> None:
         atomic.replace_file(self.directory / "address", str(address))
@@ -188,6 +208,10 @@ class Tenure:
     @property
     def _pulse(self) -> Path:
         return self.directory / "pulse"
+
+    def _mark(self, name: str) -> None:
+        with _UnlessGone(), (self.directory / name).open("a") as mark:
+            mark.write("yes")
 
     def _read(self, name: str) -> str | None:
         with _UnlessGone():

@@ -20,7 +20,7 @@ class Request:
     backend: str | None = None
     """A driver to use from now on."""
     stop: bool = False
-    """Stop the service, instead of reaching it."""
+    """Stop the service unless it has unfinished jobs, instead of reaching it."""
     may_hop: bool = True
     """Whether to go on by ssh, if the service is on another host."""
 
@@ -28,6 +28,9 @@ class Request:
 @frozen(kw_only=True)
 class Reply:
     error: str | None = None
+    unfinished: int = 0
+    """After `stop`: how many jobs the service runs on for."""
+    first_unfinished: tuple[int, ...] = ()
 
 
 def encode(message: Request | Reply) -> bytes:

@@ -98,7 +98,7 @@ class _Session:
     """One process, and the thread that tends it."""
 
     def __init__(self, route: Route, request: Request, owner: Tunnel) -> None:
-        self.greeted = Future[None]()
+        self.greeted = Future[Reply]()
         self._route, self._request, self._command = route, request, route.command()
         self._said = b""
         self._spent_at: float | None = None
@@ -174,7 +174,7 @@ class _Session:
         if reply.error:
             raise ConfigError(reply.error)
         self._multiplexer = multiplexer = Multiplexer(reader, writer.transport)
-        self.greeted.set_result(None)
+        self.greeted.set_result(reply)
         try:
             await multiplexer.run()
         finally:

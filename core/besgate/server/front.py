@@ -7,6 +7,7 @@ import math
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -31,6 +32,7 @@ from besgate.service import Service
 from besgate.store import IS_BACKUP, Store
 from besgate.tenure import Tenure
 from besgate.worker import launcher
+from besgate.worker.child import python_command
 from besgate.worker.login import Login
 from besgate.worker.logs import log_as
 
@@ -47,6 +49,7 @@ class _Server(uvicorn.Server):
         store: Store,
         connections: Connections,
         listeners: list[socket.socket],
+        personal_tenure: Tenure | None,
     ) -> None:
         config = uvicorn.Config(
             web.Router([*soap.routes(service), *rest.routes(service)]),
@@ -65,6 +68,7 @@ class _Server(uvicorn.Server):
         self._accepting: list[asyncio.Task[None]] = []
         self._finishing: asyncio.Task[None] | None = None
         self._store, self._last_busy = store, time.monotonic()
+        self._personal_tenure = personal_tenure
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None]:
@@ -116,6 +120,8 @@ class _Server(uvicorn.Server):
         log.info("stopping, within %g s; jobs go on", seconds)
         _exit_after(seconds + _LAST_SECONDS)
         self._service.wind_down()
+        if self._personal_tenure and self._personal_tenure.is_asked_to_leave:
+            _leave_a_standby(self._personal_tenure)
         for task in self._accepting:
             task.cancel()
         await asyncio.wait(self._accepting)
@@ -171,8 +177,19 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         if config.postgresql:
             replicated.keep_local_jobs_on_one_host(config, store)
         store.facts.set(SITE_MODE, config.site_mode or None)
-        server = _Server(Service(config, store, hooks), store, connections, listeners)
+        tenure = Tenure.of(config.database) if personal else None
+        server = _Server(Service(config, store, hooks), store, connections, listeners, tenure)
         uvloop.run(server.run_with_engine())
+        if tenure and not store.jobs.backends_in_use():
+            tenure.mark_no_jobs()
+
+
+def _leave_a_standby(tenure: Tenure) -> None:
+    command = python_command("besgate.server.standby", str(tenure.directory))
+    try:
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
+    except OSError as error:
+        log.error("nothing will start this service again for its unfinished jobs: %s", error)
 
 
 def _exit_after(seconds: float) -> None:

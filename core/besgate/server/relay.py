@@ -15,22 +15,24 @@ from besgate.client import greeting
 from besgate.client.greeting import Reply, Request
 from besgate.client.multiplexer import Multiplexer
 from besgate.model import BesgateError, ConfigError, codec
-from besgate.server.personal.finder import Finder
+from besgate.server.personal.finder import Finder, check_settings
+
+_MAX_NAMED = 10
 
 
 def main() -> NoReturn:
     sys.stdout.buffer.write(greeting.HELLO)
     sys.stdout.buffer.flush()
     try:
-        finder = _obey(sys.stdin.buffer.readline())
+        finder, reply = _obey(sys.stdin.buffer.readline())
     except (BesgateError, OSError) as error:
         _reply(Reply(error=f"on {socket.gethostname()}: {error}"))
         sys.exit(1)
-    _reply(Reply())
+    _reply(reply)
     asyncio.run(_relay(finder))
 
 
-def _obey(line: bytes) -> Finder:
+def _obey(line: bytes) -> tuple[Finder, Reply]:
     if not line:
         sys.exit()  # the client has gone already
     request = codec.load(json.loads(line), Request, ignore_unknown=True)
@@ -41,12 +43,13 @@ def _obey(line: bytes) -> Finder:
         from besgate.server.personal.config import choose_driver
 
         if choose_driver(request.backend):
+            check_settings()
             finder.stop()
     if request.stop:
-        finder.stop()
-    else:
-        finder.dial().close()
-    return finder
+        jobs = finder.disconnect()
+        return finder, Reply(unfinished=len(jobs), first_unfinished=jobs[:_MAX_NAMED])
+    finder.dial().close()
+    return finder, Reply()
 
 
 def _reply(reply: Reply) -> None:

@@ -9,7 +9,7 @@ from besgate.cli.output import warn
 from besgate.cli.service import warn_of_overrides
 from besgate.client import Client, saving, settings, tunnel
 from besgate.client.connections import TUNNELLED
-from besgate.client.greeting import Request
+from besgate.client.greeting import Reply, Request
 from besgate.client.settings import Address
 from besgate.client.ssh import Target
 from besgate.model import ConfigError, ServiceUnavailable
@@ -64,24 +64,28 @@ def _target(name: str, url: str | None, venv: str | None) -> Target:
 
 @click.command("disconnect")
 def disconnect_command() -> None:
-    """Stop your own service on the cluster, and its ssh connection.
+    """Close the ssh connection, and stop your own service if it is idle.
 
-    Jobs that have reached the scheduler keep running. The next command starts the service again,
-    with any new settings or version.
+    A service with unfinished jobs runs on, and this names them. Either way, the next command starts
+    a new service, with any new settings or version.
     """
     url = settings.find().url
     if not url.startswith(TUNNELLED):
         raise ConfigError(f"{url} is not a service of `besgate connect`")
     try:
-        _ask(url, Request(stop=True))
+        reply = _ask(url, Request(stop=True))
     finally:
         if url != settings.PERSONAL:
             Target.parse(url).hang_up()
+    if reply.unfinished:
+        more = reply.unfinished - len(reply.first_unfinished)
+        jobs = ", ".join(map(str, reply.first_unfinished)) + (f" and {more:,} more" if more else "")
+        warn(f"your service runs on for its unfinished jobs ({jobs}), and stops when idle")
 
 
-def _ask(url: str, request: Request) -> None:
+def _ask(url: str, request: Request) -> Reply:
     with contextlib.closing(tunnel.to(url, request)) as way:
         try:
-            way.open()
+            return way.open().greeted.result()
         except OSError as error:
             raise ServiceUnavailable(f"cannot reach {url}: {error}") from None

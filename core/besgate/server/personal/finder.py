@@ -14,11 +14,13 @@ from pathlib import Path
 
 import attrs
 
+from besgate.client import Client
 from besgate.client.connections import dial_unix
 from besgate.client.greeting import Request
+from besgate.client.settings import PERSONAL
 from besgate.client.ssh import Target
 from besgate.client.tunnel import Route, Tunnel
-from besgate.model import BesgateError, ConfigError, decoding, locations
+from besgate.model import BesgateError, ConfigError, State, decoding, locations
 from besgate.tenure import Tenure
 
 LOG = "service.log"
@@ -52,23 +54,29 @@ class Finder:
         with self._lock:
             if self._last_used and self._last_used.is_asked_to_leave:
                 self._wait_our_turn()
-            tries = (self._dial_hop() or self._advance() for _ in self._tries("answer"))
+            tries = (self._dial_hop() or self._advance() for _ in _tries(self._state, "answer"))
             return next(filter(None, tries))
+
+    def disconnect(self) -> tuple[int, ...]:
+        """Stop the service, unless it has unfinished jobs, which this returns. It then runs on
+        until the next command replaces it."""
+        if not (last := Tenure.newest(self._state)) or last.left_no_jobs:
+            return ()
+        with Client(PERSONAL) as client:  # which starts one that has died with jobs
+            jobs = sorted(job.id for job in client.jobs({"state": [State.PENDING, State.RUNNING]}))
+        if not jobs:
+            self.stop()
+        elif tenure := Tenure.newest(self._state):
+            tenure.mark_outdated()
+        return tuple(jobs)
 
     def stop(self) -> None:
         if tenure := Tenure.newest(self._state):
             tenure.ask_to_leave()
-            for _ in self._tries("stop"):
+            for _ in _tries(self._state, "stop"):
                 if not tenure.live_holder():
                     break
             _clear_away(tenure)
-
-    def _tries(self, verb: str) -> Iterator[None]:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            yield
-            time.sleep(0.05)
-        raise ConfigError(f"your service does not {verb}; see {self._state / LOG}")
 
     def _advance(self) -> socket.socket | None:
         """Connect, or take one step towards that."""
@@ -76,7 +84,11 @@ class Finder:
         if not (tenure and (holder := tenure.live_holder())):
             if tenure:
                 _clear_away(tenure)
-            self._start()
+            start_service(self._state)
+        elif holder.is_here and tenure.is_outdated:
+            if not tenure.is_asked_to_leave:
+                check_settings()
+                tenure.ask_to_leave()
         elif holder.is_here:
             return self._dial_here(tenure)
         elif self._may_hop and tenure != self._out_of_reach:
@@ -112,35 +124,52 @@ class Finder:
             self._hop = None
             return None
 
-    def _start(self) -> None:
-        """Returns once it is ready, or has left the state to another that started with it."""
-        self._state.mkdir(0o700, parents=True, exist_ok=True)
-        log = self._state / LOG
-        with contextlib.suppress(OSError):
-            if log.stat().st_size > _LONGEST_LOG:
-                log.replace(log.with_suffix(".log.old"))
-        with tempfile.TemporaryFile() as complaint, log.open("ab") as errors:
-            service = subprocess.Popen(
-                [sys.executable, "-P", "-m", "besgate.server.personal"],
-                stdin=subprocess.DEVNULL,
-                stdout=complaint,
-                stderr=errors,
-                cwd="/",
-                env={k: v for k, v in os.environ.items() if not k.startswith(("SSH_", "BESGATE_"))},
-                start_new_session=True,
-            )
-            threading.Thread(target=service.wait, daemon=True).start()
-            for _ in self._tries("start"):
-                if (status := service.returncode) is not None and status > 0:
-                    complaint.seek(0)
-                    said = complaint.read().decode(errors="replace").strip()
-                    raise ConfigError(said or f"your service has failed to start; see {log}")
-                if status is not None or self._is_ready():
-                    return
 
-    def _is_ready(self) -> bool:
-        tenure = Tenure.newest(self._state)
-        return bool(tenure and tenure.address and tenure.lasts())
+def check_settings() -> None:
+    """Before a service is stopped for one with new settings, as its jobs would have neither."""
+    from besgate.server.personal.config import personal_config  # too slow for every command
+
+    personal_config().open_hooks()
+
+
+def start_service(state: Path) -> None:
+    """Returns once it is ready, or has left the state to another that started with it."""
+    state.mkdir(0o700, parents=True, exist_ok=True)
+    log = state / LOG
+    with contextlib.suppress(OSError):
+        if log.stat().st_size > _LONGEST_LOG:
+            log.replace(log.with_suffix(".log.old"))
+    with tempfile.TemporaryFile() as complaint, log.open("ab") as errors:
+        service = subprocess.Popen(
+            [sys.executable, "-P", "-m", "besgate.server.personal"],
+            stdin=subprocess.DEVNULL,
+            stdout=complaint,
+            stderr=errors,
+            cwd="/",
+            env={k: v for k, v in os.environ.items() if not k.startswith(("SSH_", "BESGATE_"))},
+            start_new_session=True,
+        )
+        threading.Thread(target=service.wait, daemon=True).start()
+        for _ in _tries(state, "start"):
+            if (status := service.returncode) is not None and status > 0:
+                complaint.seek(0)
+                said = complaint.read().decode(errors="replace").strip()
+                raise ConfigError(said or f"your service has failed to start; see {log}")
+            if status is not None or _is_ready(state):
+                return
+
+
+def _is_ready(state: Path) -> bool:
+    tenure = Tenure.newest(state)
+    return bool(tenure and tenure.address and tenure.lasts())
+
+
+def _tries(state: Path, verb: str) -> Iterator[None]:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(0.05)
+    raise ConfigError(f"your service does not {verb}; see {state / LOG}")
 
 
 def _hop_to(host: str) -> Tunnel | None:
