@@ -26,8 +26,6 @@ SERVICES = [{"for_oneself": True}, {"service_user": "besgate"}]
 # What a header has, and what its refusal must say.
 REFUSED = {
     "#SBATCH hetjob": "hetjob makes several jobs",
-    "#SBATCH -M ": "--clusters could send the job to another cluster",
-    "#SBATCH --cluster ": "--clusters could send the job to another cluster",
     "#$ -jsv ": "'jsv' would run a program",
 }
 SLIPS = {

@@ -19,9 +19,9 @@ class Cluster(clusters.Cluster):
         return dict(word.split("=", 1) for word in words if "=" in word)
 
     def live(self, name):
-        """The ids of the jobs that besgate gave this name, and that Slurm has not ended."""
+        """The ids of the jobs that have this name, and that Slurm has not ended."""
         rows = map(str.split, self.run("squeue", "--noheader", "--format=%i %j").splitlines())
-        return [row[0] for row in rows if row[1].startswith(f"{name}.")]
+        return [row[0] for row in rows if row[1] == name]
 
     def signal_controller(self, number):
         rows = map(str.split, (self.directory / "pids").read_text().splitlines())

@@ -141,7 +141,8 @@ class Jobs:
 
     def unfinished_by_state(self, backend: str) -> Counter[State]:
         """Of the jobs that want a place in the backend's scheduler, or have one."""
-        wanting = (jobs.c.backend == backend) & jobs.c.phase.in_(_WANTING)
+        is_kept = (jobs.c.phase == Phase.WAITING) & (jobs.c.blocks == Block.ACTIVATION.value)
+        wanting = (jobs.c.backend == backend) & (jobs.c.phase.in_(_WANTING) | is_kept)
         query = (
             select(jobs.c.phase, func.count().label("jobs")).where(wanting).group_by(jobs.c.phase)
         )

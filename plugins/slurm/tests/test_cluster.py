@@ -125,18 +125,15 @@ def test_a_rerunnable_job_is_followed_through_a_requeue(service, cluster, gate):
     assert service.client.output(job.id) == b"start\nstart\n"
 
 
-def test_any_other_job_does_not_run_again_even_if_root_requeues_it(service, cluster, gate):
-    # Slurm signals one process after another, and the job script must get its own in time.
-    job = service.client.submit(gate.job(first="trap 'sleep 1; exit 0' TERM"))
+def test_a_job_that_waits_to_run_again_on_request_has_not_succeeded(service, cluster, gate):
+    job = service.client.submit(gate.job(first="trap 'exit 0' TERM"))
     job = service.reach(job.id, "Executing")
     gate.wait_for_start()
-    assert cluster.show(job.native_id)["Requeue"] == "0"
-    cluster.run("scontrol", "update", f"JobId={job.native_id}", "Requeue=1")
-    release = cluster.requeue(job.native_id)
-    gate.open()
-    release()
+    cluster.requeue(job.native_id)
+    service.reach(job.id, "Requeued")
+    cluster.run("scancel", job.native_id)
     ended = service.client.wait(job.id, 100)
-    assert (ended.state, ended.outcome, gate.starts) == ("Failed", "signal", 1)
+    assert (ended.outcome, ended.exit_code, gate.starts) == ("cancelled", None, 1)
 
 
 def test_a_requeue_does_not_revive_a_job_that_has_ended(service, cluster, gate):
@@ -149,7 +146,7 @@ def test_a_requeue_does_not_revive_a_job_that_has_ended(service, cluster, gate):
 
 def test_other_peoples_job_names_cannot_confuse_the_poll(service, cluster, gate):
     job = service.reach(service.client.submit(gate.job()).id, "Executing")
-    name = cluster.show(job.native_id)["JobName"]
+    name = cluster.show(job.native_id)["StdIn"]
     forged = f"x|\n{job.native_id}|COMPLETED|0|None|n1|{name}|\n"
     other = cluster.run("sbatch", "--parsable", "--hold", f"--job-name={forged}", "--wrap=true")
     assert service.run(sh("true")).outcome == "succeeded"

@@ -3,7 +3,8 @@
 import pytest
 
 from besgate import Job, Resources
-from besgate.model import BesgateError, UnsupportedFeature
+from besgate.model import BesgateError, Surroundings, UnsupportedFeature
+from besgate.model.surroundings import pack_variables
 from support.dialects import arguments, read, script
 from support.service import isolated_environment, run_cli
 
@@ -76,7 +77,6 @@ def test_what_has_no_field_is_a_native_option(line, native):
         ("-J 'open", "quotation"),
         ("--array=5-1", "empty"),
         ("--array=1-999999999,3", "under 100,000"),
-        ("--export=ALL,EDITOR", "value of EDITOR is not known"),
         ("\u2013\u2013time=5", "is not an option"),
     ],
     ids=str,
@@ -117,7 +117,7 @@ def test_the_counts_that_a_flag_displaces_are_named():
 def test_tasks_per_node_leave_the_number_of_nodes_to_slurm(option):
     job = script("#SBATCH", option, "--ntasks-per-node=2")
     given = arguments(job, "slurm", allow_native=["*"])
-    assert given == f"--no-requeue {option} --ntasks-per-node=2"
+    assert given == f"{option} --ntasks-per-node=2"
 
 
 @pytest.mark.parametrize(
@@ -156,8 +156,6 @@ def test_these_are_read_as_sbatch_reads_them(line, present, absent):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("-M other", "another cluster"),
-        ("--cluster=other", "another cluster"),
         ("-W", "would block sbatch"),
         ("--wrap=date", "in place of the job script"),
         ("--test-only", "submits no job"),
@@ -169,10 +167,31 @@ def test_what_never_passes(line, cause):
         arguments(script("#SBATCH", line), "slurm", allow_native=["*"])
 
 
+def shell(**variables):
+    return Surroundings(account="ann", variables=pack_variables(variables))
+
+
+def test_variables_are_options_between_the_directives_and_the_flags():
+    variables = {"SBATCH_PARTITION": "long", "SBATCH_ACCOUNT": "a", "SBATCH_MEM_PER_NODE": "9"}
+    variables |= {"SBATCH_REQUEUE": "1", "SBATCH_OVERCOMMIT": "no", "SBATCH_QOS": ""}
+    fields = {"surroundings": shell(**variables), "resources": {"project": "flag"}}
+    job = sbatch("-p short -q high --mem-per-cpu=1", **fields).job
+    wanted = {"queue": "long", "project": "flag", "qos": "high", "memory_per_cpu": 1 << 20}
+    assert (job.resources, job.rerunnable, job.native) == (Resources(**wanted), True, {})
+    with pytest.raises(UnsupportedFeature, match="the variable SBATCH_TIMELIMIT"):
+        sbatch("-n 1", surroundings=shell(SBATCH_TIMELIMIT="soon"))
+
+
+def test_a_command_takes_the_options_that_srun_would():
+    variables = shell(SLURM_PARTITION="long", SBATCH_ACCOUNT="a", SBATCH_ARRAY_INX="1-9")
+    job = read(Job("true", surroundings=variables), "slurm").job
+    assert (job.resources, job.sweep) == (Resources(queue="long", project="a"), {})
+
+
 def test_variables_that_sbatch_would_set():
-    job = sbatch("--gpus-per-node=a100:2 --hint=nomultithread -a 1-3", sweep={"i": "7..8"}).job
-    names = ("GPUS_PER_NODE", "HINT", "ARRAY_TASK_ID")
-    assert [job.environment[f"SLURM_{n}"] for n in names] == ["a100:2", "nomultithread", "${i}"]
+    job = sbatch("--gpus-per-node=a100:2 -a 1-3", sweep={"i": "7..8"}).job
+    names = ("GPUS_PER_NODE", "ARRAY_TASK_MIN", "ARRAY_TASK_ID")
+    assert [job.environment[f"SLURM_{n}"] for n in names] == ["a100:2", "7", "${i}"]
 
 
 @pytest.mark.parametrize(
@@ -180,10 +199,9 @@ def test_variables_that_sbatch_would_set():
     [
         ("-d afterok:7", {}, "Slurm's ids"),
         ("-o $HOME/log", {}, "$HOME stays as it is"),
-        ("-a 1-2", {"body": "scancel ${SLURM_ARRAY_JOB_ID}_2"}, "another job's"),
         ("-a 1-2", {"sweep": {"i": "1..2", "j": "1..2"}}, "no single index"),
         ("--export=ALL", {}, "a clean environment"),
-        ("--export=NONE", {"default_environment": {"A": "1"}}, "current environment"),
+        ("--export=EDITOR", {}, "`-e EDITOR`"),
         ("--export=ALL,A", {"default_environment": {"A": "1"}}, ""),
     ],
     ids=str,

@@ -19,8 +19,8 @@ def options(native=None, **resources):
     return besgate_jsdl_filter(job, TARGET).options
 
 
-def test_a_plain_job_is_only_kept_from_being_requeued():
-    assert options() == options(hosts=NAMES) == {"no-requeue": ""}
+def test_a_plain_job_has_no_options():
+    assert options() == options(hosts=NAMES) == {}
 
 
 def test_node_requirements_exclude_the_other_nodes():
@@ -58,4 +58,4 @@ def test_no_native_option_can_override_ours(native):
 def test_check_shows_the_command_with_no_slurm_in_reach(tmp_path):
     command = "check", "--backend", "slurm", "--queue", "short", "-t", "90s", "--", "true"
     shown = run_cli(*command, environment=isolated_environment(tmp_path) | {"PATH": ""}).stdout
-    assert "sbatch --partition=short --time=2 --no-requeue" in shown
+    assert "sbatch --partition=short --time=2 --parsable" in shown

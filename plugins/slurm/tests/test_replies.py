@@ -90,7 +90,7 @@ def test_only_a_definite_answer_counts_as_one(status, stdout, stderr, kind):
 )
 def test_states_that_are_decorated_cut_short_or_new(state, phase, outcome):
     """Field fault 13."""
-    text = f"a notice\n7|{state}|n1|long|1-00:00:01|4|1700000000|0:0|job.bg1|\nanother\n"
+    text = f"a notice\n7|{state}|n1|long|1-00:00:01|4|1700000000|0:0|a.bg2|sbatch --input=/j/bg1.in /j/job.1.sh|\nanother\n"
     (report,) = replies.accounting_reports(text, "|")
     assert report.usage == (outcome and Usage(wall_time=86_401, cpus=4))
     assert report.decided_at == (outcome and 1_700_000_000)
@@ -116,14 +116,16 @@ def test_states_that_are_decorated_cut_short_or_new(state, phase, outcome):
 )
 def test_exit_codes_of_every_version(exit_code, reason, outcome, said):
     """Field fault 29."""
-    row = f"7|FAILED|n1|q|0:01|1|9|{exit_code}|{reason}|job.bg7|/home|"
-    ((report, _),) = replies.queue_reports(row, "|")
+    row = f"7|FAILED|n1|q|0:01|1|9|{exit_code}|{reason}|job|/j/bg7.in|0|"
+    (report,) = replies.queue_reports(row, "|")
     assert (report.outcome, report.reason.endswith(said)) == (outcome, True)
 
 
 def test_a_list_that_is_cut_off_is_an_error_not_a_shorter_list():
     with pytest.raises(BackendError):
-        list(replies.queue_reports("7|RUNNING|n1|q|0:01|1|N/A|0|None|job.bg1|/home|\n8|RUNN", "|"))
+        list(
+            replies.queue_reports("7|RUNNING|n1|q|0:01|1|N/A|0|None|job|/j/bg1.in|0|\n8|RUNN", "|")
+        )
 
 
 @pytest.mark.parametrize(
@@ -209,7 +211,7 @@ def test_50000_jobs_take_a_few_calls_that_fit_a_command_line(stand_ins, tmp_path
 def test_a_revoked_job_is_followed_on_its_own_cluster(stand_ins, tmp_path, caplog, sibling, phase):
     """Field fault 35. With no answer from that cluster, the job is still live."""
     squeue = f"""for last; do :; done; separator=${{last##*:}}
-        row() {{ printf "%s$separator" 7 $1 n1 q 0:01 1 9 0:0 None job.bg7 /home; echo; }}
+        row() {{ printf "%s$separator" 7 $1 n1 q 0:01 1 9 0:0 None job /j/bg7.in 0; echo; }}
         case "$* {sibling}" in *--federation*[A-Z]) row {sibling} ;; esac; row REVOKED"""
     (report,) = stand_ins(squeue=squeue).poll(handles(["7"], tmp_path))
     assert (report.phase, caplog.text) == (phase, "")
