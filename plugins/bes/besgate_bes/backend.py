@@ -23,11 +23,17 @@ from besgate_bes.peer import Peer
 from besgate_bes.plain_peer import PlainPeer
 from besgate_bes.settings import BesSettings
 
-_OF_A_BESGATE = frozenset(Capability) - {
-    Capability.ARRAYS,
-    Capability.MEMORY_LIMIT,
-    Capability.RESERVATIONS,
-}
+_OF_A_BESGATE = frozenset(
+    {
+        Capability.QUEUEING,
+        Capability.LISTING,
+        Capability.WALL_TIME_LIMIT,
+        Capability.USAGE,
+        Capability.HOLD,
+        Capability.SUSPEND,
+        Capability.MODIFY,
+    }
+)
 
 
 class BesBackend(Forwarder[BesSettings]):
