@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import besgate
-from support.service import foreign_packages, isolated_environment
+from support.service import BESGATE, foreign_packages, isolated_environment
 
 
 def run(tmp_path, command, variables):
@@ -36,3 +36,8 @@ def test_a_program_that_imports_besgate_keeps_its_order(tmp_path):
     code = "import sys; before = sys.path[:]; import besgate; print(sys.path == before)"
     done = run(tmp_path, [sys.executable, "-c", code], {"PYTHONPATH": str(tmp_path)})
     assert done.stdout == "True\n"
+
+
+def test_a_local_job_is_still_held_to_its_limits(tmp_path):
+    command = [*BESGATE, "run", "--backend", "local", "--wall-time", "1s", "--", "sleep", "10"]
+    assert "wall-time limit" in run(tmp_path, command, foreign_packages(tmp_path / "theirs")).stderr

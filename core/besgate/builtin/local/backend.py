@@ -94,6 +94,8 @@ class LocalBackend(Backend[LocalSettings]):
                     stdout=log,
                     stderr=log,
                     cwd=directory,
+                    # Our order, in which no other Python's psutil comes first. The job has its own.
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                     start_new_session=True,
                 )
         except OSError as error:
