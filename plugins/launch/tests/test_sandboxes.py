@@ -126,8 +126,9 @@ def test_native_options_are_refused_and_a_listed_scheme_is_not():
     sandbox = Sandbox(identities=("*",), command=("/sandbox",), schemes=("https",))
     staging = [Staging("a", source="https://localhost/a")]
     with pytest.raises(UnsupportedFeature) as refusal:
-        sandbox.command_for(Job("true", staging=staging, native={"slurm": {"comment": "a"}}))
+        sandbox.command_for(Job("true", staging=staging, native={"slurm": {"bb": "a"}}), {"mail"})
     assert refusal.value.names == ("native",)
+    assert sandbox.command_for(Job("true", native={"slurm": {"mail": "a"}}), {"mail"})
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ def test_a_flag_leaves_the_rest_of_the_request_as_it_is_written():
     assert arguments(job, "lsf") == "-rn -n 4 -R rusage[mem=8]"
 
 
-@pytest.mark.parametrize("text", ["n=99", "R.rusage=lic=5", "E=date", "gpu=num=1/task"])
+@pytest.mark.parametrize("text", ["n=99", "R.rusage=lic=5", "x=", "gpu=num=1/task"])
 def test_kept_words_cannot_ask_for_more_than_the_fields(text):
     job = Job("true", resources=Resources(tasks=1), native={"lsf": {"as_written": text}})
     assert arguments(job, "lsf", allow_native=[]) in ("-rn", "-rn -n 1")
