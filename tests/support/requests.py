@@ -45,6 +45,7 @@ _SBATCH = {
     "-A": "account", "-a": "array", "-C": "constraint", "-c": "cpus-per-task", "-d": "dependency",
     "-e": "error", "-J": "job-name", "-m": "distribution", "-N": "nodes", "-n": "ntasks",
     "-o": "output", "-p": "partition", "-q": "qos", "-t": "time", "-x": "exclude",
+    "-M": "clusters", "--cluster": "clusters",
     "--out": "output", "--tasks": "ntasks-per-node", "--tasks-per-node": "ntasks-per-node",
 }  # fmt: skip
 

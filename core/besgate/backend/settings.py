@@ -42,7 +42,8 @@ class Settings:
     """Native options for each of a job's `named` resources, with its value in place of `{}`: `{
     fpga = { gres = "fpga:{}" } }`. An option that is set already gets it after a comma."""
     max_array_size: int = field(default=1000, validator=gt(0))
-    """The most jobs in one native array. 1 sends each by itself."""
+    """The most jobs in one native array. 1 sends each by itself; no other number binds a script's
+    own array."""
     coalesce: bool = False
     """Whether a user's separate jobs that wait together, and are alike, go as one native array.
     They then share a name in the scheduler, and one that cancels its array there ends them all."""

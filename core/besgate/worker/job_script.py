@@ -21,6 +21,7 @@ _NOT_AGAIN = "besgate: the scheduler started this job again unasked, and it is n
 BECOME = "exec $besgate_unignored"
 """How a command for `running` begins. It runs in the background, where a shell ignores SIGINT and
 SIGQUIT. bash can undo that itself, but dash cannot."""
+_IS_FINAL = "besgate: this job has ended and its result is stored, so it is not run again"
 _SIGNALS = "TERM USR1 USR2 HUP INT QUIT ALRM XCPU"
 
 _POSIX_SHELLS = {"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"}
@@ -168,7 +169,7 @@ ln -s "$besgate_claim" claim.{attempt} 2>/dev/null
 echo "{tag}" >tag.{attempt}
 
 # The scheduler may start the same job again.
-[ ! -e sealed.{attempt} ] || exit 1
+[ ! -e sealed.{attempt} ] || {{ echo {quote(_IS_FINAL)} >&2; exit 1; }}
 {_restart(attempt, reruns if job.rerunnable else None)}
 
 {unpack}{lines.start}

@@ -88,11 +88,12 @@ class Drafter:
         can those with nearby ids on a backend that coalesces."""
         if draft.placement.coalesces:
             batch = f"{self._run}-{job_id // _IDS_PER_BATCH}"
-        # A script would take the array for its own, and surroundings are those of a whole array.
-        is_alone = draft.placement.job.script or draft.placement.job.surroundings
+        # A batch script would take the array for its own, and an array has one set of surroundings.
+        job = draft.placement.job
+        is_alone = job.surroundings or (job.script and job.ignore_directives)
         group = None if is_alone else batch and f"{draft.root}/batch-{batch}"
         home = job_paths.member_home(group, job_id) if group else _new_home(draft, job_id)
-        expiry = draft.placement.job.termination_time
+        expiry = job.termination_time
         more["expires_at"] = expiry and expiry.timestamp()
         return [self._record(caller, draft, job_id, home, group, more)]
 
