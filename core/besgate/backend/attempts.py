@@ -70,6 +70,9 @@ class Submission:
     """The job, with whole paths and without its surroundings. An array has its first member, if all
     have the same directory and streams. The script sees to all of it, so this is only for making
     what the scheduler says of the job true."""
+    first_job: Job | None = None
+    """`job`, but an array has its first member if all have one name, and all or none are
+    scripts."""
     working_directory: Path | None = None
     """With `job`: where its program runs."""
     is_first_run: bool = True

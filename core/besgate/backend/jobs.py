@@ -22,6 +22,8 @@ class Inheritance:
     limits: Mapping[str, int] = field(factory=dict)
     """Soft limits, as `Surroundings.limits` has them. The node's hard limits bound them."""
     umask: int | None = None
+    has_group: bool = True
+    """Whether it runs in `Submission.group`."""
     profile: Literal["before", "after"] | None = "before"
     """Whether the login profile is read before these are set, after, or not at all."""
 

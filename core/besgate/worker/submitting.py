@@ -167,6 +167,8 @@ def _write_array(
     make_own_directory(handle.directory, site_mode)
     _check_links(handle.directory)
     array = _submission(first, job, handle, "array.sh", login)
+    if len({(each.name, each.script is None) for each in jobs.values()}) == 1:
+        array = attrs.evolve(array, first_job=_showing(array, first, job).job)
     if first.has_own_index:
         indices = tuple(sorted(jobs))
         array = attrs.evolve(array, array_size=len(jobs), indices=indices, throttle=first.throttle)
@@ -240,9 +242,11 @@ def _showing(submission: Submission, order: Order, job: Job) -> Submission:
     """With what the scheduler may be told of the job, for those who ask it."""
     home = order.handle.directory
     job = job_paths.with_plain_paths(str(home), job)
+    job = attrs.evolve(job, surroundings=None) if job.surroundings else job
     return attrs.evolve(
         submission,
-        job=attrs.evolve(job, surroundings=None) if job.surroundings else job,
+        job=job,
+        first_job=job,
         working_directory=Path(job_paths.working_directory(str(home), job)),
         is_first_run=order.attempt == 1 or not (home / "streams").exists(),
     )
@@ -255,8 +259,9 @@ def _inherited(
         return None
     home = str(order.handle.directory)
     file = f"{job_paths.group_of(home) if order.in_sweep else home}/{inheriting.FILE}"
-    shell = job_script.posix_shell(login)
-    return Inherited(backend.inheritance(submission), file, submission.group, shell)
+    inheritance = backend.inheritance(submission)
+    group = submission.group if inheritance.has_group else None
+    return Inherited(inheritance, file, group, job_script.posix_shell(login))
 
 
 def _setting(
