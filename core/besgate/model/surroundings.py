@@ -2,7 +2,7 @@
 
 import base64
 import binascii
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -84,6 +84,11 @@ class Surroundings:
     login: bool = field(
         default=False, metadata=doc("Read the login profile though it has `all_variables`.")
     )
+
+    def without(self, names: Collection[str]) -> "Surroundings":
+        """The same, less these variables."""
+        kept = {name: value for name, value in self.environment.items() if name not in names}
+        return attrs.evolve(self, variables=pack_variables(kept))
 
     @cached_property
     def environment(self) -> Mapping[str, str]:
