@@ -11,9 +11,10 @@ from stand_ins.spool import Spool
 driver, directory, command, *arguments = sys.argv[1:]
 kind = {"pbspro": posix_batch.Pbs, "torque": posix_batch.Torque, "lsf": lsf.Lsf}[driver]
 stand_in = kind(spool := Spool(directory))
-status, output, errors = (
-    stand_in.unreachable(command) if spool.down else getattr(stand_in, command)(*arguments)
-)
+with spool.turn():
+    status, output, errors = (
+        stand_in.unreachable(command) if spool.down else getattr(stand_in, command)(*arguments)
+    )
 sys.stdout.write(output)
 sys.stderr.write(errors)
 sys.exit(status)

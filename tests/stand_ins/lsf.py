@@ -7,6 +7,8 @@ import sys
 import tempfile
 import time
 
+from stand_ins.spool import read_array
+
 _CAUSES = {
     "cancelled": "TERM_OWNER: job killed by owner",
     "time_limit": "TERM_RUNLIMIT: job killed after reaching LSF run time limit",
@@ -22,8 +24,8 @@ _SECONDS_TO_RESUME = 11
 
 
 def _seconds(minutes):
-    """The shortest limit passes in a second, as a test waits for that one."""
-    return 1 if minutes == "1" else int(minutes) * 60
+    """The shortest limit passes in seconds, as a test waits for that one."""
+    return 5 if minutes == "1" else int(minutes) * 60
 
 
 class Lsf:
@@ -37,19 +39,31 @@ class Lsf:
     def bsub(self, *arguments):
         words = [word for word in arguments if word not in ("-r", "-rn")]
         words = ["-p" if word == "-sp" else word for word in words]
-        options = dict(getopt.getopt(words, "Hb:J:M:n:o:p:q:R:W:")[0])
+        options = dict(getopt.getopt(words, "Hb:g:G:J:M:n:o:p:P:q:R:W:")[0])
         if (queue := options.get("-q", "normal")) not in ("normal", "stopped"):
             return 255, "", f"{queue}: No such queue. Job not submitted.\n"
         descriptor, script = tempfile.mkstemp(dir=self.spool.directory)
         with os.fdopen(descriptor, "w") as copy:
             copy.write(sys.stdin.read())
             os.fchmod(descriptor, 0o700)
-        name, _, end = options["-J"].partition("[1-")
-        if (size := int(end.removesuffix("]") or 0)) > _MAX_ARRAY_SIZE:
-            name, size = options["-J"], 0
+        name, _, array = options["-J"].partition("[")
+        indices, throttle = read_array(array) if array else ((), 0)
+        if indices and not 0 < min(indices) <= max(indices) <= _MAX_ARRAY_SIZE:
+            name, indices, throttle = options["-J"], (), 0
+        os.umask(umask := os.umask(0))
+
+        def own(number, index):
+            ours = {"LSB_JOBID": number, "LSB_JOBINDEX": index or 0, "LSB_QUEUE": queue}
+            ours["LSB_JOBNAME"] = f"{name}[{index}]" if index else name
+            output = options.get("-o", os.devnull).replace("%I", str(index or 0))
+            return {"environment": {**os.environ, **ours}, "output": output}
+
         number = self.spool.submit(
-            lambda number, index: {**os.environ, "LSB_JOBID": number, "LSB_JOBINDEX": index},
-            size=size,
+            own,
+            indices=indices,
+            throttle=throttle,
+            umask=umask,
+            last_words={ending: f"{cause}." for ending, cause in _CAUSES.items()},
             held="-H" in options,
             script=script,
             name=name,

@@ -2,9 +2,11 @@
 
 import getopt
 import os
+import re
 import time
+from pathlib import Path
 
-from stand_ins.spool import key_of
+from stand_ins.spool import key_of, read_array
 
 _DONE = 0, "", ""
 _STATES = {"queued": "Q", "held": "H", "running": "R", "suspended": "S"}
@@ -12,6 +14,10 @@ _STATES = {"queued": "Q", "held": "H", "running": "R", "suspended": "S"}
 
 def _clock(seconds):
     return time.strftime("%H:%M:%S", time.gmtime(seconds))
+
+
+def overrun(seconds, limit):
+    return f"=>> PBS: job killed: walltime {seconds} exceeded limit {limit}"
 
 
 def _stanza(native_id, attributes):
@@ -34,22 +40,37 @@ class Batch:
         resources = dict(value.split("=", 1) for name, value in pairs if name == "-l")
         if (queue := options.get("-q", self.queue)) not in (self.queue, "stopped"):
             return self.unknown_queue
-        size = int(options.get(self.array_option, "0").removeprefix("1-"))
+        array = options.get(self.array_option)
+        indices, throttle = read_array(array) if array else ((), 0)
+        copied = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")
+        variables = {f"PBS_O_{name}": os.environ[name] for name in copied if name in os.environ}
+        variables |= {"PBS_O_WORKDIR": str(Path.cwd()), "PBS_QUEUE": queue}
+        variables["TZ"] = "UTC"  # from pbs_environment
+
+        def own(number, index):
+            ours = variables | {"PBS_JOBID": f"{key_of(number, index)}.head"}
+            output = str(Path(options.get("-o", os.devnull)).absolute())
+            if index is not None:
+                ours |= self.member_variables(number, index)
+                output = self.member_output(output, index)
+            return {"environment": ours, "output": output}
+
+        limit = int(resources.get("walltime", 0))
         number = self.spool.submit(
-            lambda number, index: {
-                "PBS_JOBID": f"{key_of(number, index)}.head",
-                **({self.index_variable: index} if index else {}),
-            },
-            size=size,
+            own,
+            indices=indices,
+            throttle=throttle,
+            umask=self.umask(dict(value.split("=", 1) for name, value in pairs if name == "-W")),
+            last_words={"time_limit": overrun(limit + 1, limit)},
             held="-h" in options,
             script=next(iter(scripts), os.devnull),
             name=options.get("-N", "STDIN"),
             queue=queue,
             deferred="-a" in options or queue == "stopped",
-            wall_time=int(resources.get("walltime", 0)),
+            wall_time=limit,
             memory=0,
         )
-        return 0, f"{number}{'[]' if size else ''}.head\n", ""
+        return 0, f"{number}{'[]' if indices else ''}.head\n", ""
 
     def _jobs(self):
         return {f"{key}.head": job for key, job in self.spool.jobs().items()}
@@ -67,7 +88,7 @@ class Batch:
         jobs, expanded = self._jobs(), ("-t", "") in options
         arrays = {}
         for job in jobs.values():
-            if job.index:
+            if job.index is not None:
                 arrays.setdefault(f"{job.number}[].head", []).append(job)
 
         def describe(native_id):
@@ -83,7 +104,7 @@ class Batch:
                 return 0, self.stanza(job, arrays.get(f"{job.number}[].head", [])), ""
             return 153, "", f"{self.unknown_to_qstat} {native_id}\n"
 
-        plain = (native_id for native_id, job in jobs.items() if not job.index)
+        plain = (native_id for native_id, job in jobs.items() if job.index is None)
         return _together(map(describe, ids or [*plain, *arrays]))
 
     def _for_each(self, command, ids, act):
@@ -145,8 +166,8 @@ class Batch:
 
 class Pbs(Batch):
     queue, ended, status = "workq", "F", "Exit_status"
-    qsub_options, qstat_options = "fha:A:j:J:l:N:o:p:q:r:S:", "xftBQ"
-    array_option, index_variable = "-J", "PBS_ARRAY_INDEX"
+    qsub_options, qstat_options = "fha:A:j:J:l:N:o:p:q:r:S:W:", "xftBQ"
+    array_option = "-J"
     statuses = {
         "succeeded": 0,
         "exit_nonzero": 3,
@@ -173,18 +194,28 @@ class Pbs(Batch):
         return 35, "", f"{command}: Job has finished {native_id if command == 'qdel' else ''}\n"
 
     def refusal(self, command, job):
-        return job.index and (156, "", f"{command}: Invalid request {job.key}.head\n")
+        return job.index is not None and (156, "", f"{command}: Invalid request {job.key}.head\n")
 
     def qsub(self, *arguments):
         options = dict(getopt.getopt(arguments, self.qsub_options)[0])
-        if options.get("-J") == "1-1":
+        ends = re.fullmatch(r"(\d+)-(\d+)(:\d+)?(%\d+)?", options.get("-J", "1-2"))
+        if not ends or int(ends[1]) >= int(ends[2]):
             return 2, "", "qsub: illegal -J value\n"
         if "-J" in options and options.get("-r") == "n":
             return 2, "", "qsub:  cannot submit non-rerunable Array Job\n"
         return super().qsub(*arguments)
 
+    def umask(self, attributes):
+        return int(attributes.get("umask", "77"), 8)
+
+    def member_variables(self, number, index):
+        return {"PBS_ARRAY_INDEX": index, "PBS_ARRAY_ID": f"{number}[].head"}
+
+    def member_output(self, path, index):
+        return path.replace("^array_index^", str(index))
+
     def selected_id(self, job):
-        return f"{job.number}{'[]' if job.index else ''}.head"
+        return f"{job.number}{'' if job.index is None else '[]'}.head"
 
     def array_attributes(self, members):
         first = members[0]
@@ -201,7 +232,7 @@ class Pbs(Batch):
 
     def stanza(self, job, members):
         attributes = self.attributes(job)
-        if job.index:
+        if job.index is not None:
             array = self.array_attributes(members)
             if job.started:
                 attributes["array_index"] = job.index
@@ -217,8 +248,8 @@ class Pbs(Batch):
 
 class Torque(Batch):
     queue, ended, status = "batch", "C", "exit_status"
-    qsub_options, qstat_options = "ha:A:j:l:N:o:p:q:r:S:t:", "ftBQ"
-    array_option, index_variable = "-t", "PBS_ARRAYID"
+    qsub_options, qstat_options = "ha:A:j:l:N:o:p:q:r:S:t:W:", "ftBQ"
+    array_option = "-t"
     statuses = {
         "succeeded": 0,
         "exit_nonzero": 3,
@@ -241,6 +272,20 @@ class Torque(Batch):
     def refusal(self, command, job):
         return None
 
+    def qsub(self, *arguments):
+        if ":" in dict(getopt.getopt(arguments, self.qsub_options)[0]).get("-t", ""):
+            return 235, "", "qsub: submit error (Bad Job Array Request)\n"
+        return super().qsub(*arguments)
+
+    def umask(self, attributes):
+        return 0o077
+
+    def member_variables(self, number, index):
+        return {"PBS_ARRAYID": index}
+
+    def member_output(self, path, index):
+        return f"{path}-{index}"
+
     def selected_id(self, job):
         return f"{job.key}.head"
 
@@ -249,8 +294,12 @@ class Torque(Batch):
 
     def stanza(self, job, members):
         attributes = self.attributes(job)
-        if job.index:
+        if job.index is not None:
             attributes["Job_Name"] += f"-{job.index}"
+        if job.state == "held":
+            attributes["Hold_Types"] = "u"
+        elif job.state == "queued" and job.details["throttle"]:
+            attributes |= {"job_state": "H", "Hold_Types": ""}
         return _stanza(f"{job.key}.head", attributes)
 
     def pbsnodes(self, *_):

@@ -14,7 +14,18 @@ _SHEPHERD = Path(__file__).parents[2] / "core/besgate/builtin/local/shepherd.py"
 
 
 def key_of(number, index):
-    return f"{number}[{index}]" if index else str(number)
+    return str(number) if index is None else f"{number}[{index}]"
+
+
+def read_array(text):
+    """The indices and the throttle in such as `1,4-8:2%3`."""
+    listed, _, throttle = text.partition("%")
+    indices = []
+    for part in listed.strip("[]").split(","):
+        ends, _, step = part.partition(":")
+        first, _, last = ends.partition("-")
+        indices += range(int(first), int(last or first) + 1, int(step or 1))
+    return indices, int(throttle or 0)
 
 
 class Job:
@@ -65,8 +76,18 @@ class Job:
 
     def release(self):
         (self._folder / "held").unlink(missing_ok=True)
-        if self.state == "held" and not self.details["deferred"]:
-            _start(self._folder, self.details | {"wall_time": self.wall_time})
+        if self.state == "held" and not (self.details["deferred"] or self.details["throttle"]):
+            self.start()
+
+    def start(self):
+        _start(self._folder, self.details | {"wall_time": self.wall_time})
+
+    def deliver_last_words(self):
+        words, told = self.details["last_words"].get(self.ending), self._folder / "told"
+        if words and self.started and not told.exists():
+            with contextlib.suppress(FileNotFoundError), open(self.details["output"], "a") as file:  # noqa: PTH123
+                file.write(f"{words}\n")
+            told.touch()
 
     def suspend(self):
         (self._folder / "local.suspend").touch()
@@ -109,9 +130,11 @@ def _start(folder, details):
             (os.POSIX_SPAWN_DUP2, status.fileno(), 0),
             *((os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)),
         ]
+        umask = os.umask(details["umask"])
         os.posix_spawn(
             sys.executable, list(map(str, arguments)), {}, file_actions=streams, setsid=True
         )
+        os.umask(umask)
 
 
 class Spool:
@@ -127,31 +150,51 @@ class Spool:
     def down(self, down):
         self._down.touch() if down else self._down.unlink(missing_ok=True)
 
+    @contextlib.contextmanager
+    def turn(self):
+        """One command's. There is no daemon, so throttled members start only now."""
+        with (self.directory / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for marker in self.directory.glob("throttled-*"):
+                number = int(marker.name.removeprefix("throttled-"))
+                members = [job for job in self.jobs().values() if job.number == number]
+                running = sum(job.state in ("running", "suspended") for job in members)
+                waiting = [j for j in members if j.state == "queued" and not j.details["deferred"]]
+                for job in waiting[: max(int(marker.read_text()) - running, 0)]:
+                    job.start()
+                if all(job.state == "done" for job in members):
+                    marker.unlink()
+            yield
+
     def jobs(self):
         """By key: `7`, or `7[2]` for a member."""
         found = []
         for details in self.directory.glob("*/details"):
             with contextlib.suppress(FileNotFoundError):  # it has just been purged
-                found.append(Job(details.parent))
+                found.append(job := Job(details.parent))
+                job.deliver_last_words()
         return {job.key: job for job in sorted(found, key=lambda job: (job.number, job.index))}
 
-    def submit(self, environment, *, size=0, held=False, **details):
-        """Return the job's number. `environment` is a function of that and a member's index.
+    def submit(self, own, *, indices=(), held=False, **details):
+        """Return the job's number. `own` is a function of that and a member's index, which gives
+        the details `environment` and `output`.
 
-        The details are `script`, `name`, `queue`, `wall_time`, `memory`, and `deferred` for a job
-        that is never to start.
+        The others are `script`, `name`, `queue`, `wall_time`, `memory`, `umask`, `throttle`,
+        `last_words` for the output by ending, and `deferred` for a job that is never to start.
         """
         for number in itertools.count(len(list(self.directory.glob("[0-9]*"))) + 1):
             with contextlib.suppress(FileExistsError):
                 (self.directory / str(number)).mkdir()
                 break
-        for index in range(1, size + 1) if size else [0]:
+        for index in indices or [None]:
             (folder := self.directory / key_of(number, index)).mkdir(exist_ok=True)
-            details |= {"number": number, "index": index, "environment": environment(number, index)}
+            details |= {"number": number, "index": index, **own(number, index)}
             (folder / "draft").write_text(json.dumps(details))  # first, as it dates the submission
             if held:
                 (folder / "held").touch()
-            elif not details["deferred"]:
+            elif not (details["deferred"] or details["throttle"]):
                 _start(folder, details)
             (folder / "draft").rename(folder / "details")
+        if details["throttle"]:
+            (self.directory / f"throttled-{number}").write_text(str(details["throttle"]))
         return number

@@ -7,6 +7,7 @@ import re
 import shlex
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -87,7 +88,7 @@ def scheduler(kind, tmp_path_factory, **settings):
 
 def job(number, name="", state="done", ending=None, *, started=True, seconds=0, **fields):
     """A spool's job in a given state, to compare with a recorded one. Nothing changes it."""
-    fields = {"index": 0, "wall_time": 0, "resumed_at": 0, "queue": "normal"} | fields
+    fields = {"index": None, "wall_time": 0, "resumed_at": 0, "queue": "normal"} | fields
     return SimpleNamespace(
         **fields,
         **dict.fromkeys(("cancel", "hold", "release", "suspend", "resume"), lambda: None),
@@ -97,7 +98,7 @@ def job(number, name="", state="done", ending=None, *, started=True, seconds=0, 
         ending=ending,
         seconds=seconds,
         started=started,
-        details={"name": name, "queue": fields["queue"]},
+        details={"name": name, "queue": fields["queue"], "throttle": 0},
     )
 
 
@@ -173,6 +174,8 @@ def _lines(text):
 def serving(driver, tmp_path_factory):
     """A service on a driver's stand-in."""
     kind = type("StandIn", (Batch,), {"driver": driver, "start_option": "a"})
-    tables = {f"backends.{driver}": scheduler(kind, tmp_path_factory).settings}
+    batch = scheduler(kind, tmp_path_factory, allow_native=["*"])
+    tables = {f"backends.{driver}": batch.settings}
     with contextlib.closing(Service(tmp_path_factory.mktemp(driver), tables)) as service:
+        service.commands = Path(batch.settings["commands"])
         yield service.start()

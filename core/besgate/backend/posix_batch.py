@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import ClassVar, TypeVar
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from besgate.backend.attempts import Handle, Report, Submission, reports_about, tag_of
+from besgate.backend.attempts import Accepted, Handle, Report, Submission, reports_about, tag_of
 from besgate.backend.command_backend import CommandBackend, CommandSettings
 from besgate.backend.commands import submitted_id
 from besgate.backend.errors import BackendError, Rejected
 from besgate.backend.interface import Capability
+from besgate.backend.jobs import Inheritance
 from besgate.backend.options import changed_options
-from besgate.backend.reading import read_count, read_seconds, read_size, read_stanzas
+from besgate.backend.reading import read_count, read_seconds, read_size, read_stanzas, read_tail
 from besgate.model import Action, Allowance, Outcome, Phase, Queue, Usage
 
 _PHASES = {
@@ -25,6 +26,12 @@ _PHASES = {
 }
 _PLAIN = re.compile(r"\w[\w.-]*(?:,\w[\w.-]*)*")
 _ALTERABLE = {"l.walltime", "p"}
+
+_TAIL_BYTES = 8192
+_COPIED = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")  # by qsub, to PBS_O_NAME
+_OF_THE_ACCOUNT = ("HOME", "LOGNAME", "SHELL", "USER")
+_SET_ON_THE_NODE = re.compile(r"PBS_\w+|ENVIRONMENT|NCPUS|TMPDIR")
+_NODES_DEFAULTS = re.compile(r"LANG|LC_\w+|LD_LIBRARY_PATH|TZ")  # usual in pbs_environment
 
 
 @frozen(kw_only=True)
@@ -47,7 +54,7 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
     capabilities = frozenset(
         {
             *(Capability.QUEUEING, Capability.LISTING, Capability.WALL_TIME_LIMIT),
-            *(Capability.USAGE, Capability.ARRAYS),
+            *(Capability.USAGE, Capability.ARRAYS, Capability.OWN_INDICES),
             *(Capability.HOLD, Capability.SUSPEND, Capability.MODIFY),
         }
     )
@@ -87,7 +94,10 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
 
     @abstractmethod
     def array_options(self, array: Submission) -> Mapping[str, str]:
-        """The options that make a submission an array. They replace its other options by key."""
+        """The options that make a submission an array. They replace its other options by key.
+
+        Raise `Rejected` if the scheduler cannot have its `indices`.
+        """
 
     @abstractmethod
     def ending(self, job: Mapping[str, str]) -> tuple[Outcome | None, str]:
@@ -109,12 +119,61 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
         return [self.program("qsub"), *self.arguments(options), str(submission.script)]
 
     def submit_one(self, submission: Submission) -> str:
-        output = self.run(self.preview(submission), directory=submission.handle.directory)
+        # A site can have qsub take its own group for the job's.
+        home, group = submission.handle.directory, submission.group
+        output = self.run(self.preview(submission), directory=home, group=group)
         if output.status in self.refusal_statuses:
             raise Rejected(output.message)
         number = r"\d+\[\]" if submission.array_size else r"\d+"
         pattern = rf"({number}(?:\.[\w.-]+)?)"
-        return submitted_id(output, pattern, self.submit_errors, submission.options)
+        native_id = submitted_id(output, pattern, self.submit_errors, submission.options)
+        said = native_id.warnings if isinstance(native_id, Accepted) else ()
+        return Accepted(native_id, (*said, *self._differences(submission, native_id)))
+
+    def _differences(self, submission: Submission, native_id: str) -> Iterator[str]:
+        """From a job of `qsub`'s, that show only now."""
+        shell = submission.surroundings.environment if submission.surroundings else {}
+        name = "PBS_SERVER" if shell.get("PBS_SERVER") else "PBS_DEFAULT"
+        asked, server = re.split(r"[.:]", shell.get(name, ""))[0], native_id.split(".")[1:2]
+        if asked and server and [asked] != server:
+            yield f"the job has gone to the server {server[0]}, and ${name} names {asked:.80}"
+        job = submission.first_job
+        if job and self.index_variable in job.environment and not submission.indices:
+            for variable in dict.fromkeys(re.findall(r"PBS_(?:JOBID|ARRAY_ID)", job.script or "")):
+                yield (
+                    f"the script uses ${variable}, and the scheduler does not have its array whole "
+                    "and with its own indices"
+                )
+
+    def inheritance(self, submission: Submission) -> Inheritance:
+        """A node sets its defaults first, then what `qsub` has sent, and then its own variables."""
+        whole, shell, job = (
+            super().inheritance(submission),
+            submission.surroundings,
+            submission.first_job,
+        )
+        assert shell
+        defaults, overrides = dict(whole.defaults), dict(whole.overrides)
+        for name, value in whole.defaults.items():
+            if _NODES_DEFAULTS.fullmatch(name):
+                overrides[name] = value
+        for name in whole.overrides:
+            if _SET_ON_THE_NODE.fullmatch(name):
+                defaults[name] = overrides.pop(name) or ""
+            elif name in _OF_THE_ACCOUNT and job and job.script:
+                del overrides[name]
+        overrides |= {f"PBS_O_{name}": shell.environment.get(name) for name in _COPIED}
+        if shell.host:
+            overrides["PBS_O_HOST"] = shell.host
+        if directory := _submit_directory(submission):  # a login profile may go there
+            overrides["PBS_O_WORKDIR"] = directory
+        has_group = not ((job and job.script) or "W.group_list" in submission.options)
+        return evolve(whole, defaults=defaults, overrides=overrides, has_group=has_group)
+
+    def last_messages(self, handle: Handle) -> str:
+        lines = read_tail(self.output_file(handle), _TAIL_BYTES).splitlines()
+        words = "|".join(("=>> PBS: ", *(pattern for _, pattern in self.last_words)))
+        return "".join(f"{line}\n" for line in lines if re.search(words, line))
 
     def member_id(self, array_id: str, index: int) -> str:
         return array_id.replace("[]", f"[{index}]")
@@ -130,7 +189,8 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
         if unnamed := [handle for handle in handles if not handle.native_id]:
             users = ",".join(sorted({handle.account for handle in unnamed}))
             selected = self.ask("qselect", "-u", users).split()
-            with_arrays = any(handle.index for handle in unnamed)  # they can be long to list
+            # They can be long to list.
+            with_arrays = any(handle.index is not None for handle in unnamed)
             ids.update(i for i in selected if i[0].isdecimal() and (with_arrays or "[" not in i))
         listings = self.describe(sorted(ids), handles) if ids else ()
         # A member that is asked for by itself and with its array is listed twice.
@@ -213,6 +273,17 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
             limit = read_seconds(queue.get("resources_max.walltime"))
             known[name] = [Allowance(max_wall_time=limit)] if allowed else []
         return known
+
+
+def _submit_directory(submission: Submission) -> str | None:
+    job = submission.first_job
+    if (
+        job
+        and "PBS_O_WORKDIR" in job.environment
+        and "environment.PBS_O_WORKDIR" not in job.patterns
+    ):
+        return job.environment["PBS_O_WORKDIR"]
+    return str(submission.working_directory) if submission.working_directory else None
 
 
 def _usage(job: Mapping[str, str]) -> Usage:

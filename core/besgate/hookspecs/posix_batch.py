@@ -3,7 +3,7 @@
 import getopt
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from besgate.backend import read_seconds
@@ -15,6 +15,7 @@ _OPTIONS = "a:A:c:C:e:hj:k:l:m:M:N:o:p:q:r:S:u:v:VW:z"
 _STREAMS = {"o": "stdout", "e": "stderr"}
 _LOWEST_PRIORITY = -1024
 _WORD_BYTES = 8
+_BY_NAME = re.compile(r"(?m)^(?![ \t]*#)(?:.*\bqselect\b.*\s-N|(?=.*\bqstat\b).*_JOBNAME\b)")
 
 
 class PosixBatchDialect(Dialect):
@@ -22,8 +23,16 @@ class PosixBatchDialect(Dialect):
     `read_option`."""
 
     indented = True
+    logs_in = True
     extra_options: ClassVar[str]
     """The scheduler's options beyond POSIX's, as `getopt` takes them."""
+
+    def options_in(
+        self, variables: Mapping[str, str], draft: ScriptDraft
+    ) -> Iterable[tuple[str, Sequence[str]]]:
+        if draft.job.script and variables.get("PBS_DPREFIX", self.prefix) != self.prefix:
+            draft.notices.append(f"only {self.prefix} lines were read, whatever $PBS_DPREFIX says")
+        return ()
 
     def read(self, words: Sequence[str], draft: ScriptDraft) -> None:
         try:
@@ -100,7 +109,7 @@ class PosixBatchDialect(Dialect):
         `suffix` ends every name.
         """
         join, keep = draft.notes.get("join", "n"), draft.notes.get("keep", "")
-        number = "${id}" if draft.index_variable else "${native_number}"
+        number = draft.array_pattern if draft.index_variable else "${native_number}"
         # Relative names start where the job was submitted, even if it runs elsewhere.
         start = f"{draft.submit_directory}/" if "working_directory" in draft.fields else ""
         for place, (letter, stream) in enumerate(_STREAMS.items()):
@@ -123,7 +132,8 @@ class PosixBatchDialect(Dialect):
         variables: dict[str, object] = {"O_WORKDIR": draft.submit_directory, "JOBNAME": "${name}"}
         if draft.settings is None:
             variables |= {
-                "JOBID": f"${{id}}[{draft.index_pattern}]"
+                # The backend can be the other of these schedulers, so this must be no job's id.
+                "JOBID": f"${{array_id}}[{draft.index_pattern}]"
                 if draft.index_variable
                 else "${native_id}",
                 "O_HOME": "${HOME}",
@@ -134,8 +144,11 @@ class PosixBatchDialect(Dialect):
                 "NUM_PPN": wanted.nodes and wanted.total_cpus // wanted.nodes,
             }
             draft.notice_use(f"{stem}_NODEFILE", "this backend does not set")
-        elif draft.index_variable:
-            draft.notice_use(f"{stem}_JOBID", "need not have the same number for every member")
+        elif _BY_NAME.search((draft.job.script or "").replace("\\\n", "")):
+            draft.notices.append(
+                "the script looks for jobs by name, and in the scheduler the names of besgate's "
+                "end in a dot and a tag; go by their ids"
+            )
         if "W.depend" in draft.native:
             draft.notices.append("-W depend takes the scheduler's ids, which are not besgate's")
         draft.set_variables(**{f"{stem}_{name}": value for name, value in variables.items()})

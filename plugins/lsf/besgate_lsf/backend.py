@@ -1,14 +1,16 @@
 """Which of LSF's commands is run, and when. `replies` reads what they print."""
 
 import contextlib
+import itertools
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
 import attrs
 
 from besgate.backend import (
+    Accepted,
     BackendError,
     Booked,
     Booking,
@@ -16,29 +18,35 @@ from besgate.backend import (
     CommandBackend,
     CommandOutput,
     Handle,
+    Inheritance,
     Rejected,
     Report,
     Submission,
     changed_options,
+    read_tail,
     reports_about,
     tag_of,
 )
 from besgate.model import Action, Allowance, Node, Phase, Queue
-from besgate_lsf import replies, reservations
+from besgate_lsf import replies, reservations, variables
 from besgate_lsf.settings import LsfSettings
 
 _ALTERABLE = {"W", "sp"}
+_MAX_NAME = 4094
+_TAIL_BYTES = 8192
+_NEEDS_ID = r"\b(?:LSB_JOBID|blaunch|jsrun|mpirun|mpiexec)\b"
 
 
 class LsfBackend(CommandBackend[LsfSettings]):
     settings_class = LsfSettings
     id_variable = "LSB_JOBID"
+    index_variable = variables.INDEX
     array_index = "$LSB_JOBINDEX"
     array_member_id = "${LSB_JOBID:?}[${LSB_JOBINDEX:?}]"
     capabilities = frozenset(
         {
             *(Capability.QUEUEING, Capability.LISTING, Capability.USAGE, Capability.ARRAYS),
-            *(Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT),
+            *(Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT, Capability.OWN_INDICES),
             *(Capability.HOLD, Capability.SUSPEND, Capability.MODIFY, Capability.RESERVATIONS),
         }
     )
@@ -86,14 +94,24 @@ class LsfBackend(CommandBackend[LsfSettings]):
         if set(str(home)) & set("%\n"):
             raise Rejected(f"LSF cannot write to a path with a % or a line end: {home}")
         script = self.submit_files(submission)["lsf.sh"]
-        output = self.run(self.preview(submission), stdin=script, directory=home)
+        output = self.run(
+            self.preview(submission), stdin=script, directory=home, group=submission.group
+        )
         job_id = replies.job_id(output, submission.options)
         if submission.array_size and self._is_one_plain_job(job_id, submission):
             # It has no index, so it runs no member's script, even if it outlives this.
             with contextlib.suppress(BackendError):
                 self.ask("bkill", job_id)
             raise Rejected(f"LSF took an array of {submission.array_size} for one job")
-        return job_id
+        said = job_id.warnings if isinstance(job_id, Accepted) else ()
+        return Accepted(job_id, (*said, *_differences(submission)))
+
+    def inheritance(self, submission: Submission) -> Inheritance:
+        return variables.inheritance(super().inheritance(submission))
+
+    def last_messages(self, handle: Handle) -> str:
+        report = read_tail(self.output_file(handle), _TAIL_BYTES)
+        return "".join(f"{line}\n" for line in re.findall(r"(?m)^TERM_\w+:.*", report))
 
     def _is_one_plain_job(self, job_id: str, array: Submission) -> bool:
         """LSF may read a range over its MAX_JOB_ARRAY_SIZE as part of the job's name."""
@@ -166,4 +184,32 @@ class LsfBackend(CommandBackend[LsfSettings]):
 
 
 def _job_name(submission: Submission) -> str:
-    return submission.label + (f"[1-{submission.array_size}]" if submission.array_size else "")
+    if not submission.indices:
+        return submission.label + (f"[1-{submission.array_size}]" if submission.array_size else "")
+    if not submission.indices[0]:
+        raise Rejected("LSF's indices begin at 1")
+    throttle = f"%{submission.throttle}" if submission.throttle else ""
+    name = f"{submission.label}[{_listed(submission.indices)}]{throttle}"
+    if len(name) > _MAX_NAME:
+        raise Rejected(f"LSF takes no name of over {_MAX_NAME:,} characters, with its indices")
+    return name
+
+
+def _listed(indices: Sequence[int]) -> str:
+    """Never a bare number, as the name would then be that of a member too."""
+    first, last = indices[0], indices[-1]
+    steps = {later - earlier for earlier, later in itertools.pairwise(indices)}
+    if len(steps) > 1:
+        return ",".join(map(str, indices))
+    return f"{first}-{last}:{max(steps, default=1)}"
+
+
+def _differences(submission: Submission) -> Iterator[str]:
+    """From a job of `bsub`'s, that show only now."""
+    job = submission.first_job
+    is_member = job and "environment.LSB_JOBID" in job.patterns
+    if job and is_member and not submission.indices and re.search(_NEEDS_ID, job.script or ""):
+        yield (
+            "the script needs $LSB_JOBID, which cannot name it, as LSF does not have its array "
+            "whole and with its own indices"
+        )

@@ -1,14 +1,19 @@
 """`#BSUB` lines, as the fields of a job. `requests` has those for CPUs, memory and GPUs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from besgate.hookspecs import Dialect, ScriptDraft, keep_as_written
 from besgate_lsf import command_line, requests
+from besgate_lsf.variables import INDEX, options_in, pass_on
 
-_INDEX = "LSB_JOBINDEX"
 _RESOURCES = {"q": "queue", "P": "project", "sla": "qos"}
 _STREAMS = {"i": "stdin", "o": "stdout", "oo": "stdout", "e": "stderr", "eo": "stderr"}
+_TAGGED = "in LSF the names of besgate's jobs end in a tag: write NAME.bg* for NAME"
+_BY_NAME = re.compile(
+    r"(?m)^(?![ \t]*#).*\bb(?:(?:jobs|kill|stop|resume|peek|hist|switch|requeue)\b.*\s-J"
+    r"""|(?:sub|wait)\b.*\s-w(?![\s"']*\w+\((?:[0-9]|\$\{?LSB_JOBID)[^()]*\)["']))"""
+)
 
 
 class LsfDialect(Dialect):
@@ -16,6 +21,12 @@ class LsfDialect(Dialect):
     prefix = "#BSUB"
     whole_script = True
     indented = True
+    passes_on = frozenset({"variables", "umask"})
+
+    def options_in(
+        self, variables: Mapping[str, str], draft: ScriptDraft
+    ) -> Iterable[tuple[str, Sequence[str]]]:
+        return options_in(variables, draft)
 
     def read(self, words: Sequence[str], draft: ScriptDraft) -> None:
         for name, value in command_line.options(words):
@@ -25,10 +36,13 @@ class LsfDialect(Dialect):
     def finish(self, draft: ScriptDraft) -> None:
         requests.set_resources(draft)
         keep_as_written(draft, requests.written(draft))
+        pass_on(draft)
         _set_streams(draft)
         _set_variables(draft)
         if "w" in draft.native:
-            draft.notices.append("-w takes LSF's ids and names of jobs, which are not besgate's")
+            draft.notices.append(f"-w takes LSF's ids, which are not besgate's, and {_TAGGED}")
+        if draft.settings and _BY_NAME.search((draft.job.script or "").replace("\\\n", "")):
+            draft.notices.append(f"the script may look for jobs by name, and {_TAGGED}")
         if re.search(r"(?m)^#[ \t]+BSUB[ \t]+-", draft.job.script or ""):
             draft.notices.append("lines that begin with '# BSUB' are only comments here")
 
@@ -62,10 +76,10 @@ def _read_field(name: str, value: str, draft: ScriptDraft) -> bool:
             draft.notes[f"appends to {_STREAMS[name]}"] = name in ("o", "e")
         case "cwd":
             draft.fields["working_directory"] = _directory(value)
-        case "env":
-            _read_variables(value, draft)
+        case "env" | "L" | "ul":
+            draft.notes[f"-{name}"] = value
         case _:
-            return name == "L"  # every job starts in the login environment
+            return False
     return True
 
 
@@ -81,7 +95,7 @@ def _read_name(text: str, draft: ScriptDraft) -> None:
     if name:
         draft.fields["name"] = name
     if bracket:
-        draft.notes["last range"] = draft.set_array(_INDEX, indices)[-1]
+        draft.notes["last range"] = draft.set_array(INDEX, indices)[-1]
 
 
 def _directory(text: str) -> str:
@@ -91,21 +105,8 @@ def _directory(text: str) -> str:
     return path
 
 
-def _read_variables(text: str, draft: ScriptDraft) -> None:
-    for entry in map(str.strip, text.split(",")):
-        if entry == "all":
-            draft.export_all("-env all")
-        elif entry.startswith("~"):
-            raise ValueError(f"{entry:.80} cannot be left out of the login environment")
-        elif entry == "none":
-            draft.export_none("-env none")
-        else:
-            draft.export([entry])
-
-
 def _job_id(draft: ScriptDraft) -> str:
-    """An array's members need not be in one native array."""
-    return "${id}" if draft.index_variable else "${native_id}"
+    return draft.array_pattern if draft.index_variable else "${native_id}"
 
 
 def _index(draft: ScriptDraft) -> str:
@@ -155,4 +156,5 @@ def _set_variables(draft: ScriptDraft) -> None:
         for name in ("LSB_HOSTS", "LSB_MCPU_HOSTS", "LSB_DJOB_HOSTFILE"):
             draft.notice_use(name, "this backend does not set")
     elif draft.index_variable:
-        draft.notice_use("LSB_JOBID", "need not be the same for every member, nor as %J")
+        # In an array with other indices, LSF's own with LSB_JOBINDEX would name another member.
+        draft.set_variables(LSB_JOBID=draft.array_pattern)

@@ -58,7 +58,8 @@ _QUEUE = re.compile(r"^QUEUE: (\S+)(.*?)(?=^QUEUE: |\Z)", re.M | re.S)
 
 
 def job_id(bsub: CommandOutput, options: Mapping[str, str]) -> str:
-    return submitted_id(bsub, r"Job <(\d+)> is submitted .*", SUBMIT_ERRORS, options)
+    routine = r"Job <(\d+)> is submitted .*(?:\n *Job will be scheduled after .*)?"
+    return submitted_id(bsub, routine, SUBMIT_ERRORS, options)
 
 
 def job_reports(bjobs: CommandOutput) -> list[Report]:

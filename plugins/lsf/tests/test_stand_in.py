@@ -70,6 +70,10 @@ def test_outage(name):
     [
         ("arrays", "bsub -H -J arr[1-3] -o arr.%J.%I", 2),
         ("arrays", "bsub -H -J big[1-1001]", 2),
+        *(
+            ("arrays", f"bsub -H -J {name}", 2)
+            for name in ("one[1-1]", "z[0-2]", "st[1-9:4]", "li[1,5,7]", "th[1-4]%2")
+        ),
         ("arrays", "bsub -H -J k[1-3]", 3),
         ("control", "bsub -q stopped -J ctl", 10),
     ],

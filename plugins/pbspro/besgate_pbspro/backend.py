@@ -41,9 +41,21 @@ _EXIT_CODES = {
 }
 
 
+def _range(array: Submission) -> str:
+    if not (indices := array.indices):
+        return f"1-{array.array_size}"
+    # A range needs two ends, so a single index is one whose step passes the second.
+    first, last = indices[0], max(indices[-1], indices[0] + 1)
+    step = indices[1] - first if indices[1:] else 2
+    if tuple(range(first, last + 1, step)[: len(indices) + 1]) != indices:
+        raise Rejected("PBS takes only evenly spaced indices")
+    return f"{first}-{last}:{step}" + (f"%{array.throttle}" if array.throttle else "")
+
+
 class PbsBackend(PosixBatchBackend[PbsSettings]):
     settings_class = PbsSettings
     id_variable = "PBS_JOBID"
+    index_variable = "PBS_ARRAY_INDEX"
     array_index = "$PBS_ARRAY_INDEX"
     array_member_id = "${PBS_JOBID:?}"
     capabilities = PosixBatchBackend.capabilities | {Capability.RESERVATIONS}
@@ -76,7 +88,7 @@ class PbsBackend(PosixBatchBackend[PbsSettings]):
     def array_options(self, array: Submission) -> Mapping[str, str]:
         any_member = attrs.evolve(array.handle, tag=tag_of(array.label, "^array_index^"))
         # PBS insists that an array is rerunnable. A member that is not refuses a second start.
-        return {"J": f"1-{array.array_size}", "r": "y", "o": self.output_file(any_member).name}
+        return {"J": _range(array), "r": "y", "o": self.output_file(any_member).name}
 
     def submit_one(self, submission: Submission) -> str:
         if submission.array_size and "h" in submission.options:  # so they are sent one by one
@@ -91,7 +103,7 @@ class PbsBackend(PosixBatchBackend[PbsSettings]):
             raise
 
     def alter(self, handle: Handle, old: Mapping[str, str], new: Mapping[str, str]) -> bool:
-        return not handle.index and super().alter(handle, old, new)  # qalter takes no subjob
+        return handle.index is None and super().alter(handle, old, new)  # qalter takes no subjob
 
     def describe(self, ids: Sequence[str], handles: Sequence[Handle]) -> Iterator[str]:
         for some in in_batches(ids):

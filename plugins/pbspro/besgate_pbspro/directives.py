@@ -52,11 +52,11 @@ class PbsDialect(PosixBatchDialect):
         index = draft.index_pattern
         for stream in draft.notes.keys() & {"stdout", "stderr"} if index else ():
             draft.notes[stream] = draft.notes[stream].replace("^array_index^", index)
-        job = f"${{id}}[{index}]" if index else "${native_id}"
+        job = f"{draft.array_pattern}[{index}]" if index else "${native_id}"
         self.set_outputs(
             draft, suffix=f".{index}" if index else "", in_directory=(f"{job}.OU", f"{job}.ER")
         )
-        draft.set_variables(PBS_ARRAY_INDEX=index, PBS_ARRAY_ID=index and "${id}[]")
+        draft.set_variables(PBS_ARRAY_INDEX=index, PBS_ARRAY_ID=index and "${array_id}[]")
         super().finish(draft)
 
 

@@ -141,8 +141,8 @@ def test_an_array_on_the_stand_in(tmp_path_factory, tmp_path):
         number = service.run(job).id
     assert written(tmp_path) == {
         **{f"run.o{number}.{index}": f"run {index} {number}[] {tmp_path}\n" for index in (0, 5)},
-        "e0": "1[1].head\n",
-        "e5": "1[2].head\n",
+        "e0": "1[0].head\n",
+        "e5": "1[5].head\n",
     }
 
 

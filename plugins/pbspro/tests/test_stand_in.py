@@ -41,7 +41,9 @@ def test_jobs(scenario, known):
         ("cancel-queued", "qdel 99999.head"),
         ("history-off", "qstat -f 190.head"),
         ("rejections", "qsub -h -q nosuch"),
+        ("arrays", "qsub -h -J 1"),
         ("arrays", "qsub -h -J 1-1"),
+        ("arrays", "qsub -h -J 1,5,7"),
         ("arrays", "qsub -h -r n -J 1-2"),
         ("nodes", "pbsnodes -a"),
         ("version", "qstat -B -f"),
@@ -62,6 +64,7 @@ def test_outage(name):
     ("scenario", "first", "count"),
     [
         ("arrays", "qsub -h -N arr -J 1-3", 3),
+        *(("arrays", f"qsub -h -J {each}", 2) for each in ("0-1", "1-9:4", "1-4%2", "1-2:2")),
         ("arrays", "qsub -q stopped -J 1-3", 4),
         ("control", "qsub -q stopped -N ctl -r y -l walltime=600", 8),
     ],

@@ -3,6 +3,7 @@
 It reads text, because one odd byte in any variable of a job breaks the XML of `qstat -x`.
 """
 
+import itertools
 import os
 import pwd
 import re
@@ -26,6 +27,9 @@ from besgate.model import Node, Outcome
 from besgate_torque.settings import TorqueSettings
 
 _FEW_JOBS = 4
+_MAX_INDEX = 99_999
+# Of the members that wait, Torque lists only so many, and the rest would seem to be lost.
+_IDLE_SLOT_LIMIT = 300
 # The JOB_EXEC_ codes that come after the start. Any other below zero is a failure to start.
 _EXIT_CODES = {
     -4: (Outcome.NODE_FAILURE, "its node's daemon was restarted"),
@@ -38,6 +42,7 @@ _EXIT_CODES = {
 class TorqueBackend(PosixBatchBackend[TorqueSettings]):
     settings_class = TorqueSettings
     id_variable = "PBS_JOBID"
+    index_variable = "PBS_ARRAYID"
     array_index = "$PBS_ARRAYID"
     array_member_id = "${PBS_JOBID:?}"
     programs = (*PosixBatchBackend.programs, "pbsnodes")
@@ -60,14 +65,26 @@ class TorqueBackend(PosixBatchBackend[TorqueSettings]):
     )
 
     def array_options(self, array: Submission) -> Mapping[str, str]:
-        return {"t": f"1-{array.array_size}"}
+        indices = array.indices or range(1, (array.array_size or 0) + 1)
+        if len(indices) > (most := min(_IDLE_SLOT_LIMIT, self.settings.max_array_size)):
+            raise Rejected(f"Torque may not list more than {most} members of an array")
+        if indices[-1] > _MAX_INDEX:
+            raise Rejected(f"Torque takes no index over {_MAX_INDEX:,}")
+        throttle = f"%{array.throttle}" if array.throttle else ""
+        return {"t": ",".join(_ranges(indices)) + throttle}
 
     def output_file(self, handle: Handle) -> Path:
         asked = super().output_file(handle.submitted)
-        return asked.with_name(f"{asked.name}-{handle.index}") if handle.index else asked
+        return (
+            asked.with_name(f"{asked.name}-{handle.index}") if handle.index is not None else asked
+        )
 
     def member_attributes(self, listed: Mapping[str, str], index: str) -> Mapping[str, str]:
-        return {**listed, "Job_Name": listed.get("Job_Name", "").removesuffix(f"-{index}")}
+        own = {**listed, "Job_Name": listed.get("Job_Name", "").removesuffix(f"-{index}")}
+        # A throttle holds a member back with a type of hold that has no letter.
+        if listed["job_state"] == "H" and listed.get("Hold_Types") == "":
+            own["job_state"] = "Q"
+        return own
 
     def describe(self, ids: Sequence[str], handles: Sequence[Handle]) -> Iterator[str]:
         # A job that is hidden from its supposed owner is someone else's, with a reused id.
@@ -94,6 +111,13 @@ class TorqueBackend(PosixBatchBackend[TorqueSettings]):
     def nodes(self) -> Sequence[Node]:
         listing = self.ask("pbsnodes", "-a", harmless="Server has no node list")
         return [_node(name, node) for name, node in read_stanzas(listing, r"(\S+)")]
+
+
+def _ranges(indices: Sequence[int]) -> Iterator[str]:
+    """Torque has no steps."""
+    for _, run in itertools.groupby(enumerate(indices), lambda pair: pair[1] - pair[0]):
+        first, *rest = (index for _, index in run)
+        yield f"{first}-{rest[-1]}" if rest else str(first)
 
 
 def _node(name: str, node: Mapping[str, str]) -> Node:

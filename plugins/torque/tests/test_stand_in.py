@@ -41,6 +41,7 @@ def test_jobs(scenario, known):
         ("cancel-queued", "qdel 99999.head"),
         ("history-off", "qstat -f 119.head"),
         ("rejections", "qsub -h -q nosuch"),
+        ("arrays", "qsub -h -t 1-9:4"),
         ("nodes", "pbsnodes -a"),
         ("version", "qstat -B -f"),
         ("queues", "qstat -Q -f"),
@@ -60,6 +61,7 @@ def test_outage(name):
     ("scenario", "first", "count"),
     [
         ("arrays", "qsub -h -t 1-1", 2),
+        *(("arrays", f"qsub -h -t {each}", 2) for each in ("0-1", "1,5,7", "1-4%2")),
         ("arrays", "qsub -q stopped -t 1-3", 4),
         ("control", "qsub -q stopped -N ctl -r y -l walltime=600", 8),
     ],
