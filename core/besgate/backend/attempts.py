@@ -145,8 +145,8 @@ class Report:
 
 def tag_of(label: str, index: int | str | None = None) -> str:
     """The tag in a job's name, which is a `Submission.label`. For an array's member, give its index
-    too: a number, or the scheduler's placeholder for it."""
-    return label.rpartition(".")[2] + ("" if index in (None, "") else f"x{index}")
+    too: a number, or the scheduler's placeholder for it. The number 0 is no index, but "0" is."""
+    return label.rpartition(".")[2] + (f"x{index}" if index else "")
 
 
 def reports_about(handles: Iterable[Handle], reports: Iterable[Report]) -> list[Report]:

@@ -64,12 +64,14 @@ class OwnArrays:
             return None
         wanted = (part for part in jobs.unfinished_parts(sweep) if part.parent and not part.stop)
         members = {int(values[member.id - parent - 1]): member for member in wanted}
-        are_ready = all(
-            (member.phase is Phase.READY or (member.phase, member.blocks) == _AWAITS_TURN)
-            and member.array_key == job.array_key
-            for member in members.values()
-        )
-        return OwnArray(members, asked.get("max_concurrent")) if are_ready and members else None
+        waiting = [member for member in members.values() if member.phase is not Phase.READY]
+        if not members or any(member.array_key != job.array_key for member in members.values()):
+            return None
+        if any((m.phase, m.blocks & ~Block.ACTIVATION) != _AWAITS_TURN for m in waiting):
+            return None
+        if waiting and self._lane.ledger.gated and not self._lane.would_activate(waiting):
+            return None
+        return OwnArray(members, asked.get("max_concurrent"))
 
 
 @define

@@ -4,6 +4,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import attrs
 from attrs import define, frozen
@@ -250,12 +251,19 @@ def _open_attempts(changes: Transaction, unit: _Unit) -> _Unit:
     tag, first = new_tag(), unit.jobs[0]
     if unit.is_array:
         indices = unit.own.members if unit.own else range(1, len(unit.jobs) + 1)
-        tags = [tag_of(tag, index) for index in indices]
+        tags = [tag_of(tag, str(index)) for index in indices]
     else:
         tags = [first.tag if first.tag and not is_in_array(first) else tag]
     opened = [
         # After a definite "not now", the attempt is still unused.
-        changes.update(job, phase=Phase.SUBMITTING, attempt=open_attempt(job), tag=own)
+        changes.update(
+            job,
+            phase=Phase.SUBMITTING,
+            attempt=open_attempt(job),
+            tag=own,
+            blocks=job.blocks & ~Block.ACTIVATION,
+            reason=None if job.blocks else job.reason,
+        )
         for job, own in zip(unit.jobs, tags, strict=True)
     ]
     return _Unit(opened, unit.own)
@@ -263,18 +271,18 @@ def _open_attempts(changes: Transaction, unit: _Unit) -> _Unit:
 
 def _record(changes: Transaction, job: JobRecord, receipt: Receipt, *, again: bool) -> None:
     """With `again`, a rejection was of the array, and the job goes in another."""
-    # A member of a script's array goes back to wait for its turn.
-    unsent = Phase.WAITING if Block.TURN in job.blocks else Phase.READY
+    # A member of a script's array may have to wait for its turn again.
+    unsent = partial(changes.block, job, job.blocks)
     match receipt.failure and receipt.failure.error:
         case None if receipt.native_id:
             changes.update(job, phase=Phase.QUEUED, native_id=receipt.native_id, reason=None)
         case None:
-            changes.update(job, phase=unsent)
+            unsent(reason=job.reason)
         case Rejected() if again:
-            changes.update(job, phase=unsent)
+            unsent(reason=job.reason)
         case Rejected() as error:
             changes.end_run(job, Ending(Outcome.REJECTED, str(error)))
         case Deferred() | Unavailable() as error:
-            changes.update(job, phase=unsent, reason=str(error))
+            unsent(reason=str(error))
         case error:  # it may or may not have arrived: the follower finds out
             changes.update(job, doubts=job.doubts + 1, reason=str(error))

@@ -32,6 +32,7 @@ class Gatekeeper:
         """The old resources of jobs that are being requeued. Their records have the new ones."""
         for lane in lanes.values():
             lane.ledger.observers.append(self._after_commit)
+            lane.would_activate = self._would_activate
 
     def _after_commit(self, changes: Transaction) -> None:
         for job in changes.changed.values():
@@ -98,6 +99,20 @@ class Gatekeeper:
                     else:
                         changes.block(job, Block(0))
         return any(obstacles.values())
+
+    def _would_activate(self, jobs: Sequence[JobRecord]) -> bool:
+        rows = [
+            ApplicantRow(
+                j.id, j.owner, j.account, j.backend, j.priority, None, json.dumps(j.resources)
+            )
+            for j in jobs
+        ]
+        try:
+            return not any(
+                why for _, why in self._obstacles(rows, self._hooks.activation_filters())
+            )
+        except Exception:  # `_activate` tells of it
+            return False
 
     def _obstacles(
         self, waiting: Sequence[ApplicantRow], filters: Sequence[ActivationFilter]

@@ -13,7 +13,7 @@ from besgate.engine.ledger import Ledger
 from besgate.engine.meters import Meters
 from besgate.engine.rounds import Bell, grouped
 from besgate.model import Action
-from besgate.store import Store
+from besgate.store import JobRecord, Store
 from besgate.worker.failures import Ineligible
 from besgate.worker.pool import Workers
 from besgate.worker.remote import Worker
@@ -39,6 +39,8 @@ class Lane:
     forwards: bool
     index_variable: str | None = None
     """The backend's, if its arrays can have their users' own indices."""
+    would_activate: Callable[[Sequence[JobRecord]], bool] = lambda _: True
+    """Whether the activation filters would let all these go now."""
     store: Store
     ledger: Ledger
     workers: Workers

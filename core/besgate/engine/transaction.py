@@ -72,7 +72,7 @@ class Transaction(Commit):
         """Set what a job waits for, while it is not in the scheduler."""
         if job.members is not None:
             return self.update(job, blocks=blocks, reason=blocks.reason)
-        if self.gated and Block.RELEASE in blocks:  # it is not counted while it is held here
+        if self.gated and blocks & (Block.RELEASE | Block.TURN):  # it is not counted meanwhile
             blocks |= Block.ACTIVATION
         is_staging = job.phase is Phase.STAGING_IN and Block.STAGE_IN in blocks
         phase = Phase.STAGING_IN if is_staging else blocks.phase

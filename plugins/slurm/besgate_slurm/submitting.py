@@ -4,6 +4,7 @@ Slurm is told the job's own name, directory and output files, so that it can tel
 The tag is in the name of the script's standard input, which `squeue` and `sacct` both keep.
 """
 
+import itertools
 import os
 import re
 import shlex
@@ -127,7 +128,7 @@ def _array(submission: Submission) -> str:
         return f"1-{submission.array_size}"
     first, last = indices[0], indices[-1]
     step = indices[1] - first if indices[1:] else 1
-    if indices == tuple(range(first, last + 1, step)):
+    if all(later - earlier == step for earlier, later in itertools.pairwise(indices)):
         listed = f"{first}-{last}:{step}"
     else:
         listed = ",".join(map(str, indices))

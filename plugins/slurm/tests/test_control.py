@@ -167,11 +167,21 @@ def test_only_a_rerunnable_job_runs_again_after_preemption(service, tmp_path):
 
 def test_slurms_own_restarts_are_bounded_too(service, cluster, gate):
     job = running(service, gate, rerunnable=True)
-    cluster.requeue(job.native_id)()
+
+    def fail_its_node():
+        node = cluster.show(job.native_id)["NodeList"]
+        cluster.run("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=test")
+        eventually(lambda: cluster.show(job.native_id)["JobState"] == "PENDING")
+        eventually(lambda: "DOWN" not in cluster.run("scontrol", "show", "node", node))
+        cluster.run("scontrol", "update", f"JobId={job.native_id}", "StartTime=now+3")
+
+    cluster.requeue(job.native_id)()  # which is on request, and so is not counted
     gate.wait_for_start(2)
-    cluster.requeue(job.native_id)()
+    fail_its_node()
+    gate.wait_for_start(3)
+    fail_its_node()
     ended = service.client.wait(job.id, 100)
-    assert (ended.state, gate.starts) == ("Failed", 2)
+    assert (ended.state, gate.starts) == ("Failed", 3)
     assert "as often as the site allows" in ended.reason
 
 

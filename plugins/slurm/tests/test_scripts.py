@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slurm
 
 # All that may differ between two submissions of one script.
 ITS_OWN = (
-    *("JobId", "JobName", "Priority", "AllocNode:Sid", "Command", "WorkDir", "StdOut", "StdErr"),
+    *("JobId", "Priority", "AllocNode:Sid", "Command", "WorkDir", "StdOut", "StdErr"),
     *("SubmitTime", "EligibleTime", "AccrueTime", "StartTime", "EndTime", "RunTime"),
     *("LastSchedEval", "Scheduler"),
 )
@@ -80,7 +80,7 @@ def test_an_ordinary_script_from_a_laptop_gets_what_sbatch_gives_it(cluster):
     granted = expected.get("AllocTRES") or expected["TRES"]  # its name before 23.02
     assert granted.startswith("cpu=12,mem=3000M,node=2")
     differing = {name for name, _ in shown.items() ^ expected.items()}
-    assert differing - set(ITS_OWN) == {"Requeue"}  # which nobody has asked for
+    assert differing - set(ITS_OWN) == {"StdIn"}  # which has the tag
 
 
 def test_file_names_and_variables_are_as_under_sbatch(service, cluster, tmp_path):
@@ -103,7 +103,8 @@ def test_an_array_is_as_under_sbatch(service, cluster, tmp_path):
 echo "<$SLURM_ARRAY_JOB_ID>" $SLURM_ARRAY_TASK_{ID,COUNT,MIN,MAX,STEP} >&2
 """
     job, plain, ours, theirs = both(service, cluster, tmp_path, text)
-    assert files(ours, ID=job.id) == files(theirs, ID=plain)
+    array = service.client.get(job.id + 1).native_id.partition("_")[0]
+    assert files(ours, ID=array) == files(theirs, ID=plain)
     assert len(files(ours)) == 3
     assert all("_" in service.client.get(member).native_id for member in job.member_ids)
 
@@ -131,7 +132,7 @@ print(e["SLURM_PROCID"], e["SLURMD_NODENAME"], e["SOLVER"], sys.prefix)'
 
 def test_a_warned_script_requeues_itself_in_slurm_and_goes_on(service, cluster, tmp_path):
     text = """#!/bin/bash
-#SBATCH --requeue --time=10 --signal=B:USR1@597 --output=log-%j
+#SBATCH --requeue --time=10 --signal=B:USR1@597 --output=log-%j --open-mode=append
 [[ ! -e checkpoint ]] || exec echo resumed
 trap 'echo warned; touch checkpoint; scontrol requeue $SLURM_JOB_ID' USR1
 while :; do sleep 0.1; done 2>/dev/null
@@ -141,4 +142,5 @@ while :; do sleep 0.1; done 2>/dev/null
     eventually(lambda: cluster.show(job.native_id)["JobState"] == "PENDING")
     cluster.run("scontrol", "update", f"JobId={job.native_id}", "StartTime=now+3")
     assert service.client.wait(job.id, 60).outcome == "succeeded"
-    assert lines(tmp_path / f"log-{job.native_id}") == ["warned", "resumed"]
+    warned, said, resumed = lines(tmp_path / f"log-{job.native_id}")
+    assert (warned, "DUE TO JOB REQUEUE" in said, resumed) == ("warned", True, "resumed")
