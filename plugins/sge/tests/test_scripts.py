@@ -107,3 +107,13 @@ echo $SGE_O_WORKDIR $PWD >&2
 
     ours = files("ours", job.id if job.member_ids else job.native_id)
     assert (ours, len(ours)) == (files("theirs", plain), count)
+
+
+def test_a_hold_on_a_name_waits_for_our_job_of_that_name(service, cluster):
+    first = service.client.submit(Job(script="#!/bin/sh\n#$ -N step.1 -a 203512010000\ntrue\n"))
+    awaited = eventually(lambda: service.client.get(first.id).native_id)
+    second = service.client.submit(Job(script="#!/bin/sh\n#$ -hold_jid step.1\ntrue\n"))
+    held = eventually(lambda: service.client.get(second.id).native_id)
+    assert re.search(rf"jid_predecessor_list: +{awaited}\b", cluster.run("qstat", "-j", held))
+    service.client.cancel(first.id)
+    assert service.client.wait(second.id, 60).exit_code == 0
