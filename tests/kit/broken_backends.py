@@ -73,6 +73,18 @@ class MistakesTheTimeLimit(Broken):
         return [attrs.evolve(r, outcome=r.outcome and Outcome.CANCELLED) for r in found]
 
 
+class MistakesAFailureForAKill(Broken):
+    case = "report_of_a_failure"
+
+    def find(self, handles):
+        found = super().find(handles)
+        return [attrs.evolve(r, outcome=r.outcome and Outcome.SIGNAL) for r in found]
+
+
+class DoesNotAwaitTheExitRecord(MistakesAFailureForAKill):
+    case = "late_exit_record"
+
+
 class CountsInMilliseconds(Broken):
     case = "usage"
 
