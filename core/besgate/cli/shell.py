@@ -33,7 +33,8 @@ def is_on_cluster(client: Client, user: str | None, backend: str | None) -> bool
 
 
 def surroundings(script_path: str | None) -> Surroundings:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":  # no other is ever on the cluster
+        raise NotImplementedError
     import grp
     import resource
 
@@ -62,7 +63,8 @@ def _given_environment() -> dict[str, str]:
 
 
 def _account() -> str:
-    assert sys.platform == "linux"
+    if sys.platform != "linux":  # no other is ever on the cluster
+        raise NotImplementedError
     import pwd
 
     try:
