@@ -21,7 +21,7 @@ from besgate.model.access import Shell
 from besgate.model.machine import boot_id
 from besgate.service.locality import Locality
 from besgate.worker.login import Login
-from support.service import isolated_environment, serving
+from support.service import isolated_environment, run_cli, serving
 
 ME, HOST = Login.current().user, socket.gethostname()
 HERE = {"account": ME, "host": HOST, "boot_id": boot_id()}
@@ -196,3 +196,16 @@ def test_a_variable_is_passed_by_its_name_from_anywhere(site):
     assert ran.stdout == "hg 38=$x\n"
     refused = site.cli_on(*words)
     assert (refused.returncode, "'GENOME' is not set" in refused.stderr) == (125, True)
+
+
+@pytest.mark.parametrize("form", [[], ["--json"], ["--jsdl"]])
+@pytest.mark.parametrize("directive", ["", "#SBATCH --export=ALL,SECRET", "#$ -v SECRET"])
+def test_check_reads_a_job_as_submit_would_and_shows_no_variable(place, tmp_path, directive, form):
+    (place / "job.sh").write_text(f"#!/bin/sh\n{directive}\ntrue\n")
+    environment = isolated_environment(tmp_path) | {"SECRET": "hunter2"}
+    words = "check", "--backend", "local", *form, "job.sh"
+    checked = run_cli(*words, environment=environment, cwd=place)
+    assert "hunter2" not in checked.stdout + checked.stderr
+    if not (form and directive):  # a document has no shell to take the variable from
+        assert checked.returncode == 0, checked.stderr
+        assert (str(place.resolve()) in checked.stdout) is not bool(form)

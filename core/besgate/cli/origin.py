@@ -37,16 +37,10 @@ class Origin:
         if here and not (is_portable or job.clean_environment):
             job = attrs.evolve(job, surroundings=shell.surroundings(self.script_path))
         from_here = here and not (is_portable or moves_files or job.await_uploads)
-        return self.in_directory(job, same_machine=here, from_here=from_here)
-
-    def in_directory(self, job: Job | bytes, *, same_machine: bool, from_here: bool) -> Job | bytes:
-        """The job in --chdir, or else with `from_here` in the current directory."""
-        if not isinstance(job, Job):
-            return job
         if from_here and job.script:  # without links, as sbatch and qsub have it
             job = attrs.evolve(job, submit_directory=str(Path.cwd()))
         if self.chdir or (from_here and not job.script):
-            return _in_existing(job, self.chdir or ".", same_machine)
+            return _in_existing(job, self.chdir or ".", here)
         return job
 
 

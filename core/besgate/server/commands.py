@@ -105,8 +105,7 @@ def check(
     """
     from besgate.server.preview import preview
 
-    job = origin.in_directory(job, same_machine=True, from_here=False)
-    click.echo(script_bytes(preview(job, config, backend, form)), nl=False)
+    click.echo(script_bytes(preview(job, origin, config, backend, form)), nl=False)
 
 
 @click.command()

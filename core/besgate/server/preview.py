@@ -5,11 +5,14 @@ import shlex
 from collections import Counter
 from functools import cache, partial
 from pathlib import Path
+from typing import cast
 
+import attrs
 from lxml import etree
 
 from besgate import jsdl
 from besgate.backend import BackendError, Forwarder, Handle
+from besgate.cli.origin import Origin
 from besgate.cli.output import plain, warn
 from besgate.config import Config, load_config
 from besgate.hookspecs import Identity
@@ -33,7 +36,11 @@ from besgate.worker.submitting import Order, render
 
 
 def preview(
-    description: Job | bytes, file: Path | None, driver: str | None, form: str | None
+    description: Job | bytes,
+    origin: Origin,
+    file: Path | None,
+    driver: str | None,
+    form: str | None,
 ) -> str:
     """The job in that form. With none, the command and scripts, with stand-ins for id and tag."""
     config = load_config(file, driver=driver, for_oneself=file is None)
@@ -48,6 +55,8 @@ def preview(
 
     inventory = cache(partial(_inventory, config))
     admission = Admission(config, hooks, inventory)
+    if isinstance(request, Job):
+        request = _from_this_shell(request, origin, config, admission, is_document=bool(form))
     router = Router(config, admission, lambda name: Standing.of(inventory(name), Counter()))
     route = router.route(request, _caller())
     request, script = admission.read_script(route.request)
@@ -72,6 +81,19 @@ def preview(
     if count:
         sections[f"The sweep has {count:,} members. The first is shown, as a job by itself"] = ""
     return _joined(sections | _submission(config, first))
+
+
+def _from_this_shell(
+    job: Job, origin: Origin, config: Config, admission: Admission, *, is_document: bool
+) -> Job:
+    """As `submit` has it on the cluster. A job that is printed as a document takes none of that."""
+
+    def on_cluster(_: str | None, backend: str | None) -> bool:
+        named = [backend] if backend else config.routed_backends
+        return any(b.target.shares_files for name, b in admission.backends.items() if name in named)
+
+    placed = attrs.evolve(origin, is_document=origin.is_document or is_document)
+    return cast(Job, placed.applied_to(job, on_cluster))
 
 
 def _inventory(config: Config, name: str) -> Inventory | None:
@@ -119,17 +141,19 @@ def _submission(config: Config, placement: Placement) -> dict[str, str]:
     if placement.forwarded:
         job = _written(placement.job, "json", ())
         return {f"Backend {placement.backend} would forward": job}
+    taken = placement.job.surroundings
+    shown = attrs.evolve(placement.job, surroundings=taken and attrs.evolve(taken, variables=""))
     own, backend = Login.current(), config.open_backend(placement.backend)
     directory = config.job_root(own.user, own.home) / "ID"
     order = Order(
         handle=Handle(tag="tag", native_id=None, account=own.user, directory=directory),
         attempt=1,
-        job=codec.dump(placement.job),
+        job=codec.dump(shown),
         options=placement.translation.options,
         launch=placement.launch,
         reruns=config.jobs.max_reruns,
     )
-    submission, files = render(backend, order, placement.job)
+    submission, files = render(backend, order, shown)
     if command := backend.preview(submission):
         verb, how = "run", shlex.join(command)
     else:

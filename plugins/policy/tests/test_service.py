@@ -11,7 +11,7 @@ from support.soap import Soap, jsdl
 FOR_A_LICENCE = "it waits for the licence lic, of which the site has 2"
 POLICY = {
     "ceilings": [{"wall_time": "1h"}],
-    "quotas": [{"users": ["bob"], "per": "user", "jobs": 1}],
+    "quotas": [{"users": ["bob"], "per": "user", "jobs": 1}, {"per": "total", "gpus": 3}],
     "licences": {"lic": 2},
 }
 FAULTY_FILTER = """
@@ -28,6 +28,17 @@ FAULTY_FILTER = """
     def besgate_activation_filter():
         return Faulty()
 """
+COUNTING_DRIVER = """
+    from besgate import Resources
+
+    @hookimpl
+    def besgate_jsdl_filter(job):
+        return Translation(honoured={"native"}, vetted={"gpus"}, harmless={"gpus"})
+
+    @hookimpl
+    def besgate_count(job):
+        return job.resources.overlaid(Resources(gpus_per_node=int(job.native["local"]["gpus"])))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +49,7 @@ def shared_service(tmp_path_factory):
         "backends.narrow": {"driver": "local", "slots": 1, "routed": False},
         "plugins.policy": POLICY,
     }
-    with serving(root, tables, install_plugin(root, FAULTY_FILTER)) as service:
+    with serving(root, tables, install_plugin(root, FAULTY_FILTER + COUNTING_DRIVER)) as service:
         yield service
 
 
@@ -137,6 +148,15 @@ def test_a_user_at_their_quota_holds_up_nobody_else(service, gates):
     second = bob.submit(sh("true", resources=licences(2))).id
     assert_waits(service, second, reason="it waits for the quota of 1 job for user bob")
     assert_succeed(service, submit(service, sh("true", resources=licences(1))))
+    gates[0].open()
+    assert_succeed(service, second)
+
+
+def test_what_a_native_option_takes_counts_against_a_quota(service, gates):
+    two = {"local": {"gpus": "2"}}
+    running(service, gates[0], Resources(), native=two)
+    second = submit(service, sh("true", native=two))
+    assert_waits(service, second, reason="it waits for the quota of 3 GPUs in total")
     gates[0].open()
     assert_succeed(service, second)
 

@@ -22,7 +22,8 @@ def service(slurm_service):
 @pytest.mark.parametrize(
     ("wanted", "granted"),
     [
-        ({"cpus": 20}, {"NumCPUs": "20", "NumNodes": "2"}),
+        ({"cpus": 12}, {"NumCPUs": "12", "NumNodes": "1"}),
+        ({"cpus": 20, "tasks": 20}, {"NumCPUs": "20", "NumNodes": "2"}),
         ({"cpus": 6, "cpus_per_node": 3}, {"NumCPUs": "6", "NumNodes": "2"}),
         ({"nodes": 2, "cpus_per_node": 3}, {"NumCPUs": "6", "NumNodes": "2"}),
         ({"cpus_per_node": 3}, {"NumCPUs": "3", "NumNodes": "1"}),
@@ -30,7 +31,7 @@ def service(slurm_service):
         ({"tasks": 3, "cpus_per_task": 2}, {"NumCPUs": "6", "NumTasks": "3"}),
         ({"memory": GIB + 1}, {"MinMemoryNode": "1025M"}),
         ({"memory": 4 * GIB, "nodes": 2}, {"MinMemoryNode": "2G"}),
-        ({"memory": 4 * GIB, "cpus": 4}, {"MinMemoryCPU": "1G"}),
+        ({"memory": 4 * GIB, "tasks": 4}, {"MinMemoryCPU": "1G"}),
         ({"memory_per_cpu": GIB}, {"MinMemoryCPU": "1G"}),
         ({"wall_time": 61, "queue": "batch"}, {"TimeLimit": "00:02:00", "Partition": "batch"}),
         ({"project": "grant 7"}, {"Account": "grant"}),
@@ -53,6 +54,7 @@ def test_slurm_grants_what_was_asked_for(service, cluster, wanted, granted):
     [
         ({"queue": "nosuchqueue"}, "nosuchqueue"),
         ({"memory": 2**45}, "not available"),
+        ({"cpus": 20}, "not available"),
         ({"constraint": "nosuchfeature"}, "Invalid feature"),
         ({"gpus_per_node": 1, "gpu_type": "nosuchtype"}, "not available"),
         ({"disk": GIB}, "not available"),

@@ -104,6 +104,8 @@ class Admission:
                 login = login_as(job.user)
                 job = self._on_this_cluster(job, submitter, login)
             job, translation = self.place(self._as_written(job, asked, submitter))
+            if isinstance(request, Job):  # JSDL's TotalCPUCount may be spread
+                job, translation = self._on_one_node(job, translation)
             self._check_native(asked, job, translation, submitter, login.user)
             is_choice = is_choice and job.backend == asked.backend
             placement = self._placement(job, translation, submitter, is_choice)
@@ -273,6 +275,17 @@ class Admission:
         job = with_mount_points(job, self._config, submitter.owner, login)
         check_own_copies(job)
         return job
+
+    def _on_one_node(self, job: Job, translation: Translation) -> tuple[Job, Translation]:
+        """A plain command that counts only `cpus` could use none that are on another node."""
+        wanted = job.resources
+        counts = (wanted.nodes, wanted.tasks, wanted.cpus_per_node, wanted.cpus_per_task)
+        if (wanted.cpus or 1) == 1 or any(counts) or job.script or job.application or job.native:
+            return job, translation
+        if not ("nodes" in translation.honoured or self._is_forwarded(job)):
+            return job, translation
+        job = attrs.evolve(job, resources=attrs.evolve(wanted, nodes=1))
+        return job, self._translate(job)
 
     def _avoiding(self, job: Job, hosts: Collection[str]) -> Job:
         candidates = job.resources.hosts or [node.name for node in self._backend(job).target.nodes]

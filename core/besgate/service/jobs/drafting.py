@@ -54,7 +54,7 @@ def columns(placement: Placement, description: Description, group: str | None) -
         "queue": resources.queue,
         "slots": slots,
         "priority": resources.priority or 0,
-        "resources": description.job.get("resources", {}),
+        "resources": codec.dump(placement.counted, defaults=False),
         "array_key": group and _key((group, slots, script, *sorted(description.options.items()))),
     }
 
