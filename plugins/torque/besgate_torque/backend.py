@@ -28,8 +28,6 @@ from besgate_torque.settings import TorqueSettings
 
 _FEW_JOBS = 4
 _MAX_INDEX = 99_999
-# Of the members that wait, Torque lists only so many, and the rest would seem to be lost.
-_IDLE_SLOT_LIMIT = 300
 # The JOB_EXEC_ codes that come after the start. Any other below zero is a failure to start.
 _EXIT_CODES = {
     -4: (Outcome.NODE_FAILURE, "its node's daemon was restarted"),
@@ -66,7 +64,7 @@ class TorqueBackend(PosixBatchBackend[TorqueSettings]):
 
     def array_options(self, array: Submission) -> Mapping[str, str]:
         indices = array.indices or range(1, (array.array_size or 0) + 1)
-        if len(indices) > (most := min(_IDLE_SLOT_LIMIT, self.settings.max_array_size)):
+        if len(indices) > (most := self.settings.idle_slot_limit):  # the rest would seem lost
             raise Rejected(f"Torque may not list more than {most} members of an array")
         if indices[-1] > _MAX_INDEX:
             raise Rejected(f"Torque takes no index over {_MAX_INDEX:,}")
