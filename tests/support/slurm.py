@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 
@@ -16,7 +17,8 @@ _QUICK = "MessageTimeout=3"
 class Cluster(clusters.Cluster):
     def show(self, native_id):
         words = self.run("scontrol", "--oneliner", "show", "job", native_id).split()
-        return dict(word.split("=", 1) for word in words if "=" in word)
+        # A later one is part of free text, such as the SubmitLine.
+        return dict(word.split("=", 1) for word in words[::-1] if re.match(r"[A-Z]\S*=", word))
 
     def live(self, name):
         """The ids of the jobs that have this name, and that Slurm has not ended."""

@@ -58,8 +58,7 @@ class JobLines:
     """The body of a function that succeeds if the job or its owner has asked the scheduler to run
     it again, which then needs no `rerunnable`. It is called when the job gets SIGTERM, and with
     the program's status when that has ended; the script then exits with that status. It can read
-    `$besgate_claim`, which ends in a colon and the native id, and `$besgate_signal`, which is set
-    after SIGTERM."""
+    `$besgate_claim`, which ends in a colon and the native id."""
     passed_statuses: str = "0"
     """A shell pattern for the statuses that the script exits with as they are. Schedulers act on
     some, so any other becomes 1."""

@@ -106,7 +106,8 @@ def _imposed(job: JobRecord, report: Report | None, evidence: Evidence) -> Endin
     if (stop := stop_of(job)) and _was_cut_short(ending, record, report):
         ending = stopped(stop)
     # A program that is told to stop may exit with 0, which must not pass for success.
-    return ending and attrs.evolve(ending, exit_code=(record.status or None) if record else None)
+    status = record.status if record and not evidence.traces.obstacle else None
+    return ending and attrs.evolve(ending, exit_code=status or None)
 
 
 def verdict_may_be_late(job: JobRecord) -> bool:

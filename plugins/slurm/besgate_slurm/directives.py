@@ -66,7 +66,7 @@ class SlurmDialect(Dialect):
             )
         for option, name in names.items():
             draft.set_pattern(_STREAMS[option], _as_pattern(name, draft))
-            if variable := re.search(r"\$\{?\w+\}?", name):
+            if variable := re.search(r"\$\{?\w+\}?|%[0-9]*b", name.replace("%%", "")):
                 draft.notices.append(f"{variable[0]:.80} stays as it is in the name of --{option}")
         if "output" in names and "error" not in names:
             draft.fields["stderr"] = "/dev/stdout"
@@ -114,16 +114,18 @@ def _as_pattern(name: str, draft: ScriptDraft) -> str:
     if "\\" in name:
         return name.replace("\\", "")
     numbers = {"j": "SLURM_JOB_ID", "J": "SLURM_JOB_ID", "a": index}
+    numbers |= {"r": "SLURM_RESTART_COUNT", "S": "SLURM_JOB_SLUID"}
     numbers["A"] = draft.array_pattern.strip("${}") if index else "SLURM_JOB_ID"
     texts = {"%": "%", "u": "${USER}", "x": "${name}", "N": "${node}", "s": "batch", "a": _NO_INDEX}
 
     def replaced(found: re.Match[str]) -> str:
         width, letter = min(int(found[1] or 0), 10), found[2]
+        width = width or int(letter == "r")  # the variable is not set for a first run
         if variable := numbers.get(letter):
             return f"${{{variable}:{width}}}" if width else f"${{{variable}}}"
         return texts.get(letter, "0".zfill(width))  # the first node, and the first task
 
-    return re.sub(r"%([0-9]{0,9})([%AaJjNnstux])", replaced, name)
+    return re.sub(r"%([0-9]{0,9})([%AaJjNnrSstux])", replaced, name)
 
 
 def _resource(field: str, convert: Callable[[str], object] = lambda text: text or None) -> _Reader:

@@ -134,7 +134,7 @@ def accounting_reports(text: str, separator: str) -> Iterator[Report]:
 
 def _tagged(name: str, with_input: str) -> str:
     """The tag. A job that an earlier release has submitted has it in its name."""
-    return (_INPUT.findall(with_input) or [name])[-1]
+    return str((_INPUT.findall(with_input) or [name])[-1])
 
 
 def _signal(exit_code: str, reason: str = "") -> int:

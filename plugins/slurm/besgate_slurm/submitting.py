@@ -33,16 +33,17 @@ _NEVER_PASSED = re.compile(r"SLURM_(?:UMASK|RLIMIT_\w+|CONF_SERVER)")
 # gone by then, so Slurm is asked once it has ended.
 _REQUEUED = """\
 besgate_says() {{
+    [ -s /dev/fd/8 ] || return
     [ $(wc -c </dev/fd/8) -ge $besgate_offset ] || besgate_offset=0
     tail -c +$((besgate_offset + 1)) /dev/fd/8 | tail -c 1000000 |
-        grep -aq "JOB $SLURM_JOB_ID ON .* DUE TO $1"
+        grep -aq "JOB $SLURM_JOB_ID ON .* $1"
 }}
-case $1 in {statuses}) return ;; esac
-if [ "$1" ] && [ -z "$besgate_signal" ]; then
+case $1 in {statuses}) return 0 ;; esac
+if [ "$1" ] && ! besgate_says 'CANCELLED AT'; then
     {ask} || return
-    for besgate_try in 1 2 3 4 5 6 7 8 9 10; do besgate_says '' && break; sleep 1; done
+    for besgate_try in 1 2 3 4 5 6 7 8 9 10; do besgate_says 'CANCELLED AT' && break; sleep 1; done
 fi
-besgate_says 'JOB REQUEUE'"""
+besgate_says 'DUE TO JOB REQUEUE'"""
 _ASK = """besgate_squeue=$(command -v squeue) || besgate_squeue={squeue}
     [ $("$besgate_squeue" -h -t all -O RestartCnt -j "${{besgate_claim#*:}}") \\
         -gt ${{SLURM_RESTART_COUNT:-0}} ]"""
@@ -74,7 +75,7 @@ def _file(submission: Submission, job: Job, stream: str) -> str | None:
     if (name := getattr(job, stream)) in (None, os.devnull):
         return name and os.devnull
     texts = {"name": job.name or "job", "directory": str(submission.working_directory)}
-    letters = {"SLURM_JOB_ID": "j", "node": "N"}
+    letters = {"SLURM_JOB_ID": "j", "node": "N", "SLURM_RESTART_COUNT": "r", "SLURM_JOB_SLUID": "S"}
     letters |= {"array_id": "A", INDEX: "a"} if submission.indices else {"native_id": "j"}
     if not {"USER", "HOME"} & job.environment.keys():
         own = submission.surroundings.environment if submission.surroundings else {}
@@ -85,7 +86,7 @@ def _file(submission: Submission, job: Job, stream: str) -> str | None:
         if isinstance(part, str) or (part.name in texts and not part.width):
             path += _literal(part if isinstance(part, str) else texts[part.name])
         elif part.name in letters and part.width <= 10:
-            path += f"%{part.width or ''}{letters[part.name]}"
+            path += f"%{part.width if part.width > 1 else ''}{letters[part.name]}"
         else:
             return None
     path = os.path.join(_literal(str(submission.working_directory)), path)  # noqa: PTH118
@@ -263,16 +264,19 @@ def _start(
                 is_new = f'[ ! -e streams ] && [ /dev/fd/{descriptor} -nt "$0" ] || '
                 has_id = re.search(r"%\d*[jA]", (path or "").replace("%%", ""))
                 yield f"{is_new if has_id else ''}true >/dev/fd/{descriptor}"
+        for descriptor, stream in ((1, "stdout"), (2, "stderr"))[: 1 + bool(streams.error)]:
+            if stream in job.patterns:  # Slurm's versions differ in what they make of a pattern
+                yield f'ln -sfn -- "$(readlink /proc/$$/fd/{descriptor})" {stream}'
         yield "true >>streams"
     if streams and streams.error:
         yield "besgate_offset=$(wc -c </dev/fd/8)"
         note = log_note(submission.handle).name
         yield f'printf "%s %s %s" $SLURM_JOB_ID $besgate_offset "$(readlink /dev/fd/8)" >{note}'
-    if (path := command(submission)) != submission.script:
+    if (link := command(submission)) != submission.script:
         if original := _original(submission):
-            yield shlex.join(["ln", "-sfn", "--", str(original.parent), str(path.parent)])
+            yield shlex.join(["ln", "-sfn", "--", str(original.parent), str(link.parent)])
         else:
-            yield f'ln -sfn -- "$PWD/script" {shlex.quote(str(path))}'
+            yield f'ln -sfn -- "$PWD/script" {shlex.quote(str(link))}'
 
 
 def log_note(handle: Handle) -> Path:

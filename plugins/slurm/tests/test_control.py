@@ -182,7 +182,7 @@ def test_slurms_own_restarts_are_bounded_too(service, cluster, gate):
     fail_its_node()
     ended = service.client.wait(job.id, 100)
     assert (ended.state, gate.starts) == ("Failed", 3)
-    assert "as often as the site allows" in ended.reason
+    assert (ended.outcome, ended.exit_code) == ("node_failure", None)
 
 
 def test_a_job_that_is_requeued_and_held_can_be_released(service, cluster, gate):

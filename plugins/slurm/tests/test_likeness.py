@@ -93,7 +93,7 @@ sleep 0.5; rmdir running"""
 
 @pytest.mark.parametrize(("values", "printed"), [([3, 7], "3 3 7 2"), ([7], "7 7 7 1")])
 def test_some_members_of_an_array_again(service, tmp_path, values, printed):
-    body = "echo $SLURM_ARRAY_TASK_ID $SLURM_ARRAY_TASK_MIN $SLURM_ARRAY_TASK_MAX $SLURM_ARRAY_TASK_COUNT"
+    body = "echo " + " ".join(f"$SLURM_ARRAY_TASK_{n}" for n in ("ID", "MIN", "MAX", "COUNT"))
     job = script(tmp_path, "--array=1-9", body, sweep={"SLURM_ARRAY_TASK_ID": values})
     member = service.client.get(service.run(job).member_ids[0])
     assert member.native_id.endswith(f"_{values[0]}")
@@ -135,7 +135,8 @@ def test_slurm_never_has_the_submitters_variables_or_the_services(service, clust
 def test_a_script_from_elsewhere_can_submit_itself_again(service, cluster, tmp_path):
     body = """\
 echo >>runs
-[ $(wc -l <runs) = 2 ] || sbatch --wait $(scontrol show job $SLURM_JOB_ID | sed -n 's/ *Command=//p')"""
+self=$(scontrol show job $SLURM_JOB_ID | sed -n 's/ *Command=//p')
+[ $(wc -l <runs) = 2 ] || sbatch --wait $self"""
     assert service.run(script(tmp_path, "-J again", body)).outcome == "succeeded"
     assert len(lines(tmp_path / "runs")) == 2
 

@@ -90,7 +90,8 @@ def test_only_a_definite_answer_counts_as_one(status, stdout, stderr, kind):
 )
 def test_states_that_are_decorated_cut_short_or_new(state, phase, outcome):
     """Field fault 13."""
-    text = f"a notice\n7|{state}|n1|long|1-00:00:01|4|1700000000|0:0|a.bg2|sbatch --input=/j/bg1.in /j/job.1.sh|\nanother\n"
+    row = f"7|{state}|n1|long|1-00:00:01|4|1700000000|0:0|a.bg2|sbatch --input=/j/bg1.in /j/job|"
+    text = f"a notice\n{row}\nanother\n"
     (report,) = replies.accounting_reports(text, "|")
     assert report.usage == (outcome and Usage(wall_time=86_401, cpus=4))
     assert report.decided_at == (outcome and 1_700_000_000)

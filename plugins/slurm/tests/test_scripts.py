@@ -15,7 +15,17 @@ pytestmark = pytest.mark.slurm
 
 # All that may differ between two submissions of one script.
 ITS_OWN = (
-    *("JobId", "Priority", "AllocNode:Sid", "Command", "WorkDir", "StdOut", "StdErr"),
+    *(
+        "JobId",
+        "Priority",
+        "SubmitLine",
+        "SLUID",
+        "AllocNode:Sid",
+        "Command",
+        "WorkDir",
+        "StdOut",
+        "StdErr",
+    ),
     *("SubmitTime", "EligibleTime", "AccrueTime", "StartTime", "EndTime", "RunTime"),
     *("LastSchedEval", "Scheduler"),
 )
