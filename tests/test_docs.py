@@ -37,14 +37,18 @@ from support.soap import NAMESPACES
 
 # What the shell examples take to be their reader's.
 READERS_FILES = {
+    "align": "#!/bin/sh\ncat reads.fq",
     "analyse": "#!/bin/sh\nmkdir results && cp $1 results/",
     "data.csv": "a,b\n",
     "genome/chr1": "GATTACA\n",
     "job.sh": '#!/bin/sh\necho "$@"',
     "merge": "#!/bin/sh\ncat prepared step-* >merged",
     "prepare": "#!/bin/sh\necho prepared >prepared",
+    "reads.fq": "@read\n",
     "solve": "#!/bin/sh\necho solved",
     "step": "#!/bin/sh\necho $1 >step-$1",
+    "train.py": "",
+    "venv/bin/activate": "export GENOME=hg38",
 }
 # A block with one of these installs, serves, or is itself a job.
 NOT_RUN = re.compile(r"(?m)^(make |pip |besgate serve|#!)")
@@ -137,7 +141,7 @@ def test_the_examples_of_plugins():
 
 def test_the_three_spellings_are_one_job(service):
     (command,), (twin,), (jsdl,) = (blocks("docs/jobs.md", kind) for kind in ("sh", "json", "xml"))
-    job_id = int(service.cli(*command.split()[1:]).stdout)
+    job_id = int(service.cli_on("laptop", *command.split()[1:]).stdout)
     from_flags = service.client.description(job_id)
     assert from_flags == read_description(twin.encode()) == read_description(jsdl.encode()).job
     assert service.client.wait(job_id, 60).outcome == "succeeded"

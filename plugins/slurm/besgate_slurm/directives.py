@@ -232,7 +232,8 @@ def _no_requeue(draft: ScriptDraft, _: str) -> bool:
     """Slurm then refuses even its owner's requeue."""
     draft.fields["rerunnable"] = False
     draft.native.pop("requeue", None)
-    return draft.settings is None or draft.job.rerunnable
+    passes = draft.settings is not None and draft.settings.allows_native("no-requeue")
+    return draft.job.rerunnable or not passes
 
 
 def _open_mode(draft: ScriptDraft, mode: str) -> bool:
