@@ -5,6 +5,7 @@ import pytest
 from besgate import Job, Resources
 from besgate.backend import CommandBackend, CommandSettings
 from besgate.builtin.local.backend import LocalBackend
+from besgate.cli.origin import Origin
 from besgate.server.preview import preview
 
 
@@ -23,5 +24,6 @@ def test_commands_inherit_only_what_the_backend_names(monkeypatch, attributes, i
 
 def test_check_shows_the_options_if_there_is_no_preview(monkeypatch):
     monkeypatch.delattr(LocalBackend, "preview")
-    shown = preview(Job("true", resources=Resources(wall_time=60)), None, None, None)
+    job = Job("true", resources=Resources(wall_time=60))
+    shown = preview(job, Origin(None, is_document=True), None, None, None)
     assert "would submit the script, with these options\nwall_time=60" in shown

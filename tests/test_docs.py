@@ -8,7 +8,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from importlib.metadata import distributions
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -78,7 +77,7 @@ def test_shell_examples(service, tmp_path, page, then, printed):
     if "curl" in script and not shutil.which("curl"):
         missing("curl")
     for name, content in READERS_FILES.items():
-        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
         path.chmod(0o755)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -160,14 +159,6 @@ def test_the_vendor_guide_quotes_the_example():
     quoted = [*blocks("docs/vendors.md", "python"), *blocks("docs/vendors.md", "toml")]
     assert len(quoted) > 3
     assert [block for block in quoted if block not in source] == []
-
-
-@pytest.fixture
-def every_plugin():
-    installed = {distribution.name for distribution in distributions()}
-    for page in ROOT.glob("plugins/*/README.md"):
-        if (name := f"besgate-{page.parent.name}") not in installed:
-            missing(name)
 
 
 def command_lines(page):

@@ -11,6 +11,8 @@ from besgate.service import Admission
 from besgate.store import Inventory
 from besgate.worker.login import Login
 
+pytestmark = [pytest.mark.all_plugins, pytest.mark.usefixtures("every_plugin")]
+
 PLAIN = Job("solve", resources=Resources(cpus=24))
 
 

@@ -198,6 +198,8 @@ def test_a_variable_is_passed_by_its_name_from_anywhere(site):
     assert (refused.returncode, "'GENOME' is not set" in refused.stderr) == (125, True)
 
 
+@pytest.mark.all_plugins
+@pytest.mark.usefixtures("every_plugin")
 @pytest.mark.parametrize("form", [[], ["--json"], ["--jsdl"]])
 @pytest.mark.parametrize("directive", ["", "#SBATCH --export=ALL,SECRET", "#$ -v SECRET"])
 def test_check_reads_a_job_as_submit_would_and_shows_no_variable(place, tmp_path, directive, form):
@@ -206,6 +208,5 @@ def test_check_reads_a_job_as_submit_would_and_shows_no_variable(place, tmp_path
     words = "check", "--backend", "local", *form, "job.sh"
     checked = run_cli(*words, environment=environment, cwd=place)
     assert "hunter2" not in checked.stdout + checked.stderr
-    if not (form and directive):  # a document has no shell to take the variable from
-        assert checked.returncode == 0, checked.stderr
-        assert (str(place.resolve()) in checked.stdout) is not bool(form)
+    assert checked.returncode == 0, checked.stderr
+    assert (str(place.resolve()) in checked.stdout) is not bool(form)

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+from importlib.metadata import distributions
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,7 +13,7 @@ pytest.register_assert_rewrite(
 
 from besgate.config import PostgresqlConfig  # noqa: E402
 from besgate.store import migrate  # noqa: E402
-from support import Gate, postgresql, slurm  # noqa: E402
+from support import ROOT, Gate, missing, postgresql, slurm  # noqa: E402
 from support.service import Service  # noqa: E402
 from support.soap import Soap  # noqa: E402
 
@@ -130,6 +131,14 @@ def own_service(request):
     return request.getfixturevalue("start_service")(
         {f"backends.{request.param}": table}, environment
     )
+
+
+@pytest.fixture
+def every_plugin():
+    installed = {distribution.name for distribution in distributions()}
+    for page in ROOT.glob("plugins/*/README.md"):
+        if (name := f"besgate-{page.parent.name}") not in installed:
+            missing(name)
 
 
 @pytest.fixture

@@ -28,10 +28,18 @@ _PLAIN = re.compile(r"\w[\w.-]*(?:,\w[\w.-]*)*")
 _ALTERABLE = {"l.walltime", "p"}
 
 _TAIL_BYTES = 8192
-_COPIED = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")  # by qsub, to PBS_O_NAME
+_COPIED = (
+    "HOME",
+    "LANG",
+    "LOGNAME",
+    "MAIL",
+    "PATH",
+    "SHELL",
+    "TZ",
+)  # by qsub, each under another name
 _OF_THE_ACCOUNT = ("HOME", "LOGNAME", "SHELL", "USER")
-_SET_ON_THE_NODE = re.compile(r"PBS_\w+|ENVIRONMENT|NCPUS|TMPDIR")
-_NODES_DEFAULTS = re.compile(r"LANG|LC_\w+|LD_LIBRARY_PATH|TZ")  # usual in pbs_environment
+_SET_ON_THE_NODE = ("ENVIRONMENT", "NCPUS", "TMPDIR")
+_NODES_DEFAULTS = re.compile(r"LANG|LC_\w+|LD_LIBRARY_PATH|TZ")  # sites often set these
 
 
 @frozen(kw_only=True)
@@ -78,6 +86,14 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
     """The exit statuses with which `qsub` definitely refuses a job, whatever its words."""
     ended_states: ClassVar[Sequence[str]]
     """The values of `job_state` for a job that has ended."""
+
+    message_prefix: ClassVar[str] = "(?!)"
+    """A pattern for what begins the scheduler's own lines in a job's output."""
+
+    @property
+    def _stem(self) -> str:
+        """What the names of the scheduler's variables begin with."""
+        return self.id_variable.partition("_")[0]
 
     def __init__(self, settings: SettingsT, wake: Callable[[], None] = lambda: None) -> None:
         super().__init__(settings, wake)
@@ -133,13 +149,14 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
     def _differences(self, submission: Submission, native_id: str) -> Iterator[str]:
         """From a job of `qsub`'s, that show only now."""
         shell = submission.surroundings.environment if submission.surroundings else {}
-        name = "PBS_SERVER" if shell.get("PBS_SERVER") else "PBS_DEFAULT"
+        name = f"{self._stem}_{'SERVER' if shell.get(f'{self._stem}_SERVER') else 'DEFAULT'}"
         asked, server = re.split(r"[.:]", shell.get(name, ""))[0], native_id.split(".")[1:2]
         if asked and server and [asked] != server:
             yield f"the job has gone to the server {server[0]}, and ${name} names {asked:.80}"
         job = submission.first_job
         if job and self.index_variable in job.environment and not submission.indices:
-            for variable in dict.fromkeys(re.findall(r"PBS_(?:JOBID|ARRAY_ID)", job.script or "")):
+            used = re.findall(f"{self._stem}_(?:JOBID|ARRAY_ID)", job.script or "")
+            for variable in dict.fromkeys(used):
                 yield (
                     f"the script uses ${variable}, and the scheduler does not have its array whole "
                     "and with its own indices"
@@ -158,21 +175,22 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
             if _NODES_DEFAULTS.fullmatch(name):
                 overrides[name] = value
         for name in whole.overrides:
-            if _SET_ON_THE_NODE.fullmatch(name):
+            if name in _SET_ON_THE_NODE or name.startswith(f"{self._stem}_"):
                 defaults[name] = overrides.pop(name) or ""
             elif name in _OF_THE_ACCOUNT and job and job.script:
                 del overrides[name]
-        overrides |= {f"PBS_O_{name}": shell.environment.get(name) for name in _COPIED}
+        overrides |= {f"{self._stem}_O_{name}": shell.environment.get(name) for name in _COPIED}
         if shell.host:
-            overrides["PBS_O_HOST"] = shell.host
-        if directory := _submit_directory(submission):  # a login profile may go there
-            overrides["PBS_O_WORKDIR"] = directory
+            overrides[f"{self._stem}_O_HOST"] = shell.host
+        workdir = f"{self._stem}_O_WORKDIR"
+        if directory := _submit_directory(submission, workdir):  # a login profile may go there
+            overrides[workdir] = directory
         has_group = not ((job and job.script) or "W.group_list" in submission.options)
         return evolve(whole, defaults=defaults, overrides=overrides, has_group=has_group)
 
     def last_messages(self, handle: Handle) -> str:
         lines = read_tail(self.output_file(handle), _TAIL_BYTES).splitlines()
-        words = "|".join(("=>> PBS: ", *(pattern for _, pattern in self.last_words)))
+        words = "|".join((self.message_prefix, *(pattern for _, pattern in self.last_words)))
         return "".join(f"{line}\n" for line in lines if re.search(words, line))
 
     def member_id(self, array_id: str, index: int) -> str:
@@ -275,14 +293,10 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
         return known
 
 
-def _submit_directory(submission: Submission) -> str | None:
+def _submit_directory(submission: Submission, variable: str) -> str | None:
     job = submission.first_job
-    if (
-        job
-        and "PBS_O_WORKDIR" in job.environment
-        and "environment.PBS_O_WORKDIR" not in job.patterns
-    ):
-        return job.environment["PBS_O_WORKDIR"]
+    if job and variable in job.environment and f"environment.{variable}" not in job.patterns:
+        return job.environment[variable]
     return str(submission.working_directory) if submission.working_directory else None
 
 

@@ -37,7 +37,7 @@ class Origin:
         if here and not (is_portable or job.clean_environment):
             job = attrs.evolve(job, surroundings=shell.surroundings(self.script_path))
         from_here = here and not (is_portable or moves_files or job.await_uploads)
-        if from_here and job.script:  # without links, as sbatch and qsub have it
+        if from_here and job.script:  # without links, as the schedulers' own commands have it
             job = attrs.evolve(job, submit_directory=str(Path.cwd()))
         if self.chdir or (from_here and not job.script):
             return _in_existing(job, self.chdir or ".", here)

@@ -30,8 +30,9 @@ class PosixBatchDialect(Dialect):
     def options_in(
         self, variables: Mapping[str, str], draft: ScriptDraft
     ) -> Iterable[tuple[str, Sequence[str]]]:
-        if draft.job.script and variables.get("PBS_DPREFIX", self.prefix) != self.prefix:
-            draft.notices.append(f"only {self.prefix} lines were read, whatever $PBS_DPREFIX says")
+        name = f"{self.prefix.removeprefix('#')}_DPREFIX"
+        if draft.job.script and variables.get(name, self.prefix) != self.prefix:
+            draft.notices.append(f"only {self.prefix} lines were read, whatever ${name} says")
         return ()
 
     def read(self, words: Sequence[str], draft: ScriptDraft) -> None:

@@ -75,6 +75,7 @@ class PbsBackend(PosixBatchBackend[PbsSettings]):
         (Rejected, "No default queue|not allowed|does not allow|exceeds server or queue size"),
     )
     refusal_statuses = (15136 % 256,)  # a site's hook has refused it, in words of its own
+    message_prefix = "=>> PBS: "
     last_words = (
         (Outcome.TIME_LIMIT, r"=>> PBS: (job killed: (?:walltime|cput) .*)"),
         (Outcome.OUT_OF_MEMORY, r"=>> PBS: (job killed: v?mem .*)"),

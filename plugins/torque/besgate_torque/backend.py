@@ -57,6 +57,7 @@ class TorqueBackend(PosixBatchBackend[TorqueSettings]):
         (Rejected, "[Ii]llegal|[Ii]nvalid|run as root|[Dd]enied|[Rr]ejected"),
         (Rejected, "No default queue|not allowed|does not allow|Bad Job Array Request"),
     )
+    message_prefix = "=>> PBS: "
     last_words = (
         (Outcome.TIME_LIMIT, r"=>> PBS: (job killed: (?:walltime|p?cput) .*)"),
         (Outcome.OUT_OF_MEMORY, r"=>> PBS: (job killed: p?v?mem .*)"),
