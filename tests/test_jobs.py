@@ -236,3 +236,20 @@ def test_text_reaches_the_program_byte_for_byte(
     assert (seen_directory, Path(seen_directory).name) == (ended.directory, directory)
     assert [path.name for path in Path(seen_directory).iterdir()] == [name]
     assert any_service.client.description(ended.id) == job
+
+
+def test_signals_for_the_whole_job_come_once_however_close(service):
+    program = """
+import os, signal, time
+for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP):
+    signal.signal(number, lambda number, _: print(signal.Signals(number).name, flush=True))
+signal.signal(signal.SIGINT, lambda *_: os._exit(0))
+for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGUSR2, signal.SIGHUP):
+    time.sleep(0.05)
+    os.killpg(0, number)
+while True:  # this is passed on after any of those would be
+    time.sleep(0.5)
+    os.kill(os.getppid(), signal.SIGINT)
+"""
+    job = service.run(Job(sys.executable, ["-c", program], clean_environment=True))
+    assert service.client.output(job.id).split() == [b"SIGUSR1", b"SIGUSR2", b"SIGUSR2", b"SIGHUP"]

@@ -128,3 +128,15 @@ def test_no_error_shows_them(service):
     body = codec.dump(Job("true")) | {"surroundings": {"account": "a", "variables": f"{SECRET}!"}}
     reply = service.http("POST", "/api/v1/jobs", json=body)
     assert (reply.status_code, SECRET in reply.text) == (400, False)
+
+
+def test_a_plugin_can_take_them_away(tmp_path):
+    plugin = """
+        import attrs
+
+        @hookimpl
+        def besgate_admit(job):
+            return attrs.evolve(job, surroundings=None)
+    """
+    with serving(tmp_path, {}, install_plugin(tmp_path, plugin)) as service:
+        assert output(service, sh('echo "${KEY:-none}"', surroundings=shell())) == b"none\n"

@@ -74,7 +74,7 @@ _DIRECTIVES = {
 
 _REPLIES = {
     "slurm": [
-        "7_1|FAILED|n[1-2,04]|batch|1-02:03:04|2|9|None|job|/j/bg1.in|0|\n",
+        "7_1|FAILED|n[1-2,04]|batch|1-02:03:04|2|9|None|job|/j/bg1.in|0|/j|\n",
         "7|CANCELLED by 1|n1|batch|00:01|1|0:9|job|sbatch --input=/j/bg1.in x|\n",
         "NodeName=n1 Arch=x86_64 CPUAlloc=1 CPUTot=8 CPULoad=0.5 Gres=gpu:a:2(S:0) OS=Linux 6 "
         "RealMemory=100 AllocMem=1 State=IDLE TmpDisk=0 Partitions=a,b\n",

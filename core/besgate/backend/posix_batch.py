@@ -36,7 +36,7 @@ _COPIED = (
     "PATH",
     "SHELL",
     "TZ",
-)  # by qsub, each under another name
+)  # by qsub, renamed
 _OF_THE_ACCOUNT = ("HOME", "LOGNAME", "SHELL", "USER")
 _SET_ON_THE_NODE = ("ENVIRONMENT", "NCPUS", "TMPDIR")
 _NODES_DEFAULTS = re.compile(r"LANG|LC_\w+|LD_LIBRARY_PATH|TZ")  # sites often set these

@@ -29,11 +29,13 @@ class OwnArray:
     members: Mapping[int, JobRecord]
     """By index."""
     throttle: int | None
+    takes_turns: bool
+    """Whether the throttle is below the number of members."""
 
 
 class OwnArrays:
-    """Such an array is offered only before any of its members has gone. Those that wait for their
-    turn go too, and keep that block in case they come back."""
+    """Such an array is offered only before any of its members has gone. The scheduler then gives
+    out the turns, and every member has that block in case it comes back."""
 
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
@@ -57,7 +59,9 @@ class OwnArrays:
         asked, sweep = jobs.descriptions([parent])[parent].job, jobs.get([parent])[parent]
         if list(parameters := asked.get("sweep", {})) != [self._lane.index_variable]:
             return None
-        if sweep.started_at or len(sweep.run_ids) * job.slots > slots:
+        throttle = asked.get("max_concurrent")
+        at_once = throttle if sweep.takes_turns else len(sweep.run_ids)
+        if sweep.started_at or at_once * job.slots > slots:
             return None
         (values,) = map(list, map(values_of, parameters.values()))
         if len(set(values)) < len(values) or not all(map(_INDEX.fullmatch, values)):
@@ -71,7 +75,7 @@ class OwnArrays:
             return None
         if waiting and self._lane.ledger.gated and not self._lane.would_activate(waiting):
             return None
-        return OwnArray(members, asked.get("max_concurrent"))
+        return OwnArray(members, throttle, sweep.takes_turns)
 
 
 @define

@@ -261,7 +261,7 @@ def _open_attempts(changes: Transaction, unit: _Unit) -> _Unit:
             phase=Phase.SUBMITTING,
             attempt=open_attempt(job),
             tag=own,
-            blocks=job.blocks & ~Block.ACTIVATION,
+            blocks=Block.TURN if unit.own and unit.own.takes_turns else job.blocks,
             reason=None if job.blocks else job.reason,
         )
         for job, own in zip(unit.jobs, tags, strict=True)

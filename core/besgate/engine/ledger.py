@@ -13,6 +13,7 @@ from besgate.config import JobsConfig
 from besgate.engine import sweeps
 from besgate.engine.transaction import Transaction
 from besgate.hookspecs import StateModel
+from besgate.model import Phase
 from besgate.store import IN_FLIGHT, JobRecord, Store
 
 
@@ -42,7 +43,7 @@ class Ledger:
         """By owner."""
         used = self._slots_by_owner.copy()
         for job in map(self.in_flight.__getitem__, self.out_of_reach):
-            used[job.owner] -= job.slots
+            used[job.owner] -= _slots(job)
         return used
 
     def current(self, job: JobRecord) -> JobRecord | None:
@@ -80,13 +81,19 @@ class Ledger:
 
     def _remember(self, job: JobRecord) -> None:
         if before := self.in_flight.pop(job.id, None):
-            self._slots_by_owner[job.owner] -= before.slots
+            self._slots_by_owner[job.owner] -= _slots(before)
         if job.phase in IN_FLIGHT:
             self.in_flight[job.id] = job
-            self._slots_by_owner[job.owner] += job.slots
+            self._slots_by_owner[job.owner] += _slots(job)
         else:
             self.out_of_reach.discard(job.id)
         if job.requeue:
             self.to_requeue.add(job.id)
         else:
             self.to_requeue.discard(job.id)
+
+
+def _slots(job: JobRecord) -> int:
+    """Members that wait behind their array's throttle would keep out jobs that could run."""
+    is_idle = sweeps.is_throttled(job) and job.phase not in (Phase.EXECUTING, Phase.SUSPENDED)
+    return 0 if is_idle else job.slots

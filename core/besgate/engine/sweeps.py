@@ -34,6 +34,7 @@ def follow_members(changes: Transaction, jobs: Jobs) -> None:
         members = moved[sweep.id]
         if sweep.takes_turns:
             members = _pass_turns_on(changes, jobs, members)
+            members = _take_turns_back(changes, jobs, sweep, members)
         _follow(changes, sweep, members)
 
 
@@ -48,6 +49,29 @@ def _pass_turns_on(changes: Transaction, jobs: Jobs, members: list[JobRecord]) -
         # After a restore, one may be in the scheduler already.
         lift = changes.update if job.phase in IN_FLIGHT else changes.block
         moved[job.id] = lift(job, blocks=job.blocks & ~Block.TURN)
+    return list(moved.values())
+
+
+def is_throttled(job: JobRecord) -> bool:
+    """Whether it is in an array of which the scheduler gives out the turns."""
+    return job.phase in IN_FLIGHT and Block.TURN in job.blocks
+
+
+def _take_turns_back(
+    changes: Transaction, jobs: Jobs, sweep: JobRecord, members: list[JobRecord]
+) -> list[JobRecord]:
+    """Members that have left such an array wait until it is over, or both would let some run."""
+    if not any(is_throttled(changes.before[j.id]) and not is_throttled(j) for j in members):
+        return members
+    moved = {job.id: job for job in members}
+    stored = jobs.throttled(sweep.id, len(members) + 1)
+    if any(is_throttled(moved.get(job.id, job)) for job in (*stored, *members)):
+        return members
+    parts = (moved.get(job.id, job) for job in jobs.unfinished_parts(sweep) if job.parent)
+    waits = grouped((job for job in parts if not job.outcome), lambda job: Block.TURN in job.blocks)
+    at_once = jobs.descriptions([sweep.id])[sweep.id].job.get("max_concurrent", 0)
+    for job in waits.get(True, [])[: max(at_once - len(waits.get(False, [])), 0)]:
+        moved[job.id] = changes.block(job, job.blocks & ~Block.TURN)
     return list(moved.values())
 
 

@@ -70,6 +70,9 @@ def besgate_admit(job: Job, submitter: Submitter, counted: Resources) -> Job | N
     built-in plugins first, then the others by name. The last result is the job that is stored.
     From the second plugin on, the job has its backend, and that one's default queue.
 
+    The job's `surroundings` may hold secrets, so copy nothing from them. They can be changed or
+    removed; a sweep has those of its first member.
+
     Each member of a sweep is admitted by itself, on any thread. A job whose resources are changed
     is admitted again, and only the resources of that result count.
 

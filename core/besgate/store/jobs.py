@@ -122,6 +122,12 @@ class Jobs:
         query = JOBS.where(jobs.c.parent == after.parent, jobs.c.id > after.id, waiting)
         return self._select(query.order_by(jobs.c.id).limit(limit))
 
+    def throttled(self, sweep: int, limit: int) -> list[JobRecord]:
+        """Some of a sweep's members that wait for their turn, or have it, in the scheduler."""
+        waiting = jobs.c.blocks.bitwise_and(Block.TURN.value) != 0
+        query = JOBS.where(jobs.c.parent == sweep, waiting, jobs.c.phase.in_(IN_FLIGHT))
+        return self._select(query.order_by(jobs.c.id.desc()).limit(limit))
+
     def by_key(self, owner: str, key: str) -> JobRecord | None:
         return next(map(JobRecord.of, self._database.look_up(_BY_KEY, owner=owner, key=key)), None)
 

@@ -206,7 +206,7 @@ def running(job: Job, attempt: str, command: str, *, read: str, requeued: str = 
     if requeued:
         define = f"besgate_requeued() (\ntrap '' {_SIGNALS}\n{requeued}\n)\n"
         note = f"2>/dev/null && true >requeued.{attempt}"
-        note_now = f"\n        [ $besgate_name != TERM ] || {{ besgate_requeued {note}; }}"
+        note_now = f'        [ -z "$besgate_signal" ] || {{ besgate_requeued {note}; }}\n'
         note_at_end = f"\nbesgate_requeued $besgate_status {note}"
     return f"""\
 printf %s 'the shell ended before it reached the program; see the login profile' \\
@@ -234,16 +234,18 @@ besgate_pid=$!
 besgate_watch
 while :; do
     while [ "$besgate_caught" ]; do
-        besgate_names=$besgate_caught besgate_caught= besgate_passed=$besgate_passed$besgate_names
-        sleep 0.1 2>/dev/null || sleep 1
+{note_now}        besgate_names=
+        until [ "$besgate_names" = "$besgate_caught" ]; do # for those that come together
+            besgate_names=$besgate_caught
+            sleep 0.1 2>/dev/null || sleep 1
+        done
+        besgate_caught= besgate_passed=$besgate_passed$besgate_names
         kill -s KILL $besgate_witness 2>/dev/null
         wait $besgate_witness
-        besgate_seen=$(kill -l $?)
+        case "$besgate_names " in *" $(kill -l $?) "*) besgate_names= ;; esac
         besgate_watch
-        for besgate_name in $besgate_names; do
-            [ $besgate_name = "$besgate_seen" ] || kill -s $besgate_name $besgate_pid{note_now}
-        done
-    done
+        for besgate_name in $besgate_names; do kill -s $besgate_name $besgate_pid; done
+{note_now}    done
     wait $besgate_pid
     besgate_status=$?
     [ "$besgate_caught" ] || break

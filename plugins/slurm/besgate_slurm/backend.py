@@ -7,7 +7,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from errno import errorcode
+from errno import EDQUOT, ENOSPC, ESTALE, errorcode
 from pathlib import Path
 from types import MappingProxyType
 
@@ -135,7 +135,8 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         try:
             submitting.link_command(submission)
         except OSError as error:
-            raise Deferred(f"cannot prepare the job's directory: {error}") from None
+            kind = Deferred if error.errno in (ENOSPC, EDQUOT, ESTALE) else Rejected
+            raise kind(f"cannot prepare the job's directory: {error}") from None
         try:
             output = self.run(
                 self.preview(submission),
@@ -196,9 +197,20 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         columns = ",".join(f"{column}:{separator}" for column in replies.SQUEUE_COLUMNS)
         every = ("--all", "--array", "--states=all", *scope)
         options = (*every, "--noheader", f"--user={users}", f"--Format={columns}")
-        return reports_about(
-            handles, replies.queue_reports(self._list("squeue", *options), separator)
-        )
+        tags, reports, others = {handle.tag for handle in handles}, [], {}
+        for report, directory in replies.queue_reports(self._list("squeue", *options), separator):
+            if report.tag in tags:
+                reports.append(report)
+            else:
+                others[report.native_id] = report, directory
+        # A job of format 1 has its tag only in its name. Once renamed, it is known by its id and
+        # its directory, which is random.
+        for handle in handles:
+            if handle.native_id in others:
+                report, directory = others[handle.native_id]
+                if str(handle.submitted.directory) == directory:
+                    reports.append(attrs.evolve(report, tag=handle.tag))
+        return reports
 
     def poll(self, handles: Sequence[Handle]) -> Sequence[Report]:
         reports = self.find(handles)
@@ -278,7 +290,7 @@ class SlurmBackend(CommandBackend[CommandSettings]):
 
 
 def _needs_config(submission: Submission) -> bool:
-    is_script = submission.job and submission.job.script
+    is_script = submission.first_job and submission.first_job.script
     return bool(is_script or submission.surroundings or "clusters" in submission.options)
 
 

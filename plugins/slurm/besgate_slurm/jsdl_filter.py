@@ -33,6 +33,7 @@ _REFUSED = {
     ),
     **dict.fromkeys(("uid", "gid"), "would make it somebody else's job"),
     **dict.fromkeys(("test-only", "help", "usage", "version", "autocomplete"), "submits no job"),
+    "cluster": "is spelt clusters here",
     "wait": "would block sbatch until the job ends",
     "wrap": "would run a command in place of the job script",
 }

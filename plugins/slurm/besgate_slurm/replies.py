@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 # The first seven of each mean the same. Times are asked for in seconds since 1970.
 SQUEUE_COLUMNS = (
     *("JobArrayID", "State", "NodeList", "Partition", "TimeUsed", "NumCPUs", "EndTime"),
-    *("exit_code", "Reason", "Name", "STDIN", "RestartCnt"),
+    *("exit_code", "Reason", "Name", "STDIN", "RestartCnt", "WorkDir"),
 )
 SACCT_COLUMNS = (
     *("JobID", "State", "NodeList", "Partition", "Elapsed", "AllocCPUS", "End"),
@@ -119,12 +119,13 @@ def job_id(sbatch: CommandOutput, options: Mapping[str, str]) -> str:
     return submitted_id(sbatch, _JOB_ID, SUBMIT_ERRORS, options)
 
 
-def queue_reports(text: str, separator: str) -> Iterator[Report]:
-    for *shared, status, reason, name, stdin, restarts in _rows(
-        text, separator, len(SQUEUE_COLUMNS)
-    ):
+def queue_reports(text: str, separator: str) -> Iterator[tuple[Report, str]]:
+    """Each with the job's directory."""
+    for row in _rows(text, separator, len(SQUEUE_COLUMNS)):
+        *shared, status, reason, name, stdin, restarts, directory = row
         signal, said = _signal(status, reason), "" if reason == "None" else reason
-        yield _report(shared, _tagged(name, stdin), signal, said, read_count(restarts) or 0)
+        report = _report(shared, _tagged(name, stdin), signal, said, read_count(restarts) or 0)
+        yield report, directory
 
 
 def accounting_reports(text: str, separator: str) -> Iterator[Report]:

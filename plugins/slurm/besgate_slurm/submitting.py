@@ -29,7 +29,7 @@ _FOR_SLURM = re.compile(
 _ALWAYS_SET = re.compile(r"SLURMD?_.*|HOSTNAME|ENVIRONMENT")
 _NEVER_PASSED = re.compile(r"SLURM_(?:UMASK|RLIMIT_\w+|CONF_SERVER)")
 
-# Slurm writes why it ends a job before it sends SIGTERM. A script that has requeued itself may be
+# Slurm writes why it ends a job before it sends SIGTERM. A program that has requeued itself may be
 # gone by then, so Slurm is asked once it has ended.
 _REQUEUED = """\
 besgate_says() {{
@@ -40,13 +40,12 @@ besgate_says() {{
 }}
 case $1 in {statuses}) return 0 ;; esac
 if [ "$1" ] && ! besgate_says 'CANCELLED AT'; then
-    {ask} || return
+    besgate_squeue=$(command -v squeue) || besgate_squeue={squeue}
+    [ $("$besgate_squeue" -h -t all -O RestartCnt -j "${{besgate_claim#*:}}") \\
+        -gt ${{SLURM_RESTART_COUNT:-0}} ] || return
     for besgate_try in 1 2 3 4 5 6 7 8 9 10; do besgate_says 'CANCELLED AT' && break; sleep 1; done
 fi
 besgate_says 'DUE TO JOB REQUEUE'"""
-_ASK = """besgate_squeue=$(command -v squeue) || besgate_squeue={squeue}
-    [ $("$besgate_squeue" -h -t all -O RestartCnt -j "${{besgate_claim#*:}}") \\
-        -gt ${{SLURM_RESTART_COUNT:-0}} ]"""
 
 
 @frozen
@@ -167,7 +166,7 @@ def link_command(submission: Submission) -> None:
 
 def _original(submission: Submission) -> Path | None:
     path = submission.surroundings and submission.surroundings.script_path
-    return Path(path) if path and Path(path).name else None
+    return Path(path) if path and Path(path).name not in ("", "..") else None
 
 
 def variables(submission: Submission) -> dict[str, str]:
@@ -227,15 +226,16 @@ def job_lines(
     submission: Submission, for_sbatch: Mapping[str, str], config: Mapping[str, str], squeue: str
 ) -> JobLines:
     """`for_sbatch` has the variables that are not for the job."""
-    is_script = bool(submission.job and submission.job.script)
+    is_script = bool(submission.first_job and submission.first_job.script)
     streams = Streams.of(submission)
-    statuses = "|".join(_requeue_statuses(config)) or "none"
-    ask = _ASK.format(squeue=shlex.quote(squeue)) if is_script else "false"
+    statuses = "|".join(_requeue_statuses(config) if is_script else ()) or "none"
     can_requeue = "no-requeue" not in submission.options
     return JobLines(
         first="\n".join(_first(submission, for_sbatch)),
         start="\n".join(_start(submission, streams, config)),
-        requeued=_REQUEUED.format(statuses=statuses, ask=ask) if can_requeue else "",
+        requeued=_REQUEUED.format(statuses=statuses, squeue=shlex.quote(squeue))
+        if can_requeue
+        else "",
         passed_statuses="*" if is_script else "0",
         shares_streams=streams is not None,
     )

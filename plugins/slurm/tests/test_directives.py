@@ -167,6 +167,11 @@ def test_what_never_passes(line, cause):
         arguments(script("#SBATCH", line), "slurm", allow_native=["*"])
 
 
+def test_no_other_spelling_gets_round_the_check_of_the_cluster():
+    with pytest.raises(UnsupportedFeature, match="is spelt clusters"):
+        arguments(Job("true", native={"slurm": {"cluster": "other"}}), "slurm")
+
+
 def shell(**variables):
     return Surroundings(account="ann", variables=pack_variables(variables))
 

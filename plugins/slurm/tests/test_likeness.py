@@ -18,6 +18,7 @@ from support.service import Service
 
 pytestmark = pytest.mark.slurm
 
+SLOTS = 20
 PREEMPTION = (
     "PreemptType=preempt/partition_prio",
     "PreemptMode=REQUEUE",
@@ -27,7 +28,7 @@ PREEMPTION = (
 
 @pytest.fixture(scope="module")
 def cluster():
-    with slurm.cluster(*PREEMPTION, accounting=True) as cluster:
+    with slurm.cluster(*PREEMPTION, "RequeueExit=42", accounting=True) as cluster:
         yield cluster
 
 
@@ -37,7 +38,7 @@ def service(cluster, tmp_path_factory):
     commands = slurm.Wrappers(root / "bin")
     # As in Slurm 23.11, which has no such option.
     commands.wrap("sbatch", 'cd "$OLDPWD"; [[ $* != *--export-file* ]] && real')
-    table = SLURM | {"commands": str(commands.directory), "grace": 2}
+    table = SLURM | {"commands": str(commands.directory), "grace": 2, "slots": SLOTS}
     environment = cluster.environment | {"LD_LIBRARY_PATH": "/of/the/service"}
     with contextlib.closing(Service(root, {"backends.slurm": table}, environment)) as service:
         yield service.start()
@@ -161,3 +162,55 @@ def test_the_queue_and_the_accounts_keep_the_tag_in_either_format(service, clust
     (commands / "sacct").symlink_to(shutil.which("sacct"))
     forgetful = open_driver("slurm", {"commands": str(commands)})
     eventually(lambda: {r.native_id: r.tag for r in forgetful.poll(handles)} == tags)
+
+
+def test_a_renamed_job_of_format_1_is_known_by_its_directory(cluster, monkeypatch, tmp_path):
+    for name, value in cluster.environment.items():
+        monkeypatch.setenv(name, value)
+    native_id = cluster.run("sbatch", "--parsable", "-H", "-D", tmp_path, "--wrap=true").strip()
+    ours = Handle(tag="bg0f", native_id=native_id, account=Login.current().user, directory=tmp_path)
+    assert [report.tag for report in open_driver("slurm", {}).find([ours])] == ["bg0f"]
+    cluster.run("scancel", native_id)
+
+
+@pytest.mark.parametrize("directives", [None, "--array=5000-5005"], ids=["command", "in pieces"])
+def test_a_program_that_requeues_itself_and_exits_has_not_ended(
+    service, cluster, tmp_path, directives
+):
+    body = '[ "$SLURM_RESTART_COUNT" ] && exit 3; exec scontrol requeue $SLURM_JOB_ID'
+    job = script(tmp_path, directives, body) if directives else sh(body, sweep={"i": "1..6"})
+    sweep = service.client.submit(job)
+    for member in sweep.member_ids:
+        native_id = service.reach(member, "Requeued", "Queued", "Executing").native_id
+        eventually(lambda n=native_id: cluster.show(n)["Reason"] == "BeginTime")
+        cluster.run("scontrol", "update", f"JobId={native_id}", "StartTime=now+2")
+    service.client.wait(sweep.id, 100)
+    assert [service.client.get(member).exit_code for member in sweep.member_ids] == [3] * 6
+
+
+def test_only_a_script_asks_for_a_requeue_by_its_status(service, tmp_path):
+    shell = Surroundings(account=Login.current().user)
+    ended = service.run(sh('echo >>"$1"; exit 42', tmp_path / "runs", surroundings=shell))
+    assert (ended.exit_code, len(lines(tmp_path / "runs"))) == (42, 1)
+
+
+def test_a_member_that_is_submitted_again_keeps_to_the_throttle(service, tmp_path):
+    body = """\
+mkdir running || echo over >>runs
+echo $SLURM_ARRAY_TASK_ID >>runs; sleep 2; rmdir running
+[ $(wc -l <runs) != 1 ] || exit 75"""
+    assert service.run(script(tmp_path, "--array=0-2%1 --requeue", body)).outcome == "succeeded"
+    assert lines(tmp_path / "runs") == ["0", "1", "2", "0"]
+
+
+def test_members_behind_a_throttle_take_no_slots(service, tmp_path):
+    body = "until [ -e go ]; do sleep 0.1; done"
+    sweep = service.client.submit(script(tmp_path, f"--array=1-{SLOTS}%1", body))
+    assert service.reach(sweep.member_ids[-1], "Queued").native_id.endswith(f"_{SLOTS}")
+    assert service.run(sh("true"), 30).outcome == "succeeded"
+    service.client.wait(service.client.cancel(sweep.id).id, 60)
+
+
+def test_a_path_that_cannot_be_a_scripts_stalls_nothing(service, tmp_path):
+    shell = Surroundings(account=Login.current().user, script_path="/" + "x" * 300)
+    assert service.run(script(tmp_path, "-n 1", "true", surroundings=shell)).outcome == "rejected"

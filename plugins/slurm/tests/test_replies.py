@@ -117,15 +117,17 @@ def test_states_that_are_decorated_cut_short_or_new(state, phase, outcome):
 )
 def test_exit_codes_of_every_version(exit_code, reason, outcome, said):
     """Field fault 29."""
-    row = f"7|FAILED|n1|q|0:01|1|9|{exit_code}|{reason}|job|/j/bg7.in|0|"
-    (report,) = replies.queue_reports(row, "|")
+    row = f"7|FAILED|n1|q|0:01|1|9|{exit_code}|{reason}|job|/j/bg7.in|0|/j|"
+    ((report, _),) = replies.queue_reports(row, "|")
     assert (report.outcome, report.reason.endswith(said)) == (outcome, True)
 
 
 def test_a_list_that_is_cut_off_is_an_error_not_a_shorter_list():
     with pytest.raises(BackendError):
         list(
-            replies.queue_reports("7|RUNNING|n1|q|0:01|1|N/A|0|None|job|/j/bg1.in|0|\n8|RUNN", "|")
+            replies.queue_reports(
+                "7|RUNNING|n1|q|0:01|1|N/A|0|None|job|/j/bg1.in|0|/j|\n8|RUNN", "|"
+            )
         )
 
 
@@ -212,7 +214,7 @@ def test_50000_jobs_take_a_few_calls_that_fit_a_command_line(stand_ins, tmp_path
 def test_a_revoked_job_is_followed_on_its_own_cluster(stand_ins, tmp_path, caplog, sibling, phase):
     """Field fault 35. With no answer from that cluster, the job is still live."""
     squeue = f"""for last; do :; done; separator=${{last##*:}}
-        row() {{ printf "%s$separator" 7 $1 n1 q 0:01 1 9 0:0 None job /j/bg7.in 0; echo; }}
+        row() {{ printf "%s$separator" 7 $1 n1 q 0:01 1 9 0:0 None job /j/bg7.in 0 /j; echo; }}
         case "$* {sibling}" in *--federation*[A-Z]) row {sibling} ;; esac; row REVOKED"""
     (report,) = stand_ins(squeue=squeue).poll(handles(["7"], tmp_path))
     assert (report.phase, caplog.text) == (phase, "")

@@ -192,6 +192,7 @@ class Reception:
             records = partial(self._drafter.sweep, caller, job, drafts, **own)
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
         add(drafts[0].placement.backend, len(drafts))
+        shell = drafts[0].placement.job.surroundings
         new = NewJob(
             owner=caller.name,
             idempotency_key=key,
@@ -202,7 +203,7 @@ class Reception:
                 for position, draft in enumerate(drafts, start=len(first))
                 if _has_secrets(draft.placement.job)
             },
-            surroundings=self._vault.seal(job.surroundings) if job.surroundings else None,
+            surroundings=self._vault.seal(shell) if shell else None,
             dependencies=dependencies,
             max_unfinished=self._config.limits.unfinished_jobs,
         )
@@ -212,20 +213,23 @@ class Reception:
         self, caller: Caller, request: Submitted
     ) -> tuple[Submitted, list[str]]:
         """Only admission tells where a job runs, and as whom, so the first is tried out."""
-        if not (job := job_of(request)).surroundings:
+        if not (shell := (job := job_of(request)).surroundings):
             return request, []
-        first, _ = self._admission.read_script(request)
-        if sweeps.size(first):
-            sweeps.check_size(first, self._config.limits.jobs_per_request)
-            member = next(sweeps.members(first, self._admission.extensions))
-            first, _ = self._admission.read_script(member)
-        placement, login = self._admission.admit(first, caller.submitter, caller.login)
-        if cause := surroundings.obstacle(
-            job.surroundings, placement, login.user, caller, self._admission
-        ):
-            notice = f"the job has a login's environment, and not your shell's, as {cause}"
-            return with_job(request, attrs.evolve(job, surroundings=None)), [notice]
-        return request, []
+        cause = surroundings.obstacle_for(caller, job, self._admission)
+        if not cause:
+            first, _ = self._admission.read_script(request)
+            if sweeps.size(first):
+                sweeps.check_size(first, self._config.limits.jobs_per_request)
+                member = next(sweeps.members(first, self._admission.extensions))
+                first, _ = self._admission.read_script(member)
+            placement, login = self._admission.admit(first, caller.submitter, caller.login)
+            cause = surroundings.obstacle_at(
+                placement, login.user == shell.account, self._admission
+            )
+        if not cause:
+            return request, []
+        notice = f"the job has a login's environment, and not your shell's, as {cause}"
+        return with_job(request, attrs.evolve(job, surroundings=None)), [notice]
 
     def _draft(self, caller: Caller, request: Submitted) -> Draft:
         placement, login = self._admission.admit(request, caller.submitter, caller.login)
