@@ -234,8 +234,8 @@ besgate_pid=$!
 besgate_watch
 while :; do
     while [ "$besgate_caught" ]; do
-        besgate_names=$besgate_caught besgate_caught= besgate_passed=$besgate_passed$besgate_names
         sleep 0.1 2>/dev/null || sleep 1
+        besgate_names=$besgate_caught besgate_caught= besgate_passed=$besgate_passed$besgate_names
         kill -s KILL $besgate_witness 2>/dev/null
         wait $besgate_witness
         besgate_seen=$(kill -l $?)
