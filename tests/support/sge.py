@@ -10,8 +10,9 @@ from support import eventually
 from support.clusters import Cluster
 
 
-def cluster():
-    return Cluster.up("sge", ["sge_qmaster", "sge_execd", "qsub"])
+def cluster(first_id=1):
+    options = {"CLUSTER_FIRST_ID": str(first_id)}
+    return Cluster.up("sge", ["sge_qmaster", "sge_execd", "qsub"], options)
 
 
 class GridEngine(CommandScheduler):

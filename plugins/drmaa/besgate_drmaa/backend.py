@@ -12,6 +12,7 @@ import attrs
 from attrs import field, frozen
 
 from besgate.backend import (
+    Accepted,
     Backend,
     BackendError,
     Capability,
@@ -132,7 +133,7 @@ class DrmaaBackend(Backend[DrmaaSettings]):
 
     def submit(self, submissions: Sequence[Submission]) -> Sequence[str | BackendError | None]:
         results: dict[str, str | BackendError] = {}
-        templates = {}
+        templates, by_tag = {}, {each.handle.tag: each for each in submissions}
         for submission in submissions:
             try:
                 templates[submission.handle.tag] = self._template(submission)
@@ -140,7 +141,10 @@ class DrmaaBackend(Backend[DrmaaSettings]):
                 results[submission.handle.tag] = error
         answers = self._call("submit", list(templates.values())) if templates else []
         for tag, (kind, text) in zip(templates, answers, strict=False):
-            results[tag] = text if kind == "ok" else _ERRORS.get(kind, BackendError)(text)
+            if kind == "ok":
+                results[tag] = Accepted(text, _notices(by_tag[tag]))
+            else:
+                results[tag] = _ERRORS.get(kind, BackendError)(text)
         return [results.get(submission.handle.tag) for submission in submissions]
 
     def find(self, handles: Sequence[Handle]) -> Sequence[Report]:
@@ -205,6 +209,13 @@ class DrmaaBackend(Backend[DrmaaSettings]):
         yield from self._scheduler.diagnose() if self._scheduler else ()
         for _, text in self._call("status", []):
             yield f"{text}. Set the backend's `library`, and the `environment` that it needs"
+
+
+def _notices(submission: Submission) -> Iterator[str]:
+    """A job that is held for the script's name would start at once."""
+    script = (submission.job and submission.job.script) or ""
+    if re.search(r"\$\{?\w*JOB_?NAME\b", script):
+        yield f"the scheduler knows the job as {submission.label}, and not by the script's variable"
 
 
 def _open_scheduler(driver: str, table: Mapping[str, Any], outer: DrmaaSettings) -> Backend[Any]:

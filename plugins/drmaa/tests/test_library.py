@@ -32,11 +32,12 @@ def start(start_service, cluster, library):
 def test_a_script_is_read_as_for_the_scheduler_behind_the_library(start, tmp_path):
     service = start(scheduler={"driver": "sge", "memory": {"name": "h_data"}})
     line = "-N run -j y -t 4-5 -pe smp 2 -l h_data=1G"
-    body = "echo $SGE_TASK_ID $NSLOTS $(ulimit -d)"
+    body = "echo $SGE_TASK_ID $NSLOTS $(ulimit -d) $JOB_NAME"
     job = service.run(dialects.script("#$", line, body=body, submit_directory=str(tmp_path)))
-    assert [lines(tmp_path / f"run.o{job.id}.{i}") for i in (4, 5)] == [
-        [f"{i} 2 {2 * 2**20}"] for i in (4, 5)
-    ]
+    logs = sorted(tmp_path.glob("run.o*"))
+    assert [lines(log) for log in logs] == [[f"{i} 2 {2 * 2**20} run"] for i in (4, 5)]
+    assert len({log.stem for log in logs}) == 1
+    assert "knows the job as run.bg" in " ".join(job.notices)
 
 
 @pytest.mark.sge

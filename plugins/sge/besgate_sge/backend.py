@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -10,12 +11,15 @@ from types import MappingProxyType
 import attrs
 
 from besgate.backend import (
+    Accepted,
     BackendError,
     Booked,
     Booking,
     Capability,
     CommandBackend,
     Handle,
+    Inheritance,
+    JobLines,
     Rejected,
     Report,
     Submission,
@@ -25,7 +29,7 @@ from besgate.backend import (
     tag_of,
 )
 from besgate.model import Action, Allowance, Node, Phase, Queue
-from besgate_sge import access, replies, reservations
+from besgate_sge import access, replies, reservations, submitting, surroundings
 from besgate_sge.settings import SgeSettings
 
 _EXPLAINED_JOBS = 100
@@ -39,13 +43,14 @@ class SgeBackend(CommandBackend[SgeSettings]):
     settings_class = SgeSettings
     id_variable = "JOB_ID"
     array_index = "$SGE_TASK_ID"
+    index_variable = submitting.INDEX
     array_member_id = "${JOB_ID:?}.${SGE_TASK_ID:?}"
     # At h_vmem an allocation fails, which the job takes as it likes.
     capabilities = frozenset(
         {
             *(Capability.QUEUEING, Capability.LISTING, Capability.USAGE, Capability.ARRAYS),
             *(Capability.WALL_TIME_LIMIT, Capability.HOLD, Capability.SUSPEND, Capability.MODIFY),
-            Capability.RESERVATIONS,
+            *(Capability.RESERVATIONS, Capability.OWN_INDICES),
         }
     )
     programs = (
@@ -65,6 +70,10 @@ class SgeBackend(CommandBackend[SgeSettings]):
         }
     )
 
+    _config = "", ""
+    """What `qconf` last said of the cluster and of its queues."""
+    _config_due = 0.0
+
     def arguments(self, options: Mapping[str, str]) -> Sequence[str]:
         hard = {name: value for name, value in options.items() if not name.startswith("soft.")}
         soft = {name.removeprefix("soft."): options[name] for name in options if name not in hard}
@@ -76,24 +85,56 @@ class SgeBackend(CommandBackend[SgeSettings]):
         ]
 
     def preview(self, submission: Submission) -> Sequence[str]:
+        return self._qsub(submission, self._places(submission))
+
+    def _places(self, submission: Submission) -> submitting.Places:
         tag = tag_of(submission.label, "$TASK_ID" if submission.array_size else None)
+        ours = self.output_file(attrs.evolve(submission.handle, tag=tag))
+        return submitting.Places.of(submission, ours.name)
+
+    def _qsub(self, submission: Submission, places: submitting.Places) -> Sequence[str]:
+        name, options = submitting.tagged(submission)
         return [
-            *(self.program("qsub"), *self.arguments(submission.options)),
-            *(("-t", f"1-{submission.array_size}") if submission.array_size else ()),
-            *("-terse", "-N", submission.label, "-cwd", "-j", "y"),
-            # Relative, as ":", "," and "$" mean something here.
-            *("-o", self.output_file(attrs.evolve(submission.handle, tag=tag)).name),
+            *(self.program("qsub"), *self.arguments(options), *submitting.array(submission)),
+            *("-terse", "-N", name, *places.arguments),
             # Whatever the site's default request says.
-            *("-S", "/bin/sh", "-C", "", "-b", "n", "-sync", "n", "-now", "n"),
+            *("-C", "", "-b", "n", "-sync", "n", "-now", "n"),
             str(submission.script),
         ]
 
     def submit_one(self, submission: Submission) -> str:
-        home = submission.handle.directory
+        home, places = submission.handle.directory, self._places(submission)
         if set(str(home)) & set("$\n"):
             raise Rejected(f"Grid Engine cannot use a path with a $ or a line end: {home}")
-        output = self.run(self.preview(submission), directory=home)
-        return replies.job_id(output, submission.options)
+        submitting.link_shell(home)
+        start = self._start_of(submission)
+        output = self.run(
+            self._qsub(submission, places), directory=places.origin, group=submission.group
+        )
+        accepted = replies.job_id(output, submission.options)
+        notices = start.notices(submission, places.origin) if start else ()
+        return Accepted(accepted, (*getattr(accepted, "warnings", ()), *notices))
+
+    def inheritance(self, submission: Submission) -> Inheritance:
+        return surroundings.inheritance(submission, self._start_of(submission))
+
+    def job_lines(self, submission: Submission) -> JobLines:
+        has_path = submission.surroundings and "PATH" in self.inheritance(submission).overrides
+        return submitting.job_lines(
+            submission, self._places(submission), has_own_path=bool(has_path)
+        )
+
+    def _start_of(self, submission: Submission) -> surroundings.Start | None:
+        """For a script that comes from a shell on the cluster."""
+        if not (submission.surroundings and submitting.script_of(submission)):
+            return None
+        if time.monotonic() >= self._config_due:
+            pause = self.settings.min_poll_interval
+            with contextlib.suppress(BackendError):  # qsub tells of an outage, a notice of the rest
+                self._config = self.ask("qconf", "-sconf"), self.ask("qconf", "-sq", "*")
+                pause = self.settings.access_interval
+            self._config_due = time.monotonic() + pause
+        return surroundings.Start.of(submission, self._common / "sge_request", *self._config)
 
     def member_id(self, array_id: str, index: int) -> str:
         return f"{array_id}.{index}"
@@ -126,7 +167,7 @@ class SgeBackend(CommandBackend[SgeSettings]):
 
     def find(self, handles: Sequence[Handle]) -> Sequence[Report]:
         users = ",".join(sorted({handle.account for handle in handles}))
-        listing = self.ask("qstat", "-xml", "-g", "dt", "-s", "prs", "-u", users)
+        listing = self.ask("qstat", "-xml", "-r", "-g", "dt", "-s", "prs", "-u", users)
         return reports_about(handles, replies.queue_reports(listing))
 
     def poll(self, handles: Sequence[Handle]) -> Sequence[Report]:
@@ -150,18 +191,27 @@ class SgeBackend(CommandBackend[SgeSettings]):
         reports = [attrs.evolve(report, reason=_reason(report, reasons)) for report in reports]
         return [
             attrs.evolve(report, phase=Phase.QUEUED, outcome=None, lingers=False)
-            if report.lingers and self.settings.keep_parked
+            if report.lingers and self._stays_parked(report)
             else report
             for report in reports
         ]
 
+    def _stays_parked(self, report: Report) -> bool:
+        """A script exits with 100 to keep its successors waiting, and deleting it would start them.
+        So a job also stays until its reason is known."""
+        reason = report.reason
+        return self.settings.keep_parked or not reason or replies.is_parked_by_itself(reason)
+
     @property
-    def _accounting(self) -> Path:
+    def _common(self) -> Path:
         variables = {**os.environ, **self.settings.environment}
         root = variables.get("SGE_ROOT", "/var/lib/gridengine")  # as Debian's commands assume
-        common = Path(root, variables.get("SGE_CELL", "default"), "common")
+        return Path(root, variables.get("SGE_CELL", "default"), "common")
+
+    @property
+    def _accounting(self) -> Path:
         # Open Cluster Scheduler writes either form, and the other may be left from before.
-        files = (common / "accounting", common / "accounting.jsonl")
+        files = (self._common / "accounting", self._common / "accounting.jsonl")
         return max(files, key=lambda file: file.stat().st_mtime if os.access(file, os.R_OK) else 0)
 
     def reserve(self, booking: Booking) -> str:
@@ -213,5 +263,8 @@ def _reason(report: Report, reasons: Mapping[str, replies.Reasons]) -> str | Non
     if not (said := reasons.get(replies.job_number(report.native_id))):
         return report.reason
     if report.lingers:
-        return said.errors.get(report.native_id.partition(".")[2] or "1")
+        error = said.errors.get(report.native_id.partition(".")[2] or "1")
+        if error and replies.is_parked_by_itself(error):
+            return f"`qmod -cj {report.native_id}` runs it again, as it is parked: {error}"
+        return error or "Grid Engine has put the job in an error state"
     return said.waiting if report.phase is Phase.QUEUED else report.reason

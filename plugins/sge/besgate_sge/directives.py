@@ -1,17 +1,23 @@
 """`#$` lines, as the fields of a job. `requests` has those that depend on the site."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from besgate.hookspecs import Dialect, ScriptDraft, parse_integer
-from besgate_sge import command_line, requests
+from besgate_sge import command_line, requests, submitting
 from besgate_sge.command_line import yes
+from besgate_sge.submitting import INDEX
 
-_INDEX = "SGE_TASK_ID"
 _BOUNDS = ("SGE_TASK_FIRST", "SGE_TASK_LAST", "SGE_TASK_STEPSIZE")
 _STREAMS = {"i": "stdin", "o": "stdout", "e": "stderr"}
 _HOLDS = ("hold_jid", "hold_jid_ad")
 _LOWEST_PRIORITY, _LOWEST_IN_FIELD = -1023, -1000
+_COMMANDS_THAT_DIFFER = {
+    r"qresub\b": "qresub copies besgate's job script, which runs only once; use qsub $JOB_SCRIPT",
+    r"script_file\b(?!=)": "the script_file of qstat -j is besgate's job script; use $JOB_SCRIPT",
+    r"qrsh\b(?=.* -inherit)(?!.* -V\b)": "qrsh gets the job's variables only with its own -V",
+}
 
 
 class SgeDialect(Dialect):
@@ -33,6 +39,8 @@ class SgeDialect(Dialect):
             draft.fields.pop("max_concurrent", None)  # qsub too takes -tc for a plain job
         _set_streams(draft)
         _set_variables(draft)
+        if draft.settings:
+            draft.notices.extend(_differences(draft))
 
 
 def _read_request(name: str, value: str, draft: ScriptDraft) -> bool:
@@ -85,6 +93,7 @@ def _read_field(name: str, value: str, draft: ScriptDraft) -> bool:
             draft.notes["join"] = yes(value)
         case "cwd":
             draft.fields.pop("working_directory", None)
+            draft.notes["cwd"] = True
         case "wd":
             draft.fields["working_directory"] = _fixed(re.sub(r"^\$HOME(?=/|$)", "~", value))
         case "S":
@@ -94,7 +103,7 @@ def _read_field(name: str, value: str, draft: ScriptDraft) -> bool:
         case "V":
             draft.export_all("-V")
         case "t":
-            draft.notes["tasks"] = draft.set_array(_INDEX, value)[0]
+            draft.notes["tasks"] = draft.set_array(INDEX, value)[0]
         case "tc":
             draft.fields["max_concurrent"] = parse_integer(value, 0) or None
         case "now" | "sync":
@@ -130,7 +139,7 @@ def _fixed(path: str) -> str:
 
 def _job_id(draft: ScriptDraft) -> str:
     """An array's members need not be in one native array."""
-    return "${id}" if draft.index_variable else "${native_id}"
+    return draft.array_pattern if draft.index_variable else "${native_id}"
 
 
 def _as_pattern(path: str, draft: ScriptDraft) -> str:
@@ -162,7 +171,8 @@ def _set_streams(draft: ScriptDraft) -> None:
 
 def _set_variables(draft: ScriptDraft) -> None:
     """Those that Grid Engine would set otherwise for besgate's job script, or that nobody sets."""
-    tasks, wanted = None if draft.job.sweep else draft.notes.get("tasks"), draft.wanted
+    tasks = submitting.as_tasks(draft.indices) if draft.job.sweep else draft.notes.get("tasks")
+    wanted = draft.wanted
     bounds = (tasks.start, tasks.stop - 1, tasks.step) if tasks else ("undefined",) * 3
     draft.set_variables(
         **dict(zip(_BOUNDS, bounds, strict=True)),
@@ -171,20 +181,54 @@ def _set_variables(draft: ScriptDraft) -> None:
         SGE_CWD_PATH="${directory}",
         JOB_NAME="${name}",
         REQUEST="${name}",
+        REQNAME="${name}",
+        SHELL=draft.interpreter,
+        # With a task's number of the user's, the true id could name another of the array's tasks.
+        JOB_ID=_job_id(draft) if draft.index_variable or not draft.settings else None,
+        **{
+            f"SGE_{stream.upper()}_PATH": _whole_path(draft, stream) for stream in _STREAMS.values()
+        },
     )
     if draft.settings is None:
         draft.set_variables(
-            JOB_ID=_job_id(draft),
             NSLOTS=wanted.total_cpus,
             NHOSTS=wanted.nodes or (None if wanted.tasks else 1),
             SGE_O_HOME="${HOME}",
             SGE_O_LOGNAME="${USER}",
         )
         draft.notice_use("PE_HOSTFILE", "this backend does not set")
-    elif draft.index_variable:
-        draft.notice_use("JOB_ID", "need not be the same for every member, nor as in file names")
+
+
+def _whole_path(draft: ScriptDraft, stream: str) -> str | None:
+    """A pattern for the file of a stream, if that has been named."""
+    said = draft.fields.get(stream)
+    path, patterns = (
+        (own, draft.job.patterns) if (own := getattr(draft.job, stream)) else (said, draft.patterns)
+    )
+    if path is None or stream in draft.job.relative_to:
+        return None
+    if (stream, path) == ("stderr", "/dev/stdout"):
+        return _whole_path(draft, "stdout")
+    pattern: str = path if stream in patterns else path.replace("$", "$$")
+    return pattern if pattern.startswith(("/", "${HOME}")) else "${directory}/" + pattern
+
+
+def _differences(draft: ScriptDraft) -> Iterator[str]:
+    """Notices of what could give another result than under qsub."""
+    job, wanted, text = draft.job, draft.wanted, draft.job.script or ""
+    is_placed = job.working_directory or "working_directory" in draft.fields or "cwd" in draft.notes
+    if job.submit_directory and not is_placed:
+        yield "the script starts in the current directory; without -cwd qsub would start it at home"
+    own = submitting.interpreter_name(text)
+    if draft.interpreter and text.startswith("#!") and own != PurePosixPath(draft.interpreter).name:
+        yield "-S replaces the script's #! line, which a queue with unix_behavior would follow"
+    if draft.name and not submitting.is_name(draft.name):
+        yield f"Grid Engine allows no job the name {draft.name!r:.80}, so -hold_jid cannot use it"
+    for words, remark in _COMMANDS_THAT_DIFFER.items():
+        if re.search(rf"(?m)^[^#\n]*(?<![\w$]){words}", text):
+            yield remark
+    is_native = draft.index_variable == INDEX and submitting.as_tasks(draft.indices)
+    if draft.index_variable and not is_native:
+        draft.notice_use("JOB_ID", "is no job's id, as -t cannot express this sweep")
         if (wanted.tasks or 1) > 1 and wanted.nodes != 1:
-            draft.notices.append(
-                "qrsh -inherit, with which MPI reaches other nodes, may fail in an array, "
-                "as $SGE_TASK_ID has the script's index and not Grid Engine's"
-            )
+            yield "-t cannot express this sweep, so MPI cannot reach other nodes by qrsh -inherit"

@@ -40,7 +40,8 @@ _PHASES = {
     "h": Phase.HELD,
     **dict.fromkeys("qw", Phase.QUEUED),
 }
-_AT_A_LIMIT, _AFTER_THE_START, _RESCHEDULED = 37, {12, 17, 100}, {24, 25}
+_AT_A_LIMIT, _AFTER_THE_START = 37, {12, 17, 100}
+_BACK_IN_THE_QUEUE = {24, 25, 30}  # migrated; rescheduled, as by exit 99; parked by exit 100
 # Where the colon-separated form has the fields that sge_accounting(5) names.
 _COLUMNS = {
     "qname": 0,
@@ -67,8 +68,12 @@ class Reasons:
     waiting: str | None
 
 
+def is_parked_by_itself(reason: str) -> bool:
+    return bool(re.search(r"exit_status of job\b.* = 100$", reason))
+
+
 def job_id(qsub: CommandOutput, options: Mapping[str, str]) -> str:
-    return submitted_id(qsub, r"(\d+)(?:\.1-\d+:1)?", SUBMIT_ERRORS, options)
+    return submitted_id(qsub, r"(\d+)(?:\.\d+-\d+:\d+)?", SUBMIT_ERRORS, options)
 
 
 def job_number(native_id: str) -> str:
@@ -77,6 +82,12 @@ def job_number(native_id: str) -> str:
 
 def _native_id(number: str, task: str) -> str:
     return f"{number}.{task}" if task else number
+
+
+def _tag(name: str, architecture: str, task: str) -> str:
+    """It ends either the job's soft request for an architecture, or its name."""
+    found = re.search(r"\|(bg[0-9a-z]+)$", architecture)
+    return tag_of(found[1] if found else name, task)
 
 
 def document(text: str) -> etree._Element:
@@ -91,7 +102,7 @@ def document(text: str) -> etree._Element:
 
 
 def queue_reports(text: str) -> Iterator[Report]:
-    """`qstat -g dt` has an entry for each slot of each task."""
+    """`qstat -r -g dt` has an entry for each slot of each task."""
     jobs: dict[tuple[str, str], list[etree._Element]] = {}
     for entry in document(text).iter("job_list"):
         key = entry.findtext("JB_job_number", ""), entry.findtext("tasks", "")
@@ -101,8 +112,9 @@ def queue_reports(text: str) -> Iterator[Report]:
         places = [entry.findtext("queue_name", "").partition("@") for entry in entries]
         parked = "E" in state
         phase = next((phase for letter, phase in _PHASES.items() if letter in state), None)
+        wish = entries[0].findtext("soft_request[@name='arch']", "")
         yield Report(
-            tag=tag_of(entries[0].findtext("JB_name", ""), task),
+            tag=_tag(entries[0].findtext("JB_name", ""), wish, task),
             native_id=_native_id(number, task),
             phase=Phase.DONE if parked else phase,
             outcome=Outcome.START_FAILURE if parked else None,
@@ -143,7 +155,7 @@ def accounting_reports(text: str) -> Iterator[Report]:
         if not run or run.get("pe_taskid", "NONE") != "NONE":  # one task of a parallel job
             continue
         failed, status = read_count(run.get("failed")) or 0, read_count(run.get("exit_status")) or 0
-        if failed in _RESCHEDULED:
+        if failed in _BACK_IN_THE_QUEUE:
             continue
         usage = Usage(
             wall_time=read_number(run.get("ru_wallclock")),
@@ -153,8 +165,9 @@ def accounting_reports(text: str) -> Iterator[Report]:
         )
         outcome, reason = _ending(failed, status, usage, run.get("category", ""))
         task = run["task_number"] if read_count(run.get("task_number")) else ""
+        wish = re.search(r"-soft -l (?:\S*,)?arch=([^\s,]*)", run.get("category", ""))
         yield Report(
-            tag=tag_of(run.get("job_name", ""), task),
+            tag=_tag(run.get("job_name", ""), wish[1] if wish else "", task),
             native_id=_native_id(run.get("job_number", ""), task),
             phase=Phase.DONE,
             outcome=outcome,

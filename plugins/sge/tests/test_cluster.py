@@ -144,6 +144,7 @@ def test_a_member_that_is_forced_to_restart_does_not_run_again(service, cluster,
     accounting = cluster.directory / "default/common/accounting"
     eventually(lambda: gate.starts > 2 or re.search(record, "\n".join(lines(accounting))))
     assert gate.starts == 2
+    assert "not rerunnable" in service.client.wait(member.id, 60).reason
     service.client.cancel(sweep.id)
 
 
@@ -158,7 +159,7 @@ def test_a_job_waits_for_a_licence(service, gate):
 
 
 def test_what_an_ordinary_user_can_alter(cluster, tmp_path):
-    user = cluster.environment["CLUSTER_USER"]
+    user = cluster.run("printenv", "CLUSTER_USER").strip()
     as_user = [str(cluster.directory / "enter"), "-u", user]
     for name in ("qstat", "qalter"):
         (tmp_path / name).write_text(f'#!/bin/sh\nexec {shlex.join(as_user)} {name} "$@"\n')

@@ -96,7 +96,6 @@ def test_flags_override_directives():
         ("-j maybe", "neither y nor n"),
         ("-o n1:/tmp/out", "some hosts only"),
         ("-wd /scratch/$USER", "before the job starts"),
-        ("-v EDITOR", "value of EDITOR is not known"),
         ("-jsv check.sh", "'jsv' would run a program"),
         ("-@ options", "from a file"),
         ("-w v", "submits no job"),
@@ -117,6 +116,24 @@ def test_guesses_on_another_scheduler_come_with_notices():
     assert reading.job.resources == Resources(tasks=4, memory_per_cpu=2 * GIB, project="lab")
     causes = ("any nodes", "mem_free is covered", "each slot", "$SGE_TASK_ID stays", "PE_HOSTFILE")
     assert all(cause in notice for cause, notice in zip(causes, reading.notices, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("line", "body", "cause"),
+    [
+        ("-v EDITOR", "true", "no shell's $EDITOR"),
+        ("-S /bin/bash", "true", "-S replaces"),
+        ("-N 2nd", "true", "-hold_jid cannot use it"),
+        ("-cwd", "qresub $JOB_ID", "use qsub $JOB_SCRIPT"),
+        ("-cwd", "qstat -j $JOB_ID | grep script_file", "use $JOB_SCRIPT"),
+        ("-t 0-3", "echo $JOB_ID", "is no job's id"),
+        ("-S /usr/bin/sh -t 1-3", "script_file=$JOB_ID; qrsh -V -inherit n1 $script_file", ""),
+    ],
+    ids=str,
+)
+def test_what_differs_from_qsub_comes_with_a_notice(line, body, cause):
+    notices = read(qsub(line, body=body), "sge").notices
+    assert [cause in notice for notice in notices] == ([True] if cause else [])
 
 
 def test_a_directory_at_home():

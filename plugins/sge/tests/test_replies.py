@@ -29,6 +29,7 @@ def record(failed, status, seconds=5, requests="NONE", task="NONE"):
         (record(37, 137, 5, "-l h_rt=60,h_vmem=1G"), ["out_of_memory"]),
         (record(28, 0, 0), ["start_failure"]),
         (record(25, 99), []),  # it runs again
+        (record(30, 100), []),  # it is parked
         (record(0, 0, task="1.n1"), []),
         (record(0, 0)[:-1], []),  # still being written
         ("# Version: 8.1.9\n", []),
@@ -36,6 +37,18 @@ def record(failed, status, seconds=5, requests="NONE", task="NONE"):
 )
 def test_accounting(line, outcomes):
     assert [report.outcome for report in replies.accounting_reports(line)] == outcomes
+
+
+@pytest.mark.parametrize(
+    ("requests", "tag"),
+    [
+        ("-l arch=a|bg3", "bg1"),
+        ("-l h_rt=5 -soft -l a=1,arch=lx*|bg2,z=1 -pe smp 2", "bg2"),
+        ("-scope global -soft -l arch=*|bg2", "bg2"),  # Open Cluster Scheduler's
+    ],
+)
+def test_the_tag_is_in_a_soft_request_or_else_in_the_name(requests, tag):
+    assert [r.tag for r in replies.accounting_reports(record(0, 0, 5, requests))] == [tag]
 
 
 def listing(*entries):

@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from besgate import Job
+from besgate import Job, Resources
 from besgate.backend import read_seconds, read_size
+from besgate.model import Change
 from support import eventually, sge
 from support.clusters import QUICK_POLLS
 from support.dialects import written
@@ -55,7 +56,8 @@ def both(service, cluster, tmp_path):
 
 
 def requested(cluster, number):
-    pairs = re.findall(r"(?m)^(\w[^:]*): +(.*)$", cluster.run("qstat", "-j", number))
+    untagged = re.sub(r"\|bg\w+|.* arch=\*\|bg\w+", "", cluster.run("qstat", "-j", number))
+    pairs = re.findall(r"(?m)^(\w[^:\n]*): +(.*)$", untagged)
     shown = {name: value for name, value in pairs if not _OURS.match(name)}
     hard = dict(request.split("=") for request in shown.pop("hard resource_list").split(","))
     amounts = {"h_rt": read_seconds(hard.pop("h_rt")), "h_vmem": read_size(hard.pop("h_vmem"))}
@@ -105,8 +107,37 @@ echo $SGE_O_WORKDIR $PWD >&2
             for path, text in written(tmp_path / name).items()
         }
 
-    ours = files("ours", job.id if job.member_ids else job.native_id)
+    first = service.client.get((job.member_ids or [job.id])[0])
+    ours = files("ours", first.native_id.partition(".")[0])
     assert (ours, len(ours)) == (files("theirs", plain), count)
+
+
+@pytest.mark.parametrize("indices", [[3, 7], [7], [0, 1, 7]], ids=str)
+def test_a_members_numbers_name_itself_or_nothing(service, tmp_path, indices):
+    text = """#!/bin/bash
+#$ -cwd -t 1-9 -j y -o $TASK_ID
+echo $SGE_TASK_{FIRST,LAST} $JOB_ID.$SGE_TASK_ID $(qstat -j $JOB_ID 2>/dev/null | grep -c ^job_num)
+[ $SGE_TASK_ID != 7 ] || [ $RESTARTED = 1 ] || exit 99
+"""
+    sweep = {"SGE_TASK_ID": indices}
+    job = service.run(Job(script=text, submit_directory=str(tmp_path), sweep=sweep))
+    *first_run, first, last, own, listed = (tmp_path / "7").read_text().split()
+    assert (job.outcome, len(first_run)) == ("succeeded", 4)
+    if 0 in indices:
+        assert (first, listed) == ("undefined", "0")
+    else:
+        native_id = service.client.get(job.member_ids[-1]).native_id
+        assert (first, last, own, listed) == (str(indices[0]), "7", native_id, "1")
+
+
+def test_a_script_is_followed_through_changes_to_its_name_and_requests(service, cluster):
+    text = "#!/bin/sh\n#$ -N before -a 203701010000 -l h_rt=60\nexit 3\n"
+    job = service.reach(service.client.submit(Job(script=text)).id, "Queued")
+    service.client.modify(job.id, Change(resources=Resources(wall_time=90)))
+    eventually(lambda: "h_rt=90" in cluster.run("qstat", "-j", "before"))
+    cluster.run("qalter", "-N", "after", "-a", "200101010000", job.native_id)
+    ended = service.client.wait(job.id, 60)
+    assert (ended.native_id, ended.exit_code, ended.usage.cpus) == (job.native_id, 3, 1)
 
 
 def test_a_hold_on_a_name_waits_for_our_job_of_that_name(service, cluster):
