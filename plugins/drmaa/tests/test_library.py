@@ -111,7 +111,8 @@ def test_the_exit_code_does_not_depend_on_the_librarys_wait(start_service, tmp_p
 def test_it_claims_only_what_the_library_can_do():
     plugins = open_driver("sge", {}).capabilities
     own = open_driver("drmaa", {"scheduler": {"driver": "sge"}}).capabilities
-    assert plugins - own == {Capability.ARRAYS, Capability.MODIFY, Capability.RESERVATIONS}
+    arrays = {Capability.ARRAYS, Capability.OWN_INDICES}
+    assert plugins - own == {*arrays, Capability.MODIFY, Capability.RESERVATIONS}
 
 
 def test_a_missing_library_is_diagnosed():

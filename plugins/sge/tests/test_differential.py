@@ -10,10 +10,11 @@ import sys
 import psutil
 import pytest
 
+from besgate import Job, Resources
 from support import eventually, lines, sge
 from support.clusters import QUICK_POLLS
 from support.differential import PLAIN, UNUSUAL, Comparison, replaced
-from support.site import ANN, directory, home, run_as, running
+from support.site import ANN, directory, finish, home, run_as, running
 
 pytestmark = [pytest.mark.sge, pytest.mark.site]
 
@@ -294,6 +295,21 @@ def test_a_profile_that_becomes_another_shell_breaks_nothing(both):
     with written(home(ANN) / ".profile", "export PROFILE=read$PROFILE; exec /bin/dash\n"):
         ours, _ = both.run(f"#!/bin/bash\n#$ {POSIX} -S /bin/bash\necho $PROFILE\n")
     assert ours["files: job.sh.oID"].startswith("read\n")
+
+
+def test_a_job_from_elsewhere_reads_the_profile_once_in_any_queue(both):
+    posix = Resources(queue="posix.q", constraint="posix")
+    command = Job("sh", ["-c", "echo $PROFILE $SHELL"], resources=posix)
+    with written(home(ANN) / ".profile", "export PROFILE=read$PROFILE; exec /bin/dash\n"):
+        job, output = finish(both.site.of(ANN), command)
+    assert (job.outcome, output) == ("succeeded", "read /bin/bash\n")
+
+
+def test_a_default_request_that_has_no_effect_comes_with_a_notice(both):
+    with written(file := home(ANN) / ".sge_request", "-j y -r n\n"):
+        ours, theirs = both.run(script("-cwd"))
+    assert (ours["files: job.sh.oID"], theirs["files: job.sh.oID"]) == ("out\n", "out\nerr\n")
+    assert f" -j in {file} has no effect" in both.notices
 
 
 def test_a_command_gets_all_of_the_shell(both):
