@@ -3,6 +3,7 @@
 A scheduler's limit is found by halving what it refuses.
 """
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 
@@ -60,7 +61,7 @@ class OwnArrays:
         if list(parameters := asked.get("sweep", {})) != [self._lane.index_variable]:
             return None
         throttle = asked.get("max_concurrent")
-        at_once = throttle if sweep.takes_turns else len(sweep.run_ids)
+        at_once = min(throttle or math.inf, len(sweep.run_ids))
         if sweep.started_at or at_once * job.slots > slots:
             return None
         (values,) = map(list, map(values_of, parameters.values()))

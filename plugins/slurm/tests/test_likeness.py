@@ -168,15 +168,13 @@ def test_a_renamed_job_of_format_1_is_known_by_its_directory(cluster, monkeypatc
     for name, value in cluster.environment.items():
         monkeypatch.setenv(name, value)
     native_id = cluster.run("sbatch", "--parsable", "-H", "-D", tmp_path, "--wrap=true").strip()
-    ours = Handle(tag="bg0f", native_id=native_id, account=Login.current().user, directory=tmp_path)
-    assert [report.tag for report in open_driver("slurm", {}).find([ours])] == ["bg0f"]
+    ours = Handle(tag="bg1f", native_id=native_id, account=Login.current().user, directory=tmp_path)
+    assert [report.tag for report in open_driver("slurm", {}).find([ours])] == ["bg1f"]
     cluster.run("scancel", native_id)
 
 
 @pytest.mark.parametrize("directives", [None, "--array=5000-5005"], ids=["command", "in pieces"])
-def test_a_program_that_requeues_itself_and_exits_has_not_ended(
-    service, cluster, tmp_path, directives
-):
+def test_a_requeue_just_before_the_exit_counts(service, cluster, tmp_path, directives):
     body = '[ "$SLURM_RESTART_COUNT" ] && exit 3; exec scontrol requeue $SLURM_JOB_ID'
     job = script(tmp_path, directives, body) if directives else sh(body, sweep={"i": "1..6"})
     sweep = service.client.submit(job)
