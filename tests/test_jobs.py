@@ -106,7 +106,6 @@ def test_a_job_that_cannot_start_says_why(run, job, cause, exit_code):
 
 
 def test_paths_with_spaces_and_brackets(run, tmp_path):
-    """Field fault 16."""
     directory = tmp_path / "run 7 (copy)"
     directory.mkdir()
     (directory / "in [1].txt").write_text("input\n")

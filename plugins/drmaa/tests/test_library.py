@@ -64,7 +64,6 @@ def test_attributes_and_the_native_specification(start, tmp_path):
 @pytest.mark.sge
 @pytest.mark.parametrize("fault", [signal.SIGSEGV, signal.SIGSTOP], ids=["crash", "hang"])
 def test_a_crash_or_hang_in_the_library_loses_no_job(start, gate, fault):
-    """Field fault 18."""
     service = start(id_variable="JOB_ID", timeout=5)
     job = service.reach(service.client.submit(gate.job("exit 3")).id, "Executing")
 

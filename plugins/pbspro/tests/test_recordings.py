@@ -62,7 +62,7 @@ def test_without_history_the_live_jobs_are_asked_for_again():
 
 
 def test_a_job_that_has_moved_to_another_server_is_followed_to_its_end():
-    """Field fault 35. The records of state M are as OpenPBS's source makes them."""
+    """The records of state M are as OpenPBS's source makes them."""
 
     def moved(substate):
         fields = f"Job_Name = running\n    job_state = M\n    substate = {substate}"

@@ -92,7 +92,6 @@ def test_a_job_that_cannot_start_yet_says_why(service):
 
 
 def test_a_parked_job_fails_with_its_reason_and_leaves_the_queue(service, cluster):
-    """Field fault 11."""
     job = service.reach(service.client.submit(sh("true", native=HELD)).id, "Held")
     cluster.run("qalter", "-wd", "/nonexistent", job.native_id)
     cluster.run("qrls", job.native_id)

@@ -77,7 +77,7 @@ def printed(text):
 
 @pytest.mark.parametrize("group", ["usage", "eusage"], ids=["9.0.0", "later"])
 def test_open_cluster_schedulers_accounting(tmp_path, group):
-    """Field fault 35. The records are as its source writes them."""
+    """The records are as its source writes them."""
     usage = {"rusage": {"ru_wallclock": 61, "ru_maxrss": 2048}, group: {"cpu": 5e-05}}
     run = {"job_number": 7, "task_number": 0, "job_name": "job.bg1", "qname": "q", "slots": 2}
     run |= {"hostname": "n1", "category": "-l h_rt=60", "failed": 37, "exit_status": 137}
@@ -116,7 +116,7 @@ def request_set(scope, **requests):
     ids=["whole job", "master task", "unknown"],
 )
 def test_a_new_wall_time_drops_no_other_request(sets, altered):
-    """Field fault 35. Where it would, the job is submitted anew."""
+    """Where it would, the job is submitted anew."""
     waiting = printed(listing(("qw", "")))
     details = printed(f"<job><JB_request_set_list>{sets}</JB_request_set_list></job>")
     backend = replaying("sge", waiting, details, printed(""), waiting)

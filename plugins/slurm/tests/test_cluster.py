@@ -62,7 +62,6 @@ def test_slurm_grants_what_was_asked_for(service, cluster, wanted, granted):
     ids=str,
 )
 def test_a_refusal_fails_the_job_in_slurms_words(service, wanted, said):
-    """Field fault 4."""
     refused = service.client.submit(sh("true", resources=Resources(**wanted)))
     assert service.run(sh("true")).outcome == "succeeded"
     job = service.client.wait(refused.id, 60)
@@ -109,7 +108,6 @@ def test_a_cancel_behind_our_back_is_no_success(service, cluster, gate, substate
 
 
 def test_a_rerunnable_job_is_followed_through_a_requeue(service, cluster, gate):
-    """Field fault 10."""
     with servers.scripted() as web:
         staging = [Staging("result", target=f"{web.url}/result")]
         job = gate.job(

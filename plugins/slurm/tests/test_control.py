@@ -186,7 +186,6 @@ def test_slurms_own_restarts_are_bounded_too(service, cluster, gate):
 
 
 def test_a_job_that_is_requeued_and_held_can_be_released(service, cluster, gate):
-    """Field fault 30."""
     job = running(service, gate, rerunnable=True)
     cluster.run("scontrol", "requeuehold", job.native_id)
     assert service.reach(job.id, "Held").waits_for == ("release",)

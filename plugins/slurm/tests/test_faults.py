@@ -58,7 +58,6 @@ def health(service):
 
 
 def test_a_submit_that_fails_although_slurm_took_the_job(serve, cluster, commands, counted, runs):
-    """Field fault 1."""
     commands.wrap("sbatch", f"real >/dev/null; {TIMED_OUT}")
     job = serve(cluster).run(counted())
     assert (job.exit_code, job.attempts, commands.calls("sbatch"), lines(runs)) == (
@@ -93,7 +92,6 @@ def test_a_strange_message_is_not_tried_for_ever(serve, cluster, commands):
 
 
 def test_a_refusal_by_the_sites_cli_filter_is_final(serve, own_cluster, commands):
-    """Field fault 34."""
     refusing = """
         function slurm_cli_setup_defaults() return slurm.SUCCESS end
         function slurm_cli_post_submit() return slurm.SUCCESS end
@@ -106,7 +104,6 @@ def test_a_refusal_by_the_sites_cli_filter_is_final(serve, own_cluster, commands
 
 @pytest.mark.parametrize("words", ["Rate limit exceeded", "Protocol authentication error"])
 def test_a_job_waits_out_a_passing_refusal(serve, cluster, commands, counted, runs, words):
-    """Field fault 34."""
     refuse = f"echo 'sbatch: error: Batch job submission failed: {words}' >&2; exit 1"
     commands.wrap("sbatch", f"[ $(grep -c sbatch calls) -gt 6 ] || {{ {refuse}; }}; real")
     job = serve(cluster).run(counted())
@@ -114,7 +111,6 @@ def test_a_job_waits_out_a_passing_refusal(serve, cluster, commands, counted, ru
 
 
 def test_death_between_submitting_and_storing_the_id(serve, cluster, commands, counted, runs):
-    """Field fault 2."""
     commands.wrap("sbatch", f"real >id; {UNTIL_GO}")
     service = serve(cluster)
     job = service.client.submit(counted())
@@ -129,7 +125,6 @@ def test_death_between_submitting_and_storing_the_id(serve, cluster, commands, c
     "prints", ['echo "quota 80 of 100 used"; echo "$(real);west"', "real >/dev/null"]
 )
 def test_a_sites_own_submit_output(serve, cluster, commands, counted, runs, prints):
-    """Field fault 3."""
     commands.wrap("sbatch", prints)
     job = serve(cluster).run(counted())
     assert (job.exit_code, job.attempts, lines(runs)) == (3, 1, ["ran"])
@@ -146,7 +141,6 @@ def test_the_services_environment_does_not_steer_slurm(serve, cluster):
 
 
 def test_an_outage_of_the_controller(serve, own_cluster, commands, gate, counted, runs):
-    """Field fault 5."""
     cluster = own_cluster()
     service = serve(cluster, grace=0.5)
     running = service.reach(service.client.submit(gate.job()).id, "Executing")
@@ -185,7 +179,6 @@ def test_a_submit_killed_while_the_controller_is_frozen(
 
 
 def test_a_job_that_is_not_listed_yet_is_not_submitted_again(serve, cluster, commands, gate):
-    """Field fault 6."""
     commands.wrap("squeue", "true")
     service = serve(cluster, grace=60)
     job = service.reach(service.client.submit(gate.job()).id, "Queued")
@@ -199,7 +192,6 @@ def test_a_job_that_is_not_listed_yet_is_not_submitted_again(serve, cluster, com
 
 @pytest.mark.parametrize("accounting", [False, True], ids=["no accounting", "accounting"])
 def test_jobs_that_end_and_are_forgotten_between_polls(serve, own_cluster, gate, accounting):
-    """Field faults 7 and 8."""
     cluster = own_cluster("MinJobAge=2", accounting=accounting)
     service = serve(cluster, allow_native=["hold"])
     farewell = "trap 'exit 0' TERM; echo $$ >started; sleep 600 & wait"
@@ -233,7 +225,6 @@ def test_jobs_that_end_and_are_forgotten_between_polls(serve, own_cluster, gate,
 
 
 def test_reads_never_reach_slurm_and_a_poll_is_one_call(serve, cluster, commands):
-    """Field fault 9."""
     service = serve(cluster, allow_native=["hold"])
     ids = [service.client.submit(sh("true", native={"slurm": {"hold": ""}})).id for _ in range(40)]
     for job_id in ids:
@@ -250,7 +241,6 @@ def test_reads_never_reach_slurm_and_a_poll_is_one_call(serve, cluster, commands
 
 @pytest.mark.parametrize("held", [False, True], ids=["free to start", "held"])
 def test_a_cancel_during_the_submit(serve, cluster, commands, counted, runs, held):
-    """Field fault 12."""
     commands.wrap("sbatch", f"{UNTIL_GO}; real | tee id")
     service = serve(cluster, allow_native=["hold"])
     job = service.client.submit(
@@ -276,7 +266,6 @@ def test_a_cancel_that_fails_is_sent_again(serve, cluster, commands, gate):
 
 
 def test_an_unknown_state_is_logged_and_ignored(serve, cluster, commands, gate):
-    """Field fault 13."""
     service = serve(cluster, grace=0)
     job = service.reach(service.client.submit(gate.job()).id, "Executing")
     commands.wrap("squeue", "real | sed s/RUNNING/SOMETHING_NEW/")
@@ -289,7 +278,7 @@ def test_an_unknown_state_is_logged_and_ignored(serve, cluster, commands, gate):
 
 @pytest.mark.parametrize("arrives", [True, False])
 def test_an_exit_record_that_lags_behind_slurm(serve, cluster, commands, gate, arrives):
-    """Field fault 14. Slurm's COMPLETED alone is never success."""
+    """Slurm's COMPLETED alone is never success."""
     service = serve(cluster, grace=100 if arrives else 1)
     job = service.reach(service.client.submit(gate.job()).id, "Executing")
     service.kill()

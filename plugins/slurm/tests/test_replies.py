@@ -29,7 +29,6 @@ FAILED = "sbatch: error: Batch job submission failed: "
     ],
 )
 def test_submit_output_differs_by_site(stdout):
-    """Field fault 3."""
     assert replies.job_id(CommandOutput("sbatch", 0, stdout, "a warning"), {}) == "4711"
 
 
@@ -89,7 +88,6 @@ def test_only_a_definite_answer_counts_as_one(status, stdout, stderr, kind):
     ],
 )
 def test_states_that_are_decorated_cut_short_or_new(state, phase, outcome):
-    """Field fault 13."""
     row = f"7|{state}|n1|long|1-00:00:01|4|1700000000|0:0|a.bg2|sbatch --input=/j/bg1.in /j/job|"
     text = f"a notice\n{row}\nanother\n"
     (report,) = replies.accounting_reports(text, "|")
@@ -116,7 +114,6 @@ def test_states_that_are_decorated_cut_short_or_new(state, phase, outcome):
     ],
 )
 def test_exit_codes_of_every_version(exit_code, reason, outcome, said):
-    """Field fault 29."""
     row = f"7|FAILED|n1|q|0:01|1|9|{exit_code}|{reason}|job|/j/bg7.in|0|/j|"
     ((report, _),) = replies.queue_reports(row, "|")
     assert (report.outcome, report.reason.endswith(said)) == (outcome, True)
@@ -212,7 +209,7 @@ def test_50000_jobs_take_a_few_calls_that_fit_a_command_line(stand_ins, tmp_path
     ("sibling", "phase"), [("RUNNING", "executing"), ("COMPLETED", "done"), ("", None)]
 )
 def test_a_revoked_job_is_followed_on_its_own_cluster(stand_ins, tmp_path, caplog, sibling, phase):
-    """Field fault 35. With no answer from that cluster, the job is still live."""
+    """With no answer from that cluster, the job is still live."""
     squeue = f"""for last; do :; done; separator=${{last##*:}}
         row() {{ printf "%s$separator" 7 $1 n1 q 0:01 1 9 0:0 None job /j/bg7.in 0 /j; echo; }}
         case "$* {sibling}" in *--federation*[A-Z]) row {sibling} ;; esac; row REVOKED"""
@@ -221,7 +218,6 @@ def test_a_revoked_job_is_followed_on_its_own_cluster(stand_ins, tmp_path, caplo
 
 
 def test_a_move_that_fails_with_a_stale_errno_is_left_to_a_new_submission(stand_ins, tmp_path):
-    """Field fault 34."""
     move = *handles(["7"], tmp_path), {"partition": "a"}, {"partition": "b"}
     for stale in ("Resource temporarily unavailable", "No such file or directory"):
         assert not stand_ins(scontrol=f"echo {stale} for job 7 >&2; exit 1").alter(*move)
