@@ -212,7 +212,6 @@ print(json.dumps([sys.argv[1:], dict(os.environ), os.getcwd()]))
 def test_text_reaches_the_program_byte_for_byte(
     any_service, tmp_path_factory, arguments, environment, directory, name, clean
 ):
-    """Field fault 15, and its whole kind."""
     program = tmp_path_factory.mktemp("bin") / name
     program.write_text(f"#!{os.path.realpath(sys.executable)} -Xutf8\n{REPORT}")
     program.chmod(0o755)
@@ -235,6 +234,20 @@ def test_text_reaches_the_program_byte_for_byte(
     assert (seen_directory, Path(seen_directory).name) == (ended.directory, directory)
     assert [path.name for path in Path(seen_directory).iterdir()] == [name]
     assert any_service.client.description(ended.id) == job
+
+
+def test_a_warning_for_the_script_comes_though_a_signal_for_the_whole_job_follows(service):
+    program = """
+import os, signal, time
+signal.signal(signal.SIGHUP, lambda *_: None)
+signal.signal(signal.SIGUSR1, lambda *_: os._exit(0))
+os.kill(os.getppid(), signal.SIGUSR1)
+time.sleep(0.08)
+os.killpg(0, signal.SIGHUP)
+time.sleep(20)
+os._exit(1)
+"""
+    assert service.run(Job(sys.executable, ["-c", program], clean_environment=True)).exit_code == 0
 
 
 def test_signals_for_the_whole_job_come_once_however_close(service):

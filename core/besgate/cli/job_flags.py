@@ -40,7 +40,11 @@ _SPELLINGS = {
 INSTEAD = {
     **dict.fromkeys(("--partition", "-p"), "--queue"),
     **dict.fromkeys(("--gpus", "--gres", "-G"), "--gpus-per-node N, and perhaps --gpu-type"),
-    **dict.fromkeys(("--array", "-a"), "--sweep i=FIRST..LAST, with {i} in the command"),
+    **dict.fromkeys(
+        ("--array", "-a"),
+        "--sweep i=FIRST..LAST, with {i} in the command. For a script, name its scheduler's "
+        "variable for the index in place of i",
+    ),
     **dict.fromkeys(("--time", "--walltime"), "--wall-time, with a unit such as 10m"),
     **dict.fromkeys(("--job-name", "-J"), "--name"),
     **dict.fromkeys(("--output", "-o"), "--stdout"),

@@ -26,6 +26,7 @@ _STOP_REASONS = {
     Outcome.CANCELLED: "cancelled on request",
     Outcome.TIME_LIMIT: "the job had not finished when the service's give_up_after ran out",
 }
+_ONLY_A_SIGNAL = Outcome.CANCELLED, Outcome.SIGNAL
 _SIGNALS = {128 + number: number for number in range(1, signal.NSIG)}
 
 
@@ -101,6 +102,9 @@ def _imposed(job: JobRecord, report: Report | None, evidence: Evidence) -> Endin
     ending = None
     if job.verdict and not _ended_before_verdict(job, evidence):
         ending = Ending(job.verdict, job.reason)
+    # A node may call any signal from outside a cancel, and the scheduler's own state knows better.
+    if postmortem and report and (postmortem.outcome, report.outcome) == _ONLY_A_SIGNAL:
+        postmortem = None
     if postmortem and postmortem.outcome in VERDICTS and ending is None:
         ending = Ending(postmortem.outcome, postmortem.reason or VERDICTS[postmortem.outcome])
     if (stop := stop_of(job)) and _was_cut_short(ending, record, report):

@@ -22,7 +22,13 @@ BECOME = "exec $besgate_unignored"
 """How a command for `running` begins. It runs in the background, where a shell ignores SIGINT and
 SIGQUIT. bash can undo that itself, but dash cannot."""
 _IS_FINAL = "besgate: this job has ended and its result is stored, so it is not run again"
-_SIGNALS = "TERM USR1 USR2 HUP INT QUIT ALRM XCPU"
+_SIGNALS = " ".join(
+    (
+        "TERM USR1 USR2 HUP INT QUIT ALRM XCPU XFSZ ABRT PIPE VTALRM PROF PWR RTMIN RTMAX",
+        *(f"RTMIN+{number}" for number in range(1, 16)),
+    )
+)
+"""Those that end a process unless it catches them."""
 
 _POSIX_SHELLS = {"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"}
 
@@ -204,7 +210,7 @@ def running(job: Job, attempt: str, command: str, *, read: str, requeued: str = 
     stop_timer = "kill $besgate_timer 2>/dev/null\n" if timer else ""
     define = note_now = note_at_end = ""
     if requeued:
-        define = f"besgate_requeued() (\ntrap '' {_SIGNALS}\n{requeued}\n)\n"
+        define = f"besgate_requeued() (\ntrap '' $besgate_signals 2>/dev/null\n{requeued}\n)\n"
         note = f"2>/dev/null && true >requeued.{attempt}"
         note_now = f'        [ -z "$besgate_signal" ] || {{ besgate_requeued {note}; }}\n'
         note_at_end = f"\nbesgate_requeued $besgate_status {note}"
@@ -214,9 +220,12 @@ printf %s 'the shell ended before it reached the program; see the login profile'
 
 # Outlive signals, so as to record what the program made of them.
 besgate_signal= besgate_caught= besgate_passed=
-for besgate_name in {_SIGNALS}; do
+besgate_signals='{_SIGNALS}'
+for besgate_name in $besgate_signals; do
     trap "besgate_caught=\\"\\$besgate_caught $besgate_name\\"" $besgate_name
-done
+done 2>/dev/null
+# Stopped by itself, the script would never end. Signal 0 is nothing to pass on.
+trap 'besgate_caught="$besgate_caught 0"' TSTP TTIN TTOU
 trap 'besgate_caught="$besgate_caught TERM" besgate_signal=TERM' TERM
 {define}{timer}
 besgate_unignored='/usr/bin/env --default-signal=INT,QUIT'
@@ -234,15 +243,17 @@ besgate_pid=$!
 besgate_watch
 while :; do
     while [ "$besgate_caught" ]; do
-{note_now}        besgate_names=
-        until [ "$besgate_names" = "$besgate_caught" ]; do # for those that come together
+        besgate_first=$besgate_caught besgate_names=
+{note_now}        until [ "$besgate_names" = "$besgate_caught" ]; do # for those that come together
             besgate_names=$besgate_caught
             sleep 0.1 2>/dev/null || sleep 1
         done
         besgate_caught= besgate_passed=$besgate_passed$besgate_names
         kill -s KILL $besgate_witness 2>/dev/null
         wait $besgate_witness
-        case "$besgate_names " in *" $(kill -l $?) "*) besgate_names= ;; esac
+        besgate_name=$(kill -l $?) # from this one on, they are taken to be for the whole job
+        case "$besgate_names " in *" $besgate_name "*) besgate_names=$besgate_first ;; esac
+        case "$besgate_names " in *" $besgate_name "*) besgate_names= ;; esac
         besgate_watch
         for besgate_name in $besgate_names; do kill -s $besgate_name $besgate_pid; done
 {note_now}    done
@@ -256,7 +267,7 @@ while :; do
     [ $besgate_again = 127 ] || besgate_status=$besgate_again
     break
 done 2>/dev/null
-trap '' {_SIGNALS}
+trap '' $besgate_signals 2>/dev/null
 {{ kill -s KILL $besgate_witness; wait $besgate_witness; }} 2>/dev/null
 {stop_timer}echo "{FORMAT} $besgate_status $besgate_signal" >.exit.{attempt} &&
     mv -f .exit.{attempt} exit.{attempt}{note_at_end}"""
@@ -269,7 +280,7 @@ def _warning(job: Job, attempt: str, read: str) -> str:
     return f"""\
 rm -f pid.{attempt}
 (
-    trap '' {_SIGNALS}
+    trap '' $besgate_signals 2>/dev/null
     trap 'kill $!; exit' TERM
     began=$(date +%s)
     while

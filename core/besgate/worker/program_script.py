@@ -300,6 +300,8 @@ def _streams(run: Run) -> Iterator[str]:
         # A job that is run again adds to its output, and so do members that share a new file.
         is_kept = f'[ -e {opened} ] || [ "$besgate_new_{stream}" ]'
         empty = "" if job.append_output else f"{{ {is_kept} || true >|{path}; }} && "
+        if job.script and getattr(job, stream) and stream not in job.patterns:
+            yield f'mkdir -p -- "$(dirname -- {path})"'
         obstacle = f"the output file {_shown(run, stream)} cannot be written"
         yield _step(obstacle, f"{empty}exec {descriptor}>>{path}")
     errors = "stdout" if job_paths.shares_one_file(run.home, job) else "stderr"

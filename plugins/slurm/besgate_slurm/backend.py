@@ -133,7 +133,7 @@ class SlurmBackend(CommandBackend[CommandSettings]):
             filter(None, (self.environment.get("PATH"), variables["PATH"]))
         )
         try:
-            submitting.link_command(submission)
+            submitting.prepare(submission)
         except OSError as error:
             kind = Deferred if error.errno in (ENOSPC, EDQUOT, ESTALE) else Rejected
             raise kind(f"cannot prepare the job's directory: {error}") from None

@@ -15,6 +15,7 @@ _STREAMS = {"input": "stdin", "output": "stdout", "error": "stderr"}
 _NO_INDEX = "4294967294"
 _WARNING_SECONDS = 60
 _WARNING_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "XCPU", "URG", "CONT")
+_IGNORED = ("URG", "CONT")  # by default, and so the job script cannot pass them on
 _NICE, _NICEST = 100, 1000
 # The options that are native for some values, with the fields that override them all the same.
 _OVERRIDDEN_BY = {
@@ -90,19 +91,21 @@ def _settle_native(draft: ScriptDraft) -> None:
     if 0 < tasks < nodes and not given.requested() & {"nodes", "tasks"}:
         draft.resources["nodes"] = tasks
         draft.notices.append(f"{tasks} tasks cannot use {nodes} nodes, so the job gets {tasks}")
+    if draft.settings and draft.fields.get("hold"):
+        draft.notices.append("Slurm will not have the job until `besgate release`")
     if re.search("[0-9]", native.get("dependency", "")):
         draft.notices.append("--dependency takes Slurm's ids, which are not besgate's")
 
 
 def _settle_signal(draft: ScriptDraft) -> None:
-    """Slurm sends what the fields cannot say: a signal without `B:`, which is for the steps that
-    `srun` starts, and one before a time limit that only Slurm knows."""
+    """Slurm knows the time limit best, so the fields are for where it cannot send the signal."""
     if not (text := draft.notes.get("signal")):
         return
     found = re.fullmatch(r"B:(?:SIG)?(\w+)(?:@([0-9]{1,5}))?", text.upper())
     name = found and (signal.Signals(int(found[1])).name[3:] if found[1].isdecimal() else found[1])
     seconds = int(found[2] or _WARNING_SECONDS) if found else 0
-    if name in _WARNING_SIGNALS and 0 < seconds < (draft.wanted.wall_time or 0):
+    by_slurm = draft.settings and draft.settings.allows_native("signal") and name not in _IGNORED
+    if not by_slurm and name in _WARNING_SIGNALS and 0 < seconds < (draft.wanted.wall_time or 0):
         draft.fields |= {"warning_signal": name, "warning_time": seconds}
     elif not draft.job.warning_time:
         draft.native["signal"] = text

@@ -30,7 +30,7 @@ _ALWAYS_SET = re.compile(r"SLURMD?_.*|HOSTNAME|ENVIRONMENT")
 _NEVER_PASSED = re.compile(r"SLURM_(?:UMASK|RLIMIT_\w+|CONF_SERVER)")
 
 # Slurm writes why it ends a job before it sends SIGTERM. A program that has requeued itself may be
-# gone by then, so Slurm is asked once it has ended.
+# gone by then, or have done so at its time limit, so Slurm is asked once it has ended.
 _REQUEUED = """\
 besgate_says() {{
     [ -s /dev/fd/8 ] || return
@@ -39,13 +39,13 @@ besgate_says() {{
         grep -aq "JOB $SLURM_JOB_ID ON .* $1"
 }}
 case $1 in {statuses}) return 0 ;; esac
-if [ "$1" ] && ! besgate_says 'CANCELLED AT'; then
-    besgate_squeue=$(command -v squeue) || besgate_squeue={squeue}
-    [ $("$besgate_squeue" -h -t all -O RestartCnt -j "${{besgate_claim#*:}}") \\
-        -gt ${{SLURM_RESTART_COUNT:-0}} ] || return
-    for besgate_try in 1 2 3 4 5 6 7 8 9 10; do besgate_says 'CANCELLED AT' && break; sleep 1; done
-fi
-besgate_says 'DUE TO JOB REQUEUE'"""
+besgate_says 'DUE TO JOB REQUEUE' && return
+[ "$1" ] || return
+besgate_squeue=$(command -v squeue) || besgate_squeue={squeue}
+[ $("$besgate_squeue" -h -t all -O RestartCnt -j "${{besgate_claim#*:}}") \\
+    -gt ${{SLURM_RESTART_COUNT:-0}} ] || return
+for besgate_try in 1 2 3 4 5 6 7 8 9 10; do besgate_says 'CANCELLED AT' && break; sleep 1; done
+besgate_says 'DUE TO JOB REQUEUE' || besgate_says 'DUE TO TIME LIMIT'"""
 
 
 @frozen
@@ -91,10 +91,11 @@ def _file(submission: Submission, job: Job, stream: str) -> str | None:
     path = os.path.join(_literal(str(submission.working_directory)), path)  # noqa: PTH118
     file = Path(path.replace("%%", "%"))
     folder_is_known = "%" not in path.rpartition("/")[0].replace("%%", "")
-    if "\\" in path or not folder_is_known or not file.parent.is_dir():
+    if "\\" in path or not folder_is_known or directory(submission) != submission.working_directory:
         return None
-    can_open = file.is_file() if file.exists() else not file.is_symlink()
-    return path if can_open and os.access(file if file.exists() else file.parent, os.W_OK) else None
+    there = next(each for each in (file, *file.parents) if os.path.lexists(each))
+    is_fit = there.is_file() if there == file else there.is_dir()
+    return path if is_fit and os.access(there, os.W_OK) else None
 
 
 def _literal(text: str) -> str:
@@ -156,7 +157,11 @@ def command(submission: Submission) -> Path:
     return submission.handle.directory / submission.handle.tag / (name or "script")
 
 
-def link_command(submission: Submission) -> None:
+def prepare(submission: Submission) -> None:
+    """Make what sbatch's options name. Only newer versions make an output file's folder."""
+    if streams := Streams.of(submission):
+        for name in filter(None, (streams.output, streams.error)):
+            Path(name.replace("%%", "%")).parent.mkdir(parents=True, exist_ok=True)
     if (path := command(submission)) != submission.script:
         (folder := path.parent.with_suffix(".d")).mkdir(exist_ok=True)
         for link, target in ((folder / path.name, submission.script), (path.parent, folder)):

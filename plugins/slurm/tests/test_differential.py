@@ -2,6 +2,7 @@
 
 import re
 import sys
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -79,16 +80,12 @@ class Slurm(Comparison):
 
     def hurry(self, native_id):
         """Cut short the two minutes that a requeued job waits."""
-        if "BeginTime" in self.cluster.run("squeue", "-h", "-o", "%r", f"--jobs={native_id}"):
-            for waiting in self.cluster.run(
-                "squeue", "-hr", "-tPD", "-o%i", f"-j{native_id}"
-            ).split():
-                if self.cluster.show(waiting)["StartTime"] not in self._hurried:
-                    self.cluster.run("scontrol", "update", f"JobId={waiting}", "StartTime=now+2")
-                    self._hurried.add(self.cluster.show(waiting)["StartTime"])
+        soon = (datetime.now() + timedelta(seconds=10)).isoformat()
+        for waiting in self.cluster.run("squeue", "-hr", "-tPD", "-o%i", f"-j{native_id}").split():
+            if soon < self.cluster.show(waiting)["EligibleTime"] != "Unknown":
+                self.cluster.run("scontrol", "update", f"JobId={waiting}", "StartTime=now+2")
 
     def until_over(self, native_id):
-        self._hurried = set()
         eventually(lambda: self.hurry(native_id) or self.is_over(native_id), 120)
 
 
@@ -162,23 +159,25 @@ echo out; echo err >&2
 def test_signals_from_outside_come_once(both):
     script = """#!/bin/bash
 #SBATCH --time=5
-for name in USR1 USR2 HUP INT TERM; do trap "echo $name >>signals" $name; done
+for name in USR1 USR2 HUP INT TERM ABRT 34; do trap "echo $name >>signals" $name; done
 echo ready >signals
 exec 2>/dev/null
 until [ -e ../go ]; do sleep 0.1; done
 rm ../go
 """
 
+    sent = "-b USR1", "-b INT", "-b ABRT", "-b 34", "-b HUP", "-f USR2", "-f TERM"
+
     def signal(native_id):
         eventually(lambda: lines(both.work / "signals"))
-        for count, options in enumerate(("-b USR1", "-f USR2", "-b INT", "-f TERM", "-b HUP"), 2):
+        for count, options in enumerate(sent, 2):
             whom, name = options.split()
             both.cluster.run("scancel", whom, f"--signal={name}", native_id)
             eventually(lambda count=count: len(lines(both.work / "signals")) >= count)
         (both.root / "go").touch()
 
     facts = both.assert_alike(script, meanwhile=signal)
-    assert facts["files: signals"].split() == ["ready", "USR1", "USR2", "INT", "TERM", "HUP"]
+    assert facts["files: signals"].split() == ["ready", *(each[3:] for each in sent)]
     assert both.job.outcome == "succeeded"
 
 

@@ -145,7 +145,7 @@ def test_sbatch_gets_these_as_they_are_written(line):
         ("--container-image img", "--container-image=img", " img"),
         ("--gres=gpu:2 --gres=scratch:1", "--gres=scratch:1", "gpu"),
         ("-N 4 -n 2", "--nodes=2 --ntasks=2", "4"),
-        ("-t 5 --signal=USR1 --signal=B:10@30", "--time=5", "signal"),
+        ("-t 5 --signal=USR1 --signal=B:10@30", "--signal=B:10@30", "USR1"),
     ],
 )
 def test_these_are_read_as_sbatch_reads_them(line, present, absent):
@@ -203,6 +203,8 @@ def test_variables_that_sbatch_would_set():
     ("line", "fields", "notice"),
     [
         ("-d afterok:7", {}, "Slurm's ids"),
+        ("--hold", {}, "until `besgate release`"),
+        ("-n 1", {"body": "kill -- -$$"}, "does not lead its process group"),
         ("-o $HOME/log", {}, "$HOME stays as it is"),
         ("-a 1-2", {"sweep": {"i": "1..2", "j": "1..2"}}, "no single index"),
         ("--export=ALL", {}, "a clean environment"),

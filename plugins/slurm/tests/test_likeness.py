@@ -212,3 +212,28 @@ def test_members_behind_a_throttle_take_no_slots(service, tmp_path):
 def test_a_path_that_cannot_be_a_scripts_stalls_nothing(service, tmp_path):
     shell = Surroundings(account=Login.current().user, script_path="/" + "x" * 300)
     assert service.run(script(tmp_path, "-n 1", "true", surroundings=shell)).outcome == "rejected"
+
+
+def test_a_script_can_requeue_itself_at_its_time_limit(service, cluster, tmp_path):
+    body = """\
+[ "$SLURM_RESTART_COUNT" ] && exit 3
+trap 'scontrol requeue $SLURM_JOB_ID; exit 0' TERM
+scontrol update JobId=$SLURM_JOB_ID EndTime=now+2
+sleep 300 & wait"""
+    job = service.reach(service.client.submit(script(tmp_path, "-t 9", body)).id, "Executing")
+    service.reach(job.id, "Requeued", seconds=120)
+    cluster.run("scontrol", "update", f"JobId={job.native_id}", "StartTime=now+3", "TimeLimit=9")
+    assert service.client.wait(job.id, 60).exit_code == 3
+
+
+@pytest.mark.parametrize(("name", "outcome"), [("KILL", "signal"), ("TSTP", "succeeded")])
+def test_a_signal_that_the_script_cannot_pass_on(service, tmp_path, name, outcome):
+    body = f"scancel --batch --signal={name} $SLURM_JOB_ID; sleep 2"
+    ended = service.run(script(tmp_path, "-n 1", body), 60)
+    assert (ended.outcome, "signal 9" in (ended.reason or "")) == (outcome, name == "KILL")
+
+
+def test_a_missing_folder_for_the_log_is_made(service, cluster, tmp_path):
+    ended = service.run(script(tmp_path, "-o logs/out", "echo here"))
+    assert lines(log := tmp_path / "logs/out") == ["here"]
+    assert cluster.show(ended.native_id)["StdOut"] == str(log)

@@ -142,12 +142,12 @@ print(e["SLURM_PROCID"], e["SLURMD_NODENAME"], e["SOLVER"], sys.prefix)'
 
 def test_a_warned_script_requeues_itself_in_slurm_and_goes_on(service, cluster, tmp_path):
     text = """#!/bin/bash
-#SBATCH --requeue --time=10 --signal=B:USR1@597 --output=log-%j --open-mode=append
+#SBATCH --requeue --time=10 --output=log-%j --open-mode=append
 [[ ! -e checkpoint ]] || exec echo resumed
 trap 'echo warned; touch checkpoint; scontrol requeue $SLURM_JOB_ID' USR1
 while :; do sleep 0.1; done 2>/dev/null
 """
-    job = Job(script=text, submit_directory=str(tmp_path), clean_environment=True)
+    job = Job(script=text, submit_directory=str(tmp_path), clean_environment=True, warning_time=597)
     job = service.reach(service.client.submit(job).id, "Executing")
     eventually(lambda: cluster.show(job.native_id)["JobState"] == "PENDING")
     cluster.run("scontrol", "update", f"JobId={job.native_id}", "StartTime=now+3")

@@ -16,6 +16,8 @@ from besgate.model.scripts import interpreter
 
 # What all schedulers' directives look like, so that those of one with no plugin here are noticed.
 _ANY_DIRECTIVE = re.compile(r"#(?!TODO|FIXME|NOTE|XXX)(?:[A-Z]{2,}|\$)(?=\s+--?[A-Za-z])")
+_SIGNALS_ITS_GROUP = re.compile(r"\bkill\b.{0,40}\s\"?-\"?\$\{?\$|killpg\(os\.getpid")
+_NO_LEADER = "the script does not lead its process group, so signal that as 0, and not as -$$"
 _MAX_DIRECTIVES = 1000
 _MAX_LINE = 16_384
 _MAX_NAMED = 10
@@ -48,6 +50,7 @@ def read_script(job: Job, dialects: Sequence[Dialect], target: Target) -> Script
     )
     dialect, draft, directives = _best_reading(job, lines, candidates, target)
     if not job.ignore_directives:
+        notices += [_NO_LEADER] if _SIGNALS_ITS_GROUP.search(text) else []
         notices += [*draft.notices, *_passed_over(lines, dialect, directives, dialects)]
     job = _overridden(draft, dialect, _with_interpreter(text, draft))
     if lost := Resources(**draft.resources).requested() - job.resources.requested() - MEMORY_FIELDS:
@@ -171,6 +174,8 @@ def _best_reading(
             continue
         if dialect is not dialects[0]:
             draft.notices.append(f"the {dialect.prefix} lines were read as for {dialect.name}")
+        if draft.surroundings and not at_home and not draft.surroundings.all_variables:
+            draft.notices.append(f"as a script for {dialect.name}, it lacks your shell's variables")
         if at_home or not draft.native:
             return dialect, draft, directives
         unportable.append((dialect, draft, directives))
