@@ -90,11 +90,11 @@ def test_a_suspension_shows(service, cluster, gate):
 
 
 def test_a_job_that_cannot_start_yet_says_why_and_leaves_slurm_when_cancelled(service, cluster):
-    job = service.client.submit(sh("true", name="wide", resources=Resources(nodes=3)))
-    eventually(lambda: service.client.get(job.id).reason == "PartitionNodeLimit")
+    job = service.client.submit(sh("true", name="later", native={"slurm": {"begin": "now+1hour"}}))
+    eventually(lambda: service.client.get(job.id).reason == "BeginTime")
     service.client.cancel(job.id)
     assert service.client.wait(job.id, 60).state == "Cancelled"
-    assert cluster.live("wide") == []
+    assert cluster.live("later") == []
 
 
 @pytest.mark.parametrize("substate", ["Held", "Executing"])
