@@ -162,11 +162,13 @@ def results_are_right(run):
         elif (outcome, request["kind"]) != ("cancelled", "cancelled"):
             logged, native_id = run.slurm_logged(job), job["native_id"] or ""
             is_killed = "CANCELLED" in logged or native_id.partition("_")[0] in run.killed_by_slurm
+            # A launch that fails is requeued if it can be, and Slurm logs that as PENDING.
+            has_failed = bool(logged & {"FAILED", "PENDING"})
             was_slurms_doing = {
                 "lost": "COMPLETED" not in logged and run.was_dropped(job),
                 "node_failure": "NODE_FAIL" in logged,
                 "cancelled": is_killed and native_id not in run.killed_by_us,
-                "start_failure": "FAILED" in logged and not run.count("start", mark),
+                "start_failure": has_failed and not run.count("start", mark),
                 "signal": "COMPLETED" not in logged and not run.count("end", mark),
             }
             if not was_slurms_doing.get(outcome):

@@ -82,8 +82,11 @@ class Node:
 
     def service(self):
         """The personal service's front first, and then all its children."""
-        fronts = self.processes("besgate.server.personal")
-        return [each for front in fronts for each in (front, *front.children(recursive=True))]
+        found = []
+        for front in self.processes("besgate.server.personal"):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += [front, *front.children(recursive=True)]
+        return found
 
     def power_off(self):
         everything = psutil.Process(self._process.pid).children(recursive=True)

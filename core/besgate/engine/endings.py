@@ -80,7 +80,9 @@ def conclude(
     )
 
 
-def unasked_restart(job: JobRecord, evidence: Evidence, *, overdue: bool) -> Ending | None:
+def unasked_restart(
+    job: JobRecord, report: Report, evidence: Evidence, *, overdue: bool
+) -> Ending | None:
     """The ending of a job that is not rerunnable, and that its scheduler has in its queue again.
 
     Without a verdict it waits on until it is `overdue`, as the note of a request may show late.
@@ -88,6 +90,9 @@ def unasked_restart(job: JobRecord, evidence: Evidence, *, overdue: bool) -> End
     postmortem = evidence.postmortem
     if not (overdue or (postmortem and postmortem.outcome in VERDICTS)):
         return None
+    if not evidence.traces.holder:
+        said = f" ({report.reason})" if report.reason else ""
+        return Ending(Outcome.START_FAILURE, VERDICTS[Outcome.START_FAILURE] + said)
     refused = attrs.evolve(evidence, traces=attrs.evolve(evidence.traces, refused=True))
     return conclude(job, None, refused, overdue=True)
 

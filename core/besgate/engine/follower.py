@@ -41,6 +41,11 @@ class _Case:
         return self.report is not None and self.report.phase is not Phase.DONE
 
     @property
+    def is_stuck(self) -> bool:
+        """Back in the queue and held, as after a launch that failed. Nobody may release it."""
+        return self.is_back and self.report is not None and self.report.phase is Phase.HELD
+
+    @property
     def is_final(self) -> bool:
         """Whether its result will be stored even if the scheduler may mean to start it again."""
         job = self.job
@@ -58,7 +63,7 @@ class _Case:
         return Inquiry(
             handle=handle_of(job, job.native_id),
             attempt=job.attempt,
-            take_claim=over,
+            take_claim=over or (self.is_stuck and self.overdue),
             withdraw=job.native_id is None,
             seal=over and self.is_final,
             postmortem=has_failed and not is_judged,
@@ -251,11 +256,11 @@ class Follower:
         assert case.report
         if evidence.unreadable:
             return
-        if evidence.traces.requeued or not evidence.traces.holder:
+        if evidence.traces.requeued or not (evidence.traces.holder or case.is_stuck):
             self._requeued[job.id] = case.report.restarts
             self._gone_since.pop(job.id, None)
             changes.note_progress(job, case.report)
-        elif ending := endings.unasked_restart(job, evidence, overdue=case.overdue):
+        elif ending := endings.unasked_restart(job, case.report, evidence, overdue=case.overdue):
             changes.end_run(job, ending)
             changes.watch_for(job)
 

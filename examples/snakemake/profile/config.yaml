@@ -1,6 +1,6 @@
 executor: cluster-generic
 cluster-generic-submit-cmd: >-
-  besgate submit --name {name} --label snakemake="$(pwd)" --cpus-per-task {threads}
+  besgate submit --ignore-directives --name {name} --label snakemake="$(pwd)" --cpus-per-task {threads}
   --memory-per-node {resources.mem_mb}MiB --wall-time {resources.runtime}m
 # Snakemake finds these two in this folder.
 cluster-generic-status-cmd: status.sh

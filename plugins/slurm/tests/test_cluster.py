@@ -90,7 +90,10 @@ def test_a_suspension_shows(service, cluster, gate):
 
 
 def test_a_job_that_cannot_start_yet_says_why_and_leaves_slurm_when_cancelled(service, cluster):
-    job = service.client.submit(sh("true", name="later", native={"slurm": {"begin": "now+1hour"}}))
+    job = service.client.submit(sh("true", name="later", native=HELD))
+    native_id = service.reach(job.id, "Held").native_id
+    cluster.run("scontrol", "update", f"JobId={native_id}", "StartTime=now+1hour")
+    cluster.run("scontrol", "release", native_id)
     eventually(lambda: service.client.get(job.id).reason == "BeginTime")
     service.client.cancel(job.id)
     assert service.client.wait(job.id, 60).state == "Cancelled"

@@ -398,3 +398,11 @@ def test_cancels_go_out_together_and_reach_jobs_that_were_not_listed(serve, clus
     assert {service.client.wait(job_id, 60).state for job_id in ids} == {"Cancelled"}
     (commands.directory / "listed").touch()
     eventually(lambda: not cluster.live("many"))
+
+
+def test_a_job_that_slurm_holds_after_a_failed_launch_ends(serve, own_cluster, counted, runs):
+    cluster = own_cluster("Prolog=/bin/false")
+    job = serve(cluster).run(counted(name="unlaunched"))
+    assert (job.outcome, lines(runs)) == ("start_failure", [])
+    assert "launch failed" in job.reason
+    eventually(lambda: not cluster.live("unlaunched"))
