@@ -211,7 +211,7 @@ def test_the_script_with_a_warning_asks_for_one(every_plugin, tmp_path):
         "check", "--json", "-", input=script, environment=isolated_environment(tmp_path)
     )
     job = json.loads(checked.stdout)
-    assert (job["warning_time"], job["rerunnable"]) == (300, True)
+    assert (job["native"], job["rerunnable"]) == ({"slurm": {"signal": "B:USR1@300"}}, True)
 
 
 def settings(page):
