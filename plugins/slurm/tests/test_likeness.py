@@ -226,6 +226,16 @@ sleep 300 & wait"""
     assert service.client.wait(job.id, 60).exit_code == 3
 
 
+def test_slurms_own_warning_reaches_a_script_that_asks_to_run_again(service, tmp_path):
+    body = """\
+[ -e warned ] && exit 3
+trap 'touch warned; exit 75' USR1
+scontrol update JobId=$SLURM_JOB_ID EndTime=now+200
+sleep 300 & wait"""
+    ended = service.run(script(tmp_path, "-t 9 --signal=B:USR1@300 --requeue", body), 120)
+    assert (ended.exit_code, ended.attempts) == (3, 2)
+
+
 @pytest.mark.parametrize(("name", "outcome"), [("KILL", "signal"), ("TSTP", "succeeded")])
 def test_a_signal_that_the_script_cannot_pass_on(service, tmp_path, name, outcome):
     body = f"scancel --batch --signal={name} $SLURM_JOB_ID; sleep 2"
