@@ -1,6 +1,7 @@
 """The store, on each kind of database."""
 
 import contextlib
+import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +12,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from besgate.model import ConfigError, Outcome
+from besgate.model import ConfigError, Outcome, ServiceUnavailable
 from besgate.store import (
     Block,
     Commit,
@@ -21,6 +22,7 @@ from besgate.store import (
     migrate,
     tables,
 )
+from besgate.store.sqlite import Sqlite
 from support.store import database_at, new_job
 
 
@@ -157,3 +159,18 @@ def test_a_file_that_is_not_our_database_is_left_alone(tmp_path):
     with pytest.raises(ConfigError, match="cannot be read as besgate's database"):
         migrate(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["someone's notes" * 100]
+
+
+def test_no_room_to_empty_the_log_is_an_outage(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    migrate(path := tmp_path / "state.db")
+    with contextlib.closing(Sqlite(path)) as database:
+        with database.write() as write:
+            write.execute(text("CREATE TABLE filler AS SELECT zeroblob(1000000)"))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size, limits[1]))
+        try:
+            with pytest.raises(ServiceUnavailable, match="cannot write its state"):
+                database.empty_log()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert database.empty_log()

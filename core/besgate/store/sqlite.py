@@ -19,6 +19,10 @@ from besgate.store.versions import is_newest, upgrade
 from besgate.tenure import Tenure
 
 
+def _cannot_write(error: OperationalError) -> ServiceUnavailable:
+    return ServiceUnavailable(f"the service cannot write its state: {error.orig}")
+
+
 class Sqlite(Database):
     """Each thread reads through a connection of its own.
 
@@ -74,7 +78,7 @@ class Sqlite(Database):
                 yield self._writer
             self._check_tenure()  # else that copy may lack this one
         except OperationalError as error:
-            raise ServiceUnavailable(f"the service cannot write its state: {error.orig}") from None
+            raise _cannot_write(error) from None
 
     def _check_tenure(self) -> None:
         if self._tenure and not self._tenure.lasts():
@@ -88,6 +92,8 @@ class Sqlite(Database):
             self._writer.exec_driver_sql("PRAGMA busy_timeout = 0")
             try:
                 return not self._writer.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
+            except OperationalError as error:
+                raise _cannot_write(error) from None
             finally:
                 self._writer.exec_driver_sql(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 

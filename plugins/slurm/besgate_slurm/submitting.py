@@ -30,7 +30,8 @@ _ALWAYS_SET = re.compile(r"SLURMD?_.*|HOSTNAME|ENVIRONMENT")
 _NEVER_PASSED = re.compile(r"SLURM_(?:UMASK|RLIMIT_\w+|CONF_SERVER)")
 
 # Slurm writes why it ends a job before it sends SIGTERM. A program that has requeued itself may be
-# gone by then, or have done so at its time limit, so Slurm is asked once it has ended.
+# gone by then, or have done so at its time limit, so Slurm is asked once it has ended. Slurm has the
+# same words when it takes a launch to have failed, though the job runs, but raises BatchFlag then.
 _REQUEUED = """\
 besgate_says() {{
     [ -s /dev/fd/8 ] || return
@@ -39,11 +40,10 @@ besgate_says() {{
         grep -aq "JOB $SLURM_JOB_ID ON .* $1"
 }}
 case $1 in {statuses}) return 0 ;; esac
-besgate_says 'DUE TO JOB REQUEUE' && return
-[ "$1" ] || return
+[ "$1" ] || besgate_says 'DUE TO JOB REQUEUE' || return
 besgate_squeue=$(command -v squeue) || besgate_squeue={squeue}
-[ $("$besgate_squeue" -h -t all -O RestartCnt -j "${{besgate_claim#*:}}") \\
-    -gt ${{SLURM_RESTART_COUNT:-0}} ] || return
+set -- $("$besgate_squeue" -h -t all -O RestartCnt,BatchFlag -j "${{besgate_claim#*:}}")
+[ "${{1:-0}}" -gt ${{SLURM_RESTART_COUNT:-0}} ] && [ "$2" = 1 ] || return
 for besgate_try in 1 2 3 4 5 6 7 8 9 10; do besgate_says 'CANCELLED AT' && break; sleep 1; done
 besgate_says 'DUE TO JOB REQUEUE' || besgate_says 'DUE TO TIME LIMIT'"""
 
