@@ -30,8 +30,9 @@ _ALWAYS_SET = re.compile(r"SLURMD?_.*|HOSTNAME|ENVIRONMENT")
 _NEVER_PASSED = re.compile(r"SLURM_(?:UMASK|RLIMIT_\w+|CONF_SERVER)")
 
 # Slurm writes why it ends a job before it sends SIGTERM. A program that has requeued itself may be
-# gone by then, or have done so at its time limit, so Slurm is asked once it has ended. Slurm has the
-# same words when it takes a launch to have failed, though the job runs, but raises BatchFlag then.
+# gone by then, or have done so at its time limit, so Slurm is asked once it has ended.
+# Slurm has the same words when it takes a launch to have failed, though the job runs. It raises
+# BatchFlag then, except on a cloud node, where only the job's age rules that out.
 _REQUEUED = """\
 besgate_says() {{
     [ -s /dev/fd/8 ] || return
@@ -45,7 +46,11 @@ besgate_squeue=$(command -v squeue) || besgate_squeue={squeue}
 set -- $("$besgate_squeue" -h -t all -O RestartCnt,BatchFlag -j "${{besgate_claim#*:}}")
 [ "${{1:-0}}" -gt ${{SLURM_RESTART_COUNT:-0}} ] && [ "$2" = 1 ] || return
 for besgate_try in 1 2 3 4 5 6 7 8 9 10; do besgate_says 'CANCELLED AT' && break; sleep 1; done
-besgate_says 'DUE TO JOB REQUEUE' || besgate_says 'DUE TO TIME LIMIT'"""
+besgate_says 'DUE TO TIME LIMIT' && return
+besgate_says 'DUE TO JOB REQUEUE' || return
+[ "$(ps -o etimes= -p $$ | tr -d ' ')" -gt 300 ] ||
+    ! "${{besgate_squeue%squeue}}scontrol" show node $SLURMD_NODENAME | grep -q ' State=[^ ]*CLOUD'
+"""
 
 
 @frozen

@@ -1,5 +1,5 @@
-"""How a job tells who requeued it. No test can make Slurm misjudge a launch at will, so `squeue`
-is a stand-in here; the soak meets the real thing."""
+"""How a job tells who requeued it. No test can make Slurm misjudge a launch at will, so its
+commands are stand-ins here; the soak meets the real thing."""
 
 import subprocess
 
@@ -10,13 +10,20 @@ from besgate_slurm.submitting import _REQUEUED
 
 @pytest.mark.parametrize("status", ["", "143"], ids=["at the signal", "at the end"])
 @pytest.mark.parametrize(
-    ("squeue", "was_asked"),
-    [("echo 1 1", True), ("echo 1 2", False), ("echo 0 1", False), ("exit 1", False)],
-    ids=["on request", "failed launch", "not requeued", "no answer"],
+    ("job", "node", "age", "was_asked"),
+    [
+        pytest.param("1 1", "MIXED", 5, True, id="on request"),
+        pytest.param("1 2", "MIXED", 5, False, id="failed launch"),
+        pytest.param("0 1", "MIXED", 5, False, id="not requeued"),
+        pytest.param("", "MIXED", 5, False, id="no answer"),
+        pytest.param("1 1", "MIXED+CLOUD", 5, False, id="early on a cloud node"),
+        pytest.param("1 1", "MIXED+CLOUD", 400, True, id="late on a cloud node"),
+    ],
 )
-def test_only_a_request_counts(tmp_path, status, squeue, was_asked):
-    (tmp_path / "squeue").write_text(f"#!/bin/sh\n{squeue}\n")
-    (tmp_path / "squeue").chmod(0o755)
+def test_only_a_request_counts(tmp_path, status, job, node, age, was_asked):
+    for name, said in {"squeue": job, "scontrol": f"   State={node} Weight=1", "ps": age}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\necho '{said}'\n")
+        (tmp_path / name).chmod(0o755)
     (tmp_path / "log").write_text("*** JOB 7 ON n1 CANCELLED AT 12:00 DUE TO JOB REQUEUE ***\n")
     text = _REQUEUED.format(statuses="none", squeue="false")
     done = subprocess.run(
