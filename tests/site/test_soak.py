@@ -136,6 +136,12 @@ def test_the_checker_catches_spoilt_evidence(evidence, tmp_path, capsys, name, s
     assert said in capsys.readouterr().out
 
 
+def test_the_checker_finds_what_slurm_has_logged_of_each_kind_of_job(evidence):
+    soak = checker.Run(evidence)
+    ran = [job for job in soak.jobs.values() if job["exit_code"] == 0 and job["native_id"]]
+    assert {"_" in job["native_id"] for job in ran if soak.slurm_logged(job)} == {True, False}
+
+
 def test_the_checker_catches_a_verdict_on_a_job_that_had_ended(evidence, tmp_path):
     shutil.copytree(evidence, tmp_path, dirs_exist_ok=True)
     log = tmp_path / "jobcomp.txt"

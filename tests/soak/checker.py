@@ -47,13 +47,14 @@ class Run:
         for line in (directory / "jobcomp.txt").read_text().splitlines():
             said = dict(word.partition("=")[::2] for word in line.split())
             member = "ArrayTaskId" in said and f"{said['ArrayJobId']}_{said['ArrayTaskId']}"
-            home = Path(said["WorkDir"])
+            home = Path(said["WorkDir"].removesuffix("/work"))
             key = (member, home.parent) if member else (said["JobId"], home)
             self._logged[key].append(said)
             if not member:  # it may stand for all of an array's members that were still waiting
                 self._logged[f"{said['JobId']}_*", home.parent].append(said)
         controller = (directory / "slurmctld.out").read_text()
         self.submitted = set(re.findall(r"submit_batch_job: JobId=(\d+)", controller))
+        self.starts = Counter(re.findall(r"(?:Allocate|Started) JobId=([\d_]+)", controller))
         # Slurm's nodes cancel as root, and the service only ever as the job's user.
         kills = re.findall(r"REQUEST_KILL_JOB JobId=(\S+) uid (\d+)", controller)
         self.killed_by_slurm = {native_id for native_id, uid in kills if uid == "0"}
@@ -164,9 +165,11 @@ def results_are_right(run):
             is_killed = "CANCELLED" in logged or native_id.partition("_")[0] in run.killed_by_slurm
             # A launch that fails is requeued if it can be, and Slurm logs that as PENDING.
             has_failed = bool(logged & {"FAILED", "PENDING"})
+            is_back = "PENDING" in logged or run.starts[native_id] > 1
+            was_cut_short = run.count("start", mark) and not run.count("end", mark)
             was_slurms_doing = {
                 "lost": "COMPLETED" not in logged and run.was_dropped(job),
-                "node_failure": "NODE_FAIL" in logged,
+                "node_failure": "NODE_FAIL" in logged or (is_back and was_cut_short),
                 "cancelled": is_killed and native_id not in run.killed_by_us,
                 "start_failure": has_failed and not run.count("start", mark),
                 "signal": "COMPLETED" not in logged and not run.count("end", mark),
