@@ -31,8 +31,8 @@ _NEVER_PASSED = re.compile(r"SLURM_(?:UMASK|RLIMIT_\w+|CONF_SERVER)")
 
 # Slurm writes why it ends a job before it sends SIGTERM. A program that has requeued itself may be
 # gone by then, or have done so at its time limit, so Slurm is asked once it has ended.
-# Slurm has the same words when it takes a launch to have failed, though the job runs. It raises
-# BatchFlag then, except on a cloud node, where only the job's age rules that out.
+# Slurm has the same words when it takes a launch to have failed, though the job runs. It then
+# raises BatchFlag or gives that as the Reason, but may do neither early in a job on a cloud node.
 _REQUEUED = """\
 besgate_says() {{
     [ -s /dev/fd/8 ] || return
@@ -43,8 +43,9 @@ besgate_says() {{
 case $1 in {statuses}) return 0 ;; esac
 [ "$1" ] || besgate_says 'DUE TO JOB REQUEUE' || return
 besgate_squeue=$(command -v squeue) || besgate_squeue={squeue}
-set -- $("$besgate_squeue" -h -t all -O RestartCnt,BatchFlag -j "${{besgate_claim#*:}}")
+set -- $("$besgate_squeue" -h -t all -O RestartCnt,BatchFlag,Reason -j "${{besgate_claim#*:}}")
 [ "${{1:-0}}" -gt ${{SLURM_RESTART_COUNT:-0}} ] && [ "$2" = 1 ] || return
+case $3 in launch*) return 1 ;; esac
 for besgate_try in 1 2 3 4 5 6 7 8 9 10; do besgate_says 'CANCELLED AT' && break; sleep 1; done
 besgate_says 'DUE TO TIME LIMIT' && return
 besgate_says 'DUE TO JOB REQUEUE' || return

@@ -12,8 +12,9 @@ from besgate_slurm.submitting import _REQUEUED
 @pytest.mark.parametrize(
     ("job", "node", "age", "was_asked"),
     [
-        pytest.param("1 1", "MIXED", 5, True, id="on request"),
+        pytest.param("1 1 BeginTime", "MIXED", 5, True, id="on request"),
         pytest.param("1 2", "MIXED", 5, False, id="failed launch"),
+        pytest.param("1 1 launch failed requeu", "MIXED", 5, False, id="held after a launch"),
         pytest.param("0 1", "MIXED", 5, False, id="not requeued"),
         pytest.param("", "MIXED", 5, False, id="no answer"),
         pytest.param("1 1", "MIXED+CLOUD", 5, False, id="early on a cloud node"),
