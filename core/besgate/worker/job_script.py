@@ -267,6 +267,8 @@ while :; do
     [ $besgate_again = 127 ] || besgate_status=$besgate_again
     break
 done 2>/dev/null
+# A signal for the whole job can end the program before it reaches the script.
+{{ [ $besgate_status -le 128 ] || [ "$besgate_passed" ] || sleep 0.2; }} 2>/dev/null
 trap '' $besgate_signals 2>/dev/null
 {{ kill -s KILL $besgate_witness; wait $besgate_witness; }} 2>/dev/null
 {stop_timer}echo "{FORMAT} $besgate_status $besgate_signal" >.exit.{attempt} &&

@@ -208,7 +208,7 @@ def test_the_reason_for_a_kill_is_in_the_log(both, ending, outcome, words):
 
 def test_an_array_with_a_venv_and_steps_that_requeues_itself(both):
     script = """#!/bin/bash
-#SBATCH --array=0,3,7%2 --ntasks=2 --time=5 --output=log-%A_%a
+#SBATCH --array=0,3,7%2 --nodelist=n1 --ntasks=2 --time=5 --output=log-%A_%a
 PROBE
 . ../venv/bin/activate
 out=result-$SLURM_ARRAY_TASK_ID
