@@ -64,6 +64,9 @@ class Slurm(Comparison):
                 facts[f"{name} of /dev/null"] = facts.pop(name)
         # When a job ran, and as which process, is its own.
         own = r".*(Time|Eval|_TIME|_PID|_PORT|_PORTS|:Sid|Priority|Scheduler|SLUID)$"
+        # Without cgroups, Slurm records its own kill for memory now as FAILED, now as COMPLETED.
+        if "exceeded memory limit" in facts.get(f"files: slurm-{native_id}.out", ""):
+            own += r"|afterwards: scontrol (ExitCode|JobState|Reason)$"
         facts = {name: "own" if re.match(own, name) else value for name, value in facts.items()}
         ids = "|".join(str(int(native_id) + n) for n in range(8))
         return replaced(
