@@ -63,6 +63,8 @@ class CommandBackend(Backend[SettingsT]):
     control_commands: ClassVar[Mapping[Action, Sequence[str]]] = {}
     """For each action that the scheduler has: one of `programs` and its options. Job ids are
     added."""
+    message_prefix: ClassVar[str] = "(?!)"
+    """A pattern for what begins the scheduler's own lines in a job's output."""
     last_words: ClassVar[Sequence[tuple[Outcome, str]]] = ()
     """Patterns for what the scheduler writes to `output_file` when it ends a job, each with the
     outcome that it means. The first that is found decides. Its match, or its group if it has one,
@@ -117,7 +119,7 @@ class CommandBackend(Backend[SettingsT]):
 
     def last_messages(self, handle: Handle) -> str:
         lines = read_tail(self.output_file(handle), _OUTPUT_TAIL_BYTES).splitlines()
-        words = [pattern for _, pattern in self.last_words]
+        words = [self.message_prefix, *(pattern for _, pattern in self.last_words)]
         return "".join(f"{line}\n" for line in lines if any(re.search(w, line) for w in words))
 
     def arguments(self, options: Mapping[str, str]) -> Sequence[str]:

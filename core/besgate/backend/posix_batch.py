@@ -15,7 +15,7 @@ from besgate.backend.errors import BackendError, Rejected
 from besgate.backend.interface import Capability
 from besgate.backend.jobs import Inheritance
 from besgate.backend.options import changed_options
-from besgate.backend.reading import read_count, read_seconds, read_size, read_stanzas, read_tail
+from besgate.backend.reading import read_count, read_seconds, read_size, read_stanzas
 from besgate.model import Action, Allowance, Outcome, Phase, Queue, Usage
 
 _PHASES = {
@@ -27,7 +27,6 @@ _PHASES = {
 _PLAIN = re.compile(r"\w[\w.-]*(?:,\w[\w.-]*)*")
 _ALTERABLE = {"l.walltime", "p"}
 
-_TAIL_BYTES = 8192
 _COPIED = (
     "HOME",
     "LANG",
@@ -86,9 +85,6 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
     """The exit statuses with which `qsub` definitely refuses a job, whatever its words."""
     ended_states: ClassVar[Sequence[str]]
     """The values of `job_state` for a job that has ended."""
-
-    message_prefix: ClassVar[str] = "(?!)"
-    """A pattern for what begins the scheduler's own lines in a job's output."""
 
     @property
     def _stem(self) -> str:
@@ -187,11 +183,6 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
             overrides[workdir] = directory
         has_group = not ((job and job.script) or "W.group_list" in submission.options)
         return evolve(whole, defaults=defaults, overrides=overrides, has_group=has_group)
-
-    def last_messages(self, handle: Handle) -> str:
-        lines = read_tail(self.output_file(handle), _TAIL_BYTES).splitlines()
-        words = "|".join((self.message_prefix, *(pattern for _, pattern in self.last_words)))
-        return "".join(f"{line}\n" for line in lines if re.search(words, line))
 
     def member_id(self, array_id: str, index: int) -> str:
         return array_id.replace("[]", f"[{index}]")

@@ -134,7 +134,7 @@ def _ended_before_verdict(job: JobRecord, evidence: Evidence) -> bool:
     record = evidence.traces.exit
     if not (record and job.verdict_at and verdict_may_be_late(job)):
         return False
-    was_signalled = record.terminated or record.status in _SIGNALS or evidence.postmortem
+    was_signalled = not _ran_to_its_end(record) or evidence.postmortem
     return not was_signalled and record.at < job.verdict_at
 
 
@@ -144,7 +144,7 @@ def _was_cut_short(
     if verdict:
         return verdict.outcome is Outcome.CANCELLED
     if record:
-        return record.terminated or record.status in _SIGNALS
+        return not _ran_to_its_end(record)
     return report is not None and report.outcome is not Outcome.SUCCEEDED
 
 
