@@ -336,7 +336,8 @@ def test_twenty_jobs_under_a_limit_of_five(serve, own_cluster, gate):
     service = serve(cluster)
     jobs = [service.client.submit(gate.job(resources=Resources(wall_time=300))) for _ in range(20)]
     gate.wait_for_start(5)
-    eventually(lambda: "MaxSubmit" in (service.client.get(jobs[5].id).reason or ""))
+    # Submissions run side by side, so which of the first few is refused varies.
+    eventually(lambda: any("MaxSubmit" in (job.reason or "") for job in service.client.jobs()))
     assert health(service).healthy
     gate.open()
     ended = [service.client.wait(job.id, 100) for job in jobs]
