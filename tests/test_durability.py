@@ -127,6 +127,8 @@ def test_a_job_whose_directory_is_removed_under_it_does_not_hang(start_service, 
     job = service.client.submit(gate.job())
     gate.wait_for_start()
     shutil.rmtree(Path(job.directory).parent)
+    with pytest.raises(TimeoutError):  # it is still running
+        service.client.wait(job.id, 3)
     gate.open()
     assert service.client.wait(job.id, 60).outcome == "lost"
 
@@ -175,7 +177,7 @@ def test_finished_jobs_expire_with_their_own_directory_only(start_service, tmp_p
     eventually(lambda: not list(service.client.jobs()))
     with pytest.raises(UnknownJob):
         service.client.get(inside.id)
-    assert list((service.state / "jobs").iterdir()) == []
+    assert list((service.state / "jobs").glob("[!.]*")) == []
     assert lines(data / "result") == ["kept"]
     assert service.client.submit(sh("true")).id > outside.id
 

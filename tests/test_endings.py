@@ -67,3 +67,24 @@ def test_a_node_failure_stands_if_it_may_be_another_nodes(hosts):
 @pytest.mark.parametrize("verdict", [Outcome.TIME_LIMIT, Outcome.OUT_OF_MEMORY, Outcome.PREEMPTED])
 def test_other_verdicts_always_stand(verdict):
     assert conclude(verdict).outcome is verdict
+
+
+STARTED = Traces(holder="7", started_at=5)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "traces", "outcome"),
+    [
+        (Outcome.SUCCEEDED, STARTED, "succeeded"),
+        (Outcome.EXIT_NONZERO, STARTED, "failed"),
+        (None, STARTED, "lost"),
+        (Outcome.SUCCEEDED, attrs.evolve(STARTED, requeued=True), "lost"),
+        (Outcome.SUCCEEDED, attrs.evolve(STARTED, obstacle="no such directory"), "start_failure"),
+        (Outcome.SUCCEEDED, Traces(holder="7"), "start_failure"),
+        (Outcome.SUCCEEDED, Traces(revoked=True), "start_failure"),
+    ],
+)
+def test_with_no_record_the_claim_and_the_scheduler_say_what_they_can(verdict, traces, outcome):
+    job, evidence = JOB.changed(verdict=verdict), Evidence(traces=traces, is_original=True)
+    assert endings.conclude(job, None, evidence, overdue=False) is None
+    assert endings.conclude(job, None, evidence, overdue=True).outcome == outcome

@@ -33,7 +33,7 @@ from support import sh
 from support.service import empty_database
 
 SETTINGS = Settings(slots=4, min_poll_interval=1, max_poll_interval=2, grace=5, timeout=10)
-OPTIONAL = [Capability.ARRAYS, Capability.HOLD, Capability.SUSPEND]
+OPTIONAL = [Capability.ARRAYS, Capability.HOLD, Capability.SUSPEND, Capability.LOSSES]
 ACTIONS = [Action.HOLD, Action.RELEASE, Action.SUSPEND, Action.RESUME, Action.REQUEUE]
 
 hooks = cache(Hooks)
@@ -60,6 +60,8 @@ class Machine(RuleBasedStateMachine):
         enter = self.stack.enter_context
         self.root = Path(enter(tempfile.TemporaryDirectory(dir="/dev/shm")))
         (self.root / "besgate.db").write_bytes(empty_database())
+        (jobs_root := self.root / "jobs").mkdir()
+        self.jobs_root = jobs_root
         self.store = enter(contextlib.closing(Store(self.root / "besgate.db")))
         self.scheduler = Scheduler(SETTINGS, frozenset({Capability.QUEUEING, *capabilities}))
         self.workers = Workers(self.scheduler)
@@ -94,7 +96,7 @@ class Machine(RuleBasedStateMachine):
         )
 
         def records(job_id):
-            home = f"{self.root}/{group}/members/{job_id}"
+            home = f"{self.jobs_root}/{group}/members/{job_id}"
             where = {"backend": BACKEND, "home": home, "directory": f"{home}/work"}
             what = {"array_key": group, "blocks": blocks}
             what |= {"has_staging": staged, "stages_out": staged}
@@ -180,6 +182,15 @@ class Machine(RuleBasedStateMachine):
             self.scheduler.forget(entry)
         self.wait(then)
 
+    @rule(seconds=pauses)
+    def take_the_mount_away(self, seconds):
+        """What is left cannot be written to. Nothing starts or ends meanwhile."""
+        self.jobs_root.rename(away := self.root / "away")
+        self.jobs_root.touch()
+        self.go_on(seconds)
+        self.jobs_root.unlink()
+        away.rename(self.jobs_root)
+
     @rule(mishap=st.sampled_from(MISHAPS))
     def spoil_a_submission(self, mishap):
         if len(self.scheduler.mishaps) < 2:
@@ -251,8 +262,12 @@ class Machine(RuleBasedStateMachine):
             elif job.state is State.CANCELLED:
                 assert job.id in self.cancelled, job
             elif job.outcome is Outcome.LOST:
+                assert job.tag in self.forgotten, job
+                assert [run.status for run in runs if run.tag == job.tag] == [None], job
+            elif job.outcome is Outcome.START_FAILURE:
                 assert job.tag in self.forgotten | self.scheduler.dropped, job
-                assert not any(run.status is not None for run in runs if run.tag == job.tag), job
+                assert "never started" in job.reason, job
+                assert not any(run.tag == job.tag for run in runs), job
             elif job.outcome is Outcome.REJECTED:
                 assert job.doubts >= MAX_DOUBTS, job
             elif job.outcome:
@@ -369,8 +384,7 @@ def test_a_job_whose_directory_is_removed_is_not_run_again_after_a_crash(machine
     shutil.rmtree(machine.jobs[1].home)
     crash_once_the_claim_is_taken(machine, 1)
     machine.crash(then=8)
-    assert (machine.jobs[1].outcome, machine.jobs[1].attempt) == (Outcome.START_FAILURE, 1)
-    machine.ids.remove(1)  # its true result went with its directory
+    assert (machine.jobs[1].outcome, machine.jobs[1].attempt) == (Outcome.SUCCEEDED, 1)
 
 
 def test_a_member_of_an_array_that_could_not_be_written_can_be_cancelled():

@@ -13,7 +13,18 @@ from besgate.engine.attempts import MAX_DOUBTS
 from besgate.engine.ledger import Ledger
 from besgate.engine.recovery import recover
 from besgate.model import ConfigError, Phase, State
-from besgate.store import RESTORED, Block, Description, JobRecord, NewJob, Restored, Sequel, Store
+from besgate.store import (
+    RESTORED,
+    Accepted,
+    Block,
+    Description,
+    JobRecord,
+    NewJob,
+    Restored,
+    Sequel,
+    Store,
+)
+from besgate.worker import roots
 from besgate.worker.retracing import retrace
 
 TAG, OTHER = "bg" + "a" * 16, "bg" + "b" * 16
@@ -58,7 +69,7 @@ def recovered(store, *ids, forwards=False):
 
     store.backups.go_on(time.time(), Sequel(), None, resume=True)
     ledger = Ledger("b", store, MODEL, JobsConfig(), gated=False, submit_horizon=1)
-    lane = SimpleNamespace(forwards=forwards, ledger=ledger, for_each=for_each)
+    lane = SimpleNamespace(forwards=forwards, ledger=ledger, for_each=for_each, busy=set())
     asyncio.run(recover(store, {"b": lane}))
     assert store.facts.get(RESTORED, Restored) is None
     return [store.jobs.get([job_id])[job_id] for job_id in ids]
@@ -66,8 +77,8 @@ def recovered(store, *ids, forwards=False):
 
 def test_numbers_go_on_from_the_clock_and_a_key_goes_to_its_last_job(store):
     expired_since, now = add(store, "/x", idempotency_key="k"), time.time()
-    ended = {"phase": Phase.DONE, "state": State.FAILED, "outcome": "lost", "idempotency_key": "k"}
-    sequel = Sequel(accepted={n: record(n, "/y", **ended) for n in (5, 6)}, last_id=6)
+    accepted = {n: Accepted([record(n, "/y", idempotency_key="k")], {}) for n in (5, 6)}
+    sequel = Sequel(accepted=accepted, last_id=6)
     with pytest.raises(ConfigError, match="clock is behind"):
         store.backups.go_on(now - 3600, sequel, None, resume=False)
     store.backups.go_on(now, sequel, None, resume=False)
@@ -76,8 +87,7 @@ def test_numbers_go_on_from_the_clock_and_a_key_goes_to_its_last_job(store):
     assert store.events.of(new)[0].number > store.events.of(6)[-1].number > now * 1e6
     assert store.jobs.by_key("o", "k").id == 6
     assert store.jobs.existing([expired_since, 5]) == {expired_since, 5}
-    assert list(map(tuple, store.census.ended())) == [("b", "lost", 2, 2)]
-    assert list(map(tuple, store.census.unfinished())) == [("b", "ready", "Pending", 2)]
+    assert list(map(tuple, store.census.unfinished())) == [("b", "ready", "Pending", 4)]
 
 
 def test_resume_lets_go_only_what_can_be_seen_never_to_have_run(store, tmp_path):
@@ -107,6 +117,7 @@ def test_a_submission_in_doubt_is_given_up_and_watched_for(store, tmp_path):
 
 def test_reruns_that_were_made_since_are_not_made_again(store, tmp_path):
     again = add(store, home_with(tmp_path / "1", "7", "-", "9", tag=OTHER), **QUEUED)
+    (tmp_path / roots.MARK).touch()
     purged = add(store, tmp_path / "2", **QUEUED | {"tag": "bg" + "c" * 16})
     again, purged = recovered(store, again, purged)
     assert (again.attempt, again.native_id, again.tag, again.reruns) == (3, "9", OTHER, 1)

@@ -25,6 +25,7 @@ from besgate.model import (
     Staging,
     StagingCredential,
     UnknownJob,
+    WrongState,
 )
 from besgate.server import backup_commands
 from besgate.server.state import backups
@@ -188,6 +189,10 @@ def _after_the_backup(story, submit):
     client.wait(submit("is_new", at_once=True, key="late"), 60)
     _lose_the_last_submit_entry(service)
     client.submit(story.requests["is_new"], key="late")
+    service.reach(submit("runs_anew", stdout="its.log"), "Executing")
+    target = Staging(file="out", target=(story.root / "new target").as_uri())
+    client.wait(submit("has_delivered", at_once=True, staging=[target]), 60)
+    service.reach(submit("has_not_delivered", staging=[target]), "Executing")
     with story.moods.being("queue"):
         client.release(story.is_queued.id)
         story.gates["asks_again"].open()
@@ -288,9 +293,9 @@ def test_a_sweep_goes_on_with_no_more_turns_than_it_had(story):
 
 def test_a_job_from_after_the_backup_keeps_its_id_its_key_and_its_output(story):
     client = story.service.client
-    assert ending(story, "is_new") == ("lost", None, ["is_new"], 1)
+    assert ending(story, "is_new") == ("exit_nonzero", 3, ["is_new"], 1)
     assert [state for state, _ in story.service.history(story.is_new.id)] == [
-        *("Pending", "Running", "Failed")
+        *("Pending", "Running", "Finished")
     ]
     assert client.submit(story.requests["is_new"], key="late").id == story.is_new.id
     assert client.submit(story.requests["ended_before"], key="early").id == story.ended_before.id
@@ -298,8 +303,26 @@ def test_a_job_from_after_the_backup_keeps_its_id_its_key_and_its_output(story):
         client.submit(sh(":"), key="late")
     assert "was lost" in client.description(story.is_new.id).description
     assert story.service.http("GET", f"/api/v1/jobs/{story.is_new.id}/jsdl").ok
-    assert "now kept as lost: 2." in story.report
-    assert Metrics(story.service)("jobs_ended_total", outcome="lost") == 2
+    assert "to be adopted: 5." in story.report
+
+
+def test_a_job_from_after_the_backup_is_not_purged_while_it_runs(story):
+    job = story.service.reach(story.runs_anew.id, "Executing")
+    with pytest.raises(WrongState):
+        story.service.client.purge(job.id)
+    story.gates["runs_anew"].open()
+    assert ending(story, "runs_anew") == ("exit_nonzero", 3, ["runs_anew"], 1)
+
+
+def test_what_cannot_be_done_without_a_description_is_told(story):
+    client = story.service.client
+    assert ending(story, "has_delivered")[0] == "exit_nonzero"
+    story.gates["has_not_delivered"].open()
+    assert ending(story, "has_not_delivered") == ("staging", 3, ["has_not_delivered"], 1)
+    never = client.wait(story.last, 60)
+    assert (never.outcome, "never started" in never.reason) == ("rejected", True)
+    assert client.wait(never.parent, 60).members["Failed"] == 2
+    assert not Metrics(story.service)("jobs_ended_total", outcome="lost")
 
 
 def test_what_was_cancelled_purged_or_revoked_stays_so(story):
@@ -387,6 +410,56 @@ def test_an_array_that_was_submitted_after_the_backup(start_service, cluster, ga
     gate.open()
     assert client.wait(sweep.id, 120).outcome == "succeeded"
     assert gate.starts == 2
+
+
+@pytest.mark.slurm
+def test_queued_jobs_from_after_the_backup_are_adopted_once_they_can_be_read(
+    start_service, cluster, gate, tmp_path
+):
+    tables = {"backends.slurm": SLURM | {"allow_native": ["hold"]}}
+    service = start_service(tables | {"jobs.directory": tmp_path / "jobs"}, cluster.environment)
+    command("backup", tmp_path / "backup", service=service)
+    held = {"native": {"slurm": {"hold": ""}}}
+    sweep = service.client.submit(gate.job("exit 3", sweep={"N": ["1", "2"]}, **held))
+    ids = [service.client.submit(gate.job("exit 3", **held)).id, *sweep.member_ids]
+    native_ids = [service.reach(job_id, "Held").native_id for job_id in ids]
+    service.kill()
+    command("restore", tmp_path / "backup", service=service)
+    (tmp_path / "jobs").rename(tmp_path / "away")
+    client = service.start().client
+    eventually(lambda: "cannot be used" in (client.get(ids[0]).reason or ""))
+    (tmp_path / "jobs").rmdir()
+    (tmp_path / "away").rename(tmp_path / "jobs")
+    assert [service.reach(job_id, "Held").native_id for job_id in ids] == native_ids
+    gate.open()
+    cluster.run("scontrol", "release", *native_ids)
+    assert [client.wait(job_id, 60).exit_code for job_id in ids] == [3] * 3
+    assert (client.wait(sweep.id, 60).state, gate.starts) == ("Finished", 3)
+
+
+def test_a_database_that_is_older_than_the_audit_log_is_not_served(start_service, tmp_path):
+    service = start_service()
+    if service.postgresql:
+        pytest.skip("this copies SQLite's file")
+    service.run(sh(":"))
+    with contextlib.closing(sqlite3.connect(service.state / "besgate.db")) as live:
+        live.execute("VACUUM INTO ?", [str(tmp_path / "snapshot")])
+    later = service.run(sh("exit 4"))
+    service.stop()
+    for part in service.state.glob("besgate.db-*"):
+        part.unlink()
+    shutil.copy(tmp_path / "snapshot", service.state / "besgate.db")
+    refused = run_cli(*service.serve_arguments, "--port", 0, environment=service.environment)
+    assert (refused.returncode, "run `besgate restore`" in refused.stderr) == (1, True)
+    command("restore", service=service)
+    assert service.start().client.wait(later.id, 60).exit_code == 4
+
+
+def test_what_a_restore_relies_on_is_on_disk(tmp_path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_size))
+    Audit(tmp_path).record("submit", job=1)
+    assert synced == [(tmp_path / "audit.log").stat().st_size] != [0]
 
 
 @pytest.fixture
@@ -490,7 +563,7 @@ def test_a_running_service_is_not_restored_over(service, tmp_path):
     shutil.copy(service.state / "secret.key", new)
     assert "warning" not in command(*restore)
     with contextlib.closing(Store(new / "besgate.db")) as store:
-        assert store.jobs.get([late.id])[late.id].outcome == "lost"
+        assert store.jobs.get([late.id])[late.id].stop == "cancelled"
     assert len(list(new.glob("replaced-*/besgate.db"))) == 1
 
 

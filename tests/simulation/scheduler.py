@@ -99,6 +99,10 @@ class Scheduler(Backend):
 
     poll = find
 
+    def lost(self, missing):
+        self._answer()
+        return [handle for handle, unseen_for in missing.items() if unseen_for is not None]
+
     def _named(self, handles):
         self._answer()
         names = {(handle.tag, handle.native_id) for handle in handles}

@@ -107,10 +107,11 @@ def test_an_account_that_expires_is_out_and_its_job_is_not_lost(site):
         eventually(lambda: not site.of(CY).info())
     assert finish(site.of(BEN), sh("true"))[0].outcome == "succeeded"  # in one of their two slots
     site.client.cancel(other.id)
-    assert "may still be in the scheduler" in site.client.wait(other.id, 60).reason
+    eventually(lambda: "may still be in the scheduler" in site.client.get(other.id).reason)
+    assert site.client.get(other.id).state == "Running"
     gate.open()
-    abandoned.open()
     subprocess.run(["chage", "--expiredate", "-1", CY], check=True)
+    assert site.client.wait(other.id, 60).outcome == "cancelled"
     assert site.client.wait(job.id, 60).exit_code == 5
 
 

@@ -88,5 +88,5 @@ def kit_scheduler(kind, tmp_path_factory, cluster):
         return
     with cluster() as running:
         scheduler = kind(directory, QUICK_POLLS, running.environment)
-        scheduler.outage = running.stopped
+        scheduler.outage, scheduler.cluster = running.stopped, running
         yield scheduler

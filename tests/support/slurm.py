@@ -37,6 +37,14 @@ class Cluster(clusters.Cluster):
         finally:
             self.signal_controller(signal.SIGCONT)
 
+    def forget_jobs(self, cold=False):
+        """The controller crashes, and comes back with none. A `cold` start tells the accounts."""
+        self.signal_controller(signal.SIGKILL)
+        self.stop()
+        for saved in (self.directory / "state").glob("job_state*"):
+            saved.unlink()
+        self.run("env", f"CLUSTER_COLD={'1' * cold}", self._script, "start", self.directory)
+
     def requeue(self, native_id):
         """Returns a function that cuts Slurm's wait of two minutes short, though not to nothing:
         a restart within the same second can fail to launch."""

@@ -118,7 +118,8 @@ class Report:
     """QUEUED, HELD, EXECUTING, SUSPENDED or DONE. None is a live job in a state unknown to us."""
     outcome: Outcome | None = None
     """With DONE: how the job ended, in the scheduler's view. A limit, a cancel or a lost node
-    outranks the job's own exit record. SUCCEEDED alone is never believed."""
+    outranks the job's own exit record. Give SUCCEEDED only if the script exited with 0, as it
+    counts where no record could be written."""
     decided_at: float | None = None
     """With DONE: when the scheduler ended the job, in seconds since 1970, and not later than its
     first signal. It lets an older exit record outrank a cancel or a lost node. Give it only if

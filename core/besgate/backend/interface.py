@@ -40,6 +40,9 @@ class Capability(enum.StrEnum):
     OWN_REQUEUE = "own_requeue"
     """A job that its owner requeues in the scheduler runs again, though it is not `rerunnable`.
     See `JobLines.requeued`."""
+    LOSSES = "losses"
+    """`Backend.lost` tells a waiting job that the scheduler has lost from one that was cancelled,
+    and the first is submitted again."""
     RESERVATIONS = "reservations"
     """It has `Backend.reserve`, `reservations` and `unreserve`, for advance reservations."""
 
@@ -115,7 +118,7 @@ class Backend(ABC, Generic[SettingsT]):
     @abstractmethod
     def cancel(self, handles: Sequence[Handle]) -> Sequence[BackendError | None]:
         """As the user: end each job whose id and tag both match, and return for each None or its
-        error. A job that is gone is no error."""
+        error. A job that is gone is no error. The service tries too, if the user cannot."""
 
     @abstractmethod
     def nodes(self) -> Sequence[Node]:
@@ -179,6 +182,15 @@ class Backend(ABC, Generic[SettingsT]):
         """As the user: report how a job ended, from the files that the scheduler left in its
         directory. Return None if they do not say."""
         return None
+
+    def lost(self, missing: Mapping[Handle, float | None]) -> Iterable[Handle]:
+        """With LOSSES, as the user: which of these the scheduler has lost, as in a crash.
+
+        It took each, and has just ceased to list it. Each comes with the seconds since it was last
+        known there, or None if nobody has been watching. Leave out any that a person may have
+        cancelled.
+        """
+        return ()
 
     def last_messages(self, handle: Handle) -> str:
         """As the user: the lines in which the scheduler says why it ended a job, if its own command

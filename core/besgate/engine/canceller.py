@@ -10,13 +10,13 @@ from besgate.engine.lane import Lane
 from besgate.engine.rounds import Bell, grouped
 from besgate.engine.transaction import Transaction
 from besgate.model import Outcome, Phase
-from besgate.store import IN_FLIGHT, JobRecord
+from besgate.store import IN_FLIGHT, Block, JobRecord
 from besgate.worker.failures import Ineligible
 from besgate.worker.inquiring import Evidence, Inquiry
 from besgate.worker.tasks import Tasks
 
 _REPEAT_SECONDS = 30.0  # a scheduler can acknowledge a cancel, and then lose it in a crash
-_TIMEOUTS_TO_GIVE_UP = 10
+_TIMEOUTS_UNTIL_STUCK = 10
 
 
 class Canceller:
@@ -47,10 +47,10 @@ class Canceller:
                     self._end(changes, job)
                 elif job.phase in IN_FLIGHT:  # the rest are the stager's
                     doomed.append(lane.ledger.note_stop(job))
+        doomed = [job for job in doomed if Block.RETRACE not in job.blocks]
         requeued = map(lane.ledger.in_flight.__getitem__, lane.ledger.to_requeue)
         doomed += [job for job in requeued if not job.stop]
-        if lane.site_mode:
-            doomed = self._without_hopeless(doomed, now)
+        self._note_stuck(doomed, now)
         self._next_try = {job.tag: self._next_try.get(job.tag, now) for job in doomed}
         due = (job for job in doomed if self._next_try[job.tag] <= now)
         for account, batch in grouped(due, lambda job: job.account).items():
@@ -60,11 +60,13 @@ class Canceller:
 
     async def _cancel(self, account: str, batch: list[JobRecord]) -> None:
         lane = self._lane
+        witness = None if all(job.native_id for job in batch) else lane.witness(account)
         inquiries = [
             Inquiry(
                 handle=handle_of(job, job.native_id),
                 attempt=job.attempt,
                 take_claim=True,
+                witness=witness,
                 cancel=True,
             )
             for job in batch
@@ -72,8 +74,7 @@ class Canceller:
         try:
             findings = await lane.for_each(account, Tasks.inquire, inquiries)
         except Ineligible as refusal:
-            self._give_up(batch, str(refusal))
-            findings = [Evidence()] * len(batch)
+            findings = await self._cancel_as_service(batch, refusal)
         except BackendError as error:
             findings = [Evidence(not_cancelled=str(error))] * len(batch)
         self._try_again_in(lane.settings.max_poll_interval, batch)
@@ -86,24 +87,34 @@ class Canceller:
         self._cancelling.remove(account)
         self.bell.set()
 
-    def _without_hopeless(self, jobs: list[JobRecord], now: float) -> list[JobRecord]:
-        """Give up on jobs that will not end, and return the rest. Otherwise a user could keep a
-        slot for ever, by keeping their worker from confirming the end."""
+    async def _cancel_as_service(
+        self, jobs: list[JobRecord], refusal: Ineligible
+    ) -> list[Evidence]:
+        """That works if its account is one of the scheduler's operators. If not, the job says so
+        until it has ended. With no scheduler, the service would act on a user's files."""
+        lane, handles = self._lane, tuple(handle_of(j, j.native_id) for j in jobs if j.native_id)
+        try:
+            said = await lane.call(None, Tasks.cancel, handles) if lane.queueing else {}
+        except BackendError as error:
+            said = {handle.tag: str(error) for handle in handles}
+        causes = ("; ".join(filter(None, (str(refusal), said.get(j.tag or "")))) for j in jobs)
+        return [Evidence(not_cancelled=cause) for cause in causes]
+
+    def _note_stuck(self, jobs: list[JobRecord], now: float) -> None:
+        """They stay unfinished, as they may be running. But they lose their slots, or a user could
+        keep those for ever, by keeping their worker from confirming the end."""
         lane = self._lane
-        if jobs and lane.store.backends.problem(lane.name):
+        if not lane.site_mode or (jobs and lane.store.backends.problem(lane.name)):
             self._trying_since.clear()  # only time with a scheduler that answers counts
         self._trying_since = {job.id: self._trying_since.get(job.id, now) for job in jobs}
-        limit = _TIMEOUTS_TO_GIVE_UP * lane.settings.timeout
-        hopeless = [job for job in jobs if now - self._trying_since[job.id] > limit]
-        self._give_up(hopeless, f"cancelling has had no effect for {limit:g} s")
-        return [job for job in jobs if lane.ledger.current(job)]
-
-    def _give_up(self, batch: list[JobRecord], cause: str) -> None:
-        reason = f"{cause}, so the job may still be in the scheduler; cancel it there"
-        with self._lane.ledger.transaction() as changes:
-            for job in self._lane.ledger.still_current(batch):
-                changes.finish(job, endings.Ending(Outcome.LOST, reason))
-                changes.watch_for(job)
+        limit = _TIMEOUTS_UNTIL_STUCK * lane.settings.timeout
+        stuck = (job for job in jobs if now - self._trying_since[job.id] > limit)
+        with lane.ledger.transaction() as changes:
+            for job in stuck:
+                if job.id not in lane.ledger.out_of_reach:
+                    lane.ledger.out_of_reach.add(job.id)
+                    lane.room.set()
+                    _say_why(changes, job, f"cancelling has had no effect for {limit:g} s")
 
     def _end(self, changes: Transaction, job: JobRecord) -> None:
         changes.end_run(job, endings.stopped(job.stop or Outcome.CANCELLED))
@@ -115,9 +126,15 @@ class Canceller:
             self._end(changes, job)
         elif problem := evidence.not_cancelled or evidence.unreadable:
             self._lane.health.complain("cancel a job", job.account, problem, job.id)
+            _say_why(changes, job, problem)
         else:  # the follower will see it end
             self._try_again_in(_REPEAT_SECONDS, [job])
             self._lane.wake(job.account)
 
     def _try_again_in(self, seconds: float, jobs: list[JobRecord]) -> None:
         self._next_try.update((job.tag, time.monotonic() + seconds) for job in jobs)
+
+
+def _say_why(changes: Transaction, job: JobRecord, cause: str) -> None:
+    if not job.verdict:
+        changes.update(job, reason=f"it may still be in the scheduler; cancel it there, as {cause}")

@@ -207,6 +207,8 @@ class Dispatcher:
                         continue
                     order = attrs.evolve(order, surroundings=opened)
                 orders.append(order)
+            if orders:
+                orders[0] = attrs.evolve(orders[0], witness=self._lane.witness(account))
             answers = iter(await self._lane.for_each(account, Tasks.submit, orders))
         except BackendError as error:
             return [Receipt(failure=Failure.of(error))] * len(batch)

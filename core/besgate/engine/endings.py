@@ -10,6 +10,8 @@ from besgate.model import Outcome
 from besgate.store import JobRecord
 from besgate.worker.home import ExitRecord
 from besgate.worker.inquiring import Evidence
+from besgate.worker.roots import UNUSABLE, without_wait
+from besgate.worker.shell import NOT_STARTED
 
 VERDICTS = {
     Outcome.TIME_LIMIT: "the scheduler ended the job at its time limit",
@@ -26,6 +28,8 @@ _STOP_REASONS = {
     Outcome.CANCELLED: "cancelled on request",
     Outcome.TIME_LIMIT: "the job had not finished when the service's give_up_after ran out",
 }
+_NO_ROOM = "it never started, as its directory was full or read-only, or its node gave it up"
+_WAS_FULL = "the disk or quota of its directory was full as it ended, so its files may be cut short"
 _ONLY_A_SIGNAL = Outcome.CANCELLED, Outcome.SIGNAL
 _SIGNALS = {128 + number: number for number in range(1, signal.NSIG)}
 
@@ -38,6 +42,7 @@ class Ending:
     started_at: float | None = None
     ended_at: float | None = None
     restarts: int = 0
+    notice: str | None = None
 
 
 _NOT_RERUNNABLE = Ending(
@@ -56,6 +61,17 @@ def stop_of(job: JobRecord) -> Outcome | None:
     return job.stop or (Outcome.CANCELLED if job.requeue else None)
 
 
+def verdict_of(job: JobRecord) -> Outcome | None:
+    """The scheduler's ending, if it is one that outranks the job's own record."""
+    return job.verdict if job.verdict in VERDICTS else None
+
+
+def with_wait(job: JobRecord, cause: str | None) -> str | None:
+    """Its reason while it waits for its directory, or with None after that. A verdict is kept."""
+    words = without_wait(job.reason) if verdict_of(job) else None
+    return "; ".join(filter(None, (words, cause and f"{UNUSABLE}: {cause}"))) or None
+
+
 def conclude(
     job: JobRecord, report: Report | None, evidence: Evidence, *, overdue: bool
 ) -> Ending | None:
@@ -70,13 +86,17 @@ def conclude(
     if ending is None and traces.refused and not _ran_to_its_end(traces.exit):
         ending = _NOT_RERUNNABLE
     if ending is None and traces.exit:
-        vouched_for = report is not None and report.outcome is Outcome.SUCCEEDED
-        ending = _recorded(traces.exit, traces.obstacle, vouched_for)
+        had_no_room = traces.exit.status == NOT_STARTED and not traces.started_at
+        obstacle = _NO_ROOM if had_no_room else traces.obstacle
+        ending = _recorded(traces.exit, obstacle, job.verdict is Outcome.SUCCEEDED)
     if ending is None:
         ending = _unrecorded(job, report, evidence, overdue)
-    ended_at = traces.exit.at if traces.exit else None
     return ending and attrs.evolve(
-        ending, started_at=traces.started_at, ended_at=ended_at, restarts=max(traces.restarts, 0)
+        ending,
+        started_at=traces.started_at,
+        ended_at=traces.exit.at if traces.exit else None,
+        restarts=max(traces.restarts, 0),
+        notice=_WAS_FULL if traces.exit and traces.exit.is_spare else None,
     )
 
 
@@ -105,8 +125,8 @@ def _imposed(job: JobRecord, report: Report | None, evidence: Evidence) -> Endin
     """A verdict of the scheduler's, or our own stop, unless the job got to its end before that."""
     record, postmortem = evidence.traces.exit, evidence.postmortem
     ending = None
-    if job.verdict and not _ended_before_verdict(job, evidence):
-        ending = Ending(job.verdict, job.reason)
+    if (verdict := verdict_of(job)) and not _ended_before_verdict(job, evidence):
+        ending = Ending(verdict, with_wait(job, None))
     # A node may call any signal from outside a cancel, and the scheduler's own state knows better.
     if postmortem and report and (postmortem.outcome, report.outcome) == _ONLY_A_SIGNAL:
         postmortem = None
@@ -165,32 +185,41 @@ def _recorded(record: ExitRecord, obstacle: str | None, vouched_for: bool) -> En
 def _unrecorded(
     job: JobRecord, report: Report | None, evidence: Evidence, overdue: bool
 ) -> Ending | None:
-    said = f" ({report.reason})" if report and report.reason else ""
-    if job.requeue and evidence.traces.revoked:
+    """`job.verdict` has the scheduler's plain ending, also once it has forgotten the job."""
+    traces, said = evidence.traces, f" ({report.reason})" if report and report.reason else ""
+    is_unused = traces.revoked and evidence.is_original
+    if traces.revoked and job.requeue:
         return stopped(job.stop or Outcome.CANCELLED)
-    if report and evidence.traces.revoked:
+    if is_unused and report:
         return Ending(
-            # One that was seen to run may have had its claim removed.
-            Outcome.LOST if job.started_at else Outcome.START_FAILURE,
-            f"the scheduler ended the job{said}, but it left no trace in {job.home}; "
-            "can the nodes write there?",
+            Outcome.START_FAILURE,
+            f"the scheduler ended the job{said}, but it never started: it left no trace in "
+            f"{job.home}; can the nodes write there?",
         )
-    if evidence.traces.requeued and not overdue:
+    if traces.requeued and not overdue:
         return None
-    if report and report.outcome is Outcome.SIGNAL:  # the script that writes the record was killed
-        return Ending(Outcome.SIGNAL, report.reason or "the job was killed by a signal")
-    if not overdue:
+    if job.verdict is Outcome.SIGNAL:  # the script that writes the record was killed
+        return Ending(Outcome.SIGNAL, (report and report.reason) or "a signal killed the job")
+    if not overdue and not (report and traces.revoked):
         return None
     if stop := stop_of(job):
         return stopped(stop)
-    if evidence.unreadable:
-        trace = f"its directory cannot be read: {evidence.unreadable}"
-    elif evidence.traces.revoked and not job.started_at:
-        trace = "it never started"
-    else:
-        trace = "it left no exit record, so its outcome is unknown"
+    if is_unused:
+        return Ending(
+            Outcome.START_FAILURE,
+            "it never started, and is no longer listed: the scheduler lost it, or it was cancelled",
+        )
+    if traces.holder and (traces.obstacle or not traces.started_at):
+        cause = f"it never started: {traces.obstacle}" if traces.obstacle else _NO_ROOM
+        return Ending(Outcome.START_FAILURE, cause)
+    trace = "it left no exit record" if traces.holder else "its directory has been removed"
+    if job.verdict is Outcome.SUCCEEDED and not traces.requeued:
+        # Its script exits with 0 only if the program did.
+        return Ending(Outcome.SUCCEEDED, exit_code=0, reason=f"the scheduler says so; {trace}")
+    if job.verdict is Outcome.EXIT_NONZERO:
+        return Ending(Outcome.FAILED, f"the scheduler says that the job failed{said}, and {trace}")
     fate = f"says that the job has ended{said}" if report else "no longer lists the job"
-    return Ending(Outcome.LOST, f"the scheduler {fate}, and {trace}")
+    return Ending(Outcome.LOST, f"the scheduler {fate}, and {trace}, so its outcome is unknown")
 
 
 def _name(number: int) -> str:

@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import Iterable, Sequence
 
+import attrs
 from attrs import frozen
 
-from besgate.backend import BackendError, Report
+from besgate.backend import BackendError, Capability, Report
 from besgate.engine import endings
-from besgate.engine.attempts import MAX_DOUBTS, handle_of
+from besgate.engine.attempts import MAX_DOUBTS, MAX_LOSSES, handle_of
 from besgate.engine.endings import VERDICTS, Ending
 from besgate.engine.lane import Lane, Reports
 from besgate.engine.rounds import grouped
@@ -18,6 +19,7 @@ from besgate.model import Outcome, Phase, codec
 from besgate.store import IN_FLIGHT, JobRecord
 from besgate.worker.failures import Ineligible
 from besgate.worker.inquiring import Evidence, Inquiry
+from besgate.worker.roots import UNUSABLE
 from besgate.worker.tasks import Tasks
 
 _PAUSE_PER_QUIET_SECOND = 0.2
@@ -35,6 +37,9 @@ class _Case:
     overdue: bool = False
     is_back: bool = False
     """The scheduler has put it back in its queue, and it is not rerunnable."""
+    may_be_lost: bool = False
+    """It was never seen to run, and has just ceased to be listed."""
+    unseen_for: float | None = None
 
     @property
     def live(self) -> bool:
@@ -49,7 +54,7 @@ class _Case:
     def is_final(self) -> bool:
         """Whether its result will be stored even if the scheduler may mean to start it again."""
         job = self.job
-        is_stopped = bool(job.verdict or endings.stop_of(job))
+        is_stopped = bool(endings.verdict_of(job) or endings.stop_of(job))
         return job.rerunnable or is_stopped or self.overdue
 
     @property
@@ -57,23 +62,25 @@ class _Case:
         job, report = self.job, self.report
         # Only what is certainly over, or is being given up, may lose its right to start.
         over = not self.live and (report is not None or job.native_id is None or self.overdue)
-        succeeded = report is not None and report.outcome is Outcome.SUCCEEDED
-        is_judged = job.verdict and not endings.verdict_may_be_late(job)
+        succeeded = job.verdict is Outcome.SUCCEEDED
+        is_judged = endings.verdict_of(job) and not endings.verdict_may_be_late(job)
         has_failed = bool(job.native_id) and (self.is_back or not (self.live or succeeded))
         return Inquiry(
             handle=handle_of(job, job.native_id),
             attempt=job.attempt,
             take_claim=over or (self.is_stuck and self.overdue),
             withdraw=job.native_id is None,
+            if_lost=self.may_be_lost,
+            unseen_for=self.unseen_for,
             seal=over and self.is_final,
-            postmortem=has_failed and not is_judged,
+            postmortem=(has_failed or (succeeded and self.overdue)) and not is_judged,
             was_killed=has_failed,
         )
 
 
 def _is_owed_an_attempt(job: JobRecord, evidence: Evidence) -> bool:
-    """Whether it was withdrawn, and a crash kept that from being stored."""
-    is_wanted = not (job.verdict or endings.stop_of(job))
+    """Whether it was withdrawn: as lost, or else a crash kept that from being stored."""
+    is_wanted = not (endings.verdict_of(job) or endings.stop_of(job))
     return evidence.traces.withdrawn and is_wanted and job.doubts < MAX_DOUBTS
 
 
@@ -83,6 +90,10 @@ class Follower:
         self._gone_since: dict[int, float] = {}
         self._requeued: dict[int, int] = {}
         """The `Report.restarts` of the jobs that wait in their scheduler again on request."""
+        self._seen_at: dict[int, float] = {}
+        """When each job that has not started was last known to be in the scheduler."""
+        self._not_lost: set[int] = set()
+        """Those that are unlisted, and that the backend has been asked about."""
         self._polled_as: dict[str, float] = {}
         lane.ledger.observers.append(self._after_commit)
 
@@ -90,8 +101,13 @@ class Follower:
         for job in changes.changed.values():
             if job.phase not in (Phase.READY, Phase.SUBMITTING):  # those go on during an outage
                 self._lane.wake(job.account)
-            if job.phase not in IN_FLIGHT:
+            if job.native_id and job.phase is Phase.QUEUED:
+                if changes.before[job.id].phase is Phase.SUBMITTING:
+                    self._seen_at[job.id] = time.monotonic()
+            elif job.phase not in IN_FLIGHT:
                 self._gone_since.pop(job.id, None)
+                self._seen_at.pop(job.id, None)
+                self._not_lost.discard(job.id)
                 self._requeued.pop(job.id, None)
                 self._surveyor.forget(job)
 
@@ -150,7 +166,10 @@ class Follower:
                 if job.id not in ledger.out_of_reach:
                     ledger.out_of_reach.add(job.id)
                     self._lane.room.set()
-                if not job.verdict:
+                if job.stop and (job.verdict or self._surveyor.has_missed(job)):
+                    changes.finish(job, endings.stopped(job.stop))
+                    changes.watch_for(job)
+                elif not (endings.verdict_of(job) or job.stop):
                     changes.update(job, reason=f"the job cannot be followed: {refusal}")
 
     def _take_in(self, jobs: Iterable[JobRecord], reports: Reports) -> None:
@@ -180,21 +199,36 @@ class Follower:
         report = next((report for report in reports if report.native_id == job.native_id), None)
         copies = [other for other in live if other.native_id != job.native_id]
         if report and report.phase is not Phase.DONE:
-            self._lane.ledger.out_of_reach.discard(job.id)
+            if not job.stop:  # or else it is the canceller's to say
+                self._lane.ledger.out_of_reach.discard(job.id)
+            self._not_lost.discard(job.id)
+            if not job.started_at:
+                self._seen_at[job.id] = time.monotonic()
             if self._may_be_back_unasked(job, report):
                 return _Case(job, report, copies, self._overdue(job), is_back=True)
             self._gone_since.pop(job.id, None)
             job = changes.note_progress(job, report)
             return _Case(job, report, copies) if copies else None
-        if report:
-            usage = codec.dump(report.usage) or job.usage
-            hosts, queue = report.hosts or job.hosts, report.queue or job.queue
-            job = changes.update(job, hosts=hosts, queue=queue, usage=usage)
-        if report and report.outcome in VERDICTS and job.verdict is None:
-            reason = report.reason or VERDICTS[report.outcome]
-            verdict = {"verdict": report.outcome, "verdict_at": report.decided_at}
-            job = changes.update(job, **verdict, reason=reason)
+        if not report:
+            return self._unlisted(_Case(job, None, copies, self._overdue(job)))
+        usage = codec.dump(report.usage) or job.usage
+        ended = {"hosts": report.hosts or job.hosts, "queue": report.queue or job.queue}
+        if report.outcome and not endings.verdict_of(job):  # schedulers forget
+            ended["verdict"] = report.outcome
+            if report.outcome in VERDICTS:
+                reason = report.reason or VERDICTS[report.outcome]
+                job = changes.update(job, verdict_at=report.decided_at, reason=reason)
+        job = changes.update(job, usage=usage, **ended)
         return _Case(job, report, copies, self._overdue(job))
+
+    def _unlisted(self, case: _Case) -> _Case:
+        job, can_tell = case.job, Capability.LOSSES in self._lane.capabilities
+        is_waiting = not (job.started_at or job.verdict or endings.stop_of(job))
+        if not (can_tell and is_waiting) or job.doubts >= MAX_LOSSES or job.id in self._not_lost:
+            return case
+        seen_at = self._seen_at.get(job.id)
+        unseen_for = None if seen_at is None else time.monotonic() - seen_at
+        return attrs.evolve(case, may_be_lost=True, unseen_for=unseen_for)
 
     def _may_be_back_unasked(self, job: JobRecord, report: Report) -> bool:
         waits = report.phase in (Phase.QUEUED, Phase.HELD)
@@ -208,7 +242,9 @@ class Follower:
     async def _investigate(self, account: str, cases: list[_Case]) -> None:
         lane = self._lane
         try:
-            findings = await lane.for_each(account, Tasks.inquire, [c.inquiry for c in cases])
+            witness = None if all(case.job.native_id for case in cases) else lane.witness(account)
+            inquiries = [attrs.evolve(case.inquiry, witness=witness) for case in cases]
+            findings = await lane.for_each(account, Tasks.inquire, inquiries)
             with lane.ledger.transaction() as changes:
                 for case, evidence in zip(cases, findings, strict=True):
                     if job := lane.ledger.current(case.job):
@@ -225,13 +261,22 @@ class Follower:
             self._note_out_of_reach((case.job for case in cases if not case.live), refusal)
         except BackendError as error:
             lane.health.complain("look into the jobs", account, error)
+            with lane.ledger.transaction() as changes:  # a worker hangs on a mount that is away
+                for job in lane.ledger.still_current(case.job for case in cases if case.overdue):
+                    changes.update(job, reason=endings.with_wait(job, str(error)))
         finally:
             lane.busy.difference_update(case.job.tag for case in cases)
 
     def _decide(
         self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
     ) -> None:
+        if evidence.unreadable:
+            return self._wait(changes, job, case, evidence.unreadable)
         self._lane.ledger.out_of_reach.discard(job.id)
+        if UNUSABLE in (job.reason or ""):
+            job = changes.update(job, reason=endings.with_wait(job, None))
+        if case.may_be_lost:
+            self._not_lost.add(job.id)
         holder = as_stored(evidence.traces.holder or "")
         if holder and holder != job.native_id:
             # What the scheduler said of another copy says nothing of the one that runs.
@@ -240,22 +285,38 @@ class Follower:
             changes.update(job, phase=Phase.EXECUTING, started_at=started_at)
             self._gone_since.pop(job.id, None)
         elif job.native_id is None:
-            self._resolve_doubt(changes, job, evidence, case.overdue)
+            self._resolve_doubt(changes, job, evidence)
         elif case.is_back:
             self._judge_restart(changes, job, case, evidence)
         elif not case.live and _is_owed_an_attempt(job, evidence):
             changes.watch_for(job)
-            changes.start_over(job, doubts=job.doubts + 1)
+            reason = "it is submitted again, as the scheduler lost it" if case.may_be_lost else None
+            changes.start_over(job, doubts=job.doubts + 1, reason=reason)
         elif not case.live:
             self._settle(changes, job, case, evidence)
+        return None
+
+    def _wait(self, changes: Transaction, job: JobRecord, case: _Case, cause: str) -> None:
+        """What cannot be read is unknown. Only a request to stop the job ends the wait."""
+        lane = self._lane
+        if case.live:
+            return
+        if job.stop and case.overdue:
+            changes.end_run(job, endings.stopped(job.stop))
+            changes.watch_for(job)
+            return
+        changes.update(job, reason=endings.with_wait(job, cause))
+        if not job.stop:
+            self._gone_since.pop(job.id, None)  # its files may be slow to show when it is back
+        if job.id not in lane.ledger.out_of_reach:
+            lane.ledger.out_of_reach.add(job.id)
+            lane.room.set()
 
     def _judge_restart(
         self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
     ) -> None:
         """Its script would not run it again unasked, so it ends now, and not after its wait."""
         assert case.report
-        if evidence.unreadable:
-            return
         if evidence.traces.requeued or not (evidence.traces.holder or case.is_stuck):
             self._requeued[job.id] = case.report.restarts
             self._gone_since.pop(job.id, None)
@@ -274,12 +335,9 @@ class Follower:
             if case.report is None or case.report.lingers or case.copies:
                 changes.watch_for(job)
 
-    def _resolve_doubt(
-        self, changes: Transaction, job: JobRecord, evidence: Evidence, overdue: bool
-    ) -> None:
+    def _resolve_doubt(self, changes: Transaction, job: JobRecord, evidence: Evidence) -> None:
         """A submission may or may not have arrived. Once we hold its claim, either is safe."""
-        if not evidence.traces.revoked and not (job.stop and overdue):
-            changes.update(job, reason=f"the job's directory cannot be used: {evidence.unreadable}")
+        if not evidence.traces.revoked:
             return
         changes.watch_for(job)
         if job.stop:

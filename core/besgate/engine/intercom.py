@@ -60,6 +60,7 @@ def reading_of(
             slots=lane.settings.slots,
             slots_used=lane.ledger.used_slots().total(),
             user_workers_fail=lane.health.user_workers_fail,
+            awaiting_directory=len(lane.meters.awaiting_directory),
         )
         for name, lane in lanes.items()
     }

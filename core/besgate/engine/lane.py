@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
 from attrs import define, field
@@ -59,6 +60,7 @@ class Lane:
 
     def __attrs_post_init__(self) -> None:
         self.health = BackendHealth(self.name, self.settings, self.site_mode, self.store)
+        self.meters.note_waits(self.ledger.in_flight.values())
 
     def wake(self, account: str | None) -> None:
         """Something has happened, so more is likely to: poll soon, and often for a while."""
@@ -69,6 +71,11 @@ class Lane:
     def queueing(self) -> bool:
         """Whether the backend is a scheduler, with a queue of its own."""
         return Capability.QUEUEING in self.capabilities
+
+    def witness(self, account: str) -> Path | None:
+        """The home of one of the account's jobs that the scheduler has. See `roots.check`."""
+        jobs = reversed(self.ledger.in_flight.values())
+        return next((Path(j.home) for j in jobs if j.native_id and j.account == account), None)
 
     async def call(
         self, account: str | None, task: Callable[[Any, str, *Ts], R], *arguments: *Ts

@@ -32,7 +32,7 @@ class Ledger:
         self.in_flight: dict[int, JobRecord] = {}
         self._slots_by_owner: Counter[str] = Counter()
         self.out_of_reach: set[int] = set()
-        """Jobs whose accounts get no worker. They may never be seen to end, so hold no slots."""
+        """Jobs that cannot be followed or cancelled. They may never end, so they hold no slots."""
         self.to_requeue: set[int] = set()
         self.observers: list[Callable[[Transaction], None]] = []
         """Called after each commit."""

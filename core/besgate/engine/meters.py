@@ -3,7 +3,7 @@
 import bisect
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from attrs import define, field, frozen
@@ -11,9 +11,11 @@ from attrs import define, field, frozen
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.engine.transaction import Transaction
 from besgate.model import Phase
+from besgate.store import JobRecord
 from besgate.worker.controlling import Effect
 from besgate.worker.failures import Ineligible
 from besgate.worker.inquiring import Evidence
+from besgate.worker.roots import UNUSABLE
 from besgate.worker.submitting import Receipt
 
 T = TypeVar("T")
@@ -52,6 +54,7 @@ class BackendReading:
     slots: int
     slots_used: int
     user_workers_fail: bool
+    awaiting_directory: int
 
 
 @frozen(kw_only=True)
@@ -71,6 +74,7 @@ class Meters:
         for call in self.calls:
             self.failures[call].update(dict.fromkeys(_BY_GRAVITY, 0))
         self.lag = Histogram()
+        self.awaiting_directory: set[int] = set()
         self._began = time.time()
         self._ready_since: dict[int, float] = {}
         """For the jobs that had to wait for something else first."""
@@ -96,7 +100,15 @@ class Meters:
         if kinds:
             self.failures[call][min(kinds, key=_BY_GRAVITY.index)] += 1
 
+    def note_waits(self, jobs: Iterable[JobRecord]) -> None:
+        for job in jobs:
+            if UNUSABLE in (job.reason or "") and not job.outcome:
+                self.awaiting_directory.add(job.id)
+            else:
+                self.awaiting_directory.discard(job.id)
+
     def after_commit(self, changes: Transaction) -> None:
+        self.note_waits(changes.changed.values())
         for job in changes.changed.values():
             was = changes.before[job.id].phase
             if job.phase is Phase.READY and was not in (Phase.READY, Phase.SUBMITTING):

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from besgate.engine.rounds import Bell
 from besgate.engine.transaction import Transaction
 from besgate.model import BesgateError, Job, Outcome, Phase, Staging, codec
 from besgate.store import Block, JobRecord, Vault
+from besgate.worker.roots import UNUSABLE, without_wait
 from besgate.worker.staging.orders import Rules, StagingOrder
 from besgate.worker.tasks import Tasks
 
@@ -112,6 +113,7 @@ class Stager:
         # The canceller may have looked while the job was still ours, and would not look again.
         job = self._lane.store.jobs.get([job.id])[job.id]
         with self._lane.ledger.transaction() as changes:
+            job = changes.update(job, reason=without_wait(job.reason))
             if job.stop and job.phase is Phase.STAGING_IN:
                 changes.finish(job, endings.stopped(job.stop))
             elif problem:
@@ -133,11 +135,11 @@ class Stager:
         task = Tasks.stage_out if job.phase is Phase.STAGING_OUT else Tasks.stage_in
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
         grace = (job.ended_at or 0) + lane.settings.grace - time.time() if job.started_at else 0
-        order = StagingOrder(home=Path(job.home), job=wanted, grace=grace)
+        witness = Path(job.home) if job.started_at else lane.witness(job.account)
+        order = StagingOrder(home=Path(job.home), job=wanted, grace=grace, witness=witness)
         for attempts_left in reversed(range(self._config.attempts)):
             try:
-                async with lane.workers.dedicated(job.account, job.id) as worker:
-                    return await worker.call(task, order, self._rules)
+                return await self._once_usable(job, task, order)
             except Rejected:
                 raise
             except BackendError as error:
@@ -147,6 +149,28 @@ class Stager:
                 outside = isinstance(error, Deferred | Unavailable)
                 await asyncio.sleep(_NO_WORKER_SECONDS if outside else self._config.first_pause)
         return None
+
+    async def _once_usable(
+        self,
+        job: JobRecord,
+        task: Callable[[Tasks, StagingOrder, Rules], None],
+        order: StagingOrder,
+    ) -> None:
+        """Make the pass, and wait for as long as the job's directory is what stops it."""
+        lane = self._lane
+        while True:
+            try:
+                async with lane.workers.dedicated(job.account, job.id) as worker:
+                    return await worker.call(task, order, self._rules)
+            except Deferred as error:
+                if UNUSABLE not in str(error):
+                    raise
+                self._show(job, "; ".join(filter(None, (without_wait(job.reason), str(error)))))
+            await asyncio.sleep(lane.settings.max_poll_interval)
+
+    def _show(self, job: JobRecord, reason: str) -> None:
+        with self._lane.ledger.transaction() as changes:
+            changes.update(self._lane.store.jobs.get([job.id])[job.id], reason=reason)
 
     def _description(self, job: JobRecord, *, with_secrets: bool) -> Job:
         jobs = self._lane.store.jobs

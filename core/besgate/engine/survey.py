@@ -27,6 +27,11 @@ class Surveyor:
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
         self._proven_ids: dict[int, str | None] = {}
+        self._missed: set[int] = set()
+
+    def has_missed(self, job: JobRecord) -> bool:
+        """Whether the scheduler has shown it to the service, and its last list did not."""
+        return job.id in self._missed
 
     def forget(self, job: JobRecord) -> None:
         self._proven_ids.pop(job.id, None)
@@ -43,6 +48,7 @@ class Surveyor:
         if reports is None:
             return None
         covered = {job.id: job for job in asked if not lane.site_mode or _shows(reports, job)}
+        self._missed = {job.id for job in asked} - covered.keys()
         return Survey([*covered.values()], reports, [job for job in jobs if job.id not in covered])
 
     async def _prove_ids(self, jobs: Sequence[JobRecord]) -> bool:

@@ -88,7 +88,7 @@ class Transaction(Commit):
         return self.update(
             job,
             phase=report.phase,
-            reason=report.reason,
+            reason=job.reason if job.stop else report.reason,  # the canceller says why it is there
             queue=report.queue or job.queue,
             hosts=report.hosts if running else (),
             started_at=job.started_at or (self.now if running else None),
@@ -149,6 +149,7 @@ class Transaction(Commit):
             ended_at=ended_at,
             blocks=Block(0),
             requeue=False,
+            notices=(*job.notices, ending.notice) if ending.notice else job.notices,
             **changes,
         )
 

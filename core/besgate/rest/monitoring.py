@@ -26,15 +26,17 @@ async def _health(service: Service, _: Request) -> Response:
 
 
 async def _readiness(service: Service, _: Request) -> Response:
-    """Without its scheduler the service still accepts jobs and answers, so it must get requests.
+    """In an outage the service still accepts jobs and answers, so it must get requests.
 
     It needs no credential, and so names no backend and repeats no message.
     """
     findings = await service.health.examine()
     if failing := [name for name, passes in findings.own.items() if not passes]:
         return JSONResponse({"status": "not_ready", "failing": failing}, 503)
-    outage = not all(findings.schedulers.values())
-    return JSONResponse({"status": "scheduler_outage" if outage else "ready", "failing": []})
+    status = "ready" if all(findings.schedulers.values()) else "scheduler_outage"
+    if findings.reading and any(b.awaiting_directory for b in findings.reading.backends.values()):
+        status = "file_system_outage"
+    return JSONResponse({"status": status, "failing": []})
 
 
 async def _metrics(service: Service, request: Request) -> Response:

@@ -28,6 +28,7 @@ from besgate.server.listeners import listening, listening_privately
 from besgate.server.state import replicated
 from besgate.server.state.client_file import write_client_file
 from besgate.server.state.opening import SITE_MODE, check_job_root, open_state
+from besgate.server.state.sequel import is_behind
 from besgate.service import Service
 from besgate.store import IS_BACKUP, Store
 from besgate.tenure import Tenure
@@ -165,10 +166,10 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         open_state(config, exclusive=True, is_shared=personal) as (config, store),
         listening_privately() if personal else listening(config.server) as listeners,
     ):
-        if store.facts.get(IS_BACKUP, bool):
+        if store.facts.get(IS_BACKUP, bool) or is_behind(config.state, store):
             raise ConfigError(
-                "this database is a backup, and as it is would run jobs again and reuse their ids; "
-                "run `besgate restore` first"
+                "this database is a backup, or older than its audit log, and as it is would run "
+                "jobs again and reuse their ids; run `besgate restore` first"
             )
         if config.site_mode:
             config.state.chmod(0o700)

@@ -109,6 +109,9 @@ def _of_the_engine(backends: Mapping[str, BackendReading]) -> Iterator[Metric]:
         {(name,): of.lag for name, of in each},
     )
     yield _gauge("slots", "The backend's slots.", "backend", {(n,): of.slots for n, of in each})
+    waiting = {(name,): of.awaiting_directory for name, of in each}
+    meaning = "Jobs that wait because their directories cannot be read or written."
+    yield _gauge("jobs_awaiting_directory", meaning, "backend", waiting)
     used = {(name,): of.slots_used for name, of in each}
     yield _gauge("slots_used", "Slots of the jobs in the scheduler.", "backend", used)
 

@@ -9,20 +9,19 @@ import contextlib
 import sqlite3
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import attrs
 from attrs import field, frozen
 from sqlalchemy import Connection, bindparam, func, select, text
 
 from besgate.model import ConfigError, Outcome, State
-from besgate.store import census
+from besgate.store import writing
 from besgate.store.database import BUSY_SECONDS, Database
-from besgate.store.events import NO_JOB, log_steps
+from besgate.store.events import NO_JOB
 from besgate.store.facts import Facts, set_fact
-from besgate.store.records import JobRecord
+from besgate.store.records import Description, JobRecord, NewJob
 from besgate.store.tables import (
     counters,
-    descriptions,
     events,
     jobs,
     requests,
@@ -43,7 +42,7 @@ RESTORED = "restored"
 # also after an earlier restore, of this backup or another. That stays below 2**53 until 2255.
 _NUMBERS_A_SECOND = 1_000_000
 _CLOCKS_DIFFER_SECONDS = 60
-_UNKNOWN = {"job": {"application": "unknown", "description": "Its description was lost."}}
+_UNKNOWN = {"application": "unknown", "description": "Its description was lost."}
 
 
 @frozen(kw_only=True)
@@ -68,12 +67,21 @@ class Restored:
     """Whether a job may run unasked if it has left no trace of having run."""
 
 
+@frozen
+class Accepted:
+    """What stands for a job that the backup lacks."""
+
+    records: Sequence[JobRecord]
+    """A sweep's members follow it."""
+    streams: Mapping[str, Any]
+    """The fields of its `Job` that say where its output is."""
+
+
 @frozen(kw_only=True)
 class Sequel:
     """What the audit log says has happened after the backup. A float is the time of that."""
 
-    accepted: Mapping[int, JobRecord] = field(factory=dict)
-    """The jobs that the backup lacks, as the ended records that will stand for them."""
+    accepted: Mapping[int, Accepted] = field(factory=dict)
     cancelled: Sequence[int] = ()
     purged: Mapping[int, float] = field(factory=dict)
     """Jobs that were purged, or have expired."""
@@ -144,7 +152,7 @@ class Backups:
             write.execute(job_counter.values(value=restored.first_id - 1))
             _skip_events(write, by_clock, now)
             write.execute(requests.delete())  # each may have been carried out since
-            _keep_lost(write, list(sequel.accepted.values()), now)
+            _add_accepted(write, sequel.accepted)
             _do_again(write, sequel)
             set_fact(write, IS_BACKUP, None)
             set_fact(write, RESTORED, restored)
@@ -161,30 +169,24 @@ def _skip_events(write: Connection, number: int, now: float) -> None:
         write.execute(advance, {"number": number})
 
 
-def _keep_lost(write: Connection, lost: Sequence[JobRecord], now: float) -> None:
-    if not lost:
-        return
-    # A key belongs to the last job that had it. Any earlier one had expired by then.
-    last = {(job.owner, job.idempotency_key): job.id for job in lost}
+def _add_accepted(write: Connection, accepted: Mapping[int, Accepted]) -> None:
     # The restore may be a repeat.
-    kept = set(write.scalars(select(jobs.c.id).where(jobs.c.id >= min(job.id for job in lost))))
-    lost = [
-        job if last[job.owner, job.idempotency_key] == job.id else job.changed(idempotency_key=None)
-        for job in lost
-        if job.id not in kept
-    ]
-    if not lost:
-        return
+    kept = set(write.scalars(select(jobs.c.id).where(jobs.c.id >= min(accepted, default=0))))
+    # A key belongs to the last job that had it. Any earlier one had expired by then.
+    last = {(a.records[0].owner, a.records[0].idempotency_key): n for n, a in accepted.items()}
     same = (jobs.c.owner == bindparam("whose")) & (jobs.c.idempotency_key == bindparam("key"))
-    keys = [{"whose": job.owner, "key": job.idempotency_key} for job in lost]
-    write.execute(jobs.update().where(same).values(idempotency_key=None), keys)
-    write.execute(jobs.insert(), [attrs.asdict(job, recurse=False) for job in lost])
-    write.execute(descriptions.insert(), [{"job_id": j.id, "description": _UNKNOWN} for j in lost])
-    for state in (State.PENDING, State.RUNNING):  # BES leads to Failed only by way of these
-        log_steps(write, [job.changed(state=state, outcome=None, reason=None) for job in lost])
-    log_steps(write, lost, now)
-    census.count_owned(write, (job.owner for job in lost), total=1)
-    census.count_ended(write, lost, 1)
+    added, keys = [], []
+    for job_id in sorted(accepted.keys() - kept):
+        (job, *members), streams = accepted[job_id].records, accepted[job_id].streams
+        if last[job.owner, job.idempotency_key] != job_id:
+            job = job.changed(idempotency_key=None)
+        keys.append({"whose": job.owner, "key": job.idempotency_key})
+        descriptions = [Description(job={**_UNKNOWN, **streams})] * (1 + len(members))
+        new = NewJob(owner=job.owner, records=lambda _: (), descriptions=descriptions)
+        added.append(([job, *members], new))
+    if added:
+        write.execute(jobs.update().where(same).values(idempotency_key=None), keys)
+        writing.insert(write, added)
 
 
 def _do_again(write: Connection, sequel: Sequel) -> None:

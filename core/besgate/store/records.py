@@ -28,6 +28,8 @@ class Block(enum.IntFlag):
     STAGE_IN = 8
     ACTIVATION = 16
     TURN = 32
+    RETRACE = 64
+    """Since a restore, only its directory can tell which attempt it has in flight."""
 
     @property
     def phase(self) -> Phase:
@@ -113,8 +115,8 @@ class JobRecord:
     stop: Outcome | None = field(default=None, converter=optional(Outcome))
     """A stored request to end the job, as the outcome that it will then have."""
     verdict: Outcome | None = field(default=None, converter=optional(Outcome))
-    """The scheduler's, kept from when it was first seen, with its words in `reason`. While the job
-    stages out, it is the outcome that the job will have."""
+    """The scheduler's ending, as it was seen. One that outranks the exit record stays, with its
+    words in `reason`. While the job stages out, it is the outcome that the job will have."""
     verdict_at: float | None = None
     """The `Report.decided_at` of the scheduler's verdict."""
     outcome: Outcome | None = field(default=None, converter=optional(Outcome))

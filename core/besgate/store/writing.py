@@ -56,11 +56,11 @@ def add(write: Connection, batch: Sequence[NewJob]) -> list[JobRecord | None]:
             unfinished[owner] += runs
         next_id += size
         answers.append(record)
-    _insert(write, added)
+    insert(write, added)
     return answers
 
 
-def _insert(write: Connection, added: Sequence[tuple[Sequence[JobRecord], NewJob]]) -> None:
+def insert(write: Connection, added: Sequence[tuple[Sequence[JobRecord], NewJob]]) -> None:
     every = [record for records, _ in added for record in records]
     rows: dict[Any, list[dict[str, Any]]] = {
         jobs: rows_of(JOB_FIELDS, map(values_of, every)),

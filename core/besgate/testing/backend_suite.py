@@ -209,6 +209,29 @@ class BackendSuite(ControlCases, WorkflowCases, LikenessCases, ReservationCases,
         # Some schedulers record a cancel as nothing but a signal.
         assert rig.ended(job).outcome in ("cancelled", "signal")
 
+    @pytest.mark.parametrize("service", ["up", "down"])
+    def test_waiting_job_cancelled_behind_our_back(self, rig: Rig, service: str) -> None:
+        rig.needs(Capability.QUEUEING)
+        (job,) = rig.waiting()
+        handle = rig.handle(job)
+        if service == "down":
+            rig.service.kill()
+        rig.scheduler.cancel(job.native_id or "")
+        if service == "down":
+            rig.until_gone(handle)
+            rig.scheduler.purge(job.native_id or "")
+            rig.service.start()
+        job = rig.ended(job, rig.backend.settings.grace)
+        assert job.outcome == "cancelled" or "never started" in (job.reason or ""), job.reason
+        assert (job.attempts, rig.gate.starts) == (1, 0)
+
+    def test_lost_job(self, rig: Rig) -> None:
+        rig.needs(Capability.LOSSES)
+        (job,) = rig.waiting()
+        rig.scheduler.lose_waiting_jobs()
+        rig.until("another attempt", lambda: rig.client.get(job.id).attempts == 2)
+        assert rig.is_live(rig.handle(rig.reach(job.id, "Queued", "Held")))
+
     def test_rejection(self, rig: Rig) -> None:
         rig.needs(Capability.QUEUEING)
         job = rig.run(rig.scheduler.refused(sh("true")))

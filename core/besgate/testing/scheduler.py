@@ -56,6 +56,10 @@ class Scheduler(ABC):
         """With OWN_REQUEUE: requeue a running job as its user would, so that it soon runs again."""
         raise NotImplementedError
 
+    def lose_waiting_jobs(self) -> None:
+        """With LOSSES: have the scheduler come back without them. Skip on a site's own cluster."""
+        raise NotImplementedError
+
     # The rest is needed only for a backend that declares `Capability.QUEUEING`.
 
     def waiting(self, job: Job) -> Job:

@@ -115,6 +115,7 @@ ln -s "$besgate_claim" claim.$1
 kill -s ALRM $besgate_follower
 wait $besgate_follower 2>/dev/null
 [ -z "$besgate_signal" ] || until besgate_catch_up; do :; done 2>/dev/null
+[ -e exit.$1 ] || mv spare.$1 exit.$1
 printf '%s\\n' {" ".join((*_DIRECTORIES, *_STREAMS))} exit.$1 >outputs
 [ ! -s start.$1 ] || echo start.$1 >>outputs # or else the one at home keeps the time of the start
 {job_script.closing()}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from besgate.backend import BackendError
 from besgate.model import Directory, FileInfo, FileList
-from besgate.worker import directories, drafts, files, inheriting
+from besgate.worker import directories, drafts, files, inheriting, roots
 from besgate.worker.files import Place, Upload, Version, in_words
 from besgate.worker.home import (
     Home,
@@ -104,12 +104,14 @@ class FileTasks:
     def stage_in(self, order: StagingOrder, rules: Rules) -> None:
         from besgate.worker.staging.passes import Pass
 
-        Pass(order, rules, self._staged).stage_in(self._site_mode)
+        with roots.waiting_on_failure(order.home, order.witness, self._site_mode):
+            Pass(order, rules, self._staged).stage_in(self._site_mode)
 
     def stage_out(self, order: StagingOrder, rules: Rules) -> None:
         from besgate.worker.staging.passes import Pass
 
-        Pass(order, rules, self._staged).stage_out()
+        with roots.waiting_on_failure(order.home, order.witness, self._site_mode):
+            Pass(order, rules, self._staged).stage_out()
 
 
 def _read_stream(home: Path, path: Path, offset: int, limit: int) -> tuple[bytes, int]:

@@ -10,11 +10,13 @@ claim.N         a symbolic link to "FORMAT:NATIVE_ID": the one job that may run 
                 the id is "-" if the engine has given the attempt up, "-+" if it did so to make
                 another, and "--" if a restore fenced it
 tag.N           the tag of that job, for a service that was restored from a backup
-start.N         what stopped the program from starting; empty once it has started
+start.N         what stopped the program from starting; empty once it has started, and missing if
+                there was no room for it
 streams         exists once the streams are this job's, and has the path of its standard error
 environment     the submitter's variables, until the job ends; a sweep has one for all members
 profile.out     what the login profile printed, if the scheduler's output file is the job's own
 exit.N          "FORMAT STATUS [TERM]", renamed into place when the program has ended
+spare.N         room for that record, taken before the program starts, in case the disk is full
 staging.*       what has been staged so far; see `staging.journal`
 input.N/        where a plugin's feeder runs, if the job has one; see `feeding`
 runs.N          a byte for each time that the scheduler has started attempt N, if it is rerunnable
@@ -66,6 +68,8 @@ class ExitRecord:
     terminated: bool
     """The job was sent SIGTERM while the program ran, so a status of 0 may be a mere farewell."""
     at: float
+    is_spare: bool = False
+    """It is in the room that was kept for it, as no new file could be written."""
 
 
 @frozen(kw_only=True)
@@ -131,6 +135,8 @@ class Home:
 
     def take_claim(self, attempt: int, holder: str = _REVOKED) -> None:
         """Take it if it is free. Ask `traces` who has it, as NFS may misreport this call."""
+        if self._holder(attempt) is not None:
+            return
         make_private_directory(self.path)
         with contextlib.suppress(FileExistsError):
             (self.path / f"claim.{attempt}").symlink_to(f"{FORMAT}:{holder}")
@@ -175,24 +181,25 @@ class Home:
         if holder in (_REVOKED, _WITHDRAWN, _FENCE):
             return Traces(revoked=True, withdrawn=holder == _WITHDRAWN)
         # In this order, an exit record is never paired with a start note that is older than it.
-        ending, ended_at = self._note(f"exit.{attempt}")
+        record = self._record("exit", attempt) or self._record("spare", attempt)
         obstacle, started_at = self._note(f"start.{attempt}")
-        record, requeued = None, (self.path / f"requeued.{attempt}").exists()
-        if (
-            ended_at
-            and not requeued
-            and (fields := re.fullmatch(rf"{FORMAT} (\d{{1,3}}) ?(TERM)?\n", ending))
-        ):
-            record = ExitRecord(status=int(fields[1]), terminated=bool(fields[2]), at=ended_at)
+        requeued = (self.path / f"requeued.{attempt}").exists()
         return Traces(
             holder=holder,
             started_at=started_at,
             obstacle=obstacle or None,
-            exit=record,
+            exit=None if requeued else record,
             restarts=len(self._note(f"runs.{attempt}")[0][1:]),
             requeued=requeued,
             refused=(self.path / f"refused.{attempt}").exists(),
         )
+
+    def _record(self, name: str, attempt: int) -> ExitRecord | None:
+        text, at = self._note(f"{name}.{attempt}")
+        if not (at and (said := re.fullmatch(rf"{FORMAT} (\d{{1,3}}) ?(TERM)?\n+", text))):
+            return None
+        status, is_spare = int(said[1]), name == "spare"
+        return ExitRecord(status=status, terminated=bool(said[2]), at=at, is_spare=is_spare)
 
     def tag(self, attempt: int) -> str | None:
         return self._note(f"tag.{attempt}")[0].strip() or None

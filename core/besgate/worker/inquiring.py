@@ -1,11 +1,14 @@
 """Looking into an attempt: its claim, its records, and what the scheduler remembers of it."""
 
 import logging
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from attrs import frozen
 
 from besgate.backend import Backend, Handle, Report
+from besgate.worker import job_script, roots
 from besgate.worker.home import Home, Traces, check_not_squatted
 
 log = logging.getLogger(__name__)
@@ -21,6 +24,12 @@ class Inquiry:
     """First take its claim if that is free, so that it can never start."""
     withdraw: bool = False
     """The same, with another attempt to follow."""
+    if_lost: bool = False
+    """Withdraw it if the backend shows that the scheduler has lost it."""
+    unseen_for: float | None = None
+    """For `Backend.lost`."""
+    witness: Path | None = None
+    """For an attempt that may have no directory yet. See `roots.check`."""
     seal: bool = False
     """Keep the scheduler from starting it again, as its result is about to be stored."""
     postmortem: bool = False
@@ -34,6 +43,8 @@ class Inquiry:
 @frozen(kw_only=True)
 class Evidence:
     traces: Traces = Traces()
+    is_original: bool = False
+    """The directory is the one from which the attempt was submitted, and was not made anew."""
     fences: int = 0
     """How many of the next attempts a restore has made unusable."""
     postmortem: Report | None = None
@@ -43,12 +54,22 @@ class Evidence:
     """Why the cancel failed."""
 
 
-def inquire(backend: Backend[Any], inquiry: Inquiry, site_mode: bool) -> Evidence:
+def inquire(backend: Backend[Any], inquiries: Sequence[Inquiry], site_mode: bool) -> list[Evidence]:
+    missing = {each.handle: each.unseen_for for each in inquiries if each.if_lost}
+    lost = set(backend.lost(missing)) if missing else set()
+    return [_inquire(backend, each, each.handle in lost, site_mode) for each in inquiries]
+
+
+def _inquire(backend: Backend[Any], inquiry: Inquiry, is_lost: bool, site_mode: bool) -> Evidence:
     home = Home(inquiry.handle.directory)
+    script = job_script.script_of(inquiry.handle, inquiry.attempt)
     try:
+        if not (is_original := script.exists()):
+            witness = home.path if inquiry.handle.native_id else inquiry.witness
+            roots.check(home.path, witness, site_mode)
         if site_mode:
             check_not_squatted(home.path)
-        if inquiry.withdraw:
+        if inquiry.withdraw or (is_lost and is_original):
             home.withdraw(inquiry.attempt)
         elif inquiry.take_claim:
             home.take_claim(inquiry.attempt)
@@ -56,6 +77,8 @@ def inquire(backend: Backend[Any], inquiry: Inquiry, site_mode: bool) -> Evidenc
         if inquiry.seal and traces.holder == inquiry.handle.native_id:
             home.seal(inquiry.attempt)
         fences = home.fences_after(inquiry.attempt) if traces.holder else 0
+        if inquiry.handle.native_id and script.exists() != is_original:
+            raise OSError(f"{home.path} has just come or gone")
     except OSError as error:
         return Evidence(unreadable=str(error))
     try:
@@ -65,4 +88,4 @@ def inquire(backend: Backend[Any], inquiry: Inquiry, site_mode: bool) -> Evidenc
     except Exception:
         log.exception("the postmortem of %s failed, and is done without", home.path)
         postmortem = None
-    return Evidence(traces=traces, fences=fences, postmortem=postmortem)
+    return Evidence(traces=traces, is_original=is_original, fences=fences, postmortem=postmortem)

@@ -5,7 +5,8 @@ ends. It takes the claim, has a shell read the program script, and records the e
 describes the files that it writes.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from besgate.worker.home import FORMAT
 from besgate.worker.login import Login
 from besgate.worker.shell import NOT_STARTED, quote
 
+ARRAY_SCRIPT = "array.sh"
 NO_MORE_RERUNS = "the job has been restarted as often as the site allows"
 _NOT_AGAIN = "besgate: the scheduler started this job again unasked, and it is not rerunnable"
 BECOME = "exec $besgate_unignored"
@@ -30,6 +32,7 @@ _SIGNALS = " ".join(
 )
 """Those that end a process unless it catches them."""
 
+_ROOM = r"\n" * len(f"{FORMAT} 255 TERM\n")
 _POSIX_SHELLS = {"sh", "ash", "dash", "bash", "ksh", "mksh", "zsh"}
 
 
@@ -66,7 +69,7 @@ class Setting(NamedTuple):
 
 def _restart(attempt: str, reruns: str | None) -> str:
     unasked = f"""\
-rm -f exit.{attempt}
+rm -f exit.{attempt} spare.{attempt}
 echo >>runs.{attempt}
 if [ $(wc -c <runs.{attempt}) -gt $(({reruns} + 1)) ]; then
     printf %s {quote(NO_MORE_RERUNS)} >start.{attempt}
@@ -78,7 +81,7 @@ fi"""
         unasked = f"[ ! -e start.{attempt} ] || {{ {refuse}; }}"
     return f"""\
 if [ -e requeued.{attempt} ]; then
-    rm -f exit.{attempt} && rm requeued.{attempt} || exit 1
+    rm -f exit.{attempt} spare.{attempt} && rm requeued.{attempt} || exit 1
 else
 {unasked}
 fi"""
@@ -143,6 +146,21 @@ def for_array(
     )
 
 
+def tags_in(script: Path) -> Iterator[tuple[str, int, str]]:
+    """From a job script that has been written: each home's name, with its attempt and its tag."""
+    text = script.read_text(errors="replace")
+    if script.name == ARRAY_SCRIPT:
+        for index, name, attempt in re.findall(r"(?m)^(\d+)\) set -- (\d+) (\d+) \d+ \d+ ", text):
+            yield name, int(attempt), tag_of(script.parent.name, index)
+    elif own := re.search(r'echo "(\w+)" >tag\.(\d+)', text):
+        yield script.parent.name, int(own[2]), own[1]
+
+
+def script_of(handle: Handle, attempt: int) -> Path:
+    name = f"job.{attempt}.sh" if handle.index is None else ARRAY_SCRIPT
+    return handle.submitted.directory / name
+
+
 def _job_script(
     job: Job,
     setting: Setting,
@@ -172,7 +190,7 @@ def _job_script(
 besgate_claim={FORMAT}:{setting.native_id}
 ln -s "$besgate_claim" claim.{attempt} 2>/dev/null
 [ "$(readlink claim.{attempt})" = "$besgate_claim" ] || exit 1
-echo "{tag}" >tag.{attempt}
+[ -s tag.{attempt} ] || echo "{tag}" >tag.{attempt} || exit 1
 
 # The scheduler may start the same job again.
 [ ! -e sealed.{attempt} ] || {{ echo {quote(_IS_FINAL)} >&2; exit 1; }}
@@ -215,8 +233,10 @@ def running(job: Job, attempt: str, command: str, *, read: str, requeued: str = 
         note_now = f'        [ -z "$besgate_signal" ] || {{ besgate_requeued {note}; }}\n'
         note_at_end = f"\nbesgate_requeued $besgate_status {note}"
     return f"""\
-printf %s 'the shell ended before it reached the program; see the login profile' \\
-    >start.{attempt} || exit 1
+# NFS may take a write that it then drops, so the size is looked at.
+printf '{_ROOM}' >spare.{attempt} && [ -s spare.{attempt} ] &&
+    printf %s 'the shell ended before it reached the program; see the login profile' \\
+        >start.{attempt} || {{ rm -f start.{attempt}; exit 1; }}
 
 # Outlive signals, so as to record what the program made of them.
 besgate_signal= besgate_caught= besgate_passed=
@@ -271,8 +291,10 @@ done 2>/dev/null
 {{ [ $besgate_status -le 128 ] || [ "$besgate_passed" ] || sleep 0.2; }} 2>/dev/null
 trap '' $besgate_signals 2>/dev/null
 {{ kill -s KILL $besgate_witness; wait $besgate_witness; }} 2>/dev/null
-{stop_timer}echo "{FORMAT} $besgate_status $besgate_signal" >.exit.{attempt} &&
-    mv -f .exit.{attempt} exit.{attempt}{note_at_end}"""
+{stop_timer}besgate_record="{FORMAT} $besgate_status $besgate_signal"
+{{ echo "$besgate_record" >.exit.{attempt} && [ -s .exit.{attempt} ] &&
+    mv -f .exit.{attempt} exit.{attempt}; }} 2>/dev/null ||
+    echo "$besgate_record" 1<>spare.{attempt}{note_at_end}"""
 
 
 def _warning(job: Job, attempt: str, read: str) -> str:

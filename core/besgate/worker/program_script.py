@@ -84,7 +84,10 @@ def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[
         script = f"./.besgate-script-{hashlib.sha256(run.home.encode()).hexdigest()[:12]}"
     yield "set +eu"  # whatever the login profile chose
     yield "unset besgate_script"
-    yield f'besgate_note() {{ printf %s "$1" >|{run.own_file(f"start.{run.attempt}")}; }}'
+    # The program must not run under a note that says otherwise, or fail under an empty one.
+    note = run.own_file(f"start.{run.attempt}")
+    give_up = f"{{ rm -f {note}; exit {NOT_STARTED}; }}"
+    yield f'besgate_note() {{ printf %s "$1" >|{note} || {give_up}; }}'
     if job.patterns:
         yield _PAD
     prepare = list(_prepare(run, placed(launch.feeder), makes_directory))

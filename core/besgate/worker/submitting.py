@@ -3,16 +3,16 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 from attrs import frozen
 
-from besgate.backend import Accepted, Backend, BackendError, Deferred, Handle, Rejected, Submission
+from besgate.backend import Accepted, Backend, BackendError, Handle, Rejected, Submission
 from besgate.model import InvalidRequest, Job, Launch, Surroundings, atomic, codec
-from besgate.worker import away, inheriting, inputs, job_paths, job_script
+from besgate.worker import away, inheriting, inputs, job_paths, job_script, roots
 from besgate.worker.failures import Failure
 from besgate.worker.home import make_own_directories, make_own_directory
 from besgate.worker.login import Login
@@ -41,6 +41,8 @@ class Order:
     has_own_index: bool = False
     """Whether the index in its handle is its user's."""
     throttle: int | None = None
+    witness: Path | None = None
+    """Only the first of a batch has it. See `roots.check`."""
     jsdl: str = ""
     """For a forwarder."""
 
@@ -71,7 +73,7 @@ def _render(
     backend: Backend[Any], order: Order, job: Job
 ) -> tuple[Submission, dict[Path, str], Inherited | None]:
     login, home, attempt = Login.current(), order.handle.directory, order.attempt
-    submission = _submission(order, job, order.handle, f"job.{attempt}.sh", login)
+    submission = _submission(order, job, order.handle, login)
     submission = _showing(submission, order, job)
     native_id, inherited = f"${{{backend.id_variable}:?}}", None
     if backend.courier:
@@ -95,8 +97,8 @@ def submit(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> l
     prepared: list[Submission | BackendError] = []
     for order in orders:
         try:
-            with _preparing():
-                _furnish(backend, order, job := order.load_job(), site_mode)
+            with _preparing(order, orders, site_mode):
+                _furnish(backend, order, job := _load(order), site_mode)
                 _check_links(order.handle.directory)
                 if order.surroundings:
                     job = attrs.evolve(job, surroundings=order.surroundings)
@@ -122,14 +124,14 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
     jobs: dict[int, Job] = {}
     for index, order in by_index.items():
         try:
-            with _preparing():
+            with _preparing(order, orders, site_mode):
                 jobs[index] = _prepare_member(backend, order, site_mode)
         except BackendError as error:
             errors[index] = error
     answer: _Answer = None
     if jobs:
         try:
-            with _preparing():
+            with _preparing(orders[0], orders, site_mode):
                 array = _write_array(backend, by_index, jobs, orders[0].surroundings, site_mode)
         except BackendError as error:
             return [_unoffered(error)] * len(orders)
@@ -145,7 +147,7 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
 
 
 def _prepare_member(backend: Backend[Any], order: Order, site_mode: bool) -> Job:
-    job = order.load_job()
+    job = _load(order)
     # On a network file system, making a directory for each would take longer than all else.
     needs_home = job.await_uploads or job.substitutions or job.file_systems
     if backend.courier or needs_home or not order.in_sweep:
@@ -166,7 +168,7 @@ def _write_array(
     handle, login, inherited = first.handle.submitted, Login.current(), None
     make_own_directory(handle.directory, site_mode)
     _check_links(handle.directory)
-    array = _submission(first, job, handle, "array.sh", login)
+    array = _submission(first, job, handle, login)
     if len({(each.name, each.script is None) for each in jobs.values()}) == 1:
         array = attrs.evolve(array, first_job=_showing(array, first, job).job)
     if first.has_own_index:
@@ -226,11 +228,11 @@ def _rows(orders: Mapping[int, Order]) -> dict[int, away.Row]:
     return {index: away.Row(order.attempt, order.reruns) for index, order in orders.items()}
 
 
-def _submission(order: Order, job: Job, handle: Handle, name: str, login: Login) -> Submission:
+def _submission(order: Order, job: Job, handle: Handle, login: Login) -> Submission:
     return Submission(
         handle=handle,
         job_name=job.name,
-        script=handle.directory / name,
+        script=job_script.script_of(order.handle, order.attempt),
         environment=login.environment,
         options=order.options,
         surroundings=job.surroundings,
@@ -338,13 +340,16 @@ def _furnish(backend: Backend[Any], order: Order, job: Job, site_mode: bool) -> 
         away.furnish(home, job)
 
 
-@contextlib.contextmanager
-def _preparing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        kind = Deferred if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ESTALE) else Rejected
-        raise kind(f"cannot prepare the job's directory: {error}") from None
+def _preparing(
+    order: Order, batch: Sequence[Order], site_mode: bool
+) -> contextlib.AbstractContextManager[None]:
+    return roots.preparing(order.handle.directory, batch[0].witness, site_mode)
+
+
+def _load(order: Order) -> Job:
+    if not (job := order.load_job()).has_program:
+        raise Rejected("this run never started, and a restore has lost the job's description")
+    return job
 
 
 def _unoffered(error: BackendError) -> Receipt:

@@ -18,7 +18,7 @@ from besgate.worker.controlling import Command, Effect
 from besgate.worker.failures import Failure
 from besgate.worker.file_tasks import FileTasks
 from besgate.worker.inquiring import Evidence, Inquiry, inquire
-from besgate.worker.retracing import Retraced, Trail, retrace
+from besgate.worker.retracing import Retraced, Trail, retrace_all
 from besgate.worker.staging.orders import OnStaged
 from besgate.worker.submitting import Order, Receipt
 
@@ -100,8 +100,7 @@ class Tasks(FileTasks):
         )
 
     def inquire(self, backend: str, inquiries: tuple[Inquiry, ...]) -> tuple[Evidence, ...]:
-        driver = self._backends[backend]
-        findings = [inquire(driver, inquiry, self._site_mode) for inquiry in inquiries]
+        findings = inquire(self._backends[backend], inquiries, self._site_mode)
         doomed = tuple(
             attrs.evolve(inquiry.handle, native_id=native_id)
             for inquiry, evidence in zip(inquiries, findings, strict=True)
@@ -115,7 +114,7 @@ class Tasks(FileTasks):
         )
 
     def retrace(self, backend: str, trails: tuple[Trail, ...]) -> tuple[Retraced, ...]:
-        return tuple(retrace(trail, self._site_mode) for trail in trails)
+        return tuple(retrace_all(trails, self._site_mode))
 
     def cancel(self, backend: str, handles: tuple[Handle, ...]) -> Mapping[str, str]:
         """Returns what went wrong, by tag."""

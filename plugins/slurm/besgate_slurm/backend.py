@@ -6,8 +6,8 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Mapping, Sequence
-from errno import EDQUOT, ENOSPC, ESTALE, errorcode
+from collections.abc import Iterable, Mapping, Sequence
+from errno import EDQUOT, ENOSPC, EROFS, ESTALE, errorcode
 from pathlib import Path
 from types import MappingProxyType
 
@@ -34,7 +34,7 @@ from besgate.backend import (
     reports_about,
 )
 from besgate.model import Action, Allowance, Node, Phase, Queue
-from besgate_slurm import access, replies, reservations, submitting
+from besgate_slurm import access, losses, replies, reservations, submitting
 from besgate_slurm.variables import INDEX
 
 _ALTERABLE = {"time": "TimeLimit", "partition": "Partition", "nice": "Nice"}
@@ -48,7 +48,7 @@ class SlurmBackend(CommandBackend[CommandSettings]):
     index_variable = INDEX
     capabilities = frozenset(
         {
-            *(Capability.OWN_INDICES, Capability.OWN_REQUEUE),
+            *(Capability.OWN_INDICES, Capability.OWN_REQUEUE, Capability.LOSSES),
             *(Capability.QUEUEING, Capability.LISTING, Capability.USAGE, Capability.ARRAYS),
             *(Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT),
             *(Capability.HOLD, Capability.SUSPEND, Capability.MODIFY, Capability.RESERVATIONS),
@@ -101,8 +101,7 @@ class SlurmBackend(CommandBackend[CommandSettings]):
             return {}
         if time.monotonic() >= self._config_due:
             try:
-                text = self.ask("scontrol", "show", "config")
-                self._config = dict(re.findall(r"(?m)^(\w+) *= (.*)", text))
+                self._config = _settings(self.ask("scontrol", "show", "config"))
                 pause = self.settings.access_interval
             except BackendError as error:
                 self._config_problem, pause = str(error), self.settings.min_poll_interval
@@ -135,7 +134,7 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         try:
             submitting.prepare(submission)
         except OSError as error:
-            kind = Deferred if error.errno in (ENOSPC, EDQUOT, ESTALE) else Rejected
+            kind = Deferred if error.errno in (ENOSPC, EDQUOT, EROFS, ESTALE) else Rejected
             raise kind(f"cannot prepare the job's directory: {error}") from None
         try:
             output = self.run(
@@ -190,15 +189,18 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         own = (r for r in self._queued(handles, "--federation") if r.reason != replies.REVOKED)
         return list({(r.tag, r.native_id): r for r in (*reports, *own)}.values())
 
-    def _queued(self, handles: Sequence[Handle], *scope: str) -> Sequence[Report]:
+    def _listing(self, handles: Sequence[Handle], *scope: str) -> Iterable[tuple[Report, str]]:
         # By user, as a list of ids would be unbounded, and one unknown id is an error.
         users = ",".join(sorted({handle.account for handle in handles}))
         separator = _separator()
         columns = ",".join(f"{column}:{separator}" for column in replies.SQUEUE_COLUMNS)
         every = ("--all", "--array", "--states=all", *scope)
         options = (*every, "--noheader", f"--user={users}", f"--Format={columns}")
+        return replies.queue_reports(self._list("squeue", *options), separator)
+
+    def _queued(self, handles: Sequence[Handle], *scope: str) -> Sequence[Report]:
         tags, reports, others = {handle.tag for handle in handles}, [], {}
-        for report, directory in replies.queue_reports(self._list("squeue", *options), separator):
+        for report, directory in self._listing(handles, *scope):
             if report.tag in tags:
                 reports.append(report)
             else:
@@ -222,19 +224,32 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         return reports
 
     def _accounted(self, handles: Sequence[Handle]) -> Sequence[Report]:
+        last_runs = self._last_runs([handle.native_id or "" for handle in handles])
+        return [r for r in reports_about(handles, last_runs) if not losses.is_unended(r)]
+
+    def _last_runs(self, ids: Sequence[str]) -> Iterable[Report]:
         separator, last_runs = _separator(), {}
-        for some in in_batches(handles):
+        for some in in_batches(ids):
             text = self._list(
                 *("sacct", "--allocations", "--duplicates", "--noheader", "--parsable"),
                 f"--delimiter={separator}",
                 f"--format={','.join(replies.SACCT_COLUMNS)}",
-                f"--jobs={','.join(handle.native_id or '' for handle in some)}",
+                f"--jobs={','.join(some)}",
             )
-            for report in reports_about(some, replies.accounting_reports(text, separator)):
+            for report in replies.accounting_reports(text, separator):
                 if report.reason != replies.REVOKED:
                     last_runs[report.tag, report.native_id] = report
-        # A job that the controller has lost stays "running" in the accounts for ever.
-        return [report for report in last_runs.values() if report.phase is Phase.DONE]
+        return last_runs.values()
+
+    def lost(self, missing: Mapping[Handle, float | None]) -> Iterable[Handle]:
+        config = _settings(self._list("scontrol", "show", "config"))
+        listed = {losses.array_tag(report.tag) for report, _ in self._listing(list(missing))}
+        gone = {h: seconds for h, seconds in missing.items() if h.submitted.tag not in listed}
+        accounted: Iterable[Report] = ()
+        with contextlib.suppress(BackendError):
+            accounted = self._last_runs(sorted({losses.number(handle) for handle in gone}))
+        waiting = set(losses.waiting_tags(accounted))
+        return [h for h in gone if h.tag in waiting or losses.by_restart(h, gone[h], config)]
 
     def _list(self, name: str, *arguments: str) -> str:
         command = [self.program(name), *arguments]
@@ -287,6 +302,10 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         self, rules: Mapping[str, str], user: str, groups: Sequence[str]
     ) -> Mapping[str, Sequence[Allowance]]:
         return access.allowances(rules, user, groups)
+
+
+def _settings(text: str) -> dict[str, str]:
+    return dict(re.findall(r"(?m)^(\w+) *= (.*)", text))
 
 
 def _needs_config(submission: Submission) -> bool:

@@ -1,6 +1,7 @@
 """The kit, on a real Slurm."""
 
 import functools
+import re
 
 import attrs
 import pytest
@@ -32,6 +33,18 @@ class Slurm(CommandScheduler):
         self.run("scontrol", "requeue", native_id)
         eventually(lambda: self.run("squeue", "-h", "-o", "%T", "-j", native_id) == "PENDING\n")
         self.run("scontrol", "update", f"JobId={native_id}", "StartTime=now+3")
+
+    cluster = None
+
+    def lose_waiting_jobs(self):
+        if not self.cluster:
+            pytest.skip("this would wipe a site's own controller")
+        # Only the waiting job's id comes again, or the nodes would take new jobs for old ones.
+        config = self.cluster.run("scontrol", "show", "config")
+        with (self.cluster.directory / "slurm.conf").open("a") as settings:
+            last = int(re.search(r"NEXT_JOB_ID += (\d+)", config)[1]) - 1
+            print(f"FirstJobId={last}", file=settings)
+        self.cluster.forget_jobs()
 
     def waiting(self, job):
         return attrs.evolve(job, native={"slurm": {"begin": "now+1hour"}})

@@ -2,7 +2,6 @@
 success shows."""
 
 import contextlib
-import signal
 from pathlib import Path
 
 import pytest
@@ -209,7 +208,9 @@ def test_jobs_that_end_and_are_forgotten_between_polls(serve, own_cluster, gate,
     }
     eventually(Path(seen["is cancelled"].directory, "started").exists)
     service.kill()
-    Path(seen["leaves no record"].directory).parent.joinpath(".exit.1").mkdir()
+    for name in (".exit.1", "spare.1"):
+        (record := Path(seen["leaves no record"].directory).with_name(name)).unlink(missing_ok=True)
+        record.mkdir()
     gate.open()
     cluster.run("scancel", seen["is cancelled"].native_id, seen["never starts"].native_id)
     eventually(lambda: len(cluster.run("squeue", "-h", "-t", "all").splitlines()) == 1, 150)
@@ -217,9 +218,9 @@ def test_jobs_that_end_and_are_forgotten_between_polls(serve, own_cluster, gate,
     ended = {name: client.wait(ids[name], 60) for name in list(jobs)[:-1]}
     assert {name: (job.outcome, job.exit_code) for name, job in ended.items()} == {
         "exits": ("exit_nonzero", 3),
-        "leaves no record": ("lost", None),
+        "leaves no record": ("succeeded", 0) if accounting else ("lost", None),
         "is cancelled": ("cancelled", None),
-        "never starts": ("cancelled" if accounting else "lost", None),
+        "never starts": ("cancelled" if accounting else "start_failure", None),
     }
     assert client.get(ids["runs on"]).state == "Running"
 
@@ -278,7 +279,7 @@ def test_an_unknown_state_is_logged_and_ignored(serve, cluster, commands, gate):
 
 @pytest.mark.parametrize("arrives", [True, False])
 def test_an_exit_record_that_lags_behind_slurm(serve, cluster, commands, gate, arrives):
-    """Slurm's COMPLETED alone is never success."""
+    """Slurm's COMPLETED counts only once the record has had its time."""
     service = serve(cluster, grace=100 if arrives else 1)
     job = service.reach(service.client.submit(gate.job()).id, "Executing")
     service.kill()
@@ -291,7 +292,8 @@ def test_an_exit_record_that_lags_behind_slurm(serve, cluster, commands, gate, a
         polls_pass(commands)
         assert service.client.get(job.id).state == "Running"
         hidden.rename(record)
-    assert service.client.wait(job.id, 60).outcome == ("succeeded" if arrives else "lost")
+    ended = service.client.wait(job.id, 60)
+    assert (ended.outcome, ended.exit_code, bool(ended.reason)) == ("succeeded", 0, not arrives)
 
 
 @pytest.mark.parametrize("ours", ["runs second", "is held"])
@@ -314,19 +316,81 @@ def test_ids_that_are_reused_after_a_crash_of_the_controller(serve, own_cluster,
     service = serve(cluster, allow_native=["hold"], grace=15)
     held = [service.client.submit(counted(native={"slurm": {"hold": ""}})) for _ in range(3)]
     ours = [service.reach(job.id, "Held") for job in held]
-    cluster.signal_controller(signal.SIGKILL)
-    cluster.stop()
-    # Slurm saves its state a few seconds late. This makes certain that the crash came before that.
-    for saved in (cluster.directory / "state").glob("job_state*"):
-        saved.unlink()
-    cluster.start()
+    service.kill()
+    cluster.forget_jobs()
     submit = ("sbatch", "--parsable", "--output=/dev/null", "--wrap=true")
     theirs = [cluster.run(*submit, *extra).strip() for extra in ([], [], ["--hold"])]
-    assert theirs == [job.native_id for job in ours]
-    service.client.cancel(ours[2].id)
-    ended = [service.client.wait(job.id, 100).outcome for job in ours]
-    assert (ended, lines(runs)) == (["lost", "lost", "cancelled"], [])
+    assert theirs == sorted(job.native_id for job in ours)
+    service.start().client.cancel(ours[2].id)
+    ended = [service.client.wait(job.id, 100) for job in ours]
+    # With nobody watching, they may as well have been cancelled before the crash.
+    assert [job.outcome for job in ended] == ["start_failure", "start_failure", "cancelled"]
+    assert ("never started" in ended[0].reason, lines(runs)) == (True, [])
     assert cluster.show(theirs[2])["JobState"] == "PENDING"
+
+
+def waiting_jobs(service, counted):
+    """A job, and the members of a sweep, once a poll has shown each."""
+    sweep = service.client.submit(counted(sweep={"N": ["1", "2", "3"]}))
+    ids = [service.client.submit(counted()).id, *sweep.member_ids]
+    return [eventually(lambda n=n: (job := service.client.get(n)).queue and job) for n in ids]
+
+
+CLOSED = "PartitionName=closed Nodes=ALL State=DOWN"
+
+
+@pytest.mark.parametrize("told_by", ["the restart", "the accounts", "a cold start"])
+def test_waiting_jobs_that_slurm_loses_run_and_a_cancelled_one_does_not(
+    serve, own_cluster, counted, runs, told_by
+):
+    cluster = own_cluster(CLOSED, accounting=told_by != "the restart")
+    service = serve(cluster, default_queue="closed")
+    *lost, cancelled = waiting_jobs(service, counted)
+    if told_by != "the restart":
+        service.kill()
+    cluster.run("scancel", cancelled.native_id)
+    if told_by == "the restart":
+        service.client.wait(cancelled.id, 60)
+    else:
+        accounts = "sacct", "-nPX", "-o", "JobID"
+        eventually(lambda: lost[0].native_id in cluster.run(*accounts).split())
+        eventually(lambda: "_[1-2]" in cluster.run(*accounts))
+    cluster.forget_jobs(cold=told_by == "a cold start")
+    cluster.run("scontrol", "update", "PartitionName=closed", "State=UP")
+    client = (service if service.running else service.start()).client
+    ended = [client.wait(job.id, 100) for job in lost]
+    assert [(job.exit_code, job.attempts) for job in ended] == [(3, 2)] * 3
+    last = client.wait(cancelled.id, 60)
+    assert last.outcome == "cancelled" or "never started" in last.reason
+    assert (last.attempts, lines(runs)) == (1, ["ran"] * 3)
+
+
+def test_cancels_just_before_a_restart_are_no_losses(serve, own_cluster, commands, counted):
+    cluster = own_cluster(CLOSED, "MinJobAge=2")
+    service = serve(cluster, default_queue="closed")
+    single, member, *_ = waiting_jobs(service, counted)
+    commands.wrap("squeue", "exit 1")
+    polls_pass(commands)
+    cluster.run("scancel", single.native_id, member.native_id)
+    with cluster.stopped():
+        pass
+    eventually(lambda: "CANCELLED" not in cluster.run("squeue", "-h", "-t", "all", "-o", "%T"), 150)
+    commands.restore("squeue")
+    for job in (service.client.wait(job.id, 60) for job in (single, member)):
+        assert (job.attempts, "never started" in job.reason) == (1, True)
+
+
+def test_a_job_is_submitted_again_three_times_at_most(serve, own_cluster, counted):
+    cluster = own_cluster(CLOSED)
+    service = serve(cluster, default_queue="closed")
+    job = service.client.submit(counted())
+    for attempt in range(1, 5):
+        eventually(
+            lambda n=attempt: (now := service.client.get(job.id)).attempts == n and now.native_id
+        )
+        cluster.forget_jobs()
+    ended = service.client.wait(job.id, 60)
+    assert (ended.outcome, ended.attempts) == ("start_failure", 4)
 
 
 def test_twenty_jobs_under_a_limit_of_five(serve, own_cluster, gate):

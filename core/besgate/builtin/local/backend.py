@@ -6,6 +6,10 @@ it starts. When the job has ended it adds two lines: "OUTCOME REASON", and "WALL
 
 Three more files there steer it. It keeps the job stopped while `local.suspend` exists, and shows
 that by `local.suspended`. `local.wall_time` replaces the limit that it was started with.
+
+A personal service may move to another host, where neither the lock nor the pid means anything. So
+`local.host` links to the host's name, the shepherd keeps touching its file, and `local.cancel`
+ends the job.
 """
 
 import contextlib
@@ -18,6 +22,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -42,6 +47,7 @@ from besgate.backend import (
 from besgate.model import Action, Duration, Node, Outcome, Phase, Queue, Usage
 
 _SHEPHERD = Path(__file__).with_name("shepherd.py")
+_SILENCE_SECONDS = 300
 _ITS_OWN_DOING = (errno.ENOENT, errno.EACCES, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENXIO)
 
 
@@ -81,8 +87,15 @@ class LocalBackend(Backend[LocalSettings]):
     def _start(self, submission: Submission) -> str:
         directory = submission.handle.directory
         try:
-            for order in ("suspend", "suspended", "wall_time"):  # of an earlier attempt
+            for order in (
+                "suspend",
+                "suspended",
+                "wall_time",
+                "cancel",
+                "host",
+            ):  # an earlier attempt's
                 (directory / f"local.{order}").unlink(missing_ok=True)
+            (directory / "local.host").symlink_to(os.uname().nodename)
             with (
                 _status_file(submission.handle).open("wb", buffering=0) as status,
                 (directory / "local.log").open("ab") as log,
@@ -111,9 +124,13 @@ class LocalBackend(Backend[LocalSettings]):
         return [report for handle in handles if (report := _report(handle))]
 
     def cancel(self, handles: Sequence[Handle]) -> Sequence[BackendError | None]:
-        for report in self.find(handles):
-            if report.phase is not Phase.DONE:
+        for handle in handles:
+            if not (report := _report(handle)) or report.phase is Phase.DONE:
+                continue
+            if report.hosts in ((), (os.uname().nodename,)):
                 _end_session(int(report.native_id))
+            else:
+                (handle.directory / "local.cancel").touch()
         return [None] * len(handles)
 
     def control(self, action: Action, handles: Sequence[Handle]) -> None:
@@ -162,7 +179,8 @@ def _steering(handle: Handle) -> Iterator[None]:
     except OSError as error:
         raise Rejected(f"cannot write to the job's directory: {error.strerror}") from None
     with contextlib.suppress(OSError, ValueError):
-        os.kill(int(handle.native_id or ""), signal.SIGCONT)
+        if _host(handle) == os.uname().nodename:
+            os.kill(int(handle.native_id or ""), signal.SIGCONT)
 
 
 def _status_file(handle: Handle) -> Path:
@@ -179,12 +197,16 @@ def _report(handle: Handle) -> Report | None:
                 is_suspended = (handle.directory / "local.suspended").exists()
                 phase = Phase.SUSPENDED if is_suspended else Phase.EXECUTING
             pid, ending, used, *_ = (*status.read().split("\n"), "", "")
+            silence = time.time() - os.fstat(status.fileno()).st_mtime
     except OSError as error:
         if error.errno not in _ITS_OWN_DOING:
             raise
-        return None  # what one job does to its own directory must not fail everyone's poll
+        return _by_process(handle)  # what one job does to its files must not fail everyone's poll
     if not (native_id := pid if pid.isdecimal() else handle.native_id):
         return None
+    host = _host(handle)
+    if host != os.uname().nodename and phase is Phase.DONE and not ending:
+        phase = Phase.EXECUTING if silence < _SILENCE_SECONDS else phase
     word, _, reason = ending.strip().partition(" ")
     wall_time, _, cpu_time = used.partition(" ")
     usage = Usage(wall_time=read_number(wall_time), cpu_time=read_number(cpu_time))
@@ -194,9 +216,24 @@ def _report(handle: Handle) -> Report | None:
         phase=phase,
         outcome=Outcome(word) if phase is Phase.DONE and word in set(Outcome) else None,
         reason=reason or None,
-        hosts=(os.uname().nodename,),
+        hosts=(host,),
         usage=usage if used else None,
     )
+
+
+def _host(handle: Handle) -> str:
+    with contextlib.suppress(OSError):
+        return str((handle.directory / "local.host").readlink())
+    return os.uname().nodename
+
+
+def _by_process(handle: Handle) -> Report | None:
+    """It may be running though its directory is away, or has been removed."""
+    with contextlib.suppress(psutil.Error, ValueError):
+        command = psutil.Process(int(pid := handle.native_id or "")).cmdline()
+        if any(Path(word).parent == handle.directory for word in command):
+            return Report(tag=handle.tag, native_id=pid, phase=None)
+    return None
 
 
 def _end_session(leader: int) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _STATUS_FILE = 0
 _PR_SET_CHILD_SUBREAPER = 36
 _MEMORY_CHECK_SECONDS = 0.2
+_TOUCH_SECONDS = 30
 
 
 class Shepherd:
@@ -44,6 +45,7 @@ class Shepherd:
     def watch(self, wall_time: int, memory: int) -> str:
         """Wait until the job ends, or has to be ended, and say which."""
         began, stopped_at = time.monotonic(), None
+        touch_at = began + _TOUCH_SECONDS
         while True:
             self._reap()
             if os.access("local.suspend", os.F_OK) != (stopped_at is not None):
@@ -61,7 +63,11 @@ class Shepherd:
                 return (
                     f"out_of_memory the job used {used:,} bytes of memory; its limit is {memory:,}"
                 )
-            if signal.SIGTERM in self._pause(_MEMORY_CHECK_SECONDS if memory else 1):
+            if time.monotonic() >= touch_at:
+                touch_at += _TOUCH_SECONDS
+                _touch()
+            signals = self._pause(_MEMORY_CHECK_SECONDS if memory else 1)
+            if signal.SIGTERM in signals or os.access("local.cancel", os.F_OK):
                 return "cancelled the job's shepherd process was told to end it"
 
     def end_all(self, kill_wait: float) -> None:
@@ -129,6 +135,13 @@ def _set_suspended(suspended: bool) -> None:
             os.unlink("local.suspended")  # noqa: PTH108 (pathlib is slow to import)
     except OSError as error:
         sys.stderr.write(f"{error}\n")
+
+
+def _touch() -> None:
+    try:
+        os.utime(_STATUS_FILE)
+    except OSError:
+        return
 
 
 def _changed_wall_time() -> int | None:

@@ -89,13 +89,8 @@ def _go_on(
     horizon = backups.horizon()
     with contextlib.ExitStack() as stack:
         own = [stack.enter_context(path.open("rb")) for path in config.state.glob("audit*.log*")]
-        sequel = read_sequel(
-            [*own, *given],
-            since=horizon.time,
-            last_id=horizon.last_id,
-            now=now,
-            keep_for=config.jobs.keep_for,
-        )
+        sequel = read_sequel([*own, *given], since=horizon.time, last_id=horizon.last_id)
+    unfinished = sum(row[-1] for row in store.census.unfinished())
     restored = backups.go_on(now, sequel, first_id, resume)
     if not (own or given):
         warn(
@@ -112,12 +107,11 @@ def _go_on(
         )
     Audit.of(config).record("restore", first_id=restored.first_id)
     fate = "go on" if resume else "be held"
-    unfinished = sum(row[-1] for row in store.census.unfinished())
     return [
         f"New jobs get ids from {restored.first_id}.",
         f"The audit log was read from {datetime.fromtimestamp(horizon.time, UTC):%F %T} UTC on; "
         "for anything earlier, put the backup in place again.",
-        f"Accepted after the backup, and now kept as lost: {len(sequel.accepted)}.",
+        f"Accepted after the backup, and to be adopted: {len(sequel.accepted)}.",
         f"Unfinished in the backup: {unfinished}. The service will follow those that have started, "
         f"and the others will {fate}.",
     ]

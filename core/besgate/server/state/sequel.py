@@ -9,19 +9,17 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
-from besgate.model import ConfigError, Outcome, Phase
-from besgate.store import JobRecord, Sequel
+from besgate.engine.attempts import new_tag
+from besgate.model import ConfigError, Phase, State
+from besgate.store import Accepted, Block, JobRecord, Sequel, Store
+from besgate.worker.job_paths import member_home
 
-_LOST = (
-    "it was accepted after the backup that the service was restored from; it may have run, or may "
-    "still run, and will not be run again"
-)
+_TAIL_BYTES = 1 << 18
+_ADOPTED = "it was accepted after the backup that was restored, so its description is lost"
 
 
-def read_sequel(
-    logs: Sequence[IO[bytes]], *, since: float, last_id: int, now: float, keep_for: float
-) -> Sequel:
-    accepted: dict[int, JobRecord] = {}
+def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Sequel:
+    accepted: dict[int, Accepted] = {}
     cancelled: list[int] = []
     purged: dict[int, float] = {}
     revoked: list[str] = []
@@ -32,7 +30,7 @@ def read_sequel(
     for at, entry in sorted(entries, key=lambda pair: pair[0]):
         match entry:
             case {"action": "submit", "job": int(job_id), "home": str()} if job_id > last_id:
-                accepted.setdefault(job_id, _lost_job(entry, at, now, now + keep_for))
+                accepted[job_id] = accepted.get(job_id) or _stand_in(entry, at)
                 highest = max(highest, job_id + entry.get("members", 0))
             case {"action": "cancel", "job": int(job_id)}:
                 cancelled.append(job_id)
@@ -59,15 +57,36 @@ def read_sequel(
     )
 
 
+def is_behind(state: Path, store: Store) -> bool:
+    """Whether the audit log ends with a job that the database lacks, as an old snapshot would."""
+    tails = []
+    for path in state.glob("audit*.log"):
+        with path.open("rb") as log:
+            log.seek(max(path.stat().st_size - _TAIL_BYTES, 0))
+            tails += log.readlines()
+    # Read last, as another replica may be accepting jobs.
+    horizon, last_id = store.backups.horizon(), store.backups.last_id()
+    for line in filter(lambda line: b'"submit"' in line, tails):
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            at, entry = _entry(line)
+            if entry["action"] == "submit" and entry["job"] > last_id > 0 and at > horizon.time:
+                return True
+    return False
+
+
+def _entry(line: bytes) -> tuple[float, dict[str, Any]]:
+    # A crash or a full disk cuts a line short, and the next entry then goes on from there.
+    entry = json.loads(line[max(line.rfind(b'{"at":'), 0) :])
+    return datetime.fromisoformat(entry["at"]).timestamp(), entry
+
+
 def _entries(log: IO[bytes]) -> Iterator[tuple[float, dict[str, Any]]]:
     is_empty, has_entries = True, False
     try:
         for line in gzip.GzipFile(fileobj=log) if Path(log.name).suffix == ".gz" else log:
             is_empty = False
-            # A crash or a full disk cuts a line short, and the next entry then goes on from there.
             with contextlib.suppress(ValueError, KeyError, TypeError):
-                entry = json.loads(line[max(line.rfind(b'{"at":'), 0) :])
-                yield datetime.fromisoformat(entry["at"]).timestamp(), entry
+                yield _entry(line)
                 has_entries = True
     except (OSError, EOFError, zlib.error) as error:
         raise ConfigError(f"cannot read {log.name}: {error}") from None
@@ -75,21 +94,32 @@ def _entries(log: IO[bytes]) -> Iterator[tuple[float, dict[str, Any]]]:
         raise ConfigError(f"{log.name} is not an audit log of besgate's")
 
 
-def _lost_job(entry: dict[str, Any], at: float, now: float, expiry: float) -> JobRecord:
-    return JobRecord(
-        id=entry["job"],
+def _stand_in(entry: dict[str, Any], at: float) -> Accepted:
+    """In flight with no attempt yet: the engine's `recovery` finds which it has."""
+    first, home, size = entry["job"], entry["home"], entry.get("members")
+    job = JobRecord(
+        id=first,
         owner=entry["user"],
         account=entry["account"],
         backend=entry["backend"],
-        idempotency_key=entry.get("key"),
-        request_digest=entry.get("digest"),
-        home=entry["home"],
-        directory=f"{entry['home']}/work",
-        phase=Phase.DONE,
-        state=Outcome.LOST.state,
-        outcome=Outcome.LOST,
-        reason=_LOST,
+        home=home,
+        directory=entry.get("directory", f"{home}/work"),
+        stages_out=entry.get("has_targets", False),
+        blocks=Block.RETRACE,
+        phase=Phase.SUBMITTING,
+        state=State.PENDING,
         created_at=at,
-        ended_at=now,
-        expires_at=expiry,
     )
+    own = {"idempotency_key": entry.get("key"), "request_digest": entry.get("digest")}
+    own["notices"] = (_ADOPTED,)
+    if not size:
+        return Accepted([job.changed(tag=new_tag(), **own)], entry.get("streams", {}))
+    records = [
+        job.changed(**own, members={State.PENDING.value: size}, blocks=0, phase=Phase.WAITING)
+    ]
+    for number in range(1, size + 1):
+        place = member_home(home, number)
+        directory = entry.get("directory", f"{place}/work")
+        where = {"home": place, "directory": directory, "tag": new_tag()}
+        records.append(job.changed(id=first + number, parent=first, **where))
+    return Accepted(records, {})

@@ -1,5 +1,6 @@
 """The audit log: one line of JSON for each thing that was done, or refused."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from besgate.config import Config
@@ -13,10 +14,16 @@ class Audit(AuditLog):
         return cls(config.state, by_host=bool(config.postgresql))
 
     def record(self, action: str, caller: Caller | None = None, /, **facts: object) -> None:
-        who = caller and {
-            "user": caller.name,
-            "identity": caller.identity.name,
-            "token": caller.token and caller.token.id,
-            "address": caller.address,
-        }
-        self.add(action, **{**(who or {}), **facts})
+        self.add(action, **(_who(caller) if caller else {}) | facts)
+
+    def record_all(self, action: str, caller: Caller, facts: Iterable[dict[str, object]]) -> None:
+        self.add_all(action, (_who(caller) | each for each in facts))
+
+
+def _who(caller: Caller) -> dict[str, object]:
+    return {
+        "user": caller.name,
+        "identity": caller.identity.name,
+        "token": caller.token and caller.token.id,
+        "address": caller.address,
+    }

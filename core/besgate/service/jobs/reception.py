@@ -5,7 +5,7 @@ The scheduler is not on this path.
 
 import asyncio
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -52,6 +52,8 @@ _CLOSED = "closed"
 _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
 _OF_THE_WHOLE_SWEEP = ("backend", "user", "hold", "await_uploads", *DEPENDENCY_FIELDS)
+_STREAM_FIELDS = ("stdout", "stderr")
+_NONE = Description(job={})
 
 _Add = Callable[[str, int], None]
 """Adds jobs to a backend's standing."""
@@ -286,22 +288,36 @@ class Reception:
                     f"the idempotency key {key!r} was used for another job, {record.id}"
                 )
             # A repeat is logged too, as the front may have died before it logged the first.
-            self._audit.record(
-                "submit", caller, **_for_a_restore(record), repeat=True if earlier else None
-            )
+            if isinstance(prepared.job, NewJob):
+                description = prepared.job.descriptions[0]
+            else:
+                description = self._store.jobs.descriptions([record.id]).get(record.id, _NONE)
+            facts = _for_a_restore(record, description.job)
+            entries.append({**facts, "repeat": True if earlier else None})
             return record
 
-        return [answer(each) if isinstance(each, _Prepared) else each for each in jobs]
+        entries: list[dict[str, Any]] = []
+        answers = [answer(each) if isinstance(each, _Prepared) else each for each in jobs]
+        await asyncio.to_thread(self._audit.record_all, "submit", caller, entries)
+        return answers
 
 
-def _for_a_restore(job: JobRecord) -> dict[str, Any]:
-    """With this in the audit log, a job that a backup lacks keeps its id and its key."""
+def _for_a_restore(job: JobRecord, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """With this in the audit log, a job that a backup lacks can be adopted."""
+    streams = {name: fields[name] for name in _STREAM_FIELDS if name in fields}
+    if patterns := [name for name in fields.get("patterns", ()) if name in streams]:
+        streams["patterns"] = patterns
+    if streams:
+        streams["working_directory"] = job.directory
     return {
         "job": job.id,
         "members": job.members and sum(job.members.values()),
         "account": job.account,
         "backend": job.backend,
         "home": job.home,
+        "directory": None if job.directory == f"{job.home}/work" else job.directory,
+        "streams": None if job.members else streams or None,
+        "has_targets": any("target" in entry for entry in fields.get("staging", ())) or None,
         "key": job.idempotency_key,
         "digest": job.request_digest,
     }

@@ -6,6 +6,7 @@ Each line is a step, as a JSON list. INDEX is an entry's place in `Job.staging`.
     linked, by_plugin INDEX     how it came in, if we did not copy it
     placing, fetched INDEX NAME one of its files is about to get its name; has got it
     putting, put INDEX NAME     one of its files may be at the target; is there
+    delivered                   every target has been staged out
     draft PATH                  a file that is to be removed if the job ends first
 """
 

@@ -34,6 +34,8 @@ class StagingOrder:
     """With its credentials, if it is to be staged."""
     grace: float = 0
     """For how long to wait for an output that the file system does not show yet."""
+    witness: Path | None = None
+    """See `roots.check`."""
 
     @property
     def working_directory(self) -> Path:

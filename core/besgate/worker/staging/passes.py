@@ -103,6 +103,8 @@ class Pass:
         order, problems = self._order, []
         deadline = time.monotonic() + order.grace
         with _failing("use the job's directory"), self._alone() as journal:
+            if not (order.job.staging or ("delivered",) in journal):
+                problems.append("a restore has lost its targets; its results are in its directory")
             for index, entry in enumerate(order.job.staging):
                 if not entry.target or ("out", index) in journal:
                     continue
@@ -115,6 +117,8 @@ class Pass:
                         journal.note("out", index)
                 except Rejected as problem:
                     problems.append(str(problem))
+            if not problems:
+                journal.note("delivered")
             tidy(order, ran=True)
         if problems:
             more = [f"and {len(problems) - _MAX_NAMED} more"] if len(problems) > _MAX_NAMED else []
