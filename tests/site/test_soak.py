@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import time
+from datetime import datetime
 
 import pytest
 
@@ -37,11 +39,11 @@ def cluster():
 @pytest.fixture(scope="module")
 def evidence(cluster, tmp_path_factory):
     faults = (
-        ("fill_disk", "kill_launcher"),
-        ("crash_scheduler", "freeze_scheduler"),
-        ("kill_workers", "fail_receiver"),
+        ("fill_disk", "kill_launcher", "restore", "jump_clock", "nothing"),
+        ("crash_scheduler", "freeze_scheduler", checker.FULL, checker.READ_ONLY, checker.AWAY),
+        ("kill_workers", "fail_receiver", "nothing", "nothing", "nothing"),
     )
-    run.soak(plan.rounds(1, 60, 2, faults), cluster, output := tmp_path_factory.mktemp("soak"))
+    run.soak(plan.rounds(1, 120, 5, faults), cluster, output := tmp_path_factory.mktemp("soak"))
     return output
 
 
@@ -95,6 +97,15 @@ def stage_all(requests):
         request["kind"] = "staged"
 
 
+def refuse_the_restore(faults):
+    first(faults, name="restore")["refusal"] = "no"
+
+
+def add_nameless_jobs(jobs):
+    job = first(jobs, **SUCCESS) | {"labels": {}, "directory": "/work"}
+    jobs += [job | {"id": -number} for number in range(1, 7)]
+
+
 SUCCESS = {"outcome": "succeeded", "members": None}
 FAILURE = {"outcome": "exit_nonzero", "members": None}
 
@@ -105,15 +116,22 @@ FAILURE = {"outcome": "exit_nonzero", "members": None}
         ("jobs", lambda jobs: jobs.remove(first(jobs, **SUCCESS)), "and is stored as []"),
         ("jobs", change(SUCCESS, exit_code=1), "but exits with 0"),
         ("jobs", change(SUCCESS, stdout=""), "with the output ''"),
-        ("jobs", change(SUCCESS, outcome="lost"), "though Slurm has logged"),
-        ("jobs", change(FAILURE, outcome="lost"), "though Slurm has logged"),
-        ("jobs", change(SUCCESS, outcome="lost", native_id=None), "though Slurm has logged []"),
+        ("jobs", change(SUCCESS, outcome="lost"), "though it has an exit record"),
+        ("jobs", change(FAILURE, outcome="lost"), "though it has an exit record"),
+        ("jobs", change(SUCCESS, outcome="lost", native_id=None), "though Slurm has logged"),
+        ("jobs", change(SUCCESS, outcome="failed"), "though Slurm has logged"),
+        ("jobs", change(SUCCESS, outcome="start_failure"), "though Slurm has logged"),
+        ("jobs", change(SUCCESS, outcome="time_limit"), "though Slurm has logged"),
+        ("jobs", change(SUCCESS, outcome="rejected"), "nothing kept it from going on"),
+        ("jobs", add_nameless_jobs, "nobody asked for the jobs"),
+        ("faults", refuse_the_restore, "restore was refused"),
+        ("results", list.clear, "is None"),
         ("jobs", fail_all_nodes, "though Slurm has logged"),
         ("jobs", change(SUCCESS, outcome="signal"), "though Slurm has logged"),
         ("jobs", change(SUCCESS, outcome=None, state="Running"), "is Running"),
         ("jobs", change(SUCCESS, owner="root"), "for root"),
         ("requests", change({}, mark="other"), "nobody asked for"),
-        ("plan", lambda plans: plans[0]["marks"].append("other"), "only 60 of 61 jobs were sent"),
+        ("plan", lambda plans: plans[0]["marks"].append("other"), "only 120 of 121 jobs were sent"),
         ("plan", lambda plans: plans[0]["faults"].update(kill_front=1), "never hit"),
         ("requests", stage_all, "has delivered None"),
         ("events", change({"state": "Running"}, state="Finished"), "went through"),
@@ -153,8 +171,135 @@ def test_the_checker_catches_a_verdict_on_a_job_that_had_ended(evidence, tmp_pat
     assert "had ended before Slurm said so" in "".join(checker.results_are_right(spoilt))
 
 
-def test_a_job_that_slurm_never_had_cannot_be_lost(evidence):
-    spoilt = checker.Run(evidence)
-    job = first(spoilt.jobs.values(), **SUCCESS)
-    del spoilt.traces[job["id"]]["at"]
-    assert (spoilt.was_dropped(job), spoilt.was_dropped(job | {"native_id": None})) == (True, False)
+class Case:
+    """One job that has succeeded, with no faults around it, for a test to change."""
+
+    def __init__(self, evidence):
+        self.soak = soak = checker.Run(evidence)
+        self.request, self.job = next(
+            (request, job)
+            for request, job in soak.accepted()
+            if (request["kind"], job["outcome"]) in (("bulk", "succeeded"), ("sweep", "succeeded"))
+            and soak.slurm_logged(job) == {"COMPLETED"}
+            and "record" in soak.traces[job["id"]]
+            and not soak.count("no_result", request["mark"])
+        )
+        self.traces, self.mark = soak.traces[self.job["id"]], self.request["mark"]
+        soak.requests, soak.faults, soak.outages = [self.request], [], []
+        soak.notifications = []
+
+    def suffer(self, name):
+        self.soak.faults.append({"name": name, "from": 0, "to": float("inf")})
+
+    def end_as(self, outcome, reason=""):
+        self.job.update(outcome=outcome, state="Failed", reason=reason)
+
+    def never_start(self):
+        for word in ("start", "alive", "end"):
+            self.soak.lines.pop((word, self.mark), None)
+        self.traces.update(claims=["-"])
+        del self.traces["record"]
+        self.soak._logged.clear()
+
+    def breaks(self, rule):
+        return "\n".join(rule(self.soak))
+
+
+@pytest.fixture
+def case(evidence):
+    return Case(evidence)
+
+
+def test_a_job_is_not_lost_if_slurm_could_tell_of_its_success(case):
+    case.end_as("lost")
+    del case.traces["record"]
+    case.suffer(checker.AWAY)
+    assert "could have told of ['COMPLETED']" in case.breaks(checker.lost_is_the_last_resort)
+    case.suffer("kill_engine")
+    assert not case.breaks(checker.lost_is_the_last_resort)
+    case.soak.plan["accounting"] = True
+    assert "could have told" in case.breaks(checker.lost_is_the_last_resort)
+
+
+def test_a_job_that_never_started_is_not_lost_and_must_say_so(case):
+    case.never_start()
+    case.end_as("lost")
+    assert "claims show that it never started" in case.breaks(checker.lost_is_the_last_resort)
+    case.end_as("start_failure", "it never started")
+    case.suffer(checker.AWAY)
+    assert "neither Slurm nor the nodes' disk" in case.breaks(checker.results_are_right)
+    case.suffer("crash_scheduler")
+    assert not case.breaks(checker.results_are_right)
+    case.end_as("start_failure", "it is gone")
+    assert "though Slurm has logged []" in case.breaks(checker.results_are_right)
+
+
+def test_only_a_restore_excuses_giving_up_a_job_that_slurm_never_had(case):
+    case.never_start()
+    case.end_as("rejected", "it never started")
+    case.suffer(checker.READ_ONLY)
+    assert "nothing kept it" in case.breaks(checker.results_are_right)
+    case.suffer("restore")
+    assert not case.breaks(checker.results_are_right)
+    case.traces["claims"] = [case.job["native_id"]]  # so it had to be adopted
+    assert "nothing kept it" in case.breaks(checker.results_are_right)
+
+
+def test_a_disk_that_is_away_is_no_reason_to_give_up_staging(case):
+    case.request["kind"] = "staged"
+    case.end_as("staging")
+    case.suffer(checker.AWAY)
+    assert "nothing kept it" in case.breaks(checker.results_are_right)
+
+
+def test_a_full_disk_is_no_excuse_for_a_missing_record(case):
+    del case.traces["record"]
+    case.suffer(checker.FULL)
+    assert "left no exit record" in case.breaks(checker.programs_that_end_leave_a_record)
+    case.suffer(checker.READ_ONLY)
+    assert not case.breaks(checker.programs_that_end_leave_a_record)
+
+
+def test_the_checker_catches_a_job_that_is_called_ended_too_soon(case):
+    rule = checker.nothing_is_called_ended_while_it_runs
+    assert not case.breaks(rule)
+    ((_, ended),) = case.soak.slurm_ended(case.job)
+    case.soak.called_ended[case.job["id"]] = ended - 2
+    assert "its program ran" in case.breaks(rule)
+    assert "Slurm ended it only later" in case.breaks(rule)
+
+
+def test_a_clock_that_is_ahead_does_not_hide_when_a_job_was_called_ended(evidence):
+    soak = checker.Run(evidence)
+    assert max(soak.called_ended.values()) < time.time()
+    assert max(datetime.fromisoformat(e["at"]).timestamp() for e in soak.events) > time.time()
+
+
+def test_the_checker_catches_a_fourth_resubmission(case):
+    rule, given = checker.jobs_are_submitted_again_at_most_three_times, case.soak.given
+    given[case.job["id"]] = {case.job["native_id"], "9001", "9002", "9003"}
+    assert not case.breaks(rule)
+    given[case.job["id"]].add("9004")
+    assert "was given to Slurm as" in case.breaks(rule)
+
+
+def test_the_checker_finds_each_submission_in_the_log(evidence):
+    soak = checker.Run(evidence)
+    ran = [job for job in soak.jobs.values() if job["exit_code"] == 0 and job["native_id"]]
+    assert ran and all(job["native_id"] in soak.given[job["id"]] for job in ran)
+
+
+def test_the_checker_catches_a_result_that_a_restore_has_taken_back(case):
+    told = first(case.soak.events, job=case.job["id"], outcome="succeeded")
+    case.soak.notifications = [{"event": told}]
+    assert not case.breaks(checker.what_users_were_told_survives_a_restore)
+    case.end_as("lost")
+    assert "was succeeded" in case.breaks(checker.what_users_were_told_survives_a_restore)
+
+
+def test_only_a_restore_excuses_an_event_that_is_not_in_the_log(case):
+    told = {"account": "bg-ann", "event": {"number": -1}, "at": time.time()}
+    case.soak.notifications = [told]
+    assert "not in the log" in case.breaks(checker.notifications_come_in_order)
+    case.suffer("restore")
+    assert "not in the log" not in case.breaks(checker.notifications_come_in_order)

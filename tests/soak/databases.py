@@ -2,30 +2,20 @@
 
 import contextlib
 import importlib
+import shutil
 import sqlite3
 import subprocess
 
-from support import postgresql
-from support.site import directory
-
-
-@contextlib.contextmanager
-def _small_disk(path, size):
-    """In the mount namespace of `contained`, which `directory` insists on."""
-    subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", f"size={size},mode=700", "soak", path], check=True
-    )
-    try:
-        yield path
-    finally:
-        subprocess.run(["umount", "--lazy", path], check=True)
+from soak import disks
+from support import eventually, postgresql
+from support.site import SERVICE, directory
 
 
 class Sqlite:
     """Its disk is the whole state directory."""
 
     def __init__(self, stack):
-        self.disk = self.state = stack.enter_context(_small_disk(directory(), "128m"))
+        self.disk = self.state = stack.enter_context(disks.new("size=192m,mode=700"))
         self.tables = {}
 
     def _connect(self):
@@ -45,15 +35,28 @@ class Sqlite:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         yield
 
+    def back_up(self, host):
+        file = directory(SERVICE) / "backup"
+        made = host.cli_without_service("backup", file, "--state", self.state)
+        assert made.returncode == 0, made.stderr
+        return file
+
+    def restore(self, host, file, *options):
+        done = host.cli_without_service("restore", file, *options, *host.serve_arguments[1:5])
+        for litter in (file.parent, *self.state.glob("replaced-*")):
+            shutil.rmtree(litter)
+        return done
+
 
 class Postgresql:
     def __init__(self, stack):
-        self.disk, self.state = stack.enter_context(_small_disk(directory(), "768m")), directory()
+        self.disk, self.state = stack.enter_context(disks.new("size=768m,mode=700")), directory()
         self._server = postgresql.Server(self.disk)
         self._failure = importlib.import_module("psycopg").Error
         self._server.create()
         stack.callback(self._server.stop, crash=True)
-        self.tables = {"postgresql.url": self._server.new_database()}
+        self._url = self._server.new_database()
+        self.tables = {"postgresql.url": self._url}
 
     @contextlib.contextmanager
     def away(self, dice):
@@ -71,6 +74,18 @@ class Postgresql:
             self._server.sql("CHECKPOINT")
         except self._failure:
             self._server.restart(crash=True)
+
+    def back_up(self, _):
+        return subprocess.check_output([self._server._bin / "pg_dump", "-Fc", self._url])
+
+    def restore(self, host, dump, *options):
+        server, name = self._server, self._url.rpartition("/")[2]
+        server.sql(f"DROP DATABASE {name} WITH (FORCE)")
+        server.sql(f"CREATE DATABASE {name} OWNER besgate")
+        subprocess.run([server._bin / "pg_restore", "-d", self._url], input=dump, check=True)
+        held = "SELECT 1 FROM lease WHERE expires_at > extract(epoch FROM now())"
+        eventually(lambda: not server.sql(held, self._url))
+        return host.cli_without_service("restore", *options, *host.serve_arguments[1:5])
 
 
 KINDS = {"sqlite": Sqlite, "postgresql": Postgresql}

@@ -1,7 +1,6 @@
 """The faults."""
 
 import contextlib
-import os
 import random
 import re
 import shutil
@@ -11,13 +10,29 @@ import time
 
 import psutil
 
+from soak import disks
+
+GRACE = 5
+"""The backend's setting. The jobs' disk is in trouble for longer."""
+_JUMP = 91 * 86400
+"""Past both `keep_for` and `give_up_after`."""
+
 
 class Faults:
-    """Each takes how long it lasts and its own dice, and returns whether it hit anything."""
+    """Each takes how long it lasts and its own dice, and returns whether it hit anything.
 
-    def __init__(self, site, cluster, receiver, database, evidence, runs):
+    A hit may be a dict of what else the checker must know.
+    """
+
+    def __init__(self, site, cluster, receiver, database, jobs_disk, evidence, runs):
         self._site, self._cluster, self._receiver = site, cluster, receiver
         self._database, self._evidence, self._runs = database, evidence, runs
+        self._jobs_disk, self._backup = jobs_disk, None
+
+    def prepare(self, fault):
+        """Before its round, so that the round's jobs are accepted after the backup."""
+        if fault.name == "restore":
+            self._backup = time.time(), self._database.back_up(self._site)
 
     def inflict(self, fault):
         """Once another job has started, so that it falls on some that are under way."""
@@ -26,8 +41,9 @@ class Faults:
             time.sleep(0.1)
         time.sleep(fault.delay)
         began = time.time()
-        if getattr(self, fault.name)(fault.seconds, random.Random(fault.seed)):
-            self._evidence.note("faults", {"name": fault.name, "from": began, "to": time.time()})
+        if hit := getattr(self, fault.name)(fault.seconds, random.Random(fault.seed)):
+            entry = {"name": fault.name, "from": began, "to": time.time()}
+            self._evidence.note("faults", entry | (hit if isinstance(hit, dict) else {}))
 
     def _find(self, *roles):
         """Among the service's own descendants, once there are any."""
@@ -116,16 +132,56 @@ class Faults:
         """From when the service first runs into it."""
         filler, known = self._database.disk / "filler", len(self._site.log)
         deadline, hit = time.monotonic() + 10, False
-        with self._database.short_of_room(), filler.open("ab") as file:
+        with self._database.short_of_room():
             while time.monotonic() < deadline:
-                with contextlib.suppress(OSError):  # it also takes whatever becomes free
-                    free = shutil.disk_usage(filler).free
-                    os.posix_fallocate(file.fileno(), filler.stat().st_size, free)
+                disks.take_blocks(filler)  # also whatever becomes free
                 if not hit and re.search("disk is full|No space left", self._site.log[known:]):
                     deadline, hit = time.monotonic() + seconds, True
                 time.sleep(0.1)
             filler.unlink()
         return hit
+
+    def fill_jobs_disk(self, seconds, dice):
+        take = dice.choice([disks.take_blocks, disks.take_blocks, disks.take_inodes])
+        deadline = time.monotonic() + GRACE + seconds
+        with self._jobs_disk.nearly_full() as filler:
+            while time.monotonic() < deadline:
+                take(filler)
+                time.sleep(0.1)
+        return {"how": take.__name__}
+
+    def make_jobs_disk_read_only(self, seconds, _):
+        with self._jobs_disk.read_only(self._site):
+            time.sleep(GRACE + seconds)
+        return True
+
+    def take_jobs_disk_away(self, seconds, dice):
+        how, mode = dice.choice([("unmounted", "755"), ("unreadable", "000")])
+        with self._jobs_disk.away(self._site, mode):
+            time.sleep(2 * GRACE + seconds)
+        return {"how": how}
+
+    def restore(self, seconds, dice):
+        backed_up_at, backup = self._backup
+        options = dice.choice([(), ("--no-hold",)])
+        time.sleep(seconds)
+        with self._site.down(crash=dice.random() < 0.5):
+            done = self._database.restore(self._site, backup, *options)
+        refusal = done.stderr if done.returncode else None
+        return {"from": backed_up_at, "options": options, "refusal": refusal}
+
+    def jump_clock(self, seconds, dice):
+        """An engine looks for overdue jobs once a minute and as it starts, so one may be killed."""
+        known, ahead = len(self._site.log), time.gmtime(time.time() + _JUMP)
+        self._site.set_clock(_JUMP)
+        time.sleep(2 + seconds)
+        if dice.random() < 0.5:
+            self.kill_engine()
+        time.sleep(4 + seconds)
+        self._site.set_clock(0)
+        time.sleep(2)
+        has_jumped = time.strftime('"time": "%Y-%m-%d', ahead) in self._site.log[known:]
+        return has_jumped and {"by": _JUMP}
 
 
 def _signal(processes, number):

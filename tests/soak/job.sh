@@ -2,10 +2,15 @@
 # Every job's program:  job.sh "MARK STATUS SECONDS"
 # Each line is one append, so those of jobs that run at once do not mix.
 set -- $1
-runs=${0%/*}/runs
-echo "start $1 $USER" >>"$runs"
-[ "$3" = 0 ] || sleep "$3"
-echo "output of $1"
-[ ! -e input ] || { read -r text <input && echo "made from $text" >result; }
-echo "end $1 $USER" >>"$runs"
+mark=$1 runs=${0%/*}/runs
+id=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_JOB_ID:+_$SLURM_ARRAY_TASK_ID}
+note() { echo "$1 $mark $USER $(date +%s.%N) $id $PWD" >>"$runs"; }
+note start
+left=$3
+while [ $((left -= 1)) -ge 0 ]; do sleep 1 && note alive; done
+echo "output of $mark" || note no_output
+text=nothing
+[ ! -e input ] || read -r text <input
+echo "made from $text" >result || note no_result
+note end
 exit "$2"

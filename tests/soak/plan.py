@@ -5,15 +5,17 @@ import random
 from dataclasses import dataclass
 
 ACCOUNTS = ("bg-ann", "bg-ben", "bg-cy")
+LONGEST_JOB = 10
 
 # One of each list falls on a round, so that they overlap. They name methods of `Faults`.
 OURS = (
     *("kill_front", "kill_engine", "kill_launcher", "kill_workers", "kill_everything"),
-    *("stop_service", "restart_database", "fill_disk"),
+    *("stop_service", "restart_database", "fill_disk", "restore", "jump_clock"),
 )
 THEIRS = (
     *("stop_scheduler", "freeze_scheduler", "crash_scheduler", "fail_receiver"),
     *("kill_workers", "kill_engine", "freeze_engine", "nothing"),
+    *("fill_jobs_disk", "make_jobs_disk_read_only", "take_jobs_disk_away"),
 )
 
 _STAGED_PER_ROUND = 2  # each costs two processes of Python
@@ -79,7 +81,8 @@ def _deck(dice, names):
 
 def _task(dice, number):
     status = dice.choice([0] * 6 + [dice.randint(1, 125)])
-    return Task(f"m{number}", status, dice.choice([0] * 6 + [1, 3]))
+    # The longest outlast the grace period, and a restore.
+    return Task(f"m{number}", status, dice.choice([0] * 24 + [1, 3] * 4 + [LONGEST_JOB]))
 
 
 def _requests(dice, tasks):

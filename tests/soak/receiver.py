@@ -4,6 +4,7 @@ import contextlib
 import json
 import sys
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 TOKEN = "let-me-read"
@@ -42,7 +43,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.server.failing or not 0 < len(body) == size:
             return self._reply(503)
         account, event = self.path.rpartition("/")[2], json.loads(body)["data"]
-        self.server.evidence.note("notifications", {"account": account, "event": event})
+        notification = {"account": account, "event": event, "at": time.time()}
+        self.server.evidence.note("notifications", notification)
         self.server.highest[account] = max(self.server.highest.get(account, 0), event["number"])
         return self._reply(200)
 

@@ -4,8 +4,7 @@ import contextlib
 import threading
 
 from besgate.backend import read_seconds
-
-_LONGEST_JOB = 8
+from soak.plan import LONGEST_JOB
 
 
 @contextlib.contextmanager
@@ -24,16 +23,11 @@ def every(seconds, chore):
         thread.join()
 
 
-def restart(site):
-    if not site.running:
-        site.launch()
-
-
 def tend(cluster):
     """Slurm, back from an older state, drains nodes and believes in jobs that have long ended."""
     with contextlib.suppress(AssertionError):  # it may be down
         if drained := cluster.run("sinfo", "--noheader", "--states=drain,down", "--format=%N"):
             cluster.run("scontrol", "update", f"NodeName={drained.split()[0]}", "State=resume")
         ages = cluster.run("squeue", "--noheader", "--states=running", "--format=%M").split()
-        if any((read_seconds(age) or 0) > _LONGEST_JOB for age in ages):
+        if any((read_seconds(age) or 0) > LONGEST_JOB + 4 for age in ages):
             cluster.run("scontrol", "reconfigure")  # the nodes then say what they really run

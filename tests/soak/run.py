@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -10,53 +11,66 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from soak import databases, repairs
+from soak import databases, disks, repairs
 from soak.evidence import Evidence
-from soak.faults import Faults
+from soak.faults import GRACE, Faults
+from soak.host import Host
 from soak.plan import ACCOUNTS
 from soak.receiver import Receiver
 from soak.users import Api, User
 from support import slurm
-from support.site import Site, directory
+from support.site import directory
 
 ENDS_ONLY = ACCOUNTS[-1]
 
 _HERE = Path(__file__).parent
 _STALL_SECONDS = 120
-_SLURM = {"min_poll_interval": 0.3, "max_poll_interval": 1, "grace": 5, "timeout": 8}
+_SLURM = {"min_poll_interval": 0.3, "max_poll_interval": 1, "grace": GRACE, "timeout": 8}
 _TABLES = {
     "limits.requests_per_second": 100_000,
     "staging": {"first_pause": 0.2, "hosts": ["127.0.0.1"]},
 }
 
 
-def cluster():
+@contextlib.contextmanager
+def cluster(accounting=False):
     # It forgets ended jobs soon, so that some results must come from the jobs' own records alone.
     settings = "MinJobAge=5", "BatchStartTimeout=6", "JobAcctGatherType=jobacct_gather/none"
-    return slurm.cluster(*settings, slots=32)
+    with slurm.cluster(*settings, slots=32, accounting=accounting) as running:
+        # A job that Slurm requeues waits for as long as its credential lasts: by default 120 s.
+        with running.stopped():
+            file = running.directory / "slurm.conf"
+            file.write_text(re.sub("(?m)^AuthInfo=.*", r"\g<0>,cred_expire=20", file.read_text()))
+        running.run("scontrol", "reconfigure")
+        yield running
 
 
 def soak(rounds, cluster, output, database="sqlite", environment=None, say=lambda _: None):
     """Leaves the evidence in `output`."""
     evidence, place, began = Evidence(output), _place(), time.monotonic()
-    evidence.note("plan", _plan(rounds))
+    evidence.note("plan", _plan(rounds) | {"accounting": (cluster.directory / "db").exists()})
     with contextlib.ExitStack() as stack:
         receiver = stack.enter_context(Receiver(evidence).serving())
         notify = {"allow": [receiver.url], "first_pause": 0.2, "max_pause": 1}
         backend = _SLURM | {"environment": cluster.environment}
-        database = databases.KINDS[database](stack)
+        database, disk = databases.KINDS[database](stack), disks.JobsDisk(stack)
         tables = {**_TABLES, **database.tables, "plugins.notify": notify, "backends.slurm": backend}
-        (site := Site(tables, environment)).state = database.state
+        tables["jobs.directory"] = disk.path / "{account}"
+        (site := Host(stack, tables, environment)).state = database.state
         site.config.chmod(0o600)
         stack.callback(lambda: (output / "service.log").write_text(site.log))
         stack.enter_context(contextlib.closing(site)).start()
         admin = Api(site.port, site.token, evidence)
         users = {name: _enrol(site, name, evidence, place, receiver) for name in ACCOUNTS}
-        faults = Faults(site, cluster, receiver, database, evidence, place / "runs")
-        stack.enter_context(repairs.every(0.2, lambda: repairs.restart(site)))
+        faults = Faults(site, cluster, receiver, database, disk, evidence, place / "runs")
+        stack.enter_context(repairs.every(0.2, site.restart_if_ended))
         stack.enter_context(repairs.every(2, lambda: repairs.tend(cluster)))
+        stack.enter_context(repairs.every(2, lambda: _release_again(admin, evidence)))
+        stack.enter_context(repairs.every(0.5, lambda: _note_outage(site, evidence)))
 
         for number, each in enumerate(rounds, start=1):
+            for fault in each.faults:
+                faults.prepare(fault)
             with ThreadPoolExecutor(64) as pool:
                 work = [pool.submit(faults.inflict, fault) for fault in each.faults]
                 work += [pool.submit(users[r.account].send, r) for r in each.requests]
@@ -77,6 +91,7 @@ def soak(rounds, cluster, output, database="sqlite", environment=None, say=lambd
         _dwindle(lambda: _undelivered(events, jobs, receiver))
         evidence.note("events", *events)
         evidence.note("traces", *(_traces(job) for job in jobs if not job["members"]))
+        evidence.note("results", *_results(disk))
         evidence.note("queue", *_queue(cluster))
         shutil.copy(place / "runs", output)
         shutil.copytree(place / "delivered", output / "delivered")
@@ -99,12 +114,47 @@ def _plan(rounds):
 
 def _traces(job):
     """What the job's script and Slurm's node have written in its directory."""
-    home, traces = Path(job["directory"]).parent, {"job": job["id"]}
-    for record in home.glob("exit.*"):
-        traces |= {"record": record.read_text().split()[1:], "at": record.stat().st_mtime}
+    home = Path(job["directory"]).parent
+    claims = [str(claim.readlink()).partition(":")[2] for claim in home.glob("claim.*")]
+    traces = {"job": job["id"], "claims": claims}
+    for record in (*home.glob("spare.*"), *home.glob("exit.*")):
+        if fields := re.match(r"\d+ (\d+( TERM)?)", record.read_text()):
+            traces |= {"record": fields[1].split(), "at": record.stat().st_mtime}
     name = f"slurm-{job['native_id']}.out"
     outputs = home.parent.glob(f"*/{name}") if "_" in name else home.glob(name)
     return traces | {"slurm_said": "".join(output.read_text() for output in outputs)}
+
+
+def _results(disk):
+    for result in disk.path.glob("**/work/result"):
+        yield {"directory": str(result.parent), "text": result.read_text()}
+
+
+def _note_outage(site, evidence):
+    """Whenever the service could not have stored what Slurm says."""
+    began = time.time()
+    with contextlib.suppress(OSError):
+        if not {"engine", "database"} & {*site.http("GET", "/readyz").json().get("failing", ())}:
+            return
+    evidence.note("outages", {"from": began, "to": time.time()})
+
+
+def _release_again(admin, evidence):
+    """As users must after a restore, which holds jobs and forgets releases. Later jobs are left
+    alone, so that a release that is lost in any other way still shows."""
+    restores = [fault["to"] for fault in evidence.read("faults") if fault["name"] == "restore"]
+    if not restores:
+        return
+    # A held job's request is noted only once its user has released it.
+    due = [request for request in evidence.read("requests") if request["sent"] < restores[-1]]
+    ids, marks = ({request[name] for request in due} for name in ("id", "mark"))
+    jobs = list(_pages(admin, "&state=Pending&state=Running"))
+    for sweep in [job for job in jobs if job["members"]]:
+        jobs += _pages(admin, f"&parent={sweep['id']}&state=Pending")
+    held = [job for job in jobs if "release" in job["waits_for"] and not job["members"]]
+    tasks = {job["id"]: job["labels"].get("task", "").partition(" ")[0] for job in held}
+    if wanted := [job_id for job_id, mark in tasks.items() if job_id in ids or mark in marks]:
+        admin("POST", "/bulk/release", {"ids": wanted})
 
 
 def _place():

@@ -50,8 +50,10 @@ class User:
 
     def send(self, request):
         time.sleep(request.delay)
+        sent = time.time()
         ids, facts = getattr(self, f"_{request.kind}")(*request.tasks)
         facts |= {"kind": request.kind, "account": request.account}
+        facts |= {"sent": sent, "answered": time.time()}
         self._evidence.note(
             "requests",
             *(
@@ -107,7 +109,7 @@ class User:
         job_id = self._submit(task, hold=True)
         time.sleep(task.seconds / 2)
         with (self._place / "runs").open("a") as runs:
-            runs.write(f"release {task.mark} -\n")
+            runs.write(f"release {task.mark} - {time.time()} - -\n")
         self.api("POST", f"/jobs/{job_id}/release")
         return [job_id], {}
 

@@ -1,0 +1,81 @@
+"""The service's host: it has mounts and a clock of its own, and an init system."""
+
+import contextlib
+import subprocess
+import threading
+from pathlib import Path
+
+import psutil
+
+from support import eventually, missing
+from support.site import Site
+
+# libfaketime 0.9.10 shifts monotonic deadlines even when told not to, and `time.sleep` then fails.
+_TRUE_SLEEP = """
+#include <errno.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+int clock_nanosleep(int clock, int flags, const void *time, void *left) {
+    return syscall(SYS_clock_nanosleep, clock, flags, time, left) ? errno : 0;
+}
+"""
+
+
+class Host(Site):
+    """It sees what was mounted before it was made. Users' workers keep the machine's clock, as the
+    launcher gives them none of its environment."""
+
+    def __init__(self, stack, tables, environment):
+        super().__init__(tables, environment)
+        self._is_down = threading.Lock()
+        # cat holds the namespace until its input is closed.
+        command = ["unshare", "--mount", "--propagation=private", "sh", "-c", "echo; exec cat"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        holder = stack.enter_context(subprocess.Popen(command, **pipes))
+        assert holder.stdout.readline(), "cannot make a mount namespace"
+        self._enter = ("nsenter", f"--target={holder.pid}", "--mount")
+        self._besgate = (*self._enter, "env", *self._fake_clock(), *Site._besgate)
+
+    def _fake_clock(self):
+        if not (found := list(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))):
+            missing("libfaketime: apt-get install libfaketime")
+        compiler = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", sleep := self.root / "sleep.so"]
+        subprocess.run(compiler, input=_TRUE_SLEEP, text=True, check=True)
+        # Or libfaketime would share a semaphore between processes, which a killed one may hold.
+        self.mount("-t", "tmpfs", "-o", "ro", "soak", "/dev/shm")
+        self.set_clock(0)
+        return (
+            f"LD_PRELOAD={sleep} {found[0]}",
+            f"FAKETIME_TIMESTAMP_FILE={self.root / 'clock'}",
+            *("FAKETIME_CACHE_DURATION=1", "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"),
+        )
+
+    def set_clock(self, seconds_ahead):
+        """Each process follows within two seconds."""
+        (draft := self.root / "clock.new").write_text(f"+{seconds_ahead}\n")
+        draft.replace(self.root / "clock")
+
+    def mount(self, *arguments):
+        subprocess.run([*self._enter, "mount", *arguments], check=True)
+
+    def unmount(self, path):
+        subprocess.run([*self._enter, "umount", "--lazy", path], check=True)
+
+    def restart_if_ended(self):
+        if self._is_down.acquire(blocking=False):
+            try:
+                if not self.running:
+                    self.launch()
+            finally:
+                self._is_down.release()
+
+    @contextlib.contextmanager
+    def down(self, crash):
+        with self._is_down:
+            processes = []
+            with contextlib.suppress(psutil.Error):
+                processes = self.descendants("")
+            self.process.kill() if crash else self.process.terminate()
+            self.process.wait(60)
+            eventually(lambda: not any(map(psutil.Process.is_running, processes)))
+            yield
