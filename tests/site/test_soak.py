@@ -101,6 +101,10 @@ def refuse_the_restore(faults):
     first(faults, name="restore")["refusal"] = "no"
 
 
+def refuse_a_release(refusals):
+    refusals.append({"request": "POST /jobs/1/release", "status": 409, "text": "", "at": 0})
+
+
 def add_nameless_jobs(jobs):
     job = first(jobs, **SUCCESS) | {"labels": {}, "directory": "/work"}
     jobs += [job | {"id": -number} for number in range(1, 7)]
@@ -124,6 +128,7 @@ FAILURE = {"outcome": "exit_nonzero", "members": None}
         ("jobs", change(SUCCESS, outcome="time_limit"), "though Slurm has logged"),
         ("jobs", change(SUCCESS, outcome="rejected"), "nothing kept it from going on"),
         ("jobs", add_nameless_jobs, "nobody asked for the jobs"),
+        ("refusals", refuse_a_release, "got 409"),
         ("faults", refuse_the_restore, "restore was refused"),
         ("results", list.clear, "is None"),
         ("jobs", fail_all_nodes, "though Slurm has logged"),
@@ -286,7 +291,7 @@ def test_the_checker_catches_a_fourth_resubmission(case):
 def test_the_checker_finds_each_submission_in_the_log(evidence):
     soak = checker.Run(evidence)
     ran = [job for job in soak.jobs.values() if job["exit_code"] == 0 and job["native_id"]]
-    assert ran and all(job["native_id"] in soak.given[job["id"]] for job in ran)
+    assert {job["native_id"] in soak.given[job["id"]] for job in ran} == {True}
 
 
 def test_the_checker_catches_a_result_that_a_restore_has_taken_back(case):

@@ -431,9 +431,16 @@ def the_scheduler_is_empty(run):
         yield f"the scheduler still has {line}"
 
 
+def _came_too_late(run, refusal):
+    """A release of a job that has ended, as when it is sent again after an outage."""
+    release = re.fullmatch(r"POST /jobs/(\d+)/release", refusal["request"])
+    ended = release and run.called_ended.get(int(release[1]))
+    return refusal["status"] == 409 and ended and ended < refusal["at"]
+
+
 def trouble_is_reported_as_an_outage(run):
     for refusal in run.read("refusals"):
-        if refusal["status"] != 503:
+        if refusal["status"] != 503 and not _came_too_late(run, refusal):
             yield f"{refusal['request']} got {refusal['status']}: {refusal['text']}"
     log = (run.directory / "service.log").read_text()
     if tracebacks := len(re.findall(r"Traceback \(most recent call last\)", log)):

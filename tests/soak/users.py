@@ -27,7 +27,7 @@ class Api:
             return None
         if reply.status >= 300:
             problem = {"request": f"{method} {path}", "status": reply.status, "text": text}
-            self._evidence.note("refusals", problem)
+            self._evidence.note("refusals", problem | {"at": time.time()})
         if reply.status >= 500:
             return None
         is_json = "json" in reply.headers.get("Content-Type", "")
