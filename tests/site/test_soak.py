@@ -72,11 +72,6 @@ def first(entries, **facts):
     return next(entry for entry in entries if entry.items() >= facts.items())
 
 
-def swap_two(entries):
-    one, other = [n for n, entry in enumerate(entries) if entry["account"] == "bg-ann"][:2]
-    entries[one], entries[other] = entries[other], entries[one]
-
-
 def never_tell_of_an_end(entries):
     last = max(entry["event"]["number"] for entry in entries)
     entries[:] = [entry for entry in entries if entry["event"]["number"] != last]
@@ -107,7 +102,7 @@ def refuse_a_release(refusals):
 
 def add_nameless_jobs(jobs):
     job = first(jobs, **SUCCESS) | {"labels": {}, "directory": "/work"}
-    jobs += [job | {"id": -number} for number in range(1, 7)]
+    jobs += [job | {"id": -number} for number in range(1, 122)]
 
 
 SUCCESS = {"outcome": "succeeded", "members": None}
@@ -135,13 +130,13 @@ FAILURE = {"outcome": "exit_nonzero", "members": None}
         ("jobs", change(SUCCESS, outcome="signal"), "though Slurm has logged"),
         ("jobs", change(SUCCESS, outcome=None, state="Running"), "is Running"),
         ("jobs", change(SUCCESS, owner="root"), "for root"),
-        ("requests", change({}, mark="other"), "nobody asked for"),
+        ("requests", lambda requests: requests[-1].update(mark="other"), "nobody asked for"),
         ("plan", lambda plans: plans[0]["marks"].append("other"), "only 120 of 121 jobs were sent"),
         ("plan", lambda plans: plans[0]["faults"].update(kill_front=1), "never hit"),
         ("requests", stage_all, "has delivered None"),
         ("events", change({"state": "Running"}, state="Finished"), "went through"),
         ("events", lambda events: events.reverse(), "follows event"),
-        ("notifications", swap_two, "before"),
+        ("notifications", list.reverse, "bg-ann got event"),
         ("notifications", never_tell_of_an_end, "never got event"),
         ("queue", lambda queue: queue.append("7 PENDING"), "still has 7"),
         (
@@ -268,8 +263,7 @@ def test_a_full_disk_is_no_excuse_for_a_missing_record(case):
 def test_the_checker_catches_a_job_that_is_called_ended_too_soon(case):
     rule = checker.nothing_is_called_ended_while_it_runs
     assert not case.breaks(rule)
-    ((_, ended),) = case.soak.slurm_ended(case.job)
-    case.soak.called_ended[case.job["id"]] = ended - 2
+    case.soak.called_ended[case.job["id"]] = case.soak.lines["end", case.mark][0].at - 2
     assert "its program ran" in case.breaks(rule)
     assert "Slurm ended it only later" in case.breaks(rule)
 

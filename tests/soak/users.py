@@ -115,4 +115,6 @@ class User:
 
     def _dependent(self, task):
         mark, job_id = self._latest or (None, None)
-        return [self._submit(task, after_any=[job_id] if job_id else [])], {"after": mark}
+        job = self._job(task.argument, after_any=[job_id] if job_id else [])
+        # It is refused if the service has forgotten the other job, which is for the checker.
+        return [self.api("POST", "/jobs", job, task.mark).get("id")], {"after": mark}
