@@ -27,7 +27,7 @@ class Api:
             return None
         if reply.status >= 300:
             problem = {"request": f"{method} {path}", "status": reply.status, "text": text}
-            self._evidence.note("refusals", problem)
+            self._evidence.note("refusals", problem | {"at": time.time()})
         if reply.status >= 500:
             return None
         is_json = "json" in reply.headers.get("Content-Type", "")
@@ -50,8 +50,10 @@ class User:
 
     def send(self, request):
         time.sleep(request.delay)
+        sent = time.time()
         ids, facts = getattr(self, f"_{request.kind}")(*request.tasks)
         facts |= {"kind": request.kind, "account": request.account}
+        facts |= {"sent": sent, "answered": time.time()}
         self._evidence.note(
             "requests",
             *(
@@ -107,10 +109,12 @@ class User:
         job_id = self._submit(task, hold=True)
         time.sleep(task.seconds / 2)
         with (self._place / "runs").open("a") as runs:
-            runs.write(f"release {task.mark} -\n")
+            runs.write(f"release {task.mark} - {time.time()} - -\n")
         self.api("POST", f"/jobs/{job_id}/release")
         return [job_id], {}
 
     def _dependent(self, task):
         mark, job_id = self._latest or (None, None)
-        return [self._submit(task, after_any=[job_id] if job_id else [])], {"after": mark}
+        job = self._job(task.argument, after_any=[job_id] if job_id else [])
+        # It is refused if the service has forgotten the other job, which is for the checker.
+        return [self.api("POST", "/jobs", job, task.mark).get("id")], {"after": mark}
