@@ -17,6 +17,10 @@ class Proxy:
         """Each one's method, path and body, as one piece of text."""
         self.lose_request = self.lose_reply = None
         """Text. The next request that holds it is cut off, before or after it has its effect."""
+        self.meanwhile = lambda: None
+        """What happens just before it is cut off."""
+        self.busy = {}
+        """Text, and how many more requests that hold it get a 503 in place of their effect."""
         self.rewrite = {}
         """Of replies: bytes, and what replaces them."""
         self.flowing = threading.Event()
@@ -57,6 +61,7 @@ class _Handler(BaseHTTPRequestHandler):
         proxy = self.server.proxy
         if is_lost := (getattr(proxy, fault) or "\0") in request:
             setattr(proxy, fault, None)
+            proxy.meanwhile()
             self.connection.shutdown(socket.SHUT_RDWR)
         return is_lost
 
@@ -66,6 +71,12 @@ class _Handler(BaseHTTPRequestHandler):
         proxy.flowing.wait()
         if self._is_lost("lose_request", request):
             return
+        for text, left in proxy.busy.items():
+            if left and text in request:
+                proxy.busy[text] -= 1
+                self.send_response_only(503)
+                self.end_headers()
+                return
         headers = {k: v for k, v in self.headers.items() if k.lower() != "transfer-encoding"}
         far = http.client.HTTPConnection("127.0.0.1", proxy.far_port)
         with contextlib.closing(far), contextlib.suppress(OSError):

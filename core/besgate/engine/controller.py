@@ -115,6 +115,9 @@ class Controller:
             stored = self._lane.store.jobs.descriptions([job.id])[job.id]
             if stored.revision + 1 != revision.description.revision:
                 raise WrongState(f"another request has just changed job {job.id}; try again")
+            if self._lane.forwards and job.tag and job.phase not in IN_FLIGHT:
+                changes.watch_for(job)  # the far side may hold it as it was, under this tag
+                job = changes.start_over(job)
         if action in (Action.SUSPEND, Action.RESUME):
             self._require_suspension(request, job)
         if action == Action.REQUEUE and self._requeues_in_place(request, job):

@@ -93,8 +93,10 @@ class ForwardingFollower(Follower):
         return changes.end_run(job, _ending(changes, job, report))
 
     def _miss(self, changes: Transaction, job: JobRecord) -> None:
-        if job.native_id is None and not job.stop and self._may_send_again(job):
-            changes.update(job, phase=Phase.READY)
+        if job.native_id is None and not job.stop and self._is_idempotent():
+            # One that keeps failing is sent less often, so that its owner's other jobs get by.
+            if job.doubts < MAX_DOUBTS or self._overdue(job):
+                changes.update(job, phase=Phase.READY)
         elif (job.native_id is None and job.stop) or self._overdue(job):
             fate = "no longer lists the job"
             if job.native_id is None:
@@ -103,12 +105,10 @@ class ForwardingFollower(Follower):
             changes.watch_for(job)
             changes.finish(job, endings.stopped(job.stop) if job.stop else lost)
 
-    def _may_send_again(self, job: JobRecord) -> bool:
+    def _is_idempotent(self) -> bool:
         inventory = self._lane.store.backends.inventory(self._lane.name)
         advertised = inventory.advertisement if inventory else None
-        return job.doubts < MAX_DOUBTS and bool(
-            advertised and self._forwarder.is_idempotent(advertised)
-        )
+        return bool(advertised and self._forwarder.is_idempotent(advertised))
 
 
 def _ending(changes: Transaction, job: JobRecord, report: Report) -> Ending:

@@ -17,6 +17,8 @@ class Offer:
 
     accepting: bool
     idempotent: bool
+    holds: bool
+    """It is a besgate, which can take a job held, and takes a repeat for the same job."""
     forwards: bool
     """It has services behind it, which may offer more."""
     max_wall_time: int | None
@@ -36,6 +38,7 @@ class Offer:
         return cls(
             accepting=text(document, "IsAcceptingNewActivities") not in ("false", "0"),
             idempotent=any("IdempotentActivityID" in uri for uri in extensions),
+            holds="urn:besgate:bes:1:IdempotentActivityID" in extensions,
             forwards="urn:besgate:bes:1:Forwarding" in extensions,
             max_wall_time=milliseconds // 1000 if milliseconds else None,
             file_systems=systems or None,

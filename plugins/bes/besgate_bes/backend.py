@@ -1,4 +1,9 @@
-"""The driver. It sorts jobs by the site's credentials, and leaves the talking to a `Peer`."""
+"""The driver. It sorts jobs by the site's credentials, and leaves the talking to a `Peer`.
+
+A far side can forget a job that it has run, and its idempotency key with it. So a job is sent
+held, and released only once that is noted here. With no note it has never run, and can be sent
+again. With one, it is not sent again unless the far side shows it still held.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +19,12 @@ from besgate.backend import (
     Report,
     Unavailable,
 )
-from besgate.model import Action, FileInfo, FileList, Node, Queue, Resources
-from besgate_bes import attributes, soap
+from besgate.model import Action, FileInfo, FileList, Node, Outcome, Phase, Queue, Resources
+from besgate_bes import attributes, notes, soap
 from besgate_bes.attributes import Offer
 from besgate_bes.besgate_peer import BesgatePeer
 from besgate_bes.endpoint import Endpoint, Unwelcome
-from besgate_bes.peer import Peer
+from besgate_bes.peer import Arrival, Peer
 from besgate_bes.plain_peer import PlainPeer
 from besgate_bes.settings import BesSettings
 
@@ -69,7 +74,7 @@ class BesBackend(Forwarder[BesSettings]):
 
     def forward(self, parcels: Sequence[Parcel]) -> Sequence[str | BackendError | None]:
         """The parcels are all one owner's, and so go under one credential."""
-        answers: list[str | BackendError | None] = []
+        answers: list[Arrival | BackendError] = []
         peer = self._peer(self._endpoint(parcels[0].handle))
         try:
             peer.greet()
@@ -85,7 +90,7 @@ class BesBackend(Forwarder[BesSettings]):
             except BackendError as error:
                 answers.append(error)
                 break
-        return answers + [None] * (len(parcels) - len(answers))
+        return [*_released(peer, answers), *[None] * (len(parcels) - len(answers))]
 
     def find(self, handles: Sequence[Handle]) -> Sequence[Report]:
         """One credential's trouble must not keep the others' jobs from being followed."""
@@ -98,7 +103,9 @@ class BesBackend(Forwarder[BesSettings]):
                 reports += [_unknown(handle, error) for handle in group]
         if failures and len(failures) == len(groups):
             raise failures[0]
-        return reports
+        listed = {report.tag for report in reports}
+        unlisted = (h for h in handles if h.native_id is None and h.tag not in listed)
+        return reports + [_forgotten(h) for h in unlisted if notes.released(h).exists()]
 
     def cancel(self, handles: Sequence[Handle]) -> Sequence[BackendError | None]:
         errors: dict[Handle, BackendError] = {}
@@ -152,6 +159,31 @@ class BesBackend(Forwarder[BesSettings]):
                 self._peer(Endpoint(self.settings, credential)).greet()
             except BackendError as error:
                 yield f"with credential {number}: {error}"
+
+
+def _released(peer: Peer, answers: Sequence[Arrival | BackendError]) -> list[str | BackendError]:
+    held, doubt = [each for each in answers if isinstance(each, Arrival) and each.is_held], None
+    try:
+        for arrival in held:
+            notes.write(notes.released(arrival.parcel.handle), arrival.native_id.encode())
+        if held:
+            peer.release(held)
+    except (BackendError, OSError) as error:
+        doubt = BackendError(str(error))  # of whatever kind, as some of the jobs may have started
+    return [
+        each if isinstance(each, BackendError) else (each.is_held and doubt) or each.native_id
+        for each in answers
+    ]
+
+
+def _forgotten(handle: Handle) -> Report:
+    return Report(
+        tag=handle.tag,
+        native_id=notes.released(handle).read_text(encoding="utf-8"),
+        phase=Phase.DONE,
+        outcome=Outcome.LOST,
+        reason="the far side no longer lists the job, and may have run it",
+    )
 
 
 def _unknown(handle: Handle, cause: BackendError) -> Report:

@@ -21,6 +21,7 @@ from besgate.model import (
     Node,
     NotAccepting,
     NotAuthenticated,
+    NotAuthorized,
     Outcome,
     OverLimit,
     Phase,
@@ -33,7 +34,7 @@ from besgate.model import (
 )
 from besgate_bes import merging
 from besgate_bes.endpoint import Unwelcome
-from besgate_bes.peer import Peer, phase_of
+from besgate_bes.peer import Arrival, Peer, phase_of
 
 _TAG = "besgate-tag"
 """The label for it. It is the idempotency key as well."""
@@ -66,7 +67,7 @@ class BesgatePeer(Peer):
             if not client.info().accepting:
                 raise Deferred("the far side is not accepting new jobs")
 
-    def send(self, parcel: Parcel) -> str:
+    def send(self, parcel: Parcel) -> Arrival:
         job, tag = parcel.job, parcel.handle.tag
         with self._client() as client:
             job = attrs.evolve(
@@ -74,8 +75,14 @@ class BesgatePeer(Peer):
                 labels={**job.labels, _TAG: tag},
                 annotations=(*job.annotations, self._endpoint.settings.hop),
                 await_uploads=parcel.uploads is not None,
+                hold=parcel.uploads is None,  # or else the wait for its uploads holds it
             )
-            there = client.submit(job, key=tag)
+            try:
+                there = client.submit(job, key=tag)
+            except NotAuthorized as refusal:
+                if "hold" not in refusal.names:  # which a token for templates cannot ask for
+                    raise
+                there = client.submit(attrs.evolve(job, hold=False), key=tag)
             if parcel.uploads and "uploads" in there.waits_for:
                 try:
                     client.put(there.id, parcel.uploads, ".")
@@ -83,8 +90,17 @@ class BesgatePeer(Peer):
                     if isinstance(_translated(error), Rejected):
                         client.cancel(there.id)
                     raise
-                client.start(there.id)
-        return str(there.id)
+        return Arrival(parcel, str(there.id), is_held=_is_held(there))
+
+    def release(self, arrivals: Sequence[Arrival]) -> None:
+        with self._client() as client:
+            for arrival in arrivals:
+                if arrival.parcel.uploads:
+                    client.start(int(arrival.native_id))
+            ids = [int(each.native_id) for each in arrivals if not each.parcel.uploads]
+            for result in client.control(Action.RELEASE, ids) if ids else ():
+                if result.error:
+                    raise result.error.exception
 
     def _jobs(self, client: Client, handles: Sequence[Handle]) -> dict[str, JobInfo]:
         """By tag."""
@@ -102,7 +118,8 @@ class BesgatePeer(Peer):
 
     def reports(self, handles: Sequence[Handle]) -> list[Report]:
         with self._client() as client:
-            return [_report(tag, job) for tag, job in self._jobs(client, handles).items()]
+            jobs = self._jobs(client, handles)
+        return [_report(handle, jobs[handle.tag]) for handle in handles if handle.tag in jobs]
 
     def cancel(self, handles: Sequence[Handle]) -> None:
         self.control(Action.CANCEL, handles, harmless=(WrongState, UnknownJob))
@@ -179,12 +196,17 @@ def _translated(error: BesgateError) -> BackendError:
     return Rejected(f"the far side says: {error}")
 
 
-def _report(tag: str, job: JobInfo) -> Report:
+def _is_held(job: JobInfo) -> bool:
+    return not {"uploads", "release"}.isdisjoint(job.waits_for)
+
+
+def _report(handle: Handle, job: JobInfo) -> Report:
+    is_arriving = handle.native_id is None and _is_held(job)  # a later hold is somebody's wish
     outcome = next((each for each in Outcome if each == job.outcome), Outcome.FAILED)
     return Report(
-        tag=tag,
+        tag=handle.tag,
         native_id=str(job.id),
-        phase=Phase.SUBMITTING if "uploads" in job.waits_for else phase_of(job.state, job.substate),
+        phase=Phase.SUBMITTING if is_arriving else phase_of(job.state, job.substate),
         outcome=outcome if job.outcome else None,
         reason=job.reason,
         queue=job.queue,

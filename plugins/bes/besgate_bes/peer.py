@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from attrs import frozen
+
 from besgate.backend import Handle, Parcel, Report, in_batches
 from besgate.model import Phase, State
 from besgate_bes.endpoint import Endpoint
@@ -24,6 +26,16 @@ def phase_of(state: State, substate: str | None) -> Phase:
     return _PHASES.get(substate or "", Phase.QUEUED if state is State.PENDING else Phase.EXECUTING)
 
 
+@frozen
+class Arrival:
+    """A job that the far side has taken."""
+
+    parcel: Parcel
+    native_id: str
+    is_held: bool
+    """It cannot start there before `Peer.release`."""
+
+
 class Peer(ABC):
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -36,12 +48,16 @@ class Peer(ABC):
         """Raise if nothing should be sent now. A failure of `send` may leave its job in doubt."""
 
     @abstractmethod
-    def send(self, parcel: Parcel) -> str:
-        """Returns the job's id there."""
+    def send(self, parcel: Parcel) -> Arrival:
+        """The job is held there, if the far side and the credential allow that."""
+
+    @abstractmethod
+    def release(self, arrivals: Sequence[Arrival]) -> None:
+        """Let these held jobs start."""
 
     @abstractmethod
     def reports(self, handles: Sequence[Handle]) -> list[Report]:
-        """Report those of the jobs that the far side has."""
+        """Report those that the far side has. A job that awaits `release` is SUBMITTING."""
 
     @abstractmethod
     def cancel(self, handles: Sequence[Handle]) -> None:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterable
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
 from lxml import etree
@@ -11,6 +12,7 @@ from besgate.hookspecs import Element, add_element
 from besgate_bes.endpoint import Endpoint, Unwelcome
 
 BES = "http://schemas.ggf.org/bes/2006/08/bes-factory"
+BESGATE = "urn:besgate:bes:1"
 
 _SOAP = "http://schemas.xmlsoap.org/soap/envelope/"
 _WSA = "http://www.w3.org/2005/08/addressing"
@@ -19,6 +21,10 @@ _WSSE = f"{_WSS}-wssecurity-secext-1.0.xsd"
 _BASIC_PROFILE = "http://schemas.ogf.org/hpcp/2007/01/bp"
 _OF_WS_SECURITY = {"FailedAuthentication", "InvalidSecurity", "InvalidSecurityToken"}
 _MAX_REPLY_BYTES = 128 * 1024 * 1024
+
+
+class Busy(BackendError):
+    """By HTTP's word, the far side has not handled the request."""
 
 
 class Fault(BackendError):
@@ -52,8 +58,14 @@ def parse(document: bytes) -> Element:
 
 
 def call(endpoint: Endpoint, operation: str, children: Iterable[Element] = ()) -> Element:
-    """The element of the reply."""
-    url, action = endpoint.settings.url, f"{BES}/BESFactoryPortType/{operation}"
+    """Call an operation of BES-Factory, and return the element of the reply."""
+    (request := etree.Element(f"{{{BES}}}{operation}")).extend(children)
+    return send(endpoint, f"{BES}/BESFactoryPortType", request)
+
+
+def send(endpoint: Endpoint, port_type: str, request: Element) -> Element:
+    operation = etree.QName(request).localname
+    url, action = endpoint.settings.url, f"{port_type}/{operation}"
     envelope = etree.Element(f"{{{_SOAP}}}Envelope", nsmap={"s": _SOAP, "wsa": _WSA, "bes": BES})
     header = add_element(envelope, f"{{{_SOAP}}}Header")
     for name, value in (("To", url), ("Action", action), ("MessageID", uuid.uuid4().urn)):
@@ -63,7 +75,7 @@ def call(endpoint: Endpoint, operation: str, children: Iterable[Element] = ()) -
         _add_username_token(header, endpoint)
     else:
         headers |= endpoint.authorization
-    add_element(add_element(envelope, f"{{{_SOAP}}}Body"), f"{{{BES}}}{operation}").extend(children)
+    add_element(envelope, f"{{{_SOAP}}}Body").append(request)
     target = urlsplit(url)._replace(scheme="", netloc="").geturl() or "/"
     with endpoint.request("POST", target, headers, etree.tostring(envelope)) as response:
         content, said = response.read(_MAX_REPLY_BYTES), f"HTTP {response.status} {response.reason}"
@@ -77,6 +89,8 @@ def call(endpoint: Endpoint, operation: str, children: Iterable[Element] = ()) -
         raise fault
     if response.status in (401, 403):
         raise Unwelcome(f"{url} refuses the site's credential: {said}")
+    if response.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
+        raise Busy(f"{url} says: {said}")
     if reply is None or etree.QName(reply).localname != f"{operation}Response":
         raise BackendError(f"{url} does not answer {operation} as BES does: {said}")
     return reply

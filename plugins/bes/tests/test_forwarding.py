@@ -254,10 +254,10 @@ def test_a_spoilt_credential_is_named_and_not_shown(far, tmp_path, user, content
     assert (str(path) in problem, "s3cret" in problem) == (True, False)
 
 
-def test_a_parallel_job_goes_as_standard_jsdl(front, proxy):
+def test_a_parallel_job_goes_as_standard_jsdl(front, careless):
     counts = {"variation": "MPI", "processes": 2, "threads_per_process": 2}
-    front.run(Job("true", extensions={"spmd": counts}, backend="plain"))
-    (sent,) = (request for request in proxy.requests if "SPMDApplication" in request[:4000])
+    front.run(Job("true", extensions={"spmd": counts}, backend="careless"))
+    (sent,) = (request for request in careless.requests if "SPMDApplication" in request[:4000])
     assert "<besgate:" not in sent
 
 
@@ -272,7 +272,7 @@ def test_what_is_sent_by_soap_is_valid(front, proxy, gate):
     envelopes = list(map(etree.fromstring, bodies))
     for envelope in envelopes:
         validate(envelope)
-    assert len({envelope.find("{*}Body")[0].tag for envelope in envelopes}) == 5
+    assert len({envelope.find("{*}Body")[0].tag for envelope in envelopes}) == 6
 
 
 @pytest.mark.parametrize("fault", ["lose_request", "lose_reply"])
@@ -286,6 +286,7 @@ def test_a_job_in_doubt_runs_once(front, proxy, gate, way, fault):
 
 def test_without_idempotency_a_job_is_found_or_lost_but_never_sent_again(front, careless, gate):
     gate.open()
+    careless.requests.clear()
     careless.lose_reply = CREATION["plain"]
     assert front.run(gate.job("exit 3", **by("careless"))).exit_code == 3
     careless.lose_request = CREATION["plain"]
