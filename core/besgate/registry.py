@@ -159,7 +159,7 @@ class Hooks:
             call = next(call for call in caller.get_hookimpls() if call.plugin is plugin)
             calls = self._calls.setdefault(hook, [])
             calls.append((entry, call))
-            calls.sort(key=lambda pair: self._entries.index(pair[0]))
+            calls.sort(key=lambda pair: (pair[1].trylast, self._entries.index(pair[0])))
             for offer in _invoke(call) if hook in _NAMED else ():
                 self._offer(hook, offer, entry)
 

@@ -95,6 +95,19 @@ class PosixBatchCases(StandInCases):
         assert files == {"log": "|UTC|/of/the/shell:/usr/bin:/bin|CET|none|login7|0077\n"}
         assert job.notices == ()
 
+    def test_a_profiles_umask_does_not_open_the_output_to_others(self, run, service, tmp_path):
+        (home := service.root / "home").mkdir()
+        (home / ".profile").write_text("umask 022\n")
+        text = (qsub := service.commands / "qsub").read_text()
+        at_that_home = f'for last; do :; done; sed -i "1a HOME={home}" "$last"'
+        qsub.write_text(text.replace("\n", f"\n{at_that_home}\n", 1))
+        try:
+            body = "umask; env | grep besgate_output || :"
+            _, files = run("-j oe -o log", body=body, clean_environment=False)
+        finally:
+            qsub.write_text(text)
+        assert (files, (tmp_path / "log").stat().st_mode & 0o777) == ({"log": "0022\n"}, 0o600)
+
     @pytest.mark.parametrize("option", ["-V", "-v KEY,TZ,PBS_JOBID,PBS_QUEUE,HOME"])
     def test_an_outer_jobs_variables_give_way(self, run, option):
         outer = shell(KEY="k", TZ="CET", PBS_JOBID="99.far", PBS_QUEUE="outer", HOME="/other")

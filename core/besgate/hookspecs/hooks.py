@@ -67,7 +67,8 @@ def besgate_admit(job: Job, submitter: Submitter, counted: Resources) -> Job | N
     """Return a changed job, or None to pass. Raise `UnsupportedFeature` to refuse it.
 
     Called for every new job, before its JSDL filters, with what the plugin before returned:
-    built-in plugins first, then the others by name. The last result is the job that is stored.
+    built-in plugins first, then the others by name. The last result is the job that is stored, so
+    a filter that enforces limits should be a `hookimpl(trylast=True)`, and come after the rest.
     From the second plugin on, the job has its backend, and that one's default queue.
 
     The job's `surroundings` may hold secrets, so copy nothing from them. They can be changed or

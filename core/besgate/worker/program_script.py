@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from besgate.backend import Inheritance
+from besgate.backend.jobs import OUTPUT_UMASK
 from besgate.model import Job, Launch, Limits, patterns
 from besgate.model.scripts import interpreter
 from besgate.worker import feeding, inheriting, job_paths, output_names
@@ -116,7 +117,9 @@ def _prepare(run: Run, feeder: Sequence[str], makes_directory: bool) -> Iterator
     yield "unset OLDPWD"
     if job.patterns:
         yield from _find_facts(run)
+    yield f'[ -z "${OUTPUT_UMASK}" ] || {{ besgate_umask=$(umask); umask "${OUTPUT_UMASK}"; }}'
     yield from _streams(run)
+    yield f'[ -z "${OUTPUT_UMASK}" ] || umask "$besgate_umask"; unset {OUTPUT_UMASK}'
     if feeder:
         own = job_paths.feeder_directory(run.home, run.attempt)
         obstacle = f"cannot make a pipe for the standard input in {run.home}"

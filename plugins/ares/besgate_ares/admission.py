@@ -82,10 +82,7 @@ class Door:
 
     def admit(self, job: Job, submitter: Submitter) -> Job:
         record = self._named_by(job)
-        account = job.user or submitter.account
-        if not is_listed(record, submitter.owner, [account], self._context):
-            who = submitter.owner if self._context.sole_account else f"the account {account}"
-            raise NotAuthorized(f"{who} is not among the users of reservation {record.id}")
+        self._require_listed(record, job, submitter)
         state = record.state_at(time.time())
         if state not in (ReservationState.BOOKED, ReservationState.ACTIVE):
             cause = f": {record.reason}" if record.reason else ""
@@ -99,6 +96,19 @@ class Door:
             resources=attrs.evolve(job.resources, queue=self._queue(job, record)),
             labels={**job.labels, LABEL: record.id},
         )
+
+    def check_queue(self, job: Job, submitter: Submitter) -> None:
+        """On PBS a reservation is a queue, which a job can name without naming the reservation."""
+        queue = (job.resources.queue or "").partition("@")[0]
+        for record in self._book.on(job.backend or "") if queue else ():
+            if record.options.get("q") == queue and not record.state.is_over:
+                self._require_listed(record, job, submitter)
+
+    def _require_listed(self, record: Record, job: Job, submitter: Submitter) -> None:
+        account = job.user or submitter.account
+        if not is_listed(record, submitter.owner, [account], self._context):
+            who = submitter.owner if self._context.sole_account else f"the account {account}"
+            raise NotAuthorized(f"{who} is not among the users of reservation {record.id}")
 
     def _queue(self, job: Job, record: Record) -> str | None:
         """It is set here, so that the site's other rules see the one that the job will be in."""

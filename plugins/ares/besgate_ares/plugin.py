@@ -59,6 +59,8 @@ class Ares:
         if LABEL in job.labels:
             message = f"the service sets {LABEL}; name a reservation in the extension of that name"
             raise UnsupportedFeature(message, ["labels"])
+        if self._opened:
+            self._opened.check_queue(job, submitter)
         return None
 
     @hookimpl

@@ -69,8 +69,6 @@ class TorqueDialect(PosixBatchDialect):
             PBS_JOBNAME="${name}" + suffix,
             PBS_O_INITDIR="${directory}" if "working_directory" in draft.fields else None,
         )
-        if "W.umask" in draft.native and draft.settings:
-            draft.notices.append("the output files get the job's own umask, and not -W umask")
         super().finish(draft)
 
 

@@ -3,13 +3,17 @@
 import pytest
 
 from besgate.backend import Rejected, open_driver
-from support.dialects import read, script
 from support.recordings import handle
 from support.stand_in_cases import PosixBatchCases, array
 
 
 class TestTorque(PosixBatchCases):
     driver = "torque"
+
+    @pytest.mark.parametrize(("umask", "mode"), [("027", 0o640), ("18", 0o644)])
+    def test_umask_is_that_of_the_output_files_alone(self, run, tmp_path, umask, mode):
+        _, files = run(f"-W umask={umask} -j oe -o log", body="umask")
+        assert (files, (tmp_path / "log").stat().st_mode & 0o777) == ({"log": "0077\n"}, mode)
 
     def test_an_arrays_ids_are_torques(self, run, service):
         job, files = run("-N a -t 0,3-4%1 -j oe", body="echo $PBS_JOBID")
@@ -48,8 +52,3 @@ def test_a_member_that_waits_for_its_throttle_is_not_held(holds, phase):
 
 def test_the_output_file_of_index_0():
     assert open_driver("torque", {}).output_file(handle("7[0]", "bg1x0")).name.endswith(".out-0")
-
-
-def test_umask_is_not_that_of_the_output_files():
-    (notice,) = read(script("#PBS", "-W umask=022"), "torque").notices
-    assert "not -W umask" in notice
