@@ -34,7 +34,7 @@ class CommandSettings(Settings):
     service's own reach them, and at a site none."""
     concurrent_submits: int = field(default=3, validator=gt(0))
     """How many submit commands run at once for one user. That many jobs may change places in the
-    scheduler's queue, so 1 keeps their order."""
+    scheduler's queue, unless one of them waits for others by their name."""
 
 
 SettingsT = TypeVar("SettingsT", bound=CommandSettings)
@@ -55,6 +55,8 @@ class CommandBackend(Backend[SettingsT]):
     besides PATH. Name none that acts as an option, or that a submit command copies into the job."""
     fixed_variables: ClassVar[Sequence[tuple[str, str]]] = ()
     """Names and values that those commands always get."""
+    ordering_options: ClassVar[Sequence[str]] = ()
+    """The options by which a job can wait for those of some name that were submitted before it."""
     cancel_program: ClassVar[str]
     """The one of `programs` that takes job ids and ends those jobs."""
     cancel_harmless: ClassVar[str]
@@ -75,7 +77,9 @@ class CommandBackend(Backend[SettingsT]):
         """Submit one job and return its native id, or raise. See `submitted_id`."""
 
     def submit(self, submissions: Sequence[Submission]) -> Sequence[str | BackendError | None]:
-        return submit_each(self.submit_one, submissions, self.settings.concurrent_submits)
+        in_order = any(each.options.keys() & self.ordering_options for each in submissions)
+        at_once = 1 if in_order else self.settings.concurrent_submits
+        return submit_each(self.submit_one, submissions, at_once)
 
     def cancel(self, handles: Sequence[Handle]) -> Sequence[BackendError | None]:
         wanted = {(handle.tag, handle.native_id) for handle in handles}

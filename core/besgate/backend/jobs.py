@@ -10,6 +10,9 @@ from besgate.model import Surroundings
 # A shell keeps these up to date, so the job script's are not the submitter's.
 _OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
 
+OUTPUT_UMASK = "besgate_output_umask"
+"""If the job script exports this, the output files are made under it, whatever a profile sets."""
+
 
 @frozen(kw_only=True)
 class Inheritance:

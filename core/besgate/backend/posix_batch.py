@@ -13,7 +13,7 @@ from besgate.backend.command_backend import CommandBackend, CommandSettings
 from besgate.backend.commands import submitted_id
 from besgate.backend.errors import BackendError, Rejected
 from besgate.backend.interface import Capability
-from besgate.backend.jobs import Inheritance
+from besgate.backend.jobs import OUTPUT_UMASK, Inheritance, JobLines
 from besgate.backend.options import changed_options
 from besgate.backend.reading import read_count, read_seconds, read_size, read_stanzas
 from besgate.model import Action, Allowance, Outcome, Phase, Queue, Usage
@@ -183,6 +183,16 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
             overrides[workdir] = directory
         has_group = not ((job and job.script) or "W.group_list" in submission.options)
         return evolve(whole, defaults=defaults, overrides=overrides, has_group=has_group)
+
+    def job_lines(self, submission: Submission) -> JobLines:
+        """A node makes the output files before the login profile can widen the umask."""
+        if submission.surroundings and submission.surroundings.umask is not None:
+            return JobLines()
+        return JobLines(first=f"export {OUTPUT_UMASK}={self.output_umask(submission.options)}")
+
+    def output_umask(self, options: Mapping[str, str]) -> str:
+        """The umask of the output files, as a word of shell. By default, the job's."""
+        return '"$(umask)"'
 
     def member_id(self, array_id: str, index: int) -> str:
         return array_id.replace("[]", f"[{index}]")

@@ -21,6 +21,7 @@ from besgate.engine.gatekeeper import Gatekeeper
 from besgate.engine.inventory import read_access_rules, take_inventory
 from besgate.engine.job_log import log_changes
 from besgate.engine.lane import Lane
+from besgate.engine.late_usage import collect_late_usage
 from besgate.engine.ledger import Ledger
 from besgate.engine.meters import Reading
 from besgate.engine.recovery import recover
@@ -69,6 +70,7 @@ class Engine:
                     self._dispatching.append(task)
             for chore in (cancel_strays, erase_secrets, take_inventory, read_access_rules):
                 tasks.create_task(chore(lane))
+            tasks.create_task(collect_late_usage(lane))
         gatekeeper = Gatekeeper(self._store, self._lanes, self._hooks)
         self._bells.append(gatekeeper.bell)
         tasks.create_task(after_recovery(gatekeeper.run))

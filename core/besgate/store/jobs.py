@@ -167,6 +167,12 @@ class Jobs:
 
     # For the engine.
 
+    def set_usage(self, found: dict[int, Any]) -> None:
+        """Of jobs whose runs have ended, by id."""
+        change = jobs.update().where(jobs.c.id == bindparam("job"))
+        with self._database.write() as write:
+            write.execute(change, [{"job": n, "usage": usage} for n, usage in found.items()])
+
     def save(self, commit: Commit) -> None:
         with self._database.write() as write:
             self._log_has_secrets |= writing.save(write, commit)

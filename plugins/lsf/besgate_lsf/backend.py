@@ -58,6 +58,7 @@ class LsfBackend(CommandBackend[LsfSettings]):
     # bsub copies its whole environment into the job.
     inherited_variables = r"LSF_(ENVDIR|SERVERDIR|BINDIR|LIBDIR)|HOME|USER|LOGNAME"
     fixed_variables = (("LSB_NTRIES", "1"),)  # or the commands wait out an outage
+    ordering_options = ("w",)
     cancel_program = "bkill"
     cancel_harmless = "already finished|No matching job|is being|Operation is in progress"
     control_commands = MappingProxyType(

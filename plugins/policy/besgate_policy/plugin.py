@@ -13,7 +13,7 @@ class Policy:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    @hookimpl
+    @hookimpl(trylast=True)
     def besgate_admit(self, job: Job, submitter: Submitter, counted: Resources) -> Job:
         return admit(self._settings, job, submitter.owner, counted)
 

@@ -59,6 +59,7 @@ class SgeBackend(CommandBackend[SgeSettings]):
     )
     # A site's default request may have -V, which would copy the rest into the job.
     inherited_variables = r"SGE_(ROOT|CELL|CLUSTER_NAME|\w+_PORT)|HOME|USER|LOGNAME|LD_LIBRARY_PATH"
+    ordering_options = ("hold_jid", "hold_jid_ad")
     cancel_program = "qdel"
     cancel_harmless = "does not exist|has deleted|for deletion|in deletion|The job .* of user"
     control_commands = MappingProxyType(

@@ -60,6 +60,7 @@ class SlurmBackend(CommandBackend[CommandSettings]):
     inherited_variables = (
         r"SLURM_(?:CONF\w*|SACK_SOCKET)|LD_LIBRARY_PATH|KRB5\w+|HOME|USER|LOGNAME|TZ"
     )
+    ordering_options = ("dependency",)
     cancel_program = "scancel"
     cancel_harmless = "already complet|Invalid job id"
     control_commands = MappingProxyType(

@@ -63,6 +63,12 @@ class TorqueBackend(PosixBatchBackend[TorqueSettings]):
         (Outcome.OUT_OF_MEMORY, r"=>> PBS: (job killed: p?v?mem .*)"),
     )
 
+    def output_umask(self, options: Mapping[str, str]) -> str:
+        """`qsub` takes it for octal only if it begins with 0."""
+        if re.fullmatch("0[0-7]{0,3}|[1-9][0-9]{0,2}", asked := options.get("W.umask", "")):
+            return f"{int(asked, 8 if asked.startswith('0') else 10) & 0o377:03o}"
+        return super().output_umask(options)
+
     def array_options(self, array: Submission) -> Mapping[str, str]:
         indices = array.indices or range(1, (array.array_size or 0) + 1)
         if len(indices) > (most := self.settings.idle_slot_limit):  # the rest would seem lost
