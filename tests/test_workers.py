@@ -94,7 +94,7 @@ def test_an_absurd_amount_is_unknown(read):
 def test_a_directory_that_is_walled_up_cannot_be_made_anew(tmp_path, name):
     tasks, home = Tasks(Setup({}, True), print, print), tmp_path / name
     make_private_directory(home)
-    tasks.remove_homes((home,))
+    tasks.remove_homes({str(home): True})
     tasks.wall_up((home,))
     with pytest.raises(FileExistsError):
         make_own_directory(home, site_mode=True)

@@ -19,7 +19,11 @@ _SECTIONS = {
     "Run jobs": {"submit": "run submit"},
     "Look at jobs": {"status": "status list logs", "wait": "wait watch", "usage": "usage report"},
     "Control jobs": {"control": "cancel hold release suspend resume requeue modify purge"},
-    "Move files": {"job_files": "put fetch ls start", "user_files": "files"},
+    "Move files": {
+        "job_files": "put fetch ls start",
+        "user_files": "files",
+        "leftovers": "leftovers",
+    },
     "The cluster": {"cluster": "nodes queues templates accepting"},
     "Get access": {
         "connect": "connect disconnect",

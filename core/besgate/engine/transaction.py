@@ -11,6 +11,7 @@ from besgate.backend import Report
 from besgate.config import JobsConfig
 from besgate.engine import visibility
 from besgate.engine.endings import Ending
+from besgate.engine.usage import usage_so_far
 from besgate.hookspecs import StateModel
 from besgate.model import BesgateError, Outcome, Phase
 from besgate.model.checks import printable
@@ -120,10 +121,13 @@ class Transaction(Commit):
         deserves_rerun = job.rerunnable and reruns < self.config.max_reruns
         asks_for_rerun = (ending.outcome, ending.exit_code) == (Outcome.EXIT_NONZERO, _TRY_AGAIN)
         was_unlucky = ending.outcome in _NOT_ITS_FAULT
+        began, ended = self._times(job, ending)
+        counted: dict[str, Any] = {"earlier_usage": usage_so_far(job, began and ended - began)}
         if not job.stop and job.requeue and (was_unlucky or ending.outcome is Outcome.CANCELLED):
-            self.start_over(job, reruns=reruns, reason="it was requeued on request")
+            self.start_over(job, **counted, reruns=reruns, reason="it was requeued on request")
         elif not job.stop and deserves_rerun and (was_unlucky or asks_for_rerun):
-            self.start_over(job, reruns=reruns + 1, reason=f"it runs again, as {ending.reason}")
+            reason = f"it runs again, as {ending.reason}"
+            self.start_over(job, **counted, reruns=reruns + 1, reason=reason)
         elif job.stages_out and ending.outcome not in (Outcome.CANCELLED, Outcome.REJECTED):
             self._close(job, ending, phase=Phase.STAGING_OUT, verdict=ending.outcome)
         else:
@@ -136,11 +140,15 @@ class Transaction(Commit):
         expiry = None if job.parent else self.now + self.config.keep_for
         self._close(job, ending, phase=Phase.DONE, outcome=ending.outcome, expires_at=expiry)
 
-    def _close(self, job: JobRecord, ending: Ending, **changes: Any) -> None:
+    def _times(self, job: JobRecord, ending: Ending) -> tuple[float | None, float]:
         # The ending's times are a file's, by another machine's clock.
         started_at = ending.started_at or job.started_at
         started_at = started_at and min(max(started_at, job.created_at), self.now)
         ended_at = min(max(ending.ended_at or self.now, started_at or job.created_at), self.now)
+        return started_at, ended_at
+
+    def _close(self, job: JobRecord, ending: Ending, **changes: Any) -> None:
+        started_at, ended_at = self._times(job, ending)
         self.update(
             job,
             exit_code=ending.exit_code,

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import field, frozen
 
 from besgate.model.checks import doc
-from besgate.model.units import Bytes, Seconds
+from besgate.model.units import Bytes, Duration, Seconds
 
 _OPERATING_SYSTEMS = {"linux": "LINUX", "darwin": "MACOS", "freebsd": "FreeBSD", "aix": "AIX"}
 _ARCHITECTURES = {
@@ -121,6 +121,10 @@ class ServiceInfo:
     version: str
     accepting: bool = field(metadata=doc("Whether it takes new jobs."))
     backends: tuple[BackendInfo, ...]
+    state_problem: str | None = field(
+        default=None, metadata=doc("Why it cannot store new jobs, such as a full disk.")
+    )
+    keep_for: Duration | None = field(default=None, metadata=doc("How long an ended job is kept."))
     staging: Mapping[str, tuple[str, ...]] = field(
         factory=dict, hash=False, metadata=doc("The kinds of credential that each scheme takes.")
     )

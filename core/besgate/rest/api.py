@@ -1,6 +1,6 @@
 """The core's endpoints, all together."""
 
-from besgate.rest import cluster, control, events, files, identity, jobs, searches
+from besgate.rest import cluster, control, events, files, identity, jobs, leftovers, searches
 
 PREFIX = "/api/v1"
 
@@ -10,6 +10,7 @@ ENDPOINTS = (
     *control.ENDPOINTS,
     *events.ENDPOINTS,
     *files.ENDPOINTS,
+    *leftovers.ENDPOINTS,
     *cluster.ENDPOINTS,
     *identity.ENDPOINTS,
 )

@@ -67,6 +67,7 @@ class Health:
     def _look_in_store(self) -> _Troubles | None:
         store = self._store
         try:
+            store.require_room()
             if store.last_write_failed:  # with no requests coming, nothing else would try again
                 store.facts.set("written at", time.time())
             return {name: store.backends.trouble(name) for name in self._config.backends}

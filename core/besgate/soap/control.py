@@ -12,6 +12,7 @@ from besgate.soap.attributes import read_terms
 from besgate.soap.creation import create_activities
 from besgate.soap.exchange import Exchange, PortType
 from besgate.soap.faults import StateFault, add_activity_fault
+from besgate.soap.leftovers import get_leftovers, remove_leftovers
 from besgate.soap.names import ADVANCED_FILTER, BES, BESGATE, JSDL
 
 _FILTERS = [namespace.AdvancedFilter for namespace in ADVANCED_FILTER]
@@ -70,5 +71,10 @@ def _as_fault(refusal: BesgateError, job: JobInfo | None, substates: str) -> Bes
 PORT_TYPE = PortType(
     f"{BESGATE.uri}/ControlPortType",
     BESGATE,
-    {"CreateActivities": create_activities, "ControlActivities": control_activities},
+    {
+        "CreateActivities": create_activities,
+        "ControlActivities": control_activities,
+        "GetLeftovers": get_leftovers,
+        "RemoveLeftovers": remove_leftovers,
+    },
 )

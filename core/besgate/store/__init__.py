@@ -14,6 +14,7 @@ from besgate.store.jobs import Jobs
 from besgate.store.opening import migrate, move
 from besgate.store.records import (
     IN_FLIGHT,
+    PURGED,
     START,
     VIA,
     ApplicantRow,
@@ -32,6 +33,7 @@ from besgate.store.records import (
     User,
     is_barred,
 )
+from besgate.store.reserve import Reserve
 from besgate.store.search import Clauses, Scope, Search
 from besgate.store.sqlite import is_current
 from besgate.store.store import Store
@@ -41,6 +43,7 @@ __all__ = [
     "BACKED_UP_AT",
     "IN_FLIGHT",
     "IS_BACKUP",
+    "PURGED",
     "RESTORED",
     "START",
     "VIA",
@@ -55,6 +58,7 @@ __all__ = [
     "Jobs",
     "NewJob",
     "Request",
+    "Reserve",
     "Restored",
     "Revision",
     "Scope",

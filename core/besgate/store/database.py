@@ -71,6 +71,9 @@ class Database(ABC):
         the numbers that it gives out are in the order of the commits.
         """
 
+    def require_room(self) -> None:  # noqa: B027
+        """Raise if what room is left must be kept for stopping and removing jobs."""
+
     def delete_any(self, table: Table, condition: ColumnElement[bool]) -> None:
         """It looks first, so that an idle service makes no commit."""
         if self.read(select(literal(1)).select_from(table).where(condition).limit(1)):

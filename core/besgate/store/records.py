@@ -15,6 +15,9 @@ from besgate.model import Node, Outcome, Phase, Queue, Refusal, Role, State
 IN_FLIGHT = (Phase.SUBMITTING, Phase.QUEUED, Phase.HELD, Phase.EXECUTING, Phase.SUSPENDED)
 """The phases in which the scheduler has the job, or may have."""
 
+PURGED = 0.0
+"""The expiry of a job that is to go now, whatever any clock says."""
+
 VIA = " via "
 """Between a portal's user and the portal, in the name that their jobs are owned under."""
 
@@ -120,12 +123,19 @@ class JobRecord:
     outcome: Outcome | None = field(default=None, converter=optional(Outcome))
     exit_code: int | None = None
     usage: Mapping[str, Any] | None = None
-    """The fields of a `Usage`."""
+    """The fields of a `Usage`, of its last run."""
+    earlier_usage: Mapping[str, Any] | None = None
+    """The same of the runs before, added up, and with their `core_time`."""
     created_at: float
     started_at: float | None = None
     ended_at: float | None = None
     expires_at: float | None = None
-    """A member has none, and goes with its sweep."""
+    """A member has none, and goes with its sweep. `PURGED` if it is to go at once."""
+    has_termination: bool = False
+    """Its owner has chosen that time, so no setting changes it."""
+    removes_results: bool = False
+    linked_by: int | None = None
+    """The job whose end its removal waits for."""
 
     @property
     def shown_phase(self) -> Phase:

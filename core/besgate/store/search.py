@@ -7,8 +7,8 @@ from typing import Any, Literal
 from sqlalchemy import (
     ColumnElement,
     Select,
+    Table,
     and_,
-    cast,
     exists,
     false,
     func,
@@ -19,10 +19,11 @@ from sqlalchemy import (
 )
 
 from besgate.model import Between, Condition, Equals, HasKey, HasLabel, UsageTotal
-from besgate.store.columns import HEAD_LENGTH, Head, Number
+from besgate.store.columns import HEAD_LENGTH, Head
 from besgate.store.database import Database
 from besgate.store.records import JobRecord
-from besgate.store.tables import INDEXED_BY_HEAD, JOBS, jobs, labels
+from besgate.store.tables import INDEXED_BY_HEAD, JOBS, jobs, labels, past_jobs
+from besgate.store.usage import USED
 
 Clauses = Sequence[Sequence[Condition]]
 """A job must meet one condition of each clause."""
@@ -52,22 +53,20 @@ class Search:
         return [row[0] for row in self._database.read(query)]
 
     def totals(self, clauses: Clauses, by: Literal["owner", "project"]) -> list[UsageTotal]:
-        def used(name: str) -> ColumnElement[Any]:
-            amount: ColumnElement[Any] = jobs.c.usage[name].as_float()
-            return amount
-
-        wall_time = func.coalesce(used("wall_time"), jobs.c.ended_at - jobs.c.started_at)
+        """Of the jobs that are kept, and of those that are gone."""
+        kept = select(jobs.c[by].label("name"), *USED)
+        kept = kept.where(self._where(clauses), _within(Scope.RUNS, clauses))
+        tests = (or_(false(), *(_test(c, past_jobs) for c in _merged(each))) for each in clauses)
+        past = select(past_jobs.c[by], *(past_jobs.c[each.name] for each in USED)).where(*tests)
+        every = union_all(kept, past).subquery().c
         query = select(
-            jobs.c[by].label("name"),
+            every.name,
             func.count().label("jobs"),
-            func.sum(wall_time).label("wall_time"),
-            func.sum(wall_time * used("cpus")).label("core_time"),
-            func.sum(used("cpu_time")).label("cpu_time"),
-            func.count(used("cpu_time")).label("jobs_with_cpu_time"),
-            func.max(cast(jobs.c.usage["max_memory"].as_string(), Number)).label("max_memory"),
+            *(func.sum(every[n]).label(n) for n in ("wall_time", "core_time", "cpu_time")),
+            func.count(every.cpu_time).label("jobs_with_cpu_time"),
+            func.max(every.max_memory).label("max_memory"),
         )
-        query = query.where(self._where(clauses), _within(Scope.RUNS, clauses))
-        grouped = query.group_by(jobs.c[by]).order_by(jobs.c[by].nulls_first())
+        grouped = query.group_by(every.name).order_by(every.name.nulls_first())
         return [UsageTotal(**row._asdict()) for row in self._database.read(grouped)]
 
     def _newest(self, query: Select[Any], clauses: Clauses, limit: int) -> Select[Any]:
@@ -120,20 +119,22 @@ def _ids(condition: _Merged) -> Select[Any]:
     return select(jobs.c.id).where(_test(condition)).correlate(None)
 
 
-def _test(condition: _Merged) -> ColumnElement[bool]:
+def _test(condition: _Merged, table: Table = jobs) -> ColumnElement[bool]:
     match condition:
+        case HasLabel() | HasKey() if table is past_jobs:  # they went with the job
+            return false()
         case HasLabel():
             return exists().where(labels.c.job_id == jobs.c.id, _label_test(condition))
         case HasKey(key, owner):
             return (jobs.c.owner == owner) & (jobs.c.idempotency_key == key)
         case Between(name, low, high):
-            column = jobs.c[name]
+            column = table.c[name]
             above = column.is_not(None) if low is None else column >= low
             return above if high is None else above & (column <= high)
         case (name, values) if name in INDEXED_BY_HEAD:
-            return jobs.c[name].is_not(None) & _among(jobs.c[name], list(map(str, values)))
+            return table.c[name].is_not(None) & _among(table.c[name], list(map(str, values)))
         case _:
-            return jobs.c[condition[0]].in_(condition[1])
+            return table.c[condition[0]].in_(condition[1])
 
 
 def _label_test(label: HasLabel) -> ColumnElement[bool]:

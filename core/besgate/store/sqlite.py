@@ -15,12 +15,14 @@ from besgate.model.errors import Superseded
 from besgate.store.columns import from_json, to_json
 from besgate.store.database import BUSY_SECONDS, Database, Topic
 from besgate.store.prepared import Prepared
+from besgate.store.reserve import Reserve
 from besgate.store.versions import is_newest, upgrade
 from besgate.tenure import Tenure
 
-
-def _cannot_write(error: OperationalError) -> ServiceUnavailable:
-    return ServiceUnavailable(f"the service cannot write its state: {error.orig}")
+_FULL = (
+    "the disk or quota of the service's state is full, so no job is accepted; make room with "
+    "`besgate cancel`, `purge` or `leftovers --remove`"
+)
 
 
 class Sqlite(Database):
@@ -31,6 +33,7 @@ class Sqlite(Database):
 
     def __init__(self, path: Path) -> None:
         self._tenure = Tenure.of(path)
+        self._reserve = Reserve(path.parents[2] if self._tenure else path.parent)
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
             # No implicit transactions: a read sees the latest commit, and `write` begins its own.
@@ -72,13 +75,22 @@ class Sqlite(Database):
     @contextlib.contextmanager
     def write(self) -> Iterator[Connection]:
         try:
-            with self._writing, self._noting_failure(), self._writer.begin():
+            with self._writing, self._noting_failure(), self._reserve.lent(), self._writer.begin():
                 self._writer.exec_driver_sql("BEGIN IMMEDIATE")
                 self._check_tenure()  # so that a successor's copy races one commit at most
                 yield self._writer
             self._check_tenure()  # else that copy may lack this one
         except OperationalError as error:
-            raise _cannot_write(error) from None
+            raise self._cannot_write(error) from None
+
+    def _cannot_write(self, error: OperationalError) -> ServiceUnavailable:
+        if getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            self._reserve.give_up_half()  # for the next try
+        return ServiceUnavailable(f"the service cannot write its state: {error.orig}")
+
+    def require_room(self) -> None:
+        if not self._reserve.has_room():
+            raise ServiceUnavailable(_FULL)
 
     def _check_tenure(self) -> None:
         if self._tenure and not self._tenure.lasts():
@@ -88,12 +100,12 @@ class Sqlite(Database):
         """SQLite has no other replicas to tell."""
 
     def empty_log(self) -> bool:
-        with self._writing, self._writer.begin():
+        with self._writing, self._reserve.lent(), self._writer.begin():
             self._writer.exec_driver_sql("PRAGMA busy_timeout = 0")
             try:
                 return not self._writer.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
             except OperationalError as error:
-                raise _cannot_write(error) from None
+                raise self._cannot_write(error) from None
             finally:
                 self._writer.exec_driver_sql(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 

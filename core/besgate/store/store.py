@@ -10,6 +10,7 @@ from besgate.store.dependencies import Dependencies
 from besgate.store.events import Events
 from besgate.store.facts import Backends, Facts
 from besgate.store.jobs import Jobs
+from besgate.store.leftovers import Leftovers
 from besgate.store.opening import Place, open_postgresql
 from besgate.store.plugin_records import PluginRecords
 from besgate.store.requests import Requests
@@ -34,6 +35,7 @@ class Store:
 
             self.lease = lease.Lease(shared)
         self.jobs = Jobs(self._database)
+        self.leftovers = Leftovers(self._database)
         self.strays = Strays(self._database)
         self.events = Events(self._database)
         self.requests = Requests(self._database)
@@ -50,6 +52,9 @@ class Store:
     @property
     def last_write_failed(self) -> bool:
         return self._database.last_write_failed
+
+    def require_room(self) -> None:
+        self._database.require_room()
 
     def close(self) -> None:
         self._database.close()

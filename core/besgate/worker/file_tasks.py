@@ -2,11 +2,13 @@
 
 import contextlib
 import logging
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from besgate.backend import BackendError
 from besgate.model import Directory, FileInfo, FileList
-from besgate.worker import directories, drafts, files, inheriting
+from besgate.worker import directories, drafts, files, inheriting, leftovers
 from besgate.worker.files import Place, Upload, Version, in_words
 from besgate.worker.home import (
     Home,
@@ -14,6 +16,7 @@ from besgate.worker.home import (
     remove_home,
     wall_up,
 )
+from besgate.worker.job_paths import group_of
 from besgate.worker.staging.orders import OnStaged, Rules, StagingOrder
 from besgate.worker.staging.tidying import tidy
 
@@ -50,7 +53,10 @@ class FileTasks:
 
     def commit_upload(self, upload: Upload) -> FileInfo:
         with in_words("write", upload.place):
-            return files.commit(upload)
+            file = files.commit(upload)
+            if home := upload.place.home:
+                leftovers.note_copies(home, upload.place.path)
+            return file
 
     def discard_upload(self, upload: Upload) -> None:
         with in_words("remove", upload.place):
@@ -83,14 +89,35 @@ class FileTasks:
             except OSError as error:
                 raise BackendError(f"cannot remove a job's variables: {error}") from None
 
-    def remove_homes(self, expired: tuple[Path, ...]) -> None:
-        for directory in expired:
+    def remove_homes(
+        self, homes: Mapping[str, bool], left: tuple[str, ...] = ()
+    ) -> Mapping[str, bool | None]:
+        """Each wholly, or else but for its results. Returns whether anything of it stays, or None
+        if it was not there. `left` has the homes in their groups that are only leftovers."""
+        stays: dict[str, bool | None] = {}
+        for name, wholly in homes.items():
+            is_there = os.path.lexists(home := Path(name))
             try:
                 if self._site_mode:
-                    check_not_squatted(directory)
-                remove_home(directory)
+                    check_not_squatted(home)
+                (leftovers.keep_results if is_there and not wholly else remove_home)(home)
+                stays[name] = os.path.lexists(home) if is_there else None
             except (OSError, RecursionError) as error:
-                log.warning("%s has expired, but cannot be removed: %s", directory, error)
+                log.warning("%s has expired, but cannot be removed: %s", home, error)
+                stays[name] = True
+        for group in filter(None, set(map(group_of, homes))):
+            with contextlib.suppress(OSError):
+                if self._site_mode:
+                    check_not_squatted(Path(group))
+                leftovers.tidy_group(Path(group), {*left, *homes})
+        return stays
+
+    def measure_homes(self, homes: tuple[str, ...]) -> Mapping[str, int]:
+        """Of those that are there."""
+        return {h: size for h in homes if (size := leftovers.size_of(Path(h))) is not None}
+
+    def users_of(self, homes: tuple[str, ...], used: Mapping[str, int]) -> Mapping[str, int]:
+        return leftovers.users_of(homes, used)
 
     def wall_up(self, removed: tuple[Path, ...]) -> None:
         for directory in removed:

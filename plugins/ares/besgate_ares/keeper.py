@@ -14,7 +14,7 @@ from attrs import evolve
 
 from besgate.backend import BackendError, Booked, Booking, Rejected, Unavailable
 from besgate.hookspecs import Calendar, Context
-from besgate.model import Condition, Equals, Phase, ServiceUnavailable, State, printable
+from besgate.model import Condition, Equals, Phase, ServiceUnavailable, State, clock, printable
 from besgate_ares.admission import in_reservation
 from besgate_ares.book import Book
 from besgate_ares.records import Record, utc
@@ -64,7 +64,7 @@ class Keeper:
         return min(pauses)
 
     async def _tend(self) -> None:
-        now, problem = time.time(), None
+        now, problem = clock.earliest(), None
         try:
             watching = any(record.needs_watching(now) for record in self._book.on(self._backend))
             if watching and await self._round():
@@ -88,7 +88,10 @@ class Keeper:
         return any([await self._settle(record, listed.get(record.id, [])) for record in records])
 
     async def _settle(self, before: Record, tagged: Sequence[Booked]) -> bool:
-        now, own = time.time(), before.own_among(tagged)
+        own = before.own_among(tagged)
+        # One that the scheduler has dropped is over in any case, and the time only says why.
+        is_dropped = not own and before.state is ReservationState.BOOKED
+        now = clock.latest() if is_dropped else clock.earliest()
         await self._end_jobs(before, before.given(own, now))
         record = await self._book.change(before.id, lambda latest: latest.given(own, now))
         if record.state is not before.state:

@@ -21,7 +21,8 @@ def print_service(client: Client, info: ServiceInfo, as_json: bool) -> None:
         for backend in info.backends
     }
     service = {"service": info.name, "url": client.url, "version": info.version}
-    print_fields({**service, "accepting jobs": info.accepting, **backends})
+    accepting = f"no: {info.state_problem}" if info.state_problem else info.accepting
+    print_fields({**service, "accepting jobs": accepting, **backends})
 
 
 @click.command("nodes")

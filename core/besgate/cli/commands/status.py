@@ -24,7 +24,7 @@ from besgate.cli.output import (
 )
 from besgate.cli.parameters import JobId
 from besgate.client import Client
-from besgate.model import Outcome, State, Usage
+from besgate.model import JobInfo, Outcome, State, Usage
 from besgate.model.units import format_duration, format_size
 
 
@@ -69,7 +69,7 @@ def status_command(ids: tuple[int, ...], as_json: bool) -> None:
                 "created": job.created_at,
                 "started": job.started_at,
                 "ended": job.ended_at,
-                "expires": job.expires_at,
+                "expires": _expiry(client, job),
             }
         )
         if job.notices:
@@ -78,6 +78,18 @@ def status_command(ids: tuple[int, ...], as_json: bool) -> None:
         for event in client.events(job.id):
             click.echo(f"  {plain(event.at)}  {change_of(event)}")
     return None
+
+
+def _expiry(client: Client, job: JobInfo) -> str:
+    """When it goes, and what of it."""
+    if job.parent:
+        return "with its sweep"
+    when = plain(job.expires_at) or f"{format_duration(client.info().keep_for or 0)} after its end"
+    if job.linked_by:
+        when = f"once job {job.linked_by}, which links to it, has ended"
+    if job.removes_results:
+        return f"{when}: its record goes, and its own directory with all its results and output"
+    return f"{when}: its record and inputs go; what it made and did not deliver stays"
 
 
 @click.command("list")

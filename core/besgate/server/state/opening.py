@@ -15,7 +15,7 @@ from besgate.server.site import become_owner_of
 from besgate.server.state import replicated, shared
 from besgate.server.state.lock import locked
 from besgate.service import Audit, UserRegistry
-from besgate.store import Store, is_current, migrate
+from besgate.store import Reserve, Store, is_current, migrate
 from besgate.worker.login import Login
 
 SITE_MODE = "site mode"
@@ -37,10 +37,14 @@ def open_state(
             migrate(config.postgresql)
         else:
             replicated.refuse_if_marked(config.state)
+            if exclusive:
+                Reserve(config.state).make_room()
             config = stack.enter_context(
                 open_sqlite(config, exclusive=exclusive, is_shared=is_shared)
             )
             replicated.refuse_if_marked(config.state)  # by a move that we have waited for
+            if exclusive:
+                Reserve(config.state).create()
         store = stack.enter_context(contextlib.closing(Store(config.store)))
         if config.postgresql:
             replicated.pair(config, store)

@@ -1,7 +1,7 @@
 """Admitting one job: the site's plugins have their say, and its backend must honour the rest."""
 
 from collections.abc import Callable, Collection, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 import attrs
 from attrs import frozen
@@ -19,6 +19,7 @@ from besgate.model import (
     Resources,
     ServiceUnavailable,
     UnsupportedFeature,
+    clock,
     codec,
 )
 from besgate.model.resources import MEMORY_FIELDS, with_totals
@@ -155,7 +156,7 @@ class Admission:
 
     def check_termination(self, moment: datetime | None) -> None:
         longest = self._config.jobs.keep_for
-        if moment and not timedelta() < moment - datetime.now(UTC) <= timedelta(seconds=longest):
+        if moment and not 0 < moment.timestamp() - clock.latest() <= longest:
             raise InvalidRequest(
                 "the termination time must be in the future, and at most "
                 f"{format_duration(longest)} away",

@@ -1,7 +1,6 @@
 """Controlling jobs, one or many. The requests are stored, and the engine carries them out."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -30,7 +29,7 @@ from besgate.service.jobs.drafting import columns, describe
 from besgate.service.jobs.idempotency import check_key
 from besgate.service.news import ENGINE, News
 from besgate.service.turns import Turns
-from besgate.store import START, JobRecord, Request, Revision, Store
+from besgate.store import PURGED, START, JobRecord, Request, Revision, Store
 
 Refusals = dict[int, BesgateError]
 """By job id."""
@@ -94,7 +93,7 @@ class Control:
         jobs = [job for job in jobs if isinstance(refusals.get(job.id), NotYetDone | None)]
         if change.termination_time:
             await self._write(
-                self._store.jobs.keep_until, jobs, change.termination_time.timestamp()
+                self._store.jobs.terminate_at, jobs, change.termination_time.timestamp()
             )
         for job in jobs:
             self._audit.record(action, caller, job=job.id, owner=job.owner)
@@ -157,11 +156,16 @@ class Control:
                 message = f"cannot purge job {job.id}: it is {job.state}; cancel it first"
                 refusals[job.id] = WrongState(message)
         doomed = [job for job in jobs if job.id not in refusals]
-        await self._write(self._store.jobs.keep_until, doomed, time.time())
+        await self._write(self._store.jobs.terminate_at, doomed, PURGED)
         left = {job.id for job in doomed}
 
         def all_are_gone() -> bool:
-            left.intersection_update(self._store.jobs.existing(list(left)))
+            for job_id, user in self._store.jobs.linked(list(left)).items():
+                message = (
+                    f"job {job_id} will be purged once job {user}, which links to it, has ended"
+                )
+                refusals[job_id] = NotYetDone(message)
+            left.intersection_update(self._store.jobs.existing(list(left)) - refusals.keys())
             return not left
 
         await self._news.until(all_are_gone, [ENGINE], _ANSWER_SECONDS)

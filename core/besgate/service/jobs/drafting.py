@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +13,7 @@ from attrs import frozen
 
 from besgate.engine import agreed, first_status
 from besgate.hookspecs import StateModel
-from besgate.model import Job, Phase, State, codec
+from besgate.model import Job, Phase, State, clock, codec
 from besgate.model.job import DEPENDENCY_FIELDS
 from besgate.model.staging import redacted
 from besgate.service.access.callers import Caller
@@ -189,7 +188,7 @@ class Drafter:
 
 
 def _now() -> float:
-    return round(time.time(), 3)  # as it is shown, so that a filter finds it
+    return round(clock.latest(), 3)  # as it is shown, so that a filter finds it
 
 
 def _new_home(draft: Draft, job_id: int) -> str:

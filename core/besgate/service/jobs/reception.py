@@ -184,11 +184,13 @@ class Reception:
         }
         if sweeps.size(request) is None:
             drafts = [self._draft(caller, request)]
+            own |= self._lifetime(caller, drafts[0].placement.job, drafts[0].account)
             batch_name = batch.name if batch else None
             records = partial(self._drafter.job, caller, drafts[0], batch=batch_name, **own)
             first: list[Description] = []
         else:
             drafts = self._draft_members(caller, request)
+            own |= self._lifetime(caller, job, drafts[0].account)
             records = partial(self._drafter.sweep, caller, job, drafts, **own)
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
         add(drafts[0].placement.backend, len(drafts))
@@ -208,6 +210,12 @@ class Reception:
             max_unfinished=self._config.limits.unfinished_jobs,
         )
         return _Prepared(digest, new)
+
+    def _lifetime(self, caller: Caller, job: Job, account: str) -> dict[str, bool]:
+        if (removes := self._config.jobs.remove_results) is None:
+            removes = caller.shares(account)
+        asked = job.termination_time is not None
+        return {"has_termination": asked, "removes_results": asked or removes}
 
     def _with_allowed_surroundings(
         self, caller: Caller, request: Submitted

@@ -17,6 +17,7 @@ from besgate.registry import Hooks
 from besgate.worker import job_paths
 from besgate.worker.confinement import confined
 from besgate.worker.home import make_own_directories
+from besgate.worker.leftovers import note_copies
 from besgate.worker.staging.inward import Fetch
 from besgate.worker.staging.journal import Journal
 from besgate.worker.staging.linking import link
@@ -55,6 +56,7 @@ class Pass:
                     if entry.source and ("in", index) not in journal:
                         with _failing(f"stage in {entry.file} from {redacted(entry).source}"):
                             self._stage_in(journal, index, entry, entry.source)
+                            note_copies(order.home, order.base(entry) / entry.file)
                             journal.note("in", index)
                 self._make_program_executable()
 
@@ -112,6 +114,7 @@ class Pass:
                         server, path = self._servers.reach(entry.target, entry.credential)
                         delivery = Delivery(server, journal, index, base, entry.creation)
                         delivery.run(path, entry.file, order.links)
+                        note_copies(order.home, base / entry.file)
                         journal.note("out", index)
                 except Rejected as problem:
                     problems.append(str(problem))
