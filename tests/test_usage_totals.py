@@ -1,0 +1,47 @@
+"""Usage counts every run, and outlives the jobs."""
+
+import pytest
+
+from besgate import Resources
+from support import sh
+
+BURN = "i=0; while [ $i -lt 50000 ]; do i=$((i + 1)); done; sleep 1; echo >>runs"
+
+
+def total(client, project, **more):
+    (found,) = client.usage({"project": project, **more}, by="project")
+    return found
+
+
+def test_every_run_of_a_job_that_checkpoints_counts(any_service):
+    script, resources = f"{BURN}; [ $(wc -l <runs) = 3 ] || exit 75", Resources(project="thrice")
+    job = any_service.run(sh(script, rerunnable=True, resources=resources))
+    used = total(any_service.client, "thrice")
+    assert (job.attempts, used.jobs) == (3, 1)
+    assert used.wall_time == pytest.approx(job.usage.wall_time)
+    assert used.wall_time >= 3
+    assert used.cpu_time == pytest.approx(job.usage.cpu_time)
+    any_service.client.purge(job.id)
+    assert total(any_service.client, "thrice") == used
+
+
+def test_a_run_that_was_ended_by_a_requeue_counts(service, gate):
+    first = "[ -e runs ] || sleep 2; echo >>runs"
+    job = service.client.submit(gate.job(first=first, resources=Resources(project="requeued")))
+    gate.wait_for_start()
+    service.client.requeue(job.id)
+    gate.wait_for_start(2)
+    assert total(service.client, "requeued").wall_time >= 2
+    gate.open()
+    assert service.client.wait(job.id, 60).usage.wall_time >= 2
+
+
+def test_totals_outlive_a_sweep_and_are_still_filtered(service):
+    client, resources = service.client, Resources(project="gone")
+    sweep = service.run(sh("exit $1", "{i}", sweep={"i": ["0", "0", "3"]}, resources=resources))
+    filters = [{}, {"outcome": "unsuccessful"}, {"date_time_range": "1h.."}, {"parent": sweep.id}]
+    before = [total(client, "gone", **each) for each in filters]
+    assert [each.jobs for each in before] == [3, 1, 3, 3]
+    client.purge(sweep.id)
+    assert [total(client, "gone", **each) for each in filters] == before
+    assert service.client_for(service.add_user("idle")).usage() == ()
