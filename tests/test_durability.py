@@ -167,7 +167,9 @@ def test_a_backend_with_unfinished_jobs_cannot_be_configured_away(start_service,
 
 
 def test_finished_jobs_expire_with_their_own_directory_only(start_service, tmp_path):
-    service = start_service({"jobs": {"keep_for": "2s"}, "backends.local": LOCAL})
+    service = start_service(
+        {"jobs": {"keep_for": "2s", "remove_results": True}, "backends.local": LOCAL}
+    )
     data = tmp_path / "data"
     data.mkdir()
     inside = service.run(sh('ln -s "$1" link; mkdir -p a/b; chmod 500 a', data))

@@ -1,7 +1,6 @@
 """What expiry removes and what it leaves, and the ways to remove the rest."""
 
 import json
-import os
 import shutil
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -56,7 +55,7 @@ def test_only_what_a_job_made_and_did_not_deliver_stays(brief, tmp_path):
     job = client.submit(sh(script, staging=staging, await_uploads=True, environment={"KEY": "x"}))
     client.put(job.id, source / "kept", "uploaded")
     client.start(job.id)
-    assert (job := client.wait(job.id, 60)).outcome == "staging"
+    assert client.wait(job.id, 60).outcome == "staging"
     bare = brief.run(sh("true", staging=staging[:2]))
     until_expired(client, job, bare)
 
@@ -80,7 +79,7 @@ def test_sweeps_and_jobs_of_one_request_leave_only_their_results(brief, tmp_path
     assert files_in(home_of(sweep)) == ["members/2/work/result"]
     assert files_in(group := home_of(batch[0]).parents[1]) == [f"members/{ids[0]}/work/result"]
     assert [r.error for r in client.remove_leftovers([sweep.id, ids[0]])] == [None, None]
-    assert not (home_of(sweep).exists() or group.exists())
+    assert (home_of(sweep).exists(), group.exists()) == (False, False)
 
 
 def test_leftovers_are_listed_and_removed_in_every_front(brief, tmp_path):
@@ -126,7 +125,7 @@ def test_everything_goes_on_request_and_on_a_shared_account(brief):
     asked = brief.client.submit(sh("echo made >result", termination_time=end))
     assert (shared.removes_results, asked.removes_results) == (True, True)
     until_expired(brief.client, shared, asked)
-    assert not (home_of(shared).exists() or home_of(asked).exists())
+    assert (home_of(shared).exists(), home_of(asked).exists()) == (False, False)
 
 
 def test_status_says_what_will_go_and_when(service):
@@ -211,4 +210,4 @@ def test_an_original_is_not_taken_for_its_copy(tmp_path):
     inputs.symlink_to(inputs.rename(tmp_path / "originals"))
     for _ in range(2):
         leftovers.keep_results(home)
-    assert (os.listdir(inputs), files_in(home)) == (["file"], ["work/inputs"])
+    assert (files_in(tmp_path / "originals"), files_in(home)) == (["file"], ["work/inputs"])

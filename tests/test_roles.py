@@ -1,7 +1,9 @@
 """Every operation, for every kind of caller, on their own job and on another's."""
 
 import json
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,7 @@ from besgate.soap import control, factory, management
 from support import ROOT, sh
 from support.service import http, install_plugin, serving
 from support.soap import Soap, basic_filter, reference
+from support.store import new_job
 
 CALLERS = ("user", "observer", "admin", "read-only", "templates")
 """The last two are an administrator's limited tokens."""
@@ -57,6 +60,8 @@ GET /files/content                      YY   nn       YY    nn        nn
 PUT /files/content                      YY   nn       YY    nn        nn
 PUT /files/directory                    YY   nn       YY    nn        nn
 DELETE /files                           YY   nn       YY    nn        nn
+GET /leftovers                          Y-   Y-       Y-    Y-        nn
+POST /leftovers/remove                  Y-   nn       YY    nn        nn
 PATCH /service                          nn   nn       YY    nn        nn
 POST /tokens                            YY   YY       YY    nn        nn
 GET /tokens                             Y-   Y-       YY    YY        Y-
@@ -69,6 +74,8 @@ bes:TerminateActivities                 Y-   nn       YY    nn        Y-
 bes:GetFactoryAttributesDocument        Y-   YY       YY    YY        Y-
 own:CreateActivities                    YY   nn       YY    nn        YY
 own:ControlActivities                   Y-   nn       YY    nn        n-
+own:GetLeftovers                        Y-   Y-       Y-    Y-        nn
+own:RemoveLeftovers                     Y-   nn       YY    nn        nn
 mgmt:StopAcceptingNewActivities         nn   nn       YY    nn        nn
 mgmt:StartAcceptingNewActivities        nn   nn       YY    nn        nn
 own:Drain                               nn   nn       YY    nn        nn
@@ -154,7 +161,28 @@ def test_who_may(service, operation, gate):
     )
 
 
+def with_leftovers(service, operation, caller, owner):
+    (home := Path(tempfile.mkdtemp(dir=service.root))).joinpath("stdout").touch()
+    ended = {"phase": "done", "state": "Finished", "outcome": "succeeded", "ended_at": 2.0}
+    with service.store() as store:
+        new = new_job(owner=owner, account=service.ended[owner].account, home=str(home), **ended)
+        (job,) = store.jobs.add([new])
+        store.jobs.delete([job.id], left=[job.id])
+    token, removes = service.tokens[caller], "remove" in operation.lower()
+    if "/" in operation:
+        method, path = operation.split()
+        text = service.http(method, f"/api/v1{path}", token, json={"ids": [job.id]}).text
+    else:
+        reply = Soap(service, caller, token).call(operation, reference(job.id) if removes else "")
+        text = " ".join([*reply.faults, *reply.texts("//own:Path")])
+    if "not-authorized" in text or "NotAuthorized" in text:
+        return "n" if home.exists() else "!"
+    return "Y" if (not home.exists() if removes else str(home) in text) else "-"
+
+
 def attempt(service, operation, caller, owner, gate):
+    if "leftovers" in operation.lower():
+        return with_leftovers(service, operation, caller, owner)
     job, cancels = service.ended[owner], "cancel" in operation or "Terminate" in operation
     if cancels:
         job = service.client_for(service.tokens[owner]).submit(gate.job())

@@ -339,7 +339,9 @@ def test_the_schemes_are_advertised(service):
 
 
 def test_expiry_removes_only_what_the_service_made(start_service, tmp_path):
-    service = start_service({"jobs.keep_for": 0.5, "backends.local": LOCAL})
+    service = start_service(
+        {"jobs": {"keep_for": 0.5, "remove_results": True}, "backends.local": LOCAL}
+    )
     (work := tmp_path / "work").mkdir()
     entry = Staging("kept", source=Path(__file__).as_uri())
     service.client.submit(sh("true", working_directory=str(work), staging=[entry]))

@@ -85,7 +85,7 @@ async def _examine_place(config: Config, workers: Workers, account: str) -> Find
     try:
         login = await workers.login(account)
         root = config.job_root(login.user, login.home)
-        await workers.user(account).call(Tasks.remove_homes, ())
+        await workers.user(account).call(Tasks.remove_homes, {})
     except BackendError as error:
         return Finding("account", False, f"{error}. Name an ordinary user with --account")
     if config.site_mode:
@@ -161,7 +161,7 @@ class _Examination:
         finally:
             with contextlib.suppress(BackendError):
                 await self._user.call(Tasks.cancel, name, (handle,) if handle.native_id else ())
-                await self._user.call(Tasks.remove_homes, (home,))
+                await self._user.call(Tasks.remove_homes, {str(home): True})
 
     async def _compare_views(self, handle: Handle) -> None:
         # The user looks before and after, as the job may show late or end meanwhile.
