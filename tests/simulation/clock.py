@@ -6,6 +6,8 @@ import selectors
 import sys
 from unittest import mock
 
+from besgate.model import clock
+
 _EPOCH = 1_800_000_000
 
 
@@ -38,6 +40,8 @@ class Clock(selectors.SelectSelector):
                 is_timed = name.startswith(("besgate.engine.", "besgate.worker.controlling"))
                 if is_timed and hasattr(module, "time"):
                     stack.enter_context(mock.patch.object(module, "time", self))
+            for name in ("earliest", "latest"):
+                stack.enter_context(mock.patch.object(clock, name, self.time))
             loop = stack.enter_context(contextlib.closing(asyncio.SelectorEventLoop(self)))
             loop.time = self.monotonic
             yield loop

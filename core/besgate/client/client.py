@@ -35,6 +35,7 @@ from besgate.model import (
     decoding,
 )
 from besgate.model.access import TokenRequest
+from besgate.model.leftovers import LEFTOVERS_PER_REQUEST, Leftover
 from besgate.model.staging import check_relative
 
 Stream = Literal["stdout", "stderr"]
@@ -246,6 +247,24 @@ class Client:
         if isinstance(jobs, Mapping):
             return self._bulk(action, body, query=wire.filter_query(jobs, {}))
         return self._bulk(action, {**body, "ids": list(map(checked_id, jobs))})
+
+    def leftovers(self, *, all_users: bool = False) -> Iterator[Leftover]:
+        """What your expired jobs made and did not deliver, oldest first, with the sizes."""
+        after = 0
+        while True:
+            page = self._search("/leftovers", None, after=after, all_users=str(all_users).lower())
+            yield from load(page["leftovers"], tuple[Leftover, ...])
+            if (after := page["next"]) is None:
+                return
+
+    def remove_leftovers(self, job_ids: Iterable[int]) -> list[Result]:
+        """Remove what these expired jobs have left. One that is refused has the error."""
+        ids, results = list(map(checked_id, job_ids)), list[Result]()
+        for start in range(0, len(ids), LEFTOVERS_PER_REQUEST):
+            body = wire.dump({"ids": ids[start : start + LEFTOVERS_PER_REQUEST]})
+            reply = self._transport.json("POST", "/leftovers/remove", body=body, headers=_JSON)
+            results += load(reply["results"], tuple[Result, ...])
+        return results
 
     # Files
 

@@ -214,7 +214,9 @@ class JobsConfig:
     directory: Path | None = None
     """Where each job gets its own directory. By default, `jobs` in the state directory."""
     keep_for: Duration = field(default=30 * _DAY, validator=[gt(0), lt(_FOREVER)])
-    """How long after its end a job is removed, with its own directory."""
+    """How long after its end a job's record and inputs are removed."""
+    remove_results: bool | None = None
+    """Whether what it made and did not deliver goes too. By default, only on shared accounts."""
     give_up_after: Duration = field(default=90 * _DAY, validator=[gt(0), lt(_FOREVER)])
     """A job that is unfinished this long after it was accepted fails, as `time_limit`."""
     max_reruns: int = field(default=3, validator=ge(0))

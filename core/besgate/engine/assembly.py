@@ -28,6 +28,7 @@ from besgate.engine.recovery import recover
 from besgate.engine.stager import Stager
 from besgate.engine.strays import cancel_strays
 from besgate.engine.transaction import Transaction
+from besgate.model import clock
 from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.store import Store, Vault, keep_to_epoch
 from besgate.worker.pool import Workers
@@ -51,6 +52,7 @@ class Engine:
 
     def start(self, tasks: asyncio.TaskGroup, epoch: int | None) -> None:
         keep_to_epoch(epoch)
+        clock.resume(self._config.state)
         recovery = tasks.create_task(recover(self._store, self._lanes))
 
         async def after_recovery(run: Callable[[], Awaitable[None]]) -> None:

@@ -5,7 +5,6 @@ asks `current` for the job again, because another part of the engine may have mo
 """
 
 import contextlib
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
@@ -13,7 +12,7 @@ from besgate.config import JobsConfig
 from besgate.engine import sweeps
 from besgate.engine.transaction import Transaction
 from besgate.hookspecs import StateModel
-from besgate.model import Phase
+from besgate.model import Phase, clock
 from besgate.store import IN_FLIGHT, JobRecord, Store
 
 
@@ -63,7 +62,7 @@ class Ledger:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Transaction]:
         changes = Transaction(
-            now=time.time(),
+            now=clock.latest(),
             model=self._model,
             config=self.config,
             gated=self.gated,

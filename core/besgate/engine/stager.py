@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -18,7 +17,7 @@ from besgate.engine.endings import Ending
 from besgate.engine.lane import Lane
 from besgate.engine.rounds import Bell
 from besgate.engine.transaction import Transaction
-from besgate.model import BesgateError, Job, Outcome, Phase, Staging, codec
+from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, codec
 from besgate.store import Block, JobRecord, Vault
 from besgate.worker.roots import UNUSABLE, without_wait
 from besgate.worker.staging.orders import Rules, StagingOrder
@@ -134,7 +133,8 @@ class Stager:
         lane = self._lane
         task = Tasks.stage_out if job.phase is Phase.STAGING_OUT else Tasks.stage_in
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
-        grace = (job.ended_at or 0) + lane.settings.grace - time.time() if job.started_at else 0
+        since = max(clock.earliest() - (job.ended_at or 0), 0)
+        grace = lane.settings.grace - since if job.started_at else 0
         witness = Path(job.home) if job.started_at else lane.witness(job.account)
         order = StagingOrder(home=Path(job.home), job=wanted, grace=grace, witness=witness)
         for attempts_left in reversed(range(self._config.attempts)):

@@ -1,13 +1,13 @@
 """Cancels attempts that were given up, wherever they still show in the scheduler."""
 
 import asyncio
-import time
 from functools import partial
 
 from besgate.backend import BackendError, Handle
 from besgate.engine.attempts import handle_of
 from besgate.engine.lane import Lane
 from besgate.engine.rounds import Bell, PerAccount, grouped
+from besgate.model import clock
 from besgate.store import Stray
 from besgate.worker.failures import Ineligible
 from besgate.worker.tasks import Tasks
@@ -33,7 +33,7 @@ async def _look_for(
     lane: Lane, cancels: PerAccount, viewer: str | None, strays: list[Stray]
 ) -> None:
     """Poll as `viewer`, cancel the strays that show, and forget those whose time is up."""
-    began = time.time()
+    began = clock.earliest()
     try:
         if (reports := await lane.poll((handle_of(s, None) for s in strays), viewer)) is None:
             return

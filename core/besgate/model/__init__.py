@@ -26,11 +26,13 @@ from besgate.model.errors import (
 from besgate.model.file_systems import FileSystem
 from besgate.model.job import Job
 from besgate.model.launch import Launch
+from besgate.model.leftovers import Leftover
 from besgate.model.listings import Directory, DirectoryEntry, FileInfo, FileList
 from besgate.model.patterns import parts as pattern_parts
 from besgate.model.resources import Limits, Resources
 from besgate.model.staging import Creation, Staging, StagingCredential
 from besgate.model.status import Event, JobInfo, Outcome, Phase, State, Usage, UsageTotal
+from besgate.model.steady import clock
 from besgate.model.surroundings import Surroundings
 from besgate.model.sweeps import Substitution
 from besgate.model.units import Bytes, Duration, Seconds, parse_duration
@@ -64,6 +66,7 @@ __all__ = [
     "JobInfo",
     "KeyConflict",
     "Launch",
+    "Leftover",
     "Limits",
     "Node",
     "NotAccepting",
@@ -96,6 +99,7 @@ __all__ = [
     "Usage",
     "UsageTotal",
     "WrongState",
+    "clock",
     "parse_duration",
     "pattern_parts",
     "printable",

@@ -112,11 +112,18 @@ class JobInfo:
         metadata=doc("Warnings about its script, such as what had to be changed to run it."),
     )
     cancel_requested: bool
-    usage: Usage | None
+    usage: Usage | None = field(metadata=doc("Of all its runs."))
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
-    expires_at: datetime | None = field(metadata=doc("When it and its own directory are removed."))
+    expires_at: datetime | None = field(metadata=doc("When its record and inputs are removed."))
+    removes_results: bool = field(
+        default=False, metadata=doc("Whether what it made and did not deliver is removed then too.")
+    )
+    linked_by: int | None = field(
+        default=None,
+        metadata=doc("A job that links to its directory, and so holds up its removal."),
+    )
 
     @property
     def member_ids(self) -> range:
@@ -130,7 +137,7 @@ class UsageTotal:
 
     name: str | None = field(metadata=doc("The owner or project; null for jobs in no project."))
     jobs: int
-    wall_time: Duration | None = field(metadata=doc("The sum over jobs that have run and ended."))
+    wall_time: Duration | None = field(metadata=doc("The sum over all runs that have ended."))
     core_time: Duration | None = field(metadata=doc("Wall time times CPUs, where both are known."))
     cpu_time: Duration | None
     jobs_with_cpu_time: int = field(metadata=doc("How many jobs `cpu_time` is the sum of."))

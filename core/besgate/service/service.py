@@ -18,7 +18,9 @@ from besgate.model import (
     NotAuthorized,
     ServiceInfo,
     ServiceUnavailable,
+    clock,
 )
+from besgate.model.steady import TICK_SECONDS
 from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller
@@ -26,6 +28,7 @@ from besgate.service.access.gate import Gate
 from besgate.service.access.tokens import Tokens
 from besgate.service.access.users import UserRegistry
 from besgate.service.admission.placement import Admission
+from besgate.service.files.leftovers import Leftovers
 from besgate.service.files.operations import Files
 from besgate.service.handover import Handover
 from besgate.service.health import Health
@@ -56,6 +59,7 @@ class Service:
                 f"there are unfinished jobs on the backend {orphaned[0]!r}, which is not "
                 "configured; keep it in the configuration until they have ended"
             )
+        clock.resume(config.state)
         self.config, self.hooks, self._store = config, hooks, store
         self.state_model = hooks.state_model(config.jobs.state_model)
         self._audit = audit = Audit.of(config)
@@ -80,6 +84,7 @@ class Service:
         self.handover = Handover(config, store, self.jobs, news)
         self.queries = Queries(config, store, hooks.filter_terms, self.nodes)
         self.files = Files(config.files, admission, self.jobs, self.control, workers, audit)
+        self.leftovers = Leftovers(store, workers, audit)
         self.queues = Queues(config, store)
 
     def _after_commit(self) -> None:
@@ -104,7 +109,7 @@ class Service:
             work = [replica.listen(), replica.lead_when_free(duties)]
         else:
             work = [self._engine.keep_alive(), *(duty() for duty in duties)]
-        tasks = list(map(asyncio.create_task, work))
+        tasks = list(map(asyncio.create_task, (self._keep_time(), *work)))
         try:
             await _until(lambda: self.healthy, _ENGINE_START_SECONDS)
             await _until(self._has_heard_from_schedulers, _FIRST_INVENTORY_SECONDS)
@@ -115,6 +120,11 @@ class Service:
             await asyncio.wait(tasks)
             await self._workers.close()
             self.queries.close()
+
+    async def _keep_time(self) -> None:
+        while True:
+            clock.save(self.config.state)
+            await asyncio.sleep(TICK_SECONDS)
 
     def wind_down(self) -> None:
         """End every wait of a client's, and submit no more."""
@@ -165,8 +175,17 @@ class Service:
             version=self.version,
             accepting=self.reception.accepting,
             backends=tuple(map(self._backend_info, self.config.backends)),
+            state_problem=self._state_problem(),
+            keep_for=self.config.jobs.keep_for,
             staging=self.admission.staging.offer,
         )
+
+    def _state_problem(self) -> str | None:
+        try:
+            self._store.require_room()
+        except ServiceUnavailable as error:
+            return str(error)
+        return "its last write to the database failed" if self._store.last_write_failed else None
 
     def nodes(self) -> list[Node]:
         return [node for inventory in self._inventories() for node in inventory.nodes]

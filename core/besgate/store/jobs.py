@@ -1,13 +1,12 @@
 """Jobs and their descriptions."""
 
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Select, Text, bindparam, cast, func, select
+from sqlalchemy import ColumnElement, Row, Select, Text, bindparam, cast, exists, func, select
 
-from besgate.model import Outcome, Phase, State
+from besgate.model import Outcome, Phase, State, clock
 from besgate.store import census, writing
 from besgate.store.database import Database
 from besgate.store.prepared import Prepared
@@ -28,9 +27,11 @@ from besgate.store.tables import (
     events,
     job_counts,
     jobs,
+    leftovers,
     secrets,
     surroundings,
 )
+from besgate.store.usage import keep_usage
 from besgate.store.writing import BY_KEY
 
 _IDS_PER_QUERY = 10_000
@@ -70,7 +71,19 @@ _ENDED_WITH_SURROUNDINGS = JOBS.where(
     jobs.c.id.in_(select(surroundings.c.job_id)), jobs.c.ended_at > 0
 )
 _NEXT_EXPIRY = select(func.min(jobs.c.expires_at)).where(jobs.c.expires_at > bindparam("now"))
-_EXPIRED = jobs.c.expires_at.is_not(None) & (jobs.c.expires_at <= bindparam("now"))
+_USER = jobs.alias()
+_IS_LINKED = exists().where(_USER.c.id == jobs.c.linked_by, _USER.c.outcome.is_(None))
+
+
+def _has_account(account: str) -> ColumnElement[bool]:
+    """In a form that has no index, by which a database might go through its ended jobs too."""
+    return jobs.c.account + "" == account
+
+
+def _has_expired(now: float) -> ColumnElement[bool]:
+    """`now` is by the system's clock, which may have jumped."""
+    is_sure = (jobs.c.expires_at <= clock.earliest()) | (jobs.c.created_at >= clock.jumped_to())
+    return jobs.c.expires_at.is_not(None) & (jobs.c.expires_at <= now) & is_sure
 
 
 class Jobs:
@@ -90,6 +103,7 @@ class Jobs:
     def add(self, batch: Sequence[NewJob]) -> list[JobRecord | None]:
         """Store jobs in one commit, and return their records. A key that its owner has used gives
         the earlier job instead, and a job that is over its owner's limit gives None."""
+        self._database.require_room()
         with self._database.write() as write:
             return writing.add(write, batch)
 
@@ -157,10 +171,39 @@ class Jobs:
             counts[State.RUNNING if row.phase == Phase.EXECUTING else State.PENDING] += row.jobs
         return counts
 
-    def keep_until(self, ids: Sequence[int], moment: float) -> None:
-        change = jobs.update().where(jobs.c.id == bindparam("job")).values(expires_at=moment)
+    def terminate_at(self, ids: Sequence[int], moment: float) -> None:
+        """As their owner asks, so nothing of them is to stay."""
+        asked = {"has_termination": True, "removes_results": True, "linked_by": None}
+        self.set_lifetime(ids, expires_at=moment, **asked)
+
+    def set_lifetime(self, ids: Sequence[int], **columns: object) -> None:
+        change = jobs.update().where(jobs.c.id == bindparam("job")).values(columns)
         with self._database.write() as write:
             write.execute(change, [{"job": job_id} for job_id in ids])
+
+    def linked(self, ids: Sequence[int]) -> dict[int, int]:
+        """For those whose removal waits for another job's end, that job."""
+        query = select(jobs.c.id, jobs.c.linked_by).where(jobs.c.id.in_(_IDS), _IS_LINKED)
+        return {row.id: row.linked_by for row in self._by_ids(query, ids)}
+
+    def foreign_directories(self, account: str) -> dict[str, int]:
+        """Where unfinished jobs run that is not in their own homes, each with one of those jobs."""
+        start = func.substr(jobs.c.directory, 1, func.length(jobs.c.home))
+        query = select(jobs.c.directory, func.min(jobs.c.id).label("user")).group_by(
+            jobs.c.directory
+        )
+        query = query.where(EVERY_UNFINISHED, _has_account(account), start != jobs.c.home)
+        return {row.directory: row.user for row in self._database.read(query)}
+
+    def local_staging(self, account: str) -> list[tuple[int, Sequence[Mapping[str, Any]]]]:
+        """The unfinished jobs that may have a `file:` URI, with their staging."""
+        has_one = cast(descriptions.c.description, Text).ilike('%"file:%')
+        staged = select(jobs.c.id).where(
+            EVERY_UNFINISHED, _has_account(account), jobs.c.has_staging
+        )
+        query = select(descriptions).where(descriptions.c.job_id.in_(staged), has_one)
+        rows = self._database.read(query)
+        return [(row.job_id, row.description["job"].get("staging", ())) for row in rows]
 
     def existing(self, ids: Sequence[int]) -> set[int]:
         return {row.id for row in self._by_ids(select(jobs.c.id).where(jobs.c.id.in_(_IDS)), ids)}
@@ -238,26 +281,47 @@ class Jobs:
         return self._unstopped(jobs.c.created_at < created_before)
 
     def past_termination(self, now: float) -> list[int]:
-        return self._unstopped(_EXPIRED, now=now)
+        return self._unstopped(_has_expired(now))
 
-    def _unstopped(self, condition: ColumnElement[bool], **parameters: Any) -> list[int]:
+    def _unstopped(self, condition: ColumnElement[bool]) -> list[int]:
         query = select(jobs.c.id).where(condition, _UNFINISHED, jobs.c.stop.is_(None))
-        return [row.id for row in self._database.read(query, parameters)]
+        return [row.id for row in self._database.read(query)]
 
     def expired(self, now: float, limit: int) -> list[JobRecord]:
-        due = JOBS.where(_EXPIRED, jobs.c.phase == Phase.DONE).order_by(jobs.c.expires_at)
-        return self._select(due.limit(limit), now=now)
+        due = JOBS.where(_has_expired(now), jobs.c.phase == Phase.DONE, ~_IS_LINKED)
+        return self._select(due.order_by(jobs.c.expires_at).limit(limit))
+
+    def apply_settings(
+        self, after: int, limit: int, keep_for: float | None, removes_results: bool | None
+    ) -> int | None:
+        """Give what is not None to the next jobs that have no termination time. Returns the last
+        one's id, or None at the end."""
+        bound = ~jobs.c.has_termination & jobs.c.parent.is_(None) & (jobs.c.id > after)
+        some = select(jobs.c.id).where(bound).order_by(jobs.c.id).limit(limit).subquery()
+        with self._database.write() as write:
+            last: int | None = write.scalar(select(func.max(some.c.id)))
+            change = jobs.update().where(bound, jobs.c.id <= (last or 0))
+            if keep_for is not None:
+                ended = change.where(jobs.c.expires_at.is_not(None))
+                write.execute(ended.values(expires_at=jobs.c.ended_at + keep_for))
+            if removes_results is not None:
+                write.execute(change.values(removes_results=removes_results))
+        return last
 
     def next_expiry(self, now: float) -> float | None:
         moment: float | None = self._database.read(_NEXT_EXPIRY, {"now": now})[0][0]
         return moment
 
-    def delete(self, ids: Sequence[int]) -> None:
-        """A sweep's members go with it. The events stay for a while."""
+    def delete(self, ids: Sequence[int], left: Sequence[int] = ()) -> None:
+        """A sweep's members go with it. Their usage stays, and for a while their events. Those
+        that are `left` still have something in their homes."""
         doomed = jobs.c.id.in_(ids) | jobs.c.parent.in_(ids)
         theirs = events.c.job_id.in_(select(jobs.c.id).where(doomed))
         with self._database.write() as write:
-            write.execute(events.update().where(theirs).values(orphaned_at=time.time()))
+            write.execute(events.update().where(theirs).values(orphaned_at=clock.latest()))
+            keep_usage(write, doomed)
+            homes = select(*jobs.c[tuple(leftovers.c.keys())]).where(jobs.c.id.in_(left))
+            write.execute(leftovers.insert().from_select(leftovers.c.keys(), homes))
             counted_by = jobs.c["owner", "parent", "backend", "outcome", "members"]
             gone = write.execute(jobs.delete().where(doomed).returning(*counted_by)).all()
             census.count_owned(write, (row.owner for row in gone if not row.parent), total=-1)

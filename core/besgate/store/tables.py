@@ -12,6 +12,7 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
+    false,
     select,
     text,
 )
@@ -82,10 +83,14 @@ jobs = Table(
     Column("outcome", Text),
     Column("exit_code", Number),
     Column("usage", JSON(none_as_null=True)),
+    Column("earlier_usage", JSON(none_as_null=True)),
     Column("created_at", Double, nullable=False),
     Column("started_at", Double),
     Column("ended_at", Double),
     Column("expires_at", Double),
+    Column("has_termination", Boolean, nullable=False, server_default=false()),
+    Column("removes_results", Boolean, nullable=False, server_default=false()),
+    Column("linked_by", Number),
     Index("jobs_by_owner", "owner", "id"),
     Index("jobs_to_activate", "id", **_where(TO_ACTIVATE.text)),
     Index(
@@ -146,6 +151,31 @@ ended_counts = Table(
     Column("outcome", Text, primary_key=True),
     Column("kept", Number, nullable=False),
     Column("ever", Number, nullable=False),
+)
+
+# What a job that has been removed had used, and what the totals can be filtered by.
+past_jobs = Table(
+    "past_jobs",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    *(Column(name, Number) for name in ("parent", "exit_code")),
+    *(Column(name, Text) for name in ("owner", "account", "backend", "name", "project", "queue")),
+    *(Column(name, Text) for name in ("native_id", "state", "substate", "outcome")),
+    *(Column(name, Double) for name in ("created_at", "started_at", "ended_at")),
+    *(Column(name, Double) for name in ("wall_time", "core_time", "cpu_time")),
+    Column("max_memory", Number),
+    *(Index(f"past_jobs_by_{name}", name) for name in ("owner", "created_at")),
+)
+
+# The homes in which expired jobs have left results.
+leftovers = Table(
+    "leftovers",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    *(Column(name, Text) for name in ("owner", "account", "name", "home")),
+    Column("ended_at", Double),
+    Index("leftovers_by_owner", "owner", "id"),
+    Index("leftovers_by_home", "home"),
 )
 
 # Apart from `jobs`, whose rows are read often and so should stay small.

@@ -3,6 +3,7 @@
 import attrs
 from sqlalchemy import Connection, bindparam, func, select
 
+from besgate.model import clock
 from besgate.store.database import Database
 from besgate.store.prepared import Prepared
 from besgate.store.records import TokenRecord, User
@@ -62,7 +63,7 @@ class Tokens:
         """False if its identity has as many as the limit, or its parent has just been revoked."""
         own = tokens.c.identity == token.identity
         with self._database.write() as write:
-            write.execute(tokens.delete().where(own, tokens.c.expires_at <= token.created_at))
+            write.execute(tokens.delete().where(own, tokens.c.expires_at <= clock.earliest()))
             parent = select(tokens.c.id).where(tokens.c.id == token.parent)
             if token.parent and not write.execute(parent).first():
                 return False

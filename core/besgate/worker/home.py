@@ -17,6 +17,7 @@ environment     the submitter's variables, until the job ends; a sweep has one f
 profile.out     what the login profile printed, if the scheduler's output file is the job's own
 exit.N          "FORMAT STATUS [TERM]", renamed into place when the program has ended
 spare.N         room for that record, taken before the program starts, in case the disk is full
+copies          the files that are elsewhere too, as inputs or delivered; see `leftovers`
 staging.*       what has been staged so far; see `staging.journal`
 input.N/        where a plugin's feeder runs, if the job has one; see `feeding`
 runs.N          a byte for each time that the scheduler has started attempt N, if it is rerunnable
@@ -51,7 +52,7 @@ from pathlib import Path
 from attrs import frozen
 
 from besgate.model import Job, atomic
-from besgate.worker.job_paths import MEMBERS, own_directories
+from besgate.worker.job_paths import own_directories
 
 FORMAT = "1"
 """The version of claims and exit records, which outlive an upgrade of the service."""
@@ -226,25 +227,16 @@ def remove_home(path: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         path.rename(doomed)
     remove_tree(doomed)
-    if path.parent.name == MEMBERS and path.name.isdecimal():
-        with contextlib.suppress(OSError):  # as when another of the group has just come
-            _remove_if_deserted(path.parent)
 
 
 def wall_up(removed: Path, site_mode: bool) -> None:
     """Put a file in a home's place, or a late submission could make it anew, with a free claim."""
+    if removed.is_dir():  # it has leftovers, and nothing can be submitted without this file
+        return make_private_directory(removed / "program.sh")
     make_own_directory(removed.parent, site_mode)  # a group goes with its last member
     with contextlib.suppress(FileExistsError):
         removed.touch(0o600, exist_ok=False)
-
-
-def _remove_if_deserted(members: Path) -> None:
-    entries = list(members.iterdir())
-    if not any(entry.name.isdecimal() for entry in entries):
-        for array in entries:
-            remove_tree(array)
-        members.rmdir()
-        members.parent.rmdir()
+    return None
 
 
 def remove_tree(path: Path) -> None:

@@ -10,6 +10,7 @@ from besgate.model import Job
 from besgate.worker import drafts, job_paths
 from besgate.worker.confinement import confined, files_under
 from besgate.worker.home import read_file
+from besgate.worker.leftovers import note_copies
 
 _MAX_TEMPLATE_BYTES = 64 * 1024 * 1024
 
@@ -53,6 +54,7 @@ def substitute(home: Path, job: Job) -> None:
         draft.write_bytes(_replaced(content, values))
         draft.chmod(status.st_mode & 0o777 | 0o200)
         draft.replace(path)
+        note_copies(home, path)
 
 
 def _replaced(content: bytes, values: dict[bytes, bytes]) -> bytes:

@@ -4,10 +4,9 @@ import asyncio
 import logging
 import random
 import ssl
-import time
 
 from besgate.hookspecs import Context
-from besgate.model import BesgateError, Event, ServiceUnavailable
+from besgate.model import BesgateError, Event, ServiceUnavailable, clock
 from besgate_notify import messages
 from besgate_notify.posting import Undelivered, post
 from besgate_notify.records import Record
@@ -75,9 +74,9 @@ class Courier:
         await post(destination, headers, body, self._tls, self._settings.timeout)
 
     async def _back_off(self, record: Record, failure: Undelivered) -> None:
-        settings, now = self._settings, time.time()
+        settings, now = self._settings, clock.earliest()
         record.failures, record.last_error = record.failures + 1, str(failure)
-        record.failing_since = record.failing_since or now
+        record.failing_since = record.failing_since or clock.latest()
         if failure.final or now - record.failing_since >= settings.give_up_after:
             record.given_up = True
             log.warning(

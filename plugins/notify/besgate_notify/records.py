@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import time
 from datetime import UTC, datetime
 from typing import Any, Self
 
 import attrs
 from attrs import define, field, frozen
 
+from besgate.model import clock
 from besgate_notify.values import Subscription
 
 
@@ -58,7 +58,7 @@ class Record:
 
     @property
     def expired(self) -> bool:
-        return self.expires_at <= time.time()
+        return self.expires_at <= clock.earliest()
 
     def forget_failures(self) -> None:
         self.failures, self.failing_since, self.last_error, self.given_up = 0, None, None, False

@@ -1,6 +1,5 @@
 """The subscriptions: who may have and see which."""
 
-import time
 from collections.abc import Callable, Mapping
 
 import attrs
@@ -14,6 +13,7 @@ from besgate.model import (
     Permission,
     Role,
     UnknownJob,
+    clock,
 )
 from besgate_notify.archive import Archive
 from besgate_notify.records import Record, Wish
@@ -54,7 +54,7 @@ class Register:
         if lifetime is not None and not 0 < lifetime <= longest:
             message = f"{name} must end in the future, and within this site's {longest:.0f} s"
             raise InvalidRequest(message, [name])
-        return time.time() + (lifetime or longest)
+        return clock.latest() + (lifetime or longest)
 
     def check(self, wish: Wish, *, slack: int = 1) -> None:
         """Raises if the wish would be refused."""
@@ -95,7 +95,7 @@ class Register:
             secret=new_secret(),
             key=key,
             is_limited=bool(caller.templates),
-            created_at=time.time(),
+            created_at=clock.latest(),
             expires_at=expires_at,
             cursor=self._context.last_event() if wish.job is None else 0,
         )

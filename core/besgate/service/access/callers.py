@@ -56,6 +56,13 @@ class Caller:
         shared = frozenset(account for account in self.accounts if not self._is_own(account))
         return Submitter(self.name, self.proven_name, next(iter(self.accounts), None), shared)
 
+    def shares(self, account: str) -> bool:
+        """Whether the account is a shared one for them, whatever their token is limited to."""
+        holder = self
+        if self.token and self.is_limited:
+            holder = attrs.evolve(self, token=None, role=self.token.role)
+        return account in self.accounts and not holder._is_own(account)
+
     def _is_own(self, account: str) -> bool:
         """Whether they could log in to it. The service cannot see who else is mapped to an account,
         so it must have a shell and bear their name: `ann`, `pam:ann` or `lab:ann@example.org`."""

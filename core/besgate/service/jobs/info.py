@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from besgate.engine import by_state
+from besgate.engine import by_state, usage_so_far
 from besgate.model import JobInfo, Outcome, Phase, Usage
-from besgate.store import IN_FLIGHT, Block, JobRecord
+from besgate.store import IN_FLIGHT, PURGED, Block, JobRecord
 
 
 def job_info(record: JobRecord) -> JobInfo:
@@ -31,12 +31,21 @@ def job_info(record: JobRecord) -> JobInfo:
         waits_for=_awaited(record),
         notices=record.notices,
         cancel_requested=record.stop is Outcome.CANCELLED,
-        usage=Usage(**record.usage) if record.usage else None,
+        usage=_usage(record),
         created_at=datetime.fromtimestamp(record.created_at, UTC),
         started_at=_moment(record.started_at),
         ended_at=_moment(record.ended_at),
-        expires_at=_moment(record.expires_at),
+        expires_at=_moment(record.ended_at if record.expires_at == PURGED else record.expires_at),
+        removes_results=record.removes_results,
+        linked_by=record.linked_by,
     )
+
+
+def _usage(record: JobRecord) -> Usage | None:
+    used, began, ended = record.usage, record.started_at, record.ended_at
+    if record.earlier_usage:
+        used = usage_so_far(record, ended - began if began and ended else None)
+    return Usage(**{name: n for name, n in used.items() if name != "core_time"}) if used else None
 
 
 def _moment(seconds: float | None) -> datetime | None:
