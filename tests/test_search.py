@@ -90,7 +90,7 @@ READINGS = {
     "UserName": (people, str, lambda job, v: job.account == v),
     "Owner": (people, str, lambda job, v: job.owner == v),
     "State": (st.sampled_from(State), str, lambda job, v: job.state == v),
-    "ActivityId": (numbers, str, lambda job, v: job.id == v or job.native_id == str(v)),
+    "ActivityId": (numbers, str, lambda job, v: job.id == v),
     "ActivityIdRange": (spans, "{0[0]}..{0[1]}".format, lambda job, v: v[0] <= job.id <= v[1]),
     "DateTimeRange": (
         spans,
@@ -132,10 +132,13 @@ def check_selection(stored, terms, caller, probes):
         with pytest.raises(NotAuthorized):
             ask(queries, *texts, caller=caller)
         return
+    visible = [job for job in records if caller is ADMIN or job.owner == "alice"]
+    # A number is our id, or else the scheduler's id of the newest job that has it.
+    meant = {int(j.native_id): j.id for j in visible if j.native_id} | {j.id: j.id for j in visible}
+    terms = [(name, meant.get(v) if name == "ActivityId" else v) for name, v in terms]
     expected = [
         job.id
-        for job in records
-        if caller is ADMIN or job.owner == "alice"
+        for job in visible
         if all(any(READINGS[n][2](job, v) for n, v in terms if n == kind) for kind, _ in terms)
     ]
     with pytest.MonkeyPatch.context() as patch:

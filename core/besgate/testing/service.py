@@ -114,7 +114,9 @@ class ServiceProcess:
     def cancel_all(self) -> None:
         with contextlib.suppress(BesgateError, TimeoutError):
             client = self.client_for(self.token, patience=0)
-            for result in client.control("cancel", {"state": ["Pending", "Running"]}):
+            for result in client.control(
+                "cancel", {"state": ["Pending", "Running"]}, all_users=True
+            ):
                 client.wait(result.id or 0, 10)
 
     def close(self) -> None:

@@ -125,7 +125,7 @@ class Label(JobTerm):
 
 
 class ActivityId(JobTerm):
-    """The job's id, or the scheduler's id for it."""
+    """The job's id; or else, but never for control, the scheduler's id for it."""
 
     name = "ActivityId"
 
