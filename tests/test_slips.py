@@ -70,8 +70,6 @@ def test_a_local_file_that_is_not_sent(job, sent, flags):
 @pytest.mark.parametrize(
     ("sweep", "said"),
     [
-        ({"i": ["1-3"]}, "a range is i=1..3"),
-        ({"i": ["data/*.csv"]}, "not expanded"),
         ({"n": "1..2"}, "{i} stays as it is: the sweep has only n"),
         ({"i": ["1-3", "4-6"]}, None),
     ],

@@ -305,9 +305,8 @@ def test_by_the_cli(service, tmp_path):
     flags = "--sweep", "i=1..2", "--sweep", "m=a,b", "--clean-environment", "--out", "out"
     ran = service.cli("run", *flags, "--", f"./{script.name}", "{i}", cwd=tmp_path)
     assert (ran.returncode, ran.stdout.split()) == (0, ["1a", "1b", "2a", "2b"]), ran.stderr
-    assert [(tmp_path / f"{n}/out").read_text() for n in (1, 4)] == ["1a\n", "2b\n"]
-    for wrong in ("i=1..3,7", "i="):
-        assert "not a range" in service.cli("submit", "--sweep", wrong, "--", "true").stderr
+    assert [(tmp_path / n / "out").read_text() for n in ("i=1,m=a", "i=2,m=b")] == ["1a\n", "2b\n"]
+    assert "not a range" in service.cli("submit", "--sweep", "i=1..3,7", "--", "true").stderr
 
 
 def test_an_arrays_size_recovers_from_a_passing_limit_only():

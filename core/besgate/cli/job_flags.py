@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import os
-import re
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
@@ -14,6 +13,7 @@ import attrs
 import click
 
 from besgate.cli.parameters import Amount, JobId, Moment
+from besgate.cli.sweep_values import sweep_values
 from besgate.model import (
     InvalidRequest,
     Job,
@@ -170,15 +170,7 @@ def _pair(field: str, text: str) -> tuple[str, object]:
     if not equals or field == "licences":
         flag = _SPELLINGS.get(field, [f"--{field}"])[-1]
         raise InvalidRequest(f"{flag} takes {_FORMS.get(field, 'NAME=VALUE')}, not {text!r}")
-    return name, _sweep_values(value) if field == "sweep" else value
-
-
-def _sweep_values(text: str) -> str | list[str]:
-    """What is meant as a range, and is not one, must not quietly become a value."""
-    values = text.split(",")
-    if not text or any(re.fullmatch(r"[+-]?\.?\d[\d.]*\.\.[^/]*", value) for value in values):
-        return text
-    return values
+    return name, sweep_values(name, value) if field == "sweep" else value
 
 
 def _extensions(earlier: Mapping[str, Any], texts: tuple[str, ...]) -> object:

@@ -3,10 +3,13 @@
 import codecs
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 
 import click
 
+from besgate.cli.output import warn
 from besgate.cli.progress import status_line
 from besgate.client import Client
 from besgate.client.client import Stream
@@ -17,6 +20,7 @@ Sink = Callable[[Stream, bytes], None]
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.2, 2.0
+_OVERLAP = 16 * 1024
 
 
 def to_own_streams(stream: Stream, chunk: bytes) -> None:
@@ -45,19 +49,44 @@ def copy_output(client: Client, job_id: int, sink: Sink, *, follow: bool) -> Job
     return client.get(job_id)
 
 
+class _Tail:
+    """One stream. Each read begins before the last one's end, to see if that has changed."""
+
+    def __init__(self, client: Client, job_id: int, stream: Stream) -> None:
+        self.stream = stream
+        self._read = partial(client.read_output, job_id, stream)
+        self._offset, self._last = 0, b""
+
+    def read(self) -> Iterator[tuple[bytes, bool]]:
+        """What is new, in pieces, each with whether it is the start of a rewritten file."""
+        chunks, head = self._read(offset=self._offset - len(self._last)), b""
+        while len(head) < len(self._last) and (chunk := next(chunks, b"")):
+            head += chunk
+        starts_over = not head.startswith(self._last)
+        new = self._read() if starts_over else chain([head[len(self._last) :]], chunks)
+        for chunk in filter(None, new):
+            if starts_over:
+                self._offset, self._last = 0, b""
+            self._offset += len(chunk)
+            self._last = (self._last + chunk)[-_OVERLAP:]
+            yield chunk, starts_over
+            starts_over = False
+
+
 def _copy_one(client: Client, job: JobInfo, sink: Sink, follow: bool) -> JobInfo:
-    offsets, pause, line_is_open = dict.fromkeys(STREAMS, 0), 0.0, False
+    tails, pause, line_is_open = [_Tail(client, job.id, name) for name in STREAMS], 0.0, False
     with status_line() as show:
         while True:
             # The state comes first, so that the output read after an end is all of it.
             job = client.get(job.id, wait=pause) if pause else job
             pause = min(max(1.3 * pause, _QUICKEST_POLL), _SLOWEST_POLL)
             try:
-                for stream in STREAMS:
-                    for chunk in client.read_output(job.id, stream, offset=offsets[stream]):
+                for tail in tails:
+                    for chunk, starts_over in tail.read():
                         show(None)
-                        sink(stream, chunk)
-                        offsets[stream] += len(chunk)
+                        if starts_over:
+                            warn(f"job {job.id} has rewritten its {tail.stream}; starting over")
+                        sink(tail.stream, chunk)
                         pause, line_is_open = _QUICKEST_POLL, not chunk.endswith(b"\n")
             except ServiceUnavailable:  # as while a service that it was forwarded to restarts
                 if job.state.ended or not follow:

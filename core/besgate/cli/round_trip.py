@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
@@ -18,8 +19,18 @@ from besgate.cli.output import warn
 from besgate.cli.progress import progress_bars
 from besgate.client import Client
 from besgate.client.transfers import from_home, is_same, last_part, local_files
-from besgate.model import BesgateError, FileError, Job, JobInfo, Staging, UnknownFile
+from besgate.model import (
+    BesgateError,
+    FileError,
+    Job,
+    JobInfo,
+    Staging,
+    State,
+    UnknownFile,
+    WrongState,
+)
 from besgate.model.staging import check_relative
+from besgate.model.sweeps import values_of
 
 _WITH_URI = re.compile(r"(?:([^=:]+)=)?([a-z][a-z0-9+.-]+://.*)", re.DOTALL)
 
@@ -81,13 +92,27 @@ def by_name_in_job(paths: Iterable[Path]) -> dict[str, Path]:
 def sources(client: Client, job: JobInfo) -> list[tuple[int, Path]]:
     """The ids of the jobs to fetch files from, each with the local folder for its files.
 
-    Where a sweep's members have directories of their own, that folder is each one's number.
+    Where a sweep's members have directories of their own, that folder is named by each one's
+    values, so that it means the same in every sweep. If those cannot name it, its id does.
     """
     if not job.members or (
         job.directory and client.get(job.member_ids[0]).directory == job.directory
     ):
         return [(job.id, Path())]
-    return [(member, Path(str(member - job.id))) for member in job.member_ids]
+    sweep = client.description(job.id).sweep
+    every = product(*map(values_of, sweep.values()))
+    names = [_folder(dict(zip(sweep, values, strict=True))) for values in every]
+    usable = {name.lower() for name in names if 0 < len(name) < 256 and not name.endswith(".")}
+    if len(usable) != len(job.member_ids):
+        names = [f"job-{member}" for member in job.member_ids]
+    return list(zip(job.member_ids, map(Path, names), strict=True))
+
+
+def _folder(values: Mapping[str, str]) -> str:
+    """`7` for a plain index, and otherwise as `model=cubic,seed=7`."""
+    if len(values) == 1 and re.fullmatch("[0-9]+", index := "".join(values.values())):
+        return index
+    return ",".join(f"{name}={quote(values[name], safe='+@')}" for name in sorted(values))
 
 
 def _staged(text: str, end: str) -> Staging | None:
@@ -138,8 +163,31 @@ class RoundTrip:
         waits = job.await_uploads or bool(uploads)
         return cls(attrs.evolve(job, staging=entries, await_uploads=waits), named, downloads)
 
-    def send(self, client: Client, job: JobInfo, *, start: bool = True) -> None:
-        if not (self.uploads and "uploads" in job.waits_for):  # a repeated key gives an earlier job
+    def with_digest(self) -> "RoundTrip":
+        """With the uploads' digest in the job, so that an idempotency key covers them too."""
+        if not (self.uploads and isinstance(self.job, Job)):
+            return self
+        digest = hashlib.sha256()
+        for name, file in sorted(self._files().items()):
+            with file.open("rb") as content:
+                digest.update(
+                    f"{name!r}{hashlib.file_digest(content, 'sha256').hexdigest()}".encode()
+                )
+        annotations = (*self.job.annotations, f"uploads: sha256:{digest.hexdigest()}")
+        return attrs.evolve(self, job=attrs.evolve(self.job, annotations=annotations))
+
+    def _files(self) -> dict[str, Path]:
+        return {
+            n: file for name, path in self.uploads.items() for file, n in local_files(path, name)
+        }
+
+    def send(
+        self, client: Client, job: JobInfo, *, start: bool = True, has_key: bool = False
+    ) -> None:
+        """With a key, `job` may be an earlier one, and an upload that was cut short goes on."""
+        if self.uploads and job.state is State.CANCELLED and not job.started_at:
+            raise WrongState(f"this key is that of job {job.id}, which was cancelled; use another")
+        if not (self.uploads and "uploads" in job.waits_for):
             return
         try:
             with progress_bars() as progress:
@@ -148,8 +196,11 @@ class RoundTrip:
             if start:
                 client.start(job.id)
         except BaseException:
-            with contextlib.suppress(BesgateError):
-                client.cancel(job.id)  # or it would wait for them for months
+            if has_key:
+                warn(f"job {job.id} waits for its files: repeat the command, or cancel the job")
+            else:
+                with contextlib.suppress(BesgateError):
+                    client.cancel(job.id)  # or it would wait for them for months
             raise
 
     def bring_back(self, client: Client, job: JobInfo) -> bool:
@@ -168,9 +219,7 @@ class RoundTrip:
 
     def drop_copies(self, client: Client, job: JobInfo) -> None:
         """Remove from a private service's directory what the user has anyway, so that it can go."""
-        sent = {
-            n: file for name, path in self.uploads.items() for file, n in local_files(path, name)
-        }
+        sent = self._files()
         staging = self.job.staging if isinstance(self.job, Job) else ()
         links = [entry.file for entry in staging if entry.link]
         if not (sent or links or self.downloads):

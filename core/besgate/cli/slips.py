@@ -1,7 +1,6 @@
 """Warnings about a job that is valid, but unlikely to be what was meant."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,16 +13,6 @@ _MAX_NAMED = 5
 
 
 def in_sweep(job: Job) -> Iterator[str]:
-    for name, values in job.sweep.items():
-        if isinstance(values, str) or len(values) > 1:
-            continue
-        if ends := re.fullmatch(r"([0-9]+)[-:]([0-9]+)(:[0-9]+)?", values[0]):
-            fix = f"a range is {name}={ends[1]}..{ends[2]}{ends[3] or ''}"
-        elif re.search(r"[*?]|\[.+\]", values[0]):
-            fix = "patterns are not expanded, so list the values with commas"
-        else:
-            continue
-        yield f"--sweep {name}={values[0]} is one value; {fix}"
     texts = (job.executable, *job.arguments, job.name, job.stdin, job.stdout, job.stderr)
     used = {name for text in texts for name in PLACEHOLDER.findall(text or "")}
     for name in sorted(used - job.sweep.keys())[:_MAX_NAMED] if job.sweep else ():

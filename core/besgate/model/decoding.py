@@ -47,13 +47,26 @@ def is_json(content: bytes) -> bool:
 def parse_json(content: bytes) -> Any:
     text = text_of(content, "the JSON")
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+        if '"sweep"' in text:  # its values become text, and 3.10 must not become 3.1
+            for job, written in zip(
+                _jobs(data), _jobs(json.loads(text, parse_float=str)), strict=True
+            ):
+                job["sweep"] = written["sweep"]
+        return data
     except InvalidRequest:
         raise
     except RecursionError:
         raise TooLarge("the JSON is nested too deeply") from None
     except ValueError as error:
         raise InvalidRequest(f"the JSON is not valid: {_with_advice(error, text)}") from None
+
+
+def _jobs(data: Any) -> list[dict[str, Any]]:
+    """Those that have a sweep, in a document that is one job or a batch."""
+    batch = data.get("jobs") if isinstance(data, dict) else None
+    jobs = batch if isinstance(batch, list) else [data]
+    return [job for job in jobs if isinstance(job, dict) and "sweep" in job]
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from besgate.model.checks import doc
 from besgate.model.errors import InvalidRequest
 from besgate.model.staging import RELATIVE_FILE
 
-_NUMBER = r"[+-]?[0-9]{1,18}(?:\.[0-9]{1,18})?"
+_NUMBER = r"[+-]?[0-9]{1,18}(?:\.[0-9]{1,18})?(?:[eE][+-]?[0-9]{1,2})?"
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::({_NUMBER}))?")
 PARAMETER_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 # `${i}` is the shell's, and finds the same value in the environment.
@@ -99,6 +99,14 @@ def values_of(parameter: str | tuple[str, ...]) -> Loop | tuple[str, ...]:
     start, end, step = parts.groups("1")
     padded = re.fullmatch(r"0[0-9]+", start)
     return Loop(Decimal(start), Decimal(end), Decimal(step), width=len(start) if padded else 0)
+
+
+def lacks_step(parameter: str | tuple[str, ...]) -> bool:
+    """Whether it is a range for which the default step, 1, is unlikely to be what was meant."""
+    if not (isinstance(parameter, str) and (parts := _RANGE.fullmatch(parameter))) or parts[3]:
+        return False
+    span = _EXACT.subtract(Decimal(parts[2]), Decimal(parts[1]))
+    return "e" in parameter.lower() or span != span.to_integral_value()
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -25,7 +25,7 @@ from besgate.model import (
     codec,
 )
 from besgate.service import Admission, Caller
-from besgate.service.admission import scripts, sweeps
+from besgate.service.admission import overwriting, scripts, sweeps
 from besgate.service.admission.placement import Placement
 from besgate.service.admission.routing import Route, Router, Standing
 from besgate.service.admission.submitted import Submitted, job_of
@@ -71,8 +71,9 @@ def preview(
         count = sweeps.size(request)
         jobs = sweeps.members(request, hooks.job_extensions) if count else iter([request])
         first = _admit(admission, next(jobs))
-        for member in jobs:
-            _admit(admission, member)
+        members = [first.job, *(_admit(admission, member).job for member in jobs)]
+        in_turn = job_of(request).max_concurrent == 1
+        overwriting.kept_apart(members, is_array=script.is_array, in_turn=in_turn)
     except BesgateError:
         print(_joined({} if form else sections), end="")
         raise

@@ -46,6 +46,10 @@ def make_unused(
     yield "fi"
 
 
+def has_id(job: Job, pattern: str) -> bool:
+    return bool(_placeholders(job, pattern) & _IDS)
+
+
 def _placeholders(job: Job, pattern: str) -> set[str]:
     """With those in the variables that it names."""
     names = _names(pattern)

@@ -51,7 +51,7 @@ def fetch_command(
     """Fetch a job's files and directories, by default all of them.
 
     Those that have not changed are skipped. Each member of a sweep gets a directory, named by its
-    number.
+    values.
     """
     client, got, problems = Client(), [], []
     with progress_bars() as progress:

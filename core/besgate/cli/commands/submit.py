@@ -43,7 +43,9 @@ class _Submit(DescribesJob):
 
 @click.command("submit", cls=_Submit)
 @click.option(
-    "--key", help="An idempotency key. Repeating the command with it submits nothing new."
+    "--key",
+    help="An idempotency key. Repeating the command with it submits nothing new, and finishes "
+    "an upload that was cut short.",
 )
 @transfer_options
 @json_option
@@ -74,7 +76,7 @@ def submit_command(
         raise click.UsageError("--in, --link and --out are for one job")
     if (trip := RoundTrip.plan(job, inputs, outputs)).downloads:
         raise click.UsageError("submit does not wait, so --out needs a URI; or use `besgate fetch`")
-    client = Client()
+    client, trip = Client(), trip.with_digest() if key else trip
     on_cluster = cache(partial(shell.is_on_cluster, client))
     placed = origin.applied_to(trip.job, on_cluster, moves_files=bool(inputs or outputs))
     if more:
@@ -84,7 +86,8 @@ def submit_command(
         warn_of(slips.unsent_files(placed, trip))
     submitted = client.submit(placed, key=key)
     (heard := Submissions(client)).note(submitted)
-    trip.send(client, submitted, start=not (isinstance(job, Job) and job.await_uploads))
+    start = not (isinstance(job, Job) and job.await_uploads)
+    trip.send(client, submitted, start=start, has_key=bool(key))
     try:
         heard.await_scheduler([submitted.id])
     finally:  # after Ctrl-C too, as the job goes on

@@ -24,6 +24,7 @@ class ConfiguredBackend:
     """What plugins are given. If the backend stands in for another driver, this is that one's."""
     settings: Settings
     """The backend's own, in any case."""
+    index_variable: str | None
 
     @classmethod
     def open(cls, config: Config, name: str, inventories: Inventories) -> Self:
@@ -50,7 +51,7 @@ class ConfiguredBackend:
             queues=queues,
             advertisement=advertisement,
         )
-        return cls(target, backend.settings)
+        return cls(target, backend.settings, getattr(backend, "index_variable", None))
 
     @property
     def runs_in_copies(self) -> bool:

@@ -1,6 +1,7 @@
 """Where a job's named file systems are."""
 
 import hashlib
+import re
 from urllib.parse import quote
 
 import attrs
@@ -13,9 +14,29 @@ from besgate.model import (
     UnsupportedFeature,
     codec,
 )
+from besgate.model.job import PATH_FIELDS
 from besgate.worker.login import Login
 
 _MAX_DIRECTORY_NAME = 255
+
+
+def with_home(job: Job) -> Job:
+    """`~/x` is a path in HOME. Nobody who writes that wants a directory named `~`."""
+    for file in (entry.file for entry in job.staging):
+        if file.partition("/")[0] == "~":
+            message = f"{file:.80} must be a relative path; for your home, set file_system to HOME"
+            raise InvalidRequest(message, ["staging"])
+    for name in PATH_FIELDS:
+        if not (path := getattr(job, name) or "").startswith("~"):
+            continue
+        first, slash, rest = path.partition("/")
+        if first == "~" and job.relative_to.get(name, "HOME") == "HOME":
+            anchors = {**job.relative_to, name: "HOME"}
+            job = attrs.evolve(job, **{name: rest or "."}, relative_to=anchors)  # type: ignore[arg-type]
+        elif re.fullmatch(r"~[\w.-]*", first) and (slash or name == "working_directory"):
+            message = f"{first:.80} is not expanded here; give the whole path, or ./{first:.80}"
+            raise InvalidRequest(message, [name])
+    return job
 
 
 def with_mount_points(job: Job, config: Config, owner: str, login: Login) -> Job:

@@ -36,6 +36,8 @@ class ScriptReading:
     job: Job
     notices: tuple[str, ...] = ()
     directives: tuple[Directive, ...] = ()
+    is_array: bool = False
+    """Whether the sweep is the script's own array, or a choice of its indices."""
 
 
 def read_script(job: Job, dialects: Sequence[Dialect], target: Target) -> ScriptReading:

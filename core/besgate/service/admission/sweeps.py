@@ -20,7 +20,7 @@ from besgate.model import (
     codec,
 )
 from besgate.model.job import PATH_FIELDS
-from besgate.model.sweeps import PLACEHOLDER, size_of, values_of
+from besgate.model.sweeps import PLACEHOLDER, lacks_step, size_of, values_of
 from besgate.service.admission.submitted import Submitted, bound_for, job_of, with_job
 
 MAX_BYTES = 32 * 1024 * 1024
@@ -42,6 +42,12 @@ def size(request: Submitted) -> int | None:
 def check_size(request: Submitted, limit: int) -> None:
     if (count := size(request)) is None:
         return
+    for name, values in job_of(request).sweep.items():
+        if lacks_step(values):
+            message = (
+                f"sweep: {name}={values} needs a step, as FIRST..LAST:STEP, or list the values"
+            )
+            raise InvalidRequest(message, ["sweep"])
     if count > limit:
         shown = f"{count:,}" if count < 10**18 else "over 10^18"
         raise TooLarge(f"the sweep has {shown} members; the limit is {limit:,}", ["sweep"])
