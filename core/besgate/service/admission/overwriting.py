@@ -14,7 +14,7 @@ from besgate.model.staging import without_secrets
 from besgate.worker import job_paths, output_names
 
 # Only the node can tell whether a name with no final slash is a directory's.
-_IF_DIRECTORY = re.compile(r"(?<!/)\$\{if_directory\}.*\$\{end_if\}")
+_IF_DIRECTORY = re.compile(r"\$\{if_directory\}.*\$\{end_if\}")
 
 
 class _Write(NamedTuple):
