@@ -237,13 +237,22 @@ class Client:
         self.request("DELETE", _path(job_id))
 
     def control(
-        self, action: Action | str, jobs: Iterable[int] | Where, change: Change | None = None
+        self,
+        action: Action | str,
+        jobs: Iterable[int] | Where,
+        change: Change | None = None,
+        *,
+        all_users: bool = False,
+        dry_run: bool = False,
     ) -> list[Result]:
         """Do one thing to many jobs: those with these ids, or all that match these filter terms.
 
         A job that is refused has the error in its `Result`. `change` is for modify and requeue.
+        `all_users` extends an administrator's filter to everyone's jobs. With `dry_run`, you get
+        the results and nothing is done.
         """
-        body: dict[str, object] = {"change": change} if change else {}
+        given = {"change": change, "all_users": all_users, "dry_run": dry_run}
+        body = {name: value for name, value in given.items() if value}
         if isinstance(jobs, Mapping):
             return self._bulk(action, body, query=wire.filter_query(jobs, {}))
         return self._bulk(action, {**body, "ids": list(map(checked_id, jobs))})

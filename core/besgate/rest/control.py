@@ -7,7 +7,6 @@ from attrs import field, frozen
 from besgate.hookspecs import JobTerm
 from besgate.model import (
     Action,
-    BesgateError,
     Change,
     InvalidRequest,
     JobInfo,
@@ -30,6 +29,10 @@ class JobSelection:
 
     ids: tuple[int, ...] | None = None
     change: Change = field(default=_NO_CHANGE, metadata=doc("For `modify` and `requeue`."))
+    all_users: bool = field(
+        default=False, metadata=doc("An administrator's filter also matches other users' jobs.")
+    )
+    dry_run: bool = field(default=False, metadata=doc("Only say which jobs it would be done to."))
 
 
 @frozen
@@ -95,16 +98,15 @@ async def control_jobs(
     service, selection = call.service, await call.json(JobSelection)
     if selection.ids is None:
         find = partial(service.queries.targets, call.caller, query, Action(action))
-        ids = await service.queries.off_loop(find)
+        ids = await service.queries.off_loop(partial(find, selection.all_users))
     elif call.request.query_params:
         raise InvalidRequest("give either ids or filter terms", ["ids"])
     elif len(ids := list(selection.ids)) > MAX_REFERENCES:
         raise TooLarge(f"the request names {len(ids):,} jobs; the limit is {MAX_REFERENCES:,}")
     elif not all(0 < job_id <= MAX_NUMBER for job_id in ids):
         raise InvalidRequest("ids must be whole numbers from 1 to 2^53", ["ids"])
-    refusals: dict[int, BesgateError] = await service.control.apply(
-        call.caller, Action(action), ids, selection.change, idempotency_key
-    )
+    apply = partial(service.control.apply, dry_run=selection.dry_run)
+    refusals = await apply(call.caller, Action(action), ids, selection.change, idempotency_key)
     return ResultList(
         tuple(Result(n, refusal_of(refusals[n]) if n in refusals else None) for n in ids)
     )

@@ -16,6 +16,7 @@ from besgate.soap.leftovers import get_leftovers, remove_leftovers
 from besgate.soap.names import ADVANCED_FILTER, BES, BESGATE, JSDL
 
 _FILTERS = [namespace.AdvancedFilter for namespace in ADVANCED_FILTER]
+_SWITCHES = BESGATE.AllUsers, BESGATE.DryRun
 _CHANGES = {
     JSDL.Resources: ("resources", jsdl.read_resources),
     BESGATE.TerminationTime: ("termination_time", xml.moment),
@@ -34,21 +35,23 @@ async def control_activities(exchange: Exchange) -> None:
         if name in changes:
             raise xml.invalid(part, "is given twice")
         changes[name] = read(part)
+    all_users, dry_run = (
+        any(xml.boolean(part) for part in parts if part.tag == tag) for tag in _SWITCHES
+    )
     filters = [part for part in parts if part.tag in _FILTERS]
     identifiers = read_identifiers(
-        exchange, [p for p in parts if p.tag not in (*_CHANGES, *_FILTERS)]
+        exchange, [p for p in parts if p.tag not in (*_CHANGES, *_FILTERS, *_SWITCHES)]
     )
     if filters and identifiers:
         raise xml.invalid(request, "takes either ActivityIdentifiers or an AdvancedFilter")
     if not identifiers:
         terms = [term for element in filters for term in read_terms(exchange, element)]
-        find = partial(
-            service.queries.targets, caller, service.queries.prepare(caller, terms), action
-        )
+        query = service.queries.prepare(caller, terms)
+        find = partial(service.queries.targets, caller, query, action, all_users)
         identifiers = [Identifier(str(n), n, None) for n in await service.queries.off_loop(find)]
 
     ids, substates = job_ids(identifiers), service.state_model.namespace
-    refusals = await service.control.apply(caller, action, ids, Change(**changes))
+    refusals = await service.control.apply(caller, action, ids, Change(**changes), dry_run=dry_run)
     for response, identifier, job in responses(
         exchange, identifiers, service.jobs.find(caller, ids)
     ):

@@ -52,6 +52,11 @@ class Search:
         query = self._newest(select(jobs.c.id).where(_within(scope, clauses)), clauses, limit)
         return [row[0] for row in self._database.read(query)]
 
+    def native_ids(self, clauses: Clauses) -> dict[int, str | float | None]:
+        """The scheduler's id of each job that matches, by ours."""
+        query = select(jobs.c.id, jobs.c.native_id).where(self._where(clauses))
+        return {row.id: row.native_id for row in self._database.read(query)}
+
     def totals(self, clauses: Clauses, by: Literal["owner", "project"]) -> list[UsageTotal]:
         """Of the jobs that are kept, and of those that are gone."""
         kept = select(jobs.c[by].label("name"), *USED)
@@ -96,7 +101,7 @@ def _within(scope: Scope, clauses: Clauses) -> ColumnElement[bool]:
     names = {each.name for clause in clauses for each in clause if isinstance(each, Equals)}
     if scope is not Scope.LISTED:
         return true() if scope is Scope.CONTROLLED and "id" in names else jobs.c.members.is_(None)
-    return true() if names & {"id", "native_id", "parent"} else jobs.c.parent.is_(None)
+    return true() if names & {"id", "parent"} else jobs.c.parent.is_(None)
 
 
 _Merged = Between | HasKey | HasLabel | tuple[str, list[str | float]]

@@ -26,7 +26,7 @@ from besgate.model.resources import MEMORY_FIELDS, with_totals
 from besgate.model.units import format_duration
 from besgate.registry import Hooks, failing_the_request
 from besgate.service.admission.backends import ConfiguredBackend, Inventories
-from besgate.service.admission.file_systems import check_own_copies, with_mount_points
+from besgate.service.admission.file_systems import check_own_copies, with_home, with_mount_points
 from besgate.service.admission.scripts import ScriptReading, read_script
 from besgate.service.admission.staging import StagingPolicy
 from besgate.service.admission.submitted import Submitted, job_of, with_job
@@ -77,6 +77,8 @@ class Admission:
             return request, ScriptReading(job)
         with failing_the_request("script dialect"):
             script = read_script(job, self._hooks.dialects, self._backend(job).target)
+        if job.script and list(job.sweep) in ([], [self._backend(job).index_variable]):
+            script = attrs.evolve(script, is_array=bool(script.job.sweep))
         return with_job(request, script.job), script
 
     def admit(
@@ -98,7 +100,7 @@ class Admission:
         if isinstance(request, Reading) and request.refusal:
             refusals.append(request.refusal)
         try:
-            job = self._as_the_site_has_it(without_written(job), submitter)
+            job = self._as_the_site_has_it(with_home(without_written(job)), submitter)
             if self._backend(job).target.forwards:
                 job, login = _with_one_template(asked, job), login_as(None)
             else:

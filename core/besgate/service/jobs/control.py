@@ -74,15 +74,19 @@ class Control:
         ids: Sequence[int],
         change: Change = _NO_CHANGE,
         key: str | None = None,
+        *,
+        dry_run: bool = False,
     ) -> Refusals:
         """On return a cancel has only been stored. Any other action has been carried out, except
-        for the jobs among the refusals."""
+        for the jobs among the refusals. A dry run gives those that need no word from the engine."""
         caller.require(Permission.CONTROL, f"{action} jobs")
         self._check(action, change)
         jobs, refusals = self._own(caller, action, ids)
         if action is Action.PURGE or change.termination_time:
             refusals |= _members_among(jobs)
             jobs = [job for job in jobs if job.parent is None]
+        if dry_run:
+            return refusals | (_unfinished_among(jobs) if action is Action.PURGE else {})
         if action is Action.CANCEL:
             jobs = [job for job in jobs if not job.outcome]
             await self._write(self._store.jobs.request_stop, jobs, Outcome.CANCELLED)
@@ -150,11 +154,7 @@ class Control:
 
     async def _purge(self, jobs: Sequence[JobRecord]) -> Refusals:
         """Make the jobs expire now, and wait for the engine to remove them."""
-        refusals: Refusals = {}
-        for job in jobs:
-            if not job.outcome:
-                message = f"cannot purge job {job.id}: it is {job.state}; cancel it first"
-                refusals[job.id] = WrongState(message)
+        refusals = _unfinished_among(jobs)
         doomed = [job for job in jobs if job.id not in refusals]
         await self._write(self._store.jobs.terminate_at, doomed, PURGED)
         left = {job.id for job in doomed}
@@ -268,6 +268,14 @@ def _members_among(jobs: Sequence[JobRecord]) -> Refusals:
         job.id: WrongState(f"job {job.id} is kept for as long as its sweep, job {job.parent}")
         for job in jobs
         if job.parent
+    }
+
+
+def _unfinished_among(jobs: Sequence[JobRecord]) -> Refusals:
+    return {
+        job.id: WrongState(f"cannot purge job {job.id}: it is {job.state}; cancel it first")
+        for job in jobs
+        if not job.outcome
     }
 
 

@@ -6,7 +6,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal, TypeVar
+from typing import Literal, TypeGuard, TypeVar
 
 import attrs
 from attrs import define, frozen
@@ -47,6 +47,7 @@ MAX_REPORTED_JOBS = 10_000
 
 _MAX_RUNNING = 1_000_000
 _THREADS = 4
+_NAME_JOBS = ("owner", "account", "id", "parent")
 _HINT = "narrow the filter, as with DateTimeRange or ActivityIdRange"
 
 
@@ -58,11 +59,13 @@ class Query:
     """Whose jobs the caller may see. None is everyone's."""
     clauses: Clauses
     """These include the one that keeps to what the caller may see."""
+    asked: Clauses
+    """The terms' own."""
     views: Sequence[tuple[NodeTerm, str]]
     reports: Sequence[tuple[ReportTerm, str]]
 
     def without_jobs(self) -> "Query":
-        return attrs.evolve(self, clauses=[[]])
+        return attrs.evolve(self, clauses=[[]], asked=[[]])
 
 
 @contextlib.contextmanager
@@ -136,7 +139,22 @@ class Queries:
             if count > 1:
                 raise InvalidRequest(f"{term.name} is given twice", [term.name])
         views = dict.fromkeys((term, value) for term, value in values if isinstance(term, NodeTerm))
-        return Query(owner, [*by_term.values(), *_only(owner)], list(views), reports)
+        clauses = [self._one_job_for_each_id(clause, owner) for clause in by_term.values()]
+        return Query(owner, [*clauses, *_only(owner)], [*by_term.values()], list(views), reports)
+
+    def _one_job_for_each_id(self, clause: list[Condition], owner: str | None) -> list[Condition]:
+        """Schedulers' ids repeat, and look like ours. One means the newest job that has it, unless
+        it has also been given as ours, and is the id of a job that the caller may see."""
+        if not (native := {c.value for c in clause if _tests(c, "native_id")}):
+            return clause
+        found = self._search.native_ids([clause, *_only(owner)])
+        ours = {c.value for c in clause if _tests(c, "id")} & found.keys()
+        newest = {found[job_id]: job_id for job_id in sorted(found)}
+        meant = (newest[text] for text in native - set(map(str, ours)) if text in newest)
+        return [
+            *(c for c in clause if not _tests(c, "native_id")),
+            *(Equals("id", n) for n in meant),
+        ]
 
     def page(self, query: Query, before: int | None, limit: int) -> list[JobInfo]:
         """Newest first."""
@@ -153,14 +171,24 @@ class Queries:
             )
         return ids[::-1]
 
-    def targets(self, caller: Caller, query: Query, action: Action) -> list[int]:
-        """The jobs that match, are the caller's to control, and are not past the action."""
-        if len(query.clauses) == len(_only(query.owner)) or query.views or query.reports:
+    def targets(self, caller: Caller, query: Query, action: Action, all_users: bool) -> list[int]:
+        """The jobs that match, are the caller's to control, and are not past the action.
+
+        A scheduler's id matches none. An administrator gets other users' jobs only by asking for
+        all users, or by naming the users or the jobs.
+        """
+        if not query.asked or query.views or query.reports:
             raise InvalidRequest("name the jobs, or give filter terms that select jobs")
+        if all_users and caller.role is not Role.ADMIN:
+            raise NotAuthorized(f"only an administrator may {action} all users' jobs")
+        asked = [[c for c in clause if not _tests(c, "native_id")] for clause in query.asked]
+        names_them = any(all(_tests(c, *_NAME_JOBS) for c in clause) for clause in asked)
+        own = _only(
+            None if caller.role is Role.ADMIN and (all_users or names_them) else caller.name
+        )
         states = [Equals("state", s) for s in State if s.ended == (action is Action.PURGE)]
-        own = _only(None if caller.role is Role.ADMIN else caller.name)
         scope = Scope.LISTED if action is Action.PURGE else Scope.CONTROLLED
-        return self.ids(attrs.evolve(query, clauses=[*query.clauses, states, *own]), scope)
+        return self.ids(attrs.evolve(query, clauses=[*asked, states, *own]), scope)
 
     def totals(self, query: Query, by: Literal["owner", "project"]) -> list[UsageTotal]:
         return self._search.totals(query.clauses, by)
@@ -221,6 +249,10 @@ class _Selection(Selection):
     def _running(self, clauses: Clauses) -> Iterable[JobRecord]:
         running = [Equals("state", State.RUNNING)]
         return reversed(self._search.newest([running, *clauses], _MAX_RUNNING, Scope.RUNS))
+
+
+def _tests(condition: Condition, *fields: str) -> TypeGuard[Equals]:
+    return isinstance(condition, Equals) and condition.name in fields
 
 
 def _only(owner: str | None) -> Clauses:

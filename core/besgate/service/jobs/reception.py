@@ -30,7 +30,7 @@ from besgate.model.staging import redacted
 from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller
-from besgate.service.admission import surroundings, sweeps
+from besgate.service.admission import overwriting, surroundings, sweeps
 from besgate.service.admission.placement import Admission
 from besgate.service.admission.routing import Router, Standings
 from besgate.service.admission.submitted import Submitted, job_of, with_job
@@ -191,7 +191,7 @@ class Reception:
             records = partial(self._drafter.job, caller, drafts[0], batch=batch_name, **own)
             first: list[Description] = []
         else:
-            drafts = self._draft_members(caller, request)
+            drafts = _kept_apart(self._draft_members(caller, request), job, script.is_array)
             own |= self._lifetime(caller, job, drafts[0].account)
             records = partial(self._drafter.sweep, caller, job, drafts, **own)
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
@@ -336,6 +336,17 @@ def _check_alike(first: Job, member: Job) -> None:
         raise InvalidRequest(f"{differing[0]} must be the same for all members", differing)
     if member.sweep:
         raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
+
+
+def _kept_apart(drafts: list[Draft], whole: Job, is_array: bool) -> list[Draft]:
+    members = [draft.placement.job for draft in drafts]
+    members = overwriting.kept_apart(members, is_array=is_array, in_turn=whole.max_concurrent == 1)
+    for at, (draft, job) in enumerate(zip(drafts, members, strict=True)):
+        if job is not draft.placement.job:
+            placement = attrs.evolve(draft.placement, job=job)
+            description = describe(placement, posix=draft.description.posix)
+            drafts[at] = attrs.evolve(draft, placement=placement, description=description)
+    return drafts
 
 
 def _has_secrets(job: Job) -> bool:
