@@ -38,7 +38,7 @@ def loaded(jobs, slots=None, **settings):
             rows = map(str.split, log.read_text().splitlines())
             return [(name, float(at)) for name, at in rows if float(at) > since]
 
-        with besgate(commands=directory, slots=slots or jobs, **settings) as service:
+        with besgate(commands=directory, slots=2 * (slots or jobs), **settings) as service:
             size = min(jobs, SWEEP)
             for _ in range(jobs // size):
                 last = service.client.submit(Job("echo", ["{i}"], sweep={"i": f"1..{size}"}))

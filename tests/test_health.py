@@ -36,7 +36,7 @@ def lane_that_starts_no_worker(store, site_mode=False):
     pool = defaultdict(
         lambda: Worker("worker", launch, Setup({}, site_mode), 1, print, contextlib.nullcontext)
     )
-    ledger = mock.Mock(**{"used_slots.return_value.total.return_value": 0})
+    ledger = mock.Mock(**{"slot_use.return_value.by_owner.total.return_value": 0})
     return Lane(
         **dict.fromkeys(("capabilities", "operator_only"), frozenset()),
         name="hpc",
@@ -54,7 +54,8 @@ def lane_that_starts_no_worker(store, site_mode=False):
 def fail_to_submit(lane, account):
     with pytest.raises(Unavailable) as raised:
         asyncio.run(lane.call(account, Tasks.submit, ()))
-    Dispatcher(lane, None)._pace(account, [Receipt(failure=Failure.of(raised.value))])
+    job = SimpleNamespace(owner=account, account=account, line=account)
+    Dispatcher(lane, None)._pace([job], [Receipt(failure=Failure.of(raised.value))])
 
 
 def examine(store, lane=None):

@@ -67,7 +67,7 @@ groups:
         expr: |
           max by (job, backend) (besgate_unfinished_jobs{phase=~"ready|submitting"}) > 0
           and on (job, backend) increase(besgate_dispatch_lag_seconds_count[10m]) == 0
-          and on (job, backend) besgate_slots_used < besgate_slots
+          and on (job, backend) besgate_slots_used < besgate_slots / 2
           and on (job, backend) besgate_scheduler_up == 1
         for: 15m
         labels: {severity: critical}

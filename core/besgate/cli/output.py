@@ -80,7 +80,8 @@ def run_time(job: JobInfo) -> str | None:
 
 
 def summary(job: JobInfo) -> str:
-    parts = (f"job {job.id}: {state_of(job)}", run_time(job), job.reason or members_of(job))
+    members = None if job.reason and job.state.ended else members_of(job)
+    parts = (f"job {job.id}: {state_of(job)}", run_time(job), members, job.reason)
     return plain(", ".join(filter(None, parts)))
 
 

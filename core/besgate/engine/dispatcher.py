@@ -2,8 +2,7 @@
 
 import itertools
 import time
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import attrs
@@ -15,23 +14,27 @@ from besgate.engine.attempts import handle_of, is_in_array, new_tag, open_attemp
 from besgate.engine.endings import Ending
 from besgate.engine.lane import Lane
 from besgate.engine.rounds import grouped
+from besgate.engine.slots import Slots
 from besgate.engine.transaction import Transaction, as_stored
 from besgate.model import BesgateError, Launch, Outcome, Phase, Surroundings
-from besgate.store import IN_FLIGHT, Block, Description, JobRecord, Vault
+from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, Vault
 from besgate.worker.failures import Failure
 from besgate.worker.submitting import Order, Receipt
 from besgate.worker.tasks import Tasks
 
 _BATCH = 16
 _MAX_NOTICES = 20
-_EVERYONE = ""  # in place of an account
+_EVERYONE = ""  # in place of a line
+BARRED = "it waits because an administrator has barred its owner or its account"
 
 
 @define
 class _BackOff:
     """Once it is over, a single job tries the way before any batch does."""
 
+    owner: str
     seconds: float
+    reason: str = ""
     until: float = 0.0
 
 
@@ -53,7 +56,7 @@ class Dispatcher:
         self.bell = lane.room
         self._submitting: set[str] = set()
         self._back_offs: dict[str, _BackOff] = {}
-        self._barred_are_waiting = False
+        """By line, as a scheduler's limit may be for one queue or one project."""
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
         has_arrays = Capability.ARRAYS in lane.capabilities
@@ -66,85 +69,110 @@ class Dispatcher:
             now = time.monotonic()
             self._dispatch(now)
             waits = [pause.until - now for pause in self._back_offs.values() if pause.until > now]
-            if self._barred_are_waiting:  # nothing rings when a bar is lifted
+            if BARRED in self._reasons.values():  # nothing rings when a bar is lifted
                 waits.append(self._lane.settings.max_poll_interval)
             await self.bell.sleep(min(waits, default=None))
 
+    @property
+    def _reasons(self) -> Mapping[str, str]:
+        return self._lane.delays(Phase.READY).reasons
+
     def _after_commit(self, changes: Transaction) -> None:
-        for job in changes.changed.values():
-            if job.phase not in IN_FLIGHT:
-                self.bell.set()
-            if job.phase is Phase.DONE and job.account in self._back_offs:
-                self._back_offs[job.account].until = 0  # that may have made room under a limit
+        jobs = changes.changed.values()
+        if self._reasons or any(job.phase not in IN_FLIGHT for job in jobs):
+            self.bell.set()
+        ended = {job.owner for job in jobs if job.phase is Phase.DONE}
+        for pause in self._back_offs.values():
+            if pause.owner in ended:
+                pause.until = 0  # that may have made room under a limit
 
     def _dispatch(self, now: float) -> None:
         lane = self._lane
+        heads = lane.store.jobs.heads(lane.name, Phase.READY)
+        wanted = {_EVERYONE, *(head.line for head in heads)}
+        self._back_offs = {
+            line: pause
+            for line, pause in self._back_offs.items()
+            if line in wanted or pause.owner in self._submitting
+        }
+        slots, reasons = Slots(lane, heads), dict[str, str]()
         # The intent is on disk before the scheduler hears of it, so a crash can be traced.
         with lane.ledger.transaction() as changes:
-            units = [_open_attempts(changes, unit) for unit in self._choose(now)]
+            chosen = self._choose(self._lines(heads, slots, now, reasons), slots, reasons)
+            units = [_open_attempts(changes, unit) for unit in chosen]
         for owner, own in grouped(units, lambda unit: unit.jobs[0].owner).items():
             self._submitting.add(owner)
             lane.busy.update(job.tag for unit in own for job in unit.jobs)
             lane.spawn(self._submit_all(owner, own))
+        for head in heads:  # a line that moves a little keeps its reason, which spares two writes
+            earlier, is_moving = self._reasons.get(head.line), head.owner in self._submitting
+            is_trying = self._back_offs.keys() & {_EVERYONE, head.line}
+            if earlier and is_moving and (is_trying or earlier == slots.why_none_for(head)):
+                reasons.setdefault(head.line, earlier)
+        lane.note_delays(Phase.READY, Delays(reasons))
 
-    def _choose(self, now: float) -> Iterator[_Unit]:
+    def _lines(
+        self, heads: Sequence[JobRecord], slots: Slots, now: float, reasons: dict[str, str]
+    ) -> dict[str, list[JobRecord]]:
+        """Each owner's next few jobs, from the lines that may go now. The others get `reasons`."""
+        store, lines = self._lane.store, dict[str, list[JobRecord]]()
+        bars = store.users.bars() if heads else frozenset()
+        is_trying = _EVERYONE in self._back_offs and self._submitting
+        for head in heads:
+            pause = self._back_offs.get(_EVERYONE) or self._back_offs.get(head.line)
+            if pause and (pause.until > now or is_trying):
+                reasons[head.line] = pause.reason
+            elif slots.is_full_for(head):
+                reasons[head.line] = slots.why_none_for(head)
+            elif head.owner not in self._submitting:
+                for job in store.jobs.line_of(head, _BATCH):
+                    if bars and job.is_barred(bars):
+                        reasons[job.line] = BARRED
+                    elif job.stop is None:
+                        lines.setdefault(job.owner, []).append(job)
+        return {
+            owner: sorted(jobs, key=lambda job: (-job.priority, job.id))[:_BATCH]
+            for owner, jobs in lines.items()
+        }
+
+    def _choose(
+        self, lines: dict[str, list[JobRecord]], slots: Slots, reasons: dict[str, str]
+    ) -> Iterator[_Unit]:
         """The units to submit, each a job or an array. The owner with the least in flight comes
         first, and equals take turns."""
-        slots, used = self._lane.settings.slots, self._lane.ledger.used_slots()
-        free = slots - used.total()
-        lines = self._lines(now) if free > 0 or self._lane.queueing else {}
         while lines:
-            owner = min(lines, key=lambda o: (used[o], self._last_turn.get(o, 0), lines[o][0].id))
-            job = lines[owner].popleft()
-            # With a scheduler behind them, slots only limit its load, so a user's first job is
-            # let in even when others have taken them all.
-            first = self._lane.queueing and not used[owner]
-            if min(job.slots, slots) > free and not first:
-                return  # nothing overtakes it, or a wide job might wait for ever
-            self._last_turn[owner] = next(self._turns)
-            unit = self._unit(job, free // len(lines), slots if first else free)
-            yield unit
-            if _EVERYONE in self._back_offs:
+            owner = min(
+                lines, key=lambda o: (slots.used_by(o), self._last_turn.get(o, 0), lines[o][0].id)
+            )
+            job, unit = lines[owner][0], None
+            if room := slots.room_for(job):
+                self._last_turn[owner] = next(self._turns)
+                yield (unit := self._unit(job, room, slots.for_whole_array))
+                if _EVERYONE in self._back_offs:
+                    return
+                slots.take(job, len(unit.jobs))
+                del lines[owner][0]
+            elif self._lane.queueing:
+                reasons[job.line] = slots.why_none_for(job)
+            else:  # with no scheduler to make room for a wide job, nothing may overtake it
+                behind = (other.line for jobs in lines.values() for other in jobs)
+                reasons.update(dict.fromkeys(behind, slots.why_none_for(job)))
                 return
-            free -= job.slots * len(unit.jobs)
-            used[owner] += job.slots * len(unit.jobs)
-            if not lines[owner] or job.account in self._back_offs or unit.is_array:
+            if not unit or unit.is_array or job.line in self._back_offs:
+                lines[owner] = [other for other in lines[owner] if other.line != job.line]
+            if not lines[owner]:
                 del lines[owner]
 
-    def _unit(self, job: JobRecord, share: int, room: int) -> _Unit:
-        """An array that can be cut gets its `share` of the slots, and any other all the `room`."""
-        if self._lane.settings.max_array_size > 1 and (own := self._own_arrays.of(job, room)):
+    def _unit(self, job: JobRecord, room: int, slots: int) -> _Unit:
+        """An array that can be cut gets `room` for so many jobs, and any other the `slots`."""
+        if self._lane.settings.max_array_size > 1 and (own := self._own_arrays.of(job, slots)):
             return _Unit(list(own.members.values()), own)
-        size = min(self._arrays.limit(job.array_key), share // job.slots)
+        size = min(self._arrays.limit(job.array_key), room)
         # A cancel that has just come may have taken the job itself out of the array.
         return _Unit((size > 1 and self._lane.store.jobs.array_from(job, size)) or [job])
 
-    def _lines(self, now: float) -> dict[str, deque[JobRecord]]:
-        """The first few jobs of each owner who may submit now."""
-        paused = {account for account, pause in self._back_offs.items() if pause.until > now}
-        if _EVERYONE in paused or (_EVERYONE in self._back_offs and self._submitting):
-            return {}
-        jobs, backend = self._lane.store.jobs, self._lane.name
-        lines = {
-            owner: deque(
-                job
-                for job in jobs.first(backend, Phase.READY, owner, _BATCH)
-                if job.stop is None and job.account not in paused
-            )
-            for owner in jobs.owners_in(backend, Phase.READY)
-            if owner not in self._submitting
-        }
-        bars = self._lane.store.users.bars() if lines else frozenset()
-        self._barred_are_waiting = False
-        for owner, line in lines.items():
-            lines[owner] = deque(job for job in line if not (bars and job.is_barred(bars)))
-            self._barred_are_waiting |= len(lines[owner]) < len(line)
-        return {owner: line for owner, line in lines.items() if line}
-
     async def _submit_all(self, owner: str, units: list[_Unit]) -> None:
-        singles = (unit.jobs[0] for unit in units if not unit.is_array)
-        batches = map(_Unit, grouped(singles, lambda job: job.account).values())
-        for batch in (*batches, *(unit for unit in units if unit.is_array)):
+        for batch in _batches(units):
             # Some may have been cancelled, and even removed, while the batch before was sent.
             if left := [job for job in batch.jobs if self._lane.ledger.current(job)]:
                 await self._submit(left, batch.own)
@@ -157,7 +185,7 @@ class Dispatcher:
         lane, account = self._lane, batch[0].account
         is_array = is_in_array(batch[0])
         receipts = await self._receipts(account, batch, own)
-        self._pace(account, receipts)
+        self._pace(batch, receipts)
         again = False
         if own:
             errors = (each.failure.error for each in receipts if each.failure and each.offered)
@@ -224,27 +252,44 @@ class Dispatcher:
             in_sweep=job.parent is not None,
         )
 
-    def _pace(self, account: str, receipts: Sequence[Receipt]) -> None:
+    def _pace(self, batch: Sequence[JobRecord], receipts: Sequence[Receipt]) -> None:
         """Back off after trouble. At a site, what one user's worker says stops only that user."""
-        errors = (receipt.failure.error for receipt in receipts if receipt.failure)
-        trouble = next((error for error in errors if not isinstance(error, Rejected)), None)
-        if isinstance(trouble, Unavailable) and self._lane.site_mode:
-            self._lane.health.recheck.set()
-        elif isinstance(trouble, Unavailable):
-            self._lane.note_health(trouble, account)
-            self._back_off(_EVERYONE)
+        lane, first = self._lane, batch[0]
+        errors = [receipt.failure.error if receipt.failure else None for receipt in receipts]
+        outage = next((error for error in errors if isinstance(error, Unavailable)), None)
+        if outage and lane.site_mode:
+            lane.health.recheck.set()
+        elif outage:
+            lane.note_health(outage, first.account)
+            self._back_off(_EVERYONE, "", outage)
             return
         self._back_offs.pop(_EVERYONE, None)
-        if trouble or not any(receipt.native_id or receipt.failure for receipt in receipts):
-            self._back_off(account)
-        else:
-            self._back_offs.pop(account, None)
+        tried = [
+            (j, e) for j, e, r in zip(batch, errors, receipts, strict=True) if e or r.native_id
+        ]
+        tried = tried or [(job, BackendError("the backend has not tried")) for job in batch]
+        troubles = {job.line: e for job, e in tried if e and not isinstance(e, Rejected)}
+        for line in {job.line for job, _ in tried}:
+            if line in troubles:
+                self._back_off(line, first.owner, troubles[line])
+            else:
+                self._back_offs.pop(line, None)
 
-    def _back_off(self, account: str) -> None:
+    def _back_off(self, line: str, owner: str, error: BackendError) -> None:
         settings = self._lane.settings
-        pause = self._back_offs.setdefault(account, _BackOff(settings.min_poll_interval))
+        # However many lines are at a limit, the scheduler is not asked much more often.
+        others = sum(pause.owner == owner for key, pause in self._back_offs.items() if key != line)
+        pause = self._back_offs.setdefault(line, _BackOff(owner, settings.min_poll_interval))
         pause.seconds = min(2 * pause.seconds, settings.max_poll_interval)
-        pause.until = time.monotonic() + pause.seconds
+        pause.until = time.monotonic() + pause.seconds + others * settings.min_poll_interval
+        pause.reason = as_stored(f"it waits to be submitted, as the last try gave: {error}")
+
+
+def _batches(units: Sequence[_Unit]) -> Iterator[_Unit]:
+    """In the same order, with single jobs of one account together."""
+    for account, run in itertools.groupby(units, lambda u: not u.is_array and u.jobs[0].account):
+        together = list(run)
+        yield from [_Unit([unit.jobs[0] for unit in together])] if account else together
 
 
 def _open_attempts(changes: Transaction, unit: _Unit) -> _Unit:

@@ -58,7 +58,7 @@ def reading_of(
             failures={call: dict(kinds) for call, kinds in lane.meters.failures.items()},
             lag=lane.meters.lag,
             slots=lane.settings.slots,
-            slots_used=lane.ledger.used_slots().total(),
+            slots_used=lane.ledger.slot_use().by_owner.total(),
             user_workers_fail=lane.health.user_workers_fail,
         )
         for name, lane in lanes.items()

@@ -12,8 +12,8 @@ from besgate.engine.health import BackendHealth
 from besgate.engine.ledger import Ledger
 from besgate.engine.meters import Meters
 from besgate.engine.rounds import Bell, grouped
-from besgate.model import Action
-from besgate.store import JobRecord, Store
+from besgate.model import Action, Phase
+from besgate.store import Delays, JobRecord, Store
 from besgate.worker.failures import Ineligible
 from besgate.worker.pool import Workers
 from besgate.worker.remote import Worker
@@ -56,6 +56,7 @@ class Lane:
     """It wakes the dispatcher: a job may be ready, or a slot free."""
     meters: Meters = field(factory=Meters)
     health: BackendHealth = field(init=False)
+    _delays: dict[Phase, Delays] = field(factory=dict, init=False)
 
     def __attrs_post_init__(self) -> None:
         self.health = BackendHealth(self.name, self.settings, self.site_mode, self.store)
@@ -64,6 +65,17 @@ class Lane:
         """Something has happened, so more is likely to: poll soon, and often for a while."""
         self.last_activity[account] = time.monotonic()
         self.activity.set()
+
+    def delays(self, phase: Phase) -> Delays:
+        if phase not in self._delays:
+            self._delays[phase] = self.store.backends.delays(self.name, phase)
+        return self._delays[phase]
+
+    def note_delays(self, phase: Phase, delays: Delays) -> None:
+        """Store why jobs wait, if that has changed."""
+        if delays != self.delays(phase):
+            self.store.backends.set_delays(self.name, phase, delays)
+            self._delays[phase] = delays
 
     @property
     def queueing(self) -> bool:

@@ -9,12 +9,42 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
+from attrs import define, field
+
 from besgate.config import JobsConfig
 from besgate.engine import sweeps
 from besgate.engine.transaction import Transaction
 from besgate.hookspecs import StateModel
 from besgate.model import Phase
 from besgate.store import IN_FLIGHT, JobRecord, Store
+
+_RUNNING = (Phase.EXECUTING, Phase.SUSPENDED)
+
+
+@define
+class SlotUse:
+    by_owner: Counter[str] = field(factory=Counter)
+    by_line: Counter[str] = field(factory=Counter)
+    _halves_waiting: Counter[str] = field(factory=Counter)
+
+    def add(self, job: JobRecord, slots: int) -> None:
+        halves = 0 if job.phase in _RUNNING else 1 if job.phase is Phase.HELD else 2
+        for counts, key, more in (
+            (self.by_owner, job.owner, slots),
+            (self.by_line, job.line, slots),
+            (self._halves_waiting, job.line, halves * slots),
+        ):
+            counts[key] += more
+            if not counts[key]:
+                del counts[key]
+
+    def waiting(self, line: str) -> float:
+        """The slots of its jobs that have not started. A held job counts half: in full, it would
+        keep out later jobs that can start; and not at all, held jobs could take every slot."""
+        return self._halves_waiting[line] / 2
+
+    def copy(self) -> "SlotUse":
+        return SlotUse(self.by_owner.copy(), self.by_line.copy(), self._halves_waiting.copy())
 
 
 class Ledger:
@@ -30,7 +60,7 @@ class Ledger:
         self._store, self._model, self.config, self.gated = store, model, config, gated
         self._submit_horizon = submit_horizon
         self.in_flight: dict[int, JobRecord] = {}
-        self._slots_by_owner: Counter[str] = Counter()
+        self._use = SlotUse()
         self.out_of_reach: set[int] = set()
         """Jobs whose accounts get no worker. They may never be seen to end, so hold no slots."""
         self.to_requeue: set[int] = set()
@@ -39,12 +69,11 @@ class Ledger:
         for job in store.jobs.in_flight(backend):
             self._remember(job)
 
-    def used_slots(self) -> Counter[str]:
-        """By owner."""
-        used = self._slots_by_owner.copy()
+    def slot_use(self) -> SlotUse:
+        use = self._use.copy()
         for job in map(self.in_flight.__getitem__, self.out_of_reach):
-            used[job.owner] -= _slots(job)
-        return used
+            use.add(job, -_slots(job))
+        return use
 
     def current(self, job: JobRecord) -> JobRecord | None:
         """The job as it is now, if the same attempt is still in flight."""
@@ -81,10 +110,10 @@ class Ledger:
 
     def _remember(self, job: JobRecord) -> None:
         if before := self.in_flight.pop(job.id, None):
-            self._slots_by_owner[job.owner] -= _slots(before)
+            self._use.add(before, -_slots(before))
         if job.phase in IN_FLIGHT:
             self.in_flight[job.id] = job
-            self._slots_by_owner[job.owner] += _slots(job)
+            self._use.add(job, _slots(job))
         else:
             self.out_of_reach.discard(job.id)
         if job.requeue:
@@ -95,5 +124,5 @@ class Ledger:
 
 def _slots(job: JobRecord) -> int:
     """Members that wait behind their array's throttle would keep out jobs that could run."""
-    is_idle = sweeps.is_throttled(job) and job.phase not in (Phase.EXECUTING, Phase.SUSPENDED)
+    is_idle = sweeps.is_throttled(job) and job.phase not in _RUNNING
     return 0 if is_idle else job.slots

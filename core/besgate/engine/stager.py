@@ -14,16 +14,18 @@ import attrs
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.config import StagingConfig
 from besgate.engine import endings
+from besgate.engine.dispatcher import BARRED
 from besgate.engine.endings import Ending
 from besgate.engine.lane import Lane
-from besgate.engine.rounds import Bell
+from besgate.engine.rounds import Bell, grouped
 from besgate.engine.transaction import Transaction
 from besgate.model import BesgateError, Job, Outcome, Phase, Staging, codec
-from besgate.store import Block, JobRecord, Vault
+from besgate.store import Block, Delays, JobRecord, Vault
 from besgate.worker.staging.orders import Rules, StagingOrder
 from besgate.worker.tasks import Tasks
 
 _OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
+_TRANSFERS = (Phase.STAGING_OUT, Phase.STAGING_IN)
 
 _NO_WORKER_SECONDS = 60
 
@@ -43,7 +45,6 @@ class Stager:
         self._running: dict[int, tuple[JobRecord, asyncio.Task[None]]] = {}
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
-        self._barred_are_waiting = False
         lane.ledger.observers.append(self._after_commit)
 
     def _after_commit(self, changes: Transaction) -> None:
@@ -59,15 +60,15 @@ class Stager:
         while True:
             with lane.ledger.transaction() as changes:
                 self._stop(changes)
-                for job in self._choose():
+                waiting = self._waiting()
+                for job in self._choose(waiting):
                     if Block.RELEASE in job.blocks:  # since it joined the line
                         changes.update(job, phase=Phase.WAITING)
                         continue
                     shown = changes.show(job)
                     self._running[job.id] = shown, lane.spawn(self._stage(shown))
-            await self.bell.sleep(
-                lane.settings.max_poll_interval if self._barred_are_waiting else None
-            )
+            are_barred = self._explain(waiting)  # nothing rings when a bar is lifted
+            await self.bell.sleep(lane.settings.max_poll_interval if are_barred else None)
 
     def _stop(self, changes: Transaction) -> None:
         for job in self._lane.store.jobs.to_stop(self._lane.name):
@@ -76,29 +77,45 @@ class Stager:
                     running[1].cancel()
                 changes.finish(job, _with_result(job, endings.stopped(job.stop)))
 
-    def _choose(self) -> Iterator[JobRecord]:
-        """Owners take turns. Results go out before new inputs come in."""
-        if (free := self._config.concurrency - len(self._running)) <= 0:
-            return
-        jobs, backend = self._lane.store.jobs, self._lane.name
-        per_user, lines = self._config.concurrency_per_user, dict[str, list[JobRecord]]()
-        for phase in (Phase.STAGING_OUT, Phase.STAGING_IN):
-            for owner in jobs.owners_in(backend, phase):
-                first = jobs.first(backend, phase, owner, 2 * per_user)
-                waiting = (
-                    job for job in first if not (_is_to_stop(job) or job.id in self._running)
-                )
-                lines.setdefault(owner, []).extend(waiting)
-        bars = self._lane.store.users.bars() if lines else frozenset()
-        allowed = {o: [j for j in js if not j.is_barred(bars)] for o, js in lines.items()}
-        self._barred_are_waiting = allowed != lines
-        used = Counter(job.owner for job, _ in self._running.values())
-        for _ in range(free):
-            if not (owners := [o for o, line in allowed.items() if line and used[o] < per_user]):
+    def _waiting(self) -> list[JobRecord]:
+        """The first few of each line. Results go out before new inputs come in."""
+        jobs, few = self._lane.store.jobs, 2 * self._config.concurrency_per_user
+        heads = (head for phase in _TRANSFERS for head in jobs.heads(self._lane.name, phase))
+        first = (job for head in heads for job in jobs.line_of(head, few))
+        waiting = (job for job in first if not (_is_to_stop(job) or job.id in self._running))
+        return sorted(waiting, key=lambda job: (_TRANSFERS.index(job.phase), -job.priority, job.id))
+
+    def _choose(self, waiting: list[JobRecord]) -> Iterator[JobRecord]:
+        """Owners take turns. A transfer can take days, so one who has none need not wait for
+        others', up to as many again as the limit."""
+        bars = self._lane.store.users.bars() if waiting else frozenset()
+        lines = grouped((job for job in waiting if not job.is_barred(bars)), lambda job: job.owner)
+        used, limit = (
+            Counter(job.owner for job, _ in self._running.values()),
+            self._config.concurrency,
+        )
+        while used.total() < 2 * limit:
+            most = self._config.concurrency_per_user if used.total() < limit else 1
+            if not (owners := [o for o, line in lines.items() if line and used[o] < most]):
                 return
             owner = min(owners, key=lambda o: (used[o], self._last_turn.get(o, 0)))
             used[owner], self._last_turn[owner] = used[owner] + 1, next(self._turns)
-            yield allowed[owner].pop(0)
+            yield lines[owner].pop(0)
+
+    def _explain(self, waiting: list[JobRecord]) -> bool:
+        """Store why those that have not begun wait. Returns whether any is barred."""
+        left = [job for job in waiting if job.id not in self._running]
+        bars = self._lane.store.users.bars() if left else frozenset()
+        busy = (
+            f"it waits for its turn to stage files, which {self._config.concurrency} jobs can do "
+            f"at once, and {self._config.concurrency_per_user} of one user's"
+        )
+        for phase in _TRANSFERS:
+            own = (job for job in left if job.phase is phase)
+            reasons = {job.line: BARRED if job.is_barred(bars) else busy for job in own}
+            begun = (job.id for job, _ in self._running.values() if job.line in reasons)
+            self._lane.note_delays(phase, Delays(reasons, tuple(begun)))
+        return any(job.is_barred(bars) for job in left)
 
     async def _stage(self, job: JobRecord) -> None:
         problem, has_program = None, True

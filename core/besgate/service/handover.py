@@ -20,11 +20,7 @@ class Handover:
     def __init__(self, config: Config, store: Store, jobs: Jobs, news: News) -> None:
         self._store, self._jobs, self._news = store, jobs, news
         backends = {name: config.open_backend(name) for name in config.backends}
-        self._slots = {
-            name: backend.settings.slots
-            for name, backend in backends.items()
-            if Capability.QUEUEING in backend.capabilities
-        }
+        self._queueing = {n for n, b in backends.items() if Capability.QUEUEING in b.capabilities}
 
     async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> list[JobInfo]:
         """The jobs and each sweep's first members, once none is on its way to a scheduler."""
@@ -48,24 +44,15 @@ class Handover:
         return [found[job_id] for job_id in sorted(found)]
 
     def _is_on_its_way(self, job: JobRecord) -> bool:
-        """Whatever delays a job gives it a reason, except for a lack of room."""
-        if job.backend not in self._slots or self._store.backends.problem(job.backend):
+        backends = self._store.backends
+        if job.backend not in self._queueing or backends.problem(job.backend):
             return False
         if job.reason or job.stop:
             return False
         if job.phase is Phase.READY:
-            return self._has_room(job)
+            return not backends.delays(job.backend, job.phase).of(job)
         if job.phase is Phase.STAGING_IN:  # which takes a moment, unless there are copies to make
             stored = self._store.jobs.descriptions([job.id]).get(job.id)
             staging = stored.job.get("staging", ()) if stored else ()
             return not any(entry.get("source") and not entry.get("link") for entry in staging)
         return job.phase is Phase.SUBMITTING or job.blocks == Block.ACTIVATION
-
-    def _has_room(self, job: JobRecord) -> bool:
-        jobs, slots = self._store.jobs, self._slots[job.backend]
-        if any(first.reason for first in jobs.first(job.backend, Phase.READY, job.owner, 1)):
-            return False  # the scheduler takes no more of its owner's for now
-        if jobs.unfinished_by_state(job.backend).total() <= slots:  # which is quicker to count
-            return True
-        others = jobs.in_flight(job.backend)
-        return len(others) < slots or all(other.owner != job.owner for other in others)

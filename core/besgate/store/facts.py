@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, bindparam, select
 
-from besgate.model import codec
+from besgate.model import Phase, codec
 from besgate.store.database import Database
 from besgate.store.prepared import Prepared
-from besgate.store.records import Inventory, Trouble
+from besgate.store.records import Delays, Inventory, Trouble
 from besgate.store.tables import facts
 
 T = TypeVar("T")
@@ -60,6 +60,12 @@ class Backends:
 
     def set_trouble(self, name: str, trouble: Trouble | None) -> None:
         self._facts.set(f"trouble:{name}", trouble)
+
+    def delays(self, name: str, phase: Phase) -> Delays:
+        return self._facts.get(f"delays:{phase}:{name}", Delays) or Delays()
+
+    def set_delays(self, name: str, phase: Phase, delays: Delays) -> None:
+        self._facts.set(f"delays:{phase}:{name}", delays)
 
     def inventory_at(self, name: str) -> float | None:
         return self._facts.get(f"inventory_at:{name}", float)

@@ -42,12 +42,13 @@ _BY_ID = Prepared(JOBS.where(jobs.c.id == bindparam("id")))
 _BY_KEY = Prepared(BY_KEY)
 _BY_IDS = JOBS.where(jobs.c.id.in_(_IDS))
 _IN_PHASE = (jobs.c.backend == bindparam("backend")) & (jobs.c.phase == bindparam("phase"))
-_NEXT_OWNER = select(func.min(jobs.c.owner)).where(_IN_PHASE, jobs.c.owner > bindparam("after"))
-_FIRST = (
-    JOBS.where(_IN_PHASE, jobs.c.owner == bindparam("owner"))
-    .order_by(jobs.c.priority.desc(), jobs.c.id)
+_IN_ORDER = (
+    JOBS.where(_IN_PHASE)
+    .order_by(jobs.c.line, jobs.c.priority.desc(), jobs.c.id)
     .limit(bindparam("limit"))
 )
+_NEXT_HEAD = _IN_ORDER.where(jobs.c.line > bindparam("after"))
+_FIRST = _IN_ORDER.where(jobs.c.line == bindparam("line"))
 _SAME_ARRAY = _FIRST.where(
     jobs.c.priority == bindparam("priority"),
     jobs.c.id >= bindparam("id"),
@@ -128,6 +129,12 @@ class Jobs:
         query = JOBS.where(jobs.c.parent == sweep, waiting, jobs.c.phase.in_(IN_FLIGHT))
         return self._select(query.order_by(jobs.c.id.desc()).limit(limit))
 
+    def last_pending(self, sweep: int) -> JobRecord | None:
+        """Of a sweep's members."""
+        # The cast keeps SQLite from going through all pending jobs by their index.
+        query = JOBS.where(jobs.c.parent == sweep, cast(jobs.c.state, Text) == State.PENDING.value)
+        return next(iter(self._select(query.order_by(jobs.c.id.desc()).limit(1))), None)
+
     def by_key(self, owner: str, key: str) -> JobRecord | None:
         return next(map(JobRecord.of, self._database.look_up(_BY_KEY, owner=owner, key=key)), None)
 
@@ -171,19 +178,21 @@ class Jobs:
         with self._database.write() as write:
             self._log_has_secrets |= writing.save(write, commit)
 
-    def owners_in(self, backend: str, phase: Phase) -> Iterator[str]:
-        """One step through the index for each owner, however many jobs they have waiting."""
-        owner, where = "", {"backend": backend, "phase": phase}
-        while owner := self._database.read(_NEXT_OWNER, {**where, "after": owner})[0][0]:
-            yield owner
+    def heads(self, backend: str, phase: Phase) -> list[JobRecord]:
+        """The first job of each line. It is one step through the index for each, however long."""
+        heads, where = list[JobRecord](), {"backend": backend, "phase": phase, "limit": 1}
+        while head := self._select(_NEXT_HEAD, **where, after=heads[-1].line if heads else ""):
+            heads += head
+        return heads
 
-    def first(self, backend: str, phase: Phase, owner: str, limit: int) -> list[JobRecord]:
-        """An owner's next jobs in a phase: by priority, and then by age."""
-        return self._select(_FIRST, backend=backend, phase=phase, owner=owner, limit=limit)
+    def line_of(self, head: JobRecord, limit: int) -> list[JobRecord]:
+        """The first jobs of its line and phase: by priority, and then by age."""
+        same = {name: getattr(head, name) for name in ("backend", "phase", "line")}
+        return self._select(_FIRST, **same, limit=limit)
 
     def array_from(self, job: JobRecord, limit: int) -> list[JobRecord]:
         """A ready job, and the later ones that can be one array with it."""
-        same = {name: getattr(job, name) for name in ("backend", "phase", "owner", "priority")}
+        same = {name: getattr(job, name) for name in ("backend", "phase", "line", "priority")}
         return self._select(_SAME_ARRAY, **same, id=job.id, key=job.array_key, limit=limit)
 
     def to_activate(self) -> list[ApplicantRow]:

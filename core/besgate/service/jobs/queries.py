@@ -34,6 +34,7 @@ from besgate.model import (
 )
 from besgate.service.access.callers import Caller
 from besgate.service.jobs.info import job_info
+from besgate.service.jobs.waiting import explained
 from besgate.store import Clauses, JobRecord, Scope, Search, Store
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ class Queries:
         terms: Sequence[FilterTerm],
         nodes: Callable[[], Sequence[Node]],
     ) -> None:
-        self._config, self._search, self._nodes = config, store.search, nodes
+        self._config, self._store, self._search, self._nodes = config, store, store.search, nodes
         self._by_name = {name: term for term in terms for name in (term.name, term.key)}
         for name in set(config.jobs.disabled_terms) - self._by_name.keys():
             hint = codec.suggest(name, (term.name for term in terms))
@@ -141,7 +142,8 @@ class Queries:
     def page(self, query: Query, before: int | None, limit: int) -> list[JobInfo]:
         """Newest first."""
         older = [] if before is None else [[Between("id", None, before - 1)]]
-        return [job_info(job) for job in self._search.newest([*query.clauses, *older], limit)]
+        jobs = self._search.newest([*query.clauses, *older], limit)
+        return [job_info(job) for job in explained(self._store, jobs)]
 
     def ids(self, query: Query, scope: Scope = Scope.LISTED) -> list[int]:
         """Oldest first."""

@@ -18,6 +18,7 @@ from besgate.model import (
 from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller, unknown_job
 from besgate.service.jobs.info import job_info
+from besgate.service.jobs.waiting import explained
 from besgate.service.news import Interest, News
 from besgate.store import Description, JobRecord, Store
 
@@ -32,15 +33,17 @@ class Jobs:
     def __init__(
         self, config: JobsConfig, store: Store, extensions: Extensions, news: News, audit: Audit
     ) -> None:
+        self._store = store
         self._jobs, self._events, self._news = store.jobs, store.events, news
         self._config, self._extensions, self._audit = config, extensions, audit
 
     def find(self, caller: Caller, ids: Sequence[int]) -> dict[int, JobInfo]:
         """Those of the jobs that exist, and that the caller may see."""
-        return {record.id: job_info(record) for record in self._records(caller, ids)}
+        records = explained(self._store, self._records(caller, ids))
+        return {record.id: job_info(record) for record in records}
 
     def get(self, caller: Caller, job_id: int) -> JobInfo:
-        return job_info(self.record(caller, job_id))
+        return job_info(*explained(self._store, [self.record(caller, job_id)]))
 
     def count(self, caller: Caller) -> int:
         return self._jobs.count(caller.visible_owner(self._config))
