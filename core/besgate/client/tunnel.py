@@ -25,10 +25,12 @@ from besgate.client import greeting, ssh
 from besgate.client.greeting import Reply, Request
 from besgate.client.multiplexer import Multiplexer
 from besgate.client.settings import PERSONAL
-from besgate.model import ConfigError, codec, printable
+from besgate.model import ConfigError, OverLimit, codec, printable
 
 _SSH_FAILED = 255
 _REFUSED = "Permission denied|Host key verification failed|Too many authentication failures"
+_TOO_MANY_LOGINS = "kex_exchange_identification: (read: )?Connection (reset|closed)"
+"""All that ssh knows of sshd's MaxStartups. A jump host that fails has no port to tell of."""
 _REST_SECONDS = 3.0
 """The pause after a failure. A site may ban whoever knocks too often, and ssh may prompt again."""
 _UNATTENDED_SECONDS = 40.0
@@ -195,6 +197,8 @@ class _Session:
         said = printable("; ".join(filter(None, map(str.strip, lines[-3:]))))
         if status == _SSH_FAILED and re.search(_REFUSED, said):
             return ConfigError(f"cannot log in: {said}")
+        if status == _SSH_FAILED and re.search(_TOO_MANY_LOGINS, said) and "UNKNOWN" not in said:
+            return OverLimit(f"sshd takes no more logins for now: {said}", retry_after=1)
         if status is None or status < 0 or status == _SSH_FAILED:
             return ConnectionError(said or "the connection has ended")
         return ConfigError(f"besgate did not start there, with status {status}: {said}")

@@ -5,7 +5,7 @@ import json
 import operator
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from besgate.client.transport import KEY
@@ -13,6 +13,8 @@ from besgate.model import ConfigError, InvalidRequest, Job, ServiceUnavailable, 
 from besgate.model.scripts import is_script, script_text
 
 T = TypeVar("T")
+
+BATCH_JOBS, BATCH_BYTES = 10_000, 4 * 1024 * 1024
 
 Where = Mapping[str, str | Sequence[str]]
 """Filter terms by name. A job must match every term, by any of that term's values."""
@@ -64,6 +66,19 @@ def as_text(document: bytes) -> str:
         return document.decode(declared[1].decode())
     except (LookupError, UnicodeError) as error:
         raise InvalidRequest(f"a document is not in the encoding it declares: {error}") from None
+
+
+def batches(jobs: Sequence[Job | str]) -> Iterator[dict[str, Any]]:
+    """The bodies that submit them, each within a service's default limits."""
+    batch: dict[str, Any] = {"jobs": []}
+    size = 0
+    for number, job in enumerate(codec.dump(jobs, defaults=False)):
+        size += (own := len(json.dumps(job)))
+        if batch["jobs"] and (size > BATCH_BYTES or len(batch["jobs"]) == BATCH_JOBS):
+            yield batch
+            batch, size = {"jobs": [], "first": number}, own
+        batch["jobs"].append(job)
+    yield batch
 
 
 def key_header(key: str | None) -> dict[str, str | bytes]:

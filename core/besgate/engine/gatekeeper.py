@@ -1,9 +1,11 @@
 """Lets jobs go on once their dependencies are met, and once the activation filters agree."""
 
 import asyncio
+import heapq
 import json
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
@@ -117,15 +119,18 @@ class Gatekeeper:
     def _obstacles(
         self, waiting: Sequence[ApplicantRow], filters: Sequence[ActivationFilter]
     ) -> Iterator[tuple[int, str | None]]:
+        active = Counter[str]()
         for job in map(self._applicant, self._store.jobs.active() if filters else ()):
+            active[job.owner] += 1
             for each in filters:
                 each.count(job)
-        for job in map(self._applicant, _in_turn(waiting)):
+        for job in map(self._applicant, _in_turn(waiting, active)):
             obstacle = next(filter(None, (each.obstacle(job) for each in filters)), None)
             if not isinstance(obstacle, str | None):
                 raise TypeError(f"an obstacle must be text or None, not {obstacle!r}")
             for each in () if obstacle else filters:
                 each.count(job)
+            active[job.owner] += not obstacle
             yield job.id, obstacle
 
     def _applicant(self, job: ApplicantRow) -> Applicant:
@@ -154,10 +159,13 @@ def _broken(dependency: Dependency) -> str | None:
     return None
 
 
-def _in_turn(jobs: Sequence[ApplicantRow]) -> Iterator[ApplicantRow]:
-    """By age. A priority only reorders its owner's jobs, among the places that those have."""
-    lines = {
-        owner: iter(sorted(own, key=lambda job: (-job.priority, job.id)))
-        for owner, own in grouped(jobs, lambda job: job.owner).items()
-    }
-    return (next(lines[job.owner]) for job in sorted(jobs, key=lambda job: job.id))
+def _in_turn(jobs: Sequence[ApplicantRow], active: Mapping[str, int]) -> Iterator[ApplicantRow]:
+    """The owner with the fewest `active` jobs is next, which the caller counts as it goes, and of
+    equals the one with the older job. An owner's jobs go by priority, and then by age."""
+    lines = grouped(sorted(jobs, key=lambda job: (job.priority, -job.id)), lambda job: job.owner)
+    turns = sorted((active[owner], line[-1].id, owner) for owner, line in lines.items())
+    while turns:
+        *_, owner = heapq.heappop(turns)
+        yield (line := lines[owner]).pop()
+        if line:
+            heapq.heappush(turns, (active[owner], line[-1].id, owner))

@@ -63,7 +63,7 @@ async def _serve(service: Service, endpoints: Mapping[str, Endpoint], request: R
     try:
         if endpoint.anonymous:
             return _json(await endpoint.handler(service))
-        async with web.caller(service, request) as caller:
+        async with web.caller(service, request, is_control=endpoint.is_control) as caller:
             call = Call(service, caller, request)
             handle = partial(endpoint.handler, call, **endpoint.arguments(call))
             if not inspect.iscoroutinefunction(endpoint.handler):

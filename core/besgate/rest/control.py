@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from besgate.hookspecs import JobTerm
 from besgate.model import (
@@ -112,7 +112,7 @@ async def control_jobs(
 
 _ACTION = choice("action", "path", "What to do.", list(Action))
 
-ENDPOINTS = (
+_ENDPOINTS = (
     Endpoint("POST", "/jobs/{id}/cancel", cancel_job, (JOB_ID, WAIT)),
     _simple(Action.HOLD, "Keep a job from starting."),
     _simple(Action.RELEASE, "Let a held job go on."),
@@ -125,3 +125,4 @@ ENDPOINTS = (
         "POST", "/bulk/{action}", control_jobs, (_ACTION, KEY), body=JobSelection, terms=JobTerm
     ),
 )
+ENDPOINTS = tuple(evolve(endpoint, is_control=True) for endpoint in _ENDPOINTS)

@@ -17,7 +17,7 @@ from besgate.service import MAX_KEY, Caller, Service, parse_job_id, unknown_job
 T = TypeVar("T")
 
 BYTES = "application/octet-stream"
-_MAX_JOBS = 500
+_MAX_JOBS = 5000  # as many as fit in a request's head
 
 
 @frozen
@@ -141,6 +141,7 @@ class Endpoint:
     """The kind of filter terms that it takes. Its handler then gets a `query` too."""
     anonymous: bool = field(default=False, kw_only=True)
     """Anyone may call it, and its handler takes only the service."""
+    is_control: bool = field(default=False, kw_only=True)
 
     @property
     def reply(self) -> Any:

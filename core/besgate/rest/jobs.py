@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from attrs import field, frozen
+from attrs.validators import ge, le
 from starlette.responses import Response
 
 from besgate import jsdl, web
@@ -58,6 +59,11 @@ class JobBatch:
             "accepts": tuple[Job | str, ...],
         }
     )
+    first: int = field(
+        default=0,
+        validator=[ge(0), le(MAX_NUMBER)],
+        metadata=doc("For a list in several requests with one key: how many jobs came before."),
+    )
 
 
 async def submit_job(call: Call, idempotency_key: str | None) -> JobInfo:
@@ -79,8 +85,9 @@ async def submit_jobs(call: Call, idempotency_key: str | None) -> ResultList:
             return Job(script=job.removeprefix("\ufeff"))
         return jsdl.read_description(content, "utf-8", call.service.hooks.job_extensions)
 
-    readers = [partial(read, job) for job in (await call.json(JobBatch)).jobs]
-    answers = await call.service.reception.submit_all(call.caller, readers, idempotency_key)
+    batch, reception = await call.json(JobBatch), call.service.reception
+    readers = [partial(read, job) for job in batch.jobs]
+    answers = await reception.submit_all(call.caller, readers, idempotency_key, batch.first)
     return ResultList(
         tuple(Result(a) if isinstance(a, int) else Result(None, refusal_of(a)) for a in answers)
     )

@@ -32,7 +32,7 @@ from besgate.service import Service
 from besgate.store import IS_BACKUP, Store
 from besgate.tenure import Tenure
 from besgate.worker import launcher
-from besgate.worker.child import python_command
+from besgate.worker.child import python_command, raise_open_files, restoring_open_files
 from besgate.worker.login import Login
 from besgate.worker.logs import log_as
 
@@ -159,6 +159,7 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         threading.Thread(target=_stop_when_closed, args=[lifeline], daemon=True).start()
     if config.postgresql and (private or personal):
         raise ConfigError("postgresql: a service that is started on demand uses SQLite only")
+    raise_open_files()
     # The settings are checked before the state is touched.
     hooks, connections = config.open_hooks(), Connections(config)
     with (
@@ -187,7 +188,12 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
 def _leave_a_standby(tenure: Tenure) -> None:
     command = python_command("besgate.server.standby", str(tenure.directory))
     try:
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
+        subprocess.Popen(
+            command,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=restoring_open_files(),
+        )
     except OSError as error:
         log.error("nothing will start this service again for its unfinished jobs: %s", error)
 

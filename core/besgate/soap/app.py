@@ -22,6 +22,7 @@ from besgate.soap.envelope import Envelope
 from besgate.soap.exchange import Exchange, Operation, PortType
 
 _XML = "text/xml; charset=utf-8"
+_CONTROL = ("TerminateActivities", "ControlActivities")
 
 
 @frozen
@@ -109,7 +110,9 @@ async def _serve(service: Service, port: _Port, request: Request) -> Response:
     try:
         envelope, attachments = await _read(port, request, service.config.server)
         envelope.check_headers()
-        async with web.caller(service, request, security.credential(envelope)) as caller:
+        credential = security.credential(envelope)
+        is_control = any(xml.local_name(part) in _CONTROL for part in envelope.body)
+        async with web.caller(service, request, credential, is_control=is_control) as caller:
             port_type, operation = port.find(envelope.operation)
             body = envelope.reply(port_type.action(f"{xml.local_name(envelope.operation)}Response"))
             exchange = Exchange(

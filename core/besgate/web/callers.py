@@ -17,13 +17,18 @@ from besgate.web.peers import client_address, peer_of
 
 @contextlib.asynccontextmanager
 async def caller(
-    service: Service, request: Request, in_message: Credential | None = None
+    service: Service,
+    request: Request,
+    in_message: Credential | None = None,
+    *,
+    is_control: bool = False,
 ) -> AsyncIterator[Caller]:
     peer = peer_of(request)
     origin = Origin(
         address=client_address(request),
         on_behalf_of=_single(request, "besgate-on-behalf-of"),
         connection=None if peer.proxies else peer,
+        is_control=is_control,
     )
     credential = in_message or _credential(request, service.config.server)
     try:

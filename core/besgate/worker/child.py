@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import math
 import os
+import resource
 import signal
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from attrs import frozen
 
@@ -15,6 +17,18 @@ from besgate.worker import logs
 from besgate.worker.channel import MAX_LINE
 
 _relays: set[asyncio.Task[None]] = set()  # the loop keeps no hold on a task
+_OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)
+
+
+def raise_open_files() -> None:
+    """Each client takes one, and the usual soft limit is 1,024 for all users together."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (_OPEN_FILES[1], _OPEN_FILES[1]))
+
+
+def restoring_open_files() -> Callable[[], None] | None:
+    """A child's `preexec_fn`. Jobs inherit the limit, and some programs break under a high one."""
+    is_raised = resource.getrlimit(resource.RLIMIT_NOFILE) != _OPEN_FILES
+    return partial(resource.setrlimit, resource.RLIMIT_NOFILE, _OPEN_FILES) if is_raised else None
 
 
 def relay_output(
@@ -78,6 +92,7 @@ class Child:
                 stderr=output.fileno() if output else None,
                 env=environment,
                 pass_fds=keep,
+                preexec_fn=restoring_open_files(),
                 start_new_session=True,  # Ctrl-C is for the parent to act on
             )
         reader, writer = await asyncio.open_connection(sock=ours, limit=MAX_LINE)

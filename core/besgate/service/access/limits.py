@@ -43,25 +43,27 @@ class Rate:
 
 
 class ConnectionLimit:
-    """A connection counts for the user who last used it, until it closes."""
+    """A connection counts for the user who last used it, until it closes. Those that begin with
+    control are counted apart, so that clients which only wait cannot keep a cancel out."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._users: dict[Hashable, str] = {}
-        self._counts: Counter[str] = Counter()
+        self._claims: dict[Hashable, tuple[str, bool]] = {}
+        self._counts: Counter[tuple[str, bool]] = Counter()
 
-    def claim(self, connection: Hashable, user: str) -> None:
-        if self._users.get(connection) == user:
-            return
-        if self._counts[user] >= self._limit:
-            message = f"{user} has {self._limit} connections open, which is the limit"
-            raise OverLimit(message, retry_after=1)
-        self.release(connection)
-        self._users[connection] = user
-        self._counts[user] += 1
+    def claim(self, connection: Hashable, user: str, is_control: bool) -> bool:
+        """Returns whether it is counted as one for control."""
+        if (claim := self._claims.get(connection)) is None or claim[0] != user:
+            if self._counts[claim := (user, is_control)] >= self._limit:
+                message = f"{user} has {self._limit:,} connections open, which is the limit"
+                raise OverLimit(message, retry_after=1)
+            self.release(connection)
+            self._claims[connection] = claim
+            self._counts[claim] += 1
+        return claim[1]
 
     def release(self, connection: Hashable) -> None:
-        if (user := self._users.pop(connection, None)) is not None:
-            self._counts[user] -= 1
-            if not self._counts[user]:
-                del self._counts[user]
+        if (claim := self._claims.pop(connection, None)) is not None:
+            self._counts[claim] -= 1
+            if not self._counts[claim]:
+                del self._counts[claim]

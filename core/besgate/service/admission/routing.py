@@ -128,35 +128,42 @@ class Router:
         self._admission, self._standing = admission, standing
         self._jobs_per_request = config.limits.jobs_per_request
         self._choices = config.routed_backends
+        self._choosing = threading.Lock()
 
-    def route(self, request: Submitted, caller: Caller) -> Route:
+    def route(
+        self, request: Submitted, caller: Caller, add: Callable[[str, int], None] = lambda *_: None
+    ) -> Route:
+        """If there is a choice, `add` counts the jobs for their backend before the next one."""
         for extension in self._admission.extensions:
             if extension.name in (job := job_of(request)).extensions:
                 request = bound_for(extension.backend(extension.value(job)), request)
         if len(self._choices) == 1 or job_of(request).backend:
             return Route(request)
-        candidates, refusals = [], dict[str, BesgateError]()
+        placements, refusals = dict[str, tuple[Placement, int]](), dict[str, BesgateError]()
         for name in self._choices:
             try:
-                placement = self._try(bound_for(name, request), caller)
-                candidates.append(self._candidate(placement))
+                # A template that names a backend makes every try end there.
+                placement, size = self._try(bound_for(name, request), caller)
+                placements[placement.backend] = placement, size
             except _REFUSALS as refusal:
                 refusals[name] = refusal
-        if not candidates:
+        if not placements:
             raise _none_can(refusals)
-        # A template that names a backend makes every try end there, so each is kept only once.
-        ranked = sorted({each.backend: each for each in candidates}.values(), key=lambda c: c.rank)
-        return Route(bound_for(ranked[0].backend, request), ranked, refusals)
+        with self._choosing:
+            candidates = (self._candidate(placement) for placement, _ in placements.values())
+            ranked = sorted(candidates, key=lambda candidate: candidate.rank)
+            add(best := ranked[0].backend, placements[best][1])
+        return Route(bound_for(best, request), ranked, refusals)
 
-    def _try(self, request: Submitted, caller: Caller) -> Placement:
-        """A sweep goes where its first member would."""
+    def _try(self, request: Submitted, caller: Caller) -> tuple[Placement, int]:
+        """With the number of jobs. A sweep goes where its first member would."""
         admission = self._admission
         request, _ = admission.read_script(request)
-        if sweeps.size(request):
+        if size := sweeps.size(request):
             sweeps.check_size(request, self._jobs_per_request)
             request, _ = admission.read_script(next(sweeps.members(request, admission.extensions)))
         placement, _ = admission.admit(request, caller.submitter, caller.login, is_choice=True)
-        return placement
+        return placement, size or 1
 
     def _candidate(self, placement: Placement) -> Candidate:
         settings = self._admission.backends[placement.backend].settings
