@@ -60,16 +60,20 @@ def is_throttled(job: JobRecord) -> bool:
 def _take_turns_back(
     changes: Transaction, jobs: Jobs, sweep: JobRecord, members: list[JobRecord]
 ) -> list[JobRecord]:
-    """Members that have left such an array wait until it is over, or both would let some run."""
+    """Members that have left such an array get the turns that it has too few members to use. The
+    scheduler does not count them, so any more would exceed the throttle."""
     if not any(is_throttled(changes.before[j.id]) and not is_throttled(j) for j in members):
         return members
     moved = {job.id: job for job in members}
-    stored = jobs.throttled(sweep.id, len(members) + 1)
-    if any(is_throttled(moved.get(job.id, job)) for job in (*stored, *members)):
+    at_once = jobs.descriptions([sweep.id])[sweep.id].job.get("max_concurrent", 0)
+    stored = {job.id: job for job in jobs.throttled(sweep.id, len(members) + at_once)}
+    if sum(map(is_throttled, (stored | moved).values())) >= at_once:
         return members
     parts = (moved.get(job.id, job) for job in jobs.unfinished_parts(sweep) if job.parent)
-    waits = grouped((job for job in parts if not job.outcome), lambda job: Block.TURN in job.blocks)
-    at_once = jobs.descriptions([sweep.id])[sweep.id].job.get("max_concurrent", 0)
+    waits = grouped(
+        (job for job in parts if not job.outcome),
+        lambda job: Block.TURN in job.blocks and not is_throttled(job),
+    )
     for job in waits.get(True, [])[: max(at_once - len(waits.get(False, [])), 0)]:
         moved[job.id] = changes.block(job, job.blocks & ~Block.TURN)
     return list(moved.values())

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from besgate import Client, Job, Resources
-from support import eventually, sh, slurm
+from support import eventually, lines, sh, slurm
 from support.fixtures import SLURM
 
 pytestmark = pytest.mark.slurm
@@ -64,3 +64,17 @@ def test_a_limit_in_one_partition_holds_up_no_job_for_another(service, cluster):
     jobs = [client.submit(blocked) for _ in range(20)]
     eventually(lambda: "MaxSubmit" in (client.get(jobs[-1].id).reason or ""))
     assert service.run(sh("true"), 30).outcome == "succeeded"
+    service.cancel_all()
+
+
+def test_a_member_that_runs_again_does_not_wait_for_its_arrays_last(service, tmp_path):
+    text = """#!/bin/sh
+#SBATCH --array=0-2%2 --requeue
+echo $SLURM_ARRAY_TASK_ID >>runs
+case $SLURM_ARRAY_TASK_ID in
+    0) mkdir once && exit 75; touch again ;;
+    1) until [ -e again ]; do sleep 0.1; done ;;
+esac"""
+    job = Job(script=text, submit_directory=str(tmp_path), clean_environment=True)
+    assert service.run(job, 60).outcome == "succeeded"
+    assert lines(tmp_path / "runs")[2:] == ["2", "0"]
