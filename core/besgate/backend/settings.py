@@ -15,7 +15,7 @@ class Settings:
 
     slots: int = field(default=5000, validator=gt(0))
     """How much may be in the scheduler at once; the rest waits in besgate. A job takes one slot
-    unless a filter says more."""
+    unless a filter says more. A user's jobs that have not started get at most half."""
     min_poll_interval: Duration = field(default=0.5, validator=gt(0))
     """The pause between polls just after something changed."""
     max_poll_interval: Duration = field(default=10.0, validator=gt(0))

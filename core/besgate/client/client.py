@@ -18,6 +18,7 @@ from besgate.client.user_files import UserFiles
 from besgate.client.wire import Where, checked_id, load
 from besgate.model import (
     Action,
+    BesgateError,
     CallerInfo,
     Change,
     Event,
@@ -35,6 +36,7 @@ from besgate.model import (
     decoding,
 )
 from besgate.model.access import TokenRequest
+from besgate.model.control import refusal_of
 from besgate.model.leftovers import LEFTOVERS_PER_REQUEST, Leftover
 from besgate.model.staging import check_relative
 
@@ -104,10 +106,19 @@ class Client:
         return load(self._transport.json("POST", "/jobs", body=body, headers=headers), JobInfo)
 
     def submit_all(self, jobs: Iterable[Job | bytes], *, key: str | None = None) -> list[Result]:
-        """Submit many jobs in one request. Each is accepted or refused by itself."""
+        """Submit any number of jobs, in few requests. Each is accepted or refused by itself."""
         checked = map(wire.checked_job, jobs)
         members = [job if isinstance(job, Job) else wire.as_text(job) for job in checked]
-        return self._bulk("jobs", {"jobs": members}, key=key)
+        results: list[Result] = []
+        try:
+            for batch in wire.batches(members):
+                results += self._bulk("jobs", batch, key=key)
+        except BesgateError as error:
+            if not results:
+                raise
+            # The caller needs the ids of those that were accepted.
+            results += [Result(None, refusal_of(error))] * (len(members) - len(results))
+        return results
 
     def submissions(self, *job_ids: int, wait: float = 5) -> list[JobInfo]:
         """The jobs once the scheduler has taken or refused them, or after `wait` seconds.

@@ -165,10 +165,12 @@ class SiteConfig:
 
 @frozen(kw_only=True)
 class LimitsConfig:
-    requests_per_second: float = field(default=200.0, validator=gt(0))
-    """For each user but administrators, with bursts of ten seconds' worth."""
-    connections: int = field(default=64, validator=gt(0))
-    """For each user but administrators. Behind a proxy or portal, it counts open requests."""
+    requests_per_second: float = field(default=500.0, validator=gt(0))
+    """For each user but administrators, with bursts of ten seconds' worth. Control has as
+    many again."""
+    connections: int = field(default=1000, validator=gt(0))
+    """For each user but administrators. Behind a proxy or portal, it counts open requests.
+    Control has as many again."""
     unfinished_jobs: int = field(default=100_000, validator=gt(0))
     """The most unfinished jobs of one user. Each member of a sweep counts."""
     jobs_per_request: int = field(default=10_000, validator=gt(0))
@@ -186,7 +188,8 @@ class StagingConfig:
     hosts: tuple[str, ...] | None = None
     """Patterns such as `*.example.org` that a URI's or redirect's host must match, if any."""
     concurrency: int = field(default=16, validator=gt(0))
-    """The most jobs of one backend that transfer at once. Each has its own process."""
+    """The most jobs of one backend that transfer at once. Each has its own process. As many again
+    can be those of users who have no other transfer."""
     concurrency_per_user: int = field(default=4, validator=gt(0))
     """How many of those may be one user's."""
     timeout: Duration = field(default=60.0, validator=gt(0))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from attrs import field, fields, frozen
+from attrs import Factory, field, fields, frozen
 from attrs.converters import optional
 
 from besgate.model import Node, Outcome, Phase, Queue, Refusal, Role, State
@@ -87,6 +87,8 @@ class JobRecord:
     """The fields of its `Resources` that are set."""
     array_key: str | None = None
     """Jobs with the same key can be one native array."""
+    line: str = field(default=Factory(attrgetter("owner"), takes_self=True))
+    """It is the same for an owner's jobs that ask for much the same, and so wait for the same."""
     rerunnable: bool = False
     has_staging: bool = False
     """It has sources, targets or uploads."""
@@ -174,7 +176,7 @@ class JobRecord:
 JOB_FIELDS = [member.name for member in fields(JobRecord)]
 values_of = attrgetter(*JOB_FIELDS)
 # The engine holds every job in flight in memory, so records share the values that most have alike.
-_ALIKE = ("owner", "account", "backend", "array_key")
+_ALIKE = ("owner", "account", "backend", "array_key", "line")
 _OFTEN_EMPTY = ("labels", "resources")
 _EMPTY: Mapping[str, Any] = {}
 
@@ -300,6 +302,19 @@ class Trouble:
     words: str
     is_ours: bool
     """Our own worker failed, which says nothing of the scheduler."""
+
+
+@frozen
+class Delays:
+    """Why the jobs in one phase of one backend wait."""
+
+    reasons: Mapping[str, str] = field(factory=dict)
+    """By line."""
+    under_way: tuple[int, ...] = ()
+    """The jobs in those lines that do not wait."""
+
+    def of(self, job: JobRecord) -> str | None:
+        return None if job.id in self.under_way else self.reasons.get(job.line)
 
 
 @frozen

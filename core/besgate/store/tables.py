@@ -58,6 +58,7 @@ jobs = Table(
     Column("priority", Number, nullable=False),
     Column("resources", JSON, nullable=False),
     Column("array_key", Text),
+    Column("line", Text, nullable=False, server_default=""),
     Column("rerunnable", Boolean, nullable=False),
     Column("has_staging", Boolean, nullable=False),
     Column("stages_out", Boolean, nullable=False),
@@ -115,7 +116,7 @@ INDEXED_BY_HEAD = ("name", "project", "queue", "native_id")
 for name in INDEXED_BY_HEAD:
     Index(f"jobs_by_{name}", Head(jobs.c[name]), **_where(f"{name} IS NOT NULL"))
 
-Index("jobs_by_phase", *jobs.c["backend", "phase", "owner"], jobs.c.priority.desc(), jobs.c.id)
+Index("jobs_by_phase", *jobs.c["backend", "phase", "line"], jobs.c.priority.desc(), jobs.c.id)
 
 JOBS = select(*(jobs.c[name] for name in JOB_FIELDS))
 """Its rows are what `JobRecord.of` takes."""

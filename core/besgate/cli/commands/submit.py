@@ -70,7 +70,7 @@ def submit_command(
     It waits up to 5 seconds for the scheduler's answer. If that is a refusal, it prints the
     scheduler's words in place of an id, and exits with 1.
 
-    Several files go in one request. Each gets a line of output: its id, or `-` if it was refused.
+    Several files go together. Each gets a line of output: its id, or `-` if it was refused.
     """
     if more and (inputs or outputs):
         raise click.UsageError("--in, --link and --out are for one job")

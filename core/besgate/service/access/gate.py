@@ -35,6 +35,8 @@ class Origin:
     on_behalf_of: str | None
     connection: Hashable | None
     """None if many users share it. Each request then counts as a connection, while it lasts."""
+    is_control: bool = False
+    """The request cancels jobs, or the like. Such requests have limits of their own."""
 
 
 class Gate:
@@ -68,8 +70,8 @@ class Gate:
                     await self._with_accounts(caller, grant.accounts[:1])
                 caller, grant = self._on_behalf_of(origin.on_behalf_of, caller, grant)
             if caller.role is not Role.ADMIN:  # who must get in even when the service is busiest
-                self._requests.take(caller.name, self._too_fast)
-                self.connections.claim(connection, caller.name)
+                for_control = self.connections.claim(connection, caller.name, origin.is_control)
+                self._requests.take((caller.name, for_control or origin.is_control), self._too_fast)
             if origin.on_behalf_of is not None and not caller.on_behalf_of:
                 raise NotAuthorized(f"{caller.name} is not a portal, and acts only for itself")
             yield await self._with_accounts(caller, grant.accounts)

@@ -23,7 +23,7 @@ from besgate.model.job import PATH_FIELDS
 from besgate.model.sweeps import PLACEHOLDER, lacks_step, size_of, values_of
 from besgate.service.admission.submitted import Submitted, bound_for, job_of, with_job
 
-MAX_BYTES = 32 * 1024 * 1024
+MAX_BYTES = 128 * 1024 * 1024
 """The most that the descriptions of one request's jobs may come to."""
 
 _MAX_FILLED = 2 * 1024 * 1024

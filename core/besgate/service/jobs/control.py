@@ -260,7 +260,8 @@ class Control:
         placement = attrs.evolve(placement, job=attrs.evolve(placement.job, backend=stored.backend))
         new = describe(placement, posix=old.posix, avoided=avoided, revision=old.revision + 1)
         group = job.home.rpartition("/")[0] if job.array_key else None
-        return Revision(description=new, columns=columns(placement, new, group))
+        user = job.owner, job.account
+        return Revision(description=new, columns=columns(placement, new, group, user))
 
 
 def _members_among(jobs: Sequence[JobRecord]) -> Refusals:

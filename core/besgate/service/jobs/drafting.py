@@ -13,7 +13,7 @@ from attrs import frozen
 
 from besgate.engine import agreed, first_status
 from besgate.hookspecs import StateModel
-from besgate.model import Job, Phase, State, clock, codec
+from besgate.model import Job, Phase, Resources, State, clock, codec
 from besgate.model.job import DEPENDENCY_FIELDS
 from besgate.model.staging import redacted
 from besgate.service.access.callers import Caller
@@ -41,9 +41,12 @@ def describe(placement: Placement, **more: Any) -> Description:
     )
 
 
-def columns(placement: Placement, description: Description, group: str | None) -> dict[str, Any]:
+def columns(
+    placement: Placement, description: Description, group: str | None, user: tuple[str, str]
+) -> dict[str, Any]:
     """The fields of a record that follow from the job's resources. Jobs can be one array if they
-    are of one group, and would have the same options and job script."""
+    are of one group, and would have the same options and job script. `user` is the job's owner and
+    account."""
     resources, slots = placement.job.resources, placement.translation.slots or 1
     job = placement.job
     warning = job.warning_time and (job.warning_time, job.warning_signal, resources.wall_time)
@@ -55,7 +58,14 @@ def columns(placement: Placement, description: Description, group: str | None) -
         "priority": resources.priority or 0,
         "resources": codec.dump(placement.counted, defaults=False),
         "array_key": group and _key((group, slots, script, *sorted(description.options.items()))),
+        "line": _key((*user, _roughly(resources), *sorted(description.options))),
     }
+
+
+def _roughly(resources: Resources) -> str:
+    """With amounts only to a factor of two, or a user's jobs could each be a line of its own."""
+    asked = codec.dump(resources, defaults=False).items()
+    return repr([(n, int(v).bit_length() if isinstance(v, int | float) else v) for n, v in asked])
 
 
 @lru_cache(maxsize=16)
@@ -182,7 +192,7 @@ class Drafter:
             state=status.state,
             substate=status.substate,
             reason=blocks.reason if blocks else None,
-            **columns(draft.placement, draft.description, group),
+            **columns(draft.placement, draft.description, group, (caller.name, draft.account)),
             **{"created_at": _now(), **more},
         )
 

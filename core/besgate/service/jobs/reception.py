@@ -127,24 +127,33 @@ class Reception:
         return job_info(answer)
 
     async def submit_all(
-        self, caller: Caller, readers: Sequence[Callable[[], Submitted]], key: str | None
+        self,
+        caller: Caller,
+        readers: Sequence[Callable[[], Submitted]],
+        key: str | None,
+        first: int = 0,
     ) -> list[int | BesgateError]:
         """Each job's id, or why it has none. Each has its own reader, so that a job that is
-        malformed fails alone."""
+        malformed fails alone. Their keys are numbered from `first`."""
         caller.require(Permission.SUBMIT, "submit jobs")
         if len(readers) > (limit := self._config.limits.jobs_per_request):
             raise TooLarge(f"the request has {len(readers):,} jobs; the limit is {limit:,}")
         with self._standings.adding() as add:
-            prepare = partial(self._prepare_all, caller, readers, check_key(key), add)
+            prepare = partial(self._prepare_all, caller, readers, check_key(key), first, add)
             answers = await self._commit(caller, await self._turns.in_thread(caller.name, prepare))
         return [answer.id if isinstance(answer, JobRecord) else answer for answer in answers]
 
     def _prepare_all(
-        self, caller: Caller, readers: Sequence[Callable[[], Submitted]], key: str | None, add: _Add
+        self,
+        caller: Caller,
+        readers: Sequence[Callable[[], Submitted]],
+        key: str | None,
+        first: int,
+        add: _Add,
     ) -> list[_Prepared | BesgateError]:
         batch = _Batch(self._config.limits.jobs_per_request)
         prepared: list[_Prepared | BesgateError] = []
-        for index, read in enumerate(readers):
+        for index, read in enumerate(readers, first):
             try:
                 prepared.append(
                     self._prepare(caller, read(), key and f"{key} #{index}", add, batch)
@@ -169,7 +178,8 @@ class Reception:
         if not self.accepting:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
 
-        request = self._router.route(request, caller).request
+        route = self._router.route(request, caller, add)
+        request = route.request
         request, notices = self._with_allowed_surroundings(caller, request)
         request, script = self._admission.read_script(request)
         sweeps.check_size(request, self._config.limits.jobs_per_request)
@@ -195,7 +205,8 @@ class Reception:
             own |= self._lifetime(caller, job, drafts[0].account)
             records = partial(self._drafter.sweep, caller, job, drafts, **own)
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
-        add(drafts[0].placement.backend, len(drafts))
+        if not route.candidates:  # or else it was counted as it was routed
+            add(drafts[0].placement.backend, len(drafts))
         shell = drafts[0].placement.job.surroundings
         new = NewJob(
             owner=caller.name,

@@ -10,6 +10,14 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    op.add_column("jobs", sa.Column("line", Text, nullable=False, server_default=""))
+    op.execute(
+        "UPDATE jobs SET line = owner || ' ' || account || ' ' || "
+        "substr(coalesce(queue, ''), 1, 256) WHERE outcome IS NULL"
+    )
+    op.drop_index("jobs_by_phase")
+    in_order = sa.text("priority DESC")
+    op.create_index("jobs_by_phase", "jobs", ["backend", "phase", "line", in_order, "id"])
     _outlive_jobs()
     owner = sa.ForeignKey("jobs.id", ondelete="CASCADE")
     op.create_table(
