@@ -168,6 +168,7 @@ jobs = st.builds(
     ),
     **fields(number, "warning_time", "max_concurrent"),
     warning_signal=st.sampled_from([None, "USR2"]),
+    secret_environment=st.dictionaries(name, text, max_size=2),
     default_environment=st.dictionaries(name, text, max_size=2),
     working_directory=st.none() | text.map("/".__add__),
     native=st.dictionaries(name, st.dictionaries(name, text, min_size=1, max_size=2), max_size=2),

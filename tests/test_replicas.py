@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from besgate.model import NotAuthenticated, Staging, StagingCredential, decoding, locations
+from besgate.store import Vault
 from support import eventually, lines, postgresql, servers, sh, slurm
 from support.fixtures import LOCAL, SLURM
 from support.service import Service
@@ -221,8 +222,9 @@ def test_the_leader_is_killed(pair, web, gate, tmp_path):
             "POST", "/subscriptions", {"url": f"{web.url}/hook", "job": running.id}
         )
         delivered = other.client.events(running.id)[-1].number
-        cursors = "SELECT (value->>'cursor')::int FROM plugin_records WHERE plugin = 'notify'"
-        eventually(lambda: pair.sql(cursors) == [(delivered,)])
+        with other.store() as store:
+            records = store.plugin_records(Vault(other.state))
+            eventually(lambda: [r["cursor"] for r in records.all("notify").values()] == [delivered])
         ids = [result.id for result in leader.client.submit_all(noting(tmp_path / "runs", 12))]
         eventually(lambda: lines(tmp_path / "runs"), pause=0.01)
         leader.kill()

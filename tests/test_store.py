@@ -19,6 +19,7 @@ from besgate.store import (
     Request,
     Store,
     Stray,
+    Vault,
     migrate,
     tables,
 )
@@ -132,8 +133,8 @@ def test_a_reader_of_the_log_skips_nothing_and_a_key_makes_one_job(stores):
     )
 
 
-def test_plugins_records_are_current_in_every_process(stores):
-    one, other = (store.plugin_records for store in stores)
+def test_plugins_records_are_current_in_every_process(stores, tmp_path):
+    one, other = (store.plugin_records(Vault(tmp_path)) for store in stores)
     empty = other.all("p")
     assert other.all("p") is empty
     assert one.swap("p", "a", None, {"n": (1,)}, given=one.all("p"))

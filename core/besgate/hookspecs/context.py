@@ -55,13 +55,20 @@ class Context(ABC):
 
     @abstractmethod
     async def swap(
-        self, key: str, old: Any, new: Any, *, given: Mapping[str, Any] | None = None
+        self,
+        key: str,
+        old: Any,
+        new: Any,
+        *,
+        given: Mapping[str, Any] | None = None,
+        secret: bool = False,
     ) -> bool:
         """Replace a record if it still is `old`, and return whether it was.
 
         A record is plain JSON data, and None stands for no record. The change is on disk when this
         returns. With `given`, an earlier answer of `records`, no other record may have changed
-        since then either.
+        since then either. A `secret` record is stored sealed, and is missing from `records` while
+        the service lacks the `secret.key` that it had.
         """
 
     @abstractmethod

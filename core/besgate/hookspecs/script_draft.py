@@ -131,13 +131,14 @@ class ScriptDraft:
     def export(self, entries: Iterable[str]) -> None:
         """Pass variables on to the job. Each entry is `NAME=VALUE`, or the name of one of the
         submitter's."""
+        job = self.job
         for entry in filter(None, entries):
             name, equals, value = entry.partition("=")
             if equals:
                 self.environment[name] = value
             elif shell := self.surroundings:
                 self.surroundings = evolve(shell, exported=(*shell.exported, name))
-            elif name not in (*self.job.environment, *self.job.default_environment):
+            elif name not in {*job.environment, *job.secret_environment, *job.default_environment}:
                 remedy = f"pass its value with `-e {name:.80}`"
                 self.notices.append(f"the job has no shell's ${name:.80} to take; {remedy}")
 

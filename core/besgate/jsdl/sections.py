@@ -172,7 +172,15 @@ def _own_children(parent: Element, name: str) -> list[Element]:
 _REPEATABLE = {
     *("Licence", "NamedResource", "Parameter", "Substitution", *words.DEPENDENCIES.values()),
     *("JobAnnotation", "JobProject", "Label", "Setup", "Argument", "Environment"),
-    *("HostName", "NativeOption", "DataStaging", "FileSystem", "Pattern", "DefaultEnvironment"),
+    *(
+        "HostName",
+        "NativeOption",
+        "DataStaging",
+        "FileSystem",
+        "Pattern",
+        "SecretEnvironment",
+        "DefaultEnvironment",
+    ),
 }
 
 _IDENTIFICATION = _section(
@@ -200,6 +208,7 @@ _APPLICATION = _section(
         (BESGATE, "Surroundings", lambda d, e: d.set("surroundings", read_surroundings(e), e)),
         (BESGATE, "Setup", _listed("setup")),
         (BESGATE, "Pattern", _listed("patterns", xml.token)),
+        (BESGATE, "SecretEnvironment", _keyed("secret_environment", xml.text)),
         (BESGATE, "DefaultEnvironment", _keyed("default_environment", xml.text)),
     ],
 )

@@ -30,6 +30,7 @@ from besgate.model.staging import without_secrets
 from besgate.model.sweeps import Loop, size_of
 
 _SWEEP = "{http://schemas.ogf.org/jsdl/2009/03/sweep}Sweep"
+_SECRET_ELEMENTS = ("Credential", "Surroundings", "SecretEnvironment", "DefaultEnvironment")
 _FUNCTIONS = ("Values", "LoopInteger", "LoopDouble")
 _MAX_PARAMETERS = 200
 # Each member's description is read by itself, so these bound the work.
@@ -99,9 +100,9 @@ class Sweep:
 
     @property
     def shows_secret(self) -> bool:
-        """Whether `document` has a credential or surroundings, even if no member uses them."""
+        """Whether `document` has a credential or secret variables, even if no member uses them."""
         return any(
-            xml.local_name(element) in ("Credential", "Surroundings")
+            xml.local_name(element) in _SECRET_ELEMENTS
             or ("://" in (text := element.text or "") and without_secrets(text) != text)
             for element in etree.fromstring(self.document).iter()
         )

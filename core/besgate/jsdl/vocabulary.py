@@ -163,6 +163,7 @@ _ELEMENT_OF = {
     "file_systems": "FileSystem",
     "setup": "Setup",
     "surroundings": "Surroundings",
+    "secret_environment": "SecretEnvironment",
     "staging": "DataStaging",
     "native": "NativeOption",
     "backend": "Backend",

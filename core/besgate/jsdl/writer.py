@@ -101,6 +101,8 @@ def _application(parent: Element, job: Job, posix: bool, kind: str | None) -> No
         add(parent, f"{{{BESGATE}}}Setup", line)
     for place in job.patterns:
         add(parent, f"{{{BESGATE}}}Pattern", place)
+    for name, value in job.secret_environment.items():
+        add(parent, f"{{{BESGATE}}}SecretEnvironment", value, name=name)
     for name, value in job.default_environment.items():
         add(parent, f"{{{BESGATE}}}DefaultEnvironment", value, name=name)
     namespace = POSIX if posix or kind else HPCPA

@@ -23,7 +23,7 @@ _Hook = Callable[[Any, Any], Any]
 
 _SCALARS = frozenset({NoneType, str, int, float, bool})
 _MAX_PROBLEMS = 10
-_MAY_HOLD_SECRETS = ("staging", "surroundings", "postgresql")
+_MAY_HOLD_SECRETS = ("staging", "surroundings", "secret_env", "default_env", "postgresql")
 _KINDS = {
     str: "a string",
     int: "a whole number",

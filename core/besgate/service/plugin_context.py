@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from attrs import define
@@ -15,7 +16,7 @@ from besgate.model.errors import DatabaseUnavailable
 from besgate.service.access.audit import Audit
 from besgate.service.jobs.queries import MAX_REFERENCES
 from besgate.service.news import RECORDS, Interest, News
-from besgate.store import Scope, Store, is_barred
+from besgate.store import Scope, Store, Vault, is_barred
 from besgate.worker.login import Login
 from besgate.worker.remote import Worker
 from besgate.worker.tasks import Tasks
@@ -56,19 +57,26 @@ class PluginContext(Context):
         ring_engine: Callable[[], None],
     ) -> None:
         self._store, self._news, self._plugin = store, news, plugin
+        self._records = store.plugin_records(Vault(config.state))
         self._audit, self._ring_engine = audit, ring_engine
         self.sole_account = None if config.site_mode else Login.current().user
         names = sorted(config.backends, key=lambda name: name != config.default_backend)
         self.calendars = {name: _calendar(config, worker, name) for name in names}
 
     def records(self) -> Mapping[str, Any]:
-        return self._store.plugin_records.all(self._plugin)
+        return self._records.all(self._plugin)
 
     async def swap(
-        self, key: str, old: Any, new: Any, *, given: Mapping[str, Any] | None = None
+        self,
+        key: str,
+        old: Any,
+        new: Any,
+        *,
+        given: Mapping[str, Any] | None = None,
+        secret: bool = False,
     ) -> bool:
-        swap = self._store.plugin_records.swap
-        done = asyncio.ensure_future(asyncio.to_thread(swap, self._plugin, key, old, new, given))
+        swap = partial(self._records.swap, self._plugin, key, old, new, given, secret)
+        done = asyncio.ensure_future(asyncio.to_thread(swap))
         done.add_done_callback(self._after_swap)  # even if whoever asked has hung up
         return await asyncio.shield(done)
 
@@ -79,7 +87,7 @@ class PluginContext(Context):
     async def changed(self, since: Mapping[str, Any]) -> None:
         def has_changed() -> bool:
             with contextlib.suppress(DatabaseUnavailable):  # there is news when it is back
-                return self._store.plugin_records.has_changed(self._plugin, since)
+                return self._records.has_changed(self._plugin, since)
             return False
 
         if not await self._news.until(has_changed, [RECORDS], None):

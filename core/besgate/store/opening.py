@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from besgate.config import PostgresqlConfig
 from besgate.model import ConfigError
 from besgate.store import sqlite
+from besgate.store.vault import Vault
 
 if TYPE_CHECKING:
     from besgate.store.postgresql import Postgresql
@@ -25,13 +26,14 @@ def open_postgresql(config: PostgresqlConfig) -> "Postgresql":
     return Postgresql(config)
 
 
-def migrate(place: Place) -> None:
-    """Create the tables or bring them up to date, in one transaction."""
+def migrate(place: Place, vault: Vault | None = None) -> None:
+    """Create the tables or bring them up to date, in one transaction. A new database needs no
+    vault."""
     if isinstance(place, Path):
-        sqlite.migrate(place)
+        sqlite.migrate(place, vault)
     else:
         with contextlib.closing(open_postgresql(place)) as database:
-            database.migrate()
+            database.migrate(vault)
 
 
 def move(

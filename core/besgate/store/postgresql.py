@@ -19,6 +19,7 @@ from besgate.model import ConfigError, InvalidRequest, ServiceUnavailable
 from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.store.columns import from_json, to_json
 from besgate.store.database import BUSY_SECONDS, Database, Topic, own_epoch
+from besgate.store.vault import Vault
 from besgate.store.versions import is_newest, upgrade
 
 log = logging.getLogger(__name__)
@@ -200,14 +201,14 @@ class Postgresql(Database):
         except DBAPIError as error:
             raise ConfigError(f"cannot set up the database: {cause_of(error)}") from None
 
-    def migrate(self) -> None:
+    def migrate(self, vault: Vault | None) -> None:
         with self.setting_up():
             if self.read(text("SELECT to_regclass('alembic_version')"))[0][0]:
                 ((version,),) = self.read(text("SELECT max(version_num) FROM alembic_version"))
                 if is_newest(version, "the database"):
                     return
             with self.write() as write:
-                upgrade(write)
+                upgrade(write, vault)
 
 
 def _is_lost(connection: Connection) -> bool:

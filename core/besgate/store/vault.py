@@ -1,5 +1,5 @@
-"""Sealing the transfers' credentials and the jobs' surroundings. The key is a file of its own, so a
-copy of the database gives none away."""
+"""Sealing every secret that is stored. The key is a file of its own, so a copy of the database
+gives none away."""
 
 import contextlib
 import json
@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from besgate.model import ServiceUnavailable, Staging, Surroundings, atomic, codec
+from besgate.model import ServiceUnavailable, atomic, codec
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
@@ -32,7 +32,7 @@ class Vault:
 
             atomic.create_file(self._path, Fernet.generate_key().decode())
 
-    def seal(self, secret: tuple[Staging, ...] | Surroundings) -> bytes:
+    def seal(self, secret: object) -> bytes:
         try:
             self.make_key()
             return self._cipher.encrypt(json.dumps(codec.dump(secret, defaults=False)).encode())
@@ -41,14 +41,15 @@ class Vault:
 
     def opens(self, sealed: bytes) -> bool:
         with contextlib.suppress(ServiceUnavailable):
-            self._open(sealed)
+            self.open(sealed)
             return True
         return False
 
     def unseal(self, sealed: bytes, kind: type[T]) -> T:
-        return codec.load(self._open(sealed), kind)
+        return codec.load(self.open(sealed), kind)
 
-    def _open(self, sealed: bytes) -> Any:
+    def open(self, sealed: bytes) -> Any:
+        """As plain data."""
         from cryptography.fernet import InvalidToken
 
         try:

@@ -5,6 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from besgate.model import ConfigError
+from besgate.store.vault import Vault
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 
@@ -20,7 +21,7 @@ def is_newest(version: str, place: object) -> bool:
     return version == known[-1]
 
 
-def upgrade(write: Connection) -> None:
+def upgrade(write: Connection, vault: Vault | None = None) -> None:
     """Create the tables, or bring them up to date."""
     # Alembic takes longer to import than the rest of a start-up does.
     from alembic import command
@@ -28,5 +29,5 @@ def upgrade(write: Connection) -> None:
 
     config = Config()
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    config.attributes["connection"] = write
+    config.attributes.update(connection=write, vault=vault)
     command.upgrade(config, "head")

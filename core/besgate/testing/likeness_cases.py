@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from besgate.backend import Capability
-from besgate.model import Surroundings
+from besgate.model import Surroundings, UnsupportedFeature
 from besgate.model.surroundings import pack_variables
 from besgate.testing.aids import Gate, sh
 from besgate.testing.rig import Rig
@@ -37,6 +37,21 @@ class LikenessCases:
         rig.until("its variables to be removed", lambda: not (directory / "environment").exists())
         files = (path for path in directory.iterdir() if path.is_file() and path.name != "stdout")
         assert [path for path in files if _SECRET.encode() in path.read_bytes()] == []
+        return None
+
+    def test_secret_variables(self, rig: Rig) -> None:
+        wanted = sh('printf %s "$KEY" | tr a-z A-Z', secret_environment={"KEY": _SECRET})
+        try:
+            job = rig.run(wanted)
+        except UnsupportedFeature:
+            assert rig.forwards
+            return rig.refused("way to keep a variable secret")
+        assert rig.client.output(job.id).decode() == _SECRET.upper(), job.reason
+        if not rig.forwards:
+            directory = rig.handle(job).directory
+            rig.until("its secrets to be removed", lambda: not (directory / "secrets").exists())
+            files = filter(Path.is_file, directory.iterdir())
+            assert [path for path in files if _SECRET.encode() in path.read_bytes()] == []
         return None
 
     def test_signal_for_the_script_alone(self, rig: Rig) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from besgate.model import Job
-from besgate.worker import job_paths, job_script
+from besgate.worker import inheriting, job_paths, job_script
 from besgate.worker.confinement import confined
 from besgate.worker.home import FORMAT, make_private_directory
 from besgate.worker.login import Login
@@ -22,7 +22,7 @@ HOME = f"/{os.urandom(16).hex()}"
 
 _DIRECTORIES = ("work", "scratch")
 _STREAMS = ("stdout", "stderr")
-INPUTS = (*_DIRECTORIES, *_STREAMS, "program.sh", "streams.sh")
+INPUTS = (*_DIRECTORIES, *_STREAMS, "program.sh", "streams.sh", inheriting.SECRETS)
 
 _NOT_AGAIN = "the job lost its node, and was not started again as it is not rerunnable"
 

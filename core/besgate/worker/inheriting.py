@@ -11,10 +11,12 @@ import re
 from collections.abc import Iterator, Mapping
 
 from besgate.backend import Inheritance, Rejected
+from besgate.model import Job
 from besgate.model.surroundings import UNLIMITED
 from besgate.worker.shell import SHELL_OWNED, quote
 
 FILE = "environment"
+SECRETS = "secrets"
 
 # The flag of `ulimit` for each limit, and the bytes in its unit. `nproc` is -p in dash.
 _ULIMIT = {
@@ -75,6 +77,28 @@ def variables_file(inheritance: Inheritance, login_path: str) -> str:
         is_default = name not in inheritance.overrides
         lines.append(f"besgate_lacks {quote(name)} && {line}\n" if is_default else f"{line}\n")
     return "".join((*lines, _TAIL))
+
+
+def secrets_file(job: Job) -> str:
+    """To be read by `.`. A variable that a shell cannot set is left in a `holders` one."""
+    lines = [
+        f'[ -n "${{{name}+set}}" ] || export {name}={quote(value)}\n'
+        for name, value in job.default_environment.items()
+        if not SHELL_OWNED.fullmatch(name)
+    ]
+    lines += (
+        f"export {name}={quote(value)}\n"
+        for name, value in job.secret_environment.items()
+        if not SHELL_OWNED.fullmatch(name)
+    )
+    return "".join((*lines, *(f"{name}={quote(pair)}\n" for name, pair in holders(job).items())))
+
+
+def holders(job: Job) -> dict[str, str]:
+    """The job's secret variables that only `env` can set, as NAME=VALUE, by shell variable."""
+    variables = {**job.default_environment, **job.secret_environment}.items()
+    pairs = (f"{name}={value}" for name, value in variables if SHELL_OWNED.fullmatch(name))
+    return {f"besgate_secret_{number}": pair for number, pair in enumerate(pairs)}
 
 
 def _path(value: str, login_path: str) -> str:

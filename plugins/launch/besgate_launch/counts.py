@@ -22,7 +22,8 @@ def with_counts(job: Job, spmd: Spmd) -> Job:
         raise UnsupportedFeature(message, [ELEMENTS["processes"], *sorted(counts)])
     environment = dict(job.environment)
     threads = _threads(resources, spmd)
-    if threads and environment.setdefault(_THREADS, str(threads)) != str(threads):
+    given = job.secret_environment.get(_THREADS, str(threads))
+    if threads and environment.setdefault(_THREADS, given) != str(threads):
         message = f"each process has {threads} threads, but {_THREADS} is set to something else"
         raise UnsupportedFeature(message, [ELEMENTS["threads_per_process"], "environment"])
     return attrs.evolve(job, resources=resources, environment=environment)

@@ -15,6 +15,7 @@ from besgate_launch.interactive import InteractiveExtension
 # A field that the core gains is refused until it has been judged.
 _HARMLESS = {
     *("executable", "arguments", "environment", "clean_environment", "setup", "limits"),
+    "secret_environment",
     *("script", "ignore_directives", "default_environment", "patterns", "append_output"),
     *("name", "description", "annotations", "labels", "application", "application_version"),
     *("resources", "backend", "user", "group", "rerunnable", "termination_time", "hold"),

@@ -34,5 +34,5 @@ class Archive:
             old = self._context.records().get(key)
             record = how(old and Record.from_stored(old))
             new = record and attrs.asdict(record)
-            if new == old or await self._context.swap(key, old, new):
+            if new == old or await self._context.swap(key, old, new, secret=True):
                 return

@@ -7,6 +7,7 @@ import pytest
 from openapi_spec_validator import validate
 
 from besgate.model import BesgateError, NotAuthorized, OverLimit, Role, UnknownJob
+from besgate.store import Vault
 from besgate_notify import Subscriptions, verify
 from support import eventually, sh
 from support.fixtures import LOCAL
@@ -208,7 +209,8 @@ def test_a_crash_loses_nothing(start_service, receiver):
     eventually(lambda: len(posts) == 10 and receiver.posts["/withdrawn"])
     with service.store() as store:
         ninth = receiver.events("/crash")[8]["number"]
-        eventually(lambda: store.plugin_records.all("notify")[made.id]["cursor"] == ninth)
+        records = store.plugin_records(Vault(service.state))
+        eventually(lambda: records.all("notify")[made.id]["cursor"] == ninth)
     service.kill()
 
     text = service.config.read_text().replace(f', "{allow[1]}"', "")
@@ -235,3 +237,11 @@ def test_asking_again_resumes(client, hooks, receiver):
     hooks.add(url, job)
     eventually(lambda: not hooks.list())
     assert receiver.events("/in/back")[1:] == history(client, job)
+
+
+def test_a_subscription_is_sealed_at_rest(notifier, hooks, receiver):
+    made = hooks.add(f"{receiver.url}/in/a-path-that-is-a-key")
+    stored = b"".join(path.read_bytes() for path in notifier.state.iterdir() if path.is_file())
+    assert made.id.encode() in stored or notifier.postgresql
+    assert made.secret.encode() not in stored
+    assert b"a-path-that-is-a-key" not in stored

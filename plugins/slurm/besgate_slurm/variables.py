@@ -66,9 +66,13 @@ def export(draft: ScriptDraft) -> None:
         entries = re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", text)
         words = {entry.upper() for entry in entries} & {"ALL", "NONE", "NIL"}
         (draft.export_all if "ALL" in words else draft.export_none)("--export=ALL")
-        draft.export(entry for entry in entries if entry.upper() not in words)
+        passed = [entry for entry in entries if entry.upper() not in words]
         if text.upper() != "ALL":
-            draft.environment["SLURM_EXPORT_ENV"] = text  # srun goes by it
+            passed.append(f"SLURM_EXPORT_ENV={text}")  # srun goes by it
+        draft.export(passed)
+        if (shell := draft.job.surroundings) and shell.environment.get("SBATCH_EXPORT") == text:
+            names = {entry.partition("=")[0] for entry in passed if "=" in entry}
+            draft.fields["secret_environment"] = {n: draft.environment.pop(n) for n in names}
         if "NIL" in words:
             draft.fields["clean_environment"] = True
         elif text.upper() != "ALL":
