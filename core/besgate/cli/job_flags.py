@@ -35,6 +35,7 @@ _SPELLINGS = {
     "patterns": ["--pattern"],
     "project": ["--project", "--account"],
     "queue": ["-q", "--queue"],
+    "secret_environment": ["--secret-env"],
     "wall_time": ["-t", "--wall-time"],
 }
 INSTEAD = {
@@ -79,8 +80,10 @@ _FORMS = {
     "extensions": "NAME.KEY=VALUE",
     "licences": "NAME[=COUNT]",
     "native": "DRIVER:NAME=VALUE",
+    "secret_environment": "NAME[=VALUE]",
     "sweep": "NAME=FIRST..LAST|A,B",
 }
+_VARIABLES = ("environment", "secret_environment")
 _NO_FLAG = (
     *("file_systems", "relative_to", "staging", "substitutions"),
     *("script", "script_name", "submit_directory", "default_environment", "surroundings"),
@@ -113,7 +116,8 @@ def option_for(part: str, field: "attrs.Attribute[Any]") -> click.Option:
         settings = {"multiple": True, "metavar": _FORMS.get(field.name, "NAME=VALUE")}
     elif kind is datetime:
         settings = {"type": Moment()}
-    text = field.metadata["doc"] + (" NAME alone passes yours." * (field.name == "environment"))
+    text = field.metadata["doc"]
+    text += " NAME alone passes yours, as a secret." * (field.name in _VARIABLES)
     text += " Repeatable." if "multiple" in settings else ""
     return click.Option([*_SPELLINGS.get(field.name, [flag]), field.name], help=text, **settings)
 
@@ -140,6 +144,9 @@ def given(flags: Iterable[_Flag]) -> list[_Flag]:
 def with_flags(job: Job, flags: list[_Flag]) -> Job:
     changes: dict[str, dict[str, Any]] = {"": {}, "resources": {}, "limits": {}}
     for part, field, value in flags:
+        if field.name in _VARIABLES:
+            job = _with_variables(job, field.name, value)
+            continue
         earlier = getattr(getattr(job, part) if part else job, field.name)
         if field.name == "native":
             value = _native(earlier, value)
@@ -159,14 +166,23 @@ def with_flags(job: Job, flags: list[_Flag]) -> Job:
     )
 
 
+def _with_variables(job: Job, field: str, texts: Iterable[str]) -> Job:
+    """A value that is taken from the shell is a secret, whichever flag names it."""
+    plain, secret = dict(job.environment), dict(job.secret_environment)
+    for name, equals, value in (text.partition("=") for text in texts):
+        if not (equals or name in os.environ):
+            flag = _SPELLINGS[field][-1]
+            raise InvalidRequest(f"{flag} {name!r:.80} is not set here; set it, or give NAME=VALUE")
+        chosen, other = (plain, secret) if equals and field == "environment" else (secret, plain)
+        chosen[name] = value if equals else os.environ[name]
+        other.pop(name, None)
+    return attrs.evolve(job, environment=plain, secret_environment=secret)
+
+
 def _pair(field: str, text: str) -> tuple[str, object]:
     name, equals, value = text.partition("=")
     if field == "licences" and (not equals or (value.isascii() and value.isdecimal())):
         return name, int(value[:19] or 1)
-    if field == "environment" and not equals:
-        if name not in os.environ:
-            raise InvalidRequest(f"--env {name!r:.80} is not set here; set it, or give NAME=VALUE")
-        return name, os.environ[name]
     if not equals or field == "licences":
         flag = _SPELLINGS.get(field, [f"--{field}"])[-1]
         raise InvalidRequest(f"{flag} takes {_FORMS.get(field, 'NAME=VALUE')}, not {text!r}")

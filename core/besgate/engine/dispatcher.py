@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 import attrs
 from attrs import define, frozen
@@ -16,7 +16,7 @@ from besgate.engine.lane import Lane
 from besgate.engine.rounds import grouped
 from besgate.engine.slots import Slots
 from besgate.engine.transaction import Transaction, as_stored
-from besgate.model import BesgateError, Launch, Outcome, Phase, Surroundings
+from besgate.model import BesgateError, Launch, Outcome, Phase, Surroundings, codec
 from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, Vault
 from besgate.worker.failures import Failure
 from besgate.worker.submitting import Order, Receipt
@@ -220,20 +220,24 @@ class Dispatcher:
         jobs, is_array = self._lane.store.jobs, is_in_array(batch[0])
         descriptions = jobs.descriptions([job.id for job in batch])
         sealed = jobs.surroundings(list({job.parent or job.id for job in batch}))
-        orders, unopened = list[Order](), {}
+        orders, unopened, unseal = list[Order](), {}, cache(self._vault.open)
         try:
             for job in batch:
-                order = self._order(job, descriptions[job.id])
-                if own:
-                    order = attrs.evolve(order, has_own_index=True, throttle=own.throttle)
-                if (secret := sealed.get(job.parent or job.id)) and not (is_array and orders):
+                description, shell = descriptions[job.id], None
+                if secret := sealed.get(job.parent or job.id):
                     try:
-                        opened = self._vault.unseal(secret, Surroundings)
+                        fields = {**description.job, **unseal(secret)}
                     except BesgateError as error:
                         refusal = Failure.of(Rejected(str(error)))
                         unopened[job.id] = Receipt(failure=refusal, offered=False)
                         continue
-                    order = attrs.evolve(order, surroundings=opened)
+                    shell = fields.pop("surroundings", None)
+                    description = attrs.evolve(description, job=fields)
+                order = self._order(job, description)
+                if own:
+                    order = attrs.evolve(order, has_own_index=True, throttle=own.throttle)
+                if shell and not (is_array and orders):
+                    order = attrs.evolve(order, surroundings=codec.load(shell, Surroundings))
                 orders.append(order)
             if orders:
                 orders[0] = attrs.evolve(orders[0], witness=self._lane.witness(account))

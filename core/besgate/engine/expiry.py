@@ -115,6 +115,8 @@ class Expiry:
             store.jobs.set_lifetime(named["jobs"], expires_at=clock.earliest() + _RETRY_SECONDS)
             return
         store.jobs.delete([job.id for job in jobs], left)
+        while not store.jobs.wipe_erased_secrets():
+            await asyncio.sleep(1)
 
     async def _unused(self, account: str, jobs: list[JobRecord]) -> list[JobRecord]:
         """The others are put off until the job that links to them has ended."""

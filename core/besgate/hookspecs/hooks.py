@@ -71,8 +71,8 @@ def besgate_admit(job: Job, submitter: Submitter, counted: Resources) -> Job | N
     a filter that enforces limits should be a `hookimpl(trylast=True)`, and come after the rest.
     From the second plugin on, the job has its backend, and that one's default queue.
 
-    The job's `surroundings` may hold secrets, so copy nothing from them. They can be changed or
-    removed; a sweep has those of its first member.
+    The job's `surroundings`, `secret_environment` and `default_environment` hold secrets, so copy
+    nothing from them. They can be changed or removed; a sweep has one set for all members.
 
     Each member of a sweep is admitted by itself, on any thread. A job whose resources are changed
     is admitted again, and only the resources of that result count.

@@ -34,6 +34,8 @@ MAX_LABEL_BYTES = 16 * 1024  # every list of jobs carries them
 STREAMS = ("stdin", "stdout", "stderr")
 PATH_FIELDS = ("executable", "working_directory", *STREAMS)
 DEPENDENCY_FIELDS = ("after_success", "after_failure", "after_any")
+SECRET_FIELDS = ("secret_environment", "default_environment", "surroundings")
+"""They are stored sealed, once for a whole sweep, and are in no reply."""
 
 # The second form is how bash passes a function on, such as `module`.
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*|BASH_FUNC_[A-Za-z0-9_.:-]+(?:%%|\(\))")
@@ -151,11 +153,19 @@ class Job:
     environment: Mapping[str, str] = field(
         factory=dict, hash=False, validator=checks.text, metadata=doc("Environment variables.")
     )
+    secret_environment: Mapping[str, str] = field(
+        factory=dict,
+        hash=False,
+        repr=False,
+        validator=checks.text,
+        metadata=doc("Variables that are sealed until the job ends, and never given back."),
+    )
     default_environment: Mapping[str, str] = field(
         factory=dict,
         hash=False,
+        repr=False,
         validator=checks.text,
-        metadata=doc("Variables to set unless the scheduler or the login profile sets them."),
+        metadata=doc("Secret variables to set unless the scheduler or login profile sets them."),
     )
     clean_environment: bool = field(default=False, metadata=doc("Do not read the login profile."))
     surroundings: Surroundings | None = field(
@@ -285,7 +295,7 @@ class Job:
             raise InvalidRequest("a job has an executable or a script, not both", ["script"])
         if not (self.submit_directory or "/").startswith("/"):
             raise InvalidRequest("submit_directory must be absolute", ["submit_directory"])
-        for name in (*self.environment, *self.default_environment):
+        for name in (*self.environment, *self.secret_environment, *self.default_environment):
             if not VARIABLE_NAME.fullmatch(name):
                 raise InvalidRequest(
                     f"environment: {name[:80]!r} is not a variable's name", ["environment"]
@@ -314,6 +324,11 @@ class Job:
         used = (*self.relative_to.values(), *(file.file_system for file in files))
         return list(dict.fromkeys(filter(None, (*used, *(s.name for s in self.file_systems)))))
 
+    def without_secret_fields(self) -> "Job":
+        if not any(getattr(self, name) for name in SECRET_FIELDS):
+            return self
+        return attrs.evolve(self, secret_environment={}, default_environment={}, surroundings=None)
+
     def _check_pattern(self, place: str) -> None:
         text = getattr(self, place) if place in STREAMS else None
         if place.startswith("environment."):
@@ -338,14 +353,15 @@ class Job:
             raise InvalidRequest(f"relative_to: the job has no {stray[0]:.80}", ["relative_to"])
 
     def _check_size(self) -> None:
-        variables = map("=".join, chain(self.environment.items(), self.default_environment.items()))
+        environments = (self.environment, self.secret_environment, self.default_environment)
+        variables = ("=".join(pair) for each in environments for pair in each.items())
         sizes = list(
             map(len, map(str.encode, (self.executable or "", *self.arguments, *variables)))
         )
-        lists = (self.annotations, self.setup, self.environment, self.resources.hosts)
+        lists = (self.annotations, self.setup, self.resources.hosts)
         more = (self.file_systems, self.staging, self.substitutions, *self.native.values())
         after = (self.after_success, self.after_failure, self.after_any)
-        entries = sum(map(len, (*lists, *more, *after, self.default_environment, self.patterns)))
+        entries = sum(map(len, (*lists, *more, *after, *environments, self.patterns)))
         for what, size, limit in (
             ("entries in its lists", entries, MAX_ENTRIES),
             ("arguments", len(self.arguments), MAX_ARGUMENTS),

@@ -143,7 +143,12 @@ def _submission(config: Config, placement: Placement) -> dict[str, str]:
         job = _written(placement.job, "json", ())
         return {f"Backend {placement.backend} would forward": job}
     taken = placement.job.surroundings
-    shown = attrs.evolve(placement.job, surroundings=taken and attrs.evolve(taken, variables=""))
+    shown = attrs.evolve(
+        placement.job,
+        surroundings=taken and attrs.evolve(taken, variables=""),
+        secret_environment=dict.fromkeys(placement.job.secret_environment, "(secret)"),
+        default_environment=dict.fromkeys(placement.job.default_environment, "(secret)"),
+    )
     own, backend = Login.current(), config.open_backend(placement.backend)
     directory = config.job_root(own.user, own.home) / "ID"
     order = Order(

@@ -24,6 +24,7 @@ from besgate.store.tables import (
     counters,
     events,
     jobs,
+    plugin_records,
     requests,
     secrets,
     surroundings,
@@ -135,8 +136,8 @@ class Backups:
         return float(rows[0].at) - _CLOCKS_DIFFER_SECONDS if rows else 0.0
 
     def sealed(self) -> list[bytes]:
-        queries = (select(table.c.sealed) for table in (secrets, surroundings))
-        return [row.sealed for query in queries for row in self._database.read(query)]
+        queries = (select(table.c.sealed) for table in (secrets, surroundings, plugin_records))
+        return [row.sealed for query in queries for row in self._database.read(query) if row.sealed]
 
     def go_on(self, now: float, sequel: Sequel, first_id: int | None, resume: bool) -> Restored:
         """Make the copy fit to serve, in one commit: skip the lost numbers, and redo the sequel."""

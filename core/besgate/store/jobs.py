@@ -335,3 +335,4 @@ class Jobs:
             gone = write.execute(jobs.delete().where(doomed).returning(*counted_by)).all()
             census.count_owned(write, (row.owner for row in gone if not row.parent), total=-1)
             census.count_ended(write, gone, -1)
+        self._log_has_secrets = True  # any text of theirs may be one

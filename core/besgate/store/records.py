@@ -210,7 +210,7 @@ class NewJob:
     sealed: Mapping[int, bytes] = field(factory=dict)
     """By position: the staging with its credentials, where there are any."""
     surroundings: bytes | None = None
-    """Its submitter's, sealed."""
+    """Those, and the other `SECRET_FIELDS` that it has, sealed."""
     dependencies: Sequence[tuple[int, str]] = ()
     """Each job that it waits for, and the field of `Job` that names it."""
     max_unfinished: float = math.inf

@@ -16,6 +16,7 @@ from besgate.store.columns import from_json, to_json
 from besgate.store.database import BUSY_SECONDS, Database, Topic
 from besgate.store.prepared import Prepared
 from besgate.store.reserve import Reserve
+from besgate.store.vault import Vault
 from besgate.store.versions import is_newest, upgrade
 from besgate.tenure import Tenure
 
@@ -135,12 +136,12 @@ def is_current(path: Path) -> bool:
     return is_newest(version, path)
 
 
-def migrate(path: Path) -> None:
+def migrate(path: Path, vault: Vault | None) -> None:
     if is_current(path):
         return
     try:
         path.touch(0o600)
         with contextlib.closing(Sqlite(path)) as database, database.write() as write:
-            upgrade(write)
+            upgrade(write, vault)
     except (OSError, DBAPIError) as error:
         raise ConfigError(f"cannot set up {path}: {getattr(error, 'orig', error)}") from None

@@ -18,6 +18,7 @@ from besgate.store.search import Search
 from besgate.store.sqlite import Sqlite
 from besgate.store.strays import Strays
 from besgate.store.users import Tokens, Users
+from besgate.store.vault import Vault
 
 if TYPE_CHECKING:
     from besgate.store.lease import Lease
@@ -40,7 +41,6 @@ class Store:
         self.events = Events(self._database)
         self.requests = Requests(self._database)
         self.dependencies = Dependencies(self._database)
-        self.plugin_records = PluginRecords(self._database)
         self.search = Search(self._database)
         self.users = Users(self._database)
         self.tokens = Tokens(self._database)
@@ -48,6 +48,9 @@ class Store:
         self.backends = Backends(self.facts)
         self.census = Census(self._database)
         self.backups = Backups(self._database)
+
+    def plugin_records(self, vault: Vault) -> PluginRecords:
+        return PluginRecords(self._database, vault)
 
     @property
     def last_write_failed(self) -> bool:

@@ -215,7 +215,7 @@ requests = Table(
 # A job's staging with its credentials, sealed by the `Vault`. The commit that ends it erases them.
 secrets = Table("secrets", metadata, _job_id(), Column("sealed", LargeBinary, nullable=False))
 
-# Sealed too. A sweep has one row for all members. It goes once the job's file of variables has.
+# A job's `SECRET_FIELDS`, sealed too. A sweep has one row. It goes once their files have.
 surroundings = Table(
     "surroundings", metadata, _job_id(), Column("sealed", LargeBinary, nullable=False)
 )
@@ -318,6 +318,7 @@ plugin_records = Table(
     Column("plugin", Text, primary_key=True),
     Column("key", Text, primary_key=True),
     Column("value", JSON, nullable=False),
+    Column("sealed", LargeBinary),  # in place of the value
 )
 
 facts = Table(

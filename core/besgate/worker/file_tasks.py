@@ -83,8 +83,11 @@ class FileTasks:
     def remove_variables(self, homes: tuple[Path, ...]) -> None:
         for home in homes:
             try:
-                (home / inheriting.FILE).unlink()
-            except (FileNotFoundError, NotADirectoryError):
+                for file in (inheriting.FILE, inheriting.SECRETS):
+                    (home / file).unlink(missing_ok=True)
+                for copy in home.glob(f"members/*/{inheriting.SECRETS}"):  # for nodes to be sent
+                    copy.unlink(missing_ok=True)
+            except NotADirectoryError:
                 pass
             except OSError as error:
                 raise BackendError(f"cannot remove a job's variables: {error}") from None

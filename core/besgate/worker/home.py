@@ -14,6 +14,7 @@ start.N         what stopped the program from starting; empty once it has starte
                 there was no room for it
 streams         exists once the streams are this job's, and has the path of its standard error
 environment     the submitter's variables, until the job ends; a sweep has one for all members
+secrets         the job's secret variables, likewise
 profile.out     what the login profile printed, if the scheduler's output file is the job's own
 exit.N          "FORMAT STATUS [TERM]", renamed into place when the program has ended
 spare.N         room for that record, taken before the program starts, in case the disk is full

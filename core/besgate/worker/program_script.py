@@ -15,6 +15,7 @@ from besgate.worker.job_script import logging_in
 from besgate.worker.shell import NOT_STARTED, SHELL_OWNED, quote
 
 _CPU_WARNING_SECONDS = 5
+_NO_SECRETS = "the secret variables cannot be read or set"
 
 # Above the ids that schedulers give out, and still within 32 bits, so that none wraps it round.
 _NO_JOBS_IDS = range(4_230_000_000, 4_290_000_000)
@@ -55,6 +56,8 @@ class Run(NamedTuple):
     inherited: Inherited | None = None
     has_own_index: bool = False
     """Whether it is in an array of the scheduler's that has its user's indices."""
+    secrets: str | None = None
+    """The path of the file with its secret variables, if it has any."""
 
     @property
     def directory(self) -> str:
@@ -93,7 +96,11 @@ def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[
         yield _PAD
     prepare = list(_prepare(run, placed(launch.feeder), makes_directory))
     if launch.sandbox:
-        head = (_NOTE_ALOUD, _TAKE_FACTS, _PAD) if job.patterns else (_NOTE_ALOUD,)
+        head = [_NOTE_ALOUD, _TAKE_FACTS, _PAD] if job.patterns else [_NOTE_ALOUD]
+        if run.secrets:  # the sandbox need not show the file, and its arguments are public
+            prepare.append(_step(_NO_SECRETS, f"exec 8<{quote(run.secrets)}"))
+            read = 'besgate_secrets=$(cat <&8) && eval "$besgate_secrets" && exec 8<&-'
+            head.append(_step(_NO_SECRETS, read))
         inside = (*head, *_write_script(job, script), *_own_lines(run, script, [], container))
         yield from prepare
         yield from _find_wrapper(outer)
@@ -105,6 +112,8 @@ def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[
     prepare += _write_script(job, script)
     has_input = bool(job.stdin or launch.feeder)
     yield from _inherit(run, run.inherited, prepare, has_input) if run.inherited else prepare
+    if run.secrets:
+        yield _step(_NO_SECRETS, f". {quote(run.secrets)}")
     yield from _own_lines(run, script, outer, container)
 
 
@@ -186,12 +195,7 @@ def _own_lines(
     run: Run, script: str, launcher: Sequence[str], container: Sequence[str]
 ) -> Iterator[str]:
     """The part that the job's own text can affect, and so must be inside any sandbox."""
-    job, late = run.job, []
-    for name, value in job.default_environment.items():
-        if not SHELL_OWNED.fullmatch(name):
-            yield f'[ -n "${{{name}+set}}" ] || export {name}={quote(value)}'
-        elif name not in job.environment:
-            late.append(quote(f"{name}={value}"))
+    job, late = run.job, [f'"${holder}"' for holder in inheriting.holders(run.job)]
     early = []
     for name, value in job.environment.items():
         word = _expansion(run, value) if f"environment.{name}" in job.patterns else quote(value)
@@ -326,8 +330,11 @@ def _link(run: Run, stream: str) -> Iterator[str]:
         return
     link = quote(job_paths.stream_path(run.home, run.job, stream))
     name = _expansion(run, pattern := getattr(run.job, stream))
-    if run.inherited and _names_inherited(run.inherited.inheritance, pattern):
-        name = f"$(. {quote(run.inherited.file)}; printf %s {name})"
+    named = {part.name for part in patterns.parts(pattern) if not isinstance(part, str)}
+    if run.secrets and named & run.job.secret_environment.keys():
+        name = f'"$(. {quote(run.secrets)}; printf %s {name})"'
+    if (own := run.inherited) and named & {*own.inheritance.defaults, *own.inheritance.overrides}:
+        name = f"$(. {quote(own.file)}; printf %s {name})"
     yield f"besgate_file={name}"
     yield 'case $besgate_file in /*) ;; *) besgate_file="$PWD/$besgate_file" ;; esac'
     if stream != "stdin":  # nobody could have made a directory with such a name beforehand
@@ -339,11 +346,6 @@ def _link(run: Run, stream: str) -> Iterator[str]:
             yield from (f"if [ ! -L {link} ]; then", *renaming, "fi")
     obstacle = f"cannot make a link to {_shown(run, stream)} in {run.home}"
     yield _step(obstacle, f'[ -L {link} ] || ln -s -- "$besgate_file" {link}')
-
-
-def _names_inherited(inheritance: Inheritance, pattern: str) -> bool:
-    names = (part.name for part in patterns.parts(pattern) if not isinstance(part, str))
-    return any(name in inheritance.defaults or name in inheritance.overrides for name in names)
 
 
 def _find_program(executable: str, role: str) -> Iterator[str]:

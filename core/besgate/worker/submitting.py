@@ -87,6 +87,7 @@ def _render(
             job, order.handle, attempt, order.reruns, setting, order.in_sweep
         )
         own = {home / "program.sh": _program(order, job, str(home), inherited)}
+        own |= _secrets(_shared_home(order), job)
     files = {**_backends_files(backend, submission), submission.script: script, **own}
     return submission, files, inherited
 
@@ -192,7 +193,8 @@ def _write_array(
             n: _program(orders[n], each, str(orders[n].handle.directory), inherited, in_array=True)
             for n, each in jobs.items()
         }
-        _write({(file := handle.directory / "programs"): "".join(programs.values())})
+        file = handle.directory / "programs"
+        _write({file: "".join(programs.values()), **_secrets(_shared_home(first), job)})
         text = job_script.for_array(
             job,
             file,
@@ -244,7 +246,7 @@ def _showing(submission: Submission, order: Order, job: Job) -> Submission:
     """With what the scheduler may be told of the job, for those who ask it."""
     home = order.handle.directory
     job = job_paths.with_plain_paths(str(home), job)
-    job = attrs.evolve(job, surroundings=None) if job.surroundings else job
+    job = job.without_secret_fields()
     return attrs.evolve(
         submission,
         job=job,
@@ -254,13 +256,23 @@ def _showing(submission: Submission, order: Order, job: Job) -> Submission:
     )
 
 
+def _shared_home(order: Order) -> str:
+    """Where its variables are kept: a sweep has one file for all members."""
+    home = str(order.handle.directory)
+    return (order.in_sweep and job_paths.group_of(home)) or home
+
+
+def _secrets(home: str, job: Job) -> dict[Path, str]:
+    text = inheriting.secrets_file(job)
+    return {Path(home, inheriting.SECRETS): text} if text else {}
+
+
 def _inherited(
     backend: Backend[Any], order: Order, submission: Submission, login: Login
 ) -> Inherited | None:
     if not submission.surroundings:
         return None
-    home = str(order.handle.directory)
-    file = f"{job_paths.group_of(home) if order.in_sweep else home}/{inheriting.FILE}"
+    file = f"{_shared_home(order)}/{inheriting.FILE}"
     inheritance = backend.inheritance(submission)
     group = submission.group if inheritance.has_group else None
     return Inherited(inheritance, file, group, job_script.posix_shell(login))
@@ -286,7 +298,9 @@ def _program(
     order: Order, job: Job, home: str, inherited: Inherited | None = None, *, in_array: bool = False
 ) -> str:
     job = job_paths.with_plain_paths(home, job)
-    run = Run(job, home, order.attempt, order.public_id, inherited, order.has_own_index)
+    kept_in = home if home == away.HOME else _shared_home(order)
+    secrets = next(map(str, _secrets(kept_in, job)), None)
+    run = Run(job, home, order.attempt, order.public_id, inherited, order.has_own_index, secrets)
     return program_script(run, order.launch or Launch(), makes_directory=in_array)
 
 
@@ -294,7 +308,8 @@ def _luggage(order: Order, job: Job) -> dict[Path, str]:
     """The files for a node that gets only a copy of the home."""
     texts = away.files(job, _program(order, job, away.HOME))
     texts |= {f"tag.{order.attempt}": order.handle.tag}
-    return {order.handle.directory / name: text for name, text in texts.items()}
+    home = order.handle.directory
+    return {home / name: text for name, text in texts.items()} | _secrets(str(home), job)
 
 
 def _write(texts: Mapping[Path, str], inherited: Inherited | None = None) -> None:

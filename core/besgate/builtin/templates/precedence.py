@@ -18,7 +18,8 @@ _REPLACED = (
 
 def apply_template(template: Job, job: Job) -> Job:
     replaced = {name: value for name in _REPLACED if (value := getattr(template, name))}
-    lost = {*replaced, *(f"environment.{name}" for name in template.environment)}
+    fixed = (*template.environment, *template.secret_environment)
+    lost = {*replaced, *(f"environment.{name}" for name in fixed)}
     systems = {system.name: system for system in job.file_systems}
     for system in template.file_systems:
         systems[system.name] = _overlaid(systems.get(system.name, system), system)
@@ -33,7 +34,11 @@ def apply_template(template: Job, job: Job) -> Job:
         annotations=(*template.annotations, *job.annotations),
         labels={**template.labels, **job.labels},
         arguments=(*template.arguments, *job.arguments),
-        environment={**job.environment, **template.environment},
+        environment={
+            n: v for n, v in job.environment.items() if n not in template.secret_environment
+        }
+        | dict(template.environment),
+        secret_environment={**job.secret_environment, **template.secret_environment},
         default_environment={**job.default_environment, **template.default_environment},
         patterns=(*template.patterns, *(place for place in job.patterns if place not in lost)),
         setup=(*template.setup, *job.setup),

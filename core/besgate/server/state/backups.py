@@ -73,7 +73,7 @@ def restore(
             shutil.copyfileobj(backup, copy)
         if damage := find_damage(draft):
             raise ConfigError(f"{backup.name} is not a whole backup of besgate's: {damage}")
-        migrate(draft)
+        migrate(draft, Vault(config.state))
         with contextlib.closing(Store(draft)) as store:
             report = _go_on(config, store, logs, first_id, resume)
         if aside := _set_aside(config):
@@ -102,8 +102,8 @@ def _go_on(
     vault = Vault(config.state)
     if sealed := sum(not vault.opens(each) for each in backups.sealed()):
         warn(
-            f"warning: the credentials of {sealed} unfinished jobs need the secret.key that the "
-            f"service had; put it in {config.state} before you start, or their transfers fail"
+            f"warning: the secrets of {sealed} unfinished jobs or webhooks need the secret.key "
+            f"that the service had; put it in {config.state} before you start, or they fail"
         )
     Audit.of(config).record("restore", first_id=restored.first_id)
     fate = "go on" if resume else "be held"

@@ -15,7 +15,7 @@ from besgate.server.site import become_owner_of
 from besgate.server.state import replicated, shared
 from besgate.server.state.lock import locked
 from besgate.service import Audit, UserRegistry
-from besgate.store import Reserve, Store, is_current, migrate
+from besgate.store import Reserve, Store, Vault, is_current, migrate
 from besgate.worker.login import Login
 
 SITE_MODE = "site mode"
@@ -34,7 +34,7 @@ def open_state(
     with contextlib.ExitStack() as stack:
         if config.postgresql:
             replicated.refuse_if_unmoved(config)
-            migrate(config.postgresql)
+            migrate(config.postgresql, Vault(config.state))
         else:
             replicated.refuse_if_marked(config.state)
             if exclusive:
@@ -57,14 +57,14 @@ def open_sqlite(config: Config, *, exclusive: bool, is_shared: bool = False) -> 
         if not (is_shared or shared.is_shared(config.state)):
             if not is_current(config.database) or exclusive:
                 stack.enter_context(locked(config.state))
-                migrate(config.database)
+                migrate(config.database, Vault(config.state))
         elif not exclusive and (joined := shared.join(config)):
             config = joined
         else:
             if config.database.exists():  # from before it was shared, and perhaps still in use
                 stack.enter_context(locked(config.state))
             config = stack.enter_context(shared.hold(config))
-            migrate(config.database)
+            migrate(config.database, Vault(config.state))
         yield config
 
 

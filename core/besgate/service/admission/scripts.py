@@ -256,13 +256,16 @@ def _overridden(draft: ScriptDraft, dialect: Dialect | None, script: str) -> Job
         for member in attrs.fields(Job)
         if (value := getattr(job, member.name)) != codec.default_of(member)
     }
-    taken = {*own, *(f"environment.{name}" for name in job.environment)}
+    given = (*job.environment, *job.secret_environment)
+    taken = {*own, *(f"environment.{name}" for name in given)}
+    directed = {name: value for name, value in draft.environment.items() if name not in given}
     fields: dict[str, Any] = {
         **said,
         **_directory(job, said.get("working_directory")),
         **{name: value for name, value in own.items() if name != "relative_to"},
         "name": draft.name,
-        "environment": {**draft.environment, **job.environment},
+        "environment": {**directed, **job.environment},
+        "secret_environment": {**said.get("secret_environment", {}), **job.secret_environment},
         "patterns": sorted({*job.patterns, *(draft.patterns - taken)}),
         "native": _native(draft, dialect),
         "surroundings": draft.surroundings,

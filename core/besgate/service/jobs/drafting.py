@@ -14,7 +14,7 @@ from attrs import frozen
 from besgate.engine import agreed, first_status
 from besgate.hookspecs import StateModel
 from besgate.model import Job, Phase, Resources, State, clock, codec
-from besgate.model.job import DEPENDENCY_FIELDS
+from besgate.model.job import DEPENDENCY_FIELDS, SECRET_FIELDS
 from besgate.model.staging import redacted
 from besgate.service.access.callers import Caller
 from besgate.service.admission.placement import Placement
@@ -25,10 +25,13 @@ _IDS_PER_BATCH = 1000
 _FIRST_PHASES = (Phase.WAITING, Phase.HELD, Phase.STAGING_IN, Phase.READY)
 
 
+def secret_fields(job: Job) -> dict[str, Any]:
+    return {name: value for name in SECRET_FIELDS if (value := getattr(job, name))}
+
+
 def without_secrets(job: Job) -> Job:
-    if not (job.staging or job.surroundings):
-        return job
-    return attrs.evolve(job, staging=map(redacted, job.staging), surroundings=None)
+    job = job.without_secret_fields()
+    return attrs.evolve(job, staging=map(redacted, job.staging)) if job.staging else job
 
 
 def describe(placement: Placement, **more: Any) -> Description:
@@ -97,9 +100,9 @@ class Drafter:
         can those with nearby ids on a backend that coalesces."""
         if draft.placement.coalesces:
             batch = f"{self._run}-{job_id // _IDS_PER_BATCH}"
-        # A batch script would take the array for its own, and an array has one set of surroundings.
+        # A batch script would take the array for its own, and an array has one set of secrets.
         job = draft.placement.job
-        is_alone = job.surroundings or (job.script and job.ignore_directives)
+        is_alone = secret_fields(job) or (job.script and job.ignore_directives)
         group = None if is_alone else batch and f"{draft.root}/batch-{batch}"
         home = job_paths.member_home(group, job_id) if group else _new_home(draft, job_id)
         expiry = job.termination_time

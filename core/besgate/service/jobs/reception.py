@@ -38,6 +38,7 @@ from besgate.service.jobs.drafting import (
     Draft,
     Drafter,
     describe,
+    secret_fields,
     without_secrets,
 )
 from besgate.service.jobs.group_commit import GroupCommit
@@ -51,7 +52,10 @@ _CLOSED = "closed"
 """The store's fact that an administrator has stopped new jobs."""
 _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
-_OF_THE_WHOLE_SWEEP = ("backend", "user", "hold", "await_uploads", *DEPENDENCY_FIELDS)
+_OF_THE_WHOLE_SWEEP = (
+    *("backend", "user", "hold", "await_uploads", *DEPENDENCY_FIELDS),
+    *("secret_environment", "default_environment"),
+)
 _STREAM_FIELDS = ("stdout", "stderr")
 _NONE = Description(job={})
 
@@ -207,7 +211,7 @@ class Reception:
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
         if not route.candidates:  # or else it was counted as it was routed
             add(drafts[0].placement.backend, len(drafts))
-        shell = drafts[0].placement.job.surroundings
+        variables = secret_fields(drafts[0].placement.job)
         new = NewJob(
             owner=caller.name,
             idempotency_key=key,
@@ -218,7 +222,7 @@ class Reception:
                 for position, draft in enumerate(drafts, start=len(first))
                 if _has_secrets(draft.placement.job)
             },
-            surroundings=self._vault.seal(shell) if shell else None,
+            surroundings=self._vault.seal(variables) if variables else None,
             dependencies=dependencies,
             max_unfinished=self._config.limits.unfinished_jobs,
         )

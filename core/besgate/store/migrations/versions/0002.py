@@ -1,7 +1,7 @@
 """The second format: a job's surroundings."""
 
 import sqlalchemy as sa
-from alembic import op
+from alembic import context, op
 
 from besgate.store.columns import Number, Text
 
@@ -25,6 +25,41 @@ def upgrade() -> None:
         sa.Column("job_id", Number, owner, primary_key=True, nullable=False),
         sa.Column("sealed", sa.LargeBinary, nullable=False),
     )
+    _seal_secrets()
+
+
+def _seal_secrets() -> None:
+    """The first format had webhooks, and the variables of a submitter's shell, in clear."""
+    write, vault = op.get_bind(), context.config.attributes["vault"]
+    op.add_column("plugin_records", sa.Column("sealed", sa.LargeBinary))
+    sealed, job_id = sa.column("sealed", sa.LargeBinary), sa.column("job_id", Number)
+    records = sa.table(
+        "plugin_records", sa.column("plugin"), sa.column("key"), sa.column("value", sa.JSON), sealed
+    )
+    for row in write.execute(sa.select(records).where(records.c.plugin == "notify")).all():
+        same = records.update().where(records.c.plugin == row.plugin, records.c.key == row.key)
+        write.execute(same.values(value=sa.JSON.NULL, sealed=vault.seal(row.value)))
+
+    texts = sa.table("descriptions", job_id, sa.column("description", sa.JSON))
+    jobs = sa.table("jobs", sa.column("id", Number), sa.column("parent"), sa.column("outcome"))
+    kept = sa.table(
+        "surroundings", sa.column("job_id", Number), sa.column("sealed", sa.LargeBinary)
+    )
+    has_any = sa.cast(texts.c.description, sa.Text).contains('"default_environment":')
+    found = sa.select(jobs).join_from(jobs, texts, job_id == jobs.c.id).where(has_any)
+    done = set()
+    for job in write.execute(found.order_by(jobs.c.id)).all():
+        description = write.execute(
+            sa.select(texts.c.description).where(job_id == job.id)
+        ).scalar_one()
+        variables = description["job"].pop("default_environment", None)
+        if variables and "DefaultEnvironment" in description.get("document", ""):
+            del description["document"]
+        write.execute(texts.update().where(job_id == job.id).values(description=description))
+        if variables and not job.outcome and (whose := job.parent or job.id) not in done:
+            done.add(whose)
+            secret = vault.seal({"default_environment": variables})
+            write.execute(kept.insert().values(job_id=whose, sealed=secret))
 
 
 def _outlive_jobs() -> None:
