@@ -133,6 +133,22 @@ def test_a_job_whose_directory_is_removed_under_it_does_not_hang(start_service, 
     assert service.client.wait(job.id, 60).outcome == "lost"
 
 
+def test_a_local_job_is_followed_and_cancelled_from_another_host(start_service, gate):
+    service = start_service()
+    job = service.reach(service.client.submit(gate.job()).id, "Executing")
+    home = Path(job.directory).parent
+    (home / "local.host").unlink()
+    (home / "local.host").symlink_to("elsewhere")
+    (status,) = home.glob("local.bg*")
+    shutil.copy(status.rename(home / "locked there"), status)  # as where locks are each host's own
+    with pytest.raises(TimeoutError):
+        service.client.wait(job.id, 3)
+    assert service.client.cancel(job.id).hosts == ("elsewhere",)
+    eventually(lambda: "cancelled" in (home / "locked there").read_text())
+    shutil.copy(home / "locked there", status)
+    assert service.client.wait(job.id, 60).outcome == "cancelled"
+
+
 def test_a_second_service_on_the_same_state_is_refused(service):
     second = run_cli(*service.serve_arguments, "--port", 0, environment=service.environment)
     assert second.returncode == 1

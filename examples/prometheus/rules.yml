@@ -92,6 +92,14 @@ groups:
           summary: "Jobs on {{ $labels.backend }} have vanished with no result"
           runbook: docs/operations.md#besgatejobslost
 
+      - alert: BesgateDirectoriesUnusable
+        expr: besgate_jobs_awaiting_directory > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs on {{ $labels.backend }} wait for their directories"
+          runbook: docs/operations.md#besgatedirectoriesunusable
+
       - alert: BesgateJobsCannotRun
         expr: |
           max by (job, backend, outcome)

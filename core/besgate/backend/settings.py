@@ -25,7 +25,7 @@ class Settings:
     access_interval: Duration = field(default=300.0, validator=gt(0))
     """How often the rules on who may use the queues are read."""
     grace: Duration = field(default=60.0, validator=ge(0))
-    """How long a job may be unlisted, or its exit record invisible, before it counts as lost."""
+    """How long a job may be unlisted, or its exit record invisible, before it is judged without."""
     timeout: Duration = field(default=60.0, validator=gt(0))
     """The time limit of one call to the scheduler."""
     allow_native: tuple[str, ...] | None = None
