@@ -330,10 +330,10 @@ def test_ids_that_are_reused_after_a_crash_of_the_controller(serve, own_cluster,
 
 
 def waiting_jobs(service, counted):
-    """A job, and the members of a sweep, once a poll has shown each."""
+    """A job, and the members of a sweep, once Slurm has each."""
     sweep = service.client.submit(counted(sweep={"N": ["1", "2", "3"]}))
     ids = [service.client.submit(counted()).id, *sweep.member_ids]
-    return [eventually(lambda n=n: (job := service.client.get(n)).queue and job) for n in ids]
+    return [eventually(lambda n=n: (job := service.client.get(n)).native_id and job) for n in ids]
 
 
 CLOSED = "PartitionName=closed Nodes=ALL State=DOWN"
