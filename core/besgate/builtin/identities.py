@@ -51,9 +51,17 @@ def _read(der: bytes) -> tuple[Identity, datetime]:
         raise NotAuthenticated("the client certificate cannot be read") from None
     if not subject:
         raise NotAuthenticated("the client certificate has no subject")
-    return Identity(subject, claims={"issuer": issuer}), certificate.not_valid_after_utc
+    own = certificate_id(certificate.issuer, certificate.serial_number)
+    claims = {"issuer": issuer, "certificate": own}
+    return Identity(subject, claims=claims), certificate.not_valid_after_utc
 
 
+def certificate_id(issuer: "x509.Name", serial: int) -> str:
+    """What a revocation list knows it by. A token keeps it, and so is revoked with it."""
+    return f"{serial:X} of {_one_line(issuer).lower()}"
+
+
+@lru_cache(maxsize=1024)
 def _one_line(name: "x509.Name") -> str:
     """A name as a grid-mapfile has it: `/O=Lab/CN=Ann`."""
 

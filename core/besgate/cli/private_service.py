@@ -48,7 +48,7 @@ def private_service(driver: str) -> Iterator[tuple[Client, Path]]:
         raise platforms.needs_linux("no service is configured, and a private one")
     # Not /tmp: a cluster's nodes must see the job's directory, and they see the user's home.
     parent = locations.user_directory("XDG_CACHE_HOME", ".cache")
-    parent.mkdir(parents=True, exist_ok=True)
+    locations.make_private(parent)
     state = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
     serve = ["serve", "--private", "--state", str(state), "--port", "0", "--backend", driver]
     try:

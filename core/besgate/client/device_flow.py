@@ -1,7 +1,10 @@
 """OAuth's device flow (RFC 8628): the user approves in any browser, and we get their token."""
 
+import base64
+import hashlib
 import ipaddress
 import json
+import secrets
 import ssl
 import time
 import urllib.error
@@ -32,8 +35,12 @@ def is_private(url: str) -> bool:
 def log_in(flow: DeviceFlow, tls: ssl.SSLContext, show: Callable[[str, str], None]) -> str:
     """`show` is given the page to open, and the code to enter there."""
     client = {"client_id": flow.client_id}
+    # PKCE (RFC 7636). Some providers demand it, and the others ignore it.
+    verifier = secrets.token_urlsafe(48)
+    challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=")
+    pkce = {"code_challenge": challenge.decode(), "code_challenge_method": "S256"}
     try:
-        offer = _post(flow.device_authorization_endpoint, tls, scope=flow.scope, **client)
+        offer = _post(flow.device_authorization_endpoint, tls, scope=flow.scope, **pkce, **client)
         _check(flow, offer)
         page = offer.get("verification_uri_complete") or offer.get("verification_uri")
         show(page or offer["verification_url"], offer["user_code"])  # the last is Google's word
@@ -46,6 +53,7 @@ def log_in(flow: DeviceFlow, tls: ssl.SSLContext, show: Callable[[str, str], Non
                 tls,
                 grant_type=_GRANT,
                 device_code=offer["device_code"],
+                code_verifier=verifier,
                 **client,
             )
             if reply.get("error") == "slow_down":

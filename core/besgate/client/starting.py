@@ -22,7 +22,7 @@ _PAUSE = 0.02
 def announce(state: Path) -> None:
     """For the rest of this process's life. A state that cannot be used is reported elsewhere."""
     with contextlib.suppress(OSError):
-        state.mkdir(0o700, parents=True, exist_ok=True)
+        locations.make_private(state)
         mark = os.open(state / _MARK, os.O_RDWR | os.O_CREAT, 0o600)
         for _ in range(3):  # a client holds it for an instant, as it looks
             if _lock(mark, exclusive=True):

@@ -93,6 +93,11 @@ class Context(ABC):
     def is_barred(self, name: str) -> bool:
         """Whether an administrator has barred this user."""
 
+    def owners(self) -> Collection[str]:
+        """The names that jobs have been or can be owned under, apart from portals' users. `*`
+        is any text, as in `x509:*`. It reads the store, so ask only at the start."""
+        return ("*",)
+
     @abstractmethod
     async def job_ids(self, *conditions: Condition) -> Sequence[int]:
         """The ids of everyone's jobs that meet all the conditions, in rising order, and at most the

@@ -11,6 +11,7 @@ from besgate.hookspecs.states import StateModel
 from besgate.jsdl import JobExtension, xml
 from besgate.jsdl.xml import Element
 from besgate.model import Job, codec
+from besgate.model.trust import check_trusted
 
 T = TypeVar("T")
 
@@ -32,9 +33,16 @@ class Site:
         """The plugin's `[plugins.NAME]` table as an attrs class. A wrong key stops the start."""
         return codec.load(dict(self._table), kind, path=f"plugins.{self._name}")
 
-    def path(self, written: Path) -> Path:
-        """Where a path in the settings leads, from `~` or the configuration file's directory."""
-        return self._base / written.expanduser()
+    def path(self, written: Path, *, grants_access: bool = True) -> Path:
+        """Where a path in the settings leads, from `~` or the configuration file's directory.
+
+        If it `grants_access`, this raises `ConfigError` where anyone but root and the service could
+        change it, or a directory's files. So ask again whenever you read it again.
+        """
+        path = self._base / written.expanduser()
+        if grants_access:
+            check_trusted(path)
+        return path
 
     def parse_jsdl(self, content: bytes) -> tuple[Job, Element]:
         """For `besgate_load`: the job in a JSDL document, read with every plugin's extensions, and

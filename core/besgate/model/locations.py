@@ -30,3 +30,10 @@ def default_state_directory() -> Path:
 def personal_config_file() -> Path:
     """It is there once the account has a personal service."""
     return user_directory("XDG_CONFIG_HOME", ".config") / "personal.toml"
+
+
+def make_private(directory: Path) -> None:
+    """Make it, and those above it that are missing, closed to others whatever the umask."""
+    for each in (*reversed(directory.parents), directory):
+        if not each.is_dir():
+            each.mkdir(0o700, exist_ok=True)

@@ -17,6 +17,7 @@ from besgate.cli.parameters import Amount
 from besgate.client import starting
 from besgate.model import Job, locations
 from besgate.model.scripts import script_bytes
+from besgate.model.trust import check_trusted
 from besgate.model.units import Unit
 
 _config_option = click.option(
@@ -73,6 +74,8 @@ def serve(
     from besgate.config import load_config
     from besgate.server import site
 
+    if config:
+        check_trusted(config)
     loaded = load_config(
         config,
         state=state,
@@ -135,6 +138,8 @@ def doctor(
     from besgate.server import site
     from besgate.worker.login import Login
 
+    if config:
+        check_trusted(config)
     loaded = load_config(config, state=state, driver=backend, service_user=service_user)
     if loaded.site_mode:
         if not account:

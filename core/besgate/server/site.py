@@ -25,10 +25,9 @@ _STATE_FILE = re.compile(
 def hand_over(config: Config, file: Path | None, *arguments: str) -> NoReturn:
     """Become the launcher, and have it run `besgate.server` as the service's account."""
     account = _service_account(config.service_user or "")
-    if file:
-        _check_roots_alone(file)
-        if config.postgresql and config.postgresql.has_password and file.stat().st_mode & 0o044:
-            raise ConfigError(f"{file} has the database's password, so run: chmod 600 {file}")
+    has_password = config.postgresql and config.postgresql.has_password
+    if file and has_password and file.stat().st_mode & 0o044:
+        raise ConfigError(f"{file} has the database's password, so run: chmod 600 {file}")
     _check_group(config.site.group)
     _give_directory(config.state, account, 0o700)
     if config.server.socket and arguments[0] == "serve":
@@ -69,17 +68,6 @@ def _check_group(name: str | None) -> None:
 
 def _is_roots_alone(status: os.stat_result) -> bool:
     return status.st_uid == 0 and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
-def _check_roots_alone(file: Path) -> None:
-    for path in {file, *file.absolute().parents, *file.resolve().parents}:
-        status = path.stat()
-        sticky = path.is_dir() and status.st_uid == 0 and status.st_mode & stat.S_ISVTX
-        if not (sticky or _is_roots_alone(status)):
-            raise ConfigError(
-                f"the configuration says whom root may become, so {path} must be root's, and "
-                "writable by no one else"
-            )
 
 
 def _give_directory(path: Path, account: pwd.struct_passwd, mode: int) -> None:

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from besgate.config import ServerConfig
 from besgate.model import ConfigError
+from besgate.model.trust import check_trusted
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +18,7 @@ class Tls:
     def __init__(self, server: ServerConfig, site_mode: bool) -> None:
         self._server, self._site_mode = server, site_mode
         self._versions = self._current_versions()
-        self.context = self._load()
+        self.context, self.revoked = self._load()
 
     @property
     def is_stale(self) -> bool:
@@ -26,7 +27,7 @@ class Tls:
     def reload(self) -> bool:
         self._versions = self._current_versions()
         try:
-            self.context = self._load()
+            self.context, self.revoked = self._load()
         except ConfigError as error:
             log.error("TLS keeps what it had: %s", error)
             return False
@@ -48,12 +49,13 @@ class Tls:
             paths += sorted(server.client_ca.iterdir()) if server.client_ca else ()
         return list(map(_version, paths))
 
-    def _load(self) -> ssl.SSLContext:
+    def _load(self) -> tuple[ssl.SSLContext, set[str]]:
         server = self._server
         assert server.certificate
         key = server.key or server.certificate
         for path in filter(None, (server.certificate, key, server.client_ca)):
             _check_readable(path)
+            check_trusted(path)
         if self._site_mode and _is_open_to_all(key.resolve()):
             raise ConfigError(f"every user can read the key in {key}; chmod o-r it")
 
@@ -78,7 +80,10 @@ class Tls:
                 context.load_verify_locations(*places)
             except OSError:
                 raise ConfigError(f"{authorities} holds no certificates in PEM") from None
-        return context
+            from besgate.server.revocations import honour_lists  # slow, and only this needs it
+
+            return context, honour_lists(context, authorities)
+        return context, set()
 
 
 def _is_open_to_all(path: Path) -> bool:

@@ -1,6 +1,9 @@
 """`besgate user`, which works on the state itself, whether or not the service is running."""
 
 import pwd
+import re
+import sys
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -12,12 +15,20 @@ from besgate.model import Role
 from besgate.model.access import TokenRequest
 from besgate.server.commands import names_a_state
 
+_SERVICE_SECONDS = 5
+
 
 def _is_account(name: str) -> bool:
     try:
         return pwd.getpwnam(name).pw_name == name
     except (KeyError, ValueError):
         return False
+
+
+def _named(_: object, __: object, name: str) -> str:
+    if not name:
+        raise click.BadParameter("it is empty")
+    return name
 
 
 @click.group()
@@ -59,6 +70,8 @@ def add_user(
             account = name if site_mode else own
         if account and account != own and not _is_account(account):
             raise click.BadParameter(f"there is no account {account!r}", param_hint="--account")
+        if site_mode and account and _is_account(account):
+            users.bind(account, pwd.getpwnam(account).pw_uid)
         sharing = [other.name for other in users.all() if account and other.account == account]
         token = users.add(name, account, Role(role), wanted)
     if not site_mode and account != own:
@@ -103,11 +116,50 @@ def list_users(config: Path | None, state: Path | None, as_json: bool) -> None:
 @click.argument("name")
 @names_a_state
 def remove_user(name: str, config: Path | None, state: Path | None) -> None:
-    """Remove a user, or revoke all tokens of an identity such as unix:alice. Their jobs go on."""
+    """Remove a user, or revoke all tokens of an identity such as unix:alice.
+
+    Their jobs go on, and they can be added again. For a person who leaves, use `offboard`.
+    """
     from besgate.server.state.opening import open_users
 
     with open_users(config, state) as (users, _):
         users.remove(name)
+
+
+@user.command("offboard")
+@click.argument("name", callback=_named)
+@click.option("--dry-run", is_flag=True, help="Only say what would be done.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@names_a_state
+def offboard_user(
+    name: str, dry_run: bool, yes: bool, config: Path | None, state: Path | None
+) -> None:
+    """Remove a person: bar them, and end their jobs, tokens, webhooks and reservations.
+
+    NAME is a Unix account, a user or an identity. Their files and finished jobs stay.
+    """
+    from besgate.server.state.opening import open_users
+
+    with open_users(config, state) as (users, site_mode):
+        if not (users.is_known(name) or _is_account(name) or ":" in name):
+            warn(f"warning: {name!r} is no account, and has no token and no job")
+        names = [name]
+        if site_mode and (proven := re.fullmatch("(?:unix|pam):(.+)", name)):
+            names.append(proven[1])  # or they would come in by the other
+        jobs = len(users.unfinished_jobs(names))
+        plan = f"bar {' and '.join(names)}, cancel {jobs:,} jobs, and end their tokens and webhooks"
+        if dry_run:
+            click.echo(f"This would {plan}.")
+            return
+        if sys.stdin.isatty() and not yes:
+            click.confirm(f"This will {plan}. Go on?", abort=True, err=True)
+        for each in names:
+            users.offboard(each)
+        deadline = time.monotonic() + _SERVICE_SECONDS
+        while users.is_leaving() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        if users.is_leaving():
+            warn(f"{name} is barred. The service will do the rest as soon as it runs")
 
 
 @user.command("bar")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from besgate.config import Config
 from besgate.hookspecs import Calendar, Context
 from besgate.model import Condition, Event, Outcome, Phase
 from besgate.model.errors import DatabaseUnavailable
+from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.jobs.queries import MAX_REFERENCES
 from besgate.service.news import RECORDS, Interest, News
@@ -50,6 +52,7 @@ class PluginContext(Context):
         plugin: str,
         *,
         config: Config,
+        hooks: Hooks,
         store: Store,
         news: News,
         audit: Audit,
@@ -58,6 +61,7 @@ class PluginContext(Context):
     ) -> None:
         self._store, self._news, self._plugin = store, news, plugin
         self._records = store.plugin_records(Vault(config.state))
+        self._config, self._hooks = config, hooks
         self._audit, self._ring_engine = audit, ring_engine
         self.sole_account = None if config.site_mode else Login.current().user
         names = sorted(config.backends, key=lambda name: name != config.default_backend)
@@ -108,6 +112,17 @@ class PluginContext(Context):
 
     def is_barred(self, name: str) -> bool:
         return is_barred(self._store.users.bars(), name)
+
+    def owners(self) -> Collection[str]:
+        if self._hooks.has_foreign_map:
+            return super().owners()
+        rules = self._config.plugins.get("map", {}).get("rules", ())
+        return {
+            *(f"{name}:*" for name in self._config.server.authenticators if name != "token"),
+            *(re.sub(r"\{\w+\}", "*", rule["owner"]) for rule in rules if "owner" in rule),
+            *self._store.users.names(),
+            "admin",
+        }
 
     async def job_ids(self, *conditions: Condition) -> Sequence[int]:
         clauses, search = [[condition] for condition in conditions], self._store.search

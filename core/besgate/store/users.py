@@ -1,16 +1,61 @@
-"""Users that an administrator has added, everyone's tokens, and bars."""
+"""Users that an administrator has added, everyone's tokens, bars, and the accounts' uids."""
+
+import time
+from collections.abc import Set
 
 import attrs
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select, union
 
 from besgate.store.database import Database
 from besgate.store.prepared import Prepared
-from besgate.store.records import TokenRecord, User
-from besgate.store.tables import bars, tokens, users
+from besgate.store.records import VIA, TokenRecord, User, is_barred
+from besgate.store.tables import (
+    EVERY_UNFINISHED,
+    accounts,
+    bars,
+    job_counts,
+    jobs,
+    metadata,
+    removals,
+    tokens,
+    users,
+)
 
 _TOKEN = Prepared(select(tokens).where(tokens.c.hash == bindparam("hash")))
 _TOKEN_FIELDS = tokens.c.keys()
 _BARS = Prepared(select(bars.c.name))
+
+
+@attrs.frozen
+class Removal:
+    """A person who has gone: an administrator said so, or their account's name has a new uid."""
+
+    name: str
+    at: float
+    has_new_uid: bool
+
+
+def begin_removal(write: Connection, removal: Removal) -> None:
+    """The service finds their other tokens, by the site's map."""
+    name = removal.name
+    for table, column in ((users, users.c.name), (tokens, tokens.c.identity)):
+        theirs = (table.c.account == name) | ((column == name) & (not removal.has_new_uid))
+        if table is tokens:  # an identity's own are kept until then, for their claims
+            theirs &= ~tokens.c.identity.contains(":")
+        write.execute(table.delete().where(theirs, table.c.created_at <= removal.at))
+    write.execute(removals.insert(), attrs.asdict(removal))
+
+
+def _set_aside(write: Connection, removal: Removal) -> None:
+    """Give the former holder's rows a name that nobody can log in or run as."""
+    name, mark = removal.name, f"#{removal.at:.0f}"
+    users_of_it = write.scalars(select(jobs.c.owner).where(jobs.c.account == name).distinct())
+    owners = {f"unix:{name}", f"pam:{name}"}
+    owners |= {each for each in users_of_it if each.partition(VIA)[0].rpartition(":")[2] == name}
+    for table in set(metadata.sorted_tables) - {users, tokens}:
+        for key, names in (("owner", owners), ("account", {name})):
+            if (column := table.c.get(key)) is not None:
+                write.execute(table.update().where(column.in_(names)).values({key: column + mark}))
 
 
 def set_bar(write: Connection, name: str, barred: bool) -> None:
@@ -46,12 +91,57 @@ class Users:
         rows = self._database.read(select(users).order_by(users.c.name))
         return [User(**row._asdict()) for row in rows]
 
+    def names(self) -> set[str]:
+        """Of the users that were added or are barred, and of all who have owned jobs."""
+        query = union(select(users.c.name), select(bars.c.name), select(job_counts.c.owner))
+        return {row[0] for row in self._database.read(query)}
+
     def bars(self) -> frozenset[str]:
         return frozenset(row[0] for row in self._database.look_up(_BARS))
 
     def set_barred(self, name: str, barred: bool) -> None:
         with self._database.write() as write:
             set_bar(write, name, barred)
+
+    def offboard(self, name: str) -> None:
+        with self._database.write() as write:
+            set_bar(write, name, True)
+            begin_removal(write, Removal(name, time.time(), has_new_uid=False))
+
+    def bind(self, name: str, uid: int) -> float | None:
+        """Note an account's uid. Returns when the name got it, or 0 if it has had no other; or None
+        until the service has seen to what its former holder had."""
+        named = accounts.c.name == name
+        if not self._database.read(select(accounts).where(named, accounts.c.uid == uid)):
+            with self._database.write() as write:
+                if (known := write.scalar(select(accounts.c.uid).where(named))) is None:
+                    write.execute(accounts.insert().values(name=name, uid=uid, since=0))
+                elif known != uid:
+                    write.execute(
+                        accounts.update().where(named).values(uid=uid, since=(now := time.time()))
+                    )
+                    begin_removal(write, Removal(name, now, has_new_uid=True))
+        if any(each.name == name and each.has_new_uid for each in self.removals()):
+            return None
+        return float(self._database.read(select(accounts.c.since).where(named))[0][0])
+
+    def removals(self) -> list[Removal]:
+        return [Removal(*row) for row in self._database.read(select(removals).order_by("at"))]
+
+    def finish(self, removal: Removal) -> None:
+        same = (removals.c.name == removal.name) & (removals.c.at == removal.at)
+        with self._database.write() as write:
+            if write.execute(removals.delete().where(same)).rowcount and removal.has_new_uid:
+                _set_aside(write, removal)
+
+    def unfinished_jobs(self, names: Set[str], until: float) -> list[int]:
+        """The jobs and sweeps that a bar on these names would hold."""
+        query = select(*jobs.c["id", "owner", "account", "identity"]).order_by(jobs.c.id)
+        query = query.where(EVERY_UNFINISHED, jobs.c.parent.is_(None), jobs.c.created_at <= until)
+        rows = self._database.read(query)
+        return [
+            n for n, *known_by in rows if any(is_barred(names, each or "") for each in known_by)
+        ]
 
 
 class Tokens:

@@ -150,7 +150,8 @@ def _start_worker(policy: Policy, name: str, tether: int, channel: int | None = 
     group = str(account.pw_gid)
     with contextlib.suppress(KeyError):
         group = grp.getgrgid(account.pw_gid).gr_name
-    os.write(1, json.dumps({**login, "group": group}).encode() + b"\n")
+    ids = [account.pw_uid, account.pw_gid, *sorted(_groups(account))]
+    os.write(1, json.dumps({**login, "group": group, "ids": ids}).encode() + b"\n")
     if channel is not None:
         worker = [sys.executable, "-I", "-X", "utf8", "-m", "besgate.worker", f"worker for {name}"]
         _run(account, worker, login_environment(**login))

@@ -7,9 +7,12 @@ import os
 import socket
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import attrs
 
 from besgate.backend import Unavailable
-from besgate.model import codec
+from besgate.model import ServiceUnavailable, codec
 from besgate.worker.child import relay_output
 from besgate.worker.failures import Ineligible
 from besgate.worker.launcher import SOCKET
@@ -22,6 +25,10 @@ _VERDICT_SECONDS = 30
 _MAX_REPLY = 32 * 1024 * 1024
 _MAX_LOG_LINES = 200
 _MAX_REMEMBERED = 10_000
+_LOCAL_ACCOUNTS = (Path("/etc/passwd"), Path("/etc/group"))
+
+Bind = Callable[[str, int], float | None]
+"""Notes an account's uid, and gives its `Login.since`; or None until its former holder is gone."""
 
 
 class Launched:
@@ -51,15 +58,21 @@ class Launched:
 
 
 class LauncherClient:
-    def __init__(self, recheck_interval: float) -> None:
+    def __init__(self, recheck_interval: float, bind: Bind) -> None:
         os.set_inheritable(SOCKET, False)
         self._socket = socket.socket(fileno=os.dup(SOCKET))
         self._recheck_interval = recheck_interval
         self._checking = asyncio.Semaphore(MAX_CHECKS)
         self._verdicts: dict[str, tuple[float, asyncio.Task[Login | Exception]]] = {}
+        self._bind, self._local_accounts = bind, list[int]()
+        self._workers: dict[Launched, tuple[Login, asyncio.Task[None]]] = {}
 
     async def login(self, account: str) -> Login:
         """Raises `Ineligible`, or `Unavailable` if there is no telling."""
+        # A change in these need not wait for the next check, as one in a name service must.
+        if (local := [path.stat().st_ctime_ns for path in _LOCAL_ACCOUNTS]) != self._local_accounts:
+            self._local_accounts = local
+            self._verdicts.clear()
         until, check = self._verdicts.get(account, (0.0, None))
         if check is None or (check.done() and time.monotonic() > until):
             if len(self._verdicts) > _MAX_REMEMBERED:
@@ -86,11 +99,43 @@ class LauncherClient:
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(ours.close)
-            _, output, tether = await self._ask(account, theirs.fileno())
+            login, output, tether = await self._ask(account, theirs.fileno())
             on_failure.callback(tether.close)
             channel = await asyncio.open_connection(sock=ours, limit=_MAX_REPLY)
             on_failure.pop_all()
-        return Launched(channel, (output, tether), logged_with, on_end)
+
+        def ended() -> None:
+            self._workers.pop(worker)[1].cancel()
+            on_end()
+
+        worker = Launched(channel, (output, tether), logged_with, ended)
+        self._workers[worker] = login, asyncio.create_task(self._keep_checking(account))
+        return worker
+
+    async def _keep_checking(self, account: str) -> None:
+        while True:
+            await asyncio.sleep(self._recheck_interval)
+            with contextlib.suppress(Ineligible, Unavailable):
+                await self.login(account)
+
+    def _end_outdated(self, account: str, ids: tuple[int, ...]) -> None:
+        """A process keeps the ids that it began with, whatever the account has lost since."""
+        for worker, (login, _) in list(self._workers.items()):
+            if login.user == account and login.ids != ids:
+                worker.kill()
+
+    async def _bound(self, login: Login) -> Login:
+        try:
+            async with asyncio.timeout(_VERDICT_SECONDS):
+                while (
+                    since := await asyncio.to_thread(self._bind, login.user, login.ids[0])
+                ) is None:
+                    await asyncio.sleep(0.1)
+        except ServiceUnavailable as error:
+            raise Unavailable(str(error)) from None
+        except TimeoutError:
+            raise Unavailable(f"{login.user} has a new uid, which is still being seen to") from None
+        return attrs.evolve(login, since=since)
 
     async def _ask(
         self, account: str, *channel: int
@@ -109,7 +154,9 @@ class LauncherClient:
             except (OSError, ValueError) as error:
                 cause = line.decode(errors="replace").strip() or type(error).__name__
                 raise Unavailable(f"the launcher cannot check {account}: {cause}") from None
+            self._end_outdated(account, tuple(verdict.get("ids", ())))
             if "refusal" in verdict:
                 raise Ineligible(f"the account {account} may not run jobs: {verdict['refusal']}")
+            login = await self._bound(codec.load(verdict, Login))
             on_failure.pop_all()
-        return codec.load(verdict, Login), output, tether
+        return login, output, tether

@@ -15,6 +15,10 @@ class Login:
     home: str
     shell: str
     group: str
+    ids: tuple[int, ...] = ()
+    """At a site: its uid, its gid and its other groups."""
+    since: float = 0
+    """When the name was found to have this uid, if it had another before."""
 
     @classmethod
     def current(cls) -> "Login":

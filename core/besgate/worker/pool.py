@@ -11,7 +11,7 @@ from besgate.config import Config
 from besgate.worker.child import Child
 from besgate.worker.failures import Ineligible
 from besgate.worker.forwarding import backend_of
-from besgate.worker.launching import Launched, LauncherClient
+from besgate.worker.launching import Bind, Launched, LauncherClient
 from besgate.worker.login import Login
 from besgate.worker.remote import Worker
 from besgate.worker.tasks import Setup
@@ -53,6 +53,7 @@ class Workers:
         self._forwarders: dict[str, Worker] = {}
         self.on_wake: Callable[[str, str | None], None] = lambda backend, account: None
         """Called when a backend has news, with the account whose worker has brought it."""
+        self.bind: Bind = lambda account, uid: 0
         self._own = Login.current()
         self._site_mode = config.site_mode
         self._users: dict[str, Worker] = {}
@@ -145,7 +146,9 @@ class SiteWorkers(Workers):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self._launcher = LauncherClient(config.site.recheck_interval)
+        self._launcher = LauncherClient(
+            config.site.recheck_interval, lambda account, uid: self.bind(account, uid)
+        )
         self._idle_seconds = config.site.worker_idle_timeout
         self._seats = asyncio.Semaphore(config.site.max_workers)
         self._waiting_for_seats = 0

@@ -5,7 +5,7 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import attrs
 
@@ -136,6 +136,13 @@ class Desk:
         if (cancelled := await self._book.change(record.id, _cancelling)) != record:
             self._context.audit("unreserve", user=caller.name, id=record.id, owner=record.owner)
         return await self._described(await self._once_past(cancelled, ReservationState.CANCELLING))
+
+    async def cancel_all(self, is_theirs: Callable[[str], bool]) -> None:
+        """Those that a person has made, and those that are for nobody else."""
+        for record in self._book.records.values():
+            goes = is_theirs(record.owner) or all(map(is_theirs, record.users))
+            if goes and await self._book.change(record.id, _cancelling) != record:
+                self._context.audit("unreserve", id=record.id, owner=record.owner)
 
     def _find(self, caller: CallerInfo, reservation_id: str) -> Record:
         if (record := self._book.records.get(reservation_id)) and self._may_see(caller, record):

@@ -8,7 +8,7 @@ from besgate import Resources
 from besgate.model import InvalidRequest as Invalid
 from besgate.model import KeyConflict, NotAuthorized, Role, UnknownJob, UnsupportedFeature
 from besgate_ares import Reservations
-from support import sh
+from support import eventually, sh
 
 pytestmark = [pytest.mark.slurm, pytest.mark.sge]
 
@@ -110,3 +110,13 @@ def test_a_job_that_could_never_run_in_it_is_refused(service, ann, tomorrow):
             client.submit(job_in(made, **fields))
     with pytest.raises(UnsupportedFeature, match="there is no reservation 'none'"):
         client.submit(sh("true", extensions={"reservation": {"id": "none"}}))
+
+
+def test_the_reservations_of_a_person_who_is_removed_are_cancelled(service, ann, tomorrow):
+    leaver = Reservations(service.client_for(service.add_user("student-leaver")))
+    kept = ann.create(start=tomorrow, duration="1h", users=["ann", "student-leaver"])
+    made = leaver.create(start=tomorrow + 2 * HOUR, duration="1h")
+    where = "--config", service.config, "--state", service.state
+    assert service.cli("user", "offboard", "student-leaver", "--yes", *where).returncode == 0
+    eventually(lambda: Reservations(service.client).get(made.id).state == "Cancelled")
+    assert ann.get(kept.id).state == kept.state

@@ -1,6 +1,6 @@
 """Bearer tokens that an OpenID provider has signed."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import jwt
 from attrs import field, frozen
 from attrs.validators import ge, gt
 
-from besgate.hookspecs import Authenticator, Credential, Identity, Site, hookimpl
+from besgate.hookspecs import Authenticator, Context, Credential, Identity, Site, hookimpl
 from besgate.model import ConfigError, DeviceFlow, Duration, NotAuthenticated
 from besgate_auth.provider import Provider, check_url
 
@@ -28,6 +28,8 @@ _CAUSES: dict[type[Exception], str] = {
 class Settings:
     issuer: str = field(validator=lambda _, __, url: check_url(url))
     """Exactly as in the tokens. It must be https, except on loopback."""
+    former_issuer: str | None = None
+    """If the same provider, with the same subjects, has moved: the `issuer` that it had."""
     audience: str | None = None
     """What a token's `aud` must hold. By default, `client_id`."""
     client_id: str | None = None
@@ -112,11 +114,33 @@ class Providers:
         tables = site.settings(Mapping[str, Settings])  # type: ignore[type-abstract]
         if len({settings.issuer for settings in tables.values()}) < len(tables):
             raise ConfigError("plugins.oidc has one issuer twice")
+        self._tables = tables
         self._all = [Oidc(name, settings, site) for name, settings in tables.items()]
 
     @hookimpl
     def besgate_authenticators(self) -> list[Oidc]:
         return self._all
+
+    @hookimpl
+    def besgate_tasks(self, context: Context) -> list[Callable[[], Awaitable[None]]]:
+        """Each name is tied to its issuer, or another's subjects would get its jobs and tokens."""
+        for name, settings in self._tables.items():
+            if (known := context.records().get(name)) not in (
+                None,
+                settings.issuer,
+                settings.former_issuer,
+            ):
+                raise ConfigError(
+                    f"plugins.oidc.{name} has been {known}, whose users' jobs and tokens would "
+                    "pass to another provider's. Choose a new name, or if it has only moved, "
+                    "set former_issuer"
+                )
+
+        async def note_issuers() -> None:
+            for name, settings in self._tables.items():
+                await context.swap(name, context.records().get(name), settings.issuer)
+
+        return [note_issuers]
 
 
 @hookimpl

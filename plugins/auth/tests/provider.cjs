@@ -1,5 +1,6 @@
 // A real OpenID provider on loopback:  node provider.cjs PORT JWKS
 // It takes whoever confirms a code for the user "ann", so that a test can stand in for the browser.
+const { createHash } = require("node:crypto");
 const http = require("node:http");
 const { pathToFileURL } = require("node:url");
 
@@ -21,6 +22,21 @@ import(pathToFileURL(require.resolve("oidc-provider"))).then(({ default: Provide
     conformIdTokenClaims: false,
     cookies: { keys: ["for tests"] },
     findAccount: (_, accountId) => ({ accountId, claims: () => profile }),
+  });
+  // It has no PKCE for the device flow, so this demands that as Keycloak can.
+  const challenges = new Map();
+  provider.use(async (ctx, next) => {
+    await next();
+    const sent = ctx.oidc?.body ?? {};
+    let isSound = true;
+    if (ctx.oidc?.route === "device_authorization") {
+      isSound = sent.code_challenge_method === "S256";
+      challenges.set(ctx.body.device_code, sent.code_challenge);
+    } else if (ctx.oidc?.route === "token") {
+      const digest = createHash("sha256").update(sent.code_verifier ?? "").digest("base64url");
+      isSound = digest === challenges.get(sent.device_code);
+    }
+    if (!isSound) Object.assign(ctx, { status: 400, body: { error: "PKCE is required" } });
   });
   const serve = provider.callback();
   http.createServer(async (request, response) => {

@@ -147,7 +147,7 @@ def in_a_browser(page, **answer):
 
 
 @pytest.mark.parametrize("answer", ["confirm", "abort"])
-def test_login_by_the_device_flow(service, tmp_path, answer):
+def test_login_by_the_device_flow_at_a_provider_that_demands_pkce(service, tmp_path, answer):
     command, environment = [*BESGATE, "login", service.url], isolated_environment(tmp_path)
     environment["no_proxy"] = "127.0.0.1"
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as login:
@@ -203,3 +203,15 @@ def test_the_ca_can_be_under_the_home_directory(monkeypatch, tmp_path):
     table = {"issuer": "https://127.0.0.1", "audience": "a", "ca": "~/absent.pem"}
     with pytest.raises(ConfigError, match=f"from {tmp_path}/absent.pem"):
         Config(plugins={"oidc": {"lab": table}}).open_hooks()
+
+
+def test_a_name_cannot_pass_to_another_issuer(start_service):
+    def tables(**settings):
+        return {"plugins.oidc.campus": {"client_id": "besgate", **settings}}
+
+    first, second = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+    start_service(tables(issuer=first)).stop()
+    with pytest.raises(AssertionError, match=f"campus has been {first}"):
+        start_service(tables(issuer=second))
+    start_service(tables(issuer=second, former_issuer=first)).stop()
+    assert start_service(tables(issuer=second)).running

@@ -5,11 +5,14 @@ import contextlib
 import http.client
 import ssl
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from attrs import frozen
 
 from besgate.backend import BackendError, Deferred, Unavailable
+from besgate.model import ConfigError
+from besgate.model.trust import check_trusted
 from besgate_bes.settings import BesSettings, Credential
 
 
@@ -27,6 +30,7 @@ class Endpoint:
     def secret(self) -> str | None:
         if (path := self.credential.secret_file) is None:
             return None
+        _check(path)
         try:
             secret = path.read_text(encoding="utf-8-sig").strip()
         except (OSError, UnicodeError) as error:
@@ -77,6 +81,7 @@ class Endpoint:
         return connection
 
     def _tls(self) -> ssl.SSLContext:
+        _check(self.settings.ca, self.credential.certificate, self.credential.key)
         try:
             context = ssl.create_default_context(cafile=self.settings.ca)
             if self.credential.certificate:
@@ -84,3 +89,11 @@ class Endpoint:
         except OSError as error:
             raise Unwelcome(f"cannot load the ca, certificate or key: {error}") from None
         return context
+
+
+def _check(*paths: Path | None) -> None:
+    try:
+        for path in filter(None, paths):
+            check_trusted(path)
+    except ConfigError as error:
+        raise Unwelcome(str(error)) from None

@@ -44,6 +44,10 @@ class Notify:
         return [Rounds(context, courier.serve).run]
 
     @hookimpl
+    async def besgate_remove_user(self, is_theirs: Callable[[str], bool]) -> None:
+        await self._register.remove_all(is_theirs)
+
+    @hookimpl
     def besgate_factory_attributes(self) -> Iterator[Element]:
         if self._settings.allow:
             extension = etree.Element(f"{{{BES}}}BESExtension")

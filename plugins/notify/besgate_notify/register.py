@@ -117,6 +117,11 @@ class Register:
     async def remove(self, record: Record) -> None:
         await self._archive.change(record.id, lambda _: None)
 
+    async def remove_all(self, is_theirs: Callable[[str], bool]) -> None:
+        for record in self._records.values():
+            if is_theirs(record.wish.owner) or is_theirs(record.account or ""):
+                await self.remove(record)
+
 
 def _renewed(record: Record, expires_at: float) -> Record:
     """One that was given up goes on from where it stopped."""

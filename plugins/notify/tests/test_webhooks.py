@@ -245,3 +245,17 @@ def test_a_subscription_is_sealed_at_rest(notifier, hooks, receiver):
     assert made.id.encode() in stored or notifier.postgresql
     assert made.secret.encode() not in stored
     assert b"a-path-that-is-a-key" not in stored
+
+
+def test_the_webhooks_of_a_person_who_is_removed_end(notifier, hooks, receiver):
+    kept = hooks.add(f"{receiver.url}/in/stays")
+    Subscriptions(notifier.client_for(notifier.add_user("leaver"))).add(f"{receiver.url}/in/goes")
+    where = "--config", notifier.config, "--state", notifier.state
+    assert notifier.cli("user", "offboard", "leaver", "--yes", *where).returncode == 0
+
+    def owners():
+        listed = notifier.client.request("GET", "/subscriptions")["subscriptions"]
+        return {each["owner"] for each in listed}
+
+    eventually(lambda: "leaver" not in owners())
+    assert kept.owner in owners()

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from besgate.hookspecs import Submitter
 from besgate.model import Job, Resources, UnsupportedFeature
 from besgate_policy.demand import Demand, fields_behind, in_words
 from besgate_policy.pools import LICENCES, shares
@@ -19,12 +20,12 @@ class _Problem(NamedTuple):
     fields: Sequence[str]
 
 
-def admit(settings: Settings, job: Job, owner: str, counted: Resources) -> Job:
+def admit(settings: Settings, job: Job, submitter: Submitter, counted: Resources) -> Job:
     """The job, with nothing left open that a rule limits. Raises `UnsupportedFeature`.
 
     `counted` is its resources with what its native options add.
     """
-    subject = Subject.of(owner, job.backend, job.resources)
+    subject = _subject(job, submitter)
     rules = [rule for rule in (*settings.ceilings, *settings.quotas) if rule.covers(subject)]
     _refuse(*_left_open(rules, subject))
     ceilings = _lowest([rule for rule in rules if isinstance(rule, Ceiling)])
@@ -45,12 +46,16 @@ def admit(settings: Settings, job: Job, owner: str, counted: Resources) -> Job:
     return attrs.evolve(job, resources=wanted)
 
 
-def limit_on(settings: Settings, job: Job, owner: str) -> str | None:
-    subject = Subject.of(owner, job.backend, job.resources)
+def limit_on(settings: Settings, job: Job, submitter: Submitter) -> str | None:
+    subject = _subject(job, submitter)
     for kind, rules in (("ceiling", settings.ceilings), ("quota", settings.quotas)):
         if any(rule.covers(subject) for rule in rules):
             return f"a {kind} applies to the job"
     return None
+
+
+def _subject(job: Job, submitter: Submitter) -> Subject:
+    return Subject.of(submitter.owner, job.user or submitter.account, job.backend, job.resources)
 
 
 def _refuse(*problems: _Problem) -> None:

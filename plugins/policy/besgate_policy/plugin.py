@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 
-from besgate.hookspecs import Site, Submitter, hookimpl
+from besgate.hookspecs import Context, Site, Submitter, hookimpl
 from besgate.model import Job, Resources
 from besgate_policy.activation import Round
 from besgate_policy.admission import admit, limit_on
+from besgate_policy.names import check_names
 from besgate_policy.rules import Settings
 
 
@@ -15,7 +16,12 @@ class Policy:
 
     @hookimpl
     def besgate_admit(self, job: Job, submitter: Submitter, counted: Resources) -> Job:
-        return admit(self._settings, job, submitter.owner, counted)
+        return admit(self._settings, job, submitter, counted)
+
+    @hookimpl
+    def besgate_tasks(self, context: Context) -> tuple[()]:
+        check_names(self._settings, context)
+        return ()
 
     @hookimpl
     def besgate_confines(self) -> None:
@@ -23,7 +29,7 @@ class Policy:
 
     @hookimpl
     def besgate_limits(self, job: Job, submitter: Submitter) -> str | None:
-        return limit_on(self._settings, job, submitter.owner)
+        return limit_on(self._settings, job, submitter)
 
 
 class GatingPolicy(Policy):

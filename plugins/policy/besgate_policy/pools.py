@@ -48,6 +48,8 @@ def _holders(quota: Quota, job: Subject) -> Iterator[str]:
     match quota.per:
         case Per.USER:
             yield f"for user {job.user}"
+        case Per.ACCOUNT:
+            yield f"for account {job.account}"
         case Per.PROJECT:
             yield f"for project {job.project or '(none)'}"
         case Per.QUEUE:

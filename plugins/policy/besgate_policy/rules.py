@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Self
 
@@ -12,6 +12,8 @@ from attrs.validators import ge, optional
 from besgate.model import Bytes, Resources, Seconds
 
 _WILDCARD = re.compile(r"[*?\[!|&]")
+REALMS = ("", "unix:", "pam:")
+"""Before an account's name, each of these names its holder, however they log in."""
 
 
 @frozen(kw_only=True)
@@ -19,29 +21,32 @@ class Subject:
     """What rules know a job by. A part is empty where the job leaves it to be chosen."""
 
     user: str
+    account: str
     backend: str
     project: str
     queues: tuple[str, ...]
     """It may end up in any of them."""
 
     @classmethod
-    def of(cls, owner: str, backend: str | None, resources: Resources) -> Self:
+    def of(cls, owner: str, account: str | None, backend: str | None, resources: Resources) -> Self:
         listed = "" if _WILDCARD.search(resources.queue or "") else resources.queue or ""
         queues = {name.partition("@")[0] for name in re.split(r"[,\s]+", listed)}
         return cls(
             user=owner,
+            account=account or "",
             backend=backend or "",
             project=(resources.project or "").lower(),  # Slurm does not mind an account's case
             queues=tuple(sorted(queues)),
         )
 
 
-def _matches(name: str, patterns: Sequence[str]) -> bool:
+def matches(name: str, patterns: Sequence[str], aliases: Collection[str] = ()) -> bool:
+    """An alias counts only where it is written out, and exempts nobody."""
     if not (patterns and name):
         return True
     wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
     exempt = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
-    return any(fnmatchcase(name, p) for p in wanted) and not any(
+    return any(fnmatchcase(name, p) or p in aliases for p in wanted) and not any(
         fnmatchcase(name, p) for p in exempt
     )
 
@@ -57,6 +62,8 @@ class Rule:
 
     users: tuple[str, ...] = ()
     """Shell patterns for the job's owner. A portal's user is `USER via PORTAL`."""
+    accounts: tuple[str, ...] = ()
+    """Likewise for the Unix account that it runs as."""
     backends: tuple[str, ...] = ()
     """Likewise for its backend's name."""
     projects: tuple[str, ...] = ()
@@ -83,14 +90,15 @@ class Rule:
         return bool(self.queues)
 
     def queues_of(self, job: Subject) -> list[str]:
-        return [name for name in job.queues if _matches(name, self.queues)]
+        return [name for name in job.queues if matches(name, self.queues)]
 
     def covers(self, job: Subject) -> bool:
         """What the job leaves open could be anything, and so matches every pattern."""
         return (
-            _matches(job.user, self.users)
-            and _matches(job.backend, self.backends)
-            and _matches(job.project, [pattern.lower() for pattern in self.projects])
+            matches(job.user, self.users, [realm + job.account for realm in REALMS])
+            and matches(job.account, self.accounts)
+            and matches(job.backend, self.backends)
+            and matches(job.project, [pattern.lower() for pattern in self.projects])
             and bool(self.queues_of(job))
         )
 
@@ -119,6 +127,7 @@ class Per(enum.StrEnum):
     """From the narrowest to the widest."""
 
     USER = "user"
+    ACCOUNT = "account"
     PROJECT = "project"
     QUEUE = "queue"
     TOTAL = "total"

@@ -11,7 +11,7 @@ from support.soap import Soap, jsdl
 FOR_A_LICENCE = "it waits for the licence lic, of which the site has 2"
 POLICY = {
     "ceilings": [{"wall_time": "1h"}],
-    "quotas": [{"users": ["bob"], "per": "user", "jobs": 1}, {"per": "total", "gpus": 3}],
+    "quotas": [{"users": ["bob*"], "per": "user", "jobs": 1}, {"per": "total", "gpus": 3}],
     "licences": {"lic": 2},
 }
 FAULTY_FILTER = """

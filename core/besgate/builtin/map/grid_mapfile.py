@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from besgate.model import ConfigError
+from besgate.model.trust import check_trusted
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ class GridMapfile:
     def read(self) -> None:
         """A bad line costs only itself. Keeping the old file would keep those who were removed."""
         self._version, self._entries = self._current_version(), {}
+        check_trusted(self._path)
         try:
             content = self._path.read_bytes()
         except OSError as error:

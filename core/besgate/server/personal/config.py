@@ -7,6 +7,7 @@ import tomlkit
 
 from besgate.config import Config, load_config
 from besgate.model import ConfigError, Role, atomic, decoding, locations
+from besgate.model.trust import check_trusted
 from besgate.server.personal.detection import detect_driver
 from besgate.server.personal.finder import personal_state
 from besgate.worker.login import Login
@@ -34,13 +35,14 @@ def choose_driver(driver: str) -> bool:
     document: Any = tomlkit.parse(decoding.decode(path.read_bytes()) if path.exists() else "")
     document.setdefault("jobs", {})["default_backend"] = name
     document.setdefault("backends", tomlkit.table(is_super_table=True)).setdefault(name, {})
-    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    locations.make_private(path.parent)
     atomic.replace_file(path.resolve(), tomlkit.dumps(document))
     return True
 
 
 def personal_config() -> Config:
     path = locations.personal_config_file()
+    check_trusted(path)
     if not _written().get("backends"):
         choose_driver(detect_driver())
     config, written = load_config(path, state=personal_state(), for_oneself=True), _written()

@@ -134,7 +134,7 @@ def check_settings() -> None:
 
 def start_service(state: Path) -> None:
     """Returns once it is ready, or has left the state to another that started with it."""
-    state.mkdir(0o700, parents=True, exist_ok=True)
+    locations.make_private(state)
     log = state / LOG
     with contextlib.suppress(OSError):
         if log.stat().st_size > _LONGEST_LOG:

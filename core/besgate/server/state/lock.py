@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from besgate.model import ConfigError
+from besgate.model import ConfigError, locations
 
 _LOCK_SECONDS = 2.0  # a service that has just been killed may hold the lock a moment longer
 
@@ -19,7 +19,7 @@ def unusable(state: Path, error: OSError) -> ConfigError:
 @contextlib.contextmanager
 def locked(state: Path, name: str = "service.lock") -> Iterator[None]:
     try:
-        state.mkdir(0o700, parents=True, exist_ok=True)
+        locations.make_private(state)
         lock = (state / name).open("a+")
     except OSError as error:
         raise unusable(state, error) from None

@@ -32,7 +32,7 @@ def read_mark(state: Path) -> str | None:
 def make_mark(state: Path) -> str:
     """Returns the mark. One that is there already stays."""
     try:
-        state.mkdir(0o700, parents=True, exist_ok=True)
+        locations.make_private(state)
         atomic.create_file(state / MARK, f"{secrets.token_hex(16)}\n")
     except OSError as error:
         raise unusable(state, error) from None

@@ -15,7 +15,7 @@ import attrs
 import psutil
 
 from besgate.config import Config
-from besgate.model import ConfigError
+from besgate.model import ConfigError, locations
 from besgate.store import is_current
 from besgate.tenure import BEAT_SECONDS, StateInUse, Tenure
 
@@ -54,7 +54,7 @@ def hold(config: Config) -> Iterator[Config]:
     """Take the next tenure, and keep it for the block."""
     with contextlib.ExitStack() as stack:
         try:
-            config.state.mkdir(0o700, parents=True, exist_ok=True)
+            locations.make_private(config.state)
             tenure = Tenure.begin(config.state)
             stack.callback(tenure.end)
             stack.enter_context(_beating(tenure))

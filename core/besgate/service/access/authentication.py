@@ -5,7 +5,7 @@ import contextlib
 import ipaddress
 import pwd
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -27,6 +27,7 @@ class Authentication:
         self._guessable = [each for each in authenticators if each.checks_passwords]
         self._audit, self._failures = audit, Rate(failures_per_minute, 60)
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self.is_revoked: Callable[[str], bool] = lambda certificate: False
 
     async def device_flows(self) -> list[DeviceFlow]:
         """The flows of those providers that answer. It raises only if none does."""
@@ -48,6 +49,8 @@ class Authentication:
             )
         try:
             if identity := await _first_answer(self._exact, credential):
+                if self.is_revoked(str(identity.claims.get("certificate"))):
+                    raise NotAuthenticated("the certificate that you logged in with is revoked")
                 return identity
             if credential.user is None or not self._guessable:
                 raise NotAuthenticated(_not_valid(credential))

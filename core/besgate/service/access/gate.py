@@ -10,7 +10,7 @@ from attrs import frozen
 from besgate.backend import BackendError
 from besgate.config import Config
 from besgate.hookspecs import Credential, Grant, Identity
-from besgate.model import InvalidRequest, NotAuthorized, Role, ServiceUnavailable
+from besgate.model import InvalidRequest, NotAuthenticated, NotAuthorized, Role, ServiceUnavailable
 from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.access.authentication import Authentication
@@ -80,6 +80,11 @@ class Gate:
             if shared:
                 self.connections.release(connection)
 
+    def names_of(self, identity: Identity) -> tuple[str, str]:
+        """What the map makes of it: the owner of its jobs, and its default account, if any."""
+        caller, grant = self._mapped(identity, "")
+        return caller.name, next(iter(grant.accounts), "")
+
     def _mapped(self, identity: Identity, address: str) -> tuple[Caller, Grant]:
         """Who the site's map says that an identity is. The caller has no accounts yet."""
         token = identity.token if isinstance(identity, TokenHolder) else None
@@ -122,7 +127,9 @@ class Gate:
         logins = {account: await self._login(account, bars) for account in accounts}
         caller = attrs.evolve(caller, accounts=logins)
         if accounts:
-            caller.login(None)  # which raises if the first cannot be used
+            since = caller.login(None).since  # which raises if the first cannot be used
+            if caller.token and caller.token.created_at < since and not caller.on_behalf_of:
+                raise NotAuthenticated("the token is from before its account got another uid")
         return caller
 
     async def _login(self, account: str, bars: frozenset[str]) -> Login | str:

@@ -46,6 +46,10 @@ class TokenHolder(Identity):
     token: TokenRecord = field(kw_only=True)
 
 
+def holder_of(token: TokenRecord) -> TokenHolder:
+    return TokenHolder(token.identity, account=token.account, claims=token.claims, token=token)
+
+
 class TokenAuthenticator(Authenticator):
     name = "token"
 
@@ -64,7 +68,7 @@ class TokenAuthenticator(Authenticator):
             raise NotAuthenticated("the token has expired; `besgate login` gets another")
         if name and realm not in self._enabled:
             raise NotAuthenticated(f"the token came from a login by {realm}, which is now off")
-        return TokenHolder(token.identity, account=token.account, claims=token.claims, token=token)
+        return holder_of(token)
 
 
 class Tokens:

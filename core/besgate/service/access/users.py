@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 
 from besgate.model import Equals, InvalidRequest, Role, codec
 from besgate.model.access import TokenRequest
@@ -77,6 +78,20 @@ class UserRegistry:
             raise InvalidRequest("the name to bar is empty")
         self._users.set_barred(name, True)
         self._record("bar", name)
+
+    def unfinished_jobs(self, names: Iterable[str]) -> list[int]:
+        return self._users.unfinished_jobs(set(names), time.time())
+
+    def offboard(self, name: str) -> None:
+        self._users.offboard(name)
+        self._record("offboard", name)
+
+    def is_leaving(self) -> bool:
+        """Whether the service has yet to finish an `offboard`."""
+        return bool(self._users.removals())
+
+    def bind(self, account: str, uid: int) -> None:
+        self._users.bind(account, uid)
 
     def unbar(self, name: str) -> None:
         if name not in (bars := self.bars()):

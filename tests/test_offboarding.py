@@ -1,0 +1,57 @@
+"""`besgate user offboard`: one command removes a person, and touches nobody else."""
+
+import pytest
+
+from besgate.model import NotAuthenticated, NotAuthorized
+from support import eventually, lines, sh
+from support.fixtures import LOCAL
+from support.service import install_plugin
+
+PLUGIN = """
+    import os
+
+    @hookimpl
+    async def besgate_remove_user(is_theirs):
+        with open(os.environ["REMOVED"], "a") as file:
+            print(*filter(is_theirs, ("ann", "ben", "guest via ann")), file=file)
+"""
+
+
+def offboard(service, *words):
+    where = "--config", service.config, "--state", service.state
+    done = service.cli("user", "offboard", *words, *where, input="")
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_their_jobs_and_tokens_end_and_plugins_are_told(start_service, tmp_path):
+    environment = install_plugin(tmp_path, PLUGIN) | {"REMOVED": str(tmp_path / "removed")}
+    service = start_service(environment=environment)
+    ann, ben = (service.client_for(service.add_user(name)) for name in ("ann", "ben"))
+    running, bens = ann.submit(sh("sleep 600")).id, ben.submit(sh("true", hold=True)).id
+    sweep = ann.submit(sh("true", hold=True, sweep={"i": "1..2"})).id
+    service.reach(running, "Executing")
+
+    assert "cancel 2 jobs" in offboard(service, "ann", "--dry-run").stdout
+    assert ann.get(running).substate == "Executing"
+    offboard(service, "ann")
+    outcomes = [service.client.wait(n, 60).outcome for n in (running, sweep, sweep + 1)]
+    assert (outcomes, ben.get(bens).state) == (["cancelled"] * 3, "Pending")
+    assert lines(tmp_path / "removed") == ["ann guest via ann"]
+    with pytest.raises(NotAuthenticated):
+        ann.info()
+    with pytest.raises(NotAuthorized, match="barred"):
+        service.client_for(service.add_user("ann")).info()
+
+
+def test_identities_that_the_map_joins_go_together_though_the_service_is_down(start_service):
+    rules = [{"identity": name, "owner": "ann"} for name in ("laptop", "desktop")]
+    service = start_service({"backends.local": LOCAL, "plugins.map.rules": rules})
+    laptop, desktop = map(service.client_for, map(service.add_user, ("laptop", "desktop")))
+    job_id = desktop.submit(sh("true", hold=True)).id
+    service.stop()
+    assert "as soon as it runs" in offboard(service, "laptop").stderr
+    assert service.start().client.wait(job_id, 60).outcome == "cancelled"
+    eventually(lambda: [token.user for token in service.client.tokens()] == ["admin"])
+    with pytest.raises(NotAuthenticated):
+        laptop.info()
