@@ -12,6 +12,7 @@ from sqlalchemy import (
     LargeBinary,
     MetaData,
     Table,
+    false,
     select,
     text,
 )
@@ -57,6 +58,7 @@ jobs = Table(
     Column("priority", Number, nullable=False),
     Column("resources", JSON, nullable=False),
     Column("array_key", Text),
+    Column("line", Text, nullable=False, server_default=""),
     Column("rerunnable", Boolean, nullable=False),
     Column("has_staging", Boolean, nullable=False),
     Column("stages_out", Boolean, nullable=False),
@@ -82,10 +84,14 @@ jobs = Table(
     Column("outcome", Text),
     Column("exit_code", Number),
     Column("usage", JSON(none_as_null=True)),
+    Column("earlier_usage", JSON(none_as_null=True)),
     Column("created_at", Double, nullable=False),
     Column("started_at", Double),
     Column("ended_at", Double),
     Column("expires_at", Double),
+    Column("has_termination", Boolean, nullable=False, server_default=false()),
+    Column("removes_results", Boolean, nullable=False, server_default=false()),
+    Column("linked_by", Number),
     Index("jobs_by_owner", "owner", "id"),
     Index("jobs_to_activate", "id", **_where(TO_ACTIVATE.text)),
     Index(
@@ -110,7 +116,7 @@ INDEXED_BY_HEAD = ("name", "project", "queue", "native_id")
 for name in INDEXED_BY_HEAD:
     Index(f"jobs_by_{name}", Head(jobs.c[name]), **_where(f"{name} IS NOT NULL"))
 
-Index("jobs_by_phase", *jobs.c["backend", "phase", "owner"], jobs.c.priority.desc(), jobs.c.id)
+Index("jobs_by_phase", *jobs.c["backend", "phase", "line"], jobs.c.priority.desc(), jobs.c.id)
 
 JOBS = select(*(jobs.c[name] for name in JOB_FIELDS))
 """Its rows are what `JobRecord.of` takes."""
@@ -146,6 +152,31 @@ ended_counts = Table(
     Column("outcome", Text, primary_key=True),
     Column("kept", Number, nullable=False),
     Column("ever", Number, nullable=False),
+)
+
+# What a job that has been removed had used, and what the totals can be filtered by.
+past_jobs = Table(
+    "past_jobs",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    *(Column(name, Number) for name in ("parent", "exit_code")),
+    *(Column(name, Text) for name in ("owner", "account", "backend", "name", "project", "queue")),
+    *(Column(name, Text) for name in ("native_id", "state", "substate", "outcome")),
+    *(Column(name, Double) for name in ("created_at", "started_at", "ended_at")),
+    *(Column(name, Double) for name in ("wall_time", "core_time", "cpu_time")),
+    Column("max_memory", Number),
+    *(Index(f"past_jobs_by_{name}", name) for name in ("owner", "created_at")),
+)
+
+# The homes in which expired jobs have left results.
+leftovers = Table(
+    "leftovers",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    *(Column(name, Text) for name in ("owner", "account", "name", "home")),
+    Column("ended_at", Double),
+    Index("leftovers_by_owner", "owner", "id"),
+    Index("leftovers_by_home", "home"),
 )
 
 # Apart from `jobs`, whose rows are read often and so should stay small.
@@ -184,7 +215,7 @@ requests = Table(
 # A job's staging with its credentials, sealed by the `Vault`. The commit that ends it erases them.
 secrets = Table("secrets", metadata, _job_id(), Column("sealed", LargeBinary, nullable=False))
 
-# Sealed too. A sweep has one row for all members. It goes once the job's file of variables has.
+# A job's `SECRET_FIELDS`, sealed too. A sweep has one row. It goes once their files have.
 surroundings = Table(
     "surroundings", metadata, _job_id(), Column("sealed", LargeBinary, nullable=False)
 )
@@ -287,6 +318,7 @@ plugin_records = Table(
     Column("plugin", Text, primary_key=True),
     Column("key", Text, primary_key=True),
     Column("value", JSON, nullable=False),
+    Column("sealed", LargeBinary),  # in place of the value
 )
 
 facts = Table(

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -14,8 +13,8 @@ from attrs import frozen
 
 from besgate.engine import agreed, first_status
 from besgate.hookspecs import StateModel
-from besgate.model import Job, Phase, State, codec
-from besgate.model.job import DEPENDENCY_FIELDS
+from besgate.model import Job, Phase, Resources, State, clock, codec
+from besgate.model.job import DEPENDENCY_FIELDS, SECRET_FIELDS
 from besgate.model.staging import redacted
 from besgate.service.access.callers import Caller
 from besgate.service.admission.placement import Placement
@@ -26,10 +25,13 @@ _IDS_PER_BATCH = 1000
 _FIRST_PHASES = (Phase.WAITING, Phase.HELD, Phase.STAGING_IN, Phase.READY)
 
 
+def secret_fields(job: Job) -> dict[str, Any]:
+    return {name: value for name in SECRET_FIELDS if (value := getattr(job, name))}
+
+
 def without_secrets(job: Job) -> Job:
-    if not (job.staging or job.surroundings):
-        return job
-    return attrs.evolve(job, staging=map(redacted, job.staging), surroundings=None)
+    job = job.without_secret_fields()
+    return attrs.evolve(job, staging=map(redacted, job.staging)) if job.staging else job
 
 
 def describe(placement: Placement, **more: Any) -> Description:
@@ -42,9 +44,12 @@ def describe(placement: Placement, **more: Any) -> Description:
     )
 
 
-def columns(placement: Placement, description: Description, group: str | None) -> dict[str, Any]:
+def columns(
+    placement: Placement, description: Description, group: str | None, user: tuple[str, str]
+) -> dict[str, Any]:
     """The fields of a record that follow from the job's resources. Jobs can be one array if they
-    are of one group, and would have the same options and job script."""
+    are of one group, and would have the same options and job script. `user` is the job's owner and
+    account."""
     resources, slots = placement.job.resources, placement.translation.slots or 1
     job = placement.job
     warning = job.warning_time and (job.warning_time, job.warning_signal, resources.wall_time)
@@ -56,7 +61,14 @@ def columns(placement: Placement, description: Description, group: str | None) -
         "priority": resources.priority or 0,
         "resources": codec.dump(placement.counted, defaults=False),
         "array_key": group and _key((group, slots, script, *sorted(description.options.items()))),
+        "line": _key((*user, _roughly(resources), *sorted(description.options))),
     }
+
+
+def _roughly(resources: Resources) -> str:
+    """With amounts only to a factor of two, or a user's jobs could each be a line of its own."""
+    asked = codec.dump(resources, defaults=False).items()
+    return repr([(n, int(v).bit_length() if isinstance(v, int | float) else v) for n, v in asked])
 
 
 @lru_cache(maxsize=16)
@@ -88,9 +100,9 @@ class Drafter:
         can those with nearby ids on a backend that coalesces."""
         if draft.placement.coalesces:
             batch = f"{self._run}-{job_id // _IDS_PER_BATCH}"
-        # A batch script would take the array for its own, and an array has one set of surroundings.
+        # A batch script would take the array for its own, and an array has one set of secrets.
         job = draft.placement.job
-        is_alone = job.surroundings or (job.script and job.ignore_directives)
+        is_alone = secret_fields(job) or (job.script and job.ignore_directives)
         group = None if is_alone else batch and f"{draft.root}/batch-{batch}"
         home = job_paths.member_home(group, job_id) if group else _new_home(draft, job_id)
         expiry = job.termination_time
@@ -183,13 +195,13 @@ class Drafter:
             state=status.state,
             substate=status.substate,
             reason=blocks.reason if blocks else None,
-            **columns(draft.placement, draft.description, group),
+            **columns(draft.placement, draft.description, group, (caller.name, draft.account)),
             **{"created_at": _now(), **more},
         )
 
 
 def _now() -> float:
-    return round(time.time(), 3)  # as it is shown, so that a filter finds it
+    return round(clock.latest(), 3)  # as it is shown, so that a filter finds it
 
 
 def _new_home(draft: Draft, job_id: int) -> str:

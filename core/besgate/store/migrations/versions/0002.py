@@ -1,18 +1,97 @@
 """The second format: a job's surroundings."""
 
 import sqlalchemy as sa
-from alembic import op
+from alembic import context, op
 
-from besgate.store.columns import Number
+from besgate.store.columns import Number, Text
 
 revision = "0002"
 down_revision = "0001"
 
 
 def upgrade() -> None:
+    op.add_column("jobs", sa.Column("line", Text, nullable=False, server_default=""))
+    op.execute(
+        "UPDATE jobs SET line = owner || ' ' || account || ' ' || "
+        "substr(coalesce(queue, ''), 1, 256) WHERE outcome IS NULL"
+    )
+    op.drop_index("jobs_by_phase")
+    in_order = sa.text("priority DESC")
+    op.create_index("jobs_by_phase", "jobs", ["backend", "phase", "line", in_order, "id"])
+    _outlive_jobs()
     owner = sa.ForeignKey("jobs.id", ondelete="CASCADE")
     op.create_table(
         "surroundings",
         sa.Column("job_id", Number, owner, primary_key=True, nullable=False),
         sa.Column("sealed", sa.LargeBinary, nullable=False),
+    )
+    _seal_secrets()
+
+
+def _seal_secrets() -> None:
+    """The first format had webhooks, and the variables of a submitter's shell, in clear."""
+    write, vault = op.get_bind(), context.config.attributes["vault"]
+    op.add_column("plugin_records", sa.Column("sealed", sa.LargeBinary))
+    sealed, job_id = sa.column("sealed", sa.LargeBinary), sa.column("job_id", Number)
+    records = sa.table(
+        "plugin_records", sa.column("plugin"), sa.column("key"), sa.column("value", sa.JSON), sealed
+    )
+    for row in write.execute(sa.select(records).where(records.c.plugin == "notify")).all():
+        same = records.update().where(records.c.plugin == row.plugin, records.c.key == row.key)
+        write.execute(same.values(value=sa.JSON.NULL, sealed=vault.seal(row.value)))
+
+    texts = sa.table("descriptions", job_id, sa.column("description", sa.JSON))
+    jobs = sa.table("jobs", sa.column("id", Number), sa.column("parent"), sa.column("outcome"))
+    kept = sa.table(
+        "surroundings", sa.column("job_id", Number), sa.column("sealed", sa.LargeBinary)
+    )
+    has_any = sa.cast(texts.c.description, sa.Text).contains('"default_environment":')
+    found = sa.select(jobs).join_from(jobs, texts, job_id == jobs.c.id).where(has_any)
+    done = set()
+    for job in write.execute(found.order_by(jobs.c.id)).all():
+        description = write.execute(
+            sa.select(texts.c.description).where(job_id == job.id)
+        ).scalar_one()
+        variables = description["job"].pop("default_environment", None)
+        if variables and "DefaultEnvironment" in description.get("document", ""):
+            del description["document"]
+        write.execute(texts.update().where(job_id == job.id).values(description=description))
+        if variables and not job.outcome and (whose := job.parent or job.id) not in done:
+            done.add(whose)
+            secret = vault.seal({"default_environment": variables})
+            write.execute(kept.insert().values(job_id=whose, sealed=secret))
+
+
+def _outlive_jobs() -> None:
+    op.add_column("jobs", sa.Column("earlier_usage", sa.JSON))
+    op.add_column("jobs", sa.Column("linked_by", Number))
+    for name in ("has_termination", "removes_results"):
+        op.add_column(
+            "jobs", sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        )
+    op.execute("""
+        UPDATE jobs SET has_termination = true, removes_results = true
+        WHERE expires_at IS NOT NULL AND (outcome IS NULL OR id IN (
+            SELECT job_id FROM descriptions
+            WHERE CAST(description AS TEXT) LIKE '%"termination_time": "%'
+        ))
+    """)
+    texts = "owner account backend name project queue native_id state substate outcome"
+    times = "created_at started_at ended_at wall_time core_time cpu_time"
+    op.create_table(
+        "past_jobs",
+        sa.Column("id", Number, primary_key=True, autoincrement=False),
+        *(sa.Column(name, Number) for name in ("parent", "exit_code")),
+        *(sa.Column(name, Text) for name in texts.split()),
+        *(sa.Column(name, sa.Double) for name in times.split()),
+        sa.Column("max_memory", Number),
+        *(sa.Index(f"past_jobs_by_{name}", name) for name in ("owner", "created_at")),
+    )
+    op.create_table(
+        "leftovers",
+        sa.Column("id", Number, primary_key=True, autoincrement=False),
+        *(sa.Column(name, Text) for name in ("owner", "account", "name", "home")),
+        sa.Column("ended_at", sa.Double),
+        sa.Index("leftovers_by_owner", "owner", "id"),
+        sa.Index("leftovers_by_home", "home"),
     )
