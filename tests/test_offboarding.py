@@ -55,3 +55,22 @@ def test_identities_that_the_map_joins_go_together_though_the_service_is_down(st
     eventually(lambda: [token.user for token in service.client.tokens()] == ["admin"])
     with pytest.raises(NotAuthenticated):
         laptop.info()
+
+
+def test_a_restore_does_not_bring_them_back(start_service, tmp_path):
+    environment = install_plugin(tmp_path, PLUGIN) | {"REMOVED": str(tmp_path / "removed")}
+    if (service := start_service(environment=environment)).postgresql:
+        pytest.skip("PostgreSQL is backed up with its own tools")
+    ann = service.client_for(service.add_user("ann"))
+    job_id, backup = ann.submit(sh("true", hold=True)).id, tmp_path / "backup"
+    assert service.cli("backup", "--state", service.state, backup).returncode == 0
+    offboard(service, "ann")
+    eventually(lambda: lines(tmp_path / "removed"))
+    service.stop()
+    assert service.cli("restore", "--state", service.state, backup).returncode == 0
+    assert service.start().client.wait(job_id, 60).outcome == "cancelled"
+    eventually(lambda: len(lines(tmp_path / "removed")) == 2)
+    with pytest.raises(NotAuthenticated):
+        ann.info()
+    with pytest.raises(NotAuthorized, match="barred"):
+        service.client_for(service.add_user("ann")).info()

@@ -10,8 +10,7 @@ import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, locations
-from besgate.model.trust import check_trusted
+from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, check_trusted, locations
 from support import eventually, missing
 from support.service import Service, run_cli, serving
 from support.tls import DAY, Authority, TlsService

@@ -27,6 +27,8 @@ class Applicant:
 
     id: int
     owner: str
+    identity: str | None = None
+    """Who submitted it, where the map gave them another name to own it under."""
     account: str
     backend: str
     resources: Resources

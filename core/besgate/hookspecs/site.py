@@ -10,8 +10,7 @@ from besgate import jsdl
 from besgate.hookspecs.states import StateModel
 from besgate.jsdl import JobExtension, xml
 from besgate.jsdl.xml import Element
-from besgate.model import Job, codec
-from besgate.model.trust import check_trusted
+from besgate.model import Job, check_trusted, codec
 
 T = TypeVar("T")
 

@@ -53,7 +53,7 @@ def _fault(path: Path, owners: set[int], is_above: bool) -> str | None:
 def _has_private_group(path: Path, status: os.stat_result) -> bool:
     """Many systems give each account a group of its own, and a umask of 002. With an ACL, the
     group's bits stand for others as well."""
-    import grp  # Windows has neither, and a plugin's client imports this module
+    import grp  # Windows has neither, and the client imports this module
     import pwd
 
     with contextlib.suppress(OSError):

@@ -15,9 +15,8 @@ from besgate.cli.origin import Origin
 from besgate.cli.output import json_option, print_json, print_table
 from besgate.cli.parameters import Amount
 from besgate.client import starting
-from besgate.model import Job, locations
+from besgate.model import Job, check_trusted, locations
 from besgate.model.scripts import script_bytes
-from besgate.model.trust import check_trusted
 from besgate.model.units import Unit
 
 _config_option = click.option(

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from besgate.config import ServerConfig
-from besgate.model import ConfigError
-from besgate.model.trust import check_trusted
+from besgate.model import ConfigError, check_trusted
 
 log = logging.getLogger(__name__)
 

@@ -44,6 +44,7 @@ def begin_removal(write: Connection, removal: Removal) -> None:
         if table is tokens:  # an identity's own are kept until then, for their claims
             theirs &= ~tokens.c.identity.contains(":")
         write.execute(table.delete().where(theirs, table.c.created_at <= removal.at))
+    write.execute(removals.delete().filter_by(name=name, at=removal.at))  # by an earlier restore
     write.execute(removals.insert(), attrs.asdict(removal))
 
 
@@ -127,12 +128,14 @@ class Users:
         return float(self._database.read(select(accounts.c.since).where(named))[0][0])
 
     def removals(self) -> list[Removal]:
-        return [Removal(*row) for row in self._database.read(select(removals).order_by("at"))]
+        return [
+            Removal(**row._asdict()) for row in self._database.read(select(removals).order_by("at"))
+        ]
 
     def finish(self, removal: Removal) -> None:
-        same = (removals.c.name == removal.name) & (removals.c.at == removal.at)
+        same = removals.delete().filter_by(name=removal.name, at=removal.at)
         with self._database.write() as write:
-            if write.execute(removals.delete().where(same)).rowcount and removal.has_new_uid:
+            if write.execute(same).rowcount and removal.has_new_uid:
                 _set_aside(write, removal)
 
     def unfinished_jobs(self, names: Set[str], until: float) -> list[int]:
@@ -140,9 +143,7 @@ class Users:
         query = select(*jobs.c["id", "owner", "account", "identity"]).order_by(jobs.c.id)
         query = query.where(EVERY_UNFINISHED, jobs.c.parent.is_(None), jobs.c.created_at <= until)
         rows = self._database.read(query)
-        return [
-            n for n, *known_by in rows if any(is_barred(names, each or "") for each in known_by)
-        ]
+        return [row.id for row in rows if any(is_barred(names, each or "") for each in row[1:])]
 
 
 class Tokens:

@@ -147,7 +147,8 @@ def in_a_browser(page, **answer):
 
 
 @pytest.mark.parametrize("answer", ["confirm", "abort"])
-def test_login_by_the_device_flow_at_a_provider_that_demands_pkce(service, tmp_path, answer):
+def test_login_by_the_device_flow(service, tmp_path, answer):
+    """The provider demands PKCE."""
     command, environment = [*BESGATE, "login", service.url], isolated_environment(tmp_path)
     environment["no_proxy"] = "127.0.0.1"
     with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as login:

@@ -11,8 +11,7 @@ from urllib.parse import urlsplit
 from attrs import frozen
 
 from besgate.backend import BackendError, Deferred, Unavailable
-from besgate.model import ConfigError
-from besgate.model.trust import check_trusted
+from besgate.model import ConfigError, check_trusted
 from besgate_bes.settings import BesSettings, Credential
 
 

@@ -48,5 +48,5 @@ class Round(ActivationFilter):
         self._lines_led[job.id] = {*won, awaited}
 
     def _shares(self, job: Applicant) -> dict[Pool, int]:
-        subject = Subject.of(job.owner, job.account, job.backend, job.resources)
+        subject = Subject.of(job.owner, job.identity, job.account, job.backend, job.resources)
         return shares(self._settings, subject, job.resources)

@@ -55,7 +55,8 @@ def limit_on(settings: Settings, job: Job, submitter: Submitter) -> str | None:
 
 
 def _subject(job: Job, submitter: Submitter) -> Subject:
-    return Subject.of(submitter.owner, job.user or submitter.account, job.backend, job.resources)
+    account = job.user or submitter.account
+    return Subject.of(submitter.owner, submitter.identity, account, job.backend, job.resources)
 
 
 def _refuse(*problems: _Problem) -> None:

@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Self
 
@@ -21,6 +21,7 @@ class Subject:
     """What rules know a job by. A part is empty where the job leaves it to be chosen."""
 
     user: str
+    identity: str
     account: str
     backend: str
     project: str
@@ -28,11 +29,19 @@ class Subject:
     """It may end up in any of them."""
 
     @classmethod
-    def of(cls, owner: str, account: str | None, backend: str | None, resources: Resources) -> Self:
+    def of(
+        cls,
+        owner: str,
+        identity: str | None,
+        account: str | None,
+        backend: str | None,
+        resources: Resources,
+    ) -> Self:
         listed = "" if _WILDCARD.search(resources.queue or "") else resources.queue or ""
         queues = {name.partition("@")[0] for name in re.split(r"[,\s]+", listed)}
         return cls(
             user=owner,
+            identity=identity or owner,
             account=account or "",
             backend=backend or "",
             project=(resources.project or "").lower(),  # Slurm does not mind an account's case
@@ -40,15 +49,17 @@ class Subject:
         )
 
 
-def matches(name: str, patterns: Sequence[str], aliases: Collection[str] = ()) -> bool:
-    """An alias counts only where it is written out, and exempts nobody."""
+def _matches(name: str, patterns: Sequence[str], *, also: str = "", account: str = "") -> bool:
+    """It is `also` known by another name. An account counts only where it is written out. Neither
+    exempts it."""
     if not (patterns and name):
         return True
     wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
     exempt = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
-    return any(fnmatchcase(name, p) or p in aliases for p in wanted) and not any(
-        fnmatchcase(name, p) for p in exempt
-    )
+    holders = [realm + account for realm in REALMS if account]
+    return any(
+        fnmatchcase(name, p) or fnmatchcase(also or name, p) or p in holders for p in wanted
+    ) and not any(fnmatchcase(name, p) for p in exempt)
 
 
 def _limit(minimum: int) -> Any:
@@ -90,15 +101,15 @@ class Rule:
         return bool(self.queues)
 
     def queues_of(self, job: Subject) -> list[str]:
-        return [name for name in job.queues if matches(name, self.queues)]
+        return [name for name in job.queues if _matches(name, self.queues)]
 
     def covers(self, job: Subject) -> bool:
         """What the job leaves open could be anything, and so matches every pattern."""
         return (
-            matches(job.user, self.users, [realm + job.account for realm in REALMS])
-            and matches(job.account, self.accounts)
-            and matches(job.backend, self.backends)
-            and matches(job.project, [pattern.lower() for pattern in self.projects])
+            _matches(job.user, self.users, also=job.identity, account=job.account)
+            and _matches(job.account, self.accounts)
+            and _matches(job.backend, self.backends)
+            and _matches(job.project, [pattern.lower() for pattern in self.projects])
             and bool(self.queues_of(job))
         )
 

@@ -30,6 +30,12 @@ def test_a_rule_for_an_account_binds_whoever_runs_as_it(rule):
     assert is_bound(rule, other, user="alice")
 
 
+def test_a_rule_for_an_identity_binds_it_under_another_owners_name():
+    joined = Submitter("unix:alice", "x509:/CN=Alice", "alice")
+    assert is_bound({"users": ["x509:*"]}, joined)
+    assert not is_bound({"users": ["x509:/CN=Bob"]}, joined)
+
+
 def test_an_exemption_does_not_spread_to_those_who_share_the_account():
     assert is_bound({"users": ["!alice"]}, BY_CERTIFICATE)
     assert not is_bound({"accounts": ["!alice"]}, BY_CERTIFICATE)

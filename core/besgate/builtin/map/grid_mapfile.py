@@ -5,8 +5,7 @@ import logging
 import re
 from pathlib import Path
 
-from besgate.model import ConfigError
-from besgate.model.trust import check_trusted
+from besgate.model import ConfigError, check_trusted
 
 log = logging.getLogger(__name__)
 

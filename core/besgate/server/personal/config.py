@@ -6,8 +6,7 @@ import attrs
 import tomlkit
 
 from besgate.config import Config, load_config
-from besgate.model import ConfigError, Role, atomic, decoding, locations
-from besgate.model.trust import check_trusted
+from besgate.model import ConfigError, Role, atomic, check_trusted, decoding, locations
 from besgate.server.personal.detection import detect_driver
 from besgate.server.personal.finder import personal_state
 from besgate.worker.login import Login
