@@ -142,8 +142,11 @@ class Users:
         """The jobs and sweeps that a bar on these names would hold."""
         query = select(*jobs.c["id", "owner", "account", "identity"]).order_by(jobs.c.id)
         query = query.where(EVERY_UNFINISHED, jobs.c.parent.is_(None), jobs.c.created_at <= until)
-        rows = self._database.read(query)
-        return [row.id for row in rows if any(is_barred(names, each or "") for each in row[1:])]
+        return [
+            job.id
+            for job in self._database.read(query)
+            if any(is_barred(names, each) for each in (job.owner, job.account, job.identity or ""))
+        ]
 
 
 class Tokens:
