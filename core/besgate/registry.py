@@ -36,7 +36,15 @@ from besgate.hookspecs import (
     Translation,
 )
 from besgate.hookspecs import hooks as specifications
-from besgate.model import BesgateError, ConfigError, Job, Launch, Resources, codec
+from besgate.model import (
+    BesgateError,
+    ConfigError,
+    Job,
+    Launch,
+    Resources,
+    ServiceUnavailable,
+    codec,
+)
 from besgate.model.codec import suggest
 
 log = logging.getLogger(__name__)
@@ -323,6 +331,20 @@ class Hooks:
         """`context` takes a plugin's name."""
         calls = self._calls.get("tasks", ())
         return [task for e, call in calls for task in _invoke(call, context=context(e.name))]
+
+    async def remove_user(self, is_theirs: Callable[[str], bool]) -> None:
+        """A plugin's own fault must not keep the others from their part."""
+        for entry, call in self._calls.get("remove_user", ()):
+            try:
+                await _invoke(call, is_theirs=is_theirs)
+            except ServiceUnavailable:
+                raise
+            except Exception:
+                log.exception("the plugin %s has failed to remove a user", entry.name)
+
+    @property
+    def has_foreign_map(self) -> bool:
+        return any(entry.name != "map" for entry, _ in self._calls.get("map", ()))
 
     def translate(self, job: Job, target: Target) -> Translation:
         """What all the JSDL filters make of a job, together."""

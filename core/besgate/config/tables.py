@@ -12,7 +12,7 @@ from attrs import field, frozen
 from attrs.validators import ge, gt, le, lt, optional
 
 from besgate.backend import Backend, drivers
-from besgate.model import Bytes, Duration, checks
+from besgate.model import Bytes, Duration, check_trusted, checks
 from besgate.model.locations import default_state_directory
 from besgate.registry import Hooks
 from besgate.tenure import Tenure
@@ -125,7 +125,7 @@ class ServerConfig:
     client_ca: Path | None = None
     """The authorities of clients' certificates: a PEM file, or a directory of hashed names."""
     check_crls: bool = False
-    """Whether each of those authorities needs a current revocation list there."""
+    """Whether each authority must have a current revocation list there. Lists always count."""
     proxies: tuple[str, ...] = field(default=(), validator=_proxies)
     """Whose forwarded headers to believe: addresses, networks, or `unix:ACCOUNT`."""
     certificate_header: str | None = None
@@ -290,6 +290,13 @@ class Config:
     @property
     def file_system_names(self) -> list[str]:
         return sorted({"HOME", "ROOT", "TMP", "SCRATCH", *self.file_systems})
+
+    def check_files(self) -> None:
+        """Those that grant access. TLS and the plugins check their own, whenever they read them."""
+        check_trusted(self.state, entries=False)
+        staging = self.staging
+        for path in filter(None, (staging.ca, staging.known_hosts, staging.commands)):
+            check_trusted(path, entries=path != staging.commands)
 
     def open_hooks(self) -> Hooks:
         hooks = Hooks()

@@ -41,6 +41,7 @@ class Engine:
         self._lanes: dict[str, Lane] = {}
         workers.on_wake = self._wake
         self._store, self._hooks = Store(config.store), config.open_hooks()
+        workers.bind = self._store.users.bind
         self._vault = Vault(config.state)
         self._model = self._hooks.state_model(config.jobs.state_model)
         self._plugins = self._hooks.tables_for_workers(config.plugins)

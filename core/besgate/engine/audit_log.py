@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 _READ_BY_A_RESTORE = {
     *("submit", "cancel", "purge", "expire"),
-    *("revoke token", "remove user", "bar", "unbar"),
+    *("revoke token", "remove user", "offboard", "bar", "unbar"),
 }
 
 

@@ -105,7 +105,14 @@ class Gatekeeper:
     def _would_activate(self, jobs: Sequence[JobRecord]) -> bool:
         rows = [
             ApplicantRow(
-                j.id, j.owner, j.account, j.backend, j.priority, None, json.dumps(j.resources)
+                j.id,
+                j.owner,
+                j.account,
+                j.backend,
+                j.identity,
+                j.priority,
+                None,
+                json.dumps(j.resources),
             )
             for j in jobs
         ]
@@ -138,6 +145,7 @@ class Gatekeeper:
         return Applicant(
             id=job.id,
             owner=job.owner,
+            identity=job.identity,
             account=job.account,
             backend=job.backend,
             resources=resources,

@@ -53,6 +53,11 @@ class EngineProcess:
         """Say that there is new work in the store. A new engine looks for it unasked."""
         self._send(RING)
 
+    def kill(self) -> None:
+        """Another starts, and reads everything anew."""
+        if self._child:
+            self._child.kill()
+
     def _send(self, message: bytes) -> None:
         if self._child and not self._child.writer.is_closing():
             self._child.writer.write(message)

@@ -174,6 +174,16 @@ def besgate_tasks(context: Context) -> Iterable[Callable[[], Awaitable[None]]]:
 
 
 @_hookspec
+async def besgate_remove_user(is_theirs: Callable[[str], bool]) -> None:
+    """End what the plugin keeps for a person who has gone, such as webhooks.
+
+    Called after `besgate user offboard`, and when an account's name is found to have a new uid.
+    `is_theirs` takes an owner's name or an account's. It runs as the tasks do, and may be repeated.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
 def besgate_job_extensions() -> Iterable[JobExtension[Any]]:
     """Return what the plugin adds to JSDL. Called once; two with one name stop the service."""
     raise NotImplementedError

@@ -35,6 +35,7 @@ from besgate.model.status import Event, JobInfo, Outcome, Phase, State, Usage, U
 from besgate.model.steady import clock
 from besgate.model.surroundings import Surroundings
 from besgate.model.sweeps import Substitution
+from besgate.model.trust import check_trusted
 from besgate.model.units import Bytes, Duration, Seconds, parse_duration
 
 __all__ = [
@@ -99,6 +100,7 @@ __all__ = [
     "Usage",
     "UsageTotal",
     "WrongState",
+    "check_trusted",
     "clock",
     "parse_duration",
     "pattern_parts",

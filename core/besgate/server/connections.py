@@ -135,6 +135,9 @@ class Connections:
         if self._tls and self._tls.is_stale:
             self.reload()
 
+    def is_revoked(self, certificate_id: str) -> bool:
+        return self._tls is not None and certificate_id in self._tls.revoked
+
     def were_used(self) -> bool:
         """Whether any connection has been open since this was last asked."""
         used, self._used = self._used, bool(self._open)

@@ -13,7 +13,7 @@ from besgate.backend import BackendError, Forwarder, Handle, Report
 from besgate.cli.output import plain
 from besgate.config import Config
 from besgate.engine.attempts import new_tag
-from besgate.model import BesgateError, Job, Node, Phase, Resources, codec
+from besgate.model import BesgateError, Job, Node, Phase, Resources, codec, locations
 from besgate.server.certificate import certificate_faults
 from besgate.server.state.opening import check_job_root
 from besgate.server.tls import Tls
@@ -61,6 +61,10 @@ def _hurried(config: Config, patience: float) -> Config:
 
 
 async def _examine(config: Config, patience: float, account: str) -> AsyncIterator[Finding]:
+    try:
+        config.check_files()
+    except BesgateError as error:
+        yield Finding("files", False, str(error))
     if config.server.certificate:
         try:
             Tls(config.server, config.site_mode)
@@ -91,7 +95,7 @@ async def _examine_place(config: Config, workers: Workers, account: str) -> Find
     if config.site_mode:
         return Finding("account", True, f"{account} gets a worker, and has its jobs in {root}")
     try:
-        config.state.mkdir(0o700, parents=True, exist_ok=True)
+        locations.make_private(config.state)
         check_job_root(root)
     except BesgateError as error:
         return Finding("job directory", False, f"{error}. Create it, or set `jobs.directory`")

@@ -66,6 +66,7 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
         self._service, self._connections, self._listeners = service, connections, listeners
+        service.gate.authentication.is_revoked = connections.is_revoked
         self._accepting: list[asyncio.Task[None]] = []
         self._finishing: asyncio.Task[None] | None = None
         self._store, self._last_busy = store, time.monotonic()
@@ -162,6 +163,7 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         raise ConfigError("postgresql: a service that is started on demand uses SQLite only")
     raise_open_files()
     # The settings are checked before the state is touched.
+    config.check_files()
     hooks, connections = config.open_hooks(), Connections(config)
     with (
         open_state(config, exclusive=True, is_shared=personal) as (config, store),

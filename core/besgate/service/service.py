@@ -25,6 +25,7 @@ from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller
 from besgate.service.access.gate import Gate
+from besgate.service.access.removals import Removals
 from besgate.service.access.tokens import Tokens
 from besgate.service.access.users import UserRegistry
 from besgate.service.admission.placement import Admission
@@ -67,6 +68,7 @@ class Service:
 
         self._news = news = News(store)
         self._workers = workers = open_workers(config)
+        workers.bind = store.users.bind
         self._engine = engine = EngineProcess(config, on_ring=news.ring)
         self._replica = store.lease and Replica(config, store.lease, engine, news)
         self.health = Health(config, store, engine, lambda: self._another_leads)
@@ -75,6 +77,7 @@ class Service:
         takes_tokens = "token" in config.server.authenticators
         self.tokens = Tokens(store, audit, config.limits.token_lifetime, takes_tokens)
         self.gate = Gate(config, store, hooks, workers, audit)
+        self._removals = Removals(store, hooks, audit, engine, self.gate.names_of)
 
         self.admission = admission = Admission(config, hooks, store.backends.inventory)
         self.locality = Locality(config, admission, store.backends.inventory)
@@ -98,13 +101,17 @@ class Service:
         context = partial(
             PluginContext,
             config=self.config,
+            hooks=self.hooks,
             store=self._store,
             news=self._news,
             audit=self._audit,
             worker=self._workers.service,
             ring_engine=self._engine.ring,
         )
-        duties = [partial(_keep_running, task) for task in self.hooks.tasks(context)]
+        duties = [
+            partial(_keep_running, task)
+            for task in (*self.hooks.tasks(context), self._removals.run)
+        ]
         if replica := self._replica:
             work = [replica.listen(), replica.lead_when_free(duties)]
         else:

@@ -39,6 +39,7 @@ from besgate.store.reserve import Reserve
 from besgate.store.search import Clauses, Scope, Search
 from besgate.store.sqlite import is_current
 from besgate.store.store import Store
+from besgate.store.users import Removal
 from besgate.store.vault import Vault
 
 __all__ = [
@@ -61,6 +62,7 @@ __all__ = [
     "JobRecord",
     "Jobs",
     "NewJob",
+    "Removal",
     "Request",
     "Reserve",
     "Restored",

@@ -31,7 +31,7 @@ from besgate.store.tables import (
     tokens,
     users,
 )
-from besgate.store.users import set_bar
+from besgate.store.users import Removal, begin_removal, set_bar
 
 BACKED_UP_AT = "backed up at"
 IS_BACKUP = "is a backup"
@@ -90,6 +90,7 @@ class Sequel:
     """Tokens, by id."""
     removed: Mapping[str, float] = field(factory=dict)
     """Users, by name."""
+    offboarded: Mapping[str, float] = field(factory=dict)
     barred: Mapping[str, bool] = field(factory=dict)
     last_id: int = 0
 
@@ -202,5 +203,7 @@ def _do_again(write: Connection, sequel: Sequel) -> None:
     for name, at in sequel.removed.items():
         write.execute(tokens.delete().where(tokens.c.identity == name, tokens.c.created_at < at))
         write.execute(users.delete().where(users.c.name == name, users.c.created_at < at))
+    for name, at in sequel.offboarded.items():
+        begin_removal(write, Removal(name, at, has_new_uid=False))
     for name, is_barred in sequel.barred.items():
         set_bar(write, name, is_barred)

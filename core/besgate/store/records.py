@@ -224,6 +224,7 @@ class ApplicantRow(NamedTuple):
     owner: str
     account: str
     backend: str
+    identity: str | None
     priority: int
     reason: str | None
     resources: str

@@ -304,6 +304,24 @@ tokens = Table(
 # The users, accounts and portals that an administrator has barred.
 bars = Table("bars", metadata, Column("name", Text, primary_key=True))
 
+# The uid that each of a site's accounts had when last seen, and when that changed, if ever.
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("uid", Number, nullable=False),
+    Column("since", Double, nullable=False),
+)
+
+# Those whose jobs, tokens and plugins' records the service has yet to see to.
+removals = Table(
+    "removals",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("at", Double, primary_key=True),
+    Column("has_new_uid", Boolean, nullable=False),
+)
+
 # The last job id that was given out, and the revision of each plugin's records.
 counters = Table(
     "counters",

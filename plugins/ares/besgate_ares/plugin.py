@@ -53,6 +53,10 @@ class Ares:
         return [keeper.run for keeper in keepers.values()]
 
     @hookimpl
+    async def besgate_remove_user(self, is_theirs: Callable[[str], bool]) -> None:
+        await self._desk.cancel_all(is_theirs)
+
+    @hookimpl
     def besgate_admit(self, job: Job, submitter: Submitter) -> Job | None:
         if self._extension.name in job.extensions:
             return self._door.admit(job, submitter)

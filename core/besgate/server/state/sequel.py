@@ -25,6 +25,7 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
     revoked: list[str] = []
     removed: dict[str, float] = {}
     barred: dict[str, bool] = {}
+    offboarded: dict[str, float] = {}
     highest = 0
     entries = (pair for log in logs for pair in _entries(log) if pair[0] >= since)
     for at, entry in sorted(entries, key=lambda pair: pair[0]):
@@ -44,6 +45,8 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
                 revoked.append(token_id)
             case {"action": "remove user", "name": str(name)}:
                 removed[name] = at
+            case {"action": "offboard", "name": str(name)}:
+                offboarded[name], barred[name] = at, True
             case {"action": "bar" | "unbar" as action, "name": str(name)}:
                 barred[name] = action == "bar"
     return Sequel(
@@ -53,6 +56,7 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
         revoked=revoked,
         removed=removed,
         barred=barred,
+        offboarded=offboarded,
         last_id=highest,
     )
 

@@ -1,5 +1,8 @@
 """The second format: a job's surroundings."""
 
+import contextlib
+import pwd
+
 import sqlalchemy as sa
 from alembic import context, op
 
@@ -26,6 +29,7 @@ def upgrade() -> None:
         sa.Column("sealed", sa.LargeBinary, nullable=False),
     )
     _seal_secrets()
+    _bind_accounts()
 
 
 def _seal_secrets() -> None:
@@ -95,3 +99,26 @@ def _outlive_jobs() -> None:
         sa.Index("leftovers_by_owner", "owner", "id"),
         sa.Index("leftovers_by_home", "home"),
     )
+
+
+def _bind_accounts() -> None:
+    """The first format knew accounts by name alone. Whoever gets one that is gone is a newcomer."""
+    accounts = op.create_table(
+        "accounts",
+        sa.Column("name", Text, primary_key=True),
+        sa.Column("uid", Number, nullable=False),
+        sa.Column("since", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "removals",
+        sa.Column("name", Text, primary_key=True),
+        sa.Column("at", sa.Double, primary_key=True),
+        sa.Column("has_new_uid", sa.Boolean, nullable=False),
+    )
+    write = op.get_bind()
+    in_use = sa.text("SELECT account FROM jobs UNION SELECT account FROM tokens")
+    for name in filter(None, write.scalars(in_use).all()):
+        uid = -1
+        with contextlib.suppress(KeyError):
+            uid = pwd.getpwnam(name).pw_uid
+        write.execute(accounts.insert().values(name=name, uid=uid, since=0))
