@@ -26,6 +26,7 @@ _BATCH = 16
 _MAX_NOTICES = 20
 _EVERYONE = ""  # in place of a line
 BARRED = "it waits because an administrator has barred its owner or its account"
+_AFTER_EARLIER = "it waits until its owner's earlier jobs are submitted, as it may depend on them"
 
 
 @define
@@ -118,6 +119,7 @@ class Dispatcher:
         store, lines = self._lane.store, dict[str, list[JobRecord]]()
         bars = store.users.bars() if heads else frozenset()
         is_trying = _EVERYONE in self._back_offs and self._submitting
+        owners = grouped(sorted(heads, key=_place), lambda head: head.owner)
         for head in heads:
             pause = self._back_offs.get(_EVERYONE) or self._back_offs.get(head.line)
             if pause and (pause.until > now or is_trying):
@@ -125,15 +127,24 @@ class Dispatcher:
             elif slots.is_full_for(head):
                 reasons[head.line] = slots.why_none_for(head)
             elif head.owner not in self._submitting:
-                for job in store.jobs.line_of(head, _BATCH):
+                rival = next((job for job in owners[head.owner] if job is not head), None)
+                if not (first := self._next_in_line(head, rival)):
+                    reasons[head.line] = _AFTER_EARLIER
+                for job in first:
                     if bars and job.is_barred(bars):
                         reasons[job.line] = BARRED
                     elif job.stop is None:
                         lines.setdefault(job.owner, []).append(job)
-        return {
-            owner: sorted(jobs, key=lambda job: (-job.priority, job.id))[:_BATCH]
-            for owner, jobs in lines.items()
-        }
+        return {owner: sorted(jobs, key=_place)[:_BATCH] for owner, jobs in lines.items()}
+
+    def _next_in_line(self, head: JobRecord, rival: JobRecord | None) -> list[JobRecord]:
+        """`rival` is the first in its owner's other lines. A job that may wait for another by name
+        must not overtake that, or the scheduler would find nothing for it to wait for."""
+        jobs, ordering = self._lane.store.jobs, self._lane.ordering_options
+        first = jobs.line_of(head, _BATCH)
+        if rival and ordering and jobs.descriptions([head.id])[head.id].options.keys() & ordering:
+            return [job for job in first if _place(job) < _place(rival)]
+        return first
 
     def _choose(
         self, lines: dict[str, list[JobRecord]], slots: Slots, reasons: dict[str, str]
@@ -289,6 +300,10 @@ class Dispatcher:
         pause.seconds = min(2 * pause.seconds, settings.max_poll_interval)
         pause.until = time.monotonic() + pause.seconds + others * settings.min_poll_interval
         pause.reason = as_stored(f"it waits to be submitted, as the last try gave: {error}")
+
+
+def _place(job: JobRecord) -> tuple[int, int]:
+    return -job.priority, job.id
 
 
 def _batches(units: Sequence[_Unit]) -> Iterator[_Unit]:

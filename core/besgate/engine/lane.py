@@ -40,6 +40,8 @@ class Lane:
     forwards: bool
     index_variable: str | None = None
     """The backend's, if its arrays can have their users' own indices."""
+    ordering_options: Sequence[str] = ()
+    """The backend's, with which a job can wait for earlier ones by their name."""
     would_activate: Callable[[Sequence[JobRecord]], bool] = lambda _: True
     """Whether the activation filters would let all these go now."""
     store: Store

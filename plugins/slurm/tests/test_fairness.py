@@ -56,6 +56,15 @@ def test_a_sweep_that_cannot_start_holds_up_no_other_job(service, cluster, gate,
     eventually(lambda: not queued(cluster))
 
 
+def test_a_job_that_waits_for_others_by_name_does_not_overtake_them(service):
+    client, blocked = service.client, Resources(queue="blocked")
+    backlog = client.submit(Job("true", sweep={"i": f"1..{MEMBERS}"}, resources=blocked))
+    last = client.submit(Job("true", native={"slurm": {"dependency": "singleton"}}))
+    eventually(lambda: "earlier jobs" in (client.get(last.id).reason or ""))
+    client.cancel(backlog.id)
+    assert client.wait(last.id, 120).outcome == "succeeded"
+
+
 def test_a_limit_in_one_partition_holds_up_no_job_for_another(service, cluster):
     limit = ("root", "account=root", "partition=blocked", "MaxSubmitJobs=2")
     cluster.run("sacctmgr", "-i", "add", "user", *limit)
