@@ -81,10 +81,16 @@ STARTED = Traces(holder="7", started_at=5)
         (Outcome.SUCCEEDED, attrs.evolve(STARTED, requeued=True), "lost"),
         (Outcome.SUCCEEDED, attrs.evolve(STARTED, obstacle="no such directory"), "start_failure"),
         (Outcome.SUCCEEDED, Traces(holder="7"), "start_failure"),
-        (Outcome.SUCCEEDED, Traces(revoked=True), "start_failure"),
     ],
 )
 def test_with_no_record_the_claim_and_the_scheduler_say_what_they_can(verdict, traces, outcome):
     job, evidence = JOB.changed(verdict=verdict), Evidence(traces=traces, is_original=True)
     assert endings.conclude(job, None, evidence, overdue=False) is None
     assert endings.conclude(job, None, evidence, overdue=True).outcome == outcome
+
+
+@pytest.mark.parametrize("verdict", [Outcome.SUCCEEDED, Outcome.SIGNAL, None])
+def test_a_job_whose_claim_was_free_never_started(verdict):
+    evidence = Evidence(traces=Traces(revoked=True), is_original=True)
+    ending = endings.conclude(JOB.changed(verdict=verdict), None, evidence, overdue=True)
+    assert (ending.outcome, "never started" in ending.reason) == ("start_failure", True)

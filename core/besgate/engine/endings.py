@@ -190,7 +190,7 @@ def _unrecorded(
     is_unused = traces.revoked and evidence.is_original
     if traces.revoked and job.requeue:
         return stopped(job.stop or Outcome.CANCELLED)
-    if is_unused and report:
+    if is_unused and (report or job.verdict):
         return Ending(
             Outcome.START_FAILURE,
             f"the scheduler ended the job{said}, but it never started: it left no trace in "
