@@ -127,8 +127,26 @@ def test_a_job_whose_directory_is_removed_under_it_does_not_hang(start_service, 
     job = service.client.submit(gate.job())
     gate.wait_for_start()
     shutil.rmtree(Path(job.directory).parent)
+    with pytest.raises(TimeoutError):  # it is still running
+        service.client.wait(job.id, 3)
     gate.open()
     assert service.client.wait(job.id, 60).outcome == "lost"
+
+
+def test_a_local_job_is_followed_and_cancelled_from_another_host(start_service, gate):
+    service = start_service()
+    job = service.reach(service.client.submit(gate.job()).id, "Executing")
+    home = Path(job.directory).parent
+    (home / "local.host").unlink()
+    (home / "local.host").symlink_to("elsewhere")
+    (status,) = home.glob("local.bg*")
+    shutil.copy(status.rename(home / "locked there"), status)  # as where locks are each host's own
+    with pytest.raises(TimeoutError):
+        service.client.wait(job.id, 3)
+    assert service.client.cancel(job.id).hosts == ("elsewhere",)
+    eventually(lambda: "cancelled" in (home / "locked there").read_text())
+    shutil.copy(home / "locked there", status)
+    assert service.client.wait(job.id, 60).outcome == "cancelled"
 
 
 def test_a_second_service_on_the_same_state_is_refused(service):
@@ -167,7 +185,9 @@ def test_a_backend_with_unfinished_jobs_cannot_be_configured_away(start_service,
 
 
 def test_finished_jobs_expire_with_their_own_directory_only(start_service, tmp_path):
-    service = start_service({"jobs": {"keep_for": "2s"}, "backends.local": LOCAL})
+    service = start_service(
+        {"jobs": {"keep_for": "2s", "remove_results": True}, "backends.local": LOCAL}
+    )
     data = tmp_path / "data"
     data.mkdir()
     inside = service.run(sh('ln -s "$1" link; mkdir -p a/b; chmod 500 a', data))
@@ -175,7 +195,7 @@ def test_finished_jobs_expire_with_their_own_directory_only(start_service, tmp_p
     eventually(lambda: not list(service.client.jobs()))
     with pytest.raises(UnknownJob):
         service.client.get(inside.id)
-    assert list((service.state / "jobs").iterdir()) == []
+    assert list((service.state / "jobs").glob("[!.]*")) == []
     assert lines(data / "result") == ["kept"]
     assert service.client.submit(sh("true")).id > outside.id
 

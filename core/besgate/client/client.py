@@ -18,6 +18,7 @@ from besgate.client.user_files import UserFiles
 from besgate.client.wire import Where, checked_id, load
 from besgate.model import (
     Action,
+    BesgateError,
     CallerInfo,
     Change,
     Event,
@@ -35,6 +36,8 @@ from besgate.model import (
     decoding,
 )
 from besgate.model.access import TokenRequest
+from besgate.model.control import refusal_of
+from besgate.model.leftovers import LEFTOVERS_PER_REQUEST, Leftover
 from besgate.model.staging import check_relative
 
 Stream = Literal["stdout", "stderr"]
@@ -103,10 +106,19 @@ class Client:
         return load(self._transport.json("POST", "/jobs", body=body, headers=headers), JobInfo)
 
     def submit_all(self, jobs: Iterable[Job | bytes], *, key: str | None = None) -> list[Result]:
-        """Submit many jobs in one request. Each is accepted or refused by itself."""
+        """Submit any number of jobs, in few requests. Each is accepted or refused by itself."""
         checked = map(wire.checked_job, jobs)
         members = [job if isinstance(job, Job) else wire.as_text(job) for job in checked]
-        return self._bulk("jobs", {"jobs": members}, key=key)
+        results: list[Result] = []
+        try:
+            for batch in wire.batches(members):
+                results += self._bulk("jobs", batch, key=key)
+        except BesgateError as error:
+            if not results:
+                raise
+            # The caller needs the ids of those that were accepted.
+            results += [Result(None, refusal_of(error))] * (len(members) - len(results))
+        return results
 
     def submissions(self, *job_ids: int, wait: float = 5) -> list[JobInfo]:
         """The jobs once the scheduler has taken or refused them, or after `wait` seconds.
@@ -236,16 +248,43 @@ class Client:
         self.request("DELETE", _path(job_id))
 
     def control(
-        self, action: Action | str, jobs: Iterable[int] | Where, change: Change | None = None
+        self,
+        action: Action | str,
+        jobs: Iterable[int] | Where,
+        change: Change | None = None,
+        *,
+        all_users: bool = False,
+        dry_run: bool = False,
     ) -> list[Result]:
         """Do one thing to many jobs: those with these ids, or all that match these filter terms.
 
         A job that is refused has the error in its `Result`. `change` is for modify and requeue.
+        `all_users` extends an administrator's filter to everyone's jobs. With `dry_run`, you get
+        the results and nothing is done.
         """
-        body: dict[str, object] = {"change": change} if change else {}
+        given = {"change": change, "all_users": all_users, "dry_run": dry_run}
+        body = {name: value for name, value in given.items() if value}
         if isinstance(jobs, Mapping):
             return self._bulk(action, body, query=wire.filter_query(jobs, {}))
         return self._bulk(action, {**body, "ids": list(map(checked_id, jobs))})
+
+    def leftovers(self, *, all_users: bool = False) -> Iterator[Leftover]:
+        """What your expired jobs made and did not deliver, oldest first, with the sizes."""
+        after = 0
+        while True:
+            page = self._search("/leftovers", None, after=after, all_users=str(all_users).lower())
+            yield from load(page["leftovers"], tuple[Leftover, ...])
+            if (after := page["next"]) is None:
+                return
+
+    def remove_leftovers(self, job_ids: Iterable[int]) -> list[Result]:
+        """Remove what these expired jobs have left. One that is refused has the error."""
+        ids, results = list(map(checked_id, job_ids)), list[Result]()
+        for start in range(0, len(ids), LEFTOVERS_PER_REQUEST):
+            body = wire.dump({"ids": ids[start : start + LEFTOVERS_PER_REQUEST]})
+            reply = self._transport.json("POST", "/leftovers/remove", body=body, headers=_JSON)
+            results += load(reply["results"], tuple[Result, ...])
+        return results
 
     # Files
 

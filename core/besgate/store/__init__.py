@@ -4,6 +4,7 @@ from besgate.store.backups import (
     BACKED_UP_AT,
     IS_BACKUP,
     RESTORED,
+    Accepted,
     Restored,
     Sequel,
     copy_database,
@@ -14,11 +15,13 @@ from besgate.store.jobs import Jobs
 from besgate.store.opening import migrate, move
 from besgate.store.records import (
     IN_FLIGHT,
+    PURGED,
     START,
     VIA,
     ApplicantRow,
     Block,
     Commit,
+    Delays,
     Dependency,
     Description,
     Inventory,
@@ -32,6 +35,7 @@ from besgate.store.records import (
     User,
     is_barred,
 )
+from besgate.store.reserve import Reserve
 from besgate.store.search import Clauses, Scope, Search
 from besgate.store.sqlite import is_current
 from besgate.store.store import Store
@@ -41,13 +45,16 @@ __all__ = [
     "BACKED_UP_AT",
     "IN_FLIGHT",
     "IS_BACKUP",
+    "PURGED",
     "RESTORED",
     "START",
     "VIA",
+    "Accepted",
     "ApplicantRow",
     "Block",
     "Clauses",
     "Commit",
+    "Delays",
     "Dependency",
     "Description",
     "Inventory",
@@ -55,6 +62,7 @@ __all__ = [
     "Jobs",
     "NewJob",
     "Request",
+    "Reserve",
     "Restored",
     "Revision",
     "Scope",

@@ -7,13 +7,16 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from attrs import field, fields, frozen
+from attrs import Factory, field, fields, frozen
 from attrs.converters import optional
 
 from besgate.model import Node, Outcome, Phase, Queue, Refusal, Role, State
 
 IN_FLIGHT = (Phase.SUBMITTING, Phase.QUEUED, Phase.HELD, Phase.EXECUTING, Phase.SUSPENDED)
 """The phases in which the scheduler has the job, or may have."""
+
+PURGED = 0.0
+"""The expiry of a job that is to go now, whatever any clock says."""
 
 VIA = " via "
 """Between a portal's user and the portal, in the name that their jobs are owned under."""
@@ -28,6 +31,8 @@ class Block(enum.IntFlag):
     STAGE_IN = 8
     ACTIVATION = 16
     TURN = 32
+    RETRACE = 64
+    """Since a restore, only its directory can tell which attempt it has in flight."""
 
     @property
     def phase(self) -> Phase:
@@ -82,6 +87,8 @@ class JobRecord:
     """The fields of its `Resources` that are set."""
     array_key: str | None = None
     """Jobs with the same key can be one native array."""
+    line: str = field(default=Factory(attrgetter("owner"), takes_self=True))
+    """It is the same for an owner's jobs that ask for much the same, and so wait for the same."""
     rerunnable: bool = False
     has_staging: bool = False
     """It has sources, targets or uploads."""
@@ -113,19 +120,26 @@ class JobRecord:
     stop: Outcome | None = field(default=None, converter=optional(Outcome))
     """A stored request to end the job, as the outcome that it will then have."""
     verdict: Outcome | None = field(default=None, converter=optional(Outcome))
-    """The scheduler's, kept from when it was first seen, with its words in `reason`. While the job
-    stages out, it is the outcome that the job will have."""
+    """The scheduler's ending, as it was seen. One that outranks the exit record stays, with its
+    words in `reason`. While the job stages out, it is the outcome that the job will have."""
     verdict_at: float | None = None
     """The `Report.decided_at` of the scheduler's verdict."""
     outcome: Outcome | None = field(default=None, converter=optional(Outcome))
     exit_code: int | None = None
     usage: Mapping[str, Any] | None = None
-    """The fields of a `Usage`."""
+    """The fields of a `Usage`, of its last run."""
+    earlier_usage: Mapping[str, Any] | None = None
+    """The same of the runs before, added up, and with their `core_time`."""
     created_at: float
     started_at: float | None = None
     ended_at: float | None = None
     expires_at: float | None = None
-    """A member has none, and goes with its sweep."""
+    """A member has none, and goes with its sweep. `PURGED` if it is to go at once."""
+    has_termination: bool = False
+    """Its owner has chosen that time, so no setting changes it."""
+    removes_results: bool = False
+    linked_by: int | None = None
+    """The job whose end its removal waits for."""
 
     @property
     def shown_phase(self) -> Phase:
@@ -162,7 +176,7 @@ class JobRecord:
 JOB_FIELDS = [member.name for member in fields(JobRecord)]
 values_of = attrgetter(*JOB_FIELDS)
 # The engine holds every job in flight in memory, so records share the values that most have alike.
-_ALIKE = ("owner", "account", "backend", "array_key")
+_ALIKE = ("owner", "account", "backend", "array_key", "line")
 _OFTEN_EMPTY = ("labels", "resources")
 _EMPTY: Mapping[str, Any] = {}
 
@@ -196,7 +210,7 @@ class NewJob:
     sealed: Mapping[int, bytes] = field(factory=dict)
     """By position: the staging with its credentials, where there are any."""
     surroundings: bytes | None = None
-    """Its submitter's, sealed."""
+    """Those, and the other `SECRET_FIELDS` that it has, sealed."""
     dependencies: Sequence[tuple[int, str]] = ()
     """Each job that it waits for, and the field of `Job` that names it."""
     max_unfinished: float = math.inf
@@ -288,6 +302,19 @@ class Trouble:
     words: str
     is_ours: bool
     """Our own worker failed, which says nothing of the scheduler."""
+
+
+@frozen
+class Delays:
+    """Why the jobs in one phase of one backend wait."""
+
+    reasons: Mapping[str, str] = field(factory=dict)
+    """By line."""
+    under_way: tuple[int, ...] = ()
+    """The jobs in those lines that do not wait."""
+
+    def of(self, job: JobRecord) -> str | None:
+        return None if job.id in self.under_way else self.reasons.get(job.line)
 
 
 @frozen

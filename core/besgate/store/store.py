@@ -10,6 +10,7 @@ from besgate.store.dependencies import Dependencies
 from besgate.store.events import Events
 from besgate.store.facts import Backends, Facts
 from besgate.store.jobs import Jobs
+from besgate.store.leftovers import Leftovers
 from besgate.store.opening import Place, open_postgresql
 from besgate.store.plugin_records import PluginRecords
 from besgate.store.requests import Requests
@@ -17,6 +18,7 @@ from besgate.store.search import Search
 from besgate.store.sqlite import Sqlite
 from besgate.store.strays import Strays
 from besgate.store.users import Tokens, Users
+from besgate.store.vault import Vault
 
 if TYPE_CHECKING:
     from besgate.store.lease import Lease
@@ -34,11 +36,11 @@ class Store:
 
             self.lease = lease.Lease(shared)
         self.jobs = Jobs(self._database)
+        self.leftovers = Leftovers(self._database)
         self.strays = Strays(self._database)
         self.events = Events(self._database)
         self.requests = Requests(self._database)
         self.dependencies = Dependencies(self._database)
-        self.plugin_records = PluginRecords(self._database)
         self.search = Search(self._database)
         self.users = Users(self._database)
         self.tokens = Tokens(self._database)
@@ -47,9 +49,15 @@ class Store:
         self.census = Census(self._database)
         self.backups = Backups(self._database)
 
+    def plugin_records(self, vault: Vault) -> PluginRecords:
+        return PluginRecords(self._database, vault)
+
     @property
     def last_write_failed(self) -> bool:
         return self._database.last_write_failed
+
+    def require_room(self) -> None:
+        self._database.require_room()
 
     def close(self) -> None:
         self._database.close()

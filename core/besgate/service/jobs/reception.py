@@ -5,7 +5,7 @@ The scheduler is not on this path.
 
 import asyncio
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -30,7 +30,7 @@ from besgate.model.staging import redacted
 from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller
-from besgate.service.admission import surroundings, sweeps
+from besgate.service.admission import overwriting, surroundings, sweeps
 from besgate.service.admission.placement import Admission
 from besgate.service.admission.routing import Router, Standings
 from besgate.service.admission.submitted import Submitted, job_of, with_job
@@ -38,6 +38,7 @@ from besgate.service.jobs.drafting import (
     Draft,
     Drafter,
     describe,
+    secret_fields,
     without_secrets,
 )
 from besgate.service.jobs.group_commit import GroupCommit
@@ -51,7 +52,12 @@ _CLOSED = "closed"
 """The store's fact that an administrator has stopped new jobs."""
 _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
-_OF_THE_WHOLE_SWEEP = ("backend", "user", "hold", "await_uploads", *DEPENDENCY_FIELDS)
+_OF_THE_WHOLE_SWEEP = (
+    *("backend", "user", "hold", "await_uploads", *DEPENDENCY_FIELDS),
+    *("secret_environment", "default_environment"),
+)
+_STREAM_FIELDS = ("stdout", "stderr")
+_NONE = Description(job={})
 
 _Add = Callable[[str, int], None]
 """Adds jobs to a backend's standing."""
@@ -125,24 +131,33 @@ class Reception:
         return job_info(answer)
 
     async def submit_all(
-        self, caller: Caller, readers: Sequence[Callable[[], Submitted]], key: str | None
+        self,
+        caller: Caller,
+        readers: Sequence[Callable[[], Submitted]],
+        key: str | None,
+        first: int = 0,
     ) -> list[int | BesgateError]:
         """Each job's id, or why it has none. Each has its own reader, so that a job that is
-        malformed fails alone."""
+        malformed fails alone. Their keys are numbered from `first`."""
         caller.require(Permission.SUBMIT, "submit jobs")
         if len(readers) > (limit := self._config.limits.jobs_per_request):
             raise TooLarge(f"the request has {len(readers):,} jobs; the limit is {limit:,}")
         with self._standings.adding() as add:
-            prepare = partial(self._prepare_all, caller, readers, check_key(key), add)
+            prepare = partial(self._prepare_all, caller, readers, check_key(key), first, add)
             answers = await self._commit(caller, await self._turns.in_thread(caller.name, prepare))
         return [answer.id if isinstance(answer, JobRecord) else answer for answer in answers]
 
     def _prepare_all(
-        self, caller: Caller, readers: Sequence[Callable[[], Submitted]], key: str | None, add: _Add
+        self,
+        caller: Caller,
+        readers: Sequence[Callable[[], Submitted]],
+        key: str | None,
+        first: int,
+        add: _Add,
     ) -> list[_Prepared | BesgateError]:
         batch = _Batch(self._config.limits.jobs_per_request)
         prepared: list[_Prepared | BesgateError] = []
-        for index, read in enumerate(readers):
+        for index, read in enumerate(readers, first):
             try:
                 prepared.append(
                     self._prepare(caller, read(), key and f"{key} #{index}", add, batch)
@@ -167,7 +182,8 @@ class Reception:
         if not self.accepting:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
 
-        request = self._router.route(request, caller).request
+        route = self._router.route(request, caller, add)
+        request = route.request
         request, notices = self._with_allowed_surroundings(caller, request)
         request, script = self._admission.read_script(request)
         sweeps.check_size(request, self._config.limits.jobs_per_request)
@@ -184,15 +200,18 @@ class Reception:
         }
         if sweeps.size(request) is None:
             drafts = [self._draft(caller, request)]
+            own |= self._lifetime(caller, drafts[0].placement.job, drafts[0].account)
             batch_name = batch.name if batch else None
             records = partial(self._drafter.job, caller, drafts[0], batch=batch_name, **own)
             first: list[Description] = []
         else:
-            drafts = self._draft_members(caller, request)
+            drafts = _kept_apart(self._draft_members(caller, request), job, script.is_array)
+            own |= self._lifetime(caller, job, drafts[0].account)
             records = partial(self._drafter.sweep, caller, job, drafts, **own)
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
-        add(drafts[0].placement.backend, len(drafts))
-        shell = drafts[0].placement.job.surroundings
+        if not route.candidates:  # or else it was counted as it was routed
+            add(drafts[0].placement.backend, len(drafts))
+        variables = secret_fields(drafts[0].placement.job)
         new = NewJob(
             owner=caller.name,
             idempotency_key=key,
@@ -203,11 +222,17 @@ class Reception:
                 for position, draft in enumerate(drafts, start=len(first))
                 if _has_secrets(draft.placement.job)
             },
-            surroundings=self._vault.seal(shell) if shell else None,
+            surroundings=self._vault.seal(variables) if variables else None,
             dependencies=dependencies,
             max_unfinished=self._config.limits.unfinished_jobs,
         )
         return _Prepared(digest, new)
+
+    def _lifetime(self, caller: Caller, job: Job, account: str) -> dict[str, bool]:
+        if (removes := self._config.jobs.remove_results) is None:
+            removes = caller.shares(account)
+        asked = job.termination_time is not None
+        return {"has_termination": asked, "removes_results": asked or removes}
 
     def _with_allowed_surroundings(
         self, caller: Caller, request: Submitted
@@ -286,22 +311,36 @@ class Reception:
                     f"the idempotency key {key!r} was used for another job, {record.id}"
                 )
             # A repeat is logged too, as the front may have died before it logged the first.
-            self._audit.record(
-                "submit", caller, **_for_a_restore(record), repeat=True if earlier else None
-            )
+            if isinstance(prepared.job, NewJob):
+                description = prepared.job.descriptions[0]
+            else:
+                description = self._store.jobs.descriptions([record.id]).get(record.id, _NONE)
+            facts = _for_a_restore(record, description.job)
+            entries.append({**facts, "repeat": True if earlier else None})
             return record
 
-        return [answer(each) if isinstance(each, _Prepared) else each for each in jobs]
+        entries: list[dict[str, Any]] = []
+        answers = [answer(each) if isinstance(each, _Prepared) else each for each in jobs]
+        await asyncio.to_thread(self._audit.record_all, "submit", caller, entries)
+        return answers
 
 
-def _for_a_restore(job: JobRecord) -> dict[str, Any]:
-    """With this in the audit log, a job that a backup lacks keeps its id and its key."""
+def _for_a_restore(job: JobRecord, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """With this in the audit log, a job that a backup lacks can be adopted."""
+    streams = {name: fields[name] for name in _STREAM_FIELDS if name in fields}
+    if patterns := [name for name in fields.get("patterns", ()) if name in streams]:
+        streams["patterns"] = patterns
+    if streams:
+        streams["working_directory"] = job.directory
     return {
         "job": job.id,
         "members": job.members and sum(job.members.values()),
         "account": job.account,
         "backend": job.backend,
         "home": job.home,
+        "directory": None if job.directory == f"{job.home}/work" else job.directory,
+        "streams": None if job.members else streams or None,
+        "has_targets": any("target" in entry for entry in fields.get("staging", ())) or None,
         "key": job.idempotency_key,
         "digest": job.request_digest,
     }
@@ -312,6 +351,17 @@ def _check_alike(first: Job, member: Job) -> None:
         raise InvalidRequest(f"{differing[0]} must be the same for all members", differing)
     if member.sweep:
         raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
+
+
+def _kept_apart(drafts: list[Draft], whole: Job, is_array: bool) -> list[Draft]:
+    members = [draft.placement.job for draft in drafts]
+    members = overwriting.kept_apart(members, is_array=is_array, in_turn=whole.max_concurrent == 1)
+    for at, (draft, job) in enumerate(zip(drafts, members, strict=True)):
+        if job is not draft.placement.job:
+            placement = attrs.evolve(draft.placement, job=job)
+            description = describe(placement, posix=draft.description.posix)
+            drafts[at] = attrs.evolve(draft, placement=placement, description=description)
+    return drafts
 
 
 def _has_secrets(job: Job) -> bool:

@@ -17,6 +17,7 @@ from besgate.registry import Hooks
 from besgate.worker import job_paths
 from besgate.worker.confinement import confined
 from besgate.worker.home import make_own_directories
+from besgate.worker.leftovers import note_copies
 from besgate.worker.staging.inward import Fetch
 from besgate.worker.staging.journal import Journal
 from besgate.worker.staging.linking import link
@@ -55,6 +56,7 @@ class Pass:
                     if entry.source and ("in", index) not in journal:
                         with _failing(f"stage in {entry.file} from {redacted(entry).source}"):
                             self._stage_in(journal, index, entry, entry.source)
+                            note_copies(order.home, order.base(entry) / entry.file)
                             journal.note("in", index)
                 self._make_program_executable()
 
@@ -103,6 +105,8 @@ class Pass:
         order, problems = self._order, []
         deadline = time.monotonic() + order.grace
         with _failing("use the job's directory"), self._alone() as journal:
+            if not (order.job.staging or ("delivered",) in journal):
+                problems.append("a restore has lost its targets; its results are in its directory")
             for index, entry in enumerate(order.job.staging):
                 if not entry.target or ("out", index) in journal:
                     continue
@@ -112,9 +116,12 @@ class Pass:
                         server, path = self._servers.reach(entry.target, entry.credential)
                         delivery = Delivery(server, journal, index, base, entry.creation)
                         delivery.run(path, entry.file, order.links)
+                        note_copies(order.home, base / entry.file)
                         journal.note("out", index)
                 except Rejected as problem:
                     problems.append(str(problem))
+            if not problems:
+                journal.note("delivered")
             tidy(order, ran=True)
         if problems:
             more = [f"and {len(problems) - _MAX_NAMED} more"] if len(problems) > _MAX_NAMED else []
