@@ -15,7 +15,7 @@ from besgate.cli.origin import Origin
 from besgate.cli.output import json_option, print_json, print_table
 from besgate.cli.parameters import Amount
 from besgate.client import starting
-from besgate.model import Job, locations
+from besgate.model import Job, check_trusted, locations
 from besgate.model.scripts import script_bytes
 from besgate.model.units import Unit
 
@@ -73,6 +73,8 @@ def serve(
     from besgate.config import load_config
     from besgate.server import site
 
+    if config:
+        check_trusted(config)
     loaded = load_config(
         config,
         state=state,
@@ -135,6 +137,8 @@ def doctor(
     from besgate.server import site
     from besgate.worker.login import Login
 
+    if config:
+        check_trusted(config)
     loaded = load_config(config, state=state, driver=backend, service_user=service_user)
     if loaded.site_mode:
         if not account:
