@@ -1,13 +1,15 @@
 """A clock that is wrong for a while deletes and kills nothing."""
 
+import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from besgate import Change
+from besgate import Change, Job, Resources
 from besgate.model import steady
+from besgate.worker import job_script
 from support import eventually, sh
 from support.jumping import DAY, JumpingClock
 
@@ -95,3 +97,17 @@ def test_only_a_jump_that_lasts_is_followed(monkeypatch, jump):
             assert [clock.earliest(), clock.latest()] == sorted([1e9 + ticks, 1e9 + ticks + offset])
     ticks += 60
     assert clock.earliest() == clock.latest() == 1e9 + ticks + jump
+
+
+def test_a_jump_on_the_node_does_not_bring_the_warning_signal_forward(tmp_path):
+    """Time passes only by the timer's own sleeps, and the second of them ends 91 days ahead."""
+    stand_ins = """
+        echo 0 >slept
+        sleep() { echo $(($(cat slept) + $1)) >slept; echo 1 >pid.1; }
+        date() { echo $(($(cat slept) + ($(cat slept) == 20) * 91 * 86400)); }
+        kill() { cp slept signalled_at; exit; }
+    """
+    job = Job("true", warning_time=40, resources=Resources(wall_time=100))
+    timer = job_script._warning(job, "1", "cat")
+    subprocess.run(["/bin/sh", "-c", f"{stand_ins}\n{timer}\nwait"], cwd=tmp_path, check=True)
+    assert (tmp_path / "signalled_at").read_text() == "60\n"

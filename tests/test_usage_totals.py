@@ -3,7 +3,7 @@
 import pytest
 
 from besgate import Resources
-from support import sh
+from support import eventually, sh
 
 BURN = "i=0; while [ $i -lt 50000 ]; do i=$((i + 1)); done; sleep 1; echo >>runs"
 
@@ -45,3 +45,28 @@ def test_totals_outlive_a_sweep_and_are_still_filtered(service):
     client.purge(sweep.id)
     assert [total(client, "gone", **each) for each in filters] == before
     assert service.client_for(service.add_user("idle")).usage() == ()
+
+
+@pytest.mark.slurm
+@pytest.mark.parametrize("rerunnable", [False, True])
+def test_runs_that_the_scheduler_starts_over_count(slurm_service, cluster, rerunnable):
+    script = (
+        '[ "$SLURM_RESTART_COUNT" = 2 ] || { sleep 3; scontrol requeue $SLURM_JOB_ID; sleep 9; }'
+    )
+    client, resources = slurm_service.client, Resources(cpus=2)
+    job = client.submit(sh(script, rerunnable=rerunnable, resources=resources))
+    native_id = slurm_service.reach(job.id, "Executing").native_id
+
+    def waits_after(restarts):
+        shown = cluster.show(native_id)
+        return (shown["Restarts"], shown["Reason"]) == (restarts, "BeginTime")
+
+    for restarts in "12":
+        eventually(lambda n=restarts: waits_after(n))
+        cluster.run("scontrol", "update", f"JobId={native_id}", "StartTime=now+3")
+    job = client.wait(job.id, 60)
+    (used,) = client.usage({"activity_id_range": f"{job.id}..{job.id}"})
+    assert (job.outcome, job.attempts) == ("succeeded", 1)
+    waited = 2 * 2
+    assert 6 <= used.wall_time <= (job.ended_at - job.created_at).total_seconds() - waited
+    assert used.core_time == pytest.approx(2 * used.wall_time)

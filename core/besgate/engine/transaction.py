@@ -122,6 +122,12 @@ class Transaction(Commit):
         asks_for_rerun = (ending.outcome, ending.exit_code) == (Outcome.EXIT_NONZERO, _TRY_AGAIN)
         was_unlucky = ending.outcome in _NOT_ITS_FAULT
         began, ended = self._times(job, ending)
+        if began and ending.earlier_seconds > 0:
+            usage = dict(job.usage or {})
+            timed = min(ending.earlier_seconds + ended - began, self.now - job.created_at)
+            job = self.update(
+                job, usage=usage | {"wall_time": max(usage.get("wall_time") or 0, timed)}
+            )
         counted: dict[str, Any] = {"earlier_usage": usage_so_far(job, began and ended - began)}
         if not job.stop and job.requeue and (was_unlucky or ending.outcome is Outcome.CANCELLED):
             self.start_over(job, **counted, reruns=reruns, reason="it was requeued on request")

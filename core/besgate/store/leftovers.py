@@ -23,7 +23,7 @@ class Leftovers:
         return self._database.read(select(leftovers).where(leftovers.c.id.in_(ids)))
 
     def homes_in(self, group: str) -> list[str]:
-        within = leftovers.c.home.between(f"{group}/", f"{group}0")  # "0" follows "/"
+        within = (leftovers.c.home > f"{group}/") & (leftovers.c.home < f"{group}0")  # after "/"
         return [row.home for row in self._database.read(select(leftovers.c.home).where(within))]
 
     def forget(self, ids: Sequence[int]) -> None:
