@@ -145,7 +145,7 @@ class Expiry:
         late = store.lease.unconfirmed_jobs() if store.lease else ()
         if homes := [Path(job.home) for job in jobs if any(n in job.run_ids for n in late)]:
             await worker.call(Tasks.wall_up, tuple(homes))
-        # If a job has run and its home is not there, its mount may be away.
+        # One that has run, and whose home cannot be seen, is listed once that is back.
         return [
             j.id for j in jobs if (j.started_at if stays.get(j.home) is None else stays[j.home])
         ]

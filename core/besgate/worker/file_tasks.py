@@ -96,7 +96,7 @@ class FileTasks:
         self, homes: Mapping[str, bool], left: tuple[str, ...] = ()
     ) -> Mapping[str, bool | None]:
         """Each wholly, or else but for its results. Returns whether anything of it stays, or None
-        if it was not there. `left` has the homes in their groups that are only leftovers."""
+        if its mount may be away. `left` has the homes in their groups that are only leftovers."""
         stays: dict[str, bool | None] = {}
         for name, wholly in homes.items():
             is_there = os.path.lexists(home := Path(name))
@@ -104,7 +104,8 @@ class FileTasks:
                 if self._site_mode:
                     check_not_squatted(home)
                 (leftovers.keep_results if is_there and not wholly else remove_home)(home)
-                stays[name] = os.path.lexists(home) if is_there else None
+                is_mounted = is_there or roots.top_of(home).with_name(roots.MARK).exists()
+                stays[name] = os.path.lexists(home) if is_mounted else None
             except (OSError, RecursionError) as error:
                 log.warning("%s has expired, but cannot be removed: %s", home, error)
                 stays[name] = True

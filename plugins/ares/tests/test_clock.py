@@ -21,8 +21,8 @@ def test_a_jump_cancels_no_job_that_waits_for_a_reservation(
     job = service.client.submit(sh("true", hold=True, extensions={"reservation": {"id": made.id}}))
 
     clock.set(91 * DAY)
-    before = len(wrappers.calls("scontrol"))
-    eventually(lambda: len(wrappers.calls("scontrol")) > before + 3)
+    before = wrappers.calls("scontrol")
+    eventually(lambda: wrappers.calls("scontrol") > before + 3)
     clock.set(0)
     assert not service.client.get(job.id).cancel_requested
     assert desk.get(made.id).state == made.state
