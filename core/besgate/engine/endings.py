@@ -42,6 +42,8 @@ class Ending:
     started_at: float | None = None
     ended_at: float | None = None
     restarts: int = 0
+    earlier_seconds: float = 0
+    """Of the runs that the scheduler started over. Most schedulers report only the last."""
     notice: str | None = None
 
 
@@ -93,6 +95,7 @@ def conclude(
         ending = _unrecorded(job, report, evidence, overdue)
     return ending and attrs.evolve(
         ending,
+        earlier_seconds=traces.earlier_seconds,
         started_at=traces.started_at,
         ended_at=traces.exit.at if traces.exit else None,
         restarts=max(traces.restarts, 0),

@@ -22,6 +22,7 @@ copies          the files that are elsewhere too, as inputs or delivered; see `l
 staging.*       what has been staged so far; see `staging.journal`
 input.N/        where a plugin's feeder runs, if the job has one; see `feeding`
 runs.N          a byte for each time that the scheduler has started attempt N, if it is rerunnable
+run.N.K.NAME    for the Kth run that the scheduler has started over: when it last wrote NAME
 pid.N           the program's process, if it is to get a warning signal
 wall_time.N     the wall time that this warning goes by, once that has been changed
 requeued.N      the job or its owner has asked the scheduler to start attempt N again
@@ -90,6 +91,8 @@ class Traces:
     exit: ExitRecord | None = None
     restarts: int = 0
     """How often the scheduler has started the attempt again unasked."""
+    earlier_seconds: float = 0
+    """For how long it is known to have run before the scheduler last started it."""
     requeued: bool = False
     """It is to be started again on request, so what its last run recorded is no result."""
     refused: bool = False
@@ -192,9 +195,20 @@ class Home:
             obstacle=obstacle or None,
             exit=None if requeued else record,
             restarts=len(self._note(f"runs.{attempt}")[0][1:]),
+            earlier_seconds=self._earlier_seconds(attempt),
             requeued=requeued,
             refused=(self.path / f"refused.{attempt}").exists(),
         )
+
+    def _earlier_seconds(self, attempt: int) -> float:
+        """A run that was killed outright counts up to its last output."""
+        seconds = 0.0
+        for run in (f"run.{attempt}.{number}" for number in itertools.count()):
+            if not (self.path / f"{run}.start").exists():
+                break
+            at = {file.suffix: file.stat().st_mtime for file in self.path.glob(f"{run}.*")}
+            seconds += (at.get(".exit") or at.get(".requeued") or max(at.values())) - at[".start"]
+        return seconds
 
     def _record(self, name: str, attempt: int) -> ExitRecord | None:
         text, at = self._note(f"{name}.{attempt}")

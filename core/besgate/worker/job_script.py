@@ -68,8 +68,16 @@ class Setting(NamedTuple):
 
 
 def _restart(attempt: str, reruns: str | None) -> str:
+    forget = f"""\
+besgate_run=run.{attempt}.$(($(ls run.{attempt}.*.start 2>/dev/null | wc -l)))
+for besgate_name in start.{attempt} requeued.{attempt} exit.{attempt} stdout stderr; do
+    touch -r $besgate_name $besgate_run.${{besgate_name%.*}}
+done 2>/dev/null
+rm -f exit.{attempt} spare.{attempt}"""
     unasked = f"""\
-rm -f exit.{attempt} spare.{attempt}
+if [ -e start.{attempt} ]; then
+{forget}
+else rm -f exit.{attempt} spare.{attempt}; fi
 echo >>runs.{attempt}
 if [ $(wc -c <runs.{attempt}) -gt $(({reruns} + 1)) ]; then
     printf %s {quote(NO_MORE_RERUNS)} >start.{attempt}
@@ -81,7 +89,7 @@ fi"""
         unasked = f"[ ! -e start.{attempt} ] || {{ {refuse}; }}"
     return f"""\
 if [ -e requeued.{attempt} ]; then
-    rm -f exit.{attempt} spare.{attempt} && rm requeued.{attempt} || exit 1
+{forget} && rm requeued.{attempt} || exit 1
 else
 {unasked}
 fi"""
@@ -306,14 +314,16 @@ rm -f pid.{attempt}
 (
     trap '' $besgate_signals 2>/dev/null
     trap 'kill $!; exit' TERM
-    began=$(date +%s)
+    spent=0 before=$(date +%s)
     while
         limit=$({read} wall_time.{attempt} || echo {job.resources.wall_time})
-        left=$((began + limit - {job.warning_time} - $(date +%s)))
+        left=$((limit - {job.warning_time} - spent))
         [ $left -gt 0 ] || [ ! -s pid.{attempt} ]
     do
         sleep $((left > 10 ? 10 : left > 0 ? left : 1)) &
         wait $!
+        now=$(date +%s) # a step that is far off is a jump of the clock, or a suspension
+        spent=$((spent + (now < before || now > before + 60 ? 10 : now - before))) before=$now
     done
     kill -s {job.warning_signal or "USR1"} "$(cat pid.{attempt})"
     while :; do sleep 3600 & wait $!; done # so that its pid is still its own when it is ended
