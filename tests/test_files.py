@@ -122,7 +122,7 @@ def test_nothing_leads_out_of_the_working_directory(service, job, tmp_path):
 
 
 def test_a_directory_that_is_not_the_jobs_own_is_for_its_owner_alone(service, tmp_path):
-    owner = service.client_for(service.add_user("homely"))
+    owner = service.client_for(service.add_user("homely", "admin"))
     job = owner.submit(sh("true", working_directory=str(tmp_path)))
     assert owner.files(job.id) == ()
     with pytest.raises(NotAuthorized, match="owner's alone"):

@@ -72,7 +72,7 @@ def test_the_service_says_who_is_on_the_cluster(site, changes, expected):
 
 
 def test_portals_users_and_tokens_for_templates_are_never_on_it(site):
-    gateway = site.add_user("gateway")
+    gateway = site.add_user("gateway", "admin")
     assert on_cluster(site.client_for(gateway))
     assert not on_cluster(site.client_for(gateway, on_behalf_of="carol"))
     assert not on_cluster(site.client_for(site.add_user("narrow", templates=["blast"])))

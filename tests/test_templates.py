@@ -191,7 +191,7 @@ def test_the_example():
     job = admitted(
         hooks(ROOT / "examples/templates"), Job(arguments=["a.txt"], application="count")
     )
-    assert (job.executable, job.arguments) == ("wc", ("-l", "a.txt"))
+    assert (job.executable, job.arguments) == ("wc", ("-l", "--", "a.txt"))
 
 
 def test_the_highest_version(folder):

@@ -85,7 +85,7 @@ def test_like_terms_or_and_unlike_terms_and(site, namespace, terms, selected):
 def test_the_schedulers_id_and_the_account(site):
     job = site.client.get(2)
     terms = f"<ActivityId>{job.native_id}</ActivityId><UserName>{job.account}</UserName>"
-    assert ids(site.soaps["alice"].filtered(terms)) == [2]
+    assert ids(site.soaps["admin"].filtered(terms)) == [2]
 
 
 def test_both_ends_of_a_time_range_count_and_no_zone_is_utc(site):

@@ -147,8 +147,8 @@ def test_a_link_may_lead_to_another_root(service, files, there, tmp_path):
 
 def test_only_for_those_whose_jobs_could(service, there):
     portal = service.add_user("gateway")
-    service.client_for(portal, on_behalf_of="bob").user_files().list(str(there))
     for client, user, cause in [
+        (service.client_for(portal, on_behalf_of="bob"), None, "not known to be your own shell"),
         (service.client_for(portal, on_behalf_of="guest"), None, "run in a sandbox"),
         (service.client_for(service.add_user("menu")), None, "only our programs"),
         (service.client_for(service.add_user("wrapped")), None, "chooses what your jobs run"),

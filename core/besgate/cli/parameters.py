@@ -88,6 +88,7 @@ def token_options(command: Callable[..., Any]) -> Callable[..., Any]:
             help="The token can run only this application. Repeat it for several.",
         ),
         click.option("--read-only", is_flag=True, help="The token can change nothing."),
+        click.option("--metrics", is_flag=True, help="The token can read only /metrics."),
         click.option(
             "--lifetime", type=Amount(units.Unit.SECONDS), help="How long the token lasts."
         ),

@@ -6,6 +6,7 @@ Schedulers themselves are drivers, not hooks: see `besgate.backend`.
 The `parse_*` functions are for what a user has written, and raise an error that names the cause.
 """
 
+from besgate.hookspecs.addresses import ForbiddenAddress, allowed_addresses
 from besgate.hookspecs.as_written import keep_as_written, options_as_written
 from besgate.hookspecs.context import Calendar, Context
 from besgate.hookspecs.dialects import Dialect
@@ -60,6 +61,7 @@ __all__ = [
     "Dialect",
     "Element",
     "FilterTerm",
+    "ForbiddenAddress",
     "Grant",
     "Identity",
     "IsDirectory",
@@ -91,6 +93,7 @@ __all__ = [
     "TransferError",
     "Translation",
     "add_element",
+    "allowed_addresses",
     "hookimpl",
     "invalid_element",
     "keep_as_written",

@@ -66,6 +66,8 @@ class Grant:
     accounts: Sequence[str] = ()
     """The Unix accounts that its jobs may run as. The first of the first grant that has any is the
     default."""
+    shell_accounts: Sequence[str] = ()
+    """Those on which it has a shell of its own, whatever their names."""
     role: Role = Role.USER
     portal: bool = False
     """Whether it may act on behalf of users whom it names."""

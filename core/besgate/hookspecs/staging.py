@@ -1,6 +1,8 @@
 """Staging protocols. Their sessions run in a worker, as the user, and are killed at a cancel."""
 
+import contextlib
 import hashlib
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -10,6 +12,7 @@ from urllib.parse import SplitResult, unquote
 
 from attrs import field, frozen
 
+from besgate.hookspecs.addresses import allowed_addresses
 from besgate.model import FileSystem, Staging, StagingCredential
 
 if TYPE_CHECKING:
@@ -19,11 +22,12 @@ T = TypeVar("T")
 
 
 class TransferError(Exception):
-    """Why a transfer failed, in words. If it is `transient`, it is tried again in a new session."""
+    """Why a transfer failed, in words. If it is `transient`, it is tried again in a new session,
+    and no sooner than the seconds of `retry_after`."""
 
-    def __init__(self, message: str, *, transient: bool = False) -> None:
+    def __init__(self, message: str, *, transient: bool = False, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.transient = transient
+        self.transient, self.retry_after = transient, retry_after
 
 
 class NoSuchFile(TransferError):
@@ -56,7 +60,14 @@ class Remote:
     """The site's file of SSH host keys."""
     program_path: str
     """A `PATH` in which to look for the site's programs."""
-    _hosts: Sequence[str] | None = field(alias="hosts")
+    hosts: Sequence[str] | None
+    """The site's `staging.hosts`."""
+    confined: bool = False
+    """Whether the user has no shell on the account. Then use nothing of the account's, such as its
+    keys. The service checks each address that Python connects to; give another program only one
+    from `allowed_addresses`."""
+    local_path: Callable[[Path], Path] = Path
+    """Pass any path that a URI names on this machine through it. It raises unless it is theirs."""
 
     def tls_context(self) -> "ssl.SSLContext":
         """A context that verifies the server by the system's authorities and the site's."""
@@ -71,8 +82,11 @@ class Remote:
 
     def check_host(self, host: str | None) -> None:
         """Call this before you go on to another host. It raises if the site does not allow that."""
-        if not is_allowed(host, self._hosts):
+        if not is_allowed(host, self.hosts):
             raise TransferError(f"the site does not allow staging with the host {host}")
+        if host and self.confined:
+            with contextlib.suppress(socket.gaierror):  # a proxy may know the name
+                allowed_addresses(host, self.hosts or ())
 
 
 def is_allowed(host: str | None, patterns: Sequence[str] | None) -> bool:

@@ -13,9 +13,10 @@ Refuse = Callable[[Element], None]
 
 _WSSE = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd"
 _CREDENTIAL = "http://schemas.ogf.org/hpcp/2007/11/ac"
-# The profile's, the one that UNICORE also reads, and BES++'s misspelling.
+# The profile's, its older date, the one that UNICORE also reads, and BES++'s misspelling.
 _CREDENTIAL_SPELLINGS = (
     _CREDENTIAL,
+    "http://schemas.ogf.org/hpcp/2007/01/ac",
     "http://schemas.ogf.org/hpcp/2007/01/fs",
     "http://schemas.org.org/hpcp/2007/11/ac",
 )

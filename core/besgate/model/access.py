@@ -9,6 +9,7 @@ from attrs import Attribute, field, frozen
 
 from besgate.model import checks
 from besgate.model.checks import doc
+from besgate.model.errors import InvalidRequest
 from besgate.model.units import Duration
 
 _CENTURY = 100 * 366 * 86400
@@ -90,12 +91,17 @@ class TokenRequest:
         metadata=doc("By default, the longest that the site allows."),
     )
     read_only: bool = False
+    metrics: bool = field(default=False, metadata=doc("It can read `/metrics`, and nothing else."))
     templates: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
         validator=[checks.names, _at_most(100)],
         metadata=doc("If there are any, the only applications that it may run."),
     )
+
+    def __attrs_post_init__(self) -> None:
+        if self.metrics and self.templates:
+            raise InvalidRequest("a token is for metrics or for templates, not both", ["metrics"])
 
 
 @frozen(kw_only=True)
@@ -106,6 +112,7 @@ class Token:
     user: str
     label: str | None
     read_only: bool
+    metrics: bool = False
     templates: tuple[str, ...]
     created_at: datetime
     expires_at: datetime | None

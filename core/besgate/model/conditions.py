@@ -6,7 +6,7 @@ from attrs import field, frozen
 
 _TEXTS = (
     *("owner", "account", "backend", "name", "project", "queue", "native_id"),
-    *("state", "substate", "outcome"),
+    *("state", "substate", "outcome", "template_token"),
 )
 _NUMBERS = ("id", "parent", "exit_code", "created_at", "started_at", "ended_at")
 

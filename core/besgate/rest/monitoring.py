@@ -39,7 +39,7 @@ async def _readiness(service: Service, _: Request) -> Response:
 
 async def _metrics(service: Service, request: Request) -> Response:
     try:
-        async with web.caller(service, request) as caller:
+        async with web.caller(service, request, for_metrics=True) as caller:
             return Response(await service.metrics(caller), media_type=_PROMETHEUS_TEXT)
     except Exception as error:
         return problems.from_error(web.expected(error))

@@ -23,8 +23,6 @@ class Locality:
         self, caller: Caller, shell: Shell, user: str | None, backend: str | None
     ) -> bool:
         """For a job with this `user` and `backend`."""
-        if caller.on_behalf_of or caller.is_limited:
-            return False
         try:
             account = caller.login(user).user
         except NotAuthorized:  # which a submission will say

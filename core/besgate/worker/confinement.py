@@ -8,6 +8,7 @@ from pathlib import Path
 
 from besgate.backend import Rejected
 from besgate.worker.drafts import is_draft
+from besgate.worker.job_paths import group_of
 
 MAX_DEPTH = 64
 
@@ -21,6 +22,19 @@ def confined(base: Path, name: str, roots: Sequence[Path] = ()) -> Path:
     if any(map((base / name).is_relative_to, roots or [base])):
         raise Rejected(f"{name} leads out of {bounds} by a symbolic link")
     raise Rejected(f"{base / name} is outside the directories that the site allows: {bounds}")
+
+
+def bounded(path: Path, bounds: Sequence[Path] | None) -> Path:
+    """The path with every link resolved, which must be within a job's `bounds` if it has any."""
+    if bounds is None:
+        return path
+    real = Path(os.path.realpath(path))
+    for bound in bounds:
+        # Links above a job's home are the site's. From there down, the job could have made them.
+        above = Path(group_of(str(bound.parent)) or bound.parent).parent
+        if real.is_relative_to(os.path.realpath(above) / bound.relative_to(above)):
+            return real
+    raise Rejected(f"{path} leads out of the files of your own jobs")
 
 
 def unfollowed(base: Path, name: str, roots: Sequence[Path] = ()) -> Path:

@@ -14,7 +14,7 @@ from attrs import frozen
 from besgate.backend import Rejected
 from besgate.model import FileInfo, FileList, printable
 from besgate.worker import drafts
-from besgate.worker.confinement import confined, files_under, held, opened
+from besgate.worker.confinement import bounded, confined, files_under, held, opened
 from besgate.worker.failures import Missing
 from besgate.worker.home import make_own_directory, read_file
 
@@ -33,10 +33,12 @@ class Place:
     name: str
     roots: tuple[Path, ...] = ()
     """What it must be within, if that is not `directory`."""
+    bounds: tuple[Path, ...] | None = None
+    """What `directory` itself must be within."""
 
     @property
     def path(self) -> Path:
-        return confined(self.directory, self.name, self.roots)
+        return confined(bounded(self.directory, self.bounds), self.name, self.roots)
 
 
 @frozen
@@ -120,7 +122,7 @@ def write(upload: Upload, offset: int, piece: bytes, site_mode: bool) -> None:
     place = upload.place
     if place.home and not offset:
         if place.directory.is_relative_to(place.home):
-            make_own_directory(place.directory, site_mode)
+            make_own_directory(bounded(place.directory, place.bounds), site_mode)
         if not place.directory.is_dir():
             raise Rejected(f"the working directory {place.directory} does not exist")
     if not offset and place.path.is_dir():

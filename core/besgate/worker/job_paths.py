@@ -1,7 +1,7 @@
 """Where a job's directories and streams are, given its `home`. Nothing here touches a file."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,19 @@ def own_directories(home: str, job: Job) -> Iterator[str]:
     anchor = job.relative_to.get("working_directory")
     if anchor == "SCRATCH" or not (anchor or (job.working_directory or "").startswith("/")):
         yield working_directory(home, with_plain_paths(home, job))
+
+
+def own_files(home: str) -> tuple[str, ...]:
+    """What in a home is its user's. The rest is the service's, and some of that is run."""
+    uploads = [f"{group}/work"] if (group := group_of(home)) else []
+    return (*(f"{home}/{name}" for name in ("work", "scratch", "stdout", "stderr")), *uploads)
+
+
+def bounds(home: str, reach: Sequence[str] | None, place: str = "") -> tuple[Path, ...] | None:
+    """What a job's files, or one `place` of it, must be within by its `reach`, if anything."""
+    if reach is None or place in reach:
+        return None
+    return tuple(map(Path, (*own_files(home), *(each for each in reach if each[0] == "/"))))
 
 
 def working_directory(home: str, job: Job) -> str:

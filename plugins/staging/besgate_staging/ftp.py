@@ -3,6 +3,7 @@
 import contextlib
 import ftplib
 import posixpath
+import re
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -107,11 +108,24 @@ class FtpSession(StagingSession):
             self._make(directory)
             try:
                 self._ftp.storbinary(f"STOR {draft}", content, _PIECE)
+                if mode := self._mode_for(file, name):
+                    with contextlib.suppress(ftplib.error_perm):  # not every server has modes
+                        self._ftp.voidcmd(f"SITE CHMOD {mode:o} {draft}")
                 self._ftp.rename(draft, name)
             except ftplib.Error:
                 with contextlib.suppress(ftplib.Error):
                     self._ftp.delete(draft)
                 raise
+
+    def _mode_for(self, file: Path, name: str) -> int | None:
+        """That of the file that it replaces. A new one gets the server's, unless private."""
+        lines: list[str] = []
+        if self._size(name) is not None:
+            with contextlib.suppress(ftplib.error_perm):
+                self._ftp.retrlines(f"LIST {name}", lines.append)
+        if len(lines) == 1 and (flags := re.match(r"-([-rwxsStT]{9})", lines[0])):
+            return int("".join("0" if flag in "-ST" else "1" for flag in flags[1]), 2)
+        return None if file.stat().st_mode & 0o044 else 0o600
 
     def _make(self, directory: str) -> None:
         if (

@@ -29,6 +29,12 @@ def _listed_name(entry: str) -> str:
 class GridFtpSession(StagingSession):
     def __init__(self, remote: Remote) -> None:
         self._remote, self._variables, self._descriptors = remote, {}, []
+        if remote.confined:
+            if not remote.credential.proxy:
+                raise TransferError("the job has no credential, and the account's own is not yours")
+            # The client looks the name up itself, and opens data channels wherever it is told.
+            if remote.url.hostname not in (remote.hosts or ()):
+                raise TransferError("the site's staging.hosts must name this GridFTP server")
         if remote.ca and remote.ca.is_dir():
             self._variables["X509_CERT_DIR"] = str(remote.ca)
         if proxy := remote.credential.proxy:  # otherwise Globus looks for the account's own

@@ -4,7 +4,14 @@ import math
 import re
 from pathlib import Path
 
-from besgate.hookspecs import IsDirectory, NoSuchFile, Remote, StagingSession, TransferError
+from besgate.hookspecs import (
+    IsDirectory,
+    NoSuchFile,
+    Remote,
+    StagingSession,
+    TransferError,
+    allowed_addresses,
+)
 from besgate_staging import programs
 
 _TRANSIENT = (10, 12, 30, 35)  # a socket, the stream, and two time-outs
@@ -20,7 +27,14 @@ class RsyncSession(StagingSession):
         self._remote, user = remote, remote.credential.user
         if user and not re.fullmatch(r"[^\s/:@]+", user):
             raise TransferError("rsync cannot take that user name")
-        self._server = f"rsync://{f'{user}@' if user else ''}{remote.url.netloc}"
+        server = remote.url.netloc
+        if remote.confined:
+            address = min(
+                allowed_addresses(remote.url.hostname or "", remote.hosts or ()),
+                key=lambda address: ":" in address,
+            )
+            server = (f"[{address}]" if ":" in address else address) + f":{remote.url.port or 873}"
+        self._server = f"rsync://{f'{user}@' if user else ''}{server}"
 
     def _source(self, path: str) -> str:
         """The daemon would take these for a pattern."""

@@ -40,7 +40,9 @@ def _in_words() -> Iterator[None]:
         said = f"the server says {fault.get('Code')}: {fault.get('Message')}"
         if status == 404:
             raise NoSuchFile(said) from None
-        raise TransferError(said, transient=status in _TRANSIENT) from None
+        wait = error.response["ResponseMetadata"]["HTTPHeaders"].get("retry-after", "")
+        seconds = float(wait) if wait.isdecimal() else 0
+        raise TransferError(said, transient=status in _TRANSIENT, retry_after=seconds) from None
     except exceptions.BotoCoreError as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             raise TransferError("its certificate is not trusted") from None
@@ -63,9 +65,12 @@ class S3Session(StagingSession):
             connect_timeout=remote.timeout,
             read_timeout=remote.timeout,
             retries={"total_max_attempts": 1},
+            # Otherwise a body is framed as aws-chunked, which other stores refuse, or keep.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
             ignore_configured_endpoint_urls=True,
         )
-        self._bucket = remote.url.hostname
+        self._bucket = remote.url.netloc  # whose case counts
         self._s3 = boto3.Session(botocore_session=botocore.session.Session()).client(
             "s3",
             region_name=options.get("region", "us-east-1"),

@@ -48,6 +48,8 @@ def connect(remote: Remote) -> StagingSession:
     known = KnownKeys(remote, host if port == _PORT else f"[{host}]:{port}")
     client.set_missing_host_key_policy(known)
     key = credential.private_key and _private_key(credential.private_key, credential.password)
+    if remote.confined and not (key or credential.password):
+        raise TransferError("the job has no credential, and the account's own keys are not yours")
     with _in_words():
         client.connect(
             host,

@@ -19,6 +19,6 @@ logging.basicConfig(level=logging.CRITICAL)
 handler = TLS_FTPHandler if certificate else FTPHandler
 handler.certfile, handler.tls_control_required, handler.tls_data_required = certificate, True, True
 handler.authorizer, handler.auth_failed_timeout = DummyAuthorizer(), 0.01
-handler.authorizer.add_user("alice", password, directory, perm="elradfmw")
+handler.authorizer.add_user("alice", password, directory, perm="elradfmwM")
 handler.abstracted_fs = Boastful
 FTPServer(("127.0.0.1", int(port)), handler).serve_forever()

@@ -30,7 +30,7 @@ class Map:
 
     @hookimpl
     def besgate_map(self, identity: Identity) -> list[Grant]:
-        listed = [Grant(accounts=self._file.accounts(identity.name))] if self._file else []
+        listed = [self._file.grant(identity.name)] if self._file else []
         return [*listed, *filter(None, (rule.apply(identity) for rule in self._rules))]
 
 

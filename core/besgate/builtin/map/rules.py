@@ -25,6 +25,8 @@ class Rule:
     """Patterns that their claims must match as well."""
     accounts: tuple[str, ...] = ()
     """The Unix accounts that they may run jobs as."""
+    shell: bool = False
+    """Whether they have a shell on these accounts, even one that does not bear their name."""
     role: Role = Role.USER
     """What they may do."""
     portal: bool = False
@@ -38,6 +40,8 @@ class Rule:
                 raise ValueError(
                     f'the claim {name} takes one pattern; for a nested one, write "a.b"'
                 )
+        if self.shell and not self.accounts:
+            raise ValueError("shell has no effect without accounts")
         patterns = (self.identity, *map(_text, self.claims.values()))
         captured = [name for pattern in patterns for name in _CAPTURE.findall(pattern)]
         if len(set(captured)) < len(captured):
@@ -59,8 +63,10 @@ class Rule:
         def filled(template: str) -> str:
             return _CAPTURE.sub(lambda use: captures[use[1]], template)
 
+        accounts = [filled(account) for account in self.accounts]
         return Grant(
-            accounts=[filled(account) for account in self.accounts],
+            accounts=accounts,
+            shell_accounts=accounts if self.shell else (),
             role=self.role,
             portal=self.portal,
             owner=self.owner and filled(self.owner),

@@ -15,7 +15,7 @@ class Local(StagingProtocol):
     def open(self, remote: Remote) -> StagingSession:
         from besgate.builtin.protocols.local import LocalSession
 
-        return LocalSession()
+        return LocalSession(remote)
 
 
 class Web(StagingProtocol):

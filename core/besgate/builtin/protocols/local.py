@@ -5,12 +5,18 @@ import shutil
 import stat
 from pathlib import Path
 
-from besgate.hookspecs import IsDirectory, NoSuchFile, StagingSession, TransferError
+from besgate.hookspecs import IsDirectory, NoSuchFile, Remote, StagingSession, TransferError
 
 
 class LocalSession(StagingSession):
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+
+    def _path(self, path: str) -> Path:
+        return self._remote.local_path(Path(self.decoded(path)))
+
     def fetch(self, path: str, into: Path) -> None:
-        source = Path(self.decoded(path))
+        source = self._path(path)
         try:
             mode = source.stat().st_mode
         except FileNotFoundError:
@@ -23,7 +29,7 @@ class LocalSession(StagingSession):
         into.chmod(into.stat().st_mode | mode & 0o111)
 
     def put(self, file: Path, path: str) -> None:
-        target = Path(os.path.realpath(self.decoded(path)))
+        target = Path(os.path.realpath(self._path(path)))
         if target.exists() and not target.is_file():
             raise TransferError("what is there is not a regular file")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -39,7 +45,7 @@ class LocalSession(StagingSession):
             draft.unlink(missing_ok=True)
 
     def exists(self, path: str) -> bool:
-        return Path(self.decoded(path)).exists()
+        return self._path(path).exists()
 
     def names(self, path: str) -> list[str]:
-        return [entry.name for entry in Path(self.decoded(path)).iterdir()]
+        return [entry.name for entry in self._path(path).iterdir()]

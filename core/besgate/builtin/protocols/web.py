@@ -2,20 +2,26 @@
 
 import base64
 import http.client
+import re
 import ssl
+import time
 from collections.abc import Iterator
+from email.utils import mktime_tz, parsedate_tz
 from html.parser import HTMLParser
 from http import HTTPStatus
+from importlib.metadata import version
 from pathlib import Path
-from urllib.parse import SplitResult, quote, urljoin, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urljoin, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 from besgate.hookspecs import IsDirectory, NoSuchFile, Remote, StagingSession, TransferError
 
+_AGENT = f"besgate/{version('besgate')}"
 _PIECE = 1024 * 1024
 _MAX_REDIRECTS = 10
 _MAX_INDEX = 64 * 1024 * 1024
 _REDIRECTS = (301, 302, 303, 307, 308)
-_TRANSIENT = (408, 425, 429, 500, 502, 503, 504)
+_TRANSIENT = (202, 408, 425, 429, 500, 502, 503, 504)
 _NO_PARENT = (403, 404, 409, 500)  # WebDAV says 409, and nginx 500
 
 _Origin = tuple[str, str | None, int]
@@ -23,6 +29,28 @@ _Origin = tuple[str, str | None, int]
 
 def _origin(url: SplitResult) -> _Origin:
     return url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)
+
+
+def _seconds(retry_after: str) -> float:
+    """The header has seconds or a date."""
+    if date := parsedate_tz(retry_after):
+        return mktime_tz(date) - time.time()
+    return float(retry_after) if retry_after.strip().isdecimal() else 0
+
+
+def _basic(user: str, password: str | None) -> str:
+    return "Basic " + base64.b64encode(f"{user}:{password or ''}".encode()).decode()
+
+
+def _proxy_for(origin: _Origin) -> tuple[SplitResult | None, dict[str, str]]:
+    """The proxy that the variables name, if any, and the headers for it."""
+    scheme, host, port = origin
+    if not (named := getproxies().get(scheme)) or proxy_bypass(f"{host}:{port}"):
+        return None, {}
+    if (proxy := urlsplit(named if "://" in named else f"http://{named}")).scheme != "http":
+        raise TransferError(f"{scheme}_proxy must have the form http://HOST:PORT")
+    login = proxy.username and _basic(unquote(proxy.username), unquote(proxy.password or ""))
+    return proxy, {"Proxy-Authorization": login} if login else {}
 
 
 class WebSession(StagingSession):
@@ -34,8 +62,7 @@ class WebSession(StagingSession):
         if credential.token:
             self._authorization = {"Authorization": f"Bearer {credential.token.strip()}"}
         elif credential.user:
-            pair = f"{credential.user}:{credential.password or ''}".encode()
-            self._authorization = {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
+            self._authorization = {"Authorization": _basic(credential.user, credential.password)}
 
     def fetch(self, path: str, into: Path) -> None:
         response, reached = self._request("GET", path)
@@ -62,7 +89,7 @@ class WebSession(StagingSession):
             for depth in range(2, len(parts)):
                 self._request("MKCOL", "/".join(parts[:depth]) + "/")[0].read(_MAX_INDEX)
             response, _ = self._request("PUT", path, file)
-        self._check(response)
+        self._check(response, is_put=True)
         response.read(_MAX_INDEX)
 
     def exists(self, path: str) -> bool:
@@ -93,14 +120,16 @@ class WebSession(StagingSession):
         for connection in self._connections.values():
             connection.close()
 
-    def _check(self, response: http.client.HTTPResponse) -> None:
-        if response.status < HTTPStatus.MULTIPLE_CHOICES:
+    def _check(self, response: http.client.HTTPResponse, *, is_put: bool = False) -> None:
+        """For a PUT any success will do. Others, such as 202 or 206, do not have the whole file."""
+        if response.status in (200, 203) or (is_put and response.status < 300):
             return
         response.read(_MAX_INDEX)
         said = f"the server says {response.status} {response.reason}"
         if response.status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
             raise NoSuchFile(said)
-        raise TransferError(said, transient=response.status in _TRANSIENT)
+        wait = _seconds(response.getheader("retry-after", ""))
+        raise TransferError(said, transient=response.status in _TRANSIENT, retry_after=wait)
 
     def _request(
         self, method: str, path: str, file: Path | None = None
@@ -129,8 +158,17 @@ class WebSession(StagingSession):
         target = quote(
             url.path + (f"?{url.query}" if url.query else ""), safe="%/:=&?~+!$,;'@()*[]"
         )
-        connection = self._connections.get(origin) or self._connect(origin)
+        headers["User-Agent"] = _AGENT
+        proxy, for_proxy = _proxy_for(origin)
+        if proxy and url.scheme == "http":
+            target, headers = (
+                f"http://{url.netloc.rpartition('@')[2]}{target or '/'}",
+                headers | for_proxy,
+            )
+        connection = self._connections.get(origin) or self._connect(origin, proxy, for_proxy)
         reused = connection.sock is not None
+        if proxy and not reused:
+            _open_through(connection, proxy)
         try:
             try:
                 if file:
@@ -151,8 +189,10 @@ class WebSession(StagingSession):
                 raise
             raise TransferError(f"the answer is not HTTP: {error!r:.80}", transient=True) from None
 
-    def _connect(self, origin: _Origin) -> http.client.HTTPConnection:
-        scheme, host, port = origin
+    def _connect(
+        self, origin: _Origin, proxy: SplitResult | None, for_proxy: dict[str, str]
+    ) -> http.client.HTTPConnection:
+        scheme, (_, host, port) = origin[0], _origin(proxy) if proxy else origin
         timeout = self._remote.timeout
         self._connections[origin] = (
             http.client.HTTPSConnection(
@@ -165,7 +205,20 @@ class WebSession(StagingSession):
             if scheme == "https"
             else http.client.HTTPConnection(host or "", port, timeout, blocksize=_PIECE)
         )
+        if proxy and scheme == "https":
+            self._connections[origin].set_tunnel(origin[1] or "", origin[2], for_proxy)
         return self._connections[origin]
+
+
+def _open_through(connection: http.client.HTTPConnection, proxy: SplitResult) -> None:
+    try:
+        connection.connect()
+    except ssl.SSLError:
+        raise  # which is the server's
+    except OSError as error:
+        connection.close()
+        said = f"the proxy {proxy.hostname} failed: {error.strerror or error}"
+        raise TransferError(said, transient=not re.search(r"failed: 4\d\d", said)) from None
 
 
 class _Links(HTMLParser):

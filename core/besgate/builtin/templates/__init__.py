@@ -1,17 +1,31 @@
 """Application templates: JSDL files that fill in the jobs that name them."""
 
+import re
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from attrs import field, frozen
 from lxml import etree
 
 from besgate.builtin.templates.catalogue import Catalogue, Check
-from besgate.builtin.templates.precedence import apply_template
-from besgate.hookspecs import Element, RestCall, RestOperation, Site, add_element, hookimpl
+from besgate.builtin.templates.precedence import apply_template, is_applied
+from besgate.hookspecs import (
+    Element,
+    RestCall,
+    RestOperation,
+    Site,
+    Submitter,
+    add_element,
+    hookimpl,
+)
 from besgate.model import ConfigError, Job, Template, UnsupportedFeature
 
 _JSDL = "http://schemas.ggf.org/jsdl/2005/11/jsdl"
+# Not a negative number, nor a lone dash. Many programs read more options from an @FILE.
+_OPTION = re.compile(r"@|-(?![0-9.]*([0-9][eE][-+]?[0-9]+)?\Z)")
+# POSIX leaves lower-case variables to applications, and a sweep's parameters become such.
+_PARAMETER = re.compile(r"(?!npm_|besgate_|.*_proxy$)[a-z][a-z0-9_]*")
 
 
 @frozen(kw_only=True)
@@ -22,6 +36,8 @@ class Settings:
     """By application, the version for jobs that name none. Otherwise they get the highest."""
     only: bool = False
     """Whether to refuse every job that uses no template."""
+    allow: Mapping[str, tuple[str, ...]] = field(factory=dict)
+    """By application, patterns for the options and variables that a user with no shell may give."""
 
 
 @frozen
@@ -45,7 +61,7 @@ class Templates:
             self._catalogue = Catalogue.read(folder, self._settings.defaults, self._site, check)
 
     @hookimpl
-    def besgate_admit(self, job: Job) -> Job | None:
+    def besgate_admit(self, job: Job, submitter: Submitter) -> Job | None:
         template = self._catalogue.match(job.application, job.application_version)
         if self._settings.only and not (template and template.has_program):
             usable = (t for t in self._catalogue.listing if t.name == job.application or t.default)
@@ -54,7 +70,25 @@ class Templates:
             raise UnsupportedFeature(message, ["application"])
         if self._settings.only and job.setup:
             raise UnsupportedFeature("this site runs only its templates' programs", ["setup"])
+        account = (template and template.user) or job.user or submitter.account
+        if template and (self._settings.only or account in submitter.shared_accounts):
+            self._check_additions(template, job)
         return template and apply_template(template, job)
+
+    def _check_additions(self, template: Job, job: Job) -> None:
+        """An option or a variable can have a program read, write or run what the user chooses."""
+        own = len(template.arguments) if is_applied(template, job) else 0
+        added = {"arguments": list(filter(_OPTION.match, job.arguments[own:]))}
+        for name in ("environment", "default_environment") if self._settings.only else ():
+            variables = getattr(job, name).keys() - getattr(template, name).keys()
+            added[name] = sorted(each for each in variables if not _PARAMETER.fullmatch(each))
+        allowed = self._settings.allow.get(job.application or "", ())
+        for name, words in added.items():
+            for word in words:
+                if not any(fnmatchcase(word, pattern) for pattern in allowed):
+                    may = ", ".join(allowed) or "no option and no variable"
+                    message = f"{word!r:.80} is not for you to set; {job.application} takes {may}"
+                    raise UnsupportedFeature(message, [name])
 
     @hookimpl
     def besgate_confines(self) -> str | None:

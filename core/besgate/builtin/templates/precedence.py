@@ -16,7 +16,24 @@ _REPLACED = (
 )
 
 
+def is_applied(template: Job, job: Job) -> bool:
+    """Whether it has the template's command already, as a description that is sent again has."""
+    command = job.executable, job.script, job.arguments[: len(template.arguments)]
+    return template.has_program and command == (
+        template.executable,
+        template.script,
+        template.arguments,
+    )
+
+
 def apply_template(template: Job, job: Job) -> Job:
+    arguments = template.arguments
+    if is_applied(template, job):
+        lists = ("annotations", "setup", "staging", "substitutions")
+        own: dict[str, Any] = {
+            n: [e for e in getattr(job, n) if e not in getattr(template, n)] for n in lists
+        }
+        job, arguments = attrs.evolve(job, **own), ()
     replaced = {name: value for name in _REPLACED if (value := getattr(template, name))}
     lost = {*replaced, *(f"environment.{name}" for name in template.environment)}
     systems = {system.name: system for system in job.file_systems}
@@ -32,7 +49,7 @@ def apply_template(template: Job, job: Job) -> Job:
         description=job.description or template.description,
         annotations=(*template.annotations, *job.annotations),
         labels={**template.labels, **job.labels},
-        arguments=(*template.arguments, *job.arguments),
+        arguments=(*arguments, *job.arguments),
         environment={**job.environment, **template.environment},
         default_environment={**job.default_environment, **template.default_environment},
         patterns=(*template.patterns, *(place for place in job.patterns if place not in lost)),
@@ -40,7 +57,7 @@ def apply_template(template: Job, job: Job) -> Job:
         staging=(*job.staging, *template.staging),
         substitutions=(*job.substitutions, *template.substitutions),
         file_systems=systems.values(),
-        relative_to={**_own_anchors(job, template, lost), **template.relative_to},
+        relative_to={**_own_anchors(job, len(arguments), lost), **template.relative_to},
         resources=_resources(template.resources, job.resources),
         limits=_overlaid(job.limits, template.limits),
         native=_merged(job.native, template.native),
@@ -48,12 +65,12 @@ def apply_template(template: Job, job: Job) -> Job:
     )
 
 
-def _own_anchors(job: Job, template: Job, lost: set[str]) -> dict[str, str]:
+def _own_anchors(job: Job, shift: int, lost: set[str]) -> dict[str, str]:
     """The file systems of those of the job's values that remain, under their new places."""
     anchors = {}
     for place, system in job.relative_to.items():
         if place.startswith("arguments."):
-            place = f"arguments.{int(place.partition('.')[2]) + len(template.arguments)}"
+            place = f"arguments.{int(place.partition('.')[2]) + shift}"
         if place not in lost:
             anchors[place] = system
     return anchors

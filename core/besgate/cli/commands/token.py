@@ -50,8 +50,11 @@ def list_tokens(as_json: bool) -> None:
         print_json(tokens)
         return
     print_table(
-        ("ID", "OWNER", "LABEL", "READ-ONLY", "TEMPLATES", "EXPIRES"),
-        ((t.id, t.user, t.label, t.read_only, ",".join(t.templates), t.expires_at) for t in tokens),
+        ("ID", "OWNER", "LABEL", "READ-ONLY", "METRICS", "TEMPLATES", "EXPIRES"),
+        (
+            (t.id, t.user, t.label, t.read_only, t.metrics, ",".join(t.templates), t.expires_at)
+            for t in tokens
+        ),
     )
 
 

@@ -1,7 +1,7 @@
 """A caller, and every rule on what they may do. Each operation asks here, whatever its front."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import attrs
 from attrs import field, frozen
@@ -46,6 +46,9 @@ class Caller:
     accounts: Mapping[str, Login | str] = field(factory=dict)
     """All that the map gives them, the default first. One that cannot be used has the reason."""
 
+    shell_accounts: Collection[str] = ()
+    """Those on which the map says that they have a shell."""
+
     @property
     def proven_name(self) -> str:
         """Their name before the map, which may give several identities one `name`."""
@@ -53,29 +56,45 @@ class Caller:
 
     @property
     def submitter(self) -> Submitter:
-        shared = frozenset(account for account in self.accounts if not self._is_own(account))
+        shared = frozenset(
+            account for account in self.accounts if self.is_limited or self.shares(account)
+        )
         return Submitter(self.name, self.proven_name, next(iter(self.accounts), None), shared)
 
-    def _is_own(self, account: str) -> bool:
-        """Whether they could log in to it. The service cannot see who else is mapped to an account,
-        so it must have a shell and bear their name: `ann`, `pam:ann` or `lab:ann@example.org`."""
-        login = self.accounts[account]
-        if self.on_behalf_of or self.is_limited or isinstance(login, str):
+    def shares(self, account: str) -> bool:
+        """Whether it is not known to be theirs to log in to. Unless the map says that it is, it
+        must have a shell and bear their name: `ann`, `pam:ann` or `lab:ann@example.org`."""
+        if isinstance(login := self.accounts[account], str):
+            return True
+        if self.role is Role.ADMIN or account in self.shell_accounts:
             return False
-        if self.role is Role.ADMIN:
+        if self.on_behalf_of:
             return True
         names = (self.name, self.identity.name, self.identity.claims.get("preferred_username", ""))
         short = (re.split("[:=]", str(name))[-1].partition("@")[0] for name in names)
-        return account in short and login.shell.rpartition("/")[2] not in _NO_SHELLS
+        return account not in short or login.shell.rpartition("/")[2] in _NO_SHELLS
+
+    @property
+    def is_read_only(self) -> bool:
+        return self.token is not None and (self.token.read_only or self.token.metrics)
 
     @property
     def is_limited(self) -> bool:
         """Whether they came with a token that allows less than their role."""
-        return self.token is not None and (self.token.read_only or bool(self.token.templates))
+        return self.is_read_only or self.template_token is not None
+
+    @property
+    def template_token(self) -> str | None:
+        """For a token for templates, what its jobs are marked with. It reaches no others."""
+        if not (self.token and self.token.templates):
+            return None
+        # A user who was added with such a token has no other, and keeps their jobs with a new one.
+        is_added = not (self.token.parent or ":" in self.token.identity)
+        return self.token.identity if is_added else self.token.id
 
     @property
     def permissions(self) -> tuple[Permission, ...]:
-        return _PERMISSIONS[Role.OBSERVER if self.token and self.token.read_only else self.role]
+        return _PERMISSIONS[Role.OBSERVER if self.is_read_only else self.role]
 
     def info(self) -> CallerInfo:
         return CallerInfo(
@@ -97,19 +116,26 @@ class Caller:
         raise NotAuthorized(f"{self.name} is an observer, and may not {action}")
 
     def visible_owner(self, config: JobsConfig) -> str | None:
-        """Whose jobs they see. None is everyone's."""
-        return self.name if self.role is Role.USER and not config.visible_to_all else None
+        """Whose jobs they see, as far as their `template_token` allows. None is everyone's."""
+        sees_all = (self.role is not Role.USER or config.visible_to_all) and not self.template_token
+        return None if sees_all else self.name
+
+    def sees(self, job: JobRecord, config: JobsConfig) -> bool:
+        return self.visible_owner(config) is None or self.owns(job)
+
+    def owns(self, job: JobRecord) -> bool:
+        return job.owner == self.name and self.template_token in (None, job.template_token)
 
     def require_own(self, job: JobRecord) -> None:
         """Others may see a job's state. What is in it, and ending it, is for its owner."""
         if self.role is Role.ADMIN:
             return
-        if self.name != job.owner:
+        if not self.owns(job):
             raise NotAuthorized(f"job {job.id} is {job.owner}'s, and you may only see its state")
 
     def require_to_steer(self, job: JobRecord) -> None:
         """For all control but a cancel, since that may run the job again or remove its results."""
-        if self.token and self.token.templates:
+        if self.template_token:
             raise NotAuthorized("this token can only run templates, and cancel jobs")
         self.require_files_of(job)
 

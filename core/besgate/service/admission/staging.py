@@ -5,8 +5,17 @@ from urllib.parse import urlsplit
 
 from besgate.config import StagingConfig
 from besgate.hookspecs import StagingProtocol
+from besgate.hookspecs.addresses import ForbiddenAddress, check_address
 from besgate.hookspecs.staging import is_allowed
-from besgate.model import ConfigError, InvalidRequest, Job, Staging, UnsupportedFeature, codec
+from besgate.model import (
+    ConfigError,
+    InvalidRequest,
+    Job,
+    NotAuthorized,
+    Staging,
+    UnsupportedFeature,
+    codec,
+)
 
 
 class StagingPolicy:
@@ -35,6 +44,20 @@ class StagingPolicy:
                     names = " or ".join(protocol.name for protocol in protocols) or "no transfer"
                     message = f"{entry.file} has a {kind}, and {names} takes none"
                     raise UnsupportedFeature(message, ["staging"])
+
+    def check_addresses(self, job: Job) -> None:
+        """For a user with no shell. Names are looked up only when the transfer is made."""
+        uris = (uri for entry in job.staging for uri in (entry.source, entry.target) if uri)
+        for url in map(urlsplit, uris):
+            try:
+                protocol = self._protocols.get(url.scheme)
+                check_address(
+                    (protocol.host(url) if protocol else url.hostname) or "", self._hosts or ()
+                )
+            except ValueError as error:  # of a forwarded job, which `check` does not see
+                raise InvalidRequest(f"a URI is wrong: {error}", ["staging"]) from None
+            except ForbiddenAddress as error:
+                raise NotAuthorized(f"{error} in staging.hosts", ["staging"]) from None
 
     def _protocol(self, entry: Staging, uri: str) -> StagingProtocol:
         url = urlsplit(uri)

@@ -11,7 +11,7 @@ def obstacle_for(caller: Caller, job: Job, admission: Admission) -> str | None:
     """Why none of this caller's jobs can have them."""
     assert job.surroundings
     account = job.surroundings.account
-    if account not in caller.accounts or caller.on_behalf_of or caller.is_limited:
+    if account not in caller.accounts:
         return _OTHER_ACCOUNT
     return admission.confinement(caller.submitter, account)
 

@@ -1,14 +1,13 @@
 """A job's standard output and error, which may still be growing."""
 
-import contextlib
-from collections.abc import AsyncIterator, Iterator
+import os
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from attrs import frozen
 
-from besgate.backend import BackendError
-from besgate.model import Job, ServiceUnavailable
-from besgate.service.files.transfer import Reader
+from besgate.model import Job
+from besgate.service.files.transfer import Reader, for_the_client
 from besgate.store import JobRecord
 from besgate.worker import job_paths
 from besgate.worker.remote import Worker
@@ -29,7 +28,7 @@ class Output:
 
     async def chunks_from(self, offset: int) -> AsyncIterator[bytes]:
         while (size := min(self.end - offset, _CHUNK_BYTES)) > 0:
-            with _worker_failing():
+            with for_the_client():
                 chunk = await self._read(offset, size)
             if not chunk:
                 return
@@ -42,14 +41,10 @@ async def local_output(worker: Worker, record: JobRecord, job: Job, stream: str)
     home, path = Path(record.home), Path(job_paths.stream_path(record.home, job, stream))
     # Where both streams go to one file, that file is the standard output.
     is_merged = stream == "stderr" and job_paths.shares_one_file(record.home, job)
-    with _worker_failing():
-        end = 0 if is_merged else await worker.call(Tasks.stream_size, home, path)
-    return Output(end, lambda start, size: worker.call(Tasks.read_stream, home, path, start, size))
-
-
-@contextlib.contextmanager
-def _worker_failing() -> Iterator[None]:
-    try:
-        yield
-    except BackendError as error:
-        raise ServiceUnavailable(str(error)) from None
+    named = getattr(job, stream) or ""
+    place = named.removeprefix("/dev/") if named in ("/dev/stdout", "/dev/stderr") else stream
+    file = home, job_paths.bounds(record.home, record.reach, place), path
+    with for_the_client():
+        is_empty = is_merged or str(path) == os.devnull
+        end = 0 if is_empty else await worker.call(Tasks.stream_size, *file)
+    return Output(end, lambda start, size: worker.call(Tasks.read_stream, *file, start, size))

@@ -1,4 +1,4 @@
-"""A user's files within the site's roots, for those who could reach them with a job as well."""
+"""A user's files within the site's roots, for those who have a shell on the account."""
 
 from pathlib import Path
 
@@ -28,8 +28,6 @@ class UserFiles(FileAccess):
         if not config.roots:
             raise NotAuthorized(f"this site lets nobody {_ACTION}: its files.roots is empty")
         caller.require(Permission.SUBMIT, _ACTION)
-        if caller.is_limited:
-            raise NotAuthorized(f"this token can only run templates, and cannot {_ACTION}")
         self._login = login = caller.login(user)
         if confinement := admission.confinement(caller.submitter, login.user):
             raise NotAuthorized(f"you may not {_ACTION}, as {confinement}")

@@ -33,12 +33,14 @@ class WorkingFiles(FileAccess, JobFiles):
 
     def _place(self, name: str) -> Place:
         caller, job = self._caller, self._job
-        place = Place(Path(job.home), Path(job.directory), check_relative(check_printable(name)))
+        name, bounds = check_relative(check_printable(name)), job_paths.bounds(job.home, job.reach)
         # A job can run in a home directory, which is not the job's to show.
-        whole_access = caller.name == job.owner and not caller.is_limited
-        if not (whole_access or self._runs_at_home()):
-            raise NotAuthorized(f"job {job.id} runs in a directory that is its owner's alone")
-        return place
+        if not self._runs_at_home():
+            if caller.name != job.owner or caller.is_limited:
+                raise NotAuthorized(f"job {job.id} runs in a directory that is its owner's alone")
+            if bounds and not any(map(Path(job.directory).is_relative_to, bounds)):
+                raise NotAuthorized(f"job {job.id} runs in a directory that is not yours alone")
+        return Place(Path(job.home), Path(job.directory), name, bounds=bounds)
 
     def _runs_at_home(self) -> bool:
         """Whether the job runs in a directory that was made for it."""
@@ -73,8 +75,9 @@ class FeederFiles(WorkingFiles):
         self._require_to_change("reach its standard input")
 
     def _place(self, name: str) -> Place:
-        directory = job_paths.feeder_directory(self._job.home, self._job.attempt)
-        return Place(Path(self._job.home), Path(directory), check_relative(check_printable(name)))
+        directory = Path(job_paths.feeder_directory(self._job.home, self._job.attempt))
+        name = check_relative(check_printable(name))
+        return Place(Path(self._job.home), directory, name, bounds=(directory,))
 
     def _audit_change(self, action: str, place: Place) -> None:
         self._audit.record("input", self._caller, job=self._job.id)

@@ -1,6 +1,6 @@
 """What a worker is told of a job's staging."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ from attrs import frozen
 
 from besgate.model import Job, Staging
 from besgate.worker import job_paths
+from besgate.worker.confinement import bounded
 
 OnStaged = Callable[[int, bool], None]
 """Takes the bytes of a transfer that has succeeded, and whether it was inward."""
@@ -25,6 +26,8 @@ class Rules:
     known_hosts: Path | None
     commands: Path | None
     plugins: Mapping[str, Mapping[str, Any]]
+    proxies: Mapping[str, str]
+    """The service's `https_proxy` and the like, by scheme. A site's workers inherit none."""
 
 
 @frozen(kw_only=True)
@@ -34,6 +37,7 @@ class StagingOrder:
     """With its credentials, if it is to be staged."""
     grace: float = 0
     """For how long to wait for an output that the file system does not show yet."""
+    reach: Sequence[str] | None = None
 
     @property
     def working_directory(self) -> Path:
@@ -48,3 +52,13 @@ class StagingOrder:
     def base(self, entry: Staging) -> Path:
         mounts = job_paths.mount_points(str(self.home), self.job)
         return Path(mounts[entry.file_system]) if entry.file_system else self.working_directory
+
+    def bounds(self, index: int) -> tuple[Path, ...] | None:
+        return job_paths.bounds(str(self.home), self.reach, f"staging.{index}")
+
+    def checked_base(self, index: int) -> Path:
+        """An entry's directory, unless a link has taken the place of one of the job's own."""
+        base = self.base(self.job.staging[index])
+        own = job_paths.bounds(str(self.home), self.reach)
+        bounded(base, own if base.is_relative_to(self.home) else self.bounds(index))
+        return base

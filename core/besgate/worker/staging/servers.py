@@ -7,19 +7,24 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
 import attrs
 
+from besgate.backend import Rejected
 from besgate.hookspecs import Remote, StagingProtocol, StagingSession, TransferError
 from besgate.model import StagingCredential
+from besgate.worker.confinement import bounded
+from besgate.worker.staging.guard import guarded
 from besgate.worker.staging.orders import OnStaged, Rules
 
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 60
+_LONGEST_WAIT = 3600
 _MAX_OPEN = 16
 _NETWORK = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ESTALE)
 _SHORTEST_SECRET = 4  # blanking a shorter one would garble the message, and give it away
@@ -29,8 +34,14 @@ class Server:
     """A session that opens when it is needed, and again after a transient fault."""
 
     def __init__(
-        self, protocol: StagingProtocol, remote: Remote, rules: Rules, staged: OnStaged
+        self,
+        protocol: StagingProtocol,
+        remote: Remote,
+        rules: Rules,
+        staged: OnStaged,
+        host: str | None,
     ) -> None:
+        self._host = host
         self._protocol, self._remote, self._rules, self._staged = protocol, remote, rules, staged
         self._session: StagingSession | None = None
 
@@ -55,7 +66,10 @@ class Server:
             except TransferError as error:
                 if not error.transient:
                     raise
-            time.sleep(pause)
+                if (asked := error.retry_after) > _LONGEST_WAIT:
+                    message = f"{error}, and asks for a wait of {asked:,.0f} s, which is too long"
+                    raise TransferError(message) from None
+            time.sleep(max(pause, asked))
             pause = min(2 * pause, _LONGEST_PAUSE)
         try:
             return self._try(step)
@@ -65,9 +79,14 @@ class Server:
             raise
 
     def _try(self, step: Callable[[StagingSession], T]) -> T:
+        remote = self._remote
         try:
-            self._session = self._session or self._protocol.open(self._remote)
-            return step(self._session)
+            with guarded(remote.hosts or ()) if remote.confined else contextlib.nullcontext():
+                if not self._session:
+                    if self._host:
+                        remote.check_host(self._host)
+                    self._session = self._protocol.open(remote)
+                return step(self._session)
         except Exception as cause:
             error = self._in_words(cause)
         if error.transient:
@@ -79,6 +98,8 @@ class Server:
         match error:
             case TransferError():
                 return error
+            case Rejected():
+                return TransferError(str(error))
             case ssl.SSLCertVerificationError():
                 return TransferError(f"its certificate is not trusted: {error.verify_message}")
             case TimeoutError():
@@ -125,8 +146,11 @@ class Servers:
     ) -> None:
         self._protocols, self._rules, self._staged = protocols, rules, staged
         self._open: dict[object, Server] = {}
+        os.environ.update({f"{scheme}_proxy": url for scheme, url in rules.proxies.items()})
 
-    def reach(self, uri: str, given: StagingCredential | None) -> tuple[Server, str]:
+    def reach(
+        self, uri: str, given: StagingCredential | None, bounds: tuple[Path, ...] | None
+    ) -> tuple[Server, str]:
         """The server of a URI, and the path there."""
         rules, url, credential = self._rules, urlsplit(uri), given or StagingCredential()
         if url.scheme not in self._protocols:
@@ -135,7 +159,7 @@ class Servers:
             password = unquote(url.password) if url.password else credential.password
             credential = attrs.evolve(credential, user=unquote(url.username), password=password)
         place = url._replace(netloc=url.netloc.rpartition("@")[2], path="")
-        if (place, credential) not in self._open:
+        if (key := (place, credential, bounds)) not in self._open:
             if len(self._open) >= _MAX_OPEN:
                 self._open.pop(next(iter(self._open))).close()
             directories = filter(None, (rules.commands, os.environ.get("PATH")))
@@ -147,10 +171,12 @@ class Servers:
                 known_hosts=rules.known_hosts,
                 program_path=os.pathsep.join(map(str, directories)),
                 hosts=rules.hosts,
+                confined=bounds is not None,
+                local_path=partial(bounded, bounds=bounds),
             )
             protocol = self._protocols[url.scheme]
-            self._open[place, credential] = Server(protocol, remote, rules, self._staged)
-        return self._open[place, credential], url.path
+            self._open[key] = Server(protocol, remote, rules, self._staged, protocol.host(url))
+        return self._open[key], url.path
 
     def close(self) -> None:
         for server in self._open.values():

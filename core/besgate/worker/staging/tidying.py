@@ -27,9 +27,8 @@ def tidy(order: StagingOrder, *, ran: bool) -> None:
         ours = ("linked", index) in journal if entry.link else fetched if entry.source else ran
         if not (entry.delete and ours):
             continue
-        base = order.base(entry)
         with contextlib.suppress(OSError, Rejected):
-            path = unfollowed(base, entry.file)
+            path = unfollowed(order.checked_base(index), entry.file)
             if path.is_dir() and not path.is_symlink():
                 remove_tree(path)
             else:

@@ -1,0 +1,16 @@
+"""A worker's way to a file server, within the test's own process."""
+
+import contextlib
+
+from besgate.registry import Hooks
+from besgate.worker.staging.orders import Rules
+from besgate.worker.staging.servers import Servers
+
+
+@contextlib.contextmanager
+def server_at(uri, credential=None, *, confined=False, **settings):
+    """Gives the server, and the URI's path there."""
+    unset = dict.fromkeys(("hosts", "ca", "known_hosts", "commands"))
+    rules = Rules(timeout=30, attempts=2, first_pause=0, plugins={}, proxies={}, **unset | settings)
+    with contextlib.closing(Servers(Hooks().staging_protocols, rules, lambda *_: None)) as servers:
+        yield servers.reach(uri, credential, () if confined else None)
