@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
 from attrs import define, field
@@ -12,8 +13,8 @@ from besgate.engine.health import BackendHealth
 from besgate.engine.ledger import Ledger
 from besgate.engine.meters import Meters
 from besgate.engine.rounds import Bell, grouped
-from besgate.model import Action
-from besgate.store import JobRecord, Store
+from besgate.model import Action, Phase
+from besgate.store import Delays, JobRecord, Store
 from besgate.worker.failures import Ineligible
 from besgate.worker.pool import Workers
 from besgate.worker.remote import Worker
@@ -56,19 +57,37 @@ class Lane:
     """It wakes the dispatcher: a job may be ready, or a slot free."""
     meters: Meters = field(factory=Meters)
     health: BackendHealth = field(init=False)
+    _delays: dict[Phase, Delays] = field(factory=dict, init=False)
 
     def __attrs_post_init__(self) -> None:
         self.health = BackendHealth(self.name, self.settings, self.site_mode, self.store)
+        self.meters.note_waits(self.ledger.in_flight.values())
 
     def wake(self, account: str | None) -> None:
         """Something has happened, so more is likely to: poll soon, and often for a while."""
         self.last_activity[account] = time.monotonic()
         self.activity.set()
 
+    def delays(self, phase: Phase) -> Delays:
+        if phase not in self._delays:
+            self._delays[phase] = self.store.backends.delays(self.name, phase)
+        return self._delays[phase]
+
+    def note_delays(self, phase: Phase, delays: Delays) -> None:
+        """Store why jobs wait, if that has changed."""
+        if delays != self.delays(phase):
+            self.store.backends.set_delays(self.name, phase, delays)
+            self._delays[phase] = delays
+
     @property
     def queueing(self) -> bool:
         """Whether the backend is a scheduler, with a queue of its own."""
         return Capability.QUEUEING in self.capabilities
+
+    def witness(self, account: str) -> Path | None:
+        """The home of one of the account's jobs that the scheduler has. See `roots.check`."""
+        jobs = reversed(self.ledger.in_flight.values())
+        return next((Path(j.home) for j in jobs if j.native_id and j.account == account), None)
 
     async def call(
         self, account: str | None, task: Callable[[Any, str, *Ts], R], *arguments: *Ts

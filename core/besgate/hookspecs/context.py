@@ -55,13 +55,20 @@ class Context(ABC):
 
     @abstractmethod
     async def swap(
-        self, key: str, old: Any, new: Any, *, given: Mapping[str, Any] | None = None
+        self,
+        key: str,
+        old: Any,
+        new: Any,
+        *,
+        given: Mapping[str, Any] | None = None,
+        secret: bool = False,
     ) -> bool:
         """Replace a record if it still is `old`, and return whether it was.
 
         A record is plain JSON data, and None stands for no record. The change is on disk when this
         returns. With `given`, an earlier answer of `records`, no other record may have changed
-        since then either.
+        since then either. A `secret` record is stored sealed, and is missing from `records` while
+        the service lacks the `secret.key` that it had.
         """
 
     @abstractmethod
@@ -89,7 +96,7 @@ class Context(ABC):
     @abstractmethod
     async def job_ids(self, *conditions: Condition) -> Sequence[int]:
         """The ids of everyone's jobs that meet all the conditions, in rising order, and at most the
-        newest 50,000. A sweep's members are listed, and the sweep is not."""
+        newest 200,000. A sweep's members are listed, and the sweep is not."""
 
     @abstractmethod
     async def cancel(self, job_ids: Sequence[int], phases: Collection[Phase], cause: str) -> None:

@@ -64,7 +64,7 @@ class Caller:
     def shares(self, account: str) -> bool:
         """Whether it is not known to be theirs to log in to. Unless the map says that it is, it
         must have a shell and bear their name: `ann`, `pam:ann` or `lab:ann@example.org`."""
-        if isinstance(login := self.accounts[account], str):
+        if isinstance(login := self.accounts.get(account, ""), str):
             return True
         if self.role is Role.ADMIN or account in self.shell_accounts:
             return False

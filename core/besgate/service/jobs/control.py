@@ -1,7 +1,6 @@
 """Controlling jobs, one or many. The requests are stored, and the engine carries them out."""
 
 import asyncio
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -30,7 +29,7 @@ from besgate.service.jobs.drafting import columns, describe
 from besgate.service.jobs.idempotency import check_key
 from besgate.service.news import ENGINE, News
 from besgate.service.turns import Turns
-from besgate.store import START, JobRecord, Request, Revision, Store
+from besgate.store import PURGED, START, JobRecord, Request, Revision, Store
 
 Refusals = dict[int, BesgateError]
 """By job id."""
@@ -75,15 +74,19 @@ class Control:
         ids: Sequence[int],
         change: Change = _NO_CHANGE,
         key: str | None = None,
+        *,
+        dry_run: bool = False,
     ) -> Refusals:
         """On return a cancel has only been stored. Any other action has been carried out, except
-        for the jobs among the refusals."""
+        for the jobs among the refusals. A dry run gives those that need no word from the engine."""
         caller.require(Permission.CONTROL, f"{action} jobs")
         self._check(action, change)
         jobs, refusals = self._own(caller, action, ids)
         if action is Action.PURGE or change.termination_time:
             refusals |= _members_among(jobs)
             jobs = [job for job in jobs if job.parent is None]
+        if dry_run:
+            return refusals | (_unfinished_among(jobs) if action is Action.PURGE else {})
         if action is Action.CANCEL:
             jobs = [job for job in jobs if not job.outcome]
             await self._write(self._store.jobs.request_stop, jobs, Outcome.CANCELLED)
@@ -94,7 +97,7 @@ class Control:
         jobs = [job for job in jobs if isinstance(refusals.get(job.id), NotYetDone | None)]
         if change.termination_time:
             await self._write(
-                self._store.jobs.keep_until, jobs, change.termination_time.timestamp()
+                self._store.jobs.terminate_at, jobs, change.termination_time.timestamp()
             )
         for job in jobs:
             self._audit.record(action, caller, job=job.id, owner=job.owner)
@@ -151,17 +154,18 @@ class Control:
 
     async def _purge(self, jobs: Sequence[JobRecord]) -> Refusals:
         """Make the jobs expire now, and wait for the engine to remove them."""
-        refusals: Refusals = {}
-        for job in jobs:
-            if not job.outcome:
-                message = f"cannot purge job {job.id}: it is {job.state}; cancel it first"
-                refusals[job.id] = WrongState(message)
+        refusals = _unfinished_among(jobs)
         doomed = [job for job in jobs if job.id not in refusals]
-        await self._write(self._store.jobs.keep_until, doomed, time.time())
+        await self._write(self._store.jobs.terminate_at, doomed, PURGED)
         left = {job.id for job in doomed}
 
         def all_are_gone() -> bool:
-            left.intersection_update(self._store.jobs.existing(list(left)))
+            for job_id, user in self._store.jobs.linked(list(left)).items():
+                message = (
+                    f"job {job_id} will be purged once job {user}, which links to it, has ended"
+                )
+                refusals[job_id] = NotYetDone(message)
+            left.intersection_update(self._store.jobs.existing(list(left)) - refusals.keys())
             return not left
 
         await self._news.until(all_are_gone, [ENGINE], _ANSWER_SECONDS)
@@ -256,7 +260,8 @@ class Control:
         placement = attrs.evolve(placement, job=attrs.evolve(placement.job, backend=stored.backend))
         new = describe(placement, posix=old.posix, avoided=avoided, revision=old.revision + 1)
         group = job.home.rpartition("/")[0] if job.array_key else None
-        return Revision(description=new, columns=columns(placement, new, group))
+        user = job.owner, job.account
+        return Revision(description=new, columns=columns(placement, new, group, user))
 
 
 def _members_among(jobs: Sequence[JobRecord]) -> Refusals:
@@ -264,6 +269,14 @@ def _members_among(jobs: Sequence[JobRecord]) -> Refusals:
         job.id: WrongState(f"job {job.id} is kept for as long as its sweep, job {job.parent}")
         for job in jobs
         if job.parent
+    }
+
+
+def _unfinished_among(jobs: Sequence[JobRecord]) -> Refusals:
+    return {
+        job.id: WrongState(f"cannot purge job {job.id}: it is {job.state}; cancel it first")
+        for job in jobs
+        if not job.outcome
     }
 
 
