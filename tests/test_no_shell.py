@@ -69,12 +69,12 @@ def test_the_accounts_files_are_for_those_with_a_shell(site):
     ]
 
 
-def test_the_job_keeps_whether_its_account_is_shared(site):
+def test_the_job_keeps_what_was_decided_of_its_submitter(site):
     token = site.client.create_token(templates=["common"]).secret
     clients = site.client, site.staff, site.client_for(token), site.ann, site.guest
     ids = [run(client, Job(application="common")).id for client in clients]
     with site.store() as store:
-        kept = [(job.shared_account, job.reach) for _, job in sorted(store.jobs.get(ids).items())]
+        kept = [(job.removes_results, job.reach) for _, job in sorted(store.jobs.get(ids).items())]
     assert kept == [(False, None), (False, None), (False, []), (True, []), (True, [])]
 
 
@@ -89,6 +89,7 @@ def test_a_job_names_no_file_but_its_owners(site):
         {"stderr": "../program.sh"},
         {"stdout": "${name}", "name": f"{bobs}/result", "patterns": ["stdout"]},
         {"stdout": "${X}/result", "environment": {"X": bobs}, "patterns": ["stdout"]},
+        {"stdout": "${USER}/result", "secret_environment": {"USER": bobs}, "patterns": ["stdout"]},
         {"stdout": "${TMPDIR}/x", "patterns": ["stdout"]},
         {"stdout": "a/.${if_directory}x${end_if}./x", "patterns": ["stdout"]},
         {"staging": [Staging("x", source=result)]},
@@ -217,6 +218,7 @@ def test_a_site_of_templates_gives_nobody_more_than_their_programs(start_service
         {"arguments": ["@options"]},
         {"environment": {"LD_PRELOAD": "./x.so"}},
         {"default_environment": {"BASH_ENV": "x"}},
+        {"secret_environment": {"BASH_ENV": "x"}},
         {"sweep": {"PATH": ["."]}},
     ):
         with pytest.raises(UnsupportedFeature, match="is not for you to set"):

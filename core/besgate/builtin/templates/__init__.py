@@ -24,6 +24,7 @@ from besgate.model import ConfigError, Job, Template, UnsupportedFeature
 _JSDL = "http://schemas.ggf.org/jsdl/2005/11/jsdl"
 # Not a negative number, nor a lone dash. Many programs read more options from an @FILE.
 _OPTION = re.compile(r"@|-(?![0-9.]*([0-9][eE][-+]?[0-9]+)?\Z)")
+_VARIABLES = ("environment", "secret_environment", "default_environment")
 # POSIX leaves lower-case variables to applications, and a sweep's parameters become such.
 _PARAMETER = re.compile(r"(?!npm_|besgate_|.*_proxy$)[a-z][a-z0-9_]*")
 
@@ -79,7 +80,7 @@ class Templates:
         """An option or a variable can have a program read, write or run what the user chooses."""
         own = len(template.arguments) if is_applied(template, job) else 0
         added = {"arguments": list(filter(_OPTION.match, job.arguments[own:]))}
-        for name in ("environment", "default_environment") if self._settings.only else ():
+        for name in _VARIABLES if self._settings.only else ():
             variables = getattr(job, name).keys() - getattr(template, name).keys()
             added[name] = sorted(each for each in variables if not _PARAMETER.fullmatch(each))
         allowed = self._settings.allow.get(job.application or "", ())

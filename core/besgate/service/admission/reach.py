@@ -18,6 +18,7 @@ from besgate.worker.away import HOME
 from besgate.worker.staging.orders import StagingOrder
 
 _NO_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr")
+_STEPS = re.compile(r"/|^\.+$")
 # A node's variables that no user can make into a path.
 _PLAIN = re.compile(r"USER|\w+_(ID|SLUID|COUNT)")
 
@@ -69,7 +70,8 @@ def reach_of(
         paths = [order.working_directory / form for form in forms]
         if all(_is_within(path, own) and not _is_within(path, links) for path in paths):
             continue
-        is_steered = "${name" in named and re.search(r"/|^\.+$", asked.name or "")
+        given = {**asked.secret_environment, **asked.environment, "name": asked.name or ""}
+        is_steered = any(f"${{{n}" in named and _STEPS.search(text) for n, text in given.items())
         (refused if is_users(stream) or is_steered else reach).add(stream)
     if names := sorted(refused):
         message = f"{', '.join(names)} can name only the files of your own jobs, as {why}"
@@ -103,6 +105,8 @@ def _forms(job: Job, pattern: str) -> list[str]:
             return "\0"
         if part.name in known:
             return known[part.name]
+        if part.name in job.secret_environment:
+            return "/../"
         if (text := job.environment.get(part.name)) is None:
             return "0" if _PLAIN.fullmatch(part.name) else "/../"
         if f"environment.{part.name}" not in job.patterns:
