@@ -1,7 +1,8 @@
-"""A name on the allow-list does not open the address that it resolves to."""
+"""Which addresses a webhook reaches, and which subscriptions a token does."""
 
+from besgate import Job
 from besgate_notify import Subscriptions
-from support import eventually, servers, sh
+from support import ROOT, eventually, servers, sh
 
 
 def test_no_webhook_goes_to_a_loopback_address_that_is_not_listed(start_service):
@@ -12,3 +13,14 @@ def test_no_webhook_goes_to_a_loopback_address_that_is_not_listed(start_service)
         hooks.add(url, service.run(sh("true")).id)
         error = eventually(lambda: hooks.list()[0].last_error)
     assert ("127.0.0.2 is a loopback address" in error, receiver.connections) == (True, 0)
+
+
+def test_a_token_for_templates_sees_only_its_own_subscriptions(start_service, receiver):
+    tables = {"plugins.notify.allow": [receiver.url]}
+    service = start_service(tables | {"plugins.templates.directory": ROOT / "examples/templates"})
+    first, second = (
+        service.client_for(service.client.create_token(templates=["count"]).secret) for _ in "12"
+    )
+    receiver.answers["/refusing"] = lambda handler: handler.answer(500)
+    Subscriptions(first).add(f"{receiver.url}/refusing", first.submit(Job(application="count")).id)
+    assert [len(Subscriptions(client).list()) for client in (first, second)] == [1, 0]
