@@ -11,13 +11,14 @@ from besgate import Job
 from besgate.model import NotAuthorized, Role
 from besgate.service.access.tokens import new_token
 from besgate.soap import control, factory, management
+from besgate.worker.login import Login
 from support import ROOT, sh
 from support.service import http, install_plugin, serving
 from support.soap import Soap, basic_filter, reference
 from support.store import new_job
 
 CALLERS = ("user", "observer", "admin", "read-only", "templates")
-"""The last two are an administrator's limited tokens."""
+"""The last two are an administrator's limited tokens. That for templates has submitted no job."""
 
 # For each of the callers: what they get for their own job, then for another's.
 # Y: it is done or shown.  n: it is refused.  -: it is as if there were no such thing.
@@ -30,30 +31,30 @@ GET /nodes                              YY   YY       YY    YY        YY
 GET /queues                             YY   YY       YY    YY        YY
 GET /templates                          YY   YY       YY    YY        YY
 POST /jobs                              YY   nn       YY    nn        YY
-GET /jobs                               Y-   YY       YY    YY        Y-
-GET /usage                              Y-   YY       YY    YY        Y-
-GET /reports/{term}                     Y-   YY       YY    YY        Y-
-GET /jobs/{id}                          Y-   YY       YY    YY        Y-
-GET /jobs/{id}/events                   Y-   YY       YY    YY        Y-
-GET /jobs/{id}/description              Y-   Yn       YY    YY        Y-
-GET /jobs/{id}/jsdl                     Y-   Yn       YY    YY        Y-
-GET /jobs/{id}/output/{stream}          Y-   Yn       YY    YY        Y-
-POST /jobs/{id}/cancel                  Y-   nn       YY    nn        Y-
-POST /jobs/{id}/hold                    Y-   nn       YY    nn        n-
-POST /jobs/{id}/release                 Y-   nn       YY    nn        n-
-POST /jobs/{id}/suspend                 Y-   nn       YY    nn        n-
-POST /jobs/{id}/resume                  Y-   nn       YY    nn        n-
-POST /jobs/{id}/requeue                 Y-   nn       YY    nn        n-
-PATCH /jobs/{id}                        Y-   nn       YY    nn        n-
-DELETE /jobs/{id}                       Y-   nn       YY    nn        n-
+GET /jobs                               Y-   YY       YY    YY        --
+GET /usage                              Y-   YY       YY    YY        --
+GET /reports/{term}                     Y-   YY       YY    YY        --
+GET /jobs/{id}                          Y-   YY       YY    YY        --
+GET /jobs/{id}/events                   Y-   YY       YY    YY        --
+GET /jobs/{id}/description              Y-   Yn       YY    YY        --
+GET /jobs/{id}/jsdl                     Y-   Yn       YY    YY        --
+GET /jobs/{id}/output/{stream}          Y-   Yn       YY    YY        --
+POST /jobs/{id}/cancel                  Y-   nn       YY    nn        --
+POST /jobs/{id}/hold                    Y-   nn       YY    nn        --
+POST /jobs/{id}/release                 Y-   nn       YY    nn        --
+POST /jobs/{id}/suspend                 Y-   nn       YY    nn        --
+POST /jobs/{id}/resume                  Y-   nn       YY    nn        --
+POST /jobs/{id}/requeue                 Y-   nn       YY    nn        --
+PATCH /jobs/{id}                        Y-   nn       YY    nn        --
+DELETE /jobs/{id}                       Y-   nn       YY    nn        --
 POST /bulk/jobs                         YY   nn       YY    nn        YY
-POST /bulk/{action}                     Y-   nn       YY    nn        n-
-GET /events                             Y-   YY       YY    YY        Y-
-GET /submissions                        Y-   YY       YY    YY        Y-
-GET /jobs/{id}/files                    Y-   Yn       YY    YY        Y-
-GET /jobs/{id}/files/{path}             Y-   Yn       YY    YY        Y-
-PUT /jobs/{id}/files/{path}             Y-   nn       Yn    nn        n-
-POST /jobs/{id}/start                   Y-   nn       Yn    nn        n-
+POST /bulk/{action}                     Y-   nn       YY    nn        --
+GET /events                             Y-   YY       YY    YY        --
+GET /submissions                        Y-   YY       YY    YY        --
+GET /jobs/{id}/files                    Y-   Yn       YY    YY        --
+GET /jobs/{id}/files/{path}             Y-   Yn       YY    YY        --
+PUT /jobs/{id}/files/{path}             Y-   nn       Yn    nn        --
+POST /jobs/{id}/start                   Y-   nn       Yn    nn        --
 GET /files                              YY   nn       YY    nn        nn
 GET /files/tree                         YY   nn       YY    nn        nn
 GET /files/content                      YY   nn       YY    nn        nn
@@ -64,16 +65,16 @@ GET /leftovers                          Y-   Y-       Y-    Y-        nn
 POST /leftovers/remove                  Y-   nn       YY    nn        nn
 PATCH /service                          nn   nn       YY    nn        nn
 POST /tokens                            YY   YY       YY    nn        nn
-GET /tokens                             Y-   Y-       YY    YY        Y-
-DELETE /tokens/{id}                     Y-   Y-       YY    nn        n-
+GET /tokens                             Y-   Y-       YY    --        --
+DELETE /tokens/{id}                     Y-   Y-       YY    nn        nn
 GET /drain                              nn   nn       YY    nn        nn
 bes:CreateActivity                      YY   nn       YY    nn        YY
-bes:GetActivityStatuses                 Y-   YY       YY    YY        Y-
-bes:GetActivityDocuments                Y-   Yn       YY    YY        Y-
-bes:TerminateActivities                 Y-   nn       YY    nn        Y-
-bes:GetFactoryAttributesDocument        Y-   YY       YY    YY        Y-
+bes:GetActivityStatuses                 Y-   YY       YY    YY        --
+bes:GetActivityDocuments                Y-   Yn       YY    YY        --
+bes:TerminateActivities                 Y-   nn       YY    nn        --
+bes:GetFactoryAttributesDocument        Y-   YY       YY    YY        --
 own:CreateActivities                    YY   nn       YY    nn        YY
-own:ControlActivities                   Y-   nn       YY    nn        n-
+own:ControlActivities                   Y-   nn       YY    nn        --
 own:GetLeftovers                        Y-   Y-       Y-    Y-        nn
 own:RemoveLeftovers                     Y-   nn       YY    nn        nn
 mgmt:StopAcceptingNewActivities         nn   nn       YY    nn        nn
@@ -114,7 +115,10 @@ def service(tmp_path_factory):
         "plugins.templates.directory": ROOT / "examples/templates",
         "files.roots": [root / "files"],
         # All five own the same jobs, as an observer could not submit any.
-        "plugins.map.rules": [{"identity": name, "owner": "user"} for name in CALLERS],
+        "plugins.map.rules": [
+            {"identity": name, "owner": "user", "accounts": [Login.current().user], "shell": True}
+            for name in CALLERS
+        ],
     }
     with serving(root, tables, install_plugin(root, PLUGIN)) as service:
         service.tokens = {

@@ -128,7 +128,9 @@ CASES = {
 def check_selection(stored, terms, caller, probes):
     queries, records = stored
     texts = [(name, READINGS[name][1](value)) for name, value in terms]
-    if caller is ALICE and any(n in ("Owner", "UserName") and v != "alice" for n, v in terms):
+    if caller is ALICE and any(
+        n == "UserName" or (n == "Owner" and v != "alice") for n, v in terms
+    ):
         with pytest.raises(NotAuthorized):
             ask(queries, *texts, caller=caller)
         return

@@ -371,15 +371,20 @@ class Client:
         label: str | None = None,
         lifetime: float | None = None,
         read_only: bool = False,
+        metrics: bool = False,
         templates: Sequence[str] = (),
     ) -> Token:
         """A new token of yours. Its `secret` is given only this once.
 
         `lifetime` is in seconds, and by default the longest that the site allows. With `templates`,
-        the token can run only those applications.
+        the token can run only those applications. With `metrics`, it reads only `/metrics`.
         """
         wanted = TokenRequest(
-            label=label, lifetime=lifetime, read_only=read_only, templates=templates
+            label=label,
+            lifetime=lifetime,
+            read_only=read_only,
+            metrics=metrics,
+            templates=templates,
         )
         return load(self.request("POST", "/tokens", wanted), Token)
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies
 
 import attrs
 
@@ -39,8 +40,12 @@ class Stager:
         vault: Vault,
     ) -> None:
         self._lane, self._config, self._vault = lane, config, vault
-        shared = attrs.fields_dict(Rules).keys() - {"plugins"}
-        self._rules = Rules(**{name: getattr(config, name) for name in shared}, plugins=plugins)
+        shared = attrs.fields_dict(Rules).keys() - {"plugins", "proxies"}
+        self._rules = Rules(
+            **{name: getattr(config, name) for name in shared},
+            plugins=plugins,
+            proxies=getproxies(),
+        )
         self.bell = Bell()
         self._running: dict[int, tuple[JobRecord, asyncio.Task[None]]] = {}
         self._turns = itertools.count(1)
@@ -153,7 +158,9 @@ class Stager:
         since = max(clock.earliest() - (job.ended_at or 0), 0)
         grace = lane.settings.grace - since if job.started_at else 0
         witness = Path(job.home) if job.started_at else lane.witness(job.account)
-        order = StagingOrder(home=Path(job.home), job=wanted, grace=grace, witness=witness)
+        order = StagingOrder(
+            home=Path(job.home), job=wanted, grace=grace, witness=witness, reach=job.reach
+        )
         for attempts_left in reversed(range(self._config.attempts)):
             try:
                 return await self._once_usable(job, task, order)
@@ -202,7 +209,7 @@ class Stager:
         """For a job that did not stage out. If a crash prevents this, it leaves only litter."""
         with contextlib.suppress(BackendError, BesgateError):
             wanted = self._description(job, with_secrets=False)
-            order = StagingOrder(home=Path(job.home), job=wanted)
+            order = StagingOrder(home=Path(job.home), job=wanted, reach=job.reach)
             ran = job.started_at is not None or not wanted.has_program
             await self._lane.workers.user(job.account).call(Tasks.tidy, order, ran)
 

@@ -27,6 +27,10 @@ from besgate.worker.tasks import Tasks
 
 _PROBE = Job("true", name="besgate-doctor", resources=Resources(wall_time=120))
 _LEAST_CALL_SECONDS = 10  # a busy scheduler must not pass for one that is down
+_SHARING = (
+    "shared accounts: jobs on one account, such as those of a portal's users, of guests, or "
+    "forwarded with one credential, can read and change each other's files unless sandboxed"
+)
 
 
 @frozen
@@ -45,6 +49,7 @@ def report(config: Config, patience: float, account: str) -> int:
             mark = "ok" if finding.passed else "FAILED"
             click.echo(plain(f"{mark:8}{finding.subject}: {finding.detail}"))
             healthy &= finding.passed
+        click.echo(f"{'warning':8}{_SHARING}")
         return healthy
 
     return 0 if asyncio.run(run()) else 1

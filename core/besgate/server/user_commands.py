@@ -52,6 +52,7 @@ def add_user(
     role: str,
     lifetime: float | None,
     read_only: bool,
+    metrics: bool,
     templates: tuple[str, ...],
     config: Path | None,
     state: Path | None,
@@ -63,7 +64,10 @@ def add_user(
 
     if name == ADMIN:
         raise click.BadParameter(f"{ADMIN} is the user that `serve` makes", param_hint="NAME")
-    wanted = TokenRequest(lifetime=lifetime, read_only=read_only, templates=templates)
+    wanted = TokenRequest(
+        lifetime=lifetime, read_only=read_only, metrics=metrics, templates=templates
+    )
+    role = Role.OBSERVER if metrics and role == Role.USER else role
     with open_users(config, state, create=True) as (users, site_mode):
         own = Login.current().user
         if account is None and not (site_mode and role != Role.USER):

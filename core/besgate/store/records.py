@@ -69,6 +69,11 @@ class JobRecord:
     account: str
     identity: str | None = None
     """Who submitted it, where the map gave them another name to own it under."""
+    reach: Sequence[str] | None = None
+    """None if its submitter has a shell on the account. Otherwise, what it may reach beyond its own
+    files: paths that are its owner's, and places that the site set, as `stdout` or `staging.2`."""
+    template_token: str | None = None
+    """See `Caller.template_token`."""
     backend: str
     parent: int | None = None
     members: Mapping[str, int] | None = None
@@ -345,6 +350,7 @@ class TokenRecord:
     """The token that it was got with, and is revoked with."""
     label: str | None = None
     read_only: bool = False
+    metrics: bool = False
     templates: tuple[str, ...] = field(default=(), converter=tuple)
     created_at: float
     expires_at: float | None = None

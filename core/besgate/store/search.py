@@ -57,6 +57,16 @@ class Search:
         query = select(jobs.c.id, jobs.c.native_id).where(self._where(clauses))
         return {row.id: row.native_id for row in self._database.read(query)}
 
+    def count(self, clauses: Clauses) -> int:
+        query = select(func.count()).select_from(jobs).where(_within(Scope.LISTED, clauses))
+        return int(self._database.read(query.where(self._where(clauses)))[0][0])
+
+    def has_other_owners(self, account: str, owner: str) -> bool:
+        """Whether anyone else has a job on that account. Two ranges, so that an index tells."""
+        sides = (jobs.c.owner < owner, jobs.c.owner > owner)
+        tests = (exists().where(jobs.c.account == account, side) for side in sides)
+        return any(self._database.read(select(*tests))[0])
+
     def totals(self, clauses: Clauses, by: Literal["owner", "project"]) -> list[UsageTotal]:
         """Of the jobs that are kept, and of those that are gone."""
         kept = select(jobs.c[by].label("name"), *USED)

@@ -92,7 +92,11 @@ jobs = Table(
     Column("has_termination", Boolean, nullable=False, server_default=false()),
     Column("removes_results", Boolean, nullable=False, server_default=false()),
     Column("linked_by", Number),
+    Column("reach", JSON(none_as_null=True)),
+    Column("template_token", Text),
     Index("jobs_by_owner", "owner", "id"),
+    Index("jobs_by_template_token", "template_token", **_where("template_token IS NOT NULL")),
+    Index("jobs_by_account_and_owner", "account", "owner"),
     Index("jobs_to_activate", "id", **_where(TO_ACTIVATE.text)),
     Index(
         "jobs_by_key",
@@ -162,6 +166,7 @@ past_jobs = Table(
     *(Column(name, Number) for name in ("parent", "exit_code")),
     *(Column(name, Text) for name in ("owner", "account", "backend", "name", "project", "queue")),
     *(Column(name, Text) for name in ("native_id", "state", "substate", "outcome")),
+    Column("template_token", Text),
     *(Column(name, Double) for name in ("created_at", "started_at", "ended_at")),
     *(Column(name, Double) for name in ("wall_time", "core_time", "cpu_time")),
     Column("max_memory", Number),
@@ -297,6 +302,7 @@ tokens = Table(
     Column("templates", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
+    Column("metrics", Boolean, nullable=False, server_default=false()),
     Index("tokens_by_hash", "hash", unique=True),
     Index("tokens_by_identity", "identity"),
 )

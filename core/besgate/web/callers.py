@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from besgate.config import ServerConfig
 from besgate.hookspecs import Credential
-from besgate.model import InvalidRequest, NotAuthenticated
+from besgate.model import InvalidRequest, NotAuthenticated, NotAuthorized
 from besgate.service import Caller, Origin, Service
 from besgate.web.peers import client_address, peer_of
 
@@ -22,6 +22,7 @@ async def caller(
     in_message: Credential | None = None,
     *,
     is_control: bool = False,
+    for_metrics: bool = False,
 ) -> AsyncIterator[Caller]:
     peer = peer_of(request)
     origin = Origin(
@@ -34,6 +35,8 @@ async def caller(
     try:
         async with service.gate.enter(credential, origin) as entered:
             peer.authenticated = True
+            if entered.token and entered.token.metrics and not for_metrics:
+                raise NotAuthorized("this token can read only /metrics")
             yield entered
     finally:
         if peer.closed:  # it may have closed before it was counted, and so not been released

@@ -9,6 +9,7 @@ from pathlib import Path
 from besgate.backend import BackendError
 from besgate.model import Directory, FileInfo, FileList
 from besgate.worker import directories, drafts, files, inheriting, leftovers, roots
+from besgate.worker.confinement import bounded
 from besgate.worker.files import Place, Upload, Version, in_words
 from besgate.worker.home import (
     Home,
@@ -29,11 +30,13 @@ class FileTasks:
 
     # For the front.
 
-    def stream_size(self, home: Path, path: Path) -> int:
-        return _read_stream(home, path, 0, 0)[1]
+    def stream_size(self, home: Path, bounds: tuple[Path, ...] | None, path: Path) -> int:
+        return _read_stream(home, bounded(path, bounds), 0, 0)[1]
 
-    def read_stream(self, home: Path, path: Path, offset: int, limit: int) -> bytes:
-        return _read_stream(home, path, offset, limit)[0]
+    def read_stream(
+        self, home: Path, bounds: tuple[Path, ...] | None, path: Path, offset: int, limit: int
+    ) -> bytes:
+        return _read_stream(home, bounded(path, bounds), offset, limit)[0]
 
     def list_files(self, place: Place, linked: tuple[Path, ...]) -> FileList:
         with in_words("list", place):

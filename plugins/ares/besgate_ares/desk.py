@@ -151,6 +151,8 @@ class Desk:
         raise UnknownJob(message)  # the one fault that BES has for an unknown id
 
     def _may_see(self, caller: CallerInfo, record: Record) -> bool:
+        if caller.templates:
+            return False
         if caller.role is not Role.USER or caller.name == record.owner:
             return True
         return is_listed(record, caller.name, caller.accounts, self._context)

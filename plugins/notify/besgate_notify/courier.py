@@ -71,7 +71,9 @@ class Courier:
             headers, body = messages.notify(record, event, self._substates)
         else:
             headers, body = messages.webhook(record, event)
-        await post(destination, headers, body, self._tls, self._settings.timeout)
+        await post(
+            destination, headers, body, self._tls, self._settings.timeout, self._settings.hosts
+        )
 
     async def _back_off(self, record: Record, failure: Undelivered) -> None:
         settings, now = self._settings, clock.earliest()

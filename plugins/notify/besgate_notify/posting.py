@@ -3,10 +3,12 @@
 import asyncio
 import os
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import httpcore2
 
+from besgate.hookspecs import ForbiddenAddress, allowed_addresses
 from besgate_notify.destinations import Destination
 
 _MAX_HEAD_BYTES = 32 * 1024
@@ -42,12 +44,20 @@ class _Rationed(httpcore2.AsyncNetworkStream):
 
 
 async def post(
-    to: Destination, headers: Mapping[str, str], body: bytes, tls: ssl.SSLContext, seconds: float
+    to: Destination,
+    headers: Mapping[str, str],
+    body: bytes,
+    tls: ssl.SSLContext,
+    seconds: float,
+    listed: Sequence[str],
 ) -> None:
     """Raises `Undelivered` unless the status is 2xx. The reply's body is never read."""
     try:
         async with asyncio.timeout(seconds):
-            reply = await _exchange(to, headers, body, tls if to.scheme == "https" else None)
+            stream = await _connect(to, tls if to.scheme == "https" else None, listed)
+            reply = await _exchange(to, headers, body, stream)
+    except ForbiddenAddress as error:
+        raise Undelivered(str(error)) from None
     except TimeoutError:
         raise Undelivered(f"no reply within {seconds:g} s") from None
     except ssl.SSLCertVerificationError as error:
@@ -68,12 +78,25 @@ async def post(
         )
 
 
+async def _connect(to: Destination, tls: ssl.SSLContext | None, listed: Sequence[str]) -> _Rationed:
+    host = to.host.strip("[]")
+    *others, last = await asyncio.to_thread(allowed_addresses, host, listed)
+    connect = partial(asyncio.open_connection, port=to.port, ssl=tls, server_hostname=tls and host)
+    for address in others:
+        try:
+            return _Rationed(*await connect(address))
+        except ssl.SSLError:
+            raise
+        except OSError:
+            continue
+    return _Rationed(*await connect(last))
+
+
 async def _exchange(
-    to: Destination, headers: Mapping[str, str], body: bytes, tls: ssl.SSLContext | None
+    to: Destination, headers: Mapping[str, str], body: bytes, stream: _Rationed
 ) -> httpcore2.Response:
     url = httpcore2.URL(scheme=to.scheme, host=to.host, port=to.port, target=to.path + to.query)
     sent = {"Host": to.authority, "User-Agent": "besgate-notify", "Connection": "close", **headers}
-    stream = _Rationed(*await asyncio.open_connection(to.host.strip("[]"), to.port, ssl=tls))
     async with (
         httpcore2.AsyncHTTP11Connection(url.origin, stream) as connection,
         connection.stream("POST", url, headers=list(sent.items()), content=body) as reply,

@@ -44,8 +44,9 @@ class Record:
     expires_at: float
     cursor: int
     """Every wanted event up to this number has been delivered."""
+    token_id: str | None = None
     is_limited: bool = False
-    """A token for templates made it. Such a token sees no others."""
+    """A token for templates made it. Such a token sees only its own."""
     failures: int = 0
     failing_since: float | None = None
     last_error: str | None = None

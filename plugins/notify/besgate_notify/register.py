@@ -95,6 +95,7 @@ class Register:
             secret=new_secret(),
             key=key,
             is_limited=bool(caller.templates),
+            token_id=caller.token_id,
             created_at=clock.latest(),
             expires_at=expires_at,
             cursor=self._context.last_event() if wish.job is None else 0,
@@ -133,6 +134,7 @@ def _renewed(record: Record, expires_at: float) -> Record:
 
 def _may_see(caller: CallerInfo, record: Record) -> bool:
     """A URL can hold a secret of its own, which is not for a limited token to read."""
-    if Permission.SUBMIT not in caller.permissions or (caller.templates and not record.is_limited):
+    is_its_own = record.is_limited and record.token_id in (None, caller.token_id)
+    if Permission.SUBMIT not in caller.permissions or (caller.templates and not is_its_own):
         return False
     return not record.expired and (caller.role is Role.ADMIN or caller.name == record.wish.owner)

@@ -40,6 +40,10 @@ class Settings:
     give_up_after: Duration = field(default=3 * _DAY, validator=gt(0))
     """How long every attempt must have failed before deliveries stop."""
 
+    @property
+    def hosts(self) -> list[str]:
+        return [Destination.parse(prefix).host for prefix in self.allow]
+
     def destination(self, url: str) -> Destination:
         """Raises unless the site allows it. The list is not shown, as its paths may be secret."""
         wanted = Destination.parse(url)

@@ -3,8 +3,10 @@
 import json
 import logging
 import re
+from collections import Counter
 from pathlib import Path
 
+from besgate.hookspecs import Grant
 from besgate.model import ConfigError, check_trusted
 
 log = logging.getLogger(__name__)
@@ -21,14 +23,18 @@ class GridMapfile:
         self._path = path
         self._version: object = None
         self._entries: dict[bytes, list[str]] = {}
+        self._subjects = Counter[str]()
 
-    def accounts(self, identity: str) -> list[str]:
+    def grant(self, identity: str) -> Grant:
+        """An account that only one subject is given is that person's own."""
         if self._version != self._current_version():
             try:
                 self.read()
             except ConfigError as error:
                 log.error("%s; it maps nobody for now", error)
-        return self._entries.get(_key(identity), [])
+        accounts = self._entries.get(_key(identity), [])
+        own = [account for account in accounts if self._subjects[account] == 1]
+        return Grant(accounts=accounts, shell_accounts=own)
 
     def _current_version(self) -> object:
         try:
@@ -54,6 +60,7 @@ class GridMapfile:
                     self._entries.setdefault(key, []).extend(accounts)
             except ValueError as error:
                 log.warning("%s, line %d, is left out: %s", self._path, number, error)
+        self._subjects = Counter(name for names in self._entries.values() for name in set(names))
 
 
 def _entry(line: bytes) -> tuple[bytes, list[str]]:

@@ -105,6 +105,8 @@ def _stand_in(entry: dict[str, Any], at: float) -> Accepted:
         id=first,
         owner=entry["user"],
         account=entry["account"],
+        reach=entry.get("reach"),
+        template_token=entry.get("template_token"),
         backend=entry["backend"],
         home=home,
         directory=entry.get("directory", f"{home}/work"),

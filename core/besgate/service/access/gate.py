@@ -100,6 +100,7 @@ class Gate:
             identity=identity,
             token=token,
             address=address,
+            shell_accounts=grant.accounts if limited_admin else grant.shell_accounts,
         )
         return caller, grant
 
@@ -113,7 +114,13 @@ class Gate:
         grant = _added_up(self._hooks.map(Identity(name)))
         if portal.role is Role.OBSERVER:
             raise NotAuthorized(f"{portal.name} is an observer, and may not act for others")
-        caller = attrs.evolve(portal, name=grant.owner or name, role=Role.USER, on_behalf_of=name)
+        caller = attrs.evolve(
+            portal,
+            name=grant.owner or name,
+            role=Role.USER,
+            on_behalf_of=name,
+            shell_accounts=grant.shell_accounts,
+        )
         return caller, grant if grant.accounts else portals
 
     async def _with_accounts(self, caller: Caller, accounts: Sequence[str]) -> Caller:
@@ -151,6 +158,7 @@ def _added_up(grants: Sequence[Grant]) -> Grant:
         return grants[0]
     return Grant(
         accounts=list(dict.fromkeys(account for grant in grants for account in grant.accounts)),
+        shell_accounts=[account for grant in grants for account in grant.shell_accounts],
         role=max((grant.role for grant in grants), key=list(Role).index, default=Role.USER),
         portal=any(grant.portal for grant in grants),
         owner=next((grant.owner for grant in grants if grant.owner), None),

@@ -95,6 +95,7 @@ class Tokens:
             parent=parent and parent.id,
             label=request.label,
             read_only=request.read_only,
+            metrics=request.metrics,
             templates=request.templates,
             created_at=now,
             expires_at=min(end, parent.expires_at or end) if parent else end,
@@ -105,18 +106,20 @@ class Tokens:
         return _shown(token, secret)
 
     def all(self, caller: Caller) -> list[Token]:
-        """Their own. An administrator gets everyone's."""
+        """Their own. An administrator gets everyone's, and a limited token only itself."""
         _require_own_credential(caller)
+        if caller.token and caller.is_limited:
+            return [_shown(caller.token)]
         tokens = self._tokens.of(None if caller.role is Role.ADMIN else caller.identity.name)
         now = time.time()
         return [_shown(t) for t in tokens if t.expires_at is None or t.expires_at > now]
 
     async def revoke(self, caller: Caller, token_id: str) -> Token:
+        if caller.is_limited and caller.token and caller.token.id != token_id:
+            raise NotAuthorized("a limited token can revoke only itself")
         if not (token := next((t for t in self.all(caller) if t.id == token_id), None)):
             # The message leaves the id out, as what was given may be the secret itself.
             raise InvalidRequest("you have no token with that id; `besgate token list` has the ids")
-        if caller.is_limited and caller.token and caller.token.id != token.id:
-            raise NotAuthorized("a limited token can revoke only itself")
         if token.user != caller.identity.name:
             caller.require(Permission.MANAGE, "revoke another's token")
         await asyncio.to_thread(self._tokens.remove, token.id)
@@ -135,6 +138,7 @@ def _shown(token: TokenRecord, secret: str | None = None) -> Token:
         user=token.identity,
         label=token.label,
         read_only=token.read_only,
+        metrics=token.metrics,
         templates=token.templates,
         created_at=datetime.fromtimestamp(token.created_at, UTC),
         expires_at=datetime.fromtimestamp(token.expires_at, UTC) if token.expires_at else None,

@@ -42,6 +42,7 @@ class UserRegistry:
             account=account,
             role=role,
             read_only=wanted.read_only,
+            metrics=wanted.metrics,
             templates=wanted.templates,
             created_at=now,
             expires_at=wanted.lifetime and now + wanted.lifetime,

@@ -166,9 +166,9 @@ class Admission:
             )
 
     def confinement(self, submitter: Submitter, account: str) -> str | None:
-        """What keeps them from running a shell as that account, outside a sandbox, if anything.
+        """Why they have no shell on that account, if they have none. Every such rule asks here.
 
-        A plugin that does not say is asked about such a job.
+        A plugin that does not say whom it confines is asked about a job that runs a shell.
         """
         if said := self._hooks.confines(submitter):
             return said
@@ -183,6 +183,8 @@ class Admission:
                         return "your jobs run in a sandbox"
                 elif not (answer.names and _FREE_CHOICES.issuperset(answer.names)):
                     return str(answer)
+        if account in submitter.shared_accounts:
+            return f"{account} is not known to be your own shell account"
         return None
 
     def _as_written(self, job: Job, asked: Job, submitter: Submitter) -> Job:
@@ -199,8 +201,6 @@ class Admission:
         if not doubtful or self._backend(job).settings.allow_native is not None:
             return
         reason = self._hooks.limits(job, submitter) or self.confinement(submitter, account)
-        if not reason and account in submitter.shared_accounts:
-            reason = f"{account} is not known to be your own shell account"
         if not reason:
             return
         sites = self._hooks.admit(attrs.evolve(asked, native={}), submitter, self._with_defaults)

@@ -132,7 +132,7 @@ class Control:
         self, caller: Caller, action: Action, ids: Sequence[int]
     ) -> tuple[list[JobRecord], Refusals]:
         """The jobs that the caller may do this to, and the refusals of the rest."""
-        records, owner = self._store.jobs.get(ids), caller.visible_owner(self._config)
+        records = self._store.jobs.get(ids)
         refusals: Refusals = {n: unknown_job(n) for n in ids if n not in records}
         for job in records.values():
             try:
@@ -140,7 +140,9 @@ class Control:
                 if action is not Action.CANCEL:
                     caller.require_to_steer(job)
             except NotAuthorized as refusal:
-                refusals[job.id] = refusal if owner in (None, job.owner) else unknown_job(job.id)
+                refusals[job.id] = (
+                    refusal if caller.sees(job, self._config) else unknown_job(job.id)
+                )
         if others := sorted(refusals.keys() & records.keys()):
             self._audit.record("refused", caller, reason=f"{action} of others' jobs", jobs=others)
         return [job for job in records.values() if job.id not in refusals], refusals

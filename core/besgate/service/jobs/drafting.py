@@ -84,6 +84,7 @@ class Draft:
     description: Description
     account: str
     root: Path
+    reach: tuple[str, ...] | None
 
 
 class Drafter:
@@ -181,6 +182,8 @@ class Drafter:
             id=job_id,
             owner=caller.name,
             account=draft.account,
+            reach=draft.reach,
+            template_token=caller.template_token,
             identity=None if caller.proven_name == caller.name else caller.proven_name,
             backend=draft.placement.backend,
             name=job.name,

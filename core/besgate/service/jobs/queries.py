@@ -56,10 +56,10 @@ _HINT = "narrow the filter, as with DateTimeRange or ActivityIdRange"
 class Query:
     """A caller's terms, checked."""
 
-    owner: str | None
-    """Whose jobs the caller may see. None is everyone's."""
+    visible: Clauses
+    """What the caller may see."""
     clauses: Clauses
-    """These include the one that keeps to what the caller may see."""
+    """These include `visible`."""
     asked: Clauses
     """The terms' own."""
     views: Sequence[tuple[NodeTerm, str]]
@@ -134,21 +134,22 @@ class Queries:
             if separate and sum(given is term for given, _ in values) > MAX_RANGES:
                 raise TooLarge(f"{term.name} is given over {MAX_RANGES} times", [term.name])
             if owner:
-                _refuse_other_people(caller, term, conditions)
+                _refuse_other_people(caller, term, conditions, self._search)
         reports = [(term, value) for term, value in values if isinstance(term, ReportTerm)]
         for term, count in Counter(term for term, _ in reports).items():
             if count > 1:
                 raise InvalidRequest(f"{term.name} is given twice", [term.name])
         views = dict.fromkeys((term, value) for term, value in values if isinstance(term, NodeTerm))
-        clauses = [self._one_job_for_each_id(clause, owner) for clause in by_term.values()]
-        return Query(owner, [*clauses, *_only(owner)], [*by_term.values()], list(views), reports)
+        visible = [*_only("owner", owner), *_only("template_token", caller.template_token)]
+        clauses = [self._one_job_for_each_id(clause, visible) for clause in by_term.values()]
+        return Query(visible, [*clauses, *visible], [*by_term.values()], list(views), reports)
 
-    def _one_job_for_each_id(self, clause: list[Condition], owner: str | None) -> list[Condition]:
+    def _one_job_for_each_id(self, clause: list[Condition], visible: Clauses) -> list[Condition]:
         """Schedulers' ids repeat, and look like ours. One means the newest job that has it, unless
         it has also been given as ours, and is the id of a job that the caller may see."""
         if not (native := {c.value for c in clause if _tests(c, "native_id")}):
             return clause
-        found = self._search.native_ids([clause, *_only(owner)])
+        found = self._search.native_ids([clause, *visible])
         ours = {c.value for c in clause if _tests(c, "id")} & found.keys()
         newest = {found[job_id]: job_id for job_id in sorted(found)}
         meant = (newest[text] for text in native - set(map(str, ours)) if text in newest)
@@ -186,11 +187,12 @@ class Queries:
         asked = [[c for c in clause if not _tests(c, "native_id")] for clause in query.asked]
         names_them = any(all(_tests(c, *_NAME_JOBS) for c in clause) for clause in asked)
         own = _only(
-            None if caller.role is Role.ADMIN and (all_users or names_them) else caller.name
+            "owner",
+            None if caller.role is Role.ADMIN and (all_users or names_them) else caller.name,
         )
         states = [Equals("state", s) for s in State if s.ended == (action is Action.PURGE)]
         scope = Scope.LISTED if action is Action.PURGE else Scope.CONTROLLED
-        return self.ids(attrs.evolve(query, clauses=[*asked, states, *own]), scope)
+        return self.ids(attrs.evolve(query, clauses=[*asked, states, *own, *query.visible]), scope)
 
     def totals(self, query: Query, by: Literal["owner", "project"]) -> list[UsageTotal]:
         return self._search.totals(query.clauses, by)
@@ -231,7 +233,7 @@ class _Selection(Selection):
         return [job_info(record) for record in reversed(records)]
 
     def running(self) -> Sequence[JobInfo]:
-        return [job_info(record) for record in self._running(_only(self._query.owner))]
+        return [job_info(record) for record in self._running(self._query.visible)]
 
     def nodes(self) -> Sequence[Node]:
         nodes = self._nodes()
@@ -257,8 +259,8 @@ def _tests(condition: Condition, *fields: str) -> TypeGuard[Equals]:
     return isinstance(condition, Equals) and condition.name in fields
 
 
-def _only(owner: str | None) -> Clauses:
-    return [[Equals("owner", owner)]] if owner else []
+def _only(name: str, value: str | None) -> Clauses:
+    return [[Equals(name, value)]] if value else []
 
 
 def _as_asked_by(caller: Caller, condition: Condition) -> Condition:
@@ -266,12 +268,19 @@ def _as_asked_by(caller: Caller, condition: Condition) -> Condition:
     return HasKey(condition.key, caller.name) if isinstance(condition, HasKey) else condition
 
 
-def _refuse_other_people(caller: Caller, term: FilterTerm, conditions: Iterable[Condition]) -> None:
-    """Refuse a filter for jobs that the caller cannot see, as an empty answer would mislead."""
+def _refuse_other_people(
+    caller: Caller, term: FilterTerm, conditions: Iterable[Condition], search: Search
+) -> None:
+    """Refuse a filter for jobs that the caller cannot all see: a partial answer would mislead."""
     own = {"owner": [caller.name], "account": caller.accounts}
-    for condition in conditions:
+    for condition in dict.fromkeys(conditions):
         if not (isinstance(condition, Equals) and condition.name in own):
             continue
-        if condition.value not in own[condition.name]:
-            message = f"{term.name} names {condition.value!r:.80}, whose jobs you may not see"
+        name, value = condition.name, str(condition.value)
+        if (
+            caller.template_token
+            or value not in own[name]
+            or (name == "account" and search.has_other_owners(value, caller.name))
+        ):
+            message = f"{term.name} names {value!r:.80}, which has jobs that you may not see"
             raise NotAuthorized(message, [term.name])

@@ -3,12 +3,14 @@
 import re
 from collections.abc import AsyncIterator, Sequence
 
+import attrs
 from lxml import etree
 
 from besgate import jsdl
 from besgate.config import JobsConfig
 from besgate.jsdl import Extensions
 from besgate.model import (
+    Equals,
     Event,
     InvalidRequest,
     Job,
@@ -23,6 +25,9 @@ from besgate.service.news import Interest, News
 from besgate.store import Description, JobRecord, Store
 
 _KEEP_ALIVE_SECONDS = 15
+_HIDDEN = "(hidden)"
+
+_Batches = AsyncIterator[tuple[list[Event], int]]
 
 
 def parse_job_id(text: str) -> int | None:
@@ -35,6 +40,7 @@ class Jobs:
     ) -> None:
         self._store = store
         self._jobs, self._events, self._news = store.jobs, store.events, news
+        self._search = store.search
         self._config, self._extensions, self._audit = config, extensions, audit
 
     def find(self, caller: Caller, ids: Sequence[int]) -> dict[int, JobInfo]:
@@ -46,6 +52,8 @@ class Jobs:
         return job_info(*explained(self._store, [self.record(caller, job_id)]))
 
     def count(self, caller: Caller) -> int:
+        if caller.template_token:
+            return self._search.count([[Equals("template_token", caller.template_token)]])
         return self._jobs.count(caller.visible_owner(self._config))
 
     async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> dict[int, JobInfo]:
@@ -62,11 +70,12 @@ class Jobs:
 
     def follow(
         self, caller: Caller, ids: Sequence[int], members: bool, after: int | None, seconds: float
-    ) -> AsyncIterator[tuple[list[Event], int]]:
+    ) -> _Batches:
         """See `News.follow`. By default, named jobs from their start, and all others from now."""
         owner, spans = caller.visible_owner(self._config), self._events.spans(ids)
+        seen = self.find(caller, ids) if caller.template_token else spans
         for job_id in ids:
-            if job_id not in spans or owner not in (None, spans[job_id].owner):
+            if job_id not in seen or owner not in (None, spans[job_id].owner):
                 raise unknown_job(job_id)
         self._news.read()
         if after is None:
@@ -76,7 +85,13 @@ class Jobs:
                 f"there is no event {after} yet; is this another service?", ["after"]
             )
         interest = Interest(owner=owner, jobs=ids, members=members)
-        return self._news.follow(after, interest, seconds, _KEEP_ALIVE_SECONDS)
+        batches = self._news.follow(after, interest, seconds, _KEEP_ALIVE_SECONDS)
+        return self._only_seen(caller, batches) if caller.template_token else batches
+
+    async def _only_seen(self, caller: Caller, batches: _Batches) -> _Batches:
+        async for events, cursor in batches:
+            seen = {job.id for job in self._records(caller, [event.job for event in events])}
+            yield [event for event in events if event.job in seen], cursor
 
     def have_ended(self, ids: Sequence[int], by_event: int) -> bool:
         """Whether each job's last event is among those up to that number."""
@@ -85,14 +100,16 @@ class Jobs:
     def document(self, caller: Caller, job_id: int) -> bytes:
         """The job's effective JSDL, however it arrived."""
         stored = self.description_of(self.own_record(caller, job_id, "read description"))
-        if stored.document:
+        if stored.document and not caller.is_read_only:
             return stored.document.encode()
-        job = codec.load(stored.job, Job)
+        job = _as_shown_to(caller, codec.load(stored.job, Job))
         written = jsdl.write_job(job, posix=stored.posix, extensions=self._extensions)
         return etree.tostring(written, encoding="utf-8")
 
     def description(self, caller: Caller, job_id: int) -> Job:
-        return self.job_of(self.own_record(caller, job_id, "read description"))
+        return _as_shown_to(
+            caller, self.job_of(self.own_record(caller, job_id, "read description"))
+        )
 
     def record(self, caller: Caller, job_id: int) -> JobRecord:
         if records := self._records(caller, [job_id]):
@@ -103,7 +120,7 @@ class Jobs:
         """For a look inside a job, which is for its owner. Anyone else's try is audited."""
         if (record := self._jobs.get([job_id]).get(job_id)) is None:
             raise unknown_job(job_id)
-        if caller.visible_owner(self._config) not in (None, record.owner):
+        if not caller.sees(record, self._config):
             self._audit.record("refused", caller, reason=f"{action} of another's job", job=job_id)
             raise unknown_job(job_id)
         caller.require_own(record)
@@ -120,5 +137,17 @@ class Jobs:
         return codec.load(self.description_of(record).job, Job)
 
     def _records(self, caller: Caller, ids: Sequence[int]) -> list[JobRecord]:
-        owner = caller.visible_owner(self._config)
-        return [record for record in self._jobs.get(ids).values() if owner in (None, record.owner)]
+        return [job for job in self._jobs.get(ids).values() if caller.sees(job, self._config)]
+
+
+def _as_shown_to(caller: Caller, job: Job) -> Job:
+    """Variables often hold keys, with which a read-only token would reach further."""
+    if not caller.is_read_only:
+        return job
+    return attrs.evolve(
+        job,
+        environment=dict.fromkeys(job.environment, _HIDDEN),
+        default_environment=dict.fromkeys(job.default_environment, _HIDDEN),
+        setup=[_HIDDEN for _ in job.setup],
+        script=job.script and _HIDDEN,
+    )

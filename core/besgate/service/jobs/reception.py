@@ -6,7 +6,7 @@ The scheduler is not on this path.
 import asyncio
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import attrs
@@ -32,6 +32,7 @@ from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller
 from besgate.service.admission import overwriting, surroundings, sweeps
 from besgate.service.admission.placement import Admission
+from besgate.service.admission.reach import reach_of
 from besgate.service.admission.routing import Router, Standings
 from besgate.service.admission.submitted import Submitted, job_of, with_job
 from besgate.service.jobs.drafting import (
@@ -61,6 +62,8 @@ _NONE = Description(job={})
 
 _Add = Callable[[str, int], None]
 """Adds jobs to a backend's standing."""
+_Confinement = Callable[[str], str | None]
+"""Why the caller has no shell on an account, if they have none."""
 
 
 @attrs.frozen
@@ -198,14 +201,17 @@ class Reception:
             "request_digest": digest,
             "notices": (*notices, *script.notices),
         }
+        confinement = cache(partial(self._admission.confinement, caller.submitter))
         if sweeps.size(request) is None:
-            drafts = [self._draft(caller, request)]
+            drafts = [self._draft(caller, request, confinement)]
             own |= self._lifetime(caller, drafts[0].placement.job, drafts[0].account)
             batch_name = batch.name if batch else None
             records = partial(self._drafter.job, caller, drafts[0], batch=batch_name, **own)
             first: list[Description] = []
         else:
-            drafts = _kept_apart(self._draft_members(caller, request), job, script.is_array)
+            drafts = _kept_apart(
+                self._draft_members(caller, request, confinement), job, script.is_array
+            )
             own |= self._lifetime(caller, job, drafts[0].account)
             records = partial(self._drafter.sweep, caller, job, drafts, **own)
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
@@ -256,23 +262,38 @@ class Reception:
         notice = f"the job has a login's environment, and not your shell's, as {cause}"
         return with_job(request, attrs.evolve(job, surroundings=None)), [notice]
 
-    def _draft(self, caller: Caller, request: Submitted) -> Draft:
+    def _draft(self, caller: Caller, request: Submitted, confinement: _Confinement) -> Draft:
         placement, login = self._admission.admit(request, caller.submitter, caller.login)
         description = describe(placement, posix=isinstance(request, Reading) and request.posix)
         account, root = login.user, self._job_root(login.user, login.home)
+        reach = None
+        if why := confinement(account):
+            self._admission.staging.check_addresses(job_of(request))
+            reach = reach_of(job_of(request), placement, root, partial(self._homes, caller), why)
         if placement.forwarded:
             account = forwarding.account_of(placement.backend, caller.name)
             root = self._config.state / "forwarded"
-        return Draft(placement=placement, description=description, account=account, root=root)
+        return Draft(
+            placement=placement,
+            description=description,
+            account=account,
+            root=root,
+            reach=reach,
+        )
 
-    def _draft_members(self, caller: Caller, request: Submitted) -> list[Draft]:
+    def _homes(self, caller: Caller, ids: list[int]) -> list[str]:
+        return [job.home for job in self._store.jobs.get(ids).values() if caller.owns(job)]
+
+    def _draft_members(
+        self, caller: Caller, request: Submitted, confinement: _Confinement
+    ) -> list[Draft]:
         drafts: list[Draft] = []
         size = 0
         try:
             for member in sweeps.members(request, self._admission.extensions):
                 if caller.is_limited:  # routing, and not the caller, has named its backend
                     caller.require_template(attrs.evolve(job_of(member), backend=None))
-                draft = self._draft(caller, self._admission.read_script(member)[0])
+                draft = self._draft(caller, self._admission.read_script(member)[0], confinement)
                 if drafts:
                     _check_alike(drafts[0].placement.job, draft.placement.job)
                 size += len(repr(draft.description.job))
@@ -288,7 +309,7 @@ class Reception:
         awaited = sorted({(on, kind) for kind in DEPENDENCY_FIELDS for on in getattr(job, kind)})
         known = self._store.jobs.get([on for on, _ in awaited]) if awaited else {}
         for on, kind in awaited:
-            if on not in known or known[on].owner != caller.name:
+            if on not in known or not caller.owns(known[on]):
                 raise InvalidRequest(f"{kind}: you have no job {on}; it may have expired", [kind])
         return awaited
 
@@ -305,6 +326,8 @@ class Reception:
                 limit = self._config.limits.unfinished_jobs
                 message = f"{caller.name} would have over {limit:,} unfinished jobs, the limit"
                 return OverLimit(message, retry_after=_RETRY_SECONDS)
+            if not caller.owns(record):
+                return KeyConflict("that idempotency key was used with another of your credentials")
             if record.request_digest != prepared.digest:
                 key = record.idempotency_key
                 return KeyConflict(
@@ -336,6 +359,8 @@ def _for_a_restore(job: JobRecord, fields: Mapping[str, Any]) -> dict[str, Any]:
         "job": job.id,
         "members": job.members and sum(job.members.values()),
         "account": job.account,
+        "reach": job.reach,
+        "template_token": job.template_token,
         "backend": job.backend,
         "home": job.home,
         "directory": None if job.directory == f"{job.home}/work" else job.directory,

@@ -1,20 +1,21 @@
 """Staging in by a symbolic link. The original is only ever looked at."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from besgate.hookspecs import NoSuchFile, StagingSession, TransferError
 from besgate.model import Creation, Staging
 from besgate.worker import drafts
-from besgate.worker.confinement import unfollowed
+from besgate.worker.confinement import bounded, unfollowed
 from besgate.worker.login import Login
 
 
-def link(base: Path, entry: Staging) -> bool:
+def link(base: Path, entry: Staging, bounds: Sequence[Path] | None) -> bool:
     """Whether it made a link. It makes none where the name is the original already."""
     original, final = _original(entry), unfollowed(base, entry.file)
-    if not original.exists():
+    if not bounded(original, bounds).exists():
         raise NoSuchFile
     if final.exists() and final.samefile(original):
         return False

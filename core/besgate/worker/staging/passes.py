@@ -61,14 +61,14 @@ class Pass:
                 self._make_program_executable()
 
     def _stage_in(self, journal: Journal, index: int, entry: Staging, source: str) -> None:
-        base = self._order.base(entry)
+        base, bounds = self._order.checked_base(index), self._order.bounds(index)
         if not base.is_dir():
             raise TransferError(f"the directory {base} does not exist")
         if entry.link:
-            if link(base, entry):
+            if link(base, entry, bounds):
                 journal.note("linked", index)
             return
-        server, path = self._servers.reach(source, entry.credential)
+        server, path = self._servers.reach(source, entry.credential, bounds)
 
         def fetch(overwrite: bool) -> None:
             creation = Creation.OVERWRITE if overwrite else entry.creation
@@ -112,8 +112,10 @@ class Pass:
                     continue
                 try:
                     with _failing(f"stage out {entry.file} to {redacted(entry).target}"):
-                        _await_file(base := order.base(entry), entry.file, deadline)
-                        server, path = self._servers.reach(entry.target, entry.credential)
+                        _await_file(base := order.checked_base(index), entry.file, deadline)
+                        server, path = self._servers.reach(
+                            entry.target, entry.credential, order.bounds(index)
+                        )
                         delivery = Delivery(server, journal, index, base, entry.creation)
                         delivery.run(path, entry.file, order.links)
                         note_copies(order.home, base / entry.file)

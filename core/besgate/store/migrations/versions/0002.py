@@ -12,6 +12,29 @@ revision = "0002"
 down_revision = "0001"
 
 
+def _add_reach() -> None:
+    metrics = sa.Column("metrics", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("tokens", metrics)
+    op.add_column("jobs", sa.Column("reach", sa.JSON(none_as_null=True)))
+    op.add_column("jobs", sa.Column("template_token", Text))
+    marked = sa.text("template_token IS NOT NULL")
+    op.create_index(
+        "jobs_by_template_token",
+        "jobs",
+        ["template_token"],
+        sqlite_where=marked,
+        postgresql_where=marked,
+    )
+    op.create_index("jobs_by_account_and_owner", "jobs", ["account", "owner"])
+    # A user who was added with a token for templates has submitted with nothing else.
+    op.execute(
+        "UPDATE jobs SET template_token = coalesce(identity, owner) "
+        "WHERE coalesce(identity, owner) IN "
+        "(SELECT name FROM users JOIN tokens ON identity = name "
+        "WHERE parent IS NULL AND CAST(templates AS TEXT) <> '[]')"
+    )
+
+
 def upgrade() -> None:
     op.add_column("jobs", sa.Column("line", Text, nullable=False, server_default=""))
     op.execute(
@@ -22,6 +45,7 @@ def upgrade() -> None:
     in_order = sa.text("priority DESC")
     op.create_index("jobs_by_phase", "jobs", ["backend", "phase", "line", in_order, "id"])
     _outlive_jobs()
+    _add_reach()
     owner = sa.ForeignKey("jobs.id", ondelete="CASCADE")
     op.create_table(
         "surroundings",
@@ -80,7 +104,9 @@ def _outlive_jobs() -> None:
             WHERE CAST(description AS TEXT) LIKE '%"termination_time": "%'
         ))
     """)
-    texts = "owner account backend name project queue native_id state substate outcome"
+    texts = (
+        "owner account backend name project queue native_id state substate outcome template_token"
+    )
     times = "created_at started_at ended_at wall_time core_time cpu_time"
     op.create_table(
         "past_jobs",
