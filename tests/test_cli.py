@@ -67,10 +67,10 @@ def test_run_keeps_one_exit_code_for_its_own_failures(service, arguments, cause)
 def test_run_warns_of_slips_and_goes_on(service, tmp_path):
     (tmp_path / "data").touch()
     ran = service.cli_on(
-        "laptop", "run", "--sweep", "i=1-3", "--", "echo", "{i}", "data", cwd=tmp_path
+        "laptop", "run", "--sweep", "i=1", "--", "echo", "{j}", "data", cwd=tmp_path
     )
-    assert (ran.stdout, "i=1..3" in ran.stderr, "`--in data`" in ran.stderr) == (
-        "1-3 data\n",
+    assert (ran.stdout, "{j} stays" in ran.stderr, "`--in data`" in ran.stderr) == (
+        "{j} data\n",
         True,
         True,
     )

@@ -7,6 +7,8 @@ from support import servers
 
 
 class TestFile(StagingSuite):
+    has_permissions = True
+
     @pytest.fixture(scope="class")
     @classmethod
     def server(cls, tmp_path_factory):

@@ -100,5 +100,8 @@ def test_a_fetch_beside_an_earlier_one_mixes_no_samples(service, tmp_path):
     twins = fetched(sh('printf %s "$i" >o', sweep={"i": ["x", "X"]})).member_ids
     assert {path.parent.name: path.read_text() for path in tmp_path.glob("*/o")} == {
         **{name: name for name in ("1", "2", "50", "41")},
-        "i=b": "b", "i=..%2Fa": "../a", f"job-{twins[0]}": "x", f"job-{twins[1]}": "X",
+        "i=b": "b",
+        "i=..%2Fa": "../a",
+        f"job-{twins[0]}": "x",
+        f"job-{twins[1]}": "X",
     }

@@ -7,19 +7,19 @@ from typing import TypeVar
 import click
 
 from besgate.cli.output import print_json, warn
+from besgate.client.transfers import with_home
 from besgate.model import FileError, UnknownFile
 
 T = TypeVar("T")
 
 local_directory_option = click.option(
     "--to",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False),
+    callback=lambda _, __, text: with_home(text),
     default=".",
     help="The directory to put them in. By default, the current one.",
 )
-force_option = click.option(
-    "--force", is_flag=True, help="Also replace local files that are newer."
-)
+force_option = click.option("--force", is_flag=True, help="Also replace files that are newer.")
 
 
 def by_name(paths: Iterable[T], name_of: Callable[[T], str]) -> dict[str, T]:

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+import posixpath
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
@@ -18,7 +20,9 @@ from besgate.model import (
     FileList,
     InvalidRequest,
     ServiceUnavailable,
+    TooLarge,
     UnknownFile,
+    modes,
 )
 
 Progress = Callable[[str, int, int], None]
@@ -29,6 +33,7 @@ _ATTEMPTS = 5
 
 _PIECE = 1024 * 1024
 _MAX_NAMED = 10
+_SAME_SECONDS = 0.001
 
 
 @frozen
@@ -41,8 +46,18 @@ class Remote:
 
     def listing(self, path: str) -> FileList:
         url = "/files/tree" if self.job_id is None else f"/jobs/{self.job_id:d}/files"
-        query = {"path": path, "user": self.user}
-        return load(self.transport.json("GET", url, query=query), FileList)
+
+        def page(after: str | None) -> FileList:
+            query = {"path": path, "user": self.user, "after": after}
+            return load(self.transport.json("GET", url, query=query), FileList)
+
+        with contextlib.suppress(TooLarge):  # an older service would refuse `after`
+            return page(None)
+        whole = page("")
+        while whole.next:
+            more = page(whole.next)
+            whole = FileList(whole.files + more.files, whole.skipped + more.skipped, more.next)
+        return whole
 
     def address(self, name: str) -> tuple[str, dict[str, str | None]]:
         """The URL and the query of a file's content."""
@@ -54,32 +69,61 @@ class Remote:
             raise InvalidRequest(f"the name {name!r} is not text in UTF-8") from None
 
 
-def put(remote: Remote, local: Path, path: str, progress: Progress) -> list[str]:
+def put(remote: Remote, local: Path, path: str, force: bool, progress: Progress) -> list[str]:
+    if remote.job_id and path.partition("/")[0] == "~":
+        raise InvalidRequest(
+            f"{path} is not in the job's directory; `files put` sends to your home"
+        )
     wanted, there = list(local_files(local, path)), {}
     with contextlib.suppress(UnknownFile):
         there = {file.path: file for file in remote.listing(path).files}
-    return [name for file, name in wanted if _upload(remote, file, name, there.get(name), progress)]
+    sent, problems, above = [], [], _not_copied(path, local)
+    for file, name in wanted:
+        old = there.get(posixpath.normpath(name))
+        if old and _lead(file, old) < -_SAME_SECONDS and not force:
+            problems.append(f"{name} is newer on the cluster, and is replaced only by force")
+        elif _upload(remote, file, name, old, above, progress):
+            sent.append(name)
+    _raise_for("sent", problems)
+    return sent
 
 
-def fetch(remote: Remote, path: str, local: Path, force: bool, progress: Progress) -> list[Path]:
+def fetch(
+    remote: Remote, path: str, local: str | Path, force: bool, progress: Progress
+) -> list[Path]:
+    local = with_home(local) if isinstance(local, str) else local
     listing = remote.listing(path)
     misfits = portability.misfits(listing.files, path, local)
     wanted = tuple(file for file in listing.files if file not in misfits)
-    changed, problems = [], [*listing.skipped, *misfits.values()]
+    changed, problems, above = [], [*listing.skipped, *misfits.values()], _not_copied(path, local)
     for file, place in destinations(wanted, path, local).items():
         try:
-            if is_newer(place, file) and not force:
+            if place.is_file() and _lead(place, file) > _SAME_SECONDS and not force:
                 problems.append(f"{place} is newer here, and is replaced only by force")
-            elif _download(remote, file, place, progress):
+            elif _download(remote, file, place, above, progress):
                 changed.append(place)
         except (FileError, UnknownFile) as error:
             problems.append(str(error))
         except OSError as error:
             problems.append(f"cannot write {place}: {error.strerror}")
+    _raise_for("fetched", problems)
+    return changed
+
+
+def _raise_for(verb: str, problems: Sequence[str]) -> None:
     if problems:
         more = "; and more" if problems[_MAX_NAMED:] else ""
-        raise FileError(f"not all was fetched: {'; '.join(problems[:_MAX_NAMED])}{more}")
-    return changed
+        raise FileError(f"not all was {verb}: {'; '.join(problems[:_MAX_NAMED])}{more}")
+
+
+def _not_copied(path: str, local: Path) -> int:
+    """How many of the first parts of a path on the cluster stand for no part of the local one.
+
+    The last parts are each other's copies, and so are those before them that have the same names.
+    """
+    theirs = PurePosixPath(path).parts[:-1]
+    pairs = zip(reversed(theirs), reversed(local.parts[:-1]), strict=False)
+    return len(theirs) - len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def read_from(transport: Transport, url: str, offset: int) -> Iterator[bytes]:
@@ -98,13 +142,19 @@ def read_from(transport: Transport, url: str, offset: int) -> Iterator[bytes]:
 def is_same(local: Path, remote: FileInfo | None) -> bool:
     if remote is None or not local.is_file():
         return False
-    status = local.stat()
-    apart = datetime.fromtimestamp(status.st_mtime, UTC) - remote.modified
-    return status.st_size == remote.size and abs(apart.total_seconds()) <= 0.001
+    return local.stat().st_size == remote.size and abs(_lead(local, remote)) <= _SAME_SECONDS
 
 
-def is_newer(local: Path, remote: FileInfo) -> bool:
-    return local.is_file() and local.stat().st_mtime > remote.modified.timestamp() + 0.001
+def _lead(local: Path, remote: FileInfo) -> float:
+    """By how many seconds the local file is the newer. One from before 1970 is sent as of then."""
+    return (
+        datetime.fromtimestamp(max(local.stat().st_mtime, 0), UTC) - remote.modified
+    ).total_seconds()
+
+
+def with_home(local: str) -> Path:
+    """A shell leaves the `~` in `--to=~/x` alone, and so does Python."""
+    return Path(local).expanduser() if Path(local).parts[:1] == ("~",) else Path(local)
 
 
 def from_home(path: str) -> str:
@@ -133,11 +183,12 @@ def local_files(local: Path, name: str, above: tuple[Path, ...] = ()) -> Iterato
 
 
 def _upload(
-    remote: Remote, local: Path, name: str, there: FileInfo | None, progress: Progress
+    remote: Remote, local: Path, name: str, there: FileInfo | None, above: int, progress: Progress
 ) -> bool:
     status = local.stat()
     executable = portability.is_executable(local)
-    if is_same(local, there) and there and there.executable >= executable:
+    is_wider = there and there.mode and modes.is_wider(modes.parse(there.mode)[-1], status.st_mode)
+    if is_same(local, there) and there and there.executable >= executable and not is_wider:
         return False
 
     def pieces() -> Iterator[bytes]:
@@ -153,6 +204,8 @@ def _upload(
     url, query = remote.address(name)
     query |= {"modified": f"{max(status.st_mtime, 0):.6f}", "executable": str(executable).lower()}
     headers = {"Content-Length": str(status.st_size)}
+    if portability.SYSTEM != "win32":  # whose modes say nothing of who may read
+        headers[modes.HEADER] = modes.describe(local, len(PurePosixPath(name).parts) - above)
     remote.transport.json("PUT", url, query=query, body=pieces, headers=headers)
     return True
 
@@ -171,15 +224,21 @@ def destinations(files: tuple[FileInfo, ...], path: str, local: Path) -> Mapping
     return places
 
 
-def _download(remote: Remote, file: FileInfo, local: Path, progress: Progress) -> bool:
+def _download(remote: Remote, file: FileInfo, local: Path, above: int, progress: Progress) -> bool:
+    original = modes.parse(file.mode)[above:] if file.mode else ()
     if is_same(local, file):
+        if original and modes.is_wider(mode := local.stat().st_mode, original[-1]):
+            local.chmod(mode & (original[-1] | 0o700))
         return False
     if local.is_dir():
         raise FileError(f"{local} is a directory here, and a file on the cluster")
+    for directory, mode in modes.of_directories(local, original):
+        directory.mkdir(mode, parents=True, exist_ok=True)
     local.parent.mkdir(parents=True, exist_ok=True)
     url, query = remote.address(file.path)
     draft = local.with_name(f".besgate-{os.urandom(8).hex()}.part")
     try:
+        draft.touch(modes.of_draft(original, file.executable))
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 with draft.open("wb") as written:
@@ -190,9 +249,9 @@ def _download(remote: Remote, file: FileInfo, local: Path, progress: Progress) -
             except CutOff as error:
                 if not attempts_left:
                     raise ServiceUnavailable(f"cannot get {file.path}: {error}") from None
-        if file.executable:
-            draft.chmod((mode := draft.stat().st_mode) | (mode & 0o444) >> 2)
         os.utime(draft, (file.modified.timestamp(),) * 2)
+        if portability.SYSTEM != "win32":  # where a read-only file could never be replaced
+            draft.chmod(modes.of_copy(draft.stat().st_mode, local, *original[-1:]))
         draft.replace(local)
     finally:
         draft.unlink(missing_ok=True)

@@ -19,11 +19,16 @@ class UserFiles:
         self._remote = _remote
 
     def put(
-        self, local: str | Path, path: str | None = None, *, progress: Progress = lambda *_: None
+        self,
+        local: str | Path,
+        path: str | None = None,
+        *,
+        force: bool = False,
+        progress: Progress = lambda *_: None,
     ) -> list[str]:
         """Send a file or a directory to `path`, as `Client.put` does to a job."""
         name = from_home(path) if path else transfers.last_part(Path(local))
-        return transfers.put(self._remote, Path(local), name, progress)
+        return transfers.put(self._remote, Path(local), name, force, progress)
 
     def fetch(
         self,
@@ -34,7 +39,7 @@ class UserFiles:
         progress: Progress = lambda *_: None,
     ) -> list[Path]:
         """Copy a file or a directory to `local`, as `Client.fetch` does from a job."""
-        return transfers.fetch(self._remote, from_home(path), Path(local), force, progress)
+        return transfers.fetch(self._remote, from_home(path), local, force, progress)
 
     def list(self, path: str = ".") -> Directory:
         """What is in one directory, as `ls` shows it."""

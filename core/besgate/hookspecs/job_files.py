@@ -10,8 +10,9 @@ class JobFiles(ABC):
     """One job's working directory, as far as the caller may use it. Paths are relative to it."""
 
     @abstractmethod
-    async def list(self, path: str = ".") -> FileList:
-        """The regular files at or under a path."""
+    async def list(self, path: str = ".", after: str | None = None) -> FileList:
+        """The regular files at or under a path, up to 100,000. For more, give `after`: empty at
+        first, and then each page's `next`."""
 
     @abstractmethod
     async def describe(self, path: str) -> FileInfo:
@@ -30,8 +31,12 @@ class JobFiles(ABC):
         *,
         modified: float | None = None,
         executable: bool = False,
+        mode: str | None = None,
     ) -> FileInfo:
-        """Replace a file. If `content` raises, nothing changes."""
+        """Replace a file. If `content` raises, nothing changes.
+
+        `mode` is the original's, as in `FileInfo`. Without it, a new file is private.
+        """
 
     @abstractmethod
     async def start(self) -> None:

@@ -36,6 +36,10 @@ class FileInfo:
     size: Bytes
     modified: datetime
     executable: bool
+    mode: str | None = field(
+        default=None,
+        metadata=doc("The permissions of each part of its path, in octal, such as 750/640."),
+    )
 
 
 @frozen
@@ -45,4 +49,7 @@ class FileList:
     files: tuple[FileInfo, ...]
     skipped: tuple[str, ...] = field(
         default=(), metadata=doc("A message for each thing that was left out.")
+    )
+    next: str | None = field(
+        default=None, metadata=doc("The next page's `after`, if there is one.")
     )

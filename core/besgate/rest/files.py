@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from besgate import web
 from besgate.hookspecs import JobFiles
-from besgate.model import Directory, FileInfo, FileList, JobInfo
+from besgate.model import Directory, FileInfo, FileList, JobInfo, modes
 from besgate.rest import problems
 from besgate.rest.endpoint import (
     BYTES,
@@ -26,9 +26,9 @@ from besgate.service import FileAccess
 _LATEST = 2**33
 
 
-async def list_job_files(call: Call, job_id: int, path: str) -> FileList:
+async def list_job_files(call: Call, job_id: int, path: str, after: str | None) -> FileList:
     """List the files in a job's working directory."""
-    return await call.service.files.of_job(call.caller, job_id).list(path)
+    return await call.service.files.of_job(call.caller, job_id).list(path, after)
 
 
 async def get_job_file(
@@ -68,18 +68,23 @@ def _range(header: str, size: int) -> tuple[int, int] | None:
 
 
 async def put_job_file(
-    call: Call, job_id: int, path: str, modified: float | None, executable: bool
+    call: Call, job_id: int, path: str, modified: float | None, executable: bool, mode: str | None
 ) -> FileInfo:
     """Put a file in a job's working directory. The reply means that it is whole and in place."""
     files = call.service.files.of_job(call.caller, job_id)
-    return await _receive(call, files, path, modified, executable)
+    return await _receive(call, files, path, modified, executable, mode)
 
 
 async def _receive(
-    call: Call, files: JobFiles | FileAccess, path: str, modified: float | None, executable: bool
+    call: Call,
+    files: JobFiles | FileAccess,
+    path: str,
+    modified: float | None,
+    executable: bool,
+    mode: str | None,
 ) -> FileInfo:
     content = web.stream_body(call.request, call.service.config.server)
-    return await files.write(path, content, modified=modified, executable=executable)
+    return await files.write(path, content, modified=modified, executable=executable, mode=mode)
 
 
 async def start_job(call: Call, job_id: int) -> JobInfo:
@@ -100,9 +105,9 @@ async def list_user_directory(call: Call, path: str, user: str | None) -> Direct
     return await call.service.files.of_user(call.caller, user).list_directory(path)
 
 
-async def list_user_files(call: Call, path: str, user: str | None) -> FileList:
+async def list_user_files(call: Call, path: str, user: str | None, after: str | None) -> FileList:
     """List the regular files at or under a path of yours, at any depth."""
-    return await call.service.files.of_user(call.caller, user).list(path)
+    return await call.service.files.of_user(call.caller, user).list(path, after)
 
 
 async def get_user_file(
@@ -113,11 +118,16 @@ async def get_user_file(
 
 
 async def put_user_file(
-    call: Call, path: str, user: str | None, modified: float | None, executable: bool
+    call: Call,
+    path: str,
+    user: str | None,
+    modified: float | None,
+    executable: bool,
+    mode: str | None,
 ) -> FileInfo:
     """Write a file of yours. The reply means that it is whole and in place."""
     files = call.service.files.of_user(call.caller, user)
-    return await _receive(call, files, path, modified, executable)
+    return await _receive(call, files, path, modified, executable, mode)
 
 
 async def make_user_directory(call: Call, path: str, user: str | None) -> ChangedPath:
@@ -138,6 +148,16 @@ _PART = Parameter("path", "query", "Only this file or directory.", _TEXT | {"def
 _IF_RANGE = Parameter("If-Range", "header", "An ETag.", _TEXT, str, keyword="version")
 _MODIFIED = number("modified", "Its time, in Unix seconds.", 0, _LATEST, None, whole=False)
 _EXECUTABLE = flag("executable", "Whether it is a program.")
+_MODE = Parameter(
+    modes.HEADER,
+    "header",
+    "The original's permissions, after those of any directories to make for it, as 750/640. "
+    "Without it, a new file is private.",
+    _TEXT,
+    str,
+    keyword="mode",
+)
+_AFTER = Parameter("after", "query", "For pages: empty, and then each `next`.", _TEXT, str)
 _RECURSIVE = flag("recursive", "Also a directory's contents.")
 # In the query, since a proxy would merge the slashes before an absolute path.
 _OWN = (
@@ -146,7 +166,7 @@ _OWN = (
 )
 
 ENDPOINTS = (
-    Endpoint("GET", "/jobs/{id}/files", list_job_files, (JOB_ID, _PART)),
+    Endpoint("GET", "/jobs/{id}/files", list_job_files, (JOB_ID, _PART, _AFTER)),
     Endpoint(
         "GET",
         "/jobs/{id}/files/{path}",
@@ -158,14 +178,16 @@ ENDPOINTS = (
         "PUT",
         "/jobs/{id}/files/{path}",
         put_job_file,
-        (JOB_ID, _FILE, _MODIFIED, _EXECUTABLE),
+        (JOB_ID, _FILE, _MODIFIED, _EXECUTABLE, _MODE),
         body=bytes,
     ),
     Endpoint("POST", "/jobs/{id}/start", start_job, (JOB_ID,)),
     Endpoint("GET", "/files", list_user_directory, _OWN),
     Endpoint("DELETE", "/files", remove_user_file, (*_OWN, _RECURSIVE)),
-    Endpoint("GET", "/files/tree", list_user_files, _OWN),
+    Endpoint("GET", "/files/tree", list_user_files, (*_OWN, _AFTER)),
     Endpoint("PUT", "/files/directory", make_user_directory, _OWN),
     Endpoint("GET", "/files/content", get_user_file, (*_OWN, RANGE, _IF_RANGE), media_type=BYTES),
-    Endpoint("PUT", "/files/content", put_user_file, (*_OWN, _MODIFIED, _EXECUTABLE), body=bytes),
+    Endpoint(
+        "PUT", "/files/content", put_user_file, (*_OWN, _MODIFIED, _EXECUTABLE, _MODE), body=bytes
+    ),
 )

@@ -88,6 +88,9 @@ class _Rig:
 class StagingSuite:
     """Subclass this under a name that begins with `Test`, and give it a class fixture `server`."""
 
+    has_permissions = False
+    """Set it if the protocol carries files' permissions."""
+
     @pytest.fixture(scope="class")
     @classmethod
     def besgate_service(
@@ -127,6 +130,15 @@ class StagingSuite:
         assert {name: delivered[name] == expected.get(name) for name in delivered} == dict.fromkeys(
             expected, True
         )
+
+    def test_no_copy_is_more_open_than_its_original(self, rig: _Rig) -> None:
+        if not self.has_permissions:
+            pytest.skip("the protocol has no permissions")
+        rig.run("mkdir -m 700 d; : >d/f; chmod 400 d/f", rig.entry("d", "target", "d"))
+        job = rig.run("true", rig.entry("d", "source", "d"))
+        for folder in (rig.server.directory / rig.folder, Path(job.directory)):
+            found = [(folder / name).stat().st_mode & 0o777 for name in ("d", "d/f")]
+            assert found == [0o700, 0o400], job.reason
 
     def test_creation_flags(self, rig: _Rig) -> None:
         for name in ("log", "kept"):

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from besgate.model import modes
+
 _FLUSH_SECONDS = 0.1
 
 _DRAFT = re.compile(r"\.besgate-[0-9a-f]+\.part")
@@ -52,6 +54,5 @@ def flushing(path: Path) -> Iterator[None]:
 
 def replace(final: Path, draft: Path) -> None:
     """Rename the draft into place. A file that was private stays so."""
-    if final.is_file():
-        draft.chmod(final.stat().st_mode & 0o777 | draft.stat().st_mode & 0o100)
+    draft.chmod(modes.of_copy(mode := draft.stat().st_mode, final, mode))
     draft.replace(final)

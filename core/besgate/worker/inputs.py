@@ -1,6 +1,9 @@
-"""The last touches to a job's input files, just before it is submitted."""
+"""A job's input files: a member's share of its sweep's uploads, and substitutions."""
 
 import contextlib
+import hashlib
+import os
+import posixpath
 import re
 import shutil
 from pathlib import Path
@@ -10,12 +13,80 @@ from besgate.model import Job
 from besgate.worker import drafts, job_paths
 from besgate.worker.confinement import confined, files_under
 from besgate.worker.home import read_file
+from besgate.worker.shell import quote
 
 _MAX_TEMPLATE_BYTES = 64 * 1024 * 1024
+_MAX_COPIED_BYTES = 64 * 1024 * 1024
+
+_SHARED = "shared"
+"""A file in a member's home, from the moment that it has its copies."""
+
+# What is there already stays. Each copy is renamed into place, as the job may be run again.
+_SHARE = f"""\
+draft=$3
+share() {{
+    [ -e "$1" ] && [ ! -L "$2" ] || return 0
+    if [ ! -e "$2" ]; then
+        large=$(find "$1" -type f -size +{_MAX_COPIED_BYTES}c) || return
+        if [ "$large" ] && [ -d "$1" ]; then
+            mkdir -m "$(stat -c %a "$1")" "$2" || [ -d "$2" ] || return
+        else
+            [ "$large" ] && chmod a-w "$1" && ln "$1" "$2" 2>/dev/null && return
+            rm -rf "${{2%/*}}/$draft" && cp -pR "$1" "${{2%/*}}/$draft" || return
+            mv -T "${{2%/*}}/$draft" "$2" && return
+            rm -rf "${{2%/*}}/$draft"
+        fi
+    fi
+    [ -e "$2" ] || return
+    [ -d "$2" ] || return 0
+    for each in "$1"/* "$1"/.[!.]* "$1"/..?*; do share "$each" "$2/${{each##*/}}" || return; done
+}}
+[ -d "$1" ] && [ -d "$2" ] && [ ! -e "$4/streams" ] || exit 0
+case $2 in "$4"/*) rmdir "$2" 2>/dev/null ;; esac # one copy of it all is the quickest
+share "$1" "$2" || exit
+[ ! -f "$1/$5" ] || [ -x "$2/$5" ] || chmod u+x "$2/$5"
+true >"$4/{_SHARED}"
+"""
+
+
+def sharing_command(home: str, job: Job) -> str | None:
+    """What a member runs as it starts, to get its sweep's uploads. So no one call pays for all.
+
+    They are copies, which it may change. Only a large file is a hard link, and read-only.
+    """
+    if not (job.await_uploads and job_paths.group_of(home)):
+        return None
+    uploads, own = job_paths.uploads_of_group(Path(home)), job_paths.working_directory(home, job)
+    draft = drafts.beside(uploads, hashlib.sha256(os.fsencode(home)).hexdigest()[:24]).name
+    words = map(quote, (_SHARE, "sh", str(uploads), posixpath.normpath(own), draft, home))
+    program = "" if (job.executable or "/").startswith("/") else job.executable or ""
+    return f"/bin/sh -c {' '.join(words)} {quote(program)}"
+
+
+def is_shared(home: Path, name: str, file: Path) -> bool:
+    """Whether a file in a member's working directory is its sweep's upload, and untouched."""
+    with contextlib.suppress(OSError):
+        if job_paths.group_of(str(home)):
+            theirs, ours = (job_paths.uploads_of_group(home) / name).stat(), file.lstat()
+            return os.path.samestat(theirs, ours) or (
+                (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns)
+                # A program can put back a file's time of modification, but not this one.
+                and ours.st_ctime_ns <= (home / _SHARED).stat().st_mtime_ns
+            )
+    return False
+
+
+def remove_shared(home: Path, own: Path) -> None:
+    """Once a member has ended, so that copies take space only while they are in use."""
+    if own.is_relative_to(home) and (home / _SHARED).exists():
+        for name, _ in files_under(job_paths.uploads_of_group(home), ".", skipped=[]):
+            file = Path(os.path.realpath(home), own.relative_to(home), name)
+            if file.resolve() == file and is_shared(home, name, file):
+                file.unlink()
 
 
 def share_uploads(uploads: Path, home: Path, job: Job) -> None:
-    """Give a member its sweep's files. They are hard links, so they are made read-only."""
+    """For a member whose node gets a copy of its directory, and cannot see the sweep's."""
     job = job_paths.with_plain_paths(str(home), job)
     own = Path(job_paths.working_directory(str(home), job))
     if own == uploads or not uploads.is_dir():
@@ -38,9 +109,13 @@ def substitute(home: Path, job: Job) -> None:
     for index, substitution in enumerate(job.substitutions):
         path = confined(Path(bases[substitution.file_system or ""]), substitution.file)
         if not (original := home / f"template.{index}").exists():
-            if not path.is_file():
+            source = path
+            if job_paths.group_of(str(home)) and not (path.exists() or substitution.file_system):
+                source = confined(job_paths.uploads_of_group(home), substitution.file)
+            if not source.is_file():
                 raise Rejected(f"the job has no file {substitution.file} to substitute in")
-            _link_or_copy(path, original)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _link_or_copy(source, original)
         content, status = read_file(original, 0, _MAX_TEMPLATE_BYTES)
         values = {token.encode(): value.encode() for token, value in substitution.tokens.items()}
         if b"\0" in content and not any(token in content for token in values):

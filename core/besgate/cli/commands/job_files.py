@@ -25,13 +25,16 @@ from besgate.model.units import format_size
     help="Where to put them, relative to the job's working directory.",
 )
 @click.option("--start", is_flag=True, help="Then start a job that awaits its uploads.")
+@force_option
 @json_option
-def put_command(job_id: int, paths: tuple[Path, ...], to: str, start: bool, as_json: bool) -> None:
+def put_command(
+    job_id: int, paths: tuple[Path, ...], to: str, start: bool, force: bool, as_json: bool
+) -> None:
     """Send files and directories to a job. Those that have not changed are skipped."""
     client = Client()
     with progress_bars() as progress:
         sent = [
-            client.put(job_id, path, str(PurePosixPath(to, name)), progress=progress)
+            client.put(job_id, path, str(PurePosixPath(to, name)), force=force, progress=progress)
             for name, path in by_name_in_job(paths).items()
         ]
     print_copied("sent", [name for names in sent for name in names], as_json)

@@ -55,16 +55,20 @@ def mkdir_command(paths: tuple[str, ...], user: str | None) -> None:
 @files_command.command("put")
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True))
 @click.option("--to", metavar="DIRECTORY", default=".", help="Where to put them. Default: home.")
+@force_option
 @user_option
 @json_option
-def put_command(paths: tuple[str, ...], to: str, user: str | None, as_json: bool) -> None:
+def put_command(
+    paths: tuple[str, ...], to: str, force: bool, user: str | None, as_json: bool
+) -> None:
     """Send files and directories. Those that have not changed are skipped."""
     files, sent = Client().user_files(user=user), list[str]()
     named = by_name(paths, lambda path: last_part(Path(path)))
     with progress_bars() as progress:
 
         def put(name: str) -> None:
-            sent.extend(files.put(named[name], posixpath.join(to or ".", name), progress=progress))
+            path = posixpath.join(to or ".", name)
+            sent.extend(files.put(named[name], path, force=force, progress=progress))
 
         for_each(named, put)
     print_copied("sent", sent, as_json)

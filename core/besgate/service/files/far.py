@@ -61,9 +61,9 @@ class FarFiles(WorkingFiles):
             message = "is for another service, and so takes files only while it awaits uploads"
             raise WrongState(f"job {self._job.id} {message}")
 
-    async def list(self, path: str = ".") -> FileList:
+    async def list(self, path: str = ".", after: str | None = None) -> FileList:
         if (handle := _far_handle(self._job)) is None:
-            return await super().list(path)
+            return await super().list(path, after)
         name, backend = self._place(path).name, self._job.backend
         with for_the_client():
             return await self._worker.call(ForwardingTasks.list_far_files, backend, handle, name)

@@ -14,7 +14,9 @@ from besgate.model import (
     FileList,
     InvalidRequest,
     ServiceUnavailable,
+    TooLarge,
     UnknownFile,
+    modes,
     printable,
 )
 from besgate.worker.failures import Missing
@@ -68,9 +70,14 @@ class FileAccess(ABC):
         """The symbolic links that staging has made, which a listing treats as files."""
         return ()
 
-    async def list(self, path: str = ".") -> FileList:
+    async def list(self, path: str = ".", after: str | None = None) -> FileList:
+        """All of them; or with `after`, which begins empty, one page."""
         with for_the_client():
-            return await self._worker.call(Tasks.list_files, self._place(path), self._links())
+            place, links = self._place(path), self._links()
+            page = await self._worker.call(Tasks.list_files, place, links, after or "")
+        if page.next and after is None:
+            raise TooLarge(f"{path} has over {len(page.files):,} files; list a part, or a page")
+        return page
 
     async def describe(self, path: str) -> FileInfo:
         with for_the_client():
@@ -99,6 +106,7 @@ class FileAccess(ABC):
         *,
         modified: float | None = None,
         executable: bool = False,
+        mode: str | None = None,
     ) -> FileInfo:
         self._require_to_upload()
         upload = Upload(
@@ -106,6 +114,7 @@ class FileAccess(ABC):
             token=secrets.token_hex(12),
             modified=modified,
             executable=executable,
+            modes=() if mode is None else modes.parse(mode),
         )
         try:
             with for_the_client():

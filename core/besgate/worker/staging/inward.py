@@ -44,7 +44,8 @@ class Fetch:
         if not depth_left:
             raise TransferError(f"it has more than {MAX_DEPTH} levels of directories")
         children = sorted(self.server.do(lambda session: set(session.names(path))) - {".", ".."})
-        confined(self.base, name).mkdir(parents=True, exist_ok=True)
+        mode = self.server.do(lambda session: session.directory_mode(path))
+        confined(self.base, name).mkdir(mode | 0o700, parents=True, exist_ok=True)
         for child in children:
             if not child or "/" in child or "\0" in child:
                 raise TransferError(f"its listing has {child!r:.200}, which is no file's name")
@@ -96,10 +97,13 @@ class Fetch:
         if self.creation is Creation.DONT_OVERWRITE:
             raise TransferError("the file exists already, and its flag is dontOverwrite")
         with draft.open("rb") as new:
+            mode = draft.stat().st_mode & final.stat().st_mode | final.stat().st_mode & 0o100
             draft.unlink()
-            shutil.copy(final, draft)
+            draft.touch(0o600)
+            shutil.copyfile(final, draft)
             with draft.open("ab") as both:
                 shutil.copyfileobj(new, both)
+        draft.chmod(mode & 0o777)
 
 
 @contextlib.contextmanager

@@ -36,11 +36,18 @@ class Delivery:
             path, local, inward=False
         ):
             return
+        for folder in sorted({folder for inner, _ in files for folder in Path(inner).parents}):
+            there = _within(path, str(folder)) if folder.parts else path
+            self._directory(local / folder, there)
         for inner, file in files:
             try:
                 self._file(file, path if inner == "." else _within(path, inner), inner)
             except TransferError as error:
                 raise error if inner == "." else TransferError(f"{inner}: {error}") from None
+
+    def _directory(self, local: Path, path: str) -> None:
+        mode = local.stat().st_mode & 0o777 | 0o700
+        self.server.do(lambda session: session.make_directory(path, mode))
 
     def _file(self, file: Path, path: str, name: str) -> None:
         if ("put", self.index, name) in self.journal:
@@ -66,12 +73,15 @@ class Delivery:
         """Few protocols can append, and none can say whether an append that was cut off arrived."""
         self.journal.note("draft", str(joined))
         try:
+            joined.unlink(missing_ok=True)  # an earlier try may have left it read-only
             self.server.fetch(path, joined)
+            joined.chmod(0o600)
         except NoSuchFile:
             with contextlib.suppress(FileNotFoundError):
                 joined.unlink()
         with joined.open("ab") as both, file.open("rb") as new:
             shutil.copyfileobj(new, both)
+        shutil.copymode(file, joined)
         drafts.flush(joined)
 
 
