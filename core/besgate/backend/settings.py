@@ -15,7 +15,7 @@ class Settings:
 
     slots: int = field(default=5000, validator=gt(0))
     """How much may be in the scheduler at once; the rest waits in besgate. A job takes one slot
-    unless a filter says more."""
+    unless a filter says more. A user's jobs that have not started get at most half."""
     min_poll_interval: Duration = field(default=0.5, validator=gt(0))
     """The pause between polls just after something changed."""
     max_poll_interval: Duration = field(default=10.0, validator=gt(0))
@@ -25,7 +25,7 @@ class Settings:
     access_interval: Duration = field(default=300.0, validator=gt(0))
     """How often the rules on who may use the queues are read."""
     grace: Duration = field(default=60.0, validator=ge(0))
-    """How long a job may be unlisted, or its exit record invisible, before it counts as lost."""
+    """How long a job may be unlisted, or its exit record invisible, before it is judged without."""
     timeout: Duration = field(default=60.0, validator=gt(0))
     """The time limit of one call to the scheduler."""
     allow_native: tuple[str, ...] | None = None

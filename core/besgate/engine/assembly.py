@@ -21,12 +21,14 @@ from besgate.engine.gatekeeper import Gatekeeper
 from besgate.engine.inventory import read_access_rules, take_inventory
 from besgate.engine.job_log import log_changes
 from besgate.engine.lane import Lane
+from besgate.engine.late_usage import collect_late_usage
 from besgate.engine.ledger import Ledger
 from besgate.engine.meters import Reading
 from besgate.engine.recovery import recover
 from besgate.engine.stager import Stager
 from besgate.engine.strays import cancel_strays
 from besgate.engine.transaction import Transaction
+from besgate.model import clock
 from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.store import Store, Vault, keep_to_epoch
 from besgate.worker.pool import Workers
@@ -50,6 +52,7 @@ class Engine:
 
     def start(self, tasks: asyncio.TaskGroup, epoch: int | None) -> None:
         keep_to_epoch(epoch)
+        clock.resume(self._config.state)
         recovery = tasks.create_task(recover(self._store, self._lanes))
 
         async def after_recovery(run: Callable[[], Awaitable[None]]) -> None:
@@ -69,6 +72,7 @@ class Engine:
                     self._dispatching.append(task)
             for chore in (cancel_strays, erase_secrets, take_inventory, read_access_rules):
                 tasks.create_task(chore(lane))
+            tasks.create_task(collect_late_usage(lane))
         gatekeeper = Gatekeeper(self._store, self._lanes, self._hooks)
         self._bells.append(gatekeeper.bell)
         tasks.create_task(after_recovery(gatekeeper.run))

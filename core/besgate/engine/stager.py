@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import itertools
-import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +13,19 @@ import attrs
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.config import StagingConfig
 from besgate.engine import endings
+from besgate.engine.dispatcher import BARRED
 from besgate.engine.endings import Ending
 from besgate.engine.lane import Lane
-from besgate.engine.rounds import Bell
+from besgate.engine.rounds import Bell, grouped
 from besgate.engine.transaction import Transaction
-from besgate.model import BesgateError, Job, Outcome, Phase, Staging, codec
-from besgate.store import Block, JobRecord, Vault
+from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, codec
+from besgate.store import Block, Delays, JobRecord, Vault
+from besgate.worker.roots import UNUSABLE, without_wait
 from besgate.worker.staging.orders import Rules, StagingOrder
 from besgate.worker.tasks import Tasks
 
 _OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
+_TRANSFERS = (Phase.STAGING_OUT, Phase.STAGING_IN)
 
 _NO_WORKER_SECONDS = 60
 
@@ -43,7 +45,6 @@ class Stager:
         self._running: dict[int, tuple[JobRecord, asyncio.Task[None]]] = {}
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
-        self._barred_are_waiting = False
         lane.ledger.observers.append(self._after_commit)
 
     def _after_commit(self, changes: Transaction) -> None:
@@ -59,15 +60,15 @@ class Stager:
         while True:
             with lane.ledger.transaction() as changes:
                 self._stop(changes)
-                for job in self._choose():
+                waiting = self._waiting()
+                for job in self._choose(waiting):
                     if Block.RELEASE in job.blocks:  # since it joined the line
                         changes.update(job, phase=Phase.WAITING)
                         continue
                     shown = changes.show(job)
                     self._running[job.id] = shown, lane.spawn(self._stage(shown))
-            await self.bell.sleep(
-                lane.settings.max_poll_interval if self._barred_are_waiting else None
-            )
+            are_barred = self._explain(waiting)  # nothing rings when a bar is lifted
+            await self.bell.sleep(lane.settings.max_poll_interval if are_barred else None)
 
     def _stop(self, changes: Transaction) -> None:
         for job in self._lane.store.jobs.to_stop(self._lane.name):
@@ -76,29 +77,45 @@ class Stager:
                     running[1].cancel()
                 changes.finish(job, _with_result(job, endings.stopped(job.stop)))
 
-    def _choose(self) -> Iterator[JobRecord]:
-        """Owners take turns. Results go out before new inputs come in."""
-        if (free := self._config.concurrency - len(self._running)) <= 0:
-            return
-        jobs, backend = self._lane.store.jobs, self._lane.name
-        per_user, lines = self._config.concurrency_per_user, dict[str, list[JobRecord]]()
-        for phase in (Phase.STAGING_OUT, Phase.STAGING_IN):
-            for owner in jobs.owners_in(backend, phase):
-                first = jobs.first(backend, phase, owner, 2 * per_user)
-                waiting = (
-                    job for job in first if not (_is_to_stop(job) or job.id in self._running)
-                )
-                lines.setdefault(owner, []).extend(waiting)
-        bars = self._lane.store.users.bars() if lines else frozenset()
-        allowed = {o: [j for j in js if not j.is_barred(bars)] for o, js in lines.items()}
-        self._barred_are_waiting = allowed != lines
-        used = Counter(job.owner for job, _ in self._running.values())
-        for _ in range(free):
-            if not (owners := [o for o, line in allowed.items() if line and used[o] < per_user]):
+    def _waiting(self) -> list[JobRecord]:
+        """The first few of each line. Results go out before new inputs come in."""
+        jobs, few = self._lane.store.jobs, 2 * self._config.concurrency_per_user
+        heads = (head for phase in _TRANSFERS for head in jobs.heads(self._lane.name, phase))
+        first = (job for head in heads for job in jobs.line_of(head, few))
+        waiting = (job for job in first if not (_is_to_stop(job) or job.id in self._running))
+        return sorted(waiting, key=lambda job: (_TRANSFERS.index(job.phase), -job.priority, job.id))
+
+    def _choose(self, waiting: list[JobRecord]) -> Iterator[JobRecord]:
+        """Owners take turns. A transfer can take days, so one who has none need not wait for
+        others', up to as many again as the limit."""
+        bars = self._lane.store.users.bars() if waiting else frozenset()
+        lines = grouped((job for job in waiting if not job.is_barred(bars)), lambda job: job.owner)
+        used, limit = (
+            Counter(job.owner for job, _ in self._running.values()),
+            self._config.concurrency,
+        )
+        while used.total() < 2 * limit:
+            most = self._config.concurrency_per_user if used.total() < limit else 1
+            if not (owners := [o for o, line in lines.items() if line and used[o] < most]):
                 return
             owner = min(owners, key=lambda o: (used[o], self._last_turn.get(o, 0)))
             used[owner], self._last_turn[owner] = used[owner] + 1, next(self._turns)
-            yield allowed[owner].pop(0)
+            yield lines[owner].pop(0)
+
+    def _explain(self, waiting: list[JobRecord]) -> bool:
+        """Store why those that have not begun wait. Returns whether any is barred."""
+        left = [job for job in waiting if job.id not in self._running]
+        bars = self._lane.store.users.bars() if left else frozenset()
+        busy = (
+            f"it waits for its turn to stage files, which {self._config.concurrency} jobs can do "
+            f"at once, and {self._config.concurrency_per_user} of one user's"
+        )
+        for phase in _TRANSFERS:
+            own = (job for job in left if job.phase is phase)
+            reasons = {job.line: BARRED if job.is_barred(bars) else busy for job in own}
+            begun = (job.id for job, _ in self._running.values() if job.line in reasons)
+            self._lane.note_delays(phase, Delays(reasons, tuple(begun)))
+        return any(job.is_barred(bars) for job in left)
 
     async def _stage(self, job: JobRecord) -> None:
         problem, has_program = None, True
@@ -112,6 +129,7 @@ class Stager:
         # The canceller may have looked while the job was still ours, and would not look again.
         job = self._lane.store.jobs.get([job.id])[job.id]
         with self._lane.ledger.transaction() as changes:
+            job = changes.update(job, reason=without_wait(job.reason))
             if job.stop and job.phase is Phase.STAGING_IN:
                 changes.finish(job, endings.stopped(job.stop))
             elif problem:
@@ -132,12 +150,13 @@ class Stager:
         lane = self._lane
         task = Tasks.stage_out if job.phase is Phase.STAGING_OUT else Tasks.stage_in
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
-        grace = (job.ended_at or 0) + lane.settings.grace - time.time() if job.started_at else 0
-        order = StagingOrder(home=Path(job.home), job=wanted, grace=grace)
+        since = max(clock.earliest() - (job.ended_at or 0), 0)
+        grace = lane.settings.grace - since if job.started_at else 0
+        witness = Path(job.home) if job.started_at else lane.witness(job.account)
+        order = StagingOrder(home=Path(job.home), job=wanted, grace=grace, witness=witness)
         for attempts_left in reversed(range(self._config.attempts)):
             try:
-                async with lane.workers.dedicated(job.account, job.id) as worker:
-                    return await worker.call(task, order, self._rules)
+                return await self._once_usable(job, task, order)
             except Rejected:
                 raise
             except BackendError as error:
@@ -147,6 +166,28 @@ class Stager:
                 outside = isinstance(error, Deferred | Unavailable)
                 await asyncio.sleep(_NO_WORKER_SECONDS if outside else self._config.first_pause)
         return None
+
+    async def _once_usable(
+        self,
+        job: JobRecord,
+        task: Callable[[Tasks, StagingOrder, Rules], None],
+        order: StagingOrder,
+    ) -> None:
+        """Make the pass, and wait for as long as the job's directory is what stops it."""
+        lane = self._lane
+        while True:
+            try:
+                async with lane.workers.dedicated(job.account, job.id) as worker:
+                    return await worker.call(task, order, self._rules)
+            except Deferred as error:
+                if UNUSABLE not in str(error):
+                    raise
+                self._show(job, "; ".join(filter(None, (without_wait(job.reason), str(error)))))
+            await asyncio.sleep(lane.settings.max_poll_interval)
+
+    def _show(self, job: JobRecord, reason: str) -> None:
+        with self._lane.ledger.transaction() as changes:
+            changes.update(self._lane.store.jobs.get([job.id])[job.id], reason=reason)
 
     def _description(self, job: JobRecord, *, with_secrets: bool) -> Job:
         jobs = self._lane.store.jobs

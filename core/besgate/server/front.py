@@ -28,11 +28,12 @@ from besgate.server.listeners import listening, listening_privately
 from besgate.server.state import replicated
 from besgate.server.state.client_file import write_client_file
 from besgate.server.state.opening import SITE_MODE, check_job_root, open_state
+from besgate.server.state.sequel import is_behind
 from besgate.service import Service
 from besgate.store import IS_BACKUP, Store
 from besgate.tenure import Tenure
 from besgate.worker import launcher
-from besgate.worker.child import python_command
+from besgate.worker.child import python_command, raise_open_files, restoring_open_files
 from besgate.worker.login import Login
 from besgate.worker.logs import log_as
 
@@ -159,16 +160,17 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         threading.Thread(target=_stop_when_closed, args=[lifeline], daemon=True).start()
     if config.postgresql and (private or personal):
         raise ConfigError("postgresql: a service that is started on demand uses SQLite only")
+    raise_open_files()
     # The settings are checked before the state is touched.
     hooks, connections = config.open_hooks(), Connections(config)
     with (
         open_state(config, exclusive=True, is_shared=personal) as (config, store),
         listening_privately() if personal else listening(config.server) as listeners,
     ):
-        if store.facts.get(IS_BACKUP, bool):
+        if store.facts.get(IS_BACKUP, bool) or is_behind(config.state, store):
             raise ConfigError(
-                "this database is a backup, and as it is would run jobs again and reuse their ids; "
-                "run `besgate restore` first"
+                "this database is a backup, or older than its audit log, and as it is would run "
+                "jobs again and reuse their ids; run `besgate restore` first"
             )
         if config.site_mode:
             config.state.chmod(0o700)
@@ -187,7 +189,12 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
 def _leave_a_standby(tenure: Tenure) -> None:
     command = python_command("besgate.server.standby", str(tenure.directory))
     try:
-        subprocess.Popen(command, stdout=subprocess.DEVNULL, start_new_session=True)
+        subprocess.Popen(
+            command,
+            stdout=subprocess.DEVNULL,
+            start_new_session=True,
+            preexec_fn=restoring_open_files(),
+        )
     except OSError as error:
         log.error("nothing will start this service again for its unfinished jobs: %s", error)
 

@@ -3,16 +3,16 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 from attrs import frozen
 
-from besgate.backend import Accepted, Backend, BackendError, Deferred, Handle, Rejected, Submission
+from besgate.backend import Accepted, Backend, BackendError, Handle, Rejected, Submission
 from besgate.model import InvalidRequest, Job, Launch, Surroundings, atomic, codec
-from besgate.worker import away, inheriting, inputs, job_paths, job_script
+from besgate.worker import away, inheriting, inputs, job_paths, job_script, roots
 from besgate.worker.failures import Failure
 from besgate.worker.home import make_own_directories, make_own_directory
 from besgate.worker.login import Login
@@ -41,6 +41,8 @@ class Order:
     has_own_index: bool = False
     """Whether the index in its handle is its user's."""
     throttle: int | None = None
+    witness: Path | None = None
+    """Only the first of a batch has it. See `roots.check`."""
     jsdl: str = ""
     """For a forwarder."""
 
@@ -71,7 +73,7 @@ def _render(
     backend: Backend[Any], order: Order, job: Job
 ) -> tuple[Submission, dict[Path, str], Inherited | None]:
     login, home, attempt = Login.current(), order.handle.directory, order.attempt
-    submission = _submission(order, job, order.handle, f"job.{attempt}.sh", login)
+    submission = _submission(order, job, order.handle, login)
     submission = _showing(submission, order, job)
     native_id, inherited = f"${{{backend.id_variable}:?}}", None
     if backend.courier:
@@ -85,6 +87,7 @@ def _render(
             job, order.handle, attempt, order.reruns, setting, order.in_sweep
         )
         own = {home / "program.sh": _program(order, job, str(home), inherited)}
+        own |= _secrets(_shared_home(order), job)
     files = {**_backends_files(backend, submission), submission.script: script, **own}
     return submission, files, inherited
 
@@ -95,8 +98,8 @@ def submit(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> l
     prepared: list[Submission | BackendError] = []
     for order in orders:
         try:
-            with _preparing():
-                _furnish(backend, order, job := order.load_job(), site_mode)
+            with _preparing(order, orders, site_mode):
+                _furnish(backend, order, job := _load(order), site_mode)
                 _check_links(order.handle.directory)
                 if order.surroundings:
                     job = attrs.evolve(job, surroundings=order.surroundings)
@@ -122,14 +125,14 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
     jobs: dict[int, Job] = {}
     for index, order in by_index.items():
         try:
-            with _preparing():
+            with _preparing(order, orders, site_mode):
                 jobs[index] = _prepare_member(backend, order, site_mode)
         except BackendError as error:
             errors[index] = error
     answer: _Answer = None
     if jobs:
         try:
-            with _preparing():
+            with _preparing(orders[0], orders, site_mode):
                 array = _write_array(backend, by_index, jobs, orders[0].surroundings, site_mode)
         except BackendError as error:
             return [_unoffered(error)] * len(orders)
@@ -145,7 +148,7 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
 
 
 def _prepare_member(backend: Backend[Any], order: Order, site_mode: bool) -> Job:
-    job = order.load_job()
+    job = _load(order)
     # On a network file system, making a directory for each would take longer than all else.
     needs_home = job.await_uploads or job.substitutions or job.file_systems
     if backend.courier or needs_home or not order.in_sweep:
@@ -166,7 +169,7 @@ def _write_array(
     handle, login, inherited = first.handle.submitted, Login.current(), None
     make_own_directory(handle.directory, site_mode)
     _check_links(handle.directory)
-    array = _submission(first, job, handle, "array.sh", login)
+    array = _submission(first, job, handle, login)
     if len({(each.name, each.script is None) for each in jobs.values()}) == 1:
         array = attrs.evolve(array, first_job=_showing(array, first, job).job)
     if first.has_own_index:
@@ -190,7 +193,8 @@ def _write_array(
             n: _program(orders[n], each, str(orders[n].handle.directory), inherited, in_array=True)
             for n, each in jobs.items()
         }
-        _write({(file := handle.directory / "programs"): "".join(programs.values())})
+        file = handle.directory / "programs"
+        _write({file: "".join(programs.values()), **_secrets(_shared_home(first), job)})
         text = job_script.for_array(
             job,
             file,
@@ -226,11 +230,11 @@ def _rows(orders: Mapping[int, Order]) -> dict[int, away.Row]:
     return {index: away.Row(order.attempt, order.reruns) for index, order in orders.items()}
 
 
-def _submission(order: Order, job: Job, handle: Handle, name: str, login: Login) -> Submission:
+def _submission(order: Order, job: Job, handle: Handle, login: Login) -> Submission:
     return Submission(
         handle=handle,
         job_name=job.name,
-        script=handle.directory / name,
+        script=job_script.script_of(order.handle, order.attempt),
         environment=login.environment,
         options=order.options,
         surroundings=job.surroundings,
@@ -242,7 +246,7 @@ def _showing(submission: Submission, order: Order, job: Job) -> Submission:
     """With what the scheduler may be told of the job, for those who ask it."""
     home = order.handle.directory
     job = job_paths.with_plain_paths(str(home), job)
-    job = attrs.evolve(job, surroundings=None) if job.surroundings else job
+    job = job.without_secret_fields()
     return attrs.evolve(
         submission,
         job=job,
@@ -252,13 +256,23 @@ def _showing(submission: Submission, order: Order, job: Job) -> Submission:
     )
 
 
+def _shared_home(order: Order) -> str:
+    """Where its variables are kept: a sweep has one file for all members."""
+    home = str(order.handle.directory)
+    return (order.in_sweep and job_paths.group_of(home)) or home
+
+
+def _secrets(home: str, job: Job) -> dict[Path, str]:
+    text = inheriting.secrets_file(job)
+    return {Path(home, inheriting.SECRETS): text} if text else {}
+
+
 def _inherited(
     backend: Backend[Any], order: Order, submission: Submission, login: Login
 ) -> Inherited | None:
     if not submission.surroundings:
         return None
-    home = str(order.handle.directory)
-    file = f"{job_paths.group_of(home) if order.in_sweep else home}/{inheriting.FILE}"
+    file = f"{_shared_home(order)}/{inheriting.FILE}"
     inheritance = backend.inheritance(submission)
     group = submission.group if inheritance.has_group else None
     return Inherited(inheritance, file, group, job_script.posix_shell(login))
@@ -284,7 +298,9 @@ def _program(
     order: Order, job: Job, home: str, inherited: Inherited | None = None, *, in_array: bool = False
 ) -> str:
     job = job_paths.with_plain_paths(home, job)
-    run = Run(job, home, order.attempt, order.public_id, inherited, order.has_own_index)
+    kept_in = home if home == away.HOME else _shared_home(order)
+    secrets = next(map(str, _secrets(kept_in, job)), None)
+    run = Run(job, home, order.attempt, order.public_id, inherited, order.has_own_index, secrets)
     return program_script(run, order.launch or Launch(), makes_directory=in_array)
 
 
@@ -292,7 +308,8 @@ def _luggage(order: Order, job: Job) -> dict[Path, str]:
     """The files for a node that gets only a copy of the home."""
     texts = away.files(job, _program(order, job, away.HOME))
     texts |= {f"tag.{order.attempt}": order.handle.tag}
-    return {order.handle.directory / name: text for name, text in texts.items()}
+    home = order.handle.directory
+    return {home / name: text for name, text in texts.items()} | _secrets(str(home), job)
 
 
 def _write(texts: Mapping[Path, str], inherited: Inherited | None = None) -> None:
@@ -338,13 +355,16 @@ def _furnish(backend: Backend[Any], order: Order, job: Job, site_mode: bool) -> 
         away.furnish(home, job)
 
 
-@contextlib.contextmanager
-def _preparing() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        kind = Deferred if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.ESTALE) else Rejected
-        raise kind(f"cannot prepare the job's directory: {error}") from None
+def _preparing(
+    order: Order, batch: Sequence[Order], site_mode: bool
+) -> contextlib.AbstractContextManager[None]:
+    return roots.preparing(order.handle.directory, batch[0].witness, site_mode)
+
+
+def _load(order: Order) -> Job:
+    if not (job := order.load_job()).has_program:
+        raise Rejected("this run never started, and a restore has lost the job's description")
+    return job
 
 
 def _unoffered(error: BackendError) -> Receipt:
