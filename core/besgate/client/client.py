@@ -298,15 +298,17 @@ class Client:
         local: str | Path,
         path: str | None = None,
         *,
+        force: bool = False,
         progress: Progress = lambda *_: None,
     ) -> list[str]:
         """Send a file or a directory to `path` in the job's working directory.
 
         By default it keeps its name. Returns the files that were sent: unchanged ones are skipped.
+        Without `force`, those that are newer there are left, and `FileError` then names them.
         `progress` is called with a file's name, the bytes of it that are done, and its size.
         """
         path = check_relative(path or transfers.last_part(Path(local)))
-        return transfers.put(self._remote(job_id), Path(local), path, progress)
+        return transfers.put(self._remote(job_id), Path(local), path, force, progress)
 
     def fetch(
         self,
@@ -323,7 +325,7 @@ class Client:
         and then raises `FileError` for the rest. Without `force`, the rest includes each file whose
         local copy is newer. `progress` is as for `put`.
         """
-        return transfers.fetch(self._remote(job_id), path, Path(local), force, progress)
+        return transfers.fetch(self._remote(job_id), path, local, force, progress)
 
     def start(self, job_id: int) -> JobInfo:
         """Tell a job that was submitted with `await_uploads` that all its files are there."""

@@ -119,6 +119,14 @@ class StagingSession(ABC):
     def names(self, path: str) -> Iterable[str]:
         """What a directory holds, as plain names. The service checks them."""
 
+    def directory_mode(self, path: str) -> int:
+        """A directory's permissions, which its copy then does not exceed. Override this and
+        `make_directory` if your protocol has permissions, and keep to them in `fetch` and `put`."""
+        return 0o777
+
+    def make_directory(self, path: str, mode: int) -> None:  # noqa: B027
+        """Make a missing directory with these permissions at most, before files are put in it."""
+
     def synchronise(self, path: str, local: Path, *, inward: bool) -> bool:
         """Bring a file or a whole directory up to date, if you have a better way than one by one.
 

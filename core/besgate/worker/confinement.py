@@ -60,11 +60,11 @@ def held(directory: Path, *, create: bool = False) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def opened(path: Path, flags: int) -> Iterator[int]:
+def opened(path: Path, flags: int, mode: int = 0o666) -> Iterator[int]:
     """As `held`, for a `confined` regular file."""
     with held(path.parent, create=bool(flags & os.O_CREAT)) as folder:
         flags |= os.O_NOFOLLOW | os.O_NONBLOCK
-        descriptor = os.open(path.name, flags, 0o666, dir_fd=folder)
+        descriptor = os.open(path.name, flags, mode, dir_fd=folder)
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise Rejected(f"{path.name} is not a regular file")
@@ -80,8 +80,10 @@ def files_under(
     *,
     roots: Sequence[Path] = (),
     linked: Collection[Path] = (),
+    after: str = "",
 ) -> Iterator[tuple[str, Path]]:
-    """Each regular file under `name`: its relative name, and its path.
+    """Each regular file under `name`: its relative name, and its path. They are in order, and
+    begin `after` that relative name.
 
     Any other entry raises, unless there is a list to note it in as `skipped`.
     The job's `linked` inputs are no part of it, and are passed over in silence.
@@ -94,9 +96,13 @@ def files_under(
                 raise Rejected(f"{name / inner} is a link that leads in a circle")
             if path.is_file():
                 yield inner.as_posix(), path
+            elif above and not os.path.lexists(base / name / inner):
+                return  # it has just been removed
             elif not path.is_dir():
                 raise Rejected(f"{name / inner} is not a regular file")
             for child in sorted(path.iterdir()) if path.is_dir() else ():
+                if (parts := (*inner.parts, child.name)) == last or parts < last[: len(parts)]:
+                    continue
                 if not (is_draft(child.name) or (child in links and child.is_symlink())):
                     yield from walk(inner / child.name, (*above, path))
         except (Rejected, PermissionError) as error:
@@ -106,5 +112,6 @@ def files_under(
                 str(error) if type(error) is Rejected else f"{name / inner} cannot be read"
             )
 
+    last = Path(after).parts
     links = {Path(os.path.realpath(link.parent), link.name) for link in linked}
     return walk(Path(), ())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from besgate.backend import BackendError
 from besgate.model import Directory, FileInfo, FileList
-from besgate.worker import directories, drafts, files, inheriting, leftovers, roots
+from besgate.worker import directories, drafts, files, inheriting, inputs, leftovers, roots
 from besgate.worker.confinement import bounded
 from besgate.worker.files import Place, Upload, Version, in_words
 from besgate.worker.home import (
@@ -38,9 +38,9 @@ class FileTasks:
     ) -> bytes:
         return _read_stream(home, bounded(path, bounds), offset, limit)[0]
 
-    def list_files(self, place: Place, linked: tuple[Path, ...]) -> FileList:
+    def list_files(self, place: Place, linked: tuple[Path, ...], after: str) -> FileList:
         with in_words("list", place):
-            return files.listing(place, linked)
+            return files.listing(place, linked, after)
 
     def describe_file(self, place: Place) -> Version:
         with in_words("read", place):
@@ -82,6 +82,7 @@ class FileTasks:
     def tidy(self, order: StagingOrder, ran: bool) -> None:
         with contextlib.suppress(OSError):
             tidy(order, ran=ran)
+            inputs.remove_shared(order.home, order.working_directory)
 
     def remove_variables(self, homes: tuple[Path, ...]) -> None:
         for home in homes:

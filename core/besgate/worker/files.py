@@ -1,7 +1,6 @@
 """Files that a client puts, gets and lists: a job's, or those within a user's roots."""
 
 import contextlib
-import itertools
 import os
 import posixpath
 import stat
@@ -12,8 +11,8 @@ from pathlib import Path
 from attrs import frozen
 
 from besgate.backend import Rejected
-from besgate.model import FileInfo, FileList, printable
-from besgate.worker import drafts
+from besgate.model import FileInfo, FileList, modes, printable
+from besgate.worker import drafts, inputs
 from besgate.worker.confinement import bounded, confined, files_under, held, opened
 from besgate.worker.failures import Missing
 from besgate.worker.home import make_own_directory, read_file
@@ -57,6 +56,8 @@ class Upload:
     """Names the draft."""
     modified: float | None
     executable: bool
+    modes: tuple[int, ...] = ()
+    """The original's, after those of its directories."""
 
 
 @contextlib.contextmanager
@@ -75,37 +76,44 @@ def modified(status: os.stat_result) -> datetime:
     return datetime.fromtimestamp(min(max(status.st_mtime, 0), _LATEST), UTC)
 
 
-def _info(name: str, status: os.stat_result) -> FileInfo:
+def _info(place: Place, name: str, status: os.stat_result) -> FileInfo:
     return FileInfo(
         path=posixpath.normpath(name),
         size=status.st_size,
         modified=modified(status),
         executable=bool(status.st_mode & 0o100),
+        mode=modes.describe(place.directory / name, len(Path(name).parts)),
     )
 
 
-def listing(place: Place, linked: tuple[Path, ...]) -> FileList:
+def listing(place: Place, linked: tuple[Path, ...], after: str) -> FileList:
+    """One page. A member's copies of its sweep's uploads are no part of it."""
     if place.path == place.directory.resolve() and not place.path.exists():
         return FileList(())  # the job has not started
     place.path.stat()
-    found, skipped = [], list[str]()
-    files = files_under(place.directory, place.name, skipped, roots=place.roots, linked=linked)
-    for inner, path in itertools.islice(files, MAX_LISTED + 1):
+    found, skipped = list[FileInfo](), list[str]()
+    for inner, path in files_under(
+        place.directory, place.name, skipped, roots=place.roots, linked=linked, after=after
+    ):
+        if len(found) == MAX_LISTED:
+            break
+        name = f"{place.name}/{inner}"
         with contextlib.suppress(FileNotFoundError):
-            if inner == printable(inner):
-                found.append(_info(f"{place.name}/{inner}", path.stat()))
-            else:
-                skipped.append(f"{place.name}/{inner} has a name that is not printable UTF-8")
-    if len(found) > MAX_LISTED:
-        raise Rejected(f"{place.name} has over {MAX_LISTED:,} files; list a part of it")
-    return FileList(tuple(found), tuple(map(printable, skipped[:_MAX_SKIPPED])))
+            if inner != printable(inner):
+                skipped.append(f"{name} has a name that is not printable UTF-8")
+            elif not (place.home and inner != "." and inputs.is_shared(place.home, name, path)):
+                found.append(_info(place, name, path.stat()))
+                after = inner
+    else:
+        after = ""
+    return FileList(tuple(found), tuple(map(printable, skipped[:_MAX_SKIPPED])), after or None)
 
 
 def describe(place: Place) -> Version:
     _, status = read_file(place.path, 0, 0)  # so that a refusal comes before any reply
     if not stat.S_ISREG(status.st_mode):
         raise Rejected(f"{place.name} is not a regular file")
-    return Version(_info(place.name, status), str(status.st_ino), str(status.st_mtime_ns))
+    return Version(_info(place, place.name, status), str(status.st_ino), str(status.st_mtime_ns))
 
 
 def read(place: Place, version: Version, offset: int, limit: int) -> bytes:
@@ -127,9 +135,13 @@ def write(upload: Upload, offset: int, piece: bytes, site_mode: bool) -> None:
             raise Rejected(f"the working directory {place.directory} does not exist")
     if not offset and place.path.is_dir():
         raise Rejected(f"{place.name} is a directory")
+    for directory, mode in () if offset else modes.of_directories(place.path, upload.modes):
+        with held(directory.parent, create=True) as folder, contextlib.suppress(FileExistsError):
+            os.mkdir(directory.name, mode, dir_fd=folder)
+    mode = modes.of_draft(upload.modes, upload.executable)
     flags = os.O_WRONLY if offset else os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     with (
-        opened(drafts.beside(place.path, upload.token), flags) as descriptor,
+        opened(drafts.beside(place.path, upload.token), flags, mode) as descriptor,
         open(descriptor, "wb", closefd=False) as draft,
     ):
         draft.seek(offset)
@@ -141,13 +153,9 @@ def write(upload: Upload, offset: int, piece: bytes, site_mode: bool) -> None:
 def commit(upload: Upload) -> FileInfo:
     draft = drafts.beside(path := upload.place.path, upload.token)
     with opened(draft, os.O_RDONLY) as file, held(path.parent) as folder:
-        mode = os.fstat(file).st_mode
-        mode |= (mode & 0o444) >> 2 if upload.executable else 0
-        if path.is_file():  # a file that was private stays so
-            mode = path.stat().st_mode & 0o777 | mode & 0o100
-        os.fchmod(file, mode)
+        os.fchmod(file, modes.of_copy(os.fstat(file).st_mode, path, *upload.modes[-1:]))
         if upload.modified is not None:
             os.utime(file, ns=(round(upload.modified * 1e6) * 1000,) * 2)
         os.fsync(file)
         os.replace(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-        return _info(upload.place.name, os.fstat(file))
+        return _info(upload.place, upload.place.name, os.fstat(file))

@@ -29,6 +29,7 @@ requeued.N      the job or its owner has asked the scheduler to start attempt N 
 refused.N       the scheduler started it again unasked, and the program was not run
 told.N          the scheduler's last messages have been added to the job's log
 sealed.N        the result is stored, so attempt N may not run again
+shared          a member has its copies of the sweep's uploads; see `inputs`
 template.I      the original of the file that substitution I changes
 
 Where the nodes get only a copy of this directory, as `away` describes, there are also:

@@ -10,7 +10,7 @@ from besgate.backend import Inheritance
 from besgate.backend.jobs import OUTPUT_UMASK
 from besgate.model import Job, Launch, Limits, patterns
 from besgate.model.scripts import interpreter
-from besgate.worker import feeding, inheriting, job_paths, output_names
+from besgate.worker import feeding, inheriting, inputs, job_paths, output_names
 from besgate.worker.job_script import logging_in
 from besgate.worker.shell import NOT_STARTED, SHELL_OWNED, quote
 
@@ -122,6 +122,8 @@ def _prepare(run: Run, feeder: Sequence[str], makes_directory: bool) -> Iterator
     yield "exec </dev/null"
     if makes_directory and not (job.working_directory or "").startswith("/"):
         yield f"(umask 077; mkdir -p -- {quote(directory)})"
+    if share := inputs.sharing_command(run.home, job):
+        yield _step(f"the sweep's uploads cannot be copied to {directory}", share)
     yield _step(
         f"the working directory {directory} does not exist or cannot be entered",
         f"cd -P {quote(directory)}",

@@ -150,7 +150,7 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
 def _prepare_member(backend: Backend[Any], order: Order, site_mode: bool) -> Job:
     job = _load(order)
     # On a network file system, making a directory for each would take longer than all else.
-    needs_home = job.await_uploads or job.substitutions or job.file_systems
+    needs_home = job.substitutions or job.file_systems
     if backend.courier or needs_home or not order.in_sweep:
         _furnish(backend, order, job, site_mode)
     if backend.courier:
@@ -345,7 +345,7 @@ def _furnish(backend: Backend[Any], order: Order, job: Job, site_mode: bool) -> 
     """Make the job's directories, and put its inputs in them."""
     home = order.handle.directory
     make_own_directories(home, job, site_mode)
-    shares_uploads = order.in_sweep and job.await_uploads
+    shares_uploads = order.in_sweep and job.await_uploads and backend.courier
     # Once it has run, a later attempt goes on with the files that it has left.
     if (shares_uploads or job.substitutions) and not (home / "streams").exists():
         if shares_uploads:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import tempfile
 from pathlib import Path
 
 from besgate.hookspecs import (
@@ -72,11 +73,27 @@ class RsyncSession(StagingSession):
     def _is_directory(self, path: str) -> bool:
         return any(directory for directory, _ in self._listing(self._source(path)))
 
+    def directory_mode(self, path: str) -> int:
+        source = self._source(path).removesuffix("/") + "/"
+        letters = self._rsync("--list-only", "--copy-links", source)[1:10]  # `.` comes first
+        return sum(0o400 >> at for at, letter in enumerate(letters) if letter in "rwxst")
+
+    def make_directory(self, path: str, mode: int) -> None:
+        parent, _, name = self.decoded(path).rstrip("/").rpartition("/")
+        if parent and name not in (".", ".."):  # or else it is the module itself
+            with tempfile.TemporaryDirectory() as folder:
+                (empty := Path(folder, name)).mkdir(mode)
+                self._rsync("--dirs", "--mkpath", str(empty), f"{self._server}{parent}/")
+
     def synchronise(self, path: str, local: Path, *, inward: bool) -> bool:
         tree = "/" if (self._is_directory(path) if inward else local.is_dir()) else ""
         # What a link leads to is copied, so that none is ever made.
         options = ["--recursive", "--times", "--copy-links", "--executability", "--mkpath"]
         options.append("--ignore-times")  # its quick check misses a change within one second
+        if tree and inward:  # rsync would make the topmost directory with the default mode
+            local.mkdir(self.directory_mode(path) | 0o700, parents=True, exist_ok=True)
+        elif tree:
+            self.make_directory(path, local.stat().st_mode & 0o777 | 0o700)
         if inward:
             self._rsync(*options, self._source(path).removesuffix("/") + tree, f"{local}{tree}")
         else:

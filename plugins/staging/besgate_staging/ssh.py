@@ -97,17 +97,27 @@ class SftpSession(StagingSession):
         name = self._name(path)
         with _in_words():
             status = self._sftp.stat(name)
-            if stat.S_ISDIR(mode := status.st_mode or stat.S_IFREG):
+            if stat.S_ISDIR(mode := status.st_mode or stat.S_IFREG | 0o600):
                 raise IsDirectory
             if not stat.S_ISREG(mode):
                 raise TransferError("it is not a regular file")
             size = status.st_size or 0
+            into.unlink(missing_ok=True)
+            into.touch(mode & 0o777 | 0o600)
             with into.open("wb") as file, self._sftp.open(name, "rb") as source:
                 for start in range(0, size, _WINDOW):
                     file.writelines(source.readv([(start, min(size - start, _WINDOW))]))
         if (got := into.stat().st_size) < size:
             raise TransferError(f"the server stopped {size - got:,} bytes short", transient=True)
-        into.chmod(into.stat().st_mode | mode & 0o111)
+        into.chmod(into.stat().st_mode & (mode | 0o400))
+
+    def directory_mode(self, path: str) -> int:
+        with _in_words():
+            return (self._sftp.stat(self._name(path) or "/").st_mode or 0) & 0o777
+
+    def make_directory(self, path: str, mode: int) -> None:
+        with _in_words():
+            self._make(self._name(path).rstrip("/"), mode)
 
     def put(self, file: Path, path: str) -> None:
         directory = posixpath.dirname(name := self._name(path))
@@ -115,12 +125,14 @@ class SftpSession(StagingSession):
         with _in_words():
             self._make(directory)
             earlier = self._sftp.stat(name) if self._has(name) else None
+            mode = file.stat().st_mode & ((earlier and earlier.st_mode) or 0o777) & 0o777
             try:
                 with self._sftp.open(draft, "wb") as empty, contextlib.suppress(OSError):
-                    empty.chmod(
-                        ((earlier and earlier.st_mode) or file.stat().st_mode) & 0o777 | 0o600
-                    )
+                    empty.chmod(mode | 0o600)
                 self._sftp.put(str(file), draft)
+                if not mode & 0o200:
+                    with contextlib.suppress(OSError):
+                        self._sftp.chmod(draft, mode)
                 # Replacing is OpenSSH's extension, which not all servers have.
                 (self._sftp.posix_rename if earlier else self._sftp.rename)(draft, name)
             except OSError as error:
@@ -129,11 +141,11 @@ class SftpSession(StagingSession):
                         self._sftp.remove(draft)
                 raise
 
-    def _make(self, directory: str) -> None:
+    def _make(self, directory: str, mode: int = 0o777) -> None:
         if directory not in self._directories and not self._has(directory):
             self._make(posixpath.dirname(directory))
             try:
-                self._sftp.mkdir(directory)
+                self._sftp.mkdir(directory, mode)
             except OSError:
                 if not self._has(directory):  # unless another job has just made it
                     raise

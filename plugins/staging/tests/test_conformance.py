@@ -78,6 +78,8 @@ def sshd(root):
 
 
 class TestSftp(StagingSuite):
+    has_permissions = True
+
     @pytest.fixture(scope="class")
     @classmethod
     def server(cls, root):
@@ -169,6 +171,8 @@ class TestS3(StagingSuite):
 
 
 class TestRsync(StagingSuite):
+    has_permissions = True
+
     @pytest.fixture(scope="class")
     @classmethod
     def server(cls, root):

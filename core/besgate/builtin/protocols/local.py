@@ -25,8 +25,16 @@ class LocalSession(StagingSession):
             raise IsDirectory
         if not stat.S_ISREG(mode):  # a pipe or a device might never end
             raise TransferError("it is not a regular file")
+        into.unlink(missing_ok=True)
+        into.touch(mode & 0o777 | 0o600)
         shutil.copyfile(source, into)
-        into.chmod(into.stat().st_mode | mode & 0o111)
+        into.chmod(into.stat().st_mode & (mode | 0o400))
+
+    def directory_mode(self, path: str) -> int:
+        return self._path(path).stat().st_mode & 0o777
+
+    def make_directory(self, path: str, mode: int) -> None:
+        self._path(path).mkdir(mode, parents=True, exist_ok=True)
 
     def put(self, file: Path, path: str) -> None:
         target = Path(os.path.realpath(self._path(path)))
@@ -37,7 +45,8 @@ class LocalSession(StagingSession):
         try:
             draft.touch(0o600)
             shutil.copyfile(file, draft)
-            shutil.copymode(target if target.exists() else file, draft)
+            replaced = target.stat().st_mode if target.exists() else 0o777
+            draft.chmod(file.stat().st_mode & replaced & 0o777 | 0o400)
             with draft.open("rb") as written:
                 os.fsync(written.fileno())
             draft.replace(target)

@@ -160,7 +160,7 @@ class Drafter:
         awaits_turn: bool = False,
     ) -> JobRecord:
         job, is_ours = draft.placement.job, not draft.placement.forwarded
-        # A member is given its sweep's uploads as it is submitted.
+        # A member is given its sweep's uploads as it starts, and is tidied up like a staged job.
         staged = is_ours and (bool(job.staging) or (job.await_uploads and "parent" not in more))
         directory = (
             job_paths.working_directory(home, job_paths.with_plain_paths(home, job))
@@ -191,7 +191,7 @@ class Drafter:
             rerunnable=job.rerunnable,
             home=home,
             directory=directory,
-            has_staging=staged,
+            has_staging=staged or (is_ours and job.await_uploads),
             stages_out=is_ours and any(entry.target or entry.delete for entry in job.staging),
             blocks=blocks,
             phase=phase,
