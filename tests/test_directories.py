@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from besgate.model import Staging
+from besgate.model import BesgateError, Staging
 from support import eventually, lines, missing, sh
 from support.fixtures import SLURM
 from support.monitoring import Metrics, readiness
@@ -134,3 +134,6 @@ def test_a_job_whose_directory_stays_away_can_be_cancelled(serve, disk, gate):
     job = service.reach(service.client.submit(gate.job()).id, "Executing")
     with disk.away():
         assert service.client.wait(service.client.cancel(job.id).id, 60).outcome == "cancelled"
+        for read in (service.client.output, service.client.files):  # and not as if it had none
+            with pytest.raises(BesgateError, match="not mounted"):
+                list(read(job.id))

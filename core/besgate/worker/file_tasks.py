@@ -30,13 +30,15 @@ class FileTasks:
 
     # For the front.
 
-    def stream_size(self, home: Path, bounds: tuple[Path, ...] | None, path: Path) -> int:
-        return _read_stream(home, bounded(path, bounds), 0, 0)[1]
+    def stream_size(
+        self, home: Path, bounds: tuple[Path, ...] | None, path: Path, has_run: bool
+    ) -> int:
+        return _read_stream(home, bounded(path, bounds), 0, 0, has_run)[1]
 
     def read_stream(
         self, home: Path, bounds: tuple[Path, ...] | None, path: Path, offset: int, limit: int
     ) -> bytes:
-        return _read_stream(home, bounded(path, bounds), offset, limit)[0]
+        return _read_stream(home, bounded(path, bounds), offset, limit, has_run=True)[0]
 
     def list_files(self, place: Place, linked: tuple[Path, ...], after: str) -> FileList:
         with in_words("list", place):
@@ -149,8 +151,12 @@ class FileTasks:
             Pass(order, rules, self._staged).stage_out()
 
 
-def _read_stream(home: Path, path: Path, offset: int, limit: int) -> tuple[bytes, int]:
+def _read_stream(
+    home: Path, path: Path, offset: int, limit: int, has_run: bool
+) -> tuple[bytes, int]:
     try:
+        if has_run:
+            roots.check_not_away(home)
         return Home(home).read_stream(path, offset, limit)
     except OSError as error:
-        raise BackendError(f"cannot read {path}: {error.strerror}") from None
+        raise BackendError(f"cannot read {path}: {error.strerror or error}") from None

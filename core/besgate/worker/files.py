@@ -12,7 +12,7 @@ from attrs import frozen
 
 from besgate.backend import Rejected
 from besgate.model import FileInfo, FileList, modes, printable
-from besgate.worker import drafts, inputs
+from besgate.worker import drafts, inputs, roots
 from besgate.worker.confinement import bounded, confined, files_under, held, opened
 from besgate.worker.failures import Missing
 from besgate.worker.home import make_own_directory, read_file
@@ -34,6 +34,8 @@ class Place:
     """What it must be within, if that is not `directory`."""
     bounds: tuple[Path, ...] | None = None
     """What `directory` itself must be within."""
+    has_run: bool = False
+    """Then the job's `home` has been made."""
 
     @property
     def path(self) -> Path:
@@ -64,6 +66,8 @@ class Upload:
 def in_words(verb: str, place: Place) -> Iterator[None]:
     """Turn the system's errors into messages for the user."""
     try:
+        if place.home and place.has_run:
+            roots.check_not_away(place.home)
         yield
     except FileNotFoundError:
         nowhere = "the job has no file" if place.home else "there is no file"

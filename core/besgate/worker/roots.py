@@ -31,6 +31,16 @@ def top_of(home: Path) -> Path:
     return Path(job_paths.group_of(str(home)) or home)
 
 
+def check_not_away(made: Path) -> None:
+    """Raise `OSError` if a home that has been made is missing, and the mark with it."""
+    top = top_of(made)
+    if not (top.exists() or top.with_name(MARK).exists()):
+        raise OSError(
+            f"{top.parent} has lost its files, as when it is not mounted; "
+            f"if they are gone for good, make an empty file {MARK} there"
+        )
+
+
 def check(home: Path, witness: Path | None = None, site_mode: bool = False) -> None:
     """Raise `OSError` unless the home's root is there, or is new and can be made.
 
@@ -38,11 +48,8 @@ def check(home: Path, witness: Path | None = None, site_mode: bool = False) -> N
     """
     if (mark := top_of(home).with_name(MARK)).exists():
         return
-    if witness and top_of(witness).parent == mark.parent and not top_of(witness).exists():
-        raise OSError(
-            f"{mark.parent} has lost its files, as when it is not mounted; "
-            f"if they are gone for good, make an empty file {MARK} there"
-        )
+    if witness and top_of(witness).parent == mark.parent:
+        check_not_away(witness)
     make_own_directory(mark.parent, site_mode)
     mark.touch(0o600)
 

@@ -44,7 +44,8 @@ async def local_output(worker: Worker, record: JobRecord, job: Job, stream: str)
     named = getattr(job, stream) or ""
     place = named.removeprefix("/dev/") if named in ("/dev/stdout", "/dev/stderr") else stream
     file = home, job_paths.bounds(record.home, record.reach, place), path
+    has_run = record.started_at is not None
     with for_the_client():
         is_empty = is_merged or str(path) == os.devnull
-        end = 0 if is_empty else await worker.call(Tasks.stream_size, *file)
+        end = 0 if is_empty else await worker.call(Tasks.stream_size, *file, has_run)
     return Output(end, lambda start, size: worker.call(Tasks.read_stream, *file, start, size))

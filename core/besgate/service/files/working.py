@@ -40,7 +40,8 @@ class WorkingFiles(FileAccess, JobFiles):
                 raise NotAuthorized(f"job {job.id} runs in a directory that is its owner's alone")
             if bounds and not any(map(Path(job.directory).is_relative_to, bounds)):
                 raise NotAuthorized(f"job {job.id} runs in a directory that is not yours alone")
-        return Place(Path(job.home), Path(job.directory), name, bounds=bounds)
+        has_run = job.started_at is not None
+        return Place(Path(job.home), Path(job.directory), name, bounds=bounds, has_run=has_run)
 
     def _runs_at_home(self) -> bool:
         """Whether the job runs in a directory that was made for it."""
