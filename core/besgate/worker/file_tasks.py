@@ -8,7 +8,8 @@ from pathlib import Path
 
 from besgate.backend import BackendError
 from besgate.model import Directory, FileInfo, FileList
-from besgate.worker import directories, drafts, files, inheriting, leftovers, roots
+from besgate.worker import directories, drafts, files, inheriting, inputs, leftovers, roots
+from besgate.worker.confinement import bounded
 from besgate.worker.files import Place, Upload, Version, in_words
 from besgate.worker.home import (
     Home,
@@ -29,15 +30,19 @@ class FileTasks:
 
     # For the front.
 
-    def stream_size(self, home: Path, path: Path) -> int:
-        return _read_stream(home, path, 0, 0)[1]
+    def stream_size(
+        self, home: Path, bounds: tuple[Path, ...] | None, path: Path, has_run: bool
+    ) -> int:
+        return _read_stream(home, bounded(path, bounds), 0, 0, has_run)[1]
 
-    def read_stream(self, home: Path, path: Path, offset: int, limit: int) -> bytes:
-        return _read_stream(home, path, offset, limit)[0]
+    def read_stream(
+        self, home: Path, bounds: tuple[Path, ...] | None, path: Path, offset: int, limit: int
+    ) -> bytes:
+        return _read_stream(home, bounded(path, bounds), offset, limit, has_run=True)[0]
 
-    def list_files(self, place: Place, linked: tuple[Path, ...]) -> FileList:
+    def list_files(self, place: Place, linked: tuple[Path, ...], after: str) -> FileList:
         with in_words("list", place):
-            return files.listing(place, linked)
+            return files.listing(place, linked, after)
 
     def describe_file(self, place: Place) -> Version:
         with in_words("read", place):
@@ -79,6 +84,7 @@ class FileTasks:
     def tidy(self, order: StagingOrder, ran: bool) -> None:
         with contextlib.suppress(OSError):
             tidy(order, ran=ran)
+            inputs.remove_shared(order.home, order.working_directory)
 
     def remove_variables(self, homes: tuple[Path, ...]) -> None:
         for home in homes:
@@ -96,7 +102,7 @@ class FileTasks:
         self, homes: Mapping[str, bool], left: tuple[str, ...] = ()
     ) -> Mapping[str, bool | None]:
         """Each wholly, or else but for its results. Returns whether anything of it stays, or None
-        if it was not there. `left` has the homes in their groups that are only leftovers."""
+        if its mount may be away. `left` has the homes in their groups that are only leftovers."""
         stays: dict[str, bool | None] = {}
         for name, wholly in homes.items():
             is_there = os.path.lexists(home := Path(name))
@@ -104,7 +110,8 @@ class FileTasks:
                 if self._site_mode:
                     check_not_squatted(home)
                 (leftovers.keep_results if is_there and not wholly else remove_home)(home)
-                stays[name] = os.path.lexists(home) if is_there else None
+                is_mounted = is_there or roots.top_of(home).with_name(roots.MARK).exists()
+                stays[name] = os.path.lexists(home) if is_mounted else None
             except (OSError, RecursionError) as error:
                 log.warning("%s has expired, but cannot be removed: %s", home, error)
                 stays[name] = True
@@ -144,8 +151,12 @@ class FileTasks:
             Pass(order, rules, self._staged).stage_out()
 
 
-def _read_stream(home: Path, path: Path, offset: int, limit: int) -> tuple[bytes, int]:
+def _read_stream(
+    home: Path, path: Path, offset: int, limit: int, has_run: bool
+) -> tuple[bytes, int]:
     try:
+        if has_run:
+            roots.check_not_away(home)
         return Home(home).read_stream(path, offset, limit)
     except OSError as error:
-        raise BackendError(f"cannot read {path}: {error.strerror}") from None
+        raise BackendError(f"cannot read {path}: {error.strerror or error}") from None

@@ -84,6 +84,7 @@ class Draft:
     description: Description
     account: str
     root: Path
+    reach: tuple[str, ...] | None
 
 
 class Drafter:
@@ -159,7 +160,7 @@ class Drafter:
         awaits_turn: bool = False,
     ) -> JobRecord:
         job, is_ours = draft.placement.job, not draft.placement.forwarded
-        # A member is given its sweep's uploads as it is submitted.
+        # A member is given its sweep's uploads as it starts, and is tidied up like a staged job.
         staged = is_ours and (bool(job.staging) or (job.await_uploads and "parent" not in more))
         directory = (
             job_paths.working_directory(home, job_paths.with_plain_paths(home, job))
@@ -181,6 +182,8 @@ class Drafter:
             id=job_id,
             owner=caller.name,
             account=draft.account,
+            reach=draft.reach,
+            template_token=caller.template_token,
             identity=None if caller.proven_name == caller.name else caller.proven_name,
             backend=draft.placement.backend,
             name=job.name,
@@ -188,7 +191,7 @@ class Drafter:
             rerunnable=job.rerunnable,
             home=home,
             directory=directory,
-            has_staging=staged,
+            has_staging=staged or (is_ours and job.await_uploads),
             stages_out=is_ours and any(entry.target or entry.delete for entry in job.staging),
             blocks=blocks,
             phase=phase,
