@@ -36,7 +36,7 @@ def lane_that_starts_no_worker(store, site_mode=False):
     pool = defaultdict(
         lambda: Worker("worker", launch, Setup({}, site_mode), 1, print, contextlib.nullcontext)
     )
-    ledger = mock.Mock(**{"slot_use.return_value.by_owner.total.return_value": 0})
+    ledger = mock.Mock(in_flight={}, **{"slot_use.return_value.by_owner.total.return_value": 0})
     return Lane(
         **dict.fromkeys(("capabilities", "operator_only"), frozenset()),
         name="hpc",
