@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
 from unittest import mock
 
 from besgate.backend import BackendError
@@ -16,6 +17,7 @@ from besgate.engine.lane import Lane
 from besgate.engine.ledger import Ledger
 from besgate.engine.stager import Stager
 from besgate.engine.strays import cancel_strays
+from besgate.store import Vault
 from besgate.worker import tasks
 from besgate.worker.tasks import Setup, Tasks
 
@@ -78,7 +80,7 @@ class Engine:
                 workers=workers,
                 spawn=group.create_task,
             )
-            parts = [Canceller(lane), Controller(lane), Dispatcher(lane, None)]
+            parts = [Canceller(lane), Controller(lane), Dispatcher(lane, Vault(Path()))]
             parts += [Stager(lane, StagingConfig(), {}, None)]
             parts += [Gatekeeper(store, {BACKEND: lane}, hooks)]
             self._bells = [part.bell for part in parts]

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from besgate.backend import Backend, Capability, Forwarder
+from besgate.backend import Backend, Capability, CommandBackend, Forwarder
 from besgate.config import Config
 from besgate.engine import intercom
 from besgate.engine.attempts import submit_horizon
@@ -108,6 +108,9 @@ class Engine:
             hides_jobs=at_a_site,
             forwards=forwards,
             index_variable=backend.index_variable if has_own_indices else None,
+            ordering_options=(
+                backend.ordering_options if isinstance(backend, CommandBackend) else ()
+            ),
             store=self._store,
             ledger=Ledger(name, self._store, self._model, config.jobs, gated, horizon),
             workers=self._workers,
