@@ -145,7 +145,8 @@ def test_changed_settings_hold_for_the_stored_jobs(start_service):
     job = service.run(sh("echo made >result"))
     chosen = service.run(sh("true", termination_time=datetime.now(UTC) + timedelta(days=2)))
     service.stop()
-    service.config.write_text("jobs = {keep_for = 1, remove_results = true}\n")
+    with service.config.open("a") as config:
+        config.write("jobs = {keep_for = 1, remove_results = true}\n")
     until_expired(service.start().client, job)
     assert not home_of(job).exists()
     assert service.client.get(chosen.id).expires_at == chosen.expires_at

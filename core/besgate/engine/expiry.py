@@ -78,12 +78,13 @@ class Expiry:
             for outcome, ids in doomed.items():
                 if ids:
                     store.jobs.request_stop(ids, outcome)
-            expired = store.jobs.expired(time.time(), _BATCH)
+            began, expired = time.monotonic(), store.jobs.expired(time.time(), _BATCH)
             await removals.run(self._remove, grouped(expired, lambda job: job.account))
             if expired or any(doomed.values()):
                 self._on_change()
             if len(expired) < _BATCH:
-                await asyncio.sleep(_SHORTEST_PAUSE)
+                # Looking for links goes through all unfinished jobs, so it must not be constant.
+                await asyncio.sleep(_SHORTEST_PAUSE + min(4 * (time.monotonic() - began), 2))
                 until_next = (store.jobs.next_expiry(now) or math.inf) - time.time()
                 await self.bell.sleep(min(until_next, interval))
 

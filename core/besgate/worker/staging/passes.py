@@ -55,8 +55,10 @@ class Pass:
                 for index, entry in enumerate(order.job.staging):
                     if entry.source and ("in", index) not in journal:
                         with _failing(f"stage in {entry.file} from {redacted(entry).source}"):
-                            self._stage_in(journal, index, entry, entry.source)
-                            note_copies(order.home, order.base(entry) / entry.file)
+                            try:
+                                self._stage_in(journal, index, entry, entry.source)
+                            finally:
+                                note_copies(order.home, order.base(entry) / entry.file)
                             journal.note("in", index)
                 self._make_program_executable()
 
