@@ -51,15 +51,17 @@ def is_full(service):
 
 def test_a_job_that_keeps_the_disk_full_can_be_cancelled_and_purged(small):
     client = small.client_for(small.token, patience=0)
-    job = client.submit(sh(f"while :; do {FILL}; sleep 0.2; done"))
+    held = [client.submit(sh("true", hold=True)) for _ in range(40)]
+    job = client.submit(sh(f"while :; do {FILL}; done"))
     eventually(lambda: is_full(small))
     assert "no: the disk or quota of the service's state is full" in small.cli("status").stdout
     assert small.http("GET", "/readyz").json()["failing"] == ["database"]
     with pytest.raises(ServiceUnavailable, match="is full"):
         client.submit(sh("true"))
 
-    client.cancel(job.id)
-    assert client.wait(job.id, 60).outcome == "cancelled"
+    for each in (*held, job):  # so many commits must not use up the room
+        client.cancel(each.id)
+        assert client.wait(each.id, 60).outcome == "cancelled"
     client.purge(job.id)
     assert not is_full(small)
     assert small.http("GET", "/readyz").ok

@@ -3,15 +3,16 @@
 import json
 import shutil
 from datetime import UTC, datetime, timedelta
+from getpass import getuser
 from pathlib import Path
 
 import pytest
 
 from besgate import Job, Staging
-from besgate.model import NotAuthorized, NotYetDone
+from besgate.model import NotAuthorized, NotYetDone, Surroundings
 from besgate.worker import leftovers
 from support import eventually, sh
-from support.fixtures import LOCAL
+from support.fixtures import LOCAL, SLURM
 from support.service import serving
 from support.soap import Soap, reference
 
@@ -212,3 +213,21 @@ def test_an_original_is_not_taken_for_its_copy(tmp_path):
     for _ in range(2):
         leftovers.keep_results(home)
     assert (files_in(tmp_path / "originals"), files_in(home)) == (["file"], ["work/inputs"])
+
+
+@pytest.mark.slurm
+def test_nothing_of_the_schedulers_backend_is_taken_for_a_result(start_service, cluster, tmp_path):
+    tables = {"jobs.keep_for": 2, "backends.slurm": SLURM}
+    service, shell = start_service(tables, cluster.environment), Surroundings(account=getuser())
+    script = "#!/bin/sh\n#SBATCH --output=log\necho said; echo made >result"
+    jobs = [
+        service.client.submit(job)
+        for job in (
+            Job(script=script),
+            sh("echo said", surroundings=shell, submit_directory=str(tmp_path)),
+            sh("true", sweep={"i": "1..2"}),
+        )
+    ]
+    until_expired(service.client, *jobs)
+    left = [files_in(Path(each.path)) for each in service.client.leftovers()]
+    assert left == [["work/log", "work/result"], ["stdout"]]

@@ -22,10 +22,9 @@ async def erase_secrets(lane: Lane) -> None:
     while True:
         ended = jobs.ended_with_surroundings(lane.name)
         await removals.run(partial(_erase, lane), grouped(ended, lambda job: job.account))
-        while not jobs.wipe_erased_secrets():
-            await asyncio.sleep(1)
+        is_wiped = jobs.wipe_erased_secrets()
         await asyncio.sleep(_REST_SECONDS)
-        await bell.sleep(lane.settings.max_poll_interval if ended else None)
+        await bell.sleep((lane.settings.max_poll_interval if ended else None) if is_wiped else 1)
 
 
 async def _erase(lane: Lane, account: str, jobs: list[JobRecord]) -> None:

@@ -85,8 +85,9 @@ class Expiry:
             if len(expired) < _BATCH:
                 # Looking for links goes through all unfinished jobs, so it must not be constant.
                 await asyncio.sleep(_SHORTEST_PAUSE + min(4 * (time.monotonic() - began), 2))
+                is_wiped = store.jobs.wipe_erased_secrets()
                 until_next = (store.jobs.next_expiry(now) or math.inf) - time.time()
-                await self.bell.sleep(min(until_next, interval))
+                await self.bell.sleep(min(until_next, interval if is_wiped else 1))
 
     async def _apply_settings(self) -> None:
         """A change holds for the stored jobs too. The commits are small, for a full disk."""
@@ -116,8 +117,7 @@ class Expiry:
             store.jobs.set_lifetime(named["jobs"], expires_at=clock.earliest() + _RETRY_SECONDS)
             return
         store.jobs.delete([job.id for job in jobs], left)
-        while not store.jobs.wipe_erased_secrets():
-            await asyncio.sleep(1)
+        store.jobs.wipe_erased_secrets()
 
     async def _unused(self, account: str, jobs: list[JobRecord]) -> list[JobRecord]:
         """The others are put off until the job that links to them has ended."""

@@ -1,6 +1,7 @@
 """The default database: one file."""
 
 import contextlib
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,6 +21,7 @@ from besgate.store.vault import Vault
 from besgate.store.versions import is_newest, upgrade
 from besgate.tenure import Tenure
 
+_LOG_BYTES = 256 * 1024
 _FULL = (
     "the disk or quota of the service's state is full, so no job is accepted; make room with "
     "`besgate cancel`, `purge` or `leftovers --remove`"
@@ -34,6 +36,7 @@ class Sqlite(Database):
 
     def __init__(self, path: Path) -> None:
         self._tenure = Tenure.of(path)
+        self._log = path.with_name(f"{path.name}-wal")
         self._reserve = Reserve(path.parents[2] if self._tenure else path.parent)
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
@@ -76,13 +79,31 @@ class Sqlite(Database):
     @contextlib.contextmanager
     def write(self) -> Iterator[Connection]:
         try:
-            with self._writing, self._noting_failure(), self._reserve.lent(), self._writer.begin():
+            with self._writing, self._noting_failure(), self._room(), self._writer.begin():
                 self._writer.exec_driver_sql("BEGIN IMMEDIATE")
                 self._check_tenure()  # so that a successor's copy races one commit at most
                 yield self._writer
             self._check_tenure()  # else that copy may lack this one
         except OperationalError as error:
             raise self._cannot_write(error) from None
+
+    @contextlib.contextmanager
+    def _room(self) -> Iterator[None]:
+        if not self._reserve.is_low() or self._rewind_log():
+            yield
+            return
+        with self._reserve.lent():
+            self._rewind_log()
+            yield
+
+    def _rewind_log(self) -> bool:
+        """Whether the next commit can go at the log's start, and needs no new room there."""
+        with contextlib.suppress(OSError, OperationalError), self._writer.begin():
+            with self._log.open("r+b") as log:
+                os.posix_fallocate(log.fileno(), 0, _LOG_BYTES)
+            busy, frames, copied = self._writer.exec_driver_sql("PRAGMA wal_checkpoint").one()
+            return bool(not busy and frames == copied)
+        return False
 
     def _cannot_write(self, error: OperationalError) -> ServiceUnavailable:
         if getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
@@ -101,7 +122,9 @@ class Sqlite(Database):
         """SQLite has no other replicas to tell."""
 
     def empty_log(self) -> bool:
-        with self._writing, self._reserve.lent(), self._writer.begin():
+        if not self._reserve.has_room():  # the log's room would be gone for good
+            return False
+        with self._writing, self._writer.begin():
             self._writer.exec_driver_sql("PRAGMA busy_timeout = 0")
             try:
                 return not self._writer.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]

@@ -7,6 +7,7 @@ it is still as it was then. Nothing is inferred from times alone, as clocks jump
 import contextlib
 import json
 import os
+import re
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,6 +17,7 @@ from besgate.worker.job_paths import MEMBERS
 
 _COPIES = "copies"
 _STREAMS = ("stdout", "stderr")
+_OWN_DIRECTORY = re.compile(r"input\.\d|bg[0-9a-f]{16}")  # a feeder's, or named by a tag
 
 _Copy = tuple[str, int, int]
 """A path from the home, its size, and when it was modified."""
@@ -67,7 +69,7 @@ def keep_results(home: Path, of_sweep: Iterable[_Copy] = ()) -> None:
         if not stat.S_ISDIR(status.st_mode):
             if not (entry.name in _STREAMS and stat.S_ISREG(status.st_mode) and status.st_size):
                 entry.unlink()
-        elif entry.name.startswith("input."):
+        elif _OWN_DIRECTORY.match(entry.name):
             remove_tree(entry)
         elif entry.name == MEMBERS:
             for member in list(entry.iterdir()):

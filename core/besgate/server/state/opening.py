@@ -37,14 +37,14 @@ def open_state(
             migrate(config.postgresql, Vault(config.state))
         else:
             replicated.refuse_if_marked(config.state)
-            if exclusive:
-                Reserve(config.state).make_room()
+            if exclusive and (reserve := Reserve(config.state)).is_low():
+                reserve.give_up_half()  # a start writes other files too
             config = stack.enter_context(
                 open_sqlite(config, exclusive=exclusive, is_shared=is_shared)
             )
             replicated.refuse_if_marked(config.state)  # by a move that we have waited for
             if exclusive:
-                Reserve(config.state).create()
+                reserve.create()
         store = stack.enter_context(contextlib.closing(Store(config.store)))
         if config.postgresql:
             replicated.pair(config, store)
