@@ -44,7 +44,7 @@ def left_by(client, job):
 def test_only_what_a_job_made_and_did_not_deliver_stays(brief, tmp_path):
     client, source = brief.client, tmp_path / "source"
     (source / "deep").mkdir(parents=True)
-    for name in ("kept", "changed", "deep/file"):
+    for name in ("kept", "changed", "disguised", "deep/file"):
         (source / name).write_text("input")
     staging = [
         Staging("tree", source=source.as_uri()),
@@ -53,6 +53,7 @@ def test_only_what_a_job_made_and_did_not_deliver_stays(brief, tmp_path):
         Staging("stuck", target="file:///dev/null/nowhere"),
     ]
     script = "echo out; echo 1 >>tree/changed; for f in sent stuck made; do echo $f >$f; done"
+    script += "; d=tree/disguised; touch -r $d ../time; echo OUTP >$d; touch -r ../time $d"
     job = client.submit(sh(script, staging=staging, await_uploads=True, environment={"KEY": "x"}))
     client.put(job.id, source / "kept", "uploaded")
     client.start(job.id)
@@ -60,11 +61,11 @@ def test_only_what_a_job_made_and_did_not_deliver_stays(brief, tmp_path):
     bare = brief.run(sh("true", staging=staging[:2]))
     until_expired(client, job, bare)
 
-    made = ["stdout", "work/made", "work/stuck", "work/tree/changed"]
+    made = ["stdout", "work/made", "work/stuck", "work/tree/changed", "work/tree/disguised"]
     assert files_in(home_of(job)) == made
-    assert (left_by(client, job).path, left_by(client, job).size) == (str(home_of(job)), 22)
+    assert (left_by(client, job).path, left_by(client, job).size) == (str(home_of(job)), 27)
     assert (home_of(bare).exists(), left_by(client, bare)) == (False, None)
-    assert files_in(source) == ["changed", "deep/file", "kept"]
+    assert files_in(source) == ["changed", "deep/file", "disguised", "kept"]
 
 
 def test_sweeps_and_jobs_of_one_request_leave_only_their_results(brief, tmp_path):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from besgate import Resources
-from support import eventually, sh
+from besgate import Job, Resources
+from support import ROOT, eventually, sh
 
 BURN = "i=0; while [ $i -lt 50000 ]; do i=$((i + 1)); done; sleep 1; echo >>runs"
 
@@ -70,3 +70,13 @@ def test_runs_that_the_scheduler_starts_over_count(slurm_service, cluster, rerun
     waited = 2 * 2
     assert 6 <= used.wall_time <= (job.ended_at - job.created_at).total_seconds() - waited
     assert used.core_time == pytest.approx(2 * used.wall_time)
+
+
+def test_a_token_for_templates_keeps_to_its_own_totals(start_service):
+    tables = {"plugins.templates.directory": ROOT / "examples/templates", "backends.local": {}}
+    service = start_service(tables)
+    limited = service.client_for(service.client.create_token(templates=["count"]).secret)
+    jobs = [client.submit(Job(application="count")) for client in (limited, service.client)]
+    for job in jobs:
+        service.client.purge(service.client.wait(job.id, 60).id)
+    assert [[t.jobs for t in client.usage()] for client in (limited, service.client)] == [[1], [2]]

@@ -138,8 +138,6 @@ def _test(condition: _Merged, table: Table = jobs) -> ColumnElement[bool]:
     match condition:
         case HasLabel() | HasKey() if table is past_jobs:  # they went with the job
             return false()
-        case (name, _) if name not in table.c:
-            return false()
         case HasLabel():
             return exists().where(labels.c.job_id == jobs.c.id, _label_test(condition))
         case HasKey(key, owner):

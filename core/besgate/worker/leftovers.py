@@ -19,8 +19,13 @@ _COPIES = "copies"
 _STREAMS = ("stdout", "stderr")
 _OWN_DIRECTORY = re.compile(r"input\.\d|bg[0-9a-f]{16}")  # a feeder's, or named by a tag
 
-_Copy = tuple[str, int, int]
-"""A path from the home, its size, and when it was modified."""
+_Copy = tuple[str, list[int]]
+"""A path from the home, and its `_version`."""
+
+
+def _version(status: os.stat_result) -> list[int]:
+    """A program can put back a file's time of modification, but not the last of these."""
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
 def note_copies(home: Path, path: Path) -> None:
@@ -29,8 +34,7 @@ def note_copies(home: Path, path: Path) -> None:
     if path.is_relative_to(home):
         with contextlib.suppress(OSError), (home / _COPIES).open("a") as log:
             for file, status in _files(path):
-                copy = str(file.relative_to(home)), status.st_size, status.st_mtime_ns
-                log.write("\n" + json.dumps(copy))
+                log.write("\n" + json.dumps((str(file.relative_to(home)), _version(status))))
 
 
 def _files(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
@@ -54,12 +58,14 @@ def size_of(home: Path) -> int | None:
 def keep_results(home: Path, of_sweep: Iterable[_Copy] = ()) -> None:
     """Remove all else. It can be cut short, and done again."""
     home, copies = Path(os.path.realpath(home)), _read_copies(home)
-    for name, *version in (*of_sweep, *copies):
+    of_uploads = copies if (home / MEMBERS).is_dir() else of_sweep
+    # Members get hard links to a sweep's uploads, and making one counts as a change.
+    for name, version in (*copies, *((name, version[:-1]) for name, version in of_uploads)):
         with contextlib.suppress(OSError):
             status, folder = (file := home / name).lstat(), file.parent
             # The job may have put a link to the originals in the place of their directory.
             is_within = folder.resolve() == folder and folder.is_relative_to(home)
-            if is_within and [status.st_size, status.st_mtime_ns] == version:
+            if is_within and version in (_version(status), _version(status)[:-1]):
                 file.unlink()
                 while folder != home:
                     folder.rmdir()
@@ -87,8 +93,8 @@ def _read_copies(home: Path) -> list[_Copy]:
     with contextlib.suppress(FileNotFoundError), (home / _COPIES).open("rb") as log:
         for line in log:
             with contextlib.suppress(ValueError, TypeError):  # cut short by a crash
-                name, size, modified = json.loads(line)
-                copies.append((str(name), size, modified))
+                name, version = json.loads(line)
+                copies.append((str(name), list(version)))
     return copies
 
 

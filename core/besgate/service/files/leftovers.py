@@ -94,7 +94,7 @@ class Leftovers:
 
 
 def _require_whole_access(caller: Caller) -> None:
-    if caller.token and caller.token.templates:
+    if caller.template_token:
         raise NotAuthorized("this token can only run templates, and cannot reach leftovers")
 
 

@@ -236,7 +236,8 @@ class Reception:
 
     def _lifetime(self, caller: Caller, job: Job, account: str) -> dict[str, bool]:
         if (removes := self._config.jobs.remove_results) is None:
-            removes = caller.shares(account)
+            # A forwarded job's account is the far side's to judge.
+            removes = not forwarding.backend_of(account) and caller.shares(account)
         asked = job.termination_time is not None
         return {"has_termination": asked, "removes_results": asked or removes}
 

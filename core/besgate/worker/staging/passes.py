@@ -101,6 +101,7 @@ class Pass:
             mode = program.stat().st_mode
             if not mode & 0o100:
                 program.chmod(mode | 0o100)
+                note_copies(order.home, program)
 
     def stage_out(self) -> None:
         """Every target is tried, whatever became of the others."""
