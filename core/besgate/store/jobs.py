@@ -83,7 +83,8 @@ def _has_account(account: str) -> ColumnElement[bool]:
 
 def _has_expired(now: float) -> ColumnElement[bool]:
     """`now` is by the system's clock, which may have jumped."""
-    is_sure = (jobs.c.expires_at <= clock.earliest()) | (jobs.c.created_at >= clock.jumped_to())
+    began_since = jobs.c.created_at.between(clock.jumped_to(), now)
+    is_sure = (jobs.c.expires_at <= clock.earliest()) | began_since
     return jobs.c.expires_at.is_not(None) & (jobs.c.expires_at <= now) & is_sure
 
 
