@@ -29,13 +29,13 @@ def plugin_link(module: str) -> str | None:
     )
 
 
-def definition(member: Any) -> ast.FunctionDef | ast.ClassDef:
+def definition(member: Any) -> ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef:
     (node,) = ast.parse(inspect.getsource(member)).body
-    assert isinstance(node, ast.FunctionDef | ast.ClassDef)
+    assert isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
     return node
 
 
-def attribute_docs(cls: ast.FunctionDef | ast.ClassDef) -> dict[str, str]:
+def attribute_docs(cls: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> dict[str, str]:
     """The string after each attribute, which Python itself does not keep."""
     return {
         ast.unparse(member.target): one_line(ast.literal_eval(following.value))

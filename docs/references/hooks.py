@@ -71,7 +71,7 @@ def _entry(name: str, member: Any) -> Iterator[str]:
     node = definition(member)
     node.name = name  # as it is exported
     yield f"### `{name}`\n"
-    if isinstance(node, ast.FunctionDef):
+    if not isinstance(node, ast.ClassDef):
         declarations = [_signature(node)]
         yield f"`{declarations[0]}`\n"
     else:
