@@ -1,8 +1,14 @@
 """`besgate user offboard`: one command removes a person, and touches nobody else."""
 
+import contextlib
+import sqlite3
+import subprocess
+
 import pytest
 
 from besgate.model import NotAuthenticated, NotAuthorized
+from besgate.store import Store, Vault, migrate
+from states import HERE
 from support import eventually, lines, sh
 from support.fixtures import LOCAL
 from support.service import install_plugin
@@ -74,3 +80,23 @@ def test_a_restore_does_not_bring_them_back(start_service, tmp_path):
         ann.info()
     with pytest.raises(NotAuthorized, match="barred"):
         service.client_for(service.add_user("ann")).info()
+
+
+def test_an_upgrade_ties_the_first_formats_tokens_to_the_uids_of_that_day(tmp_path):
+    subprocess.run(["tar", "-xf", HERE / "0001.tar.gz", "-C", tmp_path], check=True)
+    with contextlib.closing(sqlite3.connect(path := tmp_path / "service/besgate.db")) as old, old:
+        old.execute("UPDATE tokens SET account = iif(identity = 'ada', 'nobody-such', 'root')")
+    migrate(path, Vault(path.parent))
+    with contextlib.closing(Store(path)) as store:
+        assert store.tokens.of("ada")
+        assert (store.users.bind("root", 0), store.users.bind("nobody-such", 7000)) == (0, None)
+        assert [token.identity for token in store.tokens.of(None)] == ["admin"]
+
+
+def test_an_account_with_a_new_uid_waits_until_its_former_holder_is_set_aside(new_place):
+    with contextlib.closing(Store(new_place())) as store:
+        users = store.users
+        assert (users.bind("ann", 7000), users.bind("ann", 7001)) == (0, None)
+        (removal,) = users.removals()
+        users.finish(removal)
+        assert (users.bind("ann", 7001), users.removals()) == (removal.at, [])

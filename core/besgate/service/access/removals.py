@@ -1,6 +1,7 @@
 """Ending all that a person has: after `besgate user offboard`, or when an account has a new uid."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -37,7 +38,10 @@ class Removals:
     async def _carry_out(self, removal: Removal) -> None:
         """Each step can be repeated, and the last notes that all are done."""
         store, name, names = self._store, removal.name, {removal.name}
-        holders = [holder_of(t) for t in store.tokens.of(None) if t.created_at <= removal.at]
+        # Nothing of theirs is newer while they are barred, whatever the clock has done.
+        is_out = name in store.users.bars() and not removal.has_new_uid
+        until = math.inf if is_out else removal.at
+        holders = [holder_of(t) for t in store.tokens.of(None) if t.created_at <= until]
         # The map may join this identity with the person's others.
         own = (each for each in (Identity(name), *holders) if each.name == name)
         for owner in {self._names_of(each)[0] for each in own if not removal.has_new_uid} - names:
@@ -46,7 +50,7 @@ class Removals:
             names.add(owner)
         is_theirs = partial(is_barred, names)
         if not removal.has_new_uid:
-            ids = await asyncio.to_thread(store.users.unfinished_jobs, names, removal.at)
+            ids = await asyncio.to_thread(store.users.unfinished_jobs, names, until)
             if ids:
                 await asyncio.to_thread(store.jobs.request_stop, ids, Outcome.CANCELLED)
                 self._audit.record("cancel", jobs=ids, reason=f"{name} is offboarded")

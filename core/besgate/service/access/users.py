@@ -1,5 +1,6 @@
 """What an administrator does on the service's machine: adding, removing and barring users."""
 
+import math
 import re
 import time
 from collections.abc import Iterable
@@ -80,7 +81,7 @@ class UserRegistry:
         self._record("bar", name)
 
     def unfinished_jobs(self, names: Iterable[str]) -> list[int]:
-        return self._users.unfinished_jobs(set(names), time.time())
+        return self._users.unfinished_jobs(set(names), math.inf)
 
     def offboard(self, name: str) -> None:
         self._users.offboard(name)
