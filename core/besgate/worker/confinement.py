@@ -8,6 +8,7 @@ from pathlib import Path
 
 from besgate.backend import Rejected
 from besgate.worker.drafts import is_draft
+from besgate.worker.job_paths import group_of
 
 MAX_DEPTH = 64
 
@@ -21,6 +22,19 @@ def confined(base: Path, name: str, roots: Sequence[Path] = ()) -> Path:
     if any(map((base / name).is_relative_to, roots or [base])):
         raise Rejected(f"{name} leads out of {bounds} by a symbolic link")
     raise Rejected(f"{base / name} is outside the directories that the site allows: {bounds}")
+
+
+def bounded(path: Path, bounds: Sequence[Path] | None) -> Path:
+    """The path with every link resolved, which must be within a job's `bounds` if it has any."""
+    if bounds is None:
+        return path
+    real = Path(os.path.realpath(path))
+    for bound in bounds:
+        # Links above a job's home are the site's. From there down, the job could have made them.
+        above = Path(group_of(str(bound.parent)) or bound.parent).parent
+        if real.is_relative_to(os.path.realpath(above) / bound.relative_to(above)):
+            return real
+    raise Rejected(f"{path} leads out of the files of your own jobs")
 
 
 def unfollowed(base: Path, name: str, roots: Sequence[Path] = ()) -> Path:
@@ -46,11 +60,11 @@ def held(directory: Path, *, create: bool = False) -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def opened(path: Path, flags: int) -> Iterator[int]:
+def opened(path: Path, flags: int, mode: int = 0o666) -> Iterator[int]:
     """As `held`, for a `confined` regular file."""
     with held(path.parent, create=bool(flags & os.O_CREAT)) as folder:
         flags |= os.O_NOFOLLOW | os.O_NONBLOCK
-        descriptor = os.open(path.name, flags, 0o666, dir_fd=folder)
+        descriptor = os.open(path.name, flags, mode, dir_fd=folder)
     try:
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             raise Rejected(f"{path.name} is not a regular file")
@@ -66,8 +80,10 @@ def files_under(
     *,
     roots: Sequence[Path] = (),
     linked: Collection[Path] = (),
+    after: str = "",
 ) -> Iterator[tuple[str, Path]]:
-    """Each regular file under `name`: its relative name, and its path.
+    """Each regular file under `name`: its relative name, and its path. They are in order, and
+    begin `after` that relative name.
 
     Any other entry raises, unless there is a list to note it in as `skipped`.
     The job's `linked` inputs are no part of it, and are passed over in silence.
@@ -80,9 +96,13 @@ def files_under(
                 raise Rejected(f"{name / inner} is a link that leads in a circle")
             if path.is_file():
                 yield inner.as_posix(), path
+            elif above and not os.path.lexists(base / name / inner):
+                return  # it has just been removed
             elif not path.is_dir():
                 raise Rejected(f"{name / inner} is not a regular file")
             for child in sorted(path.iterdir()) if path.is_dir() else ():
+                if (parts := (*inner.parts, child.name)) == last or parts < last[: len(parts)]:
+                    continue
                 if not (is_draft(child.name) or (child in links and child.is_symlink())):
                     yield from walk(inner / child.name, (*above, path))
         except (Rejected, PermissionError) as error:
@@ -92,5 +112,6 @@ def files_under(
                 str(error) if type(error) is Rejected else f"{name / inner} cannot be read"
             )
 
+    last = Path(after).parts
     links = {Path(os.path.realpath(link.parent), link.name) for link in linked}
     return walk(Path(), ())
