@@ -53,7 +53,7 @@ def test_a_worker_ends_when_its_account_leaves_a_group(site):
 def test_an_idle_worker_ends_with_no_request():
     make("bg-idler", 7005, "bg-lab")
     with running({"backends.local": LOCAL, "site.recheck_interval": 0.2}) as site:
-        site.of("bg-idler").user_files().list("")
+        site.of("bg-idler").user_files().list(".")
         assert site.workers("bg-idler")
         system("gpasswd", "-d", "bg-idler", "bg-lab")
         eventually(lambda: not site.workers("bg-idler"), 20)
