@@ -232,14 +232,20 @@ def test_a_job_that_never_started_is_not_lost_and_must_say_so(case):
     assert not case.breaks(checker.results_are_right)
     case.end_as("start_failure", "it is gone")
     assert "though Slurm has logged []" in case.breaks(checker.results_are_right)
+    case.end_as("signal")
+    assert "though Slurm has logged []" in case.breaks(checker.results_are_right)
 
 
 def test_only_a_restore_excuses_giving_up_a_job_that_slurm_never_had(case):
     case.never_start()
     case.end_as("rejected", "it never started")
-    case.suffer(checker.READ_ONLY)
+    was_given = case.soak.given.pop(case.job["id"])
     assert "nothing kept it" in case.breaks(checker.results_are_right)
     case.suffer("restore")
+    assert not case.breaks(checker.results_are_right)
+    case.soak.given[case.job["id"]] = was_given
+    assert "nothing kept it" in case.breaks(checker.results_are_right)
+    case.suffer("crash_scheduler")
     assert not case.breaks(checker.results_are_right)
     case.traces["claims"] = [case.job["native_id"]]  # so it had to be adopted
     assert "nothing kept it" in case.breaks(checker.results_are_right)

@@ -261,7 +261,9 @@ def _could_not_go_on(run, request, job):
     """A job from after a backup has no description to be submitted or staged by."""
     mark, is_unknown = request["mark"], run.came_after_a_backup(request)
     if job["outcome"] == "rejected":
-        return is_unknown and not run.holders(job) and "never started" in job["reason"]
+        # One that Slurm had must be adopted, unless Slurm has lost it or failed to launch it.
+        is_gone = run.met(request, job, *RESTARTS, FULL, READ_ONLY) or not run.given[job["id"]]
+        return is_unknown and is_gone and not run.holders(job) and "never started" in job["reason"]
     had_no_room = not run.count("start", mark) and run.met(request, job, FULL)
     return request["kind"] == "staged" and (
         is_unknown or had_no_room or run.count("no_result", mark)
@@ -285,7 +287,7 @@ def _against_slurm(run, request, job):
         "node_failure": "NODE_FAIL" in logged or (is_back and was_cut_short),
         "cancelled": is_killed and native_id not in run.killed_by_us,
         "start_failure": (has_failed or was_dropped) and not has_started,
-        "signal": "COMPLETED" not in logged and not run.count("end", mark),
+        "signal": "COMPLETED" not in logged and run.holders(job) and not run.count("end", mark),
         "failed": "FAILED" in logged and "COMPLETED" not in logged and has_no_record,
     }
     if not was_slurms_doing.get(outcome):
