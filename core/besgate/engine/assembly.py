@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from besgate.backend import Backend, Capability, Forwarder
+from besgate.backend import Backend, Capability, CommandBackend, Forwarder
 from besgate.config import Config
 from besgate.engine import intercom
 from besgate.engine.attempts import submit_horizon
@@ -41,6 +41,7 @@ class Engine:
         self._lanes: dict[str, Lane] = {}
         workers.on_wake = self._wake
         self._store, self._hooks = Store(config.store), config.open_hooks()
+        workers.bind = self._store.users.bind
         self._vault = Vault(config.state)
         self._model = self._hooks.state_model(config.jobs.state_model)
         self._plugins = self._hooks.tables_for_workers(config.plugins)
@@ -107,6 +108,9 @@ class Engine:
             hides_jobs=at_a_site,
             forwards=forwards,
             index_variable=backend.index_variable if has_own_indices else None,
+            ordering_options=(
+                backend.ordering_options if isinstance(backend, CommandBackend) else ()
+            ),
             store=self._store,
             ledger=Ledger(name, self._store, self._model, config.jobs, gated, horizon),
             workers=self._workers,

@@ -92,7 +92,11 @@ jobs = Table(
     Column("has_termination", Boolean, nullable=False, server_default=false()),
     Column("removes_results", Boolean, nullable=False, server_default=false()),
     Column("linked_by", Number),
+    Column("reach", JSON(none_as_null=True)),
+    Column("template_token", Text),
     Index("jobs_by_owner", "owner", "id"),
+    Index("jobs_by_template_token", "template_token", **_where("template_token IS NOT NULL")),
+    Index("jobs_by_account_and_owner", "account", "owner"),
     Index("jobs_to_activate", "id", **_where(TO_ACTIVATE.text)),
     Index(
         "jobs_by_key",
@@ -162,6 +166,7 @@ past_jobs = Table(
     *(Column(name, Number) for name in ("parent", "exit_code")),
     *(Column(name, Text) for name in ("owner", "account", "backend", "name", "project", "queue")),
     *(Column(name, Text) for name in ("native_id", "state", "substate", "outcome")),
+    Column("template_token", Text),
     *(Column(name, Double) for name in ("created_at", "started_at", "ended_at")),
     *(Column(name, Double) for name in ("wall_time", "core_time", "cpu_time")),
     Column("max_memory", Number),
@@ -297,12 +302,31 @@ tokens = Table(
     Column("templates", JSON, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
+    Column("metrics", Boolean, nullable=False, server_default=false()),
     Index("tokens_by_hash", "hash", unique=True),
     Index("tokens_by_identity", "identity"),
 )
 
 # The users, accounts and portals that an administrator has barred.
 bars = Table("bars", metadata, Column("name", Text, primary_key=True))
+
+# The uid that each of a site's accounts had when last seen, and when that changed, if ever.
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("uid", Number, nullable=False),
+    Column("since", Double, nullable=False),
+)
+
+# Those whose jobs, tokens and plugins' records the service has yet to see to.
+removals = Table(
+    "removals",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("at", Double, primary_key=True),
+    Column("has_new_uid", Boolean, nullable=False),
+)
 
 # The last job id that was given out, and the revision of each plugin's records.
 counters = Table(

@@ -5,7 +5,7 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import attrs
 
@@ -137,6 +137,13 @@ class Desk:
             self._context.audit("unreserve", user=caller.name, id=record.id, owner=record.owner)
         return await self._described(await self._once_past(cancelled, ReservationState.CANCELLING))
 
+    async def cancel_all(self, is_theirs: Callable[[str], bool]) -> None:
+        """Those that a person has made, and those that are for nobody else."""
+        for record in self._book.records.values():
+            goes = is_theirs(record.owner) or all(map(is_theirs, record.users))
+            if goes and await self._book.change(record.id, _cancelling) != record:
+                self._context.audit("unreserve", id=record.id, owner=record.owner)
+
     def _find(self, caller: CallerInfo, reservation_id: str) -> Record:
         if (record := self._book.records.get(reservation_id)) and self._may_see(caller, record):
             return record
@@ -144,6 +151,8 @@ class Desk:
         raise UnknownJob(message)  # the one fault that BES has for an unknown id
 
     def _may_see(self, caller: CallerInfo, record: Record) -> bool:
+        if caller.templates:
+            return False
         if caller.role is not Role.USER or caller.name == record.owner:
             return True
         return is_listed(record, caller.name, caller.accounts, self._context)

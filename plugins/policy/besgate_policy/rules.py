@@ -12,6 +12,8 @@ from attrs.validators import ge, optional
 from besgate.model import Bytes, Resources, Seconds
 
 _WILDCARD = re.compile(r"[*?\[!|&]")
+REALMS = ("", "unix:", "pam:")
+"""Before an account's name, each of these names its holder, however they log in."""
 
 
 @frozen(kw_only=True)
@@ -19,31 +21,45 @@ class Subject:
     """What rules know a job by. A part is empty where the job leaves it to be chosen."""
 
     user: str
+    identity: str
+    account: str
     backend: str
     project: str
     queues: tuple[str, ...]
     """It may end up in any of them."""
 
     @classmethod
-    def of(cls, owner: str, backend: str | None, resources: Resources) -> Self:
+    def of(
+        cls,
+        owner: str,
+        identity: str | None,
+        account: str | None,
+        backend: str | None,
+        resources: Resources,
+    ) -> Self:
         listed = "" if _WILDCARD.search(resources.queue or "") else resources.queue or ""
         queues = {name.partition("@")[0] for name in re.split(r"[,\s]+", listed)}
         return cls(
             user=owner,
+            identity=identity or owner,
+            account=account or "",
             backend=backend or "",
             project=(resources.project or "").lower(),  # Slurm does not mind an account's case
             queues=tuple(sorted(queues)),
         )
 
 
-def _matches(name: str, patterns: Sequence[str]) -> bool:
+def _matches(name: str, patterns: Sequence[str], *, also: str = "", account: str = "") -> bool:
+    """It is `also` known by another name. An account counts only where it is written out. Neither
+    exempts it."""
     if not (patterns and name):
         return True
     wanted = [pattern for pattern in patterns if not pattern.startswith("!")] or ["*"]
     exempt = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
-    return any(fnmatchcase(name, p) for p in wanted) and not any(
-        fnmatchcase(name, p) for p in exempt
-    )
+    holders = [realm + account for realm in REALMS if account]
+    return any(
+        fnmatchcase(name, p) or fnmatchcase(also or name, p) or p in holders for p in wanted
+    ) and not any(fnmatchcase(name, p) for p in exempt)
 
 
 def _limit(minimum: int) -> Any:
@@ -57,6 +73,8 @@ class Rule:
 
     users: tuple[str, ...] = ()
     """Shell patterns for the job's owner. A portal's user is `USER via PORTAL`."""
+    accounts: tuple[str, ...] = ()
+    """Likewise for the Unix account that it runs as."""
     backends: tuple[str, ...] = ()
     """Likewise for its backend's name."""
     projects: tuple[str, ...] = ()
@@ -88,7 +106,8 @@ class Rule:
     def covers(self, job: Subject) -> bool:
         """What the job leaves open could be anything, and so matches every pattern."""
         return (
-            _matches(job.user, self.users)
+            _matches(job.user, self.users, also=job.identity, account=job.account)
+            and _matches(job.account, self.accounts)
             and _matches(job.backend, self.backends)
             and _matches(job.project, [pattern.lower() for pattern in self.projects])
             and bool(self.queues_of(job))
@@ -119,6 +138,7 @@ class Per(enum.StrEnum):
     """From the narrowest to the widest."""
 
     USER = "user"
+    ACCOUNT = "account"
     PROJECT = "project"
     QUEUE = "queue"
     TOTAL = "total"

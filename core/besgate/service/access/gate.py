@@ -10,7 +10,7 @@ from attrs import frozen
 from besgate.backend import BackendError
 from besgate.config import Config
 from besgate.hookspecs import Credential, Grant, Identity
-from besgate.model import InvalidRequest, NotAuthorized, Role, ServiceUnavailable
+from besgate.model import InvalidRequest, NotAuthenticated, NotAuthorized, Role, ServiceUnavailable
 from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.access.authentication import Authentication
@@ -82,6 +82,11 @@ class Gate:
             if shared:
                 self.connections.release(connection)
 
+    def names_of(self, identity: Identity) -> tuple[str, str]:
+        """What the map makes of it: the owner of its jobs, and its default account, if any."""
+        caller, grant = self._mapped(identity, "")
+        return caller.name, next(iter(grant.accounts), "")
+
     def _mapped(self, identity: Identity, address: str) -> tuple[Caller, Grant]:
         """Who the site's map says that an identity is. The caller has no accounts yet."""
         token = identity.token if isinstance(identity, TokenHolder) else None
@@ -95,6 +100,7 @@ class Gate:
             identity=identity,
             token=token,
             address=address,
+            shell_accounts=grant.accounts if limited_admin else grant.shell_accounts,
         )
         return caller, grant
 
@@ -108,7 +114,13 @@ class Gate:
         grant = _added_up(self._hooks.map(Identity(name)))
         if portal.role is Role.OBSERVER:
             raise NotAuthorized(f"{portal.name} is an observer, and may not act for others")
-        caller = attrs.evolve(portal, name=grant.owner or name, role=Role.USER, on_behalf_of=name)
+        caller = attrs.evolve(
+            portal,
+            name=grant.owner or name,
+            role=Role.USER,
+            on_behalf_of=name,
+            shell_accounts=grant.shell_accounts,
+        )
         return caller, grant if grant.accounts else portals
 
     async def _with_accounts(self, caller: Caller, accounts: Sequence[str]) -> Caller:
@@ -124,7 +136,9 @@ class Gate:
         logins = {account: await self._login(account, bars) for account in accounts}
         caller = attrs.evolve(caller, accounts=logins)
         if accounts:
-            caller.login(None)  # which raises if the first cannot be used
+            since = caller.login(None).since  # which raises if the first cannot be used
+            if caller.token and caller.token.created_at < since and not caller.on_behalf_of:
+                raise NotAuthenticated("the token is from before its account got another uid")
         return caller
 
     async def _login(self, account: str, bars: frozenset[str]) -> Login | str:
@@ -144,6 +158,7 @@ def _added_up(grants: Sequence[Grant]) -> Grant:
         return grants[0]
     return Grant(
         accounts=list(dict.fromkeys(account for grant in grants for account in grant.accounts)),
+        shell_accounts=[account for grant in grants for account in grant.shell_accounts],
         role=max((grant.role for grant in grants), key=list(Role).index, default=Role.USER),
         portal=any(grant.portal for grant in grants),
         owner=next((grant.owner for grant in grants if grant.owner), None),

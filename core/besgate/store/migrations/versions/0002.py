@@ -1,5 +1,8 @@
 """The second format: a job's surroundings."""
 
+import contextlib
+import pwd
+
 import sqlalchemy as sa
 from alembic import context, op
 
@@ -7,6 +10,29 @@ from besgate.store.columns import Number, Text
 
 revision = "0002"
 down_revision = "0001"
+
+
+def _add_reach() -> None:
+    metrics = sa.Column("metrics", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("tokens", metrics)
+    op.add_column("jobs", sa.Column("reach", sa.JSON(none_as_null=True)))
+    op.add_column("jobs", sa.Column("template_token", Text))
+    marked = sa.text("template_token IS NOT NULL")
+    op.create_index(
+        "jobs_by_template_token",
+        "jobs",
+        ["template_token"],
+        sqlite_where=marked,
+        postgresql_where=marked,
+    )
+    op.create_index("jobs_by_account_and_owner", "jobs", ["account", "owner"])
+    # A user who was added with a token for templates has submitted with nothing else.
+    op.execute(
+        "UPDATE jobs SET template_token = coalesce(identity, owner) "
+        "WHERE coalesce(identity, owner) IN "
+        "(SELECT name FROM users JOIN tokens ON identity = name "
+        "WHERE parent IS NULL AND CAST(templates AS TEXT) <> '[]')"
+    )
 
 
 def upgrade() -> None:
@@ -19,6 +45,7 @@ def upgrade() -> None:
     in_order = sa.text("priority DESC")
     op.create_index("jobs_by_phase", "jobs", ["backend", "phase", "line", in_order, "id"])
     _outlive_jobs()
+    _add_reach()
     owner = sa.ForeignKey("jobs.id", ondelete="CASCADE")
     op.create_table(
         "surroundings",
@@ -26,6 +53,7 @@ def upgrade() -> None:
         sa.Column("sealed", sa.LargeBinary, nullable=False),
     )
     _seal_secrets()
+    _bind_accounts()
 
 
 def _seal_secrets() -> None:
@@ -76,7 +104,9 @@ def _outlive_jobs() -> None:
             WHERE CAST(description AS TEXT) LIKE '%"termination_time": "%'
         ))
     """)
-    texts = "owner account backend name project queue native_id state substate outcome"
+    texts = (
+        "owner account backend name project queue native_id state substate outcome template_token"
+    )
     times = "created_at started_at ended_at wall_time core_time cpu_time"
     op.create_table(
         "past_jobs",
@@ -95,3 +125,26 @@ def _outlive_jobs() -> None:
         sa.Index("leftovers_by_owner", "owner", "id"),
         sa.Index("leftovers_by_home", "home"),
     )
+
+
+def _bind_accounts() -> None:
+    """The first format knew accounts by name alone. Whoever gets one that is gone is a newcomer."""
+    accounts = op.create_table(
+        "accounts",
+        sa.Column("name", Text, primary_key=True),
+        sa.Column("uid", Number, nullable=False),
+        sa.Column("since", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "removals",
+        sa.Column("name", Text, primary_key=True),
+        sa.Column("at", sa.Double, primary_key=True),
+        sa.Column("has_new_uid", sa.Boolean, nullable=False),
+    )
+    write = op.get_bind()
+    in_use = sa.text("SELECT account FROM jobs UNION SELECT account FROM tokens")
+    for name in filter(None, write.scalars(in_use).all()):
+        uid = -1
+        with contextlib.suppress(KeyError):
+            uid = pwd.getpwnam(name).pw_uid
+        write.execute(accounts.insert().values(name=name, uid=uid, since=0))
