@@ -29,16 +29,16 @@ class Faults:
         self._database, self._evidence, self._runs = database, evidence, runs
         self._jobs_disk, self._backup = jobs_disk, None
 
-    def prepare(self, fault):
-        """Before its round, so that the round's jobs are accepted after the backup."""
-        if fault.name == "restore":
-            self._backup = time.time(), self._database.back_up(self._site)
+    def prepare(self, round_):
+        """Before it, so that its jobs are accepted after the backup."""
+        if any(fault.name == "restore" for fault in round_.faults):
+            marks = "|".join(task.mark for each in round_.requests for task in each.tasks)
+            self._backup = time.time(), marks, self._database.back_up(self._site)
 
     def inflict(self, fault):
         """Once another job has started, so that it falls on some that are under way."""
-        size, deadline = self._runs.stat().st_size, time.monotonic() + 5
-        while b"start" not in self._runs.read_bytes()[size:] and time.monotonic() < deadline:
-            time.sleep(0.1)
+        size = self._runs.stat().st_size
+        _within(5, lambda: b"start" in self._runs.read_bytes()[size:])
         time.sleep(fault.delay)
         began = time.time()
         if hit := getattr(self, fault.name)(fault.seconds, random.Random(fault.seed)):
@@ -162,9 +162,11 @@ class Faults:
         return {"how": how}
 
     def restore(self, seconds, dice):
-        backed_up_at, backup = self._backup
+        """Once a job that the backup lacks has started, so that there is one to adopt."""
+        backed_up_at, marks, backup = self._backup
         options = dice.choice([(), ("--no-hold",)])
-        time.sleep(seconds)
+        _within(20, lambda: re.search(f"start ({marks}) ", self._runs.read_text()))
+        time.sleep(seconds / 2)
         with self._site.down(crash=dice.random() < 0.5):
             done = self._database.restore(self._site, backup, *options)
         refusal = done.stderr if done.returncode else None
@@ -173,15 +175,23 @@ class Faults:
     def jump_clock(self, seconds, dice):
         """An engine looks for overdue jobs once a minute and as it starts, so one may be killed."""
         known, ahead = len(self._site.log), time.gmtime(time.time() + _JUMP)
+        stamp = time.strftime('"time": "%Y-%m-%d', ahead)
         self._site.set_clock(_JUMP)
         time.sleep(2 + seconds)
         if dice.random() < 0.5:
             self.kill_engine()
         time.sleep(4 + seconds)
+        _within(20, lambda: stamp in self._site.log[known:])
         self._site.set_clock(0)
         time.sleep(2)
-        has_jumped = time.strftime('"time": "%Y-%m-%d', ahead) in self._site.log[known:]
-        return has_jumped and {"by": _JUMP}
+        return stamp in self._site.log[known:] and {"by": _JUMP}
+
+
+def _within(seconds, condition):
+    """Wait for it, but go on without it."""
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
 def _signal(processes, number):

@@ -69,8 +69,7 @@ def soak(rounds, cluster, output, database="sqlite", environment=None, say=lambd
         stack.enter_context(repairs.every(0.5, lambda: _note_outage(site, evidence)))
 
         for number, each in enumerate(rounds, start=1):
-            for fault in each.faults:
-                faults.prepare(fault)
+            faults.prepare(each)
             with ThreadPoolExecutor(64) as pool:
                 work = [pool.submit(faults.inflict, fault) for fault in each.faults]
                 work += [pool.submit(users[r.account].send, r) for r in each.requests]
