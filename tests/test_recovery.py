@@ -11,6 +11,7 @@ import pytest
 from besgate.config import Config, JobsConfig
 from besgate.engine.attempts import MAX_DOUBTS
 from besgate.engine.ledger import Ledger
+from besgate.engine.meters import Meters
 from besgate.engine.recovery import recover
 from besgate.model import ConfigError, Phase, State
 from besgate.store import (
@@ -69,7 +70,12 @@ def recovered(store, *ids, forwards=False):
 
     store.backups.go_on(time.time(), Sequel(), None, resume=True)
     ledger = Ledger("b", store, MODEL, JobsConfig(), gated=False, submit_horizon=1)
-    lane = SimpleNamespace(forwards=forwards, ledger=ledger, for_each=for_each, busy=set())
+
+    async def call(_, __, *arguments):
+        return roots.mark(*arguments, site_mode=False)
+
+    lane = SimpleNamespace(forwards=forwards, ledger=ledger, for_each=for_each, call=call)
+    vars(lane).update(store=store, busy=set(), marked=set(), meters=Meters())
     asyncio.run(recover(store, {"b": lane}))
     assert store.facts.get(RESTORED, Restored) is None
     return [store.jobs.get([job_id])[job_id] for job_id in ids]

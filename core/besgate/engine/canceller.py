@@ -60,13 +60,11 @@ class Canceller:
 
     async def _cancel(self, account: str, batch: list[JobRecord]) -> None:
         lane = self._lane
-        witness = None if all(job.native_id for job in batch) else lane.witness(account)
         inquiries = [
             Inquiry(
                 handle=handle_of(job, job.native_id),
                 attempt=job.attempt,
                 take_claim=True,
-                witness=witness,
                 cancel=True,
             )
             for job in batch
@@ -74,9 +72,9 @@ class Canceller:
         try:
             findings = await lane.for_each(account, Tasks.inquire, inquiries)
         except Ineligible as refusal:
-            findings = await self._cancel_as_service(batch, refusal)
-        except BackendError as error:
-            findings = [Evidence(not_cancelled=str(error))] * len(batch)
+            findings = await self._cancel_by_id(None, batch, refusal)
+        except BackendError as error:  # as when the worker hangs on the jobs' file system
+            findings = await self._cancel_by_id(account, batch, error)
         self._try_again_in(lane.settings.max_poll_interval, batch)
         with lane.ledger.transaction() as changes:
             for asked, evidence in zip(batch, findings, strict=True):
@@ -87,17 +85,17 @@ class Canceller:
         self._cancelling.remove(account)
         self.bell.set()
 
-    async def _cancel_as_service(
-        self, jobs: list[JobRecord], refusal: Ineligible
+    async def _cancel_by_id(
+        self, account: str | None, jobs: list[JobRecord], cause: BackendError
     ) -> list[Evidence]:
-        """That works if its account is one of the scheduler's operators. If not, the job says so
-        until it has ended. With no scheduler, the service would act on a user's files."""
+        """Without their directories. The service's own account can if it is one of the scheduler's
+        operators; but with no scheduler, it would act on a user's files."""
         lane, handles = self._lane, tuple(handle_of(j, j.native_id) for j in jobs if j.native_id)
         try:
-            said = await lane.call(None, Tasks.cancel, handles) if lane.queueing else {}
+            said = await lane.call(account, Tasks.cancel, handles) if lane.queueing else {}
         except BackendError as error:
             said = {handle.tag: str(error) for handle in handles}
-        causes = ("; ".join(filter(None, (str(refusal), said.get(j.tag or "")))) for j in jobs)
+        causes = ("; ".join(filter(None, (str(cause), said.get(j.tag or "")))) for j in jobs)
         return [Evidence(not_cancelled=cause) for cause in causes]
 
     def _note_stuck(self, jobs: list[JobRecord], now: float) -> None:
@@ -122,7 +120,9 @@ class Canceller:
             changes.watch_for(job)
 
     def _record(self, changes: Transaction, job: JobRecord, evidence: Evidence) -> None:
-        if evidence.traces.revoked:  # it can never run, whatever the scheduler still holds
+        # In a directory that was made anew, the claim says nothing of a job that was submitted.
+        is_sure = evidence.is_original or not job.native_id
+        if evidence.traces.revoked and is_sure:  # it can never run, whatever the scheduler holds
             self._end(changes, job)
         elif problem := evidence.not_cancelled or evidence.unreadable:
             self._lane.health.complain("cancel a job", job.account, problem, job.id)

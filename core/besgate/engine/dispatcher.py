@@ -13,6 +13,7 @@ from besgate.engine.arrays import ArraySizes, OwnArray, OwnArrays
 from besgate.engine.attempts import handle_of, is_in_array, new_tag, open_attempt
 from besgate.engine.endings import Ending
 from besgate.engine.lane import Lane
+from besgate.engine.roots import mark_roots
 from besgate.engine.rounds import grouped
 from besgate.engine.slots import Slots
 from besgate.engine.transaction import Transaction, as_stored
@@ -233,6 +234,10 @@ class Dispatcher:
         sealed = jobs.surroundings(list({job.parent or job.id for job in batch}))
         orders, unopened, unseal = list[Order](), {}, cache(self._vault.open)
         try:
+            await mark_roots(self._lane, batch)
+        except BackendError as error:  # nothing has been sent, whatever its kind
+            return [Receipt(failure=Failure.of(Deferred(str(error))), offered=False)] * len(batch)
+        try:
             for job in batch:
                 description, shell = descriptions[job.id], None
                 if secret := sealed.get(job.parent or job.id):
@@ -250,8 +255,6 @@ class Dispatcher:
                 if shell and not (is_array and orders):
                     order = attrs.evolve(order, surroundings=codec.load(shell, Surroundings))
                 orders.append(order)
-            if orders:
-                orders[0] = attrs.evolve(orders[0], witness=self._lane.witness(account))
             answers = iter(await self._lane.for_each(account, Tasks.submit, orders))
         except BackendError as error:
             return [Receipt(failure=Failure.of(error))] * len(batch)

@@ -143,6 +143,10 @@ class Expiry:
             await removal.remove(store, worker, {job.home: True for job in jobs})
             return []
         stays = await removal.remove(store, worker, {job.home: job.removes_results for job in jobs})
+        if away := [
+            j for j in jobs if j.removes_results and j.started_at and stays[j.home] is None
+        ]:
+            raise BackendError(f"{away[0].home} is missing, as when it is not mounted")
         late = store.lease.unconfirmed_jobs() if store.lease else ()
         if homes := [Path(job.home) for job in jobs if any(n in job.run_ids for n in late)]:
             await worker.call(Tasks.wall_up, tuple(homes))

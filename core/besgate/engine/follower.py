@@ -1,17 +1,19 @@
 """Polls the scheduler, and settles each job that has ended by the evidence in its directory."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Iterable, Sequence
 
 import attrs
 from attrs import frozen
 
-from besgate.backend import BackendError, Capability, Report
+from besgate.backend import BackendError, Capability, Deferred, Report
 from besgate.engine import endings
 from besgate.engine.attempts import MAX_DOUBTS, MAX_LOSSES, handle_of
 from besgate.engine.endings import VERDICTS, Ending
 from besgate.engine.lane import Lane, Reports
+from besgate.engine.roots import mark_roots
 from besgate.engine.rounds import grouped
 from besgate.engine.survey import Surveyor
 from besgate.engine.transaction import Transaction, as_stored
@@ -242,9 +244,10 @@ class Follower:
     async def _investigate(self, account: str, cases: list[_Case]) -> None:
         lane = self._lane
         try:
-            witness = None if all(case.job.native_id for case in cases) else lane.witness(account)
-            inquiries = [attrs.evolve(case.inquiry, witness=witness) for case in cases]
-            findings = await lane.for_each(account, Tasks.inquire, inquiries)
+            if doubts := [case.job for case in cases if not case.job.native_id]:
+                with contextlib.suppress(Deferred):  # the inquiry then finds no mark
+                    await mark_roots(lane, doubts, may_have_files=True)
+            findings = await lane.for_each(account, Tasks.inquire, [c.inquiry for c in cases])
             with lane.ledger.transaction() as changes:
                 for case, evidence in zip(cases, findings, strict=True):
                     if job := lane.ledger.current(case.job):
@@ -262,8 +265,9 @@ class Follower:
         except BackendError as error:
             lane.health.complain("look into the jobs", account, error)
             with lane.ledger.transaction() as changes:  # a worker hangs on a mount that is away
-                for job in lane.ledger.still_current(case.job for case in cases if case.overdue):
-                    changes.update(job, reason=endings.with_wait(job, str(error)))
+                for case in (case for case in cases if case.overdue):
+                    if job := lane.ledger.current(case.job):
+                        self._wait(changes, job, case, str(error))
         finally:
             lane.busy.difference_update(case.job.tag for case in cases)
 
@@ -275,6 +279,9 @@ class Follower:
         self._lane.ledger.out_of_reach.discard(job.id)
         if UNUSABLE in (job.reason or ""):
             job = changes.update(job, reason=endings.with_wait(job, None))
+            # Its files may be slow to show now that it is back, so the grace period starts anew.
+            self._gone_since.pop(job.id, None)
+            return None
         if case.may_be_lost:
             self._not_lost.add(job.id)
         holder = as_stored(evidence.traces.holder or "")
@@ -306,8 +313,6 @@ class Follower:
             changes.watch_for(job)
             return
         changes.update(job, reason=endings.with_wait(job, cause))
-        if not job.stop:
-            self._gone_since.pop(job.id, None)  # its files may be slow to show when it is back
         if job.id not in lane.ledger.out_of_reach:
             lane.ledger.out_of_reach.add(job.id)
             lane.room.set()

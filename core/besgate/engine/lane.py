@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
 from attrs import define, field
@@ -57,6 +56,8 @@ class Lane:
     """By account. None is the backend as a whole."""
     room: Bell = field(factory=Bell)
     """It wakes the dispatcher: a job may be ready, or a slot free."""
+    marked: set[str] = field(factory=set)
+    """See `roots`."""
     meters: Meters = field(factory=Meters)
     health: BackendHealth = field(init=False)
     _delays: dict[Phase, Delays] = field(factory=dict, init=False)
@@ -85,11 +86,6 @@ class Lane:
     def queueing(self) -> bool:
         """Whether the backend is a scheduler, with a queue of its own."""
         return Capability.QUEUEING in self.capabilities
-
-    def witness(self, account: str) -> Path | None:
-        """The home of one of the account's jobs that the scheduler has. See `roots.check`."""
-        jobs = reversed(self.ledger.in_flight.values())
-        return next((Path(j.home) for j in jobs if j.native_id and j.account == account), None)
 
     async def call(
         self, account: str | None, task: Callable[[Any, str, *Ts], R], *arguments: *Ts

@@ -6,14 +6,16 @@ were accepted after the backup are adopted in the same way, but can never be sub
 """
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from besgate.backend import BackendError
+from besgate.backend import BackendError, Deferred
 from besgate.engine import endings
 from besgate.engine.attempts import MAX_DOUBTS, TAG, new_tag, open_attempt
 from besgate.engine.lane import Lane
+from besgate.engine.roots import mark_roots
 from besgate.engine.rounds import grouped
 from besgate.engine.transaction import Transaction
 from besgate.model import Outcome, Phase
@@ -52,11 +54,19 @@ async def recover(store: Store, lanes: Mapping[str, Lane]) -> None:
 
 
 async def _until_retraced(lane: Lane, account: str, jobs: list[JobRecord]) -> None:
-    """For those whose directories could not be read. Nothing else touches them meanwhile."""
+    """For those whose directories could not be read. They are not followed meanwhile, unless they
+    are to be stopped and the backup has their ids."""
     while jobs:
+        lane.ledger.out_of_reach.update(job.id for job in lane.ledger.still_current(jobs))
         await asyncio.sleep(lane.settings.max_poll_interval)
         await _Recovery(lane.store, {lane.name: lane}, resume=False).look(lane, account, jobs)
         lane.busy.difference_update(job.tag for job in jobs)
+        lane.ledger.out_of_reach.difference_update(job.id for job in jobs)
+        with lane.ledger.transaction() as changes:
+            for job in lane.ledger.still_current(jobs):
+                if job.stop and job.native_id:
+                    changes.update(job, blocks=job.blocks & ~Block.RETRACE)
+                    lane.wake(account)
         jobs = [job for job in lane.ledger.still_current(jobs) if Block.RETRACE in job.blocks]
         lane.busy.update(job.tag for job in jobs)
     lane.wake(account)
@@ -79,6 +89,8 @@ class _Recovery:
                 findings: Sequence[Retraced] = ()
                 try:
                     if not failure:
+                        with contextlib.suppress(Deferred):  # their trails then find no mark
+                            await mark_roots(lane, batch, may_have_files=True)
                         trails = list(map(_trail, batch))
                         findings = await lane.for_each(account, Tasks.retrace, trails)
                 except BackendError as error:

@@ -17,6 +17,7 @@ from besgate.engine import endings
 from besgate.engine.dispatcher import BARRED
 from besgate.engine.endings import Ending
 from besgate.engine.lane import Lane
+from besgate.engine.roots import mark_roots
 from besgate.engine.rounds import Bell, grouped
 from besgate.engine.transaction import Transaction
 from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, codec
@@ -157,10 +158,7 @@ class Stager:
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
         since = max(clock.earliest() - (job.ended_at or 0), 0)
         grace = lane.settings.grace - since if job.started_at else 0
-        witness = Path(job.home) if job.started_at else lane.witness(job.account)
-        order = StagingOrder(
-            home=Path(job.home), job=wanted, grace=grace, witness=witness, reach=job.reach
-        )
+        order = StagingOrder(home=Path(job.home), job=wanted, grace=grace, reach=job.reach)
         for attempts_left in reversed(range(self._config.attempts)):
             try:
                 return await self._once_usable(job, task, order)
@@ -184,6 +182,8 @@ class Stager:
         lane = self._lane
         while True:
             try:
+                if job.phase is Phase.STAGING_IN:
+                    await mark_roots(lane, [job], may_have_files=order.job.await_uploads)
                 async with lane.workers.dedicated(job.account, job.id) as worker:
                     return await worker.call(task, order, self._rules)
             except Deferred as error:

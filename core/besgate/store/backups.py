@@ -86,6 +86,8 @@ class Sequel:
     cancelled: Sequence[int] = ()
     purged: Mapping[int, float] = field(factory=dict)
     """Jobs that were purged, or have expired."""
+    terminations: Mapping[int, float] = field(factory=dict)
+    """When jobs are to go with all that they made, as their owners have asked."""
     revoked: Sequence[str] = ()
     """Tokens, by id."""
     removed: Mapping[str, float] = field(factory=dict)
@@ -196,6 +198,9 @@ def _do_again(write: Connection, sequel: Sequel) -> None:
         for column in (jobs.c.id, jobs.c.parent):
             unfinished = jobs.update().where(column == bindparam("job"), jobs.c.outcome.is_(None))
             write.execute(unfinished.values(stop=Outcome.CANCELLED), stopped)
+    if ends := [{"job": job_id, "expires_at": at} for job_id, at in sequel.terminations.items()]:
+        asked = jobs.update().values(has_termination=True, removes_results=True)
+        write.execute(asked.where(jobs.c.id == bindparam("job")), ends)
     if purged := [{"job": job_id, "expires_at": at} for job_id, at in sequel.purged.items()]:
         write.execute(jobs.update().where(jobs.c.id == bindparam("job")), purged)
     for token_id in sequel.revoked:

@@ -203,6 +203,14 @@ class Jobs:
         query = query.where(EVERY_UNFINISHED, _has_account(account), start != jobs.c.home)
         return {row.directory: row.user for row in self._database.read(query)}
 
+    def homes_in_use(self, account: str, prefix: str, limit: int) -> list[str]:
+        """Of unfinished jobs that a scheduler has had, or may have had since a backup."""
+        is_adopted = jobs.c.blocks.op("&")(int(Block.RETRACE)) != 0
+        was_sent = jobs.c.native_id.is_not(None) | is_adopted
+        within = func.substr(jobs.c.home, 1, len(prefix)) == prefix
+        query = select(jobs.c.home).where(EVERY_UNFINISHED, _has_account(account), within, was_sent)
+        return [row.home for row in self._database.read(query.limit(limit))]
+
     def local_staging(self, account: str) -> list[tuple[int, Sequence[Mapping[str, Any]]]]:
         """The unfinished jobs that may have a `file:` URI, with their staging."""
         has_one = cast(descriptions.c.description, Text).ilike('%"file:%')

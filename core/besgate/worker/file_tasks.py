@@ -141,13 +141,13 @@ class FileTasks:
     def stage_in(self, order: StagingOrder, rules: Rules) -> None:
         from besgate.worker.staging.passes import Pass
 
-        with roots.waiting_on_failure(order.home, order.witness, self._site_mode):
+        with roots.waiting_on_failure(order.home):
             Pass(order, rules, self._staged).stage_in(self._site_mode)
 
     def stage_out(self, order: StagingOrder, rules: Rules) -> None:
         from besgate.worker.staging.passes import Pass
 
-        with roots.waiting_on_failure(order.home, order.witness, self._site_mode):
+        with roots.waiting_on_failure(order.home):
             Pass(order, rules, self._staged).stage_out()
 
 

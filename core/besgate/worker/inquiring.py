@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from attrs import frozen
@@ -28,8 +27,6 @@ class Inquiry:
     """Withdraw it if the backend shows that the scheduler has lost it."""
     unseen_for: float | None = None
     """For `Backend.lost`."""
-    witness: Path | None = None
-    """For an attempt that may have no directory yet. See `roots.check`."""
     seal: bool = False
     """Keep the scheduler from starting it again, as its result is about to be stored."""
     postmortem: bool = False
@@ -56,7 +53,11 @@ class Evidence:
 
 def inquire(backend: Backend[Any], inquiries: Sequence[Inquiry], site_mode: bool) -> list[Evidence]:
     missing = {each.handle: each.unseen_for for each in inquiries if each.if_lost}
-    lost = set(backend.lost(missing)) if missing else set()
+    lost = set[Handle]()
+    try:
+        lost.update(backend.lost(missing) if missing else ())
+    except Exception:
+        log.exception("the scheduler cannot say what it has lost, so nothing is submitted again")
     return [_inquire(backend, each, each.handle in lost, site_mode) for each in inquiries]
 
 
@@ -65,8 +66,7 @@ def _inquire(backend: Backend[Any], inquiry: Inquiry, is_lost: bool, site_mode: 
     script = job_script.script_of(inquiry.handle, inquiry.attempt)
     try:
         if not (is_original := script.exists()):
-            witness = home.path if inquiry.handle.native_id else inquiry.witness
-            roots.check(home.path, witness, site_mode)
+            roots.check_not_away(home.path)
         if site_mode:
             check_not_squatted(home.path)
         if inquiry.withdraw or (is_lost and is_original):

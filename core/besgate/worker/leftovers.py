@@ -16,8 +16,17 @@ from besgate.worker.home import remove_tree
 from besgate.worker.job_paths import MEMBERS
 
 _COPIES = "copies"
+_MOST_ATTEMPTS = 999  # so that a year is none
 _STREAMS = ("stdout", "stderr")
-_OWN_DIRECTORY = re.compile(r"input\.\d|bg[0-9a-f]{16}")  # a feeder's, or named by a tag
+_OWN = re.compile(
+    r"""(.*\W)?bg[0-9a-f]{16}.*  # named by a tag, as a backend's files are
+    | \.?(claim|tag|start|exit|spare|runs|pid|wall_time|requeued|refused|told|sealed|began)\.\d{1,9}
+    | (stream|template)\.\d+ | run\.\d+\.\d+\.\w+ | job\.\d+\.sh | staging\.(\d\.log|lock|active)
+    | program\.sh | script | streams(\.sh)? | environment | secrets | profile\.out | copies | shared
+    | local\.(log|suspend|suspended|wall_time|cancel) | 1:.+""",
+    re.VERBOSE,
+)
+"""The names that `home` lists."""
 
 _Copy = tuple[str, list[int]]
 """A path from the home, and its `_version`."""
@@ -30,11 +39,20 @@ def _version(status: os.stat_result) -> list[int]:
 
 def note_copies(home: Path, path: Path) -> None:
     """The file, or each one in the tree, is elsewhere too. Without this note it merely stays."""
+    with copying_out(home, path):
+        pass
+
+
+@contextlib.contextmanager
+def copying_out(home: Path, path: Path) -> Iterator[None]:
+    """As `note_copies` if the block succeeds, but for the files as they were before it."""
     home, path = Path(os.path.realpath(home)), Path(os.path.realpath(path.parent), path.name)
-    if path.is_relative_to(home):
+    files = _files(path) if path.is_relative_to(home) else ()
+    lines = [json.dumps((str(file.relative_to(home)), _version(status))) for file, status in files]
+    yield
+    if lines:
         with contextlib.suppress(OSError), (home / _COPIES).open("a") as log:
-            for file, status in _files(path):
-                log.write("\n" + json.dumps((str(file.relative_to(home)), _version(status))))
+            log.writelines(f"\n{line}" for line in lines)
 
 
 def _files(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
@@ -73,19 +91,27 @@ def keep_results(home: Path, of_sweep: Iterable[_Copy] = ()) -> None:
     for entry in list(home.iterdir()):
         status = entry.lstat()
         if not stat.S_ISDIR(status.st_mode):
-            if not (entry.name in _STREAMS and stat.S_ISREG(status.st_mode) and status.st_size):
+            is_empty = not status.st_size and (entry.name in _STREAMS or entry.suffix == ".out")
+            if is_empty or not stat.S_ISREG(status.st_mode) or _OWN.fullmatch(entry.name):
                 entry.unlink()
-        elif _OWN_DIRECTORY.match(entry.name):
+        elif _is_own_directory(entry):
             remove_tree(entry)
         elif entry.name == MEMBERS:
             for member in list(entry.iterdir()):
-                if member.name.isdecimal() and not member.is_symlink():
-                    keep_results(member, copies)
-                else:
+                if _is_own_directory(member):
                     remove_tree(member)
+                elif member.name.isdecimal() and member.is_dir() and not member.is_symlink():
+                    keep_results(member, copies)
     if not any(_files(home)):
         for directory, _, _ in os.walk(home, topdown=False):
             Path(directory).rmdir()  # which fails on one that could not be read
+
+
+def _is_own_directory(path: Path) -> bool:
+    """One that is named by a tag, or a feeder's."""
+    if feeder := re.fullmatch(r"input\.(\d+)", path.name):
+        return int(feeder[1]) <= _MOST_ATTEMPTS
+    return bool(re.fullmatch(r"bg[0-9a-f]{16}(x\d+)?(\.d)?", path.name)) and not path.is_symlink()
 
 
 def _read_copies(home: Path) -> list[_Copy]:
@@ -103,7 +129,7 @@ def tidy_group(group: Path, left: Collection[str]) -> None:
     `left`. This fails if another of the group has just come."""
     entries = list((members := group / MEMBERS).iterdir())
     if all(str(entry) in left for entry in entries if entry.name.isdecimal()):
-        for array in (entry for entry in entries if not entry.name.isdecimal()):
+        for array in filter(_is_own_directory, entries):
             remove_tree(array)
         members.rmdir()
         group.rmdir()

@@ -69,8 +69,7 @@ def retrace(
     """An attempt is only made once the one before has its claim, so the claims have no gap."""
     home, attempt, reruns = Home(trail.home), trail.attempt, 0
     try:
-        if not home.path.exists():
-            roots.check(home.path, home.path if trail.is_known or trail.is_new else None, site_mode)
+        roots.check_not_away(home.path)
         if site_mode:
             check_not_squatted(home.path)
         traces = home.traces(attempt)

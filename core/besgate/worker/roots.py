@@ -8,7 +8,7 @@ import contextlib
 import errno
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from besgate.backend import Deferred, Rejected
@@ -31,33 +31,41 @@ def top_of(home: Path) -> Path:
     return Path(job_paths.group_of(str(home)) or home)
 
 
-def check_not_away(made: Path) -> None:
-    """Raise `OSError` if a home that has been made is missing, and the mark with it."""
-    top = top_of(made)
-    if not (top.exists() or top.with_name(MARK).exists()):
-        raise OSError(
-            f"{top.parent} has lost its files, as when it is not mounted; "
-            f"if they are gone for good, make an empty file {MARK} there"
-        )
+def away(root: Path) -> OSError:
+    return OSError(
+        f"{root} has lost its files, as when it is not mounted; "
+        f"if they are gone for good, make an empty file {MARK} there"
+    )
 
 
-def check(home: Path, witness: Path | None = None, site_mode: bool = False) -> None:
-    """Raise `OSError` unless the home's root is there, or is new and can be made.
+def check_not_away(home: Path) -> None:
+    """Raise `OSError` if the home is missing, and the mark with it."""
+    if not ((top := top_of(home)).exists() or top.with_name(MARK).exists()):
+        raise away(top.parent)
 
-    `witness` is a home that was made earlier. A root in which it is missing is not new, but away.
+
+def mark(root: Path, known: str | None, witnesses: Sequence[Path], site_mode: bool) -> str:
+    """Make the root and its mark, unless it seems to be away, and return its mount point.
+
+    `known` is what that was before. The `witnesses` are homes that have been made in it.
     """
-    if (mark := top_of(home).with_name(MARK)).exists():
-        return
-    if witness and top_of(witness).parent == mark.parent:
-        check_not_away(witness)
-    make_own_directory(mark.parent, site_mode)
-    mark.touch(0o600)
-
-
-def _check_writable(home: Path, witness: Path | None, site_mode: bool) -> None:
-    """As `check`, and a file can be written there now. Raises `Deferred`."""
     try:
-        check(home, witness, site_mode)
+        real = root.resolve()
+        mount = next(str(path) for path in (real, *real.parents) if path.is_mount())
+        if not (root / MARK).exists():
+            shows = [top_of(home).exists() for home in witnesses]
+            if not any(shows) and (shows or known not in (None, mount)):
+                raise away(root)
+            make_own_directory(root, site_mode)
+            (root / MARK).touch(0o600)
+    except OSError as error:
+        raise Deferred(f"{UNUSABLE}: {error}") from None
+    return mount
+
+
+def _check_writable(home: Path) -> None:
+    try:
+        check_not_away(home)
         with tempfile.TemporaryFile(dir=top_of(home).parent, buffering=0) as probe:
             probe.write(b"\n" * 8192)  # more than fits in an inode
             os.fsync(probe.fileno())
@@ -66,24 +74,24 @@ def _check_writable(home: Path, witness: Path | None, site_mode: bool) -> None:
 
 
 @contextlib.contextmanager
-def preparing(home: Path, witness: Path | None, site_mode: bool) -> Iterator[None]:
+def preparing(home: Path) -> Iterator[None]:
     """An error is the job's own only if its root is in order. Otherwise the job waits."""
     try:
-        check(home, witness, site_mode)
+        check_not_away(home)
         yield
     except OSError as error:
         if error.errno in _PASSING:
             raise Deferred(f"{UNUSABLE}: {error}") from None
-        _check_writable(home, witness, site_mode)
+        _check_writable(home)
         raise Rejected(f"cannot prepare the job's directory: {error}") from None
 
 
 @contextlib.contextmanager
-def waiting_on_failure(home: Path, witness: Path | None, site_mode: bool) -> Iterator[None]:
+def waiting_on_failure(home: Path) -> Iterator[None]:
     """The same for a pass of staging, which puts its errors into words itself."""
-    with preparing(home, witness, site_mode):
+    with preparing(home):
         try:
             yield
         except Rejected:
-            _check_writable(home, witness, site_mode)
+            _check_writable(home)
             raise

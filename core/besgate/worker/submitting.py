@@ -1,6 +1,5 @@
 """Writing a job's scripts into its home, and handing it to the scheduler."""
 
-import contextlib
 import errno
 import os
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from attrs import frozen
 
 from besgate.backend import Accepted, Backend, BackendError, Handle, Rejected, Submission
 from besgate.model import InvalidRequest, Job, Launch, Surroundings, atomic, codec
-from besgate.worker import away, inheriting, inputs, job_paths, job_script, roots
+from besgate.worker import away, inheriting, inputs, job_paths, job_script, leftovers, roots
 from besgate.worker.failures import Failure
 from besgate.worker.home import make_own_directories, make_own_directory
 from besgate.worker.login import Login
@@ -41,8 +40,6 @@ class Order:
     has_own_index: bool = False
     """Whether the index in its handle is its user's."""
     throttle: int | None = None
-    witness: Path | None = None
-    """Only the first of a batch has it. See `roots.check`."""
     jsdl: str = ""
     """For a forwarder."""
 
@@ -98,13 +95,16 @@ def submit(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> l
     prepared: list[Submission | BackendError] = []
     for order in orders:
         try:
-            with _preparing(order, orders, site_mode):
+            with roots.preparing(order.handle.directory):
                 _furnish(backend, order, job := _load(order), site_mode)
                 _check_links(order.handle.directory)
                 if order.surroundings:
                     job = attrs.evolve(job, surroundings=order.surroundings)
                 submission, scripts, inherited = _render(backend, order, job)
                 _write(scripts, inherited)
+                for path in _backends_files(backend, submission):
+                    if submission.handle.tag not in path.name:  # or else it is known to be ours
+                        leftovers.note_copies(order.handle.directory, path)
         except BackendError as error:
             prepared.append(error)
         else:
@@ -125,14 +125,14 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
     jobs: dict[int, Job] = {}
     for index, order in by_index.items():
         try:
-            with _preparing(order, orders, site_mode):
+            with roots.preparing(order.handle.directory):
                 jobs[index] = _prepare_member(backend, order, site_mode)
         except BackendError as error:
             errors[index] = error
     answer: _Answer = None
     if jobs:
         try:
-            with _preparing(orders[0], orders, site_mode):
+            with roots.preparing(orders[0].handle.directory):
                 array = _write_array(backend, by_index, jobs, orders[0].surroundings, site_mode)
         except BackendError as error:
             return [_unoffered(error)] * len(orders)
@@ -353,12 +353,6 @@ def _furnish(backend: Backend[Any], order: Order, job: Job, site_mode: bool) -> 
         inputs.substitute(home, job)
     if backend.courier:
         away.furnish(home, job)
-
-
-def _preparing(
-    order: Order, batch: Sequence[Order], site_mode: bool
-) -> contextlib.AbstractContextManager[None]:
-    return roots.preparing(order.handle.directory, batch[0].witness, site_mode)
 
 
 def _load(order: Order) -> Job:

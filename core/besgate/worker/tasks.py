@@ -5,6 +5,7 @@ Arguments and results are plain values. They are sent as JSON, and read back by 
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -13,7 +14,7 @@ from attrs import frozen
 from besgate.backend import Booked, Booking, Handle, Report
 from besgate.backend.drivers import open_backend
 from besgate.model import Action, Node, Queue
-from besgate.worker import controlling, submitting
+from besgate.worker import controlling, roots, submitting
 from besgate.worker.controlling import Command, Effect
 from besgate.worker.failures import Failure
 from besgate.worker.file_tasks import FileTasks
@@ -88,6 +89,11 @@ class Tasks(FileTasks):
         self._backends[backend].unreserve(native_id)
 
     # In a user's worker.
+
+    def mark_root(
+        self, backend: str, root: Path, known: str | None, witnesses: tuple[Path, ...]
+    ) -> str:
+        return roots.mark(root, known, witnesses, self._site_mode)
 
     def submit(self, backend: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
         return tuple(submitting.submit(self._backends[backend], orders, self._site_mode))

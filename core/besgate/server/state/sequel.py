@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from besgate.engine.attempts import new_tag
 from besgate.model import ConfigError, Phase, State
-from besgate.store import Accepted, Block, JobRecord, Sequel, Store
+from besgate.store import PURGED, Accepted, Block, JobRecord, Sequel, Store
 from besgate.worker.job_paths import member_home
 
 _TAIL_BYTES = 1 << 18
@@ -22,6 +22,7 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
     accepted: dict[int, Accepted] = {}
     cancelled: list[int] = []
     purged: dict[int, float] = {}
+    terminations: dict[int, float] = {}
     revoked: list[str] = []
     removed: dict[str, float] = {}
     barred: dict[str, bool] = {}
@@ -38,7 +39,9 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
             case {"action": "cancel", "jobs": list(ids)}:
                 cancelled += ids
             case {"action": "purge", "job": int(job_id)}:
-                purged[job_id] = at
+                purged[job_id], terminations[job_id] = at, PURGED
+            case {"action": "modify", "job": int(job_id), "termination_time": str(until)}:
+                terminations[job_id] = datetime.fromisoformat(until).timestamp()
             case {"action": "expire", "jobs": list(ids)}:
                 purged |= dict.fromkeys(ids, at)
             case {"action": "revoke token", "revoked": str(token_id)}:
@@ -53,6 +56,7 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
         accepted={n: accepted[n] for n in sorted(accepted.keys() - purged.keys())},
         cancelled=cancelled,
         purged=purged,
+        terminations=terminations,
         revoked=revoked,
         removed=removed,
         barred=barred,

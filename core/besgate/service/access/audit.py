@@ -1,6 +1,6 @@
 """The audit log: one line of JSON for each thing that was done, or refused."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Self
 
 from besgate.config import Config
@@ -16,8 +16,10 @@ class Audit(AuditLog):
     def record(self, action: str, caller: Caller | None = None, /, **facts: object) -> None:
         self.add(action, **(_who(caller) if caller else {}) | facts)
 
-    def record_all(self, action: str, caller: Caller, facts: Iterable[dict[str, object]]) -> None:
-        self.add_all(action, (_who(caller) | each for each in facts))
+    def record_all(
+        self, action: str, caller: Caller, facts: Iterable[Mapping[str, object]]
+    ) -> None:
+        self.add_all(action, ({**_who(caller), **each} for each in facts))
 
 
 def _who(caller: Caller) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from besgate.backend import BackendError
@@ -23,6 +24,7 @@ from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller
 from besgate.service.files.transfer import for_the_client
 from besgate.store import Store
+from besgate.worker import roots
 from besgate.worker.pool import Workers
 from besgate.worker.tasks import Tasks
 
@@ -85,7 +87,9 @@ class Leftovers:
             if row.home in users:
                 message = f"job {users[row.home]} links to {row.home}, and has not ended"
                 refusals[row.id] = WrongState(message)
-            elif left.get(row.home):
+            elif left[row.home] is None:
+                refusals[row.id] = FileError(str(roots.away(roots.top_of(Path(row.home)).parent)))
+            elif left[row.home]:
                 refusals[row.id] = FileError(f"cannot remove all of {row.home}; see the log")
         if gone := [row.id for row in rows if row.id not in refusals]:
             self._audit.record("remove leftovers", caller, jobs=gone)

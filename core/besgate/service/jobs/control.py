@@ -1,6 +1,7 @@
 """Controlling jobs, one or many. The requests are stored, and the engine carries them out."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -19,6 +20,7 @@ from besgate.model import (
     Outcome,
     Permission,
     Phase,
+    ServiceUnavailable,
     WrongState,
     codec,
 )
@@ -99,8 +101,10 @@ class Control:
             await self._write(
                 self._store.jobs.terminate_at, jobs, change.termination_time.timestamp()
             )
-        for job in jobs:
-            self._audit.record(action, caller, job=job.id, owner=job.owner)
+        until = {"termination_time": change.termination_time}
+        entries = [{"job": job.id, "owner": job.owner, **until} for job in jobs]
+        with contextlib.suppress(ServiceUnavailable):  # it is done, and must work on a full disk
+            await asyncio.to_thread(self._audit.record_all, action, caller, entries)
         return refusals
 
     async def start(self, caller: Caller, job: JobRecord) -> None:

@@ -37,8 +37,6 @@ class StagingOrder:
     """With its credentials, if it is to be staged."""
     grace: float = 0
     """For how long to wait for an output that the file system does not show yet."""
-    witness: Path | None = None
-    """See `roots.check`."""
     reach: Sequence[str] | None = None
 
     @property

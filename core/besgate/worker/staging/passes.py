@@ -17,7 +17,7 @@ from besgate.registry import Hooks
 from besgate.worker import job_paths
 from besgate.worker.confinement import confined
 from besgate.worker.home import make_own_directories
-from besgate.worker.leftovers import note_copies
+from besgate.worker.leftovers import copying_out, note_copies
 from besgate.worker.staging.inward import Fetch
 from besgate.worker.staging.journal import Journal
 from besgate.worker.staging.linking import link
@@ -108,6 +108,7 @@ class Pass:
         order, problems = self._order, []
         deadline = time.monotonic() + order.grace
         with _failing("use the job's directory"), self._alone() as journal:
+            begun = {step[1] for step in journal.steps if step[:1] == ("put",)}
             if not (order.job.staging or ("delivered",) in journal):
                 problems.append("a restore has lost its targets; its results are in its directory")
             for index, entry in enumerate(order.job.staging):
@@ -120,8 +121,10 @@ class Pass:
                             entry.target, entry.credential, order.bounds(index)
                         )
                         delivery = Delivery(server, journal, index, base, entry.creation)
-                        delivery.run(path, entry.file, order.links)
-                        note_copies(order.home, base / entry.file)
+                        # What an earlier pass has sent may have changed since.
+                        noting = copying_out(order.home, base / entry.file)
+                        with contextlib.nullcontext() if index in begun else noting:
+                            delivery.run(path, entry.file, order.links)
                         journal.note("out", index)
                 except Rejected as problem:
                     problems.append(str(problem))
