@@ -1,6 +1,7 @@
 """Whoever has no shell on an account reaches only their own jobs' files, and no local address."""
 
 import socket
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from besgate import FileSystem, Job, Resources, Staging
 from besgate.builtin.map.grid_mapfile import GridMapfile
 from besgate.hookspecs.addresses import ForbiddenAddress, check_address
 from besgate.model import Change, FileError, NotAuthorized, UnsupportedFeature
+from besgate.worker import confinement, files
 from besgate.worker.login import Login
 from besgate.worker.staging.guard import guarded
 from support import ROOT, servers, sh
@@ -60,8 +62,8 @@ def run(client, job):
 
 def test_the_accounts_files_are_for_those_with_a_shell(site):
     for client in (site.ann, site.guest):
-        files = client.user_files()
-        for act in (files.list, lambda path, files=files: files.remove(path, recursive=True)):
+        theirs = client.user_files()
+        for act in (theirs.list, partial(theirs.remove, recursive=True)):
             with pytest.raises(NotAuthorized, match="not known to be your own shell"):
                 act(str(site.bobs))
     assert [entry.name for entry in site.staff.user_files().list(str(site.bobs)).entries] == [
@@ -151,6 +153,26 @@ def test_no_link_leads_to_anothers_files(site, swap, tmp_path):
     removing = sh(swap.format(bobs=site.bobs), staging=[Staging("result", delete=True)])
     run(site.ann, removing)
     assert (site.bobs / "result").read_text() == "private\n"
+
+
+@pytest.mark.parametrize(("name", "checked"), [(".", "d"), (".", "d/f"), ("d/f", "d/f")])
+def test_a_listing_follows_no_link_that_comes_after_its_check(tmp_path, monkeypatch, name, checked):
+    def check_and_swap(base, inner, roots):
+        path = check(base, inner, roots)
+        if inner == checked and not own.is_symlink():
+            own.rename(tmp_path / "old")
+            own.symlink_to(other)
+        return path
+
+    own, other, check = tmp_path / "work/d", tmp_path / "other", confinement.confined
+    for folder in (own, other):
+        folder.mkdir(parents=True)
+        (folder / "f").touch()
+    for module in (confinement, files):
+        monkeypatch.setattr(module, "confined", check_and_swap)
+    place = files.Place(None, own.parent, name)
+    with pytest.raises(NotADirectoryError):
+        files.listing(place, (), "") if name == "." else files.describe(place)
 
 
 def test_what_a_template_names_is_the_sites_choice(site):

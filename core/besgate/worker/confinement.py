@@ -73,6 +73,21 @@ def opened(path: Path, flags: int, mode: int = 0o666) -> Iterator[int]:
         os.close(descriptor)
 
 
+def status_of(path: Path) -> os.stat_result:
+    """As `held`, for a `confined` path."""
+    with held(path.parent) as folder:
+        return os.lstat(path.name, dir_fd=folder)
+
+
+def _children(directory: Path) -> list[Path]:
+    with held(directory) as folder:
+        readable = os.open(".", os.O_RDONLY, dir_fd=folder)
+    try:
+        return [directory / name for name in sorted(os.listdir(readable))]  # noqa: PTH208
+    finally:
+        os.close(readable)
+
+
 def files_under(
     base: Path,
     name: str,
@@ -100,7 +115,7 @@ def files_under(
                 return  # it has just been removed
             elif not path.is_dir():
                 raise Rejected(f"{name / inner} is not a regular file")
-            for child in sorted(path.iterdir()) if path.is_dir() else ():
+            for child in _children(path) if path.is_dir() else ():
                 if (parts := (*inner.parts, child.name)) == last or parts < last[: len(parts)]:
                     continue
                 if not (is_draft(child.name) or (child in links and child.is_symlink())):

@@ -13,9 +13,9 @@ from attrs import frozen
 from besgate.backend import Rejected
 from besgate.model import FileInfo, FileList, modes, printable
 from besgate.worker import drafts, inputs, roots
-from besgate.worker.confinement import bounded, confined, files_under, held, opened
+from besgate.worker.confinement import bounded, confined, files_under, held, opened, status_of
 from besgate.worker.failures import Missing
-from besgate.worker.home import make_own_directory, read_file
+from besgate.worker.home import make_own_directory
 
 MAX_LISTED = 100_000
 _MAX_SKIPPED = 100
@@ -106,7 +106,7 @@ def listing(place: Place, linked: tuple[Path, ...], after: str) -> FileList:
             if inner != printable(inner):
                 skipped.append(f"{name} has a name that is not printable UTF-8")
             elif not (place.home and inner != "." and inputs.is_shared(place.home, name, path)):
-                found.append(_info(place, name, path.stat()))
+                found.append(_info(place, name, status_of(path)))
                 after = inner
     else:
         after = ""
@@ -114,9 +114,10 @@ def listing(place: Place, linked: tuple[Path, ...], after: str) -> FileList:
 
 
 def describe(place: Place) -> Version:
-    _, status = read_file(place.path, 0, 0)  # so that a refusal comes before any reply
-    if not stat.S_ISREG(status.st_mode):
+    if not stat.S_ISREG(status_of(path := place.path).st_mode):
         raise Rejected(f"{place.name} is not a regular file")
+    with opened(path, os.O_RDONLY) as file:  # so that a refusal comes before any reply
+        status = os.fstat(file)
     return Version(_info(place, place.name, status), str(status.st_ino), str(status.st_mtime_ns))
 
 

@@ -14,6 +14,7 @@ from support.service import serving
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     tables = {"plugins.genesis": {"cache_size": 2500, "cache_for": "1h"}}
+    tables["staging.hosts"] = ["127.0.0.1"]
     with serving(tmp_path_factory.mktemp("cache"), tables) as service:
         yield service
 
