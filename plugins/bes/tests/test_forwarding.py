@@ -181,13 +181,21 @@ def test_output_is_followed_through_an_outage(front, proxy, gate):
 
 def test_only_its_owner_reads_a_directory_that_was_not_made_for_the_job(front, tmp_path):
     (tmp_path / "private").touch()
-    owner = front.client_for(front.add_user("olga"))
+    owner = front.client_for(front.add_user("olga", "admin"))
     ids = [owner.submit(sh("true", working_directory=d)).id for d in (str(tmp_path), None)]
     abroad, at_home = (owner.wait(each, 60).id for each in ids)
     assert [file.path for file in owner.files(abroad)] == ["private"]
     assert not front.client.files(at_home)
     with pytest.raises(NotAuthorized, match="its owner's alone"):
         front.client.files(abroad)
+
+
+def test_a_guest_names_none_of_the_far_accounts_files(front, tmp_path):
+    guest = front.client_for(front.add_user("guest"))
+    entry = Staging("x", source=tmp_path.as_uri())
+    for fields in ({"working_directory": str(tmp_path)}, {"staging": [entry]}):
+        with pytest.raises(NotAuthorized, match="only the files of your own jobs"):
+            guest.submit(sh("true", **fields))
 
 
 def test_the_members_of_a_sweep_know_it_by_its_id_here(front):
