@@ -9,6 +9,7 @@ from datetime import datetime
 import pytest
 
 from soak import checker, plan, run
+from soak.evidence import Evidence
 from support.service import install_plugin
 from support.site import directory
 
@@ -272,6 +273,17 @@ def test_the_checker_catches_a_job_that_is_called_ended_too_soon(case):
     case.soak.called_ended[case.job["id"]] = case.soak.lines["end", case.mark][0].at - 2
     assert "its program ran" in case.breaks(rule)
     assert "Slurm ended it only later" in case.breaks(rule)
+
+
+def test_an_end_that_a_restore_has_undone_counts_unless_the_job_was_released(case, tmp_path):
+    shutil.copytree(case.soak.directory, tmp_path, dirs_exist_ok=True)
+    job_id, notes = case.job["id"], Evidence(tmp_path)
+    end = {"number": -1, "job": job_id, "outcome": "lost", "at": "1970-01-01T00:00:09Z"}
+    (tmp_path / "releases.jsonl").write_text("")
+    notes.note("notifications", {"event": end})
+    assert checker.Run(tmp_path).called_ended[job_id] == 9
+    notes.note("releases", {"job": job_id, "at": 10})
+    assert checker.Run(tmp_path).called_ended[job_id] > 10
 
 
 def test_a_clock_that_is_ahead_does_not_hide_when_a_job_was_called_ended(evidence):

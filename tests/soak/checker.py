@@ -7,7 +7,7 @@ It imports nothing of besgate's, and holds what the service says against what ot
                          traces.jsonl: their claims and exit records, and Slurm's output for each
     from Slurm           jobcomp.txt and slurmctld.out: its logs; queue.jsonl: what it still holds
     from the users       requests.jsonl, refusals.jsonl, subscriptions.jsonl, notifications.jsonl
-    from the harness     plan.jsonl, faults.jsonl, outages.jsonl
+    from the harness     plan.jsonl, faults.jsonl, outages.jsonl, releases.jsonl
     from the service     jobs.jsonl, events.jsonl, service.log
 """
 
@@ -85,11 +85,15 @@ class Run:
             self.given[int(job_id)].add(native_id)
         self.by_mark = self._find_marks()
         self.called_ended = {}
-        """When each job first was, even if a restore has undone that."""
+        """When each job first was, even if a restore has undone that; unless the restore held it,
+        and its user then asked for it to run after all."""
+        released = {release["job"]: release["at"] for release in self.read("releases")}
+        kept = {event["number"] for event in self.events}
         for event in (*self.events, *(each["event"] for each in self.notifications)):
             if event["outcome"]:
-                at = self._true_time(event["at"])
-                self.called_ended[event["job"]] = min(at, self.called_ended.get(event["job"], at))
+                job_id, at = event["job"], self._true_time(event["at"])
+                if event["number"] in kept or at > released.get(job_id, 0):
+                    self.called_ended[job_id] = min(at, self.called_ended.get(job_id, at))
 
     def _find_marks(self):
         """A job from after a backup may have no label. With no other clue, its mark is None."""

@@ -153,6 +153,7 @@ def _release_again(admin, evidence):
     held = [job for job in jobs if "release" in job["waits_for"] and not job["members"]]
     tasks = {job["id"]: job["labels"].get("task", "").partition(" ")[0] for job in held}
     if wanted := [job_id for job_id, mark in tasks.items() if job_id in ids or mark in marks]:
+        evidence.note("releases", *({"job": job_id, "at": time.time()} for job_id in wanted))
         admin("POST", "/bulk/release", {"ids": wanted})
 
 
