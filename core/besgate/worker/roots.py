@@ -54,7 +54,7 @@ def check(home: Path, witness: Path | None = None, site_mode: bool = False) -> N
     mark.touch(0o600)
 
 
-def _check_writable(home: Path, witness: Path | None, site_mode: bool) -> None:
+def check_writable(home: Path, witness: Path | None, site_mode: bool) -> None:
     """As `check`, and a file can be written there now. Raises `Deferred`."""
     try:
         check(home, witness, site_mode)
@@ -74,7 +74,7 @@ def preparing(home: Path, witness: Path | None, site_mode: bool) -> Iterator[Non
     except OSError as error:
         if error.errno in _PASSING:
             raise Deferred(f"{UNUSABLE}: {error}") from None
-        _check_writable(home, witness, site_mode)
+        check_writable(home, witness, site_mode)
         raise Rejected(f"cannot prepare the job's directory: {error}") from None
 
 
@@ -85,5 +85,5 @@ def waiting_on_failure(home: Path, witness: Path | None, site_mode: bool) -> Ite
         try:
             yield
         except Rejected:
-            _check_writable(home, witness, site_mode)
+            check_writable(home, witness, site_mode)
             raise
