@@ -211,8 +211,9 @@ def _exit_after(seconds: float) -> None:
 
 
 def _stop_when_closed(descriptor: int) -> None:
-    while os.read(descriptor, 4096):
-        pass
+    with contextlib.suppress(ConnectionResetError):  # its peer has died with a request unread
+        while os.read(descriptor, 4096):
+            pass
     os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -63,7 +63,7 @@ def mark(root: Path, known: str | None, witnesses: Sequence[Path], site_mode: bo
     return mount
 
 
-def _check_writable(home: Path) -> None:
+def check_writable(home: Path) -> None:
     try:
         check_not_away(home)
         with tempfile.TemporaryFile(dir=top_of(home).parent, buffering=0) as probe:
@@ -82,7 +82,7 @@ def preparing(home: Path) -> Iterator[None]:
     except OSError as error:
         if error.errno in _PASSING:
             raise Deferred(f"{UNUSABLE}: {error}") from None
-        _check_writable(home)
+        check_writable(home)
         raise Rejected(f"cannot prepare the job's directory: {error}") from None
 
 
@@ -93,5 +93,5 @@ def waiting_on_failure(home: Path) -> Iterator[None]:
         try:
             yield
         except Rejected:
-            _check_writable(home)
+            check_writable(home)
             raise

@@ -14,7 +14,7 @@ from besgate.hookspecs import TransferError
 from besgate.model import Creation, Staging
 from besgate.model.staging import redacted
 from besgate.registry import Hooks
-from besgate.worker import job_paths
+from besgate.worker import job_paths, roots
 from besgate.worker.confinement import confined
 from besgate.worker.home import make_own_directories
 from besgate.worker.leftovers import copying_out, note_copies
@@ -128,7 +128,9 @@ class Pass:
                         journal.note("out", index)
                 except Rejected as problem:
                     problems.append(str(problem))
-            if not problems:
+            if problems:  # before tidying, which may free just enough room to pass
+                roots.check_writable(order.home)
+            else:
                 journal.note("delivered")
             tidy(order, ran=True)
         if problems:
