@@ -3,15 +3,16 @@
 import json
 import shutil
 from datetime import UTC, datetime, timedelta
+from getpass import getuser
 from pathlib import Path
 
 import pytest
 
 from besgate import Job, Staging
-from besgate.model import NotAuthorized, NotYetDone
+from besgate.model import NotAuthorized, NotYetDone, Surroundings
 from besgate.worker import leftovers
 from support import eventually, sh
-from support.fixtures import LOCAL
+from support.fixtures import LOCAL, SLURM
 from support.service import serving
 from support.soap import Soap, reference
 
@@ -43,7 +44,7 @@ def left_by(client, job):
 def test_only_what_a_job_made_and_did_not_deliver_stays(brief, tmp_path):
     client, source = brief.client, tmp_path / "source"
     (source / "deep").mkdir(parents=True)
-    for name in ("kept", "changed", "deep/file"):
+    for name in ("kept", "changed", "disguised", "deep/file"):
         (source / name).write_text("input")
     staging = [
         Staging("tree", source=source.as_uri()),
@@ -52,6 +53,7 @@ def test_only_what_a_job_made_and_did_not_deliver_stays(brief, tmp_path):
         Staging("stuck", target="file:///dev/null/nowhere"),
     ]
     script = "echo out; echo 1 >>tree/changed; for f in sent stuck made; do echo $f >$f; done"
+    script += "; d=tree/disguised; touch -r $d ../time; echo OUTP >$d; touch -r ../time $d"
     job = client.submit(sh(script, staging=staging, await_uploads=True, environment={"KEY": "x"}))
     client.put(job.id, source / "kept", "uploaded")
     client.start(job.id)
@@ -59,11 +61,11 @@ def test_only_what_a_job_made_and_did_not_deliver_stays(brief, tmp_path):
     bare = brief.run(sh("true", staging=staging[:2]))
     until_expired(client, job, bare)
 
-    made = ["stdout", "work/made", "work/stuck", "work/tree/changed"]
+    made = ["stdout", "work/made", "work/stuck", "work/tree/changed", "work/tree/disguised"]
     assert files_in(home_of(job)) == made
-    assert (left_by(client, job).path, left_by(client, job).size) == (str(home_of(job)), 22)
+    assert (left_by(client, job).path, left_by(client, job).size) == (str(home_of(job)), 27)
     assert (home_of(bare).exists(), left_by(client, bare)) == (False, None)
-    assert files_in(source) == ["changed", "deep/file", "kept"]
+    assert files_in(source) == ["changed", "deep/file", "disguised", "kept"]
 
 
 def test_sweeps_and_jobs_of_one_request_leave_only_their_results(brief, tmp_path):
@@ -145,7 +147,8 @@ def test_changed_settings_hold_for_the_stored_jobs(start_service):
     job = service.run(sh("echo made >result"))
     chosen = service.run(sh("true", termination_time=datetime.now(UTC) + timedelta(days=2)))
     service.stop()
-    service.config.write_text("jobs = {keep_for = 1, remove_results = true}\n")
+    with service.config.open("a") as config:
+        config.write("jobs = {keep_for = 1, remove_results = true}\n")
     until_expired(service.start().client, job)
     assert not home_of(job).exists()
     assert service.client.get(chosen.id).expires_at == chosen.expires_at
@@ -211,3 +214,21 @@ def test_an_original_is_not_taken_for_its_copy(tmp_path):
     for _ in range(2):
         leftovers.keep_results(home)
     assert (files_in(tmp_path / "originals"), files_in(home)) == (["file"], ["work/inputs"])
+
+
+@pytest.mark.slurm
+def test_nothing_of_the_schedulers_backend_is_taken_for_a_result(start_service, cluster, tmp_path):
+    tables = {"jobs.keep_for": 2, "backends.slurm": SLURM}
+    service, shell = start_service(tables, cluster.environment), Surroundings(account=getuser())
+    script = "#!/bin/sh\n#SBATCH --output=log\necho said; echo made >result"
+    jobs = [
+        service.client.submit(job)
+        for job in (
+            Job(script=script),
+            sh("echo said", surroundings=shell, submit_directory=str(tmp_path)),
+            sh("true", sweep={"i": "1..2"}),
+        )
+    ]
+    until_expired(service.client, *jobs)
+    left = [files_in(Path(each.path)) for each in service.client.leftovers()]
+    assert left == [["work/log", "work/result"], ["stdout"]]

@@ -2,9 +2,17 @@
 
 import math
 import re
+import tempfile
 from pathlib import Path
 
-from besgate.hookspecs import IsDirectory, NoSuchFile, Remote, StagingSession, TransferError
+from besgate.hookspecs import (
+    IsDirectory,
+    NoSuchFile,
+    Remote,
+    StagingSession,
+    TransferError,
+    allowed_addresses,
+)
 from besgate_staging import programs
 
 _TRANSIENT = (10, 12, 30, 35)  # a socket, the stream, and two time-outs
@@ -20,7 +28,14 @@ class RsyncSession(StagingSession):
         self._remote, user = remote, remote.credential.user
         if user and not re.fullmatch(r"[^\s/:@]+", user):
             raise TransferError("rsync cannot take that user name")
-        self._server = f"rsync://{f'{user}@' if user else ''}{remote.url.netloc}"
+        server = remote.url.netloc
+        if remote.confined:
+            address = min(
+                allowed_addresses(remote.url.hostname or "", remote.hosts or ()),
+                key=lambda address: ":" in address,
+            )
+            server = (f"[{address}]" if ":" in address else address) + f":{remote.url.port or 873}"
+        self._server = f"rsync://{f'{user}@' if user else ''}{server}"
 
     def _source(self, path: str) -> str:
         """The daemon would take these for a pattern."""
@@ -58,11 +73,27 @@ class RsyncSession(StagingSession):
     def _is_directory(self, path: str) -> bool:
         return any(directory for directory, _ in self._listing(self._source(path)))
 
+    def directory_mode(self, path: str) -> int:
+        source = self._source(path).removesuffix("/") + "/"
+        letters = self._rsync("--list-only", "--copy-links", source)[1:10]  # `.` comes first
+        return sum(0o400 >> at for at, letter in enumerate(letters) if letter in "rwxst")
+
+    def make_directory(self, path: str, mode: int) -> None:
+        parent, _, name = self.decoded(path).rstrip("/").rpartition("/")
+        if parent and name not in (".", ".."):  # or else it is the module itself
+            with tempfile.TemporaryDirectory() as folder:
+                (empty := Path(folder, name)).mkdir(mode)
+                self._rsync("--dirs", "--mkpath", str(empty), f"{self._server}{parent}/")
+
     def synchronise(self, path: str, local: Path, *, inward: bool) -> bool:
         tree = "/" if (self._is_directory(path) if inward else local.is_dir()) else ""
         # What a link leads to is copied, so that none is ever made.
         options = ["--recursive", "--times", "--copy-links", "--executability", "--mkpath"]
         options.append("--ignore-times")  # its quick check misses a change within one second
+        if tree and inward:  # rsync would make the topmost directory with the default mode
+            local.mkdir(self.directory_mode(path) | 0o700, parents=True, exist_ok=True)
+        elif tree:
+            self.make_directory(path, local.stat().st_mode & 0o777 | 0o700)
         if inward:
             self._rsync(*options, self._source(path).removesuffix("/") + tree, f"{local}{tree}")
         else:

@@ -55,20 +55,22 @@ class Pass:
                 for index, entry in enumerate(order.job.staging):
                     if entry.source and ("in", index) not in journal:
                         with _failing(f"stage in {entry.file} from {redacted(entry).source}"):
-                            self._stage_in(journal, index, entry, entry.source)
-                            note_copies(order.home, order.base(entry) / entry.file)
+                            try:
+                                self._stage_in(journal, index, entry, entry.source)
+                            finally:
+                                note_copies(order.home, order.base(entry) / entry.file)
                             journal.note("in", index)
                 self._make_program_executable()
 
     def _stage_in(self, journal: Journal, index: int, entry: Staging, source: str) -> None:
-        base = self._order.base(entry)
+        base, bounds = self._order.checked_base(index), self._order.bounds(index)
         if not base.is_dir():
             raise TransferError(f"the directory {base} does not exist")
         if entry.link:
-            if link(base, entry):
+            if link(base, entry, bounds):
                 journal.note("linked", index)
             return
-        server, path = self._servers.reach(source, entry.credential)
+        server, path = self._servers.reach(source, entry.credential, bounds)
 
         def fetch(overwrite: bool) -> None:
             creation = Creation.OVERWRITE if overwrite else entry.creation
@@ -99,6 +101,7 @@ class Pass:
             mode = program.stat().st_mode
             if not mode & 0o100:
                 program.chmod(mode | 0o100)
+                note_copies(order.home, program)
 
     def stage_out(self) -> None:
         """Every target is tried, whatever became of the others."""
@@ -112,8 +115,10 @@ class Pass:
                     continue
                 try:
                     with _failing(f"stage out {entry.file} to {redacted(entry).target}"):
-                        _await_file(base := order.base(entry), entry.file, deadline)
-                        server, path = self._servers.reach(entry.target, entry.credential)
+                        _await_file(base := order.checked_base(index), entry.file, deadline)
+                        server, path = self._servers.reach(
+                            entry.target, entry.credential, order.bounds(index)
+                        )
                         delivery = Delivery(server, journal, index, base, entry.creation)
                         delivery.run(path, entry.file, order.links)
                         note_copies(order.home, base / entry.file)
