@@ -69,3 +69,15 @@ def test_a_large_upload_is_linked_among_copies_and_substitutions(service, tmp_pa
     assert service.client.output(member := whole.member_ids[0]) == b"small 7 2:-r--------\n"
     assert [file.path for file in service.client.files(member)] == ["own/t"]
     service.client.purge(whole.id)
+
+
+def test_only_an_upload_is_made_executable(service, tmp_path):
+    (sent := tmp_path / "sent").mkdir()
+    for file in (sent / "step", tmp_path / "outside"):
+        file.write_text("#!/bin/sh\necho N")
+    fields = {"await_uploads": True, "sweep": {"i": [7]}}
+    filled = Job("./step", substitutions=[Substitution("step", {"N": "{i}"})], **fields)
+    outside = Job(f"{'../' * 20}{tmp_path}/outside", **fields)
+    ended = [service.client.wait(started(service, job, sent).id, 60) for job in (filled, outside)]
+    assert service.client.output(ended[0].member_ids[0]) == b"7\n"
+    assert not (tmp_path / "outside").stat().st_mode & 0o100

@@ -44,8 +44,8 @@ share() {{
 }}
 [ -d "$1" ] && [ -d "$2" ] && [ ! -e "$4/streams" ] || exit 0
 case $2 in "$4"/*) rmdir "$2" 2>/dev/null ;; esac # one copy of it all is the quickest
+[ ! -f "$1/$5" ] || [ -x "$1/$5" ] || chmod u+x "$1/$5"
 share "$1" "$2" || exit
-[ ! -f "$1/$5" ] || [ -x "$2/$5" ] || chmod u+x "$2/$5"
 true >"$4/{_SHARED}"
 """
 
@@ -60,8 +60,9 @@ def sharing_command(home: str, job: Job) -> str | None:
     uploads, own = job_paths.uploads_of_group(Path(home)), job_paths.working_directory(home, job)
     draft = drafts.beside(uploads, hashlib.sha256(os.fsencode(home)).hexdigest()[:24]).name
     words = map(quote, (_SHARE, "sh", str(uploads), posixpath.normpath(own), draft, home))
-    program = "" if (job.executable or "/").startswith("/") else job.executable or ""
-    return f"/bin/sh -c {' '.join(words)} {quote(program)}"
+    program = Path(job.executable or "")  # this runs outside any sandbox
+    upload = "" if program.is_absolute() or ".." in program.parts else str(program)
+    return f"/bin/sh -c {' '.join(words)} {quote(upload)}"
 
 
 def is_shared(home: Path, name: str, file: Path) -> bool:
@@ -127,7 +128,8 @@ def substitute(home: Path, job: Job) -> None:
             raise Rejected(f"{substitution.file} would have over {_MAX_TEMPLATE_BYTES:,} bytes")
         draft = drafts.beside(path)
         draft.write_bytes(_replaced(content, values))
-        draft.chmod(status.st_mode & 0o777 | 0o200)
+        is_program = Path(substitution.file) == Path(job.executable or "")
+        draft.chmod(status.st_mode & 0o777 | 0o200 | 0o100 * is_program)
         draft.replace(path)
         note_copies(home, path)
 
