@@ -61,6 +61,7 @@ def test_a_large_upload_is_linked_among_copies_and_substitutions(service, tmp_pa
     os.truncate(data / "large", 64 * 2**20 + 1)
     job = Job(
         "./step",
+        clean_environment=True,
         await_uploads=True,
         sweep={"i": [7]},
         substitutions=[Substitution("own/t", {"N": "{i}"})],
@@ -75,7 +76,7 @@ def test_only_an_upload_is_made_executable(service, tmp_path):
     (sent := tmp_path / "sent").mkdir()
     for file in (sent / "step", tmp_path / "outside"):
         file.write_text("#!/bin/sh\necho N")
-    fields = {"await_uploads": True, "sweep": {"i": [7]}}
+    fields = {"clean_environment": True, "await_uploads": True, "sweep": {"i": [7]}}
     filled = Job("./step", substitutions=[Substitution("step", {"N": "{i}"})], **fields)
     outside = Job(f"{'../' * 20}{tmp_path}/outside", **fields)
     ended = [service.client.wait(started(service, job, sent).id, 60) for job in (filled, outside)]

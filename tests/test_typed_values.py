@@ -57,7 +57,8 @@ def test_what_is_not_a_sweeps_values_is_refused(typed):
 
 
 def test_a_number_in_json_stays_as_it_is_written(service):
-    job = '{"executable": "echo", "arguments": ["{v}"], "sweep": {"v": [3.10, 1e-5, 2]}}'
+    job = """{"executable": "echo", "arguments": ["{v}"], "clean_environment": true,
+              "sweep": {"v": [3.10, 1e-5, 2]}}"""
     batch = service.http("POST", "/api/v1/bulk/jobs", data=f'{{"jobs": [{job}]}}').json()
     for job_id in (service.client.submit(job.encode()).id, batch["results"][0]["id"]):
         members = service.client.wait(job_id, 60).member_ids
