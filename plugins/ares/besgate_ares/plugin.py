@@ -22,8 +22,8 @@ class Ares:
         self._extension = ReservationExtension()
         self._opened: Door | None = None
 
-    @property
     def _door(self) -> Door:
+        """Not a property, as pluggy reads every attribute of a plugin."""
         if not self._opened:  # as in `besgate check`
             raise ServiceUnavailable("only a running service knows the job's reservation")
         return self._opened
@@ -59,7 +59,7 @@ class Ares:
     @hookimpl
     def besgate_admit(self, job: Job, submitter: Submitter) -> Job | None:
         if self._extension.name in job.extensions:
-            return self._door.admit(job, submitter)
+            return self._door().admit(job, submitter)
         if LABEL in job.labels:
             message = f"the service sets {LABEL}; name a reservation in the extension of that name"
             raise UnsupportedFeature(message, ["labels"])
@@ -69,7 +69,7 @@ class Ares:
 
     @hookimpl
     def besgate_jsdl_filter(self, job: Job) -> Translation | None:
-        return self._door.translate(job) if self._extension.name in job.extensions else None
+        return self._door().translate(job) if self._extension.name in job.extensions else None
 
 
 @hookimpl
