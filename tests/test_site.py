@@ -53,7 +53,10 @@ def test_doctor_passes_a_sound_set_up_and_leaves_nothing(doctor, tmp_path):
     ("config", "said"),
     [
         ("jobs.directory = 'c.toml'", "set `jobs.directory`"),
-        ("backends.local.prologue = ['module load nothing']", "module load nothing. Check"),
+        (
+            "backends.local.prologue = ['module load nothing']",
+            "(module) failed or exited. Check",
+        ),
     ],
 )
 def test_doctor_says_how_to_mend(doctor, config, said):

@@ -156,10 +156,12 @@ class _Examination:
             self._config, self._config.open_hooks(), lambda _: Inventory(tuple(nodes))
         )
         job, translation = admission.place(attrs.evolve(_PROBE, backend=name))
-        home = self._root / f"doctor-{tag}"
+        # A root of its own, as a mark in the real one would hide that it is not mounted.
+        home = self._root / f"doctor-{tag}/job"
         handle = Handle(tag=tag, native_id=None, account=self._login.user, directory=home)
         order = Order(handle=handle, attempt=1, job=codec.dump(job), options=translation.options)
         try:
+            await self._user.call(Tasks.mark_root, name, home.parent, None, ())
             (receipt,) = await self._user.call(Tasks.submit, name, (order,))
             if receipt.failure:
                 raise receipt.failure.error
@@ -170,7 +172,7 @@ class _Examination:
         finally:
             with contextlib.suppress(BackendError):
                 await self._user.call(Tasks.cancel, name, (handle,) if handle.native_id else ())
-                await self._user.call(Tasks.remove_homes, {str(home): True})
+                await self._user.call(Tasks.remove_homes, {str(home.parent): True})
 
     async def _compare_views(self, handle: Handle) -> None:
         # The user looks before and after, as the job may show late or end meanwhile.
