@@ -94,8 +94,9 @@ def test_a_job_keeps_its_facts(run):
         (sh("true", working_directory="/no/such/place"), "directory /no/such/place", None),
         (sh("true", stdin="absent"), "absent does not exist", None),
         (sh("true", stdout="/no/such/place/out"), "/no/such/place/out cannot be written", None),
-        (sh("true", setup=["false"]), "a setup line failed", None),
-        (sh("true", setup=["exit 0"]), "a setup line failed or exited", None),
+        (sh("true", setup=["false"]), "setup line 1 (false) failed", None),
+        (sh("true", setup=["exit 0"]), "setup line 1 (exit) failed or exited", None),
+        (sh("true", setup=[":", "KEY=hush false"]), "setup line 2 failed or exited", None),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

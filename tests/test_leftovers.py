@@ -54,6 +54,7 @@ def test_only_what_a_job_made_and_did_not_deliver_stays(brief, tmp_path):
     ]
     script = "echo out; echo 1 >>tree/changed; for f in sent stuck made; do echo $f >$f; done"
     script += "; d=tree/disguised; touch -r $d ../time; echo OUTP >$d; touch -r ../time $d"
+    script += "; rm ../time"
     job = client.submit(sh(script, staging=staging, await_uploads=True, environment={"KEY": "x"}))
     client.put(job.id, source / "kept", "uploaded")
     client.start(job.id)

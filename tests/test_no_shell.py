@@ -86,6 +86,9 @@ def test_a_job_names_no_file_but_its_owners(site):
     for fields in (
         {"working_directory": bobs},
         {"working_directory": ".", "relative_to": {"working_directory": "TMP"}},
+        {"working_directory": "~"},
+        {"stdin": "~/.ssh/id_ed25519"},
+        {"stdout": "~/.profile"},
         {"stdin": f"{bobs}/result"},
         {"stdout": f"{bobs}/result"},
         {"stderr": "../program.sh"},
@@ -175,6 +178,21 @@ def test_a_listing_follows_no_link_that_comes_after_its_check(tmp_path, monkeypa
         files.listing(place, (), "") if name == "." else files.describe(place)
 
 
+def test_whoever_has_lost_their_shell_reads_no_more_through_an_earlier_job(start_service, tmp_path):
+    rules = [{"identity": "ann", "accounts": [ME], "shell": True}]
+    service = start_service({"plugins.map.rules": rules})
+    ann = service.client_for(service.add_user("ann"))
+    (common := tmp_path / "common").mkdir()
+    job = run(ann, sh("echo own; touch file", working_directory=str(common)))
+    assert [file.path for file in ann.files(job.id)] == ["file"]
+    service.stop()
+    service.config.write_text(service.config.read_text().replace("= true", "= false"))
+    service.start()
+    with pytest.raises(NotAuthorized, match="not yours alone"):
+        ann.files(job.id)
+    assert ann.output(job.id) == b"own\n"
+
+
 def test_what_a_template_names_is_the_sites_choice(site):
     job = run(site.ann, Job(application="ref"))
     assert (job.outcome, site.ann.output(job.id)) == ("succeeded", b"the site's")
@@ -245,11 +263,14 @@ def test_a_site_of_templates_gives_nobody_more_than_their_programs(start_service
     ):
         with pytest.raises(UnsupportedFeature, match="is not for you to set"):
             client.submit(Job(application="count", **fields))
-    allowed = {"arguments": ["-n", "-"], "environment": {"OMP_NUM_THREADS": "1"}}
+    allowed = {"arguments": ["-n", "-"], "environment": {"OMP_PLACES": "cores"}}
     assert (
         run(client, Job(application="cat", sweep={"i": "1..2"}, **allowed)).outcome == "succeeded"
     )
-    held = client.submit(Job(application="count", arguments=["-1.5"], hold=True))
+    threads = {"OMP_NUM_THREADS": "2"}
+    held = client.submit(
+        Job(application="count", arguments=["-1.5"], environment=threads, hold=True)
+    )
     client.modify(held.id, Change(resources=Resources(wall_time=600)))
 
 

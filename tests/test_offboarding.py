@@ -56,6 +56,7 @@ def test_identities_that_the_map_joins_go_together_though_the_service_is_down(st
     laptop, desktop = map(service.client_for, map(service.add_user, ("laptop", "desktop")))
     job_id = desktop.submit(sh("true", hold=True)).id
     service.stop()
+    assert "bar laptop and ann, cancel 1 jobs" in offboard(service, "laptop", "--dry-run").stdout
     assert "as soon as it runs" in offboard(service, "laptop").stderr
     assert service.start().client.wait(job_id, 60).outcome == "cancelled"
     eventually(lambda: [token.user for token in service.client.tokens()] == ["admin"])
@@ -88,9 +89,9 @@ def test_an_upgrade_ties_the_first_formats_tokens_to_the_uids_of_that_day(tmp_pa
         old.execute("UPDATE tokens SET account = iif(identity = 'ada', 'nobody-such', 'root')")
     migrate(path, Vault(path.parent))
     with contextlib.closing(Store(path)) as store:
-        assert store.tokens.of("ada")
-        assert (store.users.bind("root", 0), store.users.bind("nobody-such", 7000)) == (0, None)
-        assert [token.identity for token in store.tokens.of(None)] == ["admin"]
+        # The name service may have been down.
+        assert (store.users.bind("nobody-such", 7000), store.users.bind("root", 7001)) == (0, None)
+        assert {token.identity for token in store.tokens.of(None)} == {"ada"}
 
 
 def test_an_account_with_a_new_uid_waits_until_its_former_holder_is_set_aside(new_place):

@@ -9,7 +9,7 @@ import pytest
 from lxml import etree
 
 from besgate import Job, jsdl
-from besgate.model import InvalidRequest, codec
+from besgate.model import InvalidRequest, KeyConflict, codec
 from besgate.store import Store, Vault, migrate
 from states import HERE
 from support import eventually, sh
@@ -59,6 +59,15 @@ def test_jobs_of_one_request_keep_their_own(service):
     jobs = [sh(SHOW, secret_environment={"KEY": value}) for value in "ab"]
     ids = [service.client.wait(each.id, 60).id for each in service.client.submit_all(jobs)]
     assert list(map(service.client.output, ids)) == [b"A", b"B"]
+
+
+def test_a_key_is_for_one_value(service):
+    def submit(seed):
+        return service.client.submit(sh("true", secret_environment={"SEED": seed}), key="seed").id
+
+    assert submit("1") == submit("1")
+    with pytest.raises(KeyConflict):
+        submit("2")
 
 
 def test_which_value_wins_and_names_that_a_shell_cannot_set(service):

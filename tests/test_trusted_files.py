@@ -26,6 +26,7 @@ TEMPLATE = """<JobDefinition xmlns="http://schemas.ggf.org/jsdl/2005/11/jsdl"><J
     [
         *("besgate.toml", "service", "etc", "etc/grid-mapfile", "etc/ca.pem", "etc/host.pem"),
         *("etc/templates", "etc/templates/a.jsdl", "etc/known_hosts"),
+        *("service/besgate.db", "service/secret.key", "service/audit.log"),
     ],
 )
 def test_the_service_does_not_start(tmp_path, opened):
@@ -42,7 +43,8 @@ def test_the_service_does_not_start(tmp_path, opened):
     }
     service = Service(tmp_path, tables)
     service.state.mkdir()
-    (path := tmp_path / opened).chmod(0o777)
+    (path := tmp_path / opened).touch()
+    path.chmod(0o777)
     refused = run_cli(*service.serve_arguments, "--port", 0, environment=service.environment)
     assert (refused.returncode, f"chmod go-w {path}\n" in refused.stderr) == (1, True)
 
@@ -83,6 +85,16 @@ def test_besgates_own_directories_pass_under_any_umask(tmp_path):
         os.umask(mask)
     check_trusted(state)
     assert state.is_dir()
+
+
+def test_a_home_in_a_groups_directory_passes(tmp_path, monkeypatch):
+    locations.make_private(state := tmp_path / "lab/ann/.cache/besgate")
+    (tmp_path / "lab").chmod(0o777)
+    monkeypatch.setenv("HOME", str(tmp_path / "lab/ann"))
+    check_trusted(state)
+    state.parent.chmod(0o777)
+    with pytest.raises(ConfigError, match=f"others can write {state.parent}"):
+        check_trusted(state)
 
 
 def test_a_mapfile_that_is_opened_later_maps_nobody(tmp_path):

@@ -293,7 +293,13 @@ class Config:
 
     def check_files(self) -> None:
         """Those that grant access. TLS and the plugins check their own, whenever they read them."""
-        check_trusted(self.state, entries=False)
+        for path in (
+            self.state,
+            self.database,
+            self.state / "secret.key",
+            self.state / "audit.log",
+        ):
+            check_trusted(path, entries=False)
         staging = self.staging
         for path in filter(None, (staging.ca, staging.known_hosts, staging.commands)):
             check_trusted(path, entries=path != staging.commands)

@@ -1,5 +1,5 @@
 """Asks again for the usage of jobs that have ended without any. A scheduler may write its accounts
-only now and then, as Grid Engine does every 15 s, and no result should wait for that."""
+only every 15 s or so, and no result should wait for that."""
 
 import asyncio
 import contextlib

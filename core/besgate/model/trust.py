@@ -17,13 +17,22 @@ def check_trusted(path: Path, *, entries: bool = True) -> None:
         paths += (e for e in paths[0].iterdir() if e.name[0] != ".") if entries else ()
     owners = {0, os.geteuid(), Path("/").stat().st_uid}  # which in a user namespace is not 0
     itself = Path(os.path.realpath(path))
-    for step in dict.fromkeys(step for each in paths for step in _steps(each, set())):
+    given = set(_own_directories()) - {itself}
+    for step in dict.fromkeys(s for each in paths for s in _steps(each, set()) if s not in given):
         with contextlib.suppress(OSError):
             if fault := _fault(step, owners, is_above=step != itself):
                 raise ConfigError(
                     f"{path} grants access, so it must be root's or the service's, and writable by "
                     f"no one else; but {fault}"
                 )
+
+
+def _own_directories() -> Iterator[Path]:
+    """Whoever can change the way to an account's home has the account already, and a researcher
+    cannot mend the group's directory that it is in."""
+    for name in ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+        if path := os.environ.get(name):
+            yield from _steps(Path(path).absolute(), set())
 
 
 def _steps(path: Path, links: set[Path]) -> Iterator[Path]:

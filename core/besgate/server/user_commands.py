@@ -142,16 +142,22 @@ def offboard_user(
 
     NAME is a Unix account, a user or an identity. Their files and finished jobs stay.
     """
-    from besgate.server.state.opening import open_users
+    from besgate.hookspecs import Identity
+    from besgate.server.state.opening import find_state, open_users
 
+    loaded = find_state(config, state)
     with open_users(config, state) as (users, site_mode):
         if not (users.is_known(name) or _is_account(name) or ":" in name):
             warn(f"warning: {name!r} is no account, and has no token and no job")
         names = [name]
         if site_mode and (proven := re.fullmatch("(?:unix|pam):(.+)", name)):
             names.append(proven[1])  # or they would come in by the other
-        jobs = len(users.unfinished_jobs(names))
-        plan = f"bar {' and '.join(names)}, cancel {jobs:,} jobs, and end their tokens and webhooks"
+        hooks = loaded.open_hooks()
+        owners = {grant.owner for grant in hooks.map(Identity(name)) if grant.owner} - {*names}
+        jobs = len(users.unfinished_jobs(both := [*names, *owners]))
+        plan = f"bar {' and '.join(both)}, cancel {jobs:,} jobs, and end their tokens and webhooks"
+        if not loaded.plugins.get("map"):
+            plan += ", with those of anyone whom the service's map gives the same owner"
         if dry_run:
             click.echo(f"This would {plan}.")
             return

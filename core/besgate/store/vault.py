@@ -2,6 +2,7 @@
 gives none away."""
 
 import contextlib
+import hmac
 import json
 from functools import cached_property
 from pathlib import Path
@@ -38,6 +39,12 @@ class Vault:
             return self._cipher.encrypt(json.dumps(codec.dump(secret, defaults=False)).encode())
         except (OSError, ValueError) as error:
             raise ServiceUnavailable(f"the service cannot use its secret.key: {error}") from None
+
+    def fingerprint(self, secret: object) -> str:
+        """It tells two secrets apart, and lets nobody who lacks the key try out guesses."""
+        self.make_key()
+        text = json.dumps(secret, sort_keys=True).encode()
+        return hmac.new(self._path.read_bytes(), text, "sha256").hexdigest()
 
     def opens(self, sealed: bytes) -> bool:
         with contextlib.suppress(ServiceUnavailable):

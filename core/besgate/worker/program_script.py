@@ -2,6 +2,7 @@
 
 import hashlib
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -213,11 +214,13 @@ def _own_lines(
         yield from soft_limits
         # A line may use the arguments for its own ends.
         yield 'besgate_setup() { eval "$besgate_line"; }' if run.inherited else ":"
-    for line in job.setup:
+    for number, line in enumerate(job.setup, start=1):
         command = (
             f"besgate_line={quote(line)}; besgate_setup" if run.inherited else f"eval {quote(line)}"
         )
-        yield _step(f"a setup line failed or exited: {line[:200]}", command)
+        # Others can see a job's reason, and the rest of the line may hold a secret.
+        name = f" ({found[0]})" if (found := re.match(r"[\w-]{1,40}(?!\S)", line)) else ""
+        yield _step(f"setup line {number}{name} failed or exited", command)
     program, *arguments = _command(job, script)
     yield from _find_wrapper(launcher)
     if container:

@@ -56,6 +56,17 @@ def test_a_sweep_that_cannot_start_holds_up_no_other_job(service, cluster, gate,
     eventually(lambda: not queued(cluster))
 
 
+def test_the_value_of_an_option_sets_a_job_apart(service, cluster):
+    def beginning(when, **fields):
+        return Job("true", native={"slurm": {"begin": when}}, **fields)
+
+    sweep = service.client.submit(beginning("now+1days", sweep={"i": f"1..{MEMBERS}"}))
+    eventually(lambda: queued(cluster) == SLOTS / 2, 120)
+    assert service.run(beginning("now"), 60).outcome == "succeeded"
+    service.client.wait(service.client.cancel(sweep.id).id, 300)
+    eventually(lambda: not queued(cluster))
+
+
 def test_a_job_that_waits_for_others_by_name_does_not_overtake_them(service):
     client, blocked = service.client, Resources(queue="blocked")
     backlog = client.submit(Job("true", sweep={"i": f"1..{MEMBERS}"}, resources=blocked))

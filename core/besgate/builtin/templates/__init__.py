@@ -25,8 +25,9 @@ _JSDL = "http://schemas.ggf.org/jsdl/2005/11/jsdl"
 # Not a negative number, nor a lone dash. Many programs read more options from an @FILE.
 _OPTION = re.compile(r"@|-(?![0-9.]*([0-9][eE][-+]?[0-9]+)?\Z)")
 _VARIABLES = ("environment", "secret_environment", "default_environment")
-# POSIX leaves lower-case variables to applications, and a sweep's parameters become such.
-_PARAMETER = re.compile(r"(?!npm_|besgate_|.*_proxy$)[a-z][a-z0-9_]*")
+# POSIX leaves lower-case variables to applications, and a sweep's parameters become such. A
+# launcher sets the number of threads, and the job is admitted again when it is modified.
+_PARAMETER = re.compile(r"(?!npm_|besgate_|.*_proxy$)[a-z][a-z0-9_]*|OMP_NUM_THREADS")
 
 
 @frozen(kw_only=True)
@@ -72,7 +73,8 @@ class Templates:
         if self._settings.only and job.setup:
             raise UnsupportedFeature("this site runs only its templates' programs", ["setup"])
         account = (template and template.user) or job.user or submitter.account
-        if template and (self._settings.only or account in submitter.shared_accounts):
+        is_confined = self._settings.only or account in submitter.shared_accounts
+        if template and template.has_program and is_confined:
             self._check_additions(template, job)
         return template and apply_template(template, job)
 

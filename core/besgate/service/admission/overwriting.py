@@ -40,13 +40,23 @@ def kept_apart(members: Sequence[Job], *, is_array: bool, in_turn: bool) -> list
         for write in _writes(job_paths.member_home("/\0", number), job, is_array, in_turn):
             other, earlier = first.setdefault(write.place, (number, write))
             if other != number and not (write.way and write.way == earlier.way):
-                advice = "" if write.field == "staging" else ", or set append_output"
-                raise InvalidRequest(
-                    f"members {other} and {number} of the sweep would overwrite each other's "
-                    f"{write.shown}; put the sweep's values in its name, as {{NAME}}{advice}",
-                    [write.field],
-                )
+                raise _clash(other, number, write)
+    for number, write in first.values():  # what is staged may be a directory
+        folder = write.place.partition("?")[0]
+        while folder := folder.rpartition("/")[0]:
+            other, outer = first.get(folder) or first.get(f"{folder}?") or (number, write)
+            if other != number and outer.shown.startswith("target"):
+                raise _clash(other, number, outer)
     return members
+
+
+def _clash(first: int, second: int, write: _Write) -> InvalidRequest:
+    advice = "" if write.field == "staging" else ", or set append_output"
+    return InvalidRequest(
+        f"members {first} and {second} of the sweep would overwrite each other's "
+        f"{write.shown}; put the sweep's values in its name, as {{NAME}}{advice}",
+        [write.field],
+    )
 
 
 def _is_to_folder(entry: Staging) -> bool:
@@ -90,10 +100,12 @@ def _writes(home: str, job: Job, is_array: bool, in_turn: bool) -> Iterator[_Wri
             way = "in turn" if in_turn and not replaces else None
             shown = f"target {without_secrets(entry.target)}"
             yield _Write(_place(entry.target), "staging", shown, way)
-        if entry.source and replaces and not in_turn:
+        changes = entry.source and entry.creation is not Creation.DONT_OVERWRITE
+        if (changes or entry.delete) and not in_turn:
             base = job_paths.mount_points(home, job).get(entry.file_system or "", directory)
             path = posixpath.normpath(posixpath.join(base, entry.file))
-            yield _Write(path, "staging", f"input {entry.file}", entry.source)
+            way = entry.source if replaces and not entry.delete else None
+            yield _Write(path, "staging", f"file {entry.file}", way)
 
 
 def _mounted(job: Job) -> Job:

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import attrs
+
 from besgate.config import FilesConfig
 from besgate.hookspecs import JobFiles
 from besgate.model import WrongState
@@ -63,4 +65,11 @@ class Files:
     def _open(self, caller: Caller, job_id: int, action: str) -> JobRecord:
         record = self._jobs.own_record(caller, job_id, action)
         caller.require_files_of(record)
+        # The job may be from the first format, or from before they lost their shell.
+        if (
+            record.reach is None
+            and record.account in caller.accounts
+            and caller.shares(record.account)
+        ):
+            return attrs.evolve(record, reach=())
         return record

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -22,6 +23,7 @@ from besgate.store import Block, Description, JobRecord
 from besgate.worker import job_paths
 
 _IDS_PER_BATCH = 1000
+_NUMBER = re.compile(r"\b[0-9]+")
 _FIRST_PHASES = (Phase.WAITING, Phase.HELD, Phase.STAGING_IN, Phase.READY)
 
 
@@ -61,8 +63,17 @@ def columns(
         "priority": resources.priority or 0,
         "resources": codec.dump(placement.counted, defaults=False),
         "array_key": group and _key((group, slots, script, *sorted(description.options.items()))),
-        "line": _key((*user, _roughly(resources), *sorted(description.options))),
+        "line": _key((*user, _roughly(placement.counted), *_options(placement, description))),
     }
+
+
+def _options(placement: Placement, description: Description) -> list[str]:
+    """Their names, and such values as a reservation's, which can decide when a job starts. Numbers
+    are left out, as they are ids, amounts and times."""
+    native = (option for options in placement.job.native.values() for option in options.items())
+    harmless = placement.translation.harmless
+    values = (f"{name}={_NUMBER.sub('', value)}" for name, value in native if name not in harmless)
+    return sorted({*description.options, *values})
 
 
 def _roughly(resources: Resources) -> str:

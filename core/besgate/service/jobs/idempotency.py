@@ -7,6 +7,7 @@ from besgate.jsdl import Reading
 from besgate.model import InvalidRequest, codec
 from besgate.service.admission.submitted import Submitted, job_of
 from besgate.service.jobs.drafting import without_secrets
+from besgate.store import Vault
 
 MAX_KEY = 255
 
@@ -17,7 +18,7 @@ def check_key(key: str | None) -> str | None:
     return key
 
 
-def digest_of(request: Submitted) -> str:
+def digest_of(request: Submitted, vault: Vault) -> str:
     """Of what was asked for, however it was spelt. Defaults are left out, as fields get added."""
     job = codec.dump(without_secrets(job_of(request)), defaults=False)
     job.pop("termination_time", None)  # given as a duration, it differs in each repeat
@@ -25,4 +26,6 @@ def digest_of(request: Submitted) -> str:
     facts = [job, document.refusal.names if document and document.refusal else []]
     if document and document.sweep:
         facts.append(document.sweep.fingerprint)
+    if variables := job_of(request).secret_environment:
+        facts.append(vault.fingerprint(dict(variables)))
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()

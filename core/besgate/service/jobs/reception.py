@@ -31,6 +31,7 @@ from besgate.registry import Hooks
 from besgate.service.access.audit import Audit
 from besgate.service.access.callers import Caller
 from besgate.service.admission import overwriting, surroundings, sweeps
+from besgate.service.admission.file_systems import with_home
 from besgate.service.admission.placement import Admission
 from besgate.service.admission.reach import reach_of
 from besgate.service.admission.routing import Router, Standings
@@ -178,7 +179,7 @@ class Reception:
         batch: _Batch | None = None,
     ) -> _Prepared:
         caller.require_template(job_of(request))
-        digest = digest_of(request) if key else None
+        digest = digest_of(request, self._vault) if key else None
         # A repeat gets its first answer, even if the job would not be accepted now.
         if key and (earlier := self._store.jobs.by_key(caller.name, key)):
             return _Prepared(digest, earlier)
@@ -270,7 +271,8 @@ class Reception:
         reach = None
         if why := confinement(account):
             self._admission.staging.check_addresses(job_of(request))
-            reach = reach_of(job_of(request), placement, root, partial(self._homes, caller), why)
+            asked = with_home(job_of(request))
+            reach = reach_of(asked, placement, root, partial(self._homes, caller), why)
         if placement.forwarded:
             account = forwarding.account_of(placement.backend, caller.name)
             root = self._config.state / "forwarded"

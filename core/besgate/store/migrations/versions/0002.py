@@ -128,7 +128,8 @@ def _outlive_jobs() -> None:
 
 
 def _bind_accounts() -> None:
-    """The first format knew accounts by name alone. Whoever gets one that is gone is a newcomer."""
+    """The first format knew accounts by name alone. One that is not found is bound at its next use,
+    as the name service may be down."""
     accounts = op.create_table(
         "accounts",
         sa.Column("name", Text, primary_key=True),
@@ -144,7 +145,6 @@ def _bind_accounts() -> None:
     write = op.get_bind()
     in_use = sa.text("SELECT account FROM jobs UNION SELECT account FROM tokens")
     for name in filter(None, write.scalars(in_use).all()):
-        uid = -1
         with contextlib.suppress(KeyError):
             uid = pwd.getpwnam(name).pw_uid
-        write.execute(accounts.insert().values(name=name, uid=uid, since=0))
+            write.execute(accounts.insert().values(name=name, uid=uid, since=0))
