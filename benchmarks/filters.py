@@ -15,8 +15,9 @@ from pathlib import Path
 
 import psutil
 
+from besgate.admin.users import UserRegistry
 from besgate.model import Node, Role
-from besgate.service import Audit, UserRegistry
+from besgate.service.access.callers import Audit
 from besgate.store import Description, Inventory, JobRecord, NewJob, Store, migrate
 from besgate.testing.service import ServiceProcess
 

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from besgate import Change, Job, Resources
-from besgate.model import steady
-from besgate.worker import job_script
+from besgate.jobdir import job_script
+from besgate.model import steady_clock as steady
 from support import eventually, sh
 from support.jumping import DAY, JumpingClock
 

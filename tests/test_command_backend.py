@@ -3,10 +3,10 @@
 import pytest
 
 from besgate import Job, Resources
+from besgate.admin.preview import preview
 from besgate.backend import CommandBackend, CommandSettings
 from besgate.builtin.local.backend import LocalBackend
 from besgate.cli.origin import Origin
-from besgate.server.preview import preview
 
 
 @pytest.mark.parametrize(

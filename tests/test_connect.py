@@ -139,7 +139,7 @@ def test_work_goes_on_after_a_disconnect_and_the_next_command_takes_new_settings
         assert [client.wait(job.id).outcome for job in (then, held)] == ["succeeded", "cancelled"]
     site.config.write_text(settings)
     assert site.cli("disconnect").stderr == ""
-    eventually(lambda: not node.processes("besgate.server", "besgate.engine"))
+    eventually(lambda: not node.processes("besgate.admin", "besgate.engine"))
 
 
 @slurm
@@ -163,7 +163,7 @@ def test_clients_here_and_there_start_one_service_between_them(site):
         assert client.info().accepting
         assert ("slurm" in there.result().stdout, "slurm" in here.result().stdout) == (True, True)
         assert ssh.is_alive(relay)  # so there was no new login
-    eventually(lambda: len(site.nodes[0].processes("besgate.server.personal")) == 1)
+    eventually(lambda: len(site.nodes[0].processes("besgate.personal")) == 1)
     assert len(list(site.state.glob("tenures/*"))) == 1
 
 

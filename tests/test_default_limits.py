@@ -13,15 +13,15 @@ from besgate import Job
 from besgate.backend import Settings
 from besgate.client import client, future, watcher, wire
 from besgate.config import Config
+from besgate.fronts.rest import endpoint
+from besgate.fronts.soap.activities import MAX_IDENTIFIERS
+from besgate.http import connections
 from besgate.jsdl.xml import MAX_TAGS
 from besgate.model.job import MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES
 from besgate.model.surroundings import MAX_VARIABLES_BYTES
-from besgate.rest import endpoint
-from besgate.server import listeners, protocol
-from besgate.service.admission import sweeps
+from besgate.process.channel import MAX_LINE
 from besgate.service.jobs import queries
-from besgate.soap.activities import MAX_IDENTIFIERS
-from besgate.worker.channel import MAX_LINE
+from besgate.service.submit import sweeps
 from support import eventually, sh
 from support.service import install_plugin
 from support.soap import reference
@@ -58,7 +58,7 @@ NEEDS = {
     "watching 1,000 jobs by their ids": (1000, endpoint._MAX_JOBS),
     "their URL": (
         len(urlencode({"jobs": ",".join([str(ID)] * endpoint._MAX_JOBS)})) + 8192,
-        protocol._MAX_HEAD_BYTES,
+        connections._MAX_HEAD_BYTES,
     ),
     "the largest job": (
         MAX_SCRIPT_BYTES + MAX_COMMAND_BYTES + MAX_VARIABLES_BYTES,
@@ -70,7 +70,7 @@ NEEDS = {
     "the futures' look-up": (watcher._IDS_IN_A_URL, queries.MAX_VALUES),
     "the futures' cancel": (future._IDS_IN_A_REQUEST, queries.MAX_REFERENCES),
     "hundreds of waiting clients": (900, LIMITS.connections),
-    "all of them connecting at once": (LIMITS.connections, listeners._BACKLOG),
+    "all of them connecting at once": (LIMITS.connections, connections._BACKLOG),
     "each of them asking every two seconds": (LIMITS.connections / 2, LIMITS.requests_per_second),
     "a full array within a line's share": (BACKEND.max_array_size, BACKEND.slots // 2),
     "several users' transfers": (4 * STAGING.concurrency_per_user, STAGING.concurrency),

@@ -19,6 +19,7 @@ from lxml import etree
 from besgate import Job, Limits, Outcome, Resources
 from besgate.cli import besgate
 from besgate.config import Config, load_config
+from besgate.fronts.rest.api import ENDPOINTS, PREFIX
 from besgate.jsdl import read_description
 from besgate.model import (
     InvalidRequest,
@@ -28,7 +29,6 @@ from besgate.model import (
     State,
     UnsupportedFeature,
 )
-from besgate.rest.api import ENDPOINTS, PREFIX
 from support import ROOT, missing, sh, shared
 from support.docs import PAGES, anchors, blocks, prose, text
 from support.service import isolated_environment, run_cli

@@ -4,11 +4,11 @@ import attrs
 import pytest
 
 from besgate.backend import Report
-from besgate.engine import endings
+from besgate.engine.steps import outcome as endings
+from besgate.jobdir.attempt_files import ExitRecord, Traces
 from besgate.model import Outcome, Phase, State
 from besgate.store import JobRecord
-from besgate.worker.home import ExitRecord, Traces
-from besgate.worker.inquiring import Evidence
+from besgate.worker.inspect import Evidence
 
 JOB = JobRecord(
     **dict.fromkeys(("owner", "account", "home", "directory", "backend"), "any"),

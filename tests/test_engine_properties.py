@@ -19,12 +19,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from besgate.backend import Capability, Settings
-from besgate.engine.attempts import MAX_DOUBTS
+from besgate.jobdir.attempt_files import Home
 from besgate.model import Action, Outcome, Phase, ServiceUnavailable, State, codec
 from besgate.registry import Hooks
 from besgate.store import Block, Description, JobRecord, NewJob, Request, Store
-from besgate.worker import submitting
-from besgate.worker.home import Home
+from besgate.store.attempts import MAX_DOUBTS
+from besgate.worker import submit as submitting
 from simulation.clock import Clock
 from simulation.engine import BACKEND, Engine, Workers
 from simulation.scheduler import MISHAPS, PROGRAM, Scheduler

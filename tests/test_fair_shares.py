@@ -11,7 +11,7 @@ from besgate.backend import Capability, Deferred, Settings
 from besgate.config import StagingConfig
 from besgate.model import Phase, State, codec
 from besgate.registry import Hooks
-from besgate.service.jobs.waiting import explained
+from besgate.service.jobs.reading import explained
 from besgate.store import Block, Description, JobRecord, NewJob, Store
 from besgate.worker.tasks import Tasks
 from simulation.clock import Clock

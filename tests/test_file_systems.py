@@ -6,7 +6,7 @@ import pytest
 
 from besgate import Client, FileSystem, Job
 from besgate.model import InvalidRequest
-from besgate.worker.login import Login
+from besgate.process.login import Login
 from support import sh
 from support.fixtures import LOCAL
 from support.soap import Soap, jsdl

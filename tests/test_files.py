@@ -11,7 +11,7 @@ import click
 import pytest
 
 from besgate import Job
-from besgate.cli.round_trip import RoundTrip
+from besgate.cli.in_and_out import RoundTrip
 from besgate.client.transfers import destinations
 from besgate.model import FileError, FileInfo, InvalidRequest, NotAuthorized, UnknownFile
 from besgate.worker import files

@@ -10,15 +10,16 @@ from unittest import mock
 import pytest
 
 from besgate.backend import Settings, Unavailable
-from besgate.engine import Reading, intercom
-from besgate.engine.dispatcher import Dispatcher
-from besgate.engine.lane import Lane
+from besgate.engine import link
+from besgate.engine.backend_state import Lane
+from besgate.engine.meters import Reading
+from besgate.engine.steps.dispatch import Dispatcher
 from besgate.model import codec
+from besgate.process.channel import Failure
+from besgate.process.pool import Worker
 from besgate.service.health import Health
 from besgate.store import Store
-from besgate.worker.failures import Failure
-from besgate.worker.remote import Worker
-from besgate.worker.submitting import Receipt
+from besgate.worker.submit import Receipt
 from besgate.worker.tasks import Setup, Tasks
 from support.service import empty_database
 
@@ -60,9 +61,7 @@ def fail_to_submit(lane, account):
 
 def examine(store, lane=None):
     """Whether the workers work, and the scheduler. With no lane, on a standby."""
-    reading = lane and codec.load(
-        codec.dump(intercom.reading_of({"hpc": lane}, {}, False)), Reading
-    )
+    reading = lane and codec.load(codec.dump(link.reading_of({"hpc": lane}, {}, False)), Reading)
     engine = SimpleNamespace(read=mock.AsyncMock(return_value=reading))
     health = Health(SimpleNamespace(backends=["hpc"]), store, engine, lambda: not lane)
     findings = asyncio.run(health.examine())

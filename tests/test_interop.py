@@ -11,8 +11,8 @@ from besgate import Resources
 from besgate.config import Config, StagingConfig
 from besgate.jsdl import read_description
 from besgate.model import UnsupportedFeature
-from besgate.service import Admission
-from besgate.worker.login import Login
+from besgate.process.login import Login
+from besgate.service.submit.admission import Admission
 from support import servers, sh, shared
 from support.filters import SUBMITTER, admitted
 from support.samples import path_of, sample

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from besgate import Job, Staging
+from besgate.jobdir import leftovers
 from besgate.model import NotAuthorized, NotYetDone, Surroundings
-from besgate.worker import leftovers
 from support import eventually, sh
 from support.fixtures import LOCAL, SLURM
 from support.service import serving

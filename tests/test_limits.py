@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from besgate.model import OverLimit
-from besgate.service.access import limits
+from besgate.service.access import authorize
 from support import eventually, sh
 from support.service import http, install_plugin, serving
 from support.soap import Soap, jsdl
@@ -65,8 +65,8 @@ def get(link, token, path="/api/v1/me"):
 
 
 def test_a_rate_allows_a_burst_and_then_a_steady_flow(monkeypatch):
-    rate, now = limits.Rate(4, 8), 100.0
-    monkeypatch.setattr(limits.time, "monotonic", lambda: now)
+    rate, now = authorize.Rate(4, 8), 100.0
+    monkeypatch.setattr(authorize.time, "monotonic", lambda: now)
     for _ in range(4):
         rate.take("a", "")
     assert (rate.wait("a"), rate.wait("b")) == (2, 0)

@@ -9,7 +9,7 @@ import click
 import pytest
 
 from besgate import Job, Staging
-from besgate.cli.round_trip import transfer_options
+from besgate.cli.in_and_out import transfer_options
 from besgate.jsdl import read_job, write_job
 from besgate.model import FileError, InvalidRequest
 from support import eventually, sh

@@ -9,8 +9,9 @@ from besgate import Job, Resources
 from besgate.config import Config
 from besgate.hookspecs import Identity, Translation, hookimpl
 from besgate.model import Launch, Role, UnsupportedFeature
-from besgate.service import Admission, Caller
-from besgate.worker.login import Login
+from besgate.process.login import Login
+from besgate.service.access.callers import Caller
+from besgate.service.submit.admission import Admission
 
 TEMPLATE = """<JobDefinition xmlns="http://schemas.ggf.org/jsdl/2005/11/jsdl"><JobDescription>
 <Application><ApplicationName>app</ApplicationName></Application>

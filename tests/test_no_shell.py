@@ -8,11 +8,12 @@ import pytest
 
 from besgate import FileSystem, Job, Resources, Staging
 from besgate.builtin.map.grid_mapfile import GridMapfile
-from besgate.hookspecs.addresses import ForbiddenAddress, check_address
+from besgate.hookspecs.staging import ForbiddenAddress, check_address
+from besgate.jobdir import confinement
 from besgate.model import Change, FileError, NotAuthorized, UnsupportedFeature
-from besgate.worker import confinement, files
-from besgate.worker.login import Login
-from besgate.worker.staging.guard import guarded
+from besgate.process.login import Login
+from besgate.worker import files
+from besgate.worker.staging.servers import guarded
 from support import ROOT, servers, sh
 from support.service import run_cli, serving
 from support.soap import XMLNS, Soap

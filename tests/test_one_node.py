@@ -7,9 +7,9 @@ from lxml import etree
 from besgate import Job, Resources, jsdl
 from besgate.config import Config
 from besgate.hookspecs import Submitter
-from besgate.service import Admission
+from besgate.process.login import Login
+from besgate.service.submit.admission import Admission
 from besgate.store import Inventory
-from besgate.worker.login import Login
 
 pytestmark = [pytest.mark.all_plugins, pytest.mark.usefixtures("every_plugin")]
 

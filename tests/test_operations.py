@@ -21,8 +21,8 @@ import yaml
 
 from besgate import Job
 from besgate.model import Phase, Role, ServiceUnavailable, Staging, State
+from besgate.process import logs
 from besgate.store import Description, JobRecord, NewJob, Store
-from besgate.worker import logs
 from support import ROOT, eventually, sh
 from support.monitoring import Metrics, entries, readiness
 from support.moody import Moods

@@ -17,10 +17,9 @@ import pytest
 from besgate.cli import shell
 from besgate.config import Config, ServerConfig
 from besgate.model import Job, Node, codec
-from besgate.model.access import Shell
-from besgate.model.machine import boot_id
-from besgate.service.locality import Locality
-from besgate.worker.login import Login
+from besgate.model.access import Shell, boot_id
+from besgate.process.login import Login
+from besgate.service.submit.surroundings import Locality
 from support.service import isolated_environment, run_cli, serving
 
 ME, HOST = Login.current().user, socket.gethostname()

@@ -15,7 +15,7 @@ PLUGINS = sorted(project.parent for project in ROOT.glob("plugins/*/pyproject.to
 SUBMITS = {"slurm": "sbatch", "condor": "condor_submit", "lsf": "bsub"} | dict.fromkeys(
     ("sge", "pbspro", "torque"), "qsub"
 )
-SCHEMAS = "from besgate.soap import wsdl; print(*wsdl.schemas())"
+SCHEMAS = "from besgate.fronts.soap import wsdl; print(*wsdl.schemas())"
 
 
 def run(*command, **options):

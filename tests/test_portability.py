@@ -57,7 +57,7 @@ def test_every_module_imports_and_the_servers_do_not(python):
                 print(name)
     """
     assert {"besgate.client.executor", "besgate.cli"} < modules
-    unfit = ["besgate.jsdl", "besgate.worker.login"]  # for lxml, and for pwd
+    unfit = ["besgate.jsdl", "besgate.process.login"]  # for lxml, and for pwd
     assert python("-c", program, *sorted(modules), *unfit).split() == unfit
 
 

@@ -13,9 +13,9 @@ from sqlalchemy import event, select, text
 from besgate.config import Config, PostgresqlConfig
 from besgate.model import ConfigError, Equals, HasKey, HasLabel, Staging, StagingCredential
 from besgate.model.errors import DatabaseUnavailable, Superseded
-from besgate.server.state import replicated
-from besgate.server.state.moving import move_state
-from besgate.server.state.opening import open_state
+from besgate.state import opening
+from besgate.state.backups import move_state
+from besgate.state.opening import open_state
 from besgate.store import Commit, Store, keep_to_epoch, migrate, tables
 from support import eventually, servers, sh
 from support.fixtures import LOCAL
@@ -167,11 +167,11 @@ def test_a_database_and_a_state_directory_belong_together(database_server, place
 
 def test_local_jobs_keep_the_replicas_on_their_host(place, monkeypatch):
     with contextlib.closing(Store(place)) as store:
-        replicated.keep_local_jobs_on_one_host(Config(), store)
+        opening.keep_local_jobs_on_one_host(Config(), store)
         store.jobs.add([new_job(backend="local")])
         monkeypatch.setattr(socket, "gethostname", lambda: "another")
         with pytest.raises(ConfigError, match="every replica must run there"):
-            replicated.keep_local_jobs_on_one_host(Config(), store)
+            opening.keep_local_jobs_on_one_host(Config(), store)
 
 
 def rows_in(place):
@@ -209,7 +209,7 @@ def test_a_state_is_moved_whole_while_a_job_runs(database_server, empty, place, 
         moved = service.cli("move-state", *service.serve_arguments[1:])
         assert "with 3 jobs" in moved.stdout, moved.stderr
         after = rows_in(empty)
-        after["facts"] = [row for row in after["facts"] if replicated.STATE_ID not in row]
+        after["facts"] = [row for row in after["facts"] if opening.STATE_ID not in row]
         assert after == before
 
         gate.open()

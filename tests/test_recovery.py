@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from besgate.config import Config, JobsConfig
-from besgate.engine.attempts import MAX_DOUBTS
-from besgate.engine.ledger import Ledger
+from besgate.engine.active_jobs import Ledger
 from besgate.engine.meters import Meters
-from besgate.engine.recovery import recover
+from besgate.engine.steps.after_restore import recover
+from besgate.jobdir import roots
 from besgate.model import ConfigError, Phase, State
 from besgate.store import (
     RESTORED,
@@ -25,8 +25,8 @@ from besgate.store import (
     Sequel,
     Store,
 )
-from besgate.worker import roots
-from besgate.worker.retracing import retrace
+from besgate.store.attempts import MAX_DOUBTS
+from besgate.worker.inspect import retrace
 
 TAG, OTHER = "bg" + "a" * 16, "bg" + "b" * 16
 QUEUED = {"phase": Phase.QUEUED, "attempt": 1, "tag": TAG, "native_id": "7"}

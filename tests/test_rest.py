@@ -12,9 +12,9 @@ from openapi_schema_validator import validate as validate_instance
 from openapi_spec_validator import validate as validate_document
 
 from besgate import Client
+from besgate.fronts.rest import openapi
+from besgate.fronts.rest.api import ENDPOINTS, PREFIX
 from besgate.model import KeyConflict, ServiceUnavailable, UnknownJob
-from besgate.rest import openapi
-from besgate.rest.api import ENDPOINTS, PREFIX
 from support import eventually, sh
 from support.service import free_port, http
 from support.soap import jsdl

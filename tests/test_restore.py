@@ -15,7 +15,10 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
+from besgate.admin import backup_commands
+from besgate.admin.users import UserRegistry
 from besgate.config import Config
+from besgate.jobdir.attempt_files import Home
 from besgate.model import (
     Change,
     ConfigError,
@@ -27,13 +30,11 @@ from besgate.model import (
     UnknownJob,
     WrongState,
 )
-from besgate.server import backup_commands
-from besgate.server.state import backups
-from besgate.service import Audit, UserRegistry
+from besgate.service.access.callers import Audit
+from besgate.state import backups
 from besgate.store import Store, copy_database
-from besgate.tenure import Tenure
-from besgate.worker.home import Home
-from besgate.worker.retracing import Trail, retrace
+from besgate.store.state_lease import Tenure
+from besgate.worker.inspect import Trail, retrace
 from support import Gate, eventually, lines, sh
 from support.fixtures import SLURM
 from support.monitoring import Metrics, readiness

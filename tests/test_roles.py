@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from besgate import Job
+from besgate.fronts.soap import control, factory, management
 from besgate.model import NotAuthorized, Role
+from besgate.process.login import Login
 from besgate.service.access.tokens import new_token
-from besgate.soap import control, factory, management
-from besgate.worker.login import Login
 from support import ROOT, sh
 from support.service import http, install_plugin, serving
 from support.soap import Soap, basic_filter, reference

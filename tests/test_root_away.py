@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from besgate.backend import Deferred
+from besgate.jobdir import leftovers, roots
 from besgate.model import Change, Staging
-from besgate.worker import leftovers, roots
 from support import eventually, sh
 from support.fixtures import LOCAL
 from test_restore import command

@@ -18,7 +18,7 @@ from besgate.model import (
     Resources,
     UnsupportedFeature,
 )
-from besgate.service.admission.routing import Standing
+from besgate.service.submit.routing import Standing
 from besgate.store import Inventory
 from support import eventually, sh
 from support.service import Service, install_plugin, isolated_environment, run_cli

@@ -6,9 +6,9 @@ from besgate import Job
 from besgate.backend import Rejected
 from besgate.client import settings
 from besgate.config import load_config
+from besgate.jobdir import inputs
 from besgate.jsdl import read_description
 from besgate.model import ConfigError, InvalidRequest, Substitution
-from besgate.worker import inputs
 from support import dialects
 from support.soap import jsdl
 

@@ -13,7 +13,7 @@ from lxml import etree
 from besgate.config import Config
 from besgate.hookspecs import Identity
 from besgate.model import Job, Node, NotAuthorized, Role, State, TooLarge
-from besgate.service import Caller
+from besgate.service.access.callers import Caller
 from besgate.service.jobs import queries as limits
 from besgate.service.jobs.queries import Queries
 from besgate.store import Description, JobRecord, NewJob, Store, search

@@ -16,12 +16,12 @@ from sqlalchemy import event
 
 from besgate import Client
 from besgate.config import Config
+from besgate.fronts.rest import problems
 from besgate.model import ConfigError, ServiceUnavailable
-from besgate.rest import problems
-from besgate.server.personal import finder
-from besgate.server.state.opening import open_state
+from besgate.personal import locate as finder
+from besgate.state.opening import open_state
 from besgate.store.sqlite import Sqlite
-from besgate.tenure import StateInUse, Tenure
+from besgate.store.state_lease import StateInUse, Tenure
 from support import Gate, eventually, sh, ssh
 from support.fixtures import SLURM
 from support.servers import scripted

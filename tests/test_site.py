@@ -7,10 +7,10 @@ import attrs
 import pytest
 
 from besgate import Resources
+from besgate.admin.doctor import _hurried
 from besgate.backend import Layout
 from besgate.config import Config
 from besgate.model import UnsupportedFeature
-from besgate.server.doctor import _hurried
 from support import ROOT, missing, sh
 from support.fixtures import LOCAL, SLURM
 from support.servers import program

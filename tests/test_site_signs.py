@@ -8,11 +8,12 @@ import pytest
 from click.testing import CliRunner
 
 from besgate import Client
+from besgate.admin import backup_commands, user_commands
 from besgate.cli.commands import submit
-from besgate.model import ConfigError, ServiceUnavailable, locations
-from besgate.server import backup_commands, user_commands
-from besgate.server.state import backups, opening
-from besgate.worker.login import Login
+from besgate.model import ConfigError, ServiceUnavailable
+from besgate.model import own_files as locations
+from besgate.process.login import Login
+from besgate.state import backups, opening
 from support.service import isolated_environment
 
 

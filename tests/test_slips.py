@@ -8,10 +8,10 @@ import click
 import pytest
 
 from besgate import Job
-from besgate.cli import slips
+from besgate.cli import warnings as slips
 from besgate.cli.commands.submit import run_command, submit_command
+from besgate.cli.in_and_out import RoundTrip
 from besgate.cli.job_flags import INSTEAD
-from besgate.cli.round_trip import RoundTrip
 
 
 @pytest.fixture(autouse=True)

@@ -13,16 +13,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from besgate.model import ConfigError, Outcome, ServiceUnavailable
-from besgate.store import (
-    Block,
-    Commit,
-    Request,
-    Store,
-    Stray,
-    Vault,
-    migrate,
-    tables,
-)
+from besgate.store import Block, Commit, Request, Store, Stray, Vault, migrate, tables
 from besgate.store.sqlite import Sqlite
 from support.store import database_at, new_job
 

@@ -10,7 +10,7 @@ from importlib.resources import files
 import pytest
 
 from besgate import Job
-from besgate.worker.login import Login
+from besgate.process.login import Login
 from states import HERE, KEYED, PLACEHOLDER, install_spool, new_root, swap_root
 from support import lines
 from support.service import Service

@@ -7,11 +7,13 @@ from unittest import mock
 import pytest
 
 from besgate.config import Config
-from besgate.engine import EngineProcess, Reading, supervisor
+from besgate.engine import link
+from besgate.engine.link import EngineProcess
+from besgate.engine.meters import Reading
 from besgate.model.errors import DatabaseUnavailable
+from besgate.process.channel import encode
+from besgate.process.child import Child
 from besgate.service.replica import Replica
-from besgate.worker.channel import encode
-from besgate.worker.child import Child
 from simulation.clock import Clock
 
 
@@ -71,7 +73,7 @@ def replica_of(config, lease, engine, news):
 def test_an_engine_that_is_slow_is_kept_and_one_that_hangs_is_replaced(loop, config, monkeypatch):
     started = engines(monkeypatch, delays=[0, 100, 0])
     loop.create_task(EngineProcess(config, lambda: None).keep_alive())
-    let_pass(loop, 4 * supervisor._ASK_EVERY_SECONDS + 100 + 119)
+    let_pass(loop, 4 * link._ASK_EVERY_SECONDS + 100 + 119)
     assert [each.process.returncode for each in started] == [None]
     let_pass(loop, 2)
     assert [each.process.returncode for each in started] == [-9, None]

@@ -11,7 +11,7 @@ import pytest
 from besgate import Job
 from besgate.model import Surroundings, codec
 from besgate.model.surroundings import pack_variables
-from besgate.worker.login import Login
+from besgate.process.login import Login
 from support import eventually, sh
 from support.service import install_plugin, serving
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from besgate import Change, Job, Resources, Staging, jsdl
-from besgate.engine.arrays import ArraySizes
+from besgate.engine.slots import ArraySizes
 from besgate.model import (
     InvalidRequest,
     KeyConflict,
@@ -20,10 +20,10 @@ from besgate.model import (
     WrongState,
 )
 from besgate.model.sweeps import Loop
-from besgate.service.admission import sweeps
-from besgate.service.admission.submitted import job_of
-from besgate.worker.failures import Failure
-from besgate.worker.submitting import Receipt
+from besgate.process.channel import Failure
+from besgate.service.submit import sweeps
+from besgate.service.submit.submitted import job_of
+from besgate.worker.submit import Receipt
 from support import sh, workflow
 from support import soap as documents
 

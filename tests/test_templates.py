@@ -9,7 +9,7 @@ import pytest
 from besgate import FileSystem, Job, Resources
 from besgate.config import Config
 from besgate.model import ConfigError, UnsupportedFeature
-from besgate.service import Admission
+from besgate.service.submit.admission import Admission
 from support import ROOT, eventually
 from support.filters import admitted
 from support.fixtures import LOCAL

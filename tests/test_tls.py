@@ -14,9 +14,8 @@ import pytest
 
 from besgate import Client
 from besgate.config import ServerConfig
+from besgate.http.tls import Tls, certificate_faults
 from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, ServiceUnavailable
-from besgate.server.certificate import certificate_faults
-from besgate.server.tls import Tls
 from support import ROOT, eventually, missing, sh
 from support.servers import listening, program
 from support.service import free_port, http, isolated_environment, run_cli, serving

@@ -10,7 +10,7 @@ import trustme
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, check_trusted, locations
+from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, check_trusted, own_files
 from support import eventually, missing
 from support.service import Service, run_cli, serving
 from support.tls import DAY, Authority, TlsService
@@ -80,7 +80,7 @@ def test_owners_and_groups(tmp_path):
 def test_besgates_own_directories_pass_under_any_umask(tmp_path):
     mask = os.umask(0)
     try:
-        locations.make_private(state := tmp_path / ".local/state/besgate")
+        own_files.make_private(state := tmp_path / ".local/state/besgate")
     finally:
         os.umask(mask)
     check_trusted(state)
@@ -88,7 +88,7 @@ def test_besgates_own_directories_pass_under_any_umask(tmp_path):
 
 
 def test_a_home_in_a_groups_directory_passes(tmp_path, monkeypatch):
-    locations.make_private(state := tmp_path / "lab/ann/.cache/besgate")
+    own_files.make_private(state := tmp_path / "lab/ann/.cache/besgate")
     (tmp_path / "lab").chmod(0o777)
     monkeypatch.setenv("HOME", str(tmp_path / "lab/ann"))
     check_trusted(state)

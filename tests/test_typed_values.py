@@ -7,9 +7,9 @@ import pytest
 from besgate import Job, Staging
 from besgate.cli.sweep_values import sweep_values
 from besgate.model import InvalidRequest
-from besgate.service.admission import sweeps
-from besgate.service.admission.file_systems import with_home
-from besgate.worker.login import Login
+from besgate.process.login import Login
+from besgate.service.submit import sweeps
+from besgate.service.submit.files import with_home
 from support import sh
 
 

@@ -9,7 +9,7 @@ import pytest
 from besgate.config import Config, load_config
 from besgate.hookspecs import Submitter
 from besgate.model import ConfigError, FileError, InvalidRequest, NotAuthorized, UnknownFile
-from besgate.service.admission.placement import Admission
+from besgate.service.submit.admission import Admission
 from support import ROOT
 from support.service import install_plugin, serving
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from besgate.backend import BackendError, read_count, read_seconds, read_size
-from besgate.worker import channel, launcher
-from besgate.worker.child import Child
-from besgate.worker.home import make_own_directory, make_private_directory
-from besgate.worker.remote import Worker
+from besgate.jobdir.attempt_files import make_own_directory, make_private_directory
+from besgate.process import channel, launcher
+from besgate.process.child import Child
+from besgate.process.pool import Worker
 from besgate.worker.tasks import Setup, Tasks
 
 IMPOSTOR = """

@@ -15,15 +15,15 @@ from besgate import Job, jsdl
 from besgate.backend import BackendError, CommandOutput, open_driver
 from besgate.builtin.map.grid_mapfile import GridMapfile
 from besgate.config import Config
+from besgate.fronts.soap import security
+from besgate.fronts.soap.envelope import Envelope
 from besgate.model import BesgateError, Node, Queue, codec
-from besgate.service import Admission
-from besgate.service.admission import sweeps
-from besgate.soap import security
-from besgate.soap.envelope import Envelope
+from besgate.process import channel
+from besgate.process.login import Login
+from besgate.process.pool import _DECODER
+from besgate.service.submit import sweeps
+from besgate.service.submit.admission import Admission
 from besgate.store import Inventory
-from besgate.worker import channel
-from besgate.worker.login import Login
-from besgate.worker.remote import _DECODER
 from besgate_slurm import backend as slurm
 from besgate_staging.mtom import Mtom
 from fuzz import seeds

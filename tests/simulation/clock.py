@@ -37,7 +37,7 @@ class Clock(selectors.SelectSelector):
     def loop(self):
         with contextlib.ExitStack() as stack:
             for name, module in list(sys.modules.items()):
-                is_timed = name.startswith(("besgate.engine.", "besgate.worker.controlling"))
+                is_timed = name.startswith(("besgate.engine.", "besgate.worker.control"))
                 if is_timed and hasattr(module, "time"):
                     stack.enter_context(mock.patch.object(module, "time", self))
             for name in ("earliest", "latest"):

@@ -7,17 +7,16 @@ from unittest import mock
 
 from besgate.backend import BackendError
 from besgate.config import JobsConfig, StagingConfig
-from besgate.engine.attempts import submit_horizon
-from besgate.engine.canceller import Canceller
-from besgate.engine.controller import Controller
-from besgate.engine.dispatcher import Dispatcher
-from besgate.engine.follower import Follower
-from besgate.engine.gatekeeper import Gatekeeper
-from besgate.engine.lane import Lane
-from besgate.engine.ledger import Ledger
-from besgate.engine.stager import Stager
-from besgate.engine.strays import cancel_strays
+from besgate.engine.active_jobs import Ledger
+from besgate.engine.backend_state import Lane
+from besgate.engine.steps.cancel import Canceller, cancel_strays
+from besgate.engine.steps.control import Controller
+from besgate.engine.steps.dispatch import Dispatcher
+from besgate.engine.steps.poll import Follower
+from besgate.engine.steps.stage import Stager
+from besgate.engine.steps.unblock import Gatekeeper
 from besgate.store import Vault
+from besgate.store.attempts import submit_horizon
 from besgate.worker import tasks
 from besgate.worker.tasks import Setup, Tasks
 

@@ -8,11 +8,11 @@ from besgate import Job
 from besgate.backend import open_driver
 from besgate.config import Config
 from besgate.hookspecs import Target
-from besgate.hookspecs.as_written import without_written
-from besgate.service import Admission
-from besgate.service.admission.scripts import read_script
+from besgate.hookspecs.filters import without_written
+from besgate.process.login import Login
+from besgate.service.submit.admission import Admission
+from besgate.service.submit.scripts import read_script
 from besgate.store import Inventory
-from besgate.worker.login import Login
 from support.filters import NODES, SUBMITTER
 
 

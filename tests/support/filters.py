@@ -4,10 +4,10 @@ from besgate import Job, Resources
 from besgate.config import Config
 from besgate.hookspecs import Submitter
 from besgate.model import Node
+from besgate.process.login import Login
 from besgate.registry import Hooks
-from besgate.service import Admission
+from besgate.service.submit.admission import Admission
 from besgate.store import Inventory
-from besgate.worker.login import Login
 
 GIB = 2**30
 SUBMITTER = Submitter("alice", "alice")

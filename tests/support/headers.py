@@ -9,9 +9,10 @@ from besgate import Job
 from besgate.config import load_config
 from besgate.hookspecs import Identity
 from besgate.model import BesgateError, Role
-from besgate.service import Admission, Caller
-from besgate.service.admission import sweeps
-from besgate.worker.login import Login
+from besgate.process.login import Login
+from besgate.service.access.callers import Caller
+from besgate.service.submit import sweeps
+from besgate.service.submit.admission import Admission
 from support import shared
 from support.requests import directives, request
 

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import requests
 
+from besgate.admin.users import UserRegistry
 from besgate.model import Role
 from besgate.model.access import TokenRequest
-from besgate.service import Audit, UserRegistry
+from besgate.process.login import Login
+from besgate.service.access.callers import Audit
 from besgate.store import migrate
 from besgate.testing.service import BESGATE, ServiceProcess, free_port, isolated_environment
-from besgate.worker.login import Login
 
 __all__ = ["BESGATE", "Service", "free_port", "http", "isolated_environment", "run_cli"]
 

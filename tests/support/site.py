@@ -11,7 +11,7 @@ import psutil
 
 # Only root can write the bytecode of these, and without it every start would compile them.
 import besgate.engine.__main__
-import besgate.server.front
+import besgate.http.server
 import besgate.worker.__main__  # noqa: F401
 from support import Gate, missing
 from support.service import BESGATE, Service, run_cli

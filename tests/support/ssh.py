@@ -83,7 +83,7 @@ class Node:
     def service(self):
         """The personal service's front first, and then all its children."""
         found = []
-        for front in self.processes("besgate.server.personal"):
+        for front in self.processes("besgate.personal"):
             with contextlib.suppress(psutil.NoSuchProcess):
                 found += [front, *front.children(recursive=True)]
         return found

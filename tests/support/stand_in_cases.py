@@ -9,7 +9,7 @@ from besgate import Job, Resources
 from besgate.backend import CommandOutput
 from besgate.model import Surroundings
 from besgate.model.surroundings import pack_variables
-from besgate.worker.login import Login
+from besgate.process.login import Login
 from support import stand_in
 from support.dialects import read, script, written
 from support.recordings import replaying, submission

@@ -4,8 +4,8 @@ import contextlib
 from pathlib import Path
 
 from besgate.store import Description, JobRecord, NewJob
-from besgate.store.opening import open_postgresql
 from besgate.store.sqlite import Sqlite
+from besgate.store.store import open_postgresql
 
 
 def database_at(place):

@@ -3,39 +3,47 @@
 The `read_*` functions are for what a scheduler prints, and give None for what they cannot read.
 """
 
-from besgate.backend.attempts import Accepted, Handle, Report, Submission, reports_about, tag_of
+from besgate.backend.attempts import (
+    Accepted,
+    BackendError,
+    Deferred,
+    Handle,
+    Inheritance,
+    JobLines,
+    Rejected,
+    Report,
+    Submission,
+    Unavailable,
+    reports_about,
+    tag_of,
+)
 from besgate.backend.command_backend import CommandBackend, CommandSettings
 from besgate.backend.commands import (
     CommandOutput,
     in_batches,
-    run_command,
-    submit_each,
-    submitted_id,
-)
-from besgate.backend.drivers import open_driver
-from besgate.backend.errors import BackendError, Deferred, Rejected, Unavailable
-from besgate.backend.forwarder import Forwarder, Parcel
-from besgate.backend.interface import Backend, Capability
-from besgate.backend.jobs import Inheritance, JobLines
-from besgate.backend.layout import Layout, round_up
-from besgate.backend.options import (
-    NativeOptions,
-    as_options,
-    changed_options,
-    check_forms,
-    check_licences,
-)
-from besgate.backend.posix_batch import PosixBatchBackend, PosixBatchSettings
-from besgate.backend.reading import (
     read_count,
     read_number,
     read_seconds,
     read_size,
     read_stanzas,
     read_tail,
+    run_command,
+    submit_each,
+    submitted_id,
 )
-from besgate.backend.reservations import Booked, Booking
-from besgate.backend.settings import Settings
+from besgate.backend.drivers import open_driver
+from besgate.backend.forwarder import Forwarder, Parcel
+from besgate.backend.interface import Backend, Booked, Booking, Capability, Settings
+from besgate.backend.options import (
+    Layout,
+    NativeOptions,
+    as_options,
+    changed_options,
+    check_forms,
+    check_licences,
+    round_up,
+)
+from besgate.backend.posix_batch import PosixBatchBackend, PosixBatchSettings
 
 __all__ = [
     "Accepted",

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Literal
 
 import attrs
 from attrs import field, frozen
@@ -11,6 +12,30 @@ from attrs import field, frozen
 from besgate.model import Job, Outcome, Phase, Surroundings, Usage
 
 _MEMBER_TAG = re.compile(r"(bg[0-9a-f]+)x([0-9]+)")
+# A shell keeps these up to date, so the job script's are not the submitter's.
+_OF_THE_SHELL = ("PWD", "OLDPWD", "SHLVL", "_")
+
+OUTPUT_UMASK = "besgate_output_umask"
+"""If the job script exports this, the output files are made under it, whatever a profile sets."""
+
+
+class BackendError(Exception):
+    """The result is unknown: after a time-out or a strange message, the call may have worked.
+
+    Any other exception from a backend counts as this one.
+    """
+
+
+class Rejected(BackendError):
+    """A definite refusal. The job fails, with the message as its reason."""
+
+
+class Deferred(BackendError):
+    """The user is at one of the scheduler's limits. That user's jobs wait."""
+
+
+class Unavailable(BackendError):
+    """The scheduler was not reached, so nothing happened. The call is tried again later."""
 
 
 def _shared(text: str | None) -> str | None:
@@ -157,3 +182,61 @@ def reports_about(handles: Iterable[Handle], reports: Iterable[Report]) -> list[
     """The reports that have one of the handles' tags, whatever their native ids."""
     tags = {handle.tag for handle in handles}
     return [report for report in reports if report.tag in tags]
+
+
+@frozen(kw_only=True)
+class Inheritance:
+    """What a job's program gets of its submitter's `Surroundings`. The scheduler never sees it."""
+
+    defaults: Mapping[str, str] = field(factory=dict, repr=False)
+    """Variables to set unless the scheduler has."""
+    overrides: Mapping[str, str | None] = field(factory=dict, repr=False)
+    """Variables to set in any case, or with None to unset."""
+    limits: Mapping[str, int] = field(factory=dict)
+    """Soft limits, as `Surroundings.limits` has them. The node's hard limits bound them."""
+    umask: int | None = None
+    has_group: bool = True
+    """Whether it runs in `Submission.group`."""
+    profile: Literal["before", "after"] | None = "before"
+    """Whether the login profile is read before these are set, after, or not at all."""
+
+    @classmethod
+    def of(cls, surroundings: Surroundings, login: Mapping[str, str]) -> "Inheritance":
+        """All that the surroundings hold for the job. `login` is `Submission.environment`."""
+        variables = surroundings.environment
+        overrides: dict[str, str | None] = {
+            name: variables[name] for name in surroundings.exported if name in variables
+        }
+        limits, umask = surroundings.limits, surroundings.umask
+        if not surroundings.all_variables:
+            return cls(overrides=overrides, limits=limits, umask=umask)
+        overrides = {name: variables.get(name) for name in (*login, *_OF_THE_SHELL)}
+        return cls(
+            defaults={name: value for name, value in variables.items() if name not in overrides},
+            overrides=overrides,
+            limits=limits,
+            umask=umask,
+            profile="after" if surroundings.login else None,
+        )
+
+
+@frozen(kw_only=True)
+class JobLines:
+    """A backend's own lines of POSIX sh in the job script. Quote any user's text in them."""
+
+    first: str = ""
+    """Before all else, as to unset the variables that only the submit command needed."""
+    start: str = ""
+    """In the job's own directory, each time that the program is about to run. It may open
+    descriptor 8, which the program does not get."""
+    requeued: str = ""
+    """The body of a function that succeeds if the job or its owner has asked the scheduler to run
+    it again, which then needs no `rerunnable`. It is called when the job gets SIGTERM, and with
+    the program's status when that has ended; the script then exits with that status. It can read
+    `$besgate_claim`, which ends in a colon and the native id."""
+    passed_statuses: str = "0"
+    """A shell pattern for the statuses that the script exits with as they are. Schedulers act on
+    some, so any other becomes 1."""
+    shares_streams: bool = False
+    """Whether the scheduler's output files are the job's own, which the login profile must not
+    print to."""

@@ -13,13 +13,10 @@ from typing import ClassVar, TypeVar
 from attrs import field, frozen
 from attrs.validators import gt
 
-from besgate.backend.attempts import Handle, Report, Submission
-from besgate.backend.commands import CommandOutput, in_batches, run_command, submit_each
-from besgate.backend.errors import BackendError, Rejected
-from besgate.backend.interface import Backend
+from besgate.backend.attempts import BackendError, Handle, Rejected, Report, Submission
+from besgate.backend.commands import CommandOutput, in_batches, read_tail, run_command, submit_each
+from besgate.backend.interface import Backend, Settings
 from besgate.backend.options import as_arguments
-from besgate.backend.reading import read_tail
-from besgate.backend.settings import Settings
 from besgate.model import Action, Outcome, Phase
 
 _OUTPUT_TAIL_BYTES = 8192

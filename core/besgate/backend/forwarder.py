@@ -6,8 +6,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from besgate.backend.attempts import Handle, Submission
-from besgate.backend.errors import BackendError, Rejected
+from besgate.backend.attempts import BackendError, Handle, Rejected, Submission
 from besgate.backend.interface import Backend, SettingsT
 from besgate.model import Action, FileInfo, FileList, Job, Resources
 

@@ -8,14 +8,23 @@ from typing import ClassVar, TypeVar
 
 from attrs import evolve, frozen
 
-from besgate.backend.attempts import Accepted, Handle, Report, Submission, reports_about, tag_of
+from besgate.backend.attempts import (
+    OUTPUT_UMASK,
+    Accepted,
+    BackendError,
+    Handle,
+    Inheritance,
+    JobLines,
+    Rejected,
+    Report,
+    Submission,
+    reports_about,
+    tag_of,
+)
 from besgate.backend.command_backend import CommandBackend, CommandSettings
-from besgate.backend.commands import submitted_id
-from besgate.backend.errors import BackendError, Rejected
+from besgate.backend.commands import read_count, read_seconds, read_size, read_stanzas, submitted_id
 from besgate.backend.interface import Capability
-from besgate.backend.jobs import OUTPUT_UMASK, Inheritance, JobLines
 from besgate.backend.options import changed_options
-from besgate.backend.reading import read_count, read_seconds, read_size, read_stanzas
 from besgate.model import Action, Allowance, Outcome, Phase, Queue, Usage
 
 _PHASES = {

@@ -78,7 +78,7 @@ class _LazyGroup(click.Group):
             if ctx.resilient_parsing:
                 return None
             ctx.fail(f"no command {cmd_name!r}; {codec.suggest(cmd_name, self.list_commands(ctx))}")
-        if entry.module.startswith("besgate.server.") and not platforms.HAS_SERVER:
+        if entry.module.startswith("besgate.admin.") and not platforms.HAS_SERVER:
             return platforms.stand_in(cmd_name)
         try:
             return cast(click.Command, entry.load())

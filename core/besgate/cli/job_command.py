@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from besgate.cli import slips
+from besgate.cli import warnings
 from besgate.cli.job_flags import INSTEAD, fields_with_flags, given, option_for, with_flags
 from besgate.cli.origin import Origin
 from besgate.cli.output import warn_of
-from besgate.model import InvalidRequest, Job, codec, decoding, printable, scripts
+from besgate.model import InvalidRequest, Job, codec, decoding, printable
 
 _COMMAND = "besgate.command"
 """The key in click's `meta` for the words after `--`."""
@@ -79,7 +79,7 @@ class DescribesJob(click.Command):
             if Path(words[0]).is_file():  # a pipe can be read only once
                 with Path(words[0]).open("rb") as file:
                     head = file.read(4096)
-        if scripts.is_script(head):
+        if decoding.is_script(head):
             has_arguments = words[1:] and not (self.takes_many or words[1].startswith("-"))
             return [*args[: at + 1], "--", *words[1:]] if has_arguments else None
         is_program = not (head and _is_job(head)) and shutil.which(words[0])
@@ -94,7 +94,7 @@ class DescribesJob(click.Command):
         if chdir == "":
             raise click.UsageError("--chdir needs a directory", ctx)
         contents = list(map(_read, words))
-        if command and not all(map(scripts.is_script, contents)):
+        if command and not all(map(decoding.is_script, contents)):
             raise click.UsageError("only a script takes arguments after `--`", ctx)
         jobs = [_job(name, content, command) for name, content in zip(words, contents, strict=True)]
         if not words:
@@ -106,9 +106,9 @@ class DescribesJob(click.Command):
             raise click.UsageError(f"flags cannot change a JSDL file: put {changed} in it", ctx)
         first, *more = (with_flags(job, flags) if isinstance(job, Job) else job for job in jobs)
         if isinstance(first, Job) and any(field.name == "sweep" for _, field, _ in flags):
-            warn_of(slips.in_sweep(first))
+            warn_of(warnings.in_sweep(first))
         origin, *others = [
-            Origin(chdir, not scripts.is_script(content), _path_of(name))
+            Origin(chdir, not decoding.is_script(content), _path_of(name))
             for name, content in zip(words, contents, strict=True)
         ] or [Origin(chdir, is_document=False)]
         ctx.params.update(job=first, origin=origin)
@@ -141,7 +141,7 @@ def _is_job(content: bytes) -> bool:
 
 
 def _job(name: str, content: bytes, arguments: list[str]) -> Job | bytes:
-    if scripts.is_script(content):
+    if decoding.is_script(content):
         own_name = None if name == "-" else printable(Path(name).name)
-        return Job(script=scripts.script_text(content), script_name=own_name, arguments=arguments)
+        return Job(script=decoding.script_text(content), script_name=own_name, arguments=arguments)
     return codec.load(decoding.parse_json(content), Job) if decoding.is_json(content) else content

@@ -14,7 +14,7 @@ from pathlib import Path
 from besgate.cli import platforms
 from besgate.cli.output import warn
 from besgate.client import Client, settings
-from besgate.model import ConfigError, InvalidRequest, Job, ServiceUnavailable, locations
+from besgate.model import ConfigError, InvalidRequest, Job, ServiceUnavailable, own_files
 
 _MAY_BE_DIRECTIVE = re.compile(r"#[^\s!]+[ \t]*-")
 
@@ -27,7 +27,7 @@ def default_driver(job: Job | bytes) -> str:
         return job.backend
     has_directives = not job.ignore_directives and _MAY_BE_DIRECTIVE.search(job.script or "")
     script = (job.script or "").encode(errors="replace") if has_directives else b""
-    command = [sys.executable, "-P", "-m", "besgate.server.script_driver"]
+    command = [sys.executable, "-P", "-m", "besgate.admin.script_driver"]
     asked = subprocess.run(command, input=script, capture_output=True, check=False)
     if asked.returncode:
         cause = asked.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -47,8 +47,8 @@ def private_service(driver: str) -> Iterator[tuple[Client, Path]]:
     if not platforms.HAS_SERVER:
         raise platforms.needs_linux("no service is configured, and a private one")
     # Not /tmp: a cluster's nodes must see the job's directory, and they see the user's home.
-    parent = locations.user_directory("XDG_CACHE_HOME", ".cache")
-    locations.make_private(parent)
+    parent = own_files.user_directory("XDG_CACHE_HOME", ".cache")
+    own_files.make_private(parent)
     state = Path(tempfile.mkdtemp(prefix="run-", dir=parent))
     serve = ["serve", "--private", "--state", str(state), "--port", "0", "--backend", driver]
     try:
@@ -58,11 +58,11 @@ def private_service(driver: str) -> Iterator[tuple[Client, Path]]:
             stdin=subprocess.PIPE,
             start_new_session=True,
         ) as service:
-            while not (state / locations.CLIENT_FILE).exists():
+            while not (state / own_files.CLIENT_FILE).exists():
                 if service.poll() is not None:
                     raise ServiceUnavailable("the private service could not start")
                 time.sleep(0.02)
-            address = settings.read(state / locations.CLIENT_FILE)
+            address = settings.read(state / own_files.CLIENT_FILE)
             with Client(address.url, address.token, patience=0) as client:
                 yield client, state
     finally:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from besgate.client import Client, settings
 from besgate.model import InvalidRequest, Surroundings
-from besgate.model.machine import boot_id
+from besgate.model.access import boot_id
 from besgate.model.surroundings import LIMITS, UNLIMITED, pack_variables
 
 

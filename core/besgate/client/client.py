@@ -36,9 +36,9 @@ from besgate.model import (
     decoding,
 )
 from besgate.model.access import TokenRequest
-from besgate.model.control import refusal_of
-from besgate.model.leftovers import LEFTOVERS_PER_REQUEST, Leftover
+from besgate.model.listings import LEFTOVERS_PER_REQUEST, Leftover
 from besgate.model.staging import check_relative
+from besgate.model.status import refusal_of
 
 Stream = Literal["stdout", "stderr"]
 

@@ -8,7 +8,7 @@ import tomlkit
 
 from besgate.client import settings
 from besgate.client.settings import Address
-from besgate.model import atomic, codec, decoding, locations
+from besgate.model import codec, decoding, own_files
 
 
 def saved() -> Mapping[str, Address]:
@@ -35,6 +35,6 @@ def save(name: str, address: Address, *, make_default: bool = True) -> Path:
     for key in set(entry) - values.keys():
         del entry[key]
     entry.update(values)
-    locations.make_private(path.parent)
-    atomic.replace_file(path, tomlkit.dumps(document))
+    own_files.make_private(path.parent)
+    own_files.replace_file(path, tomlkit.dumps(document))
     return path

@@ -14,7 +14,7 @@ from besgate.model import (
     ServiceUnavailable,
     codec,
     decoding,
-    locations,
+    own_files,
 )
 
 UNNAMED = "default"
@@ -51,7 +51,7 @@ class Services:
 
 
 def config_file() -> Path:
-    return locations.user_directory("XDG_CONFIG_HOME", ".config") / locations.CLIENT_FILE
+    return own_files.user_directory("XDG_CONFIG_HOME", ".config") / own_files.CLIENT_FILE
 
 
 def chosen_file() -> Path:
@@ -75,25 +75,25 @@ def configured(service: str | None = None) -> Address | None:
 
 def own_service() -> Address | None:
     """The account's personal one, or else the one that a plain `besgate serve` last started."""
-    if locations.personal_config_file().exists():
+    if own_files.personal_config_file().exists():
         return _with_given_token(Address(url=PERSONAL))
-    state = locations.default_state_directory()
-    starting.wait(state, head_start=not locations.SITE_SOCKET.is_socket())
-    path = state / locations.CLIENT_FILE
+    state = own_files.default_state_directory()
+    starting.wait(state, head_start=not own_files.SITE_SOCKET.is_socket())
+    path = state / own_files.CLIENT_FILE
     return _with_given_token(read(path)) if path.exists() else None
 
 
 def site_service() -> Address | None:
     """The one that the site runs on this machine."""
-    here = locations.SITE_SOCKET.is_socket()
-    return _with_given_token(Address(url=f"unix:{locations.SITE_SOCKET}")) if here else None
+    here = own_files.SITE_SOCKET.is_socket()
+    return _with_given_token(Address(url=f"unix:{own_files.SITE_SOCKET}")) if here else None
 
 
 def refuse_if_site_is_down(otherwise: str) -> None:
     """For when no service was reached. Where a site has one, the user surely meant that."""
-    if locations.site_is_installed():
+    if own_files.site_is_installed():
         raise ServiceUnavailable(
-            f"this machine's service is down: nothing answers at {locations.SITE_SOCKET}. Try "
+            f"this machine's service is down: nothing answers at {own_files.SITE_SOCKET}. Try "
             f"again later, or tell its administrator. {otherwise}"
         )
 

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from besgate.model import locations
+from besgate.model import own_files
 
 _MARK = "serving"
 _HEAD_START = 0.5  # for a service whose Python was started in the same instant as ours
@@ -22,7 +22,7 @@ _PAUSE = 0.02
 def announce(state: Path) -> None:
     """For the rest of this process's life. A state that cannot be used is reported elsewhere."""
     with contextlib.suppress(OSError):
-        locations.make_private(state)
+        own_files.make_private(state)
         mark = os.open(state / _MARK, os.O_RDWR | os.O_CREAT, 0o600)
         for _ in range(3):  # a client holds it for an instant, as it looks
             if _lock(mark, exclusive=True):
@@ -52,7 +52,7 @@ def _began(state: Path) -> float | None:
 
 def _listens_since(state: Path, began: float) -> bool:
     with contextlib.suppress(OSError):
-        return (state / locations.CLIENT_FILE).stat().st_mtime >= began
+        return (state / own_files.CLIENT_FILE).stat().st_mtime >= began
     return False
 
 

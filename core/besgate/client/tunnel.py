@@ -21,8 +21,8 @@ from typing import cast
 
 from attrs import frozen
 
-from besgate.client import greeting, ssh
-from besgate.client.greeting import Reply, Request
+from besgate.client import handshake, ssh
+from besgate.client.handshake import Reply, Request
 from besgate.client.multiplexer import Multiplexer
 from besgate.client.settings import PERSONAL
 from besgate.model import ConfigError, OverLimit, codec, printable
@@ -60,7 +60,7 @@ class Route:
 
 def to(url: str, request: Request | None = None) -> "Tunnel":
     if url == PERSONAL:
-        route = Route(lambda: [sys.executable, "-P", "-m", "besgate.server.relay"])
+        route = Route(lambda: [sys.executable, "-P", "-m", "besgate.personal.relay"])
     else:
         is_completing = "_BESGATE_COMPLETE" in os.environ  # a tab must not ask for a password
         route = Route.by_ssh(ssh.Target.parse(url), unattended=is_completing)
@@ -168,8 +168,8 @@ class _Session:
     async def _talk(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(self._route.prelude)
         try:
-            await _skip_past(greeting.HELLO, reader)
-            writer.write(greeting.encode(self._request))
+            await _skip_past(handshake.HELLO, reader)
+            writer.write(handshake.encode(self._request))
             reply = codec.load(json.loads(await reader.readuntil()), Reply, ignore_unknown=True)
         except asyncio.IncompleteReadError:
             return

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from besgate.client.transport import KEY
 from besgate.model import ConfigError, InvalidRequest, Job, ServiceUnavailable, codec, decoding
-from besgate.model.scripts import is_script, script_text
+from besgate.model.decoding import is_script, script_text
 
 T = TypeVar("T")
 

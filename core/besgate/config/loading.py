@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import attrs
 
 from besgate.config.tables import Config, JobsConfig, ServerConfig, StagingConfig, keys
-from besgate.model import ConfigError, InvalidRequest, codec, decoding, locations
+from besgate.model import ConfigError, InvalidRequest, codec, decoding, own_files
 
 T = TypeVar("T", Config, JobsConfig, ServerConfig, StagingConfig)
 
@@ -69,7 +69,7 @@ def _for_a_site(config: Config, written: dict[str, Any]) -> Config:
     return attrs.evolve(
         config,
         state=config.state if "state" in written else SITE_STATE,
-        server=attrs.evolve(config.server, socket=config.server.socket or locations.SITE_SOCKET),
+        server=attrs.evolve(config.server, socket=config.server.socket or own_files.SITE_SOCKET),
         jobs=attrs.evolve(config.jobs, directory=directory),
         # Jobs on the login node itself are for the administrator to allow.
         backends=config.backends if "backends" in written else {},

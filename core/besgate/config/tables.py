@@ -13,9 +13,9 @@ from attrs.validators import ge, gt, le, lt, optional
 
 from besgate.backend import Backend, drivers
 from besgate.model import Bytes, Duration, check_trusted, checks
-from besgate.model.locations import default_state_directory
+from besgate.model.own_files import default_state_directory
 from besgate.registry import Hooks
-from besgate.tenure import Tenure
+from besgate.store.state_lease import Tenure
 
 _DAY = 86400.0
 _FOREVER = 1000 * 365 * _DAY  # keeps every date within what `datetime` can hold

@@ -13,25 +13,3 @@ At any point the `canceller` may stop it, and the `controller` hold, change or r
 calls another. Each moves jobs in a `transaction` of its backend's `ledger`, and the commit wakes
 the parts that it concerns. `assembly` puts them together.
 """
-
-from besgate.engine import removal
-from besgate.engine.audit_log import AuditLog
-from besgate.engine.meters import Reading
-from besgate.engine.rounds import grouped
-from besgate.engine.supervisor import EngineProcess, Pause
-from besgate.engine.sweeps import agreed, by_state
-from besgate.engine.usage import usage_so_far
-from besgate.engine.visibility import first_status
-
-__all__ = [
-    "AuditLog",
-    "EngineProcess",
-    "Pause",
-    "Reading",
-    "agreed",
-    "by_state",
-    "first_status",
-    "grouped",
-    "removal",
-    "usage_so_far",
-]

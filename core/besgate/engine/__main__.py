@@ -1,8 +1,4 @@
-"""The engine's process. It and the front ring each other with bytes; all else is in the store.
-
-It does not recover from an error of its own, such as a failed commit. It exits, the front starts
-another, and that one reloads all that it needs.
-"""
+"""The engine's process: the steps for each backend, and those that all share."""
 
 import asyncio
 import contextlib
@@ -11,21 +7,165 @@ import json
 import logging
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
 
+from besgate.backend import Backend, Capability, CommandBackend, Forwarder
 from besgate.config import Config
-from besgate.engine.assembly import Engine
-from besgate.engine.intercom import ASK, RING, WIND_DOWN
-from besgate.model import ServiceUnavailable
-from besgate.tenure import Tenure
-from besgate.worker import channel
-from besgate.worker.logs import log_as
-from besgate.worker.pool import open_workers
-from besgate.worker.start_up import become_child
+from besgate.engine import link
+from besgate.engine.active_jobs import Ledger
+from besgate.engine.backend_state import Lane
+from besgate.engine.link import ASK, RING, WIND_DOWN
+from besgate.engine.meters import Reading
+from besgate.engine.steps.after_restore import recover
+from besgate.engine.steps.cancel import Canceller, cancel_strays
+from besgate.engine.steps.control import Controller
+from besgate.engine.steps.dispatch import Dispatcher
+from besgate.engine.steps.expire import Expiry, erase_secrets
+from besgate.engine.steps.forward import ForwardingDispatcher, ForwardingFollower
+from besgate.engine.steps.inventory import collect_late_usage, read_access_rules, take_inventory
+from besgate.engine.steps.poll import Follower
+from besgate.engine.steps.stage import Stager
+from besgate.engine.steps.unblock import Gatekeeper
+from besgate.engine.transaction import Transaction, log_changes
+from besgate.model import ServiceUnavailable, clock
+from besgate.model.errors import DatabaseUnavailable, Superseded
+from besgate.process import channel
+from besgate.process.logs import become_child, log_as
+from besgate.process.pool import Workers, open_workers
+from besgate.state.audit_log import AuditLog
+from besgate.store import Store, Vault, keep_to_epoch
+from besgate.store.attempts import submit_horizon
+from besgate.store.state_lease import Tenure
 
 log = logging.getLogger("besgate.engine")
 
 _SECONDS_BETWEEN_RINGS = 0.02  # at each, every part looks into the store
+
+
+class Engine:
+    def __init__(self, config: Config, workers: Workers, ring_front: Callable[[], None]) -> None:
+        """This loads all that is slow to load, and changes nothing: a spare gets this far."""
+        self._config, self._workers, self._ring_front = config, workers, ring_front
+        self._lanes: dict[str, Lane] = {}
+        workers.on_wake = self._wake
+        self._store, self._hooks = Store(config.store), config.open_hooks()
+        workers.bind = self._store.users.bind
+        self._vault = Vault(config.state)
+        self._model = self._hooks.state_model(config.jobs.state_model)
+        self._plugins = self._hooks.tables_for_workers(config.plugins)
+        audit = AuditLog(config.state, by_host=bool(config.postgresql))
+        self._expiry = Expiry(self._store, workers, audit, config.jobs, self._ring_everyone)
+        self._bells = [self._expiry.bell]
+        self._dispatching: list[asyncio.Task[None]] = []
+        self._winding_down = False
+
+    def start(self, tasks: asyncio.TaskGroup, epoch: int | None) -> None:
+        keep_to_epoch(epoch)
+        clock.resume(self._config.state)
+        recovery = tasks.create_task(recover(self._store, self._lanes))
+
+        async def after_recovery(run: Callable[[], Awaitable[None]]) -> None:
+            await asyncio.shield(recovery)
+            await run()
+
+        for name in self._config.backends:
+            backend = self._config.open_backend(name)
+            self._lanes[name] = lane = self._open_lane(name, backend, tasks)
+            dispatcher, follower = self._dispatcher_and_follower(lane, backend)
+            canceller, controller = Canceller(lane), Controller(lane)
+            stager = Stager(lane, self._config.staging, self._plugins, self._vault)
+            self._bells += [canceller.bell, controller.bell, dispatcher.bell, stager.bell]
+            for part in (canceller, controller, dispatcher, stager, follower):
+                task = tasks.create_task(after_recovery(part.run))
+                if part is dispatcher:
+                    self._dispatching.append(task)
+            for chore in (cancel_strays, erase_secrets, take_inventory, read_access_rules):
+                tasks.create_task(chore(lane))
+            tasks.create_task(collect_late_usage(lane))
+        gatekeeper = Gatekeeper(self._store, self._lanes, self._hooks)
+        self._bells.append(gatekeeper.bell)
+        tasks.create_task(after_recovery(gatekeeper.run))
+        tasks.create_task(after_recovery(self._expiry.run))
+        tasks.create_task(self._watch_lease(epoch))
+
+    def ring(self) -> None:
+        """Have every part look into the store for new work."""
+        for bell in self._bells:
+            bell.set()
+
+    def wind_down(self) -> None:
+        """Submit no more. Submissions that are under way go on."""
+        self._winding_down = True
+        for task in self._dispatching:
+            task.cancel()
+
+    def reading(self) -> Reading:
+        return link.reading_of(self._lanes, self._workers.traffic, self._winding_down)
+
+    def _open_lane(self, name: str, backend: Backend[Any], tasks: asyncio.TaskGroup) -> Lane:
+        config, forwards = self._config, isinstance(backend, Forwarder)
+        gated, horizon = self._hooks.gates_jobs, submit_horizon(backend.settings)
+        has_own_indices = Capability.OWN_INDICES in backend.capabilities
+        at_a_site = config.site_mode and not forwards
+        lane = Lane(
+            name=name,
+            settings=backend.settings,
+            site_mode=at_a_site,
+            capabilities=backend.capabilities,
+            operator_only=backend.operator_only,
+            hides_jobs=at_a_site,
+            forwards=forwards,
+            index_variable=backend.index_variable if has_own_indices else None,
+            ordering_options=(
+                backend.ordering_options if isinstance(backend, CommandBackend) else ()
+            ),
+            store=self._store,
+            ledger=Ledger(name, self._store, self._model, config.jobs, gated, horizon),
+            workers=self._workers,
+            spawn=tasks.create_task,
+        )
+        lane.ledger.observers += [
+            self._tell_front,
+            self._expiry.after_commit,
+            log_changes,
+            lane.meters.after_commit,
+        ]
+        return lane
+
+    def _dispatcher_and_follower(
+        self, lane: Lane, backend: Backend[Any]
+    ) -> tuple[Dispatcher, Follower]:
+        if not isinstance(backend, Forwarder):
+            return Dispatcher(lane, self._vault), Follower(lane)
+        dispatcher = ForwardingDispatcher(lane, self._vault, self._hooks.job_extensions)
+        return dispatcher, ForwardingFollower(lane, backend)
+
+    def _wake(self, backend: str, account: str | None) -> None:
+        if backend in self._lanes:
+            self._lanes[backend].wake(account)
+
+    def _tell_front(self, changes: Transaction) -> None:
+        if changes.steps or changes.answers:
+            self._ring_front()
+
+    def _ring_everyone(self) -> None:
+        self.ring()
+        self._ring_front()
+
+    async def _watch_lease(self, epoch: int | None) -> None:
+        """If only our front is frozen, we would go on polling and staging until our next write."""
+        while lease := self._store.lease:
+            await asyncio.sleep(lease.seconds / 2)
+            with contextlib.suppress(DatabaseUnavailable):
+                if lease.epoch() != epoch:
+                    raise Superseded("another replica has taken over the engine")
+
+
+# The engine's process. It and the front ring each other with bytes; all else is in the store.
+#
+# It does not recover from an error of its own, such as a failed commit. It exits, the front starts
+# another, and that one reloads all that it needs.
 
 
 async def main(parent: socket.socket) -> None:

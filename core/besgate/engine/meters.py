@@ -10,13 +10,13 @@ from attrs import define, field, frozen
 
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.engine.transaction import Transaction
+from besgate.jobdir.roots import UNUSABLE
 from besgate.model import Phase
+from besgate.process.channel import Ineligible
 from besgate.store import JobRecord
-from besgate.worker.controlling import Effect
-from besgate.worker.failures import Ineligible
-from besgate.worker.inquiring import Evidence
-from besgate.worker.roots import UNUSABLE
-from besgate.worker.submitting import Receipt
+from besgate.worker.control import Effect
+from besgate.worker.inspect import Evidence
+from besgate.worker.submit import Receipt
 
 T = TypeVar("T")
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote, urlsplit
 
+from besgate.jobdir.paths import group_of
+from besgate.process.pool import Worker
 from besgate.store import Store
-from besgate.worker.job_paths import group_of
-from besgate.worker.remote import Worker
 from besgate.worker.tasks import Tasks
 
 

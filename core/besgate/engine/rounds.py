@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 _ROUND_SECONDS = 5.0
@@ -39,10 +39,3 @@ class PerAccount:
             await asyncio.wait(self._running.values(), timeout=_ROUND_SECONDS)
         for done in [account for account, task in self._running.items() if task.done()]:
             self._running.pop(done).result()
-
-
-def grouped(members: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for member in members:
-        groups.setdefault(key(member), []).append(member)
-    return groups

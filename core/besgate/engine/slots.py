@@ -1,16 +1,34 @@
-"""Sharing out a backend's slots, so that jobs which cannot start do not keep out those that can.
+"""How many jobs may go to the scheduler at once: within the slots, and as one native array.
 
-A line may have only so much waiting in the scheduler: its share of the slots that are still free.
-One line that cannot start therefore leaves half of them, two leave a third, and so on, while a line
-whose jobs do start can fill them all.
+A scheduler's limit is found by halving what it refuses.
 """
 
 import math
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from besgate.engine.lane import Lane
-from besgate.store import JobRecord
+from attrs import define, frozen
+
+from besgate.backend import Rejected, Unavailable
+from besgate.engine.backend_state import Lane
+from besgate.model import Phase
+from besgate.model.sweeps import values_of
+from besgate.store import Block, JobRecord
+from besgate.worker.submit import Receipt
+
+_MAX_REMEMBERED = 1000
+_AWAITS_TURN = Phase.WAITING, Block.TURN
+
+
+_INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
+
+
+# Sharing out a backend's slots, so that jobs which cannot start do not keep out those that can.
+#
+# A line may have only so much waiting in the scheduler: its share of the slots that are still free.
+# One line that cannot start therefore leaves half of them, two leave a third, and so on, while a
+# line whose jobs do start can fill them all.
 
 
 class Slots:
@@ -63,3 +81,101 @@ class Slots:
         if not self._lane.queueing or self._use.by_line[job.line]:
             return False
         return self._free > -self._total or not self.used_by(job.owner)
+
+
+@frozen
+class OwnArray:
+    """A sweep that is to go as one array, with its user's indices."""
+
+    members: Mapping[int, JobRecord]
+    """By index."""
+    throttle: int | None
+    takes_turns: bool
+    """Whether the throttle is below the number of members."""
+
+
+class OwnArrays:
+    """Such an array is offered only before any of its members has gone. The scheduler then gives
+    out the turns, and every member has that block in case it comes back."""
+
+    def __init__(self, lane: Lane) -> None:
+        self._lane = lane
+        self._ruled_out: dict[int | None, None] = {}
+
+    def of(self, job: JobRecord, slots: int) -> OwnArray | None:
+        """That of a ready job, if it has one which fits in so many slots."""
+        if not (job.parent and self._lane.index_variable) or job.parent in self._ruled_out:
+            return None
+        if not (array := self._find(job, job.parent, slots)):
+            self.rule_out(job)
+        return array
+
+    def rule_out(self, member: JobRecord) -> None:
+        if len(self._ruled_out) > _MAX_REMEMBERED:
+            del self._ruled_out[next(iter(self._ruled_out))]
+        self._ruled_out[member.parent] = None
+
+    def _find(self, job: JobRecord, parent: int, slots: int) -> OwnArray | None:
+        jobs = self._lane.store.jobs
+        asked, sweep = jobs.descriptions([parent])[parent].job, jobs.get([parent])[parent]
+        if list(parameters := asked.get("sweep", {})) != [self._lane.index_variable]:
+            return None
+        throttle = asked.get("max_concurrent")
+        at_once = min(throttle or math.inf, len(sweep.run_ids))
+        if sweep.started_at or at_once * job.slots > slots:
+            return None
+        (values,) = map(list, map(values_of, parameters.values()))
+        if len(set(values)) < len(values) or not all(map(_INDEX.fullmatch, values)):
+            return None
+        wanted = (part for part in jobs.unfinished_parts(sweep) if part.parent and not part.stop)
+        members = {int(values[member.id - parent - 1]): member for member in wanted}
+        waiting = [member for member in members.values() if member.phase is not Phase.READY]
+        if not members or any(member.array_key != job.array_key for member in members.values()):
+            return None
+        if any((m.phase, m.blocks & ~Block.ACTIVATION) != _AWAITS_TURN for m in waiting):
+            return None
+        if waiting and self._lane.ledger.gated and not self._lane.would_activate(waiting):
+            return None
+        return OwnArray(members, throttle, sweep.takes_turns)
+
+
+@define
+class _Lesson:
+    """What has been learnt about the arrays of one `array_key`."""
+
+    size: int
+    ceiling: int
+    """What the size may grow back to."""
+    hopeless: bool = False
+    """One of its jobs was rejected by itself, so it is not the size that is wrong."""
+
+
+class ArraySizes:
+    def __init__(self, largest: int) -> None:
+        self._largest = largest
+        self._lessons: dict[str | None, _Lesson] = {}
+
+    def limit(self, key: str | None) -> int:
+        if key in self._lessons:
+            return self._lessons[key].size
+        return self._largest if key else 1
+
+    def note(self, key: str | None, receipts: Sequence[Receipt]) -> bool:
+        """Take in what became of an array or a job. True if smaller arrays are to be tried."""
+        error = next((r.failure.error for r in receipts if r.failure and r.offered), None)
+        if key is None or isinstance(error, Unavailable):
+            return False
+        if len(self._lessons) > _MAX_REMEMBERED:
+            del self._lessons[next(iter(self._lessons))]
+        lesson = self._lessons.setdefault(key, _Lesson(self._largest, self._largest))
+        if any(receipt.native_id for receipt in receipts):
+            lesson.size = min(max(lesson.size, 2 * len(receipts)), lesson.ceiling)
+            lesson.hopeless = False
+        elif isinstance(error, Rejected) and (lesson.hopeless or len(receipts) == 1):
+            self._lessons[key] = _Lesson(self._largest, self._largest, hopeless=True)
+        elif error and len(receipts) > 1:
+            lesson.size = len(receipts) // 2
+            if isinstance(error, Rejected):  # any other limit may pass
+                lesson.ceiling = lesson.size
+            return True
+        return False

@@ -1,5 +1,6 @@
-"""Changes to jobs that are committed together, each with its events."""
+"""Changes to jobs that are committed together, each with its events and its line in the log."""
 
+import logging
 import math
 import sys
 from typing import Any
@@ -9,14 +10,13 @@ from attrs import frozen
 
 from besgate.backend import Report
 from besgate.config import JobsConfig
-from besgate.engine import visibility
-from besgate.engine.endings import Ending
-from besgate.engine.usage import usage_so_far
+from besgate.engine.steps.outcome import Ending
 from besgate.hookspecs import StateModel
 from besgate.model import BesgateError, Outcome, Phase
 from besgate.model.checks import printable
-from besgate.model.control import refusal_of
-from besgate.store import IN_FLIGHT, Block, Commit, JobRecord, Request, Revision, Stray
+from besgate.model.status import refusal_of
+from besgate.store import IN_FLIGHT, Block, Commit, JobRecord, Request, Revision, Stray, bes_states
+from besgate.store.usage import usage_so_far
 
 _FOREIGN_TEXT = ("reason", "queue", "native_id")
 _MAX_FOREIGN_TEXT = 4096
@@ -31,6 +31,9 @@ _NO_ATTEMPT = {
     "doubts": 0,
     "requeue": False,
 }
+log = logging.getLogger(__name__)
+
+_ON_ITS_WAY = (Phase.READY, Phase.SUBMITTING)
 
 
 def as_stored(foreign: str) -> str:
@@ -64,7 +67,7 @@ class Transaction(Commit):
     def show(self, job: JobRecord) -> JobRecord:
         """Put the job in the commit, with the state that its phase calls for and any events."""
         self.before.setdefault(job.id, job)
-        steps = visibility.steps(self.model, job)
+        steps = bes_states.steps(self.model, job)
         self.steps.extend(steps)
         self.changed[job.id] = steps[-1] if steps else job
         return self.changed[job.id]
@@ -172,3 +175,25 @@ class Transaction(Commit):
         assert job.tag
         where = {"backend": job.backend, "account": job.account, "home": job.home}
         self.strays.append(Stray(tag=job.tag, watch_until=self.now + self.submit_horizon, **where))
+
+
+def log_changes(changes: Transaction) -> None:
+    for job in changes.changed.values() if log.isEnabledFor(logging.INFO) else ():
+        before = changes.before[job.id]
+        if job.phase in _ON_ITS_WAY and before.phase in _ON_ITS_WAY:
+            # It goes back and forth throughout an outage, so only a new cause is news.
+            if job.reason in (None, before.reason):
+                continue
+        elif job.shown_phase is before.shown_phase and not job.outcome:
+            continue
+        fields = {
+            "job": job.id,
+            "sweep": job.parent,
+            "owner": job.owner,
+            "backend": job.backend,
+            "native_id": job.native_id,
+            "outcome": job.outcome,
+            "exit_code": job.exit_code,
+            "reason": job.reason,
+        }
+        log.info("job %d: %s", job.id, Phase.DONE if job.outcome else job.shown_phase, extra=fields)

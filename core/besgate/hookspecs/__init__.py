@@ -6,29 +6,35 @@ Schedulers themselves are drivers, not hooks: see `besgate.backend`.
 The `parse_*` functions are for what a user has written, and raise an error that names the cause.
 """
 
-from besgate.hookspecs.addresses import ForbiddenAddress, allowed_addresses
-from besgate.hookspecs.as_written import keep_as_written, options_as_written
-from besgate.hookspecs.context import Calendar, Context
-from besgate.hookspecs.dialects import Dialect
-from besgate.hookspecs.filters import NODE_REQUIREMENTS, Target, Translation
+from besgate.hookspecs.dialects import Dialect, ScriptDraft, parse_integer
+from besgate.hookspecs.filters import (
+    NODE_REQUIREMENTS,
+    ActivationFilter,
+    Applicant,
+    Submitter,
+    Target,
+    Translation,
+    keep_as_written,
+    options_as_written,
+)
 from besgate.hookspecs.hooks import hookimpl
 from besgate.hookspecs.identities import Authenticator, Credential, Grant, Identity
-from besgate.hookspecs.job_files import JobFiles
-from besgate.hookspecs.policy import ActivationFilter, Applicant, Submitter
-from besgate.hookspecs.posix_batch import PosixBatchDialect
-from besgate.hookspecs.rest import RestCall, RestOperation
-from besgate.hookspecs.script_draft import ScriptDraft, parse_integer
-from besgate.hookspecs.site import Site
-from besgate.hookspecs.soap import (
+from besgate.hookspecs.operations import (
     ActivityOption,
     Attachment,
+    RestCall,
+    RestOperation,
     SoapCall,
     SoapFault,
     SoapOperation,
     SoapPackaging,
     SoapPort,
 )
+from besgate.hookspecs.posix_batch import PosixBatchDialect
+from besgate.hookspecs.session import JobFiles
+from besgate.hookspecs.site import Calendar, Context, Site
 from besgate.hookspecs.staging import (
+    ForbiddenAddress,
     IsDirectory,
     NoSuchFile,
     Remote,
@@ -36,11 +42,12 @@ from besgate.hookspecs.staging import (
     StagingProtocol,
     StagingSession,
     TransferError,
+    allowed_addresses,
 )
 from besgate.hookspecs.states import StateModel, Status
 from besgate.hookspecs.terms import FilterTerm, JobTerm, NodeTerm, ReportTerm, Selection
 from besgate.jsdl import JobExtension
-from besgate.jsdl.ranges import parse_limit
+from besgate.jsdl.vocabulary import parse_limit
 from besgate.jsdl.xml import Element, required_attribute
 from besgate.jsdl.xml import add as add_element
 from besgate.jsdl.xml import invalid as invalid_element

@@ -1,13 +1,71 @@
-"""What a JSDL filter is given, and what it gives."""
+"""What admission, activation and JSDL filters are given, and what they give."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+import attrs
 from attrs import field, frozen
 
 from besgate.backend import Layout, Settings
+from besgate.hookspecs.dialects import ScriptDraft
 from besgate.jsdl.xml import Element
-from besgate.model import Job, Node, Queue, ServiceUnavailable, UnsupportedFeature
+from besgate.model import (
+    InvalidRequest,
+    Job,
+    Node,
+    Queue,
+    Resources,
+    ServiceUnavailable,
+    UnsupportedFeature,
+)
+from besgate.model.resources import with_totals
+
+AS_WRITTEN = "as_written"
+
+
+@frozen
+class Submitter:
+    """Whose job it is."""
+
+    owner: str
+    """The name that the job is owned under."""
+    identity: str
+    """The whole name that their credential proved; for a portal's user, `USER via PORTAL`."""
+    account: str | None = None
+    """The Unix account that their job runs as, unless its `user` names another."""
+    shared_accounts: frozenset[str] = frozenset()
+    """Those of their accounts on which they are not known to have a shell of their own."""
+
+
+@frozen(kw_only=True)
+class Applicant:
+    """A job that an `ActivationFilter` counts, or decides on. Each member of a sweep is one."""
+
+    id: int
+    owner: str
+    identity: str | None = None
+    """Who submitted it, where the map gave them another name to own it under."""
+    account: str
+    backend: str
+    resources: Resources
+
+
+class ActivationFilter(ABC):
+    """One round of deciding which jobs may go to their schedulers.
+
+    Every active job is counted first. The waiting ones then come in their turn, and each that no
+    filter has an obstacle for is counted too. A job is active until its run is over.
+    """
+
+    @abstractmethod
+    def count(self, job: Applicant) -> None:
+        """Note that the job is active."""
+
+    @abstractmethod
+    def obstacle(self, job: Applicant) -> str | None:
+        """Why the job must go on waiting, or None. It is stored, so keep it from changing often."""
 
 
 @frozen(kw_only=True)
@@ -128,3 +186,67 @@ class Translation:
     harmless: frozenset[str] = frozenset()
     """Those of them that also pass for restricted jobs. They give a job nothing, as for mail, or
     only what `besgate_count` counts."""
+
+
+# Giving a scheduler the request for CPUs and memory in its script's own words.
+#
+# The fields count a request, but options made from them would spell out what the script left to the
+# site's defaults. So a dialect also keeps the words, as the native option `as_written`, and its
+# JSDL filter passes them on for as long as they say what the fields say. A job under a limit loses
+# them, since it must get no more than was counted. Admission filters never see them.
+
+
+def keep_as_written(draft: ScriptDraft, options: Mapping[str, str]) -> None:
+    """For `Dialect.finish`. The options are named as the JSDL filter has them."""
+    if draft.settings:
+        draft.native[AS_WRITTEN] = shlex.join(f"{name}={text}" for name, text in options.items())
+
+
+def without_written(job: Job) -> Job:
+    """The job, to be translated from its fields alone."""
+    if not any(AS_WRITTEN in options for options in job.native.values()):
+        return job
+    native = {
+        driver: {name: text for name, text in options.items() if name != AS_WRITTEN}
+        for driver, options in job.native.items()
+    }
+    return attrs.evolve(job, native={driver: each for driver, each in native.items() if each})
+
+
+def with_written(job: Job, source: Job, driver: str) -> Job:
+    """The job, with what that driver's dialect has kept in `source`."""
+    if (text := source.native.get(driver, {}).get(AS_WRITTEN)) is None:
+        return job
+    options = {**job.native.get(driver, {}), AS_WRITTEN: text}
+    return attrs.evolve(job, native={**job.native, driver: options})
+
+
+def options_as_written(
+    job: Job,
+    target: Target,
+    *,
+    groups: Sequence[Collection[str]],
+    read: Callable[[Mapping[str, str], ScriptDraft], None],
+    translate: Callable[[Job], Mapping[str, str]],
+) -> dict[str, str]:
+    """For a JSDL filter: what `translate` makes of the job, with the options that its dialect kept.
+
+    Each of the `groups` has the names of options that stand or fall together. They stand if the
+    job that `read` makes of the kept options is translated alike.
+    """
+    options = dict(translate(without_written(job)))
+    if (text := job.native.get(target.driver, {}).get(AS_WRITTEN)) is None:
+        return options
+    draft = ScriptDraft(job=Job("true"), settings=target.settings)
+    try:
+        written = dict(word.partition("=")[::2] for word in shlex.split(text))
+        read(written, draft)
+        resources = with_totals(Resources(**draft.resources))
+        alike = translate(Job("true", resources=resources, native={target.driver: draft.native}))
+    except (ValueError, InvalidRequest) as error:
+        raise UnsupportedFeature(f"{AS_WRITTEN!r} is not a request: {error}", ["native"]) from None
+    for names in groups:
+        if all(options.get(name) == alike.get(name) for name in names):
+            options = {name: value for name, value in options.items() if name not in names}
+            options |= {name: value for name, value in written.items() if name in names}
+    return options

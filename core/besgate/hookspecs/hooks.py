@@ -5,14 +5,11 @@ from typing import Any
 
 import pluggy
 
-from besgate.hookspecs.context import Context
 from besgate.hookspecs.dialects import Dialect
-from besgate.hookspecs.filters import Target, Translation
+from besgate.hookspecs.filters import ActivationFilter, Submitter, Target, Translation
 from besgate.hookspecs.identities import Authenticator, Grant, Identity
-from besgate.hookspecs.policy import ActivationFilter, Submitter
-from besgate.hookspecs.rest import RestOperation
-from besgate.hookspecs.site import Site
-from besgate.hookspecs.soap import ActivityOption, SoapOperation, SoapPort
+from besgate.hookspecs.operations import ActivityOption, RestOperation, SoapOperation, SoapPort
+from besgate.hookspecs.site import Context, Site
 from besgate.hookspecs.staging import StageIn, StagingProtocol
 from besgate.hookspecs.states import StateModel
 from besgate.hookspecs.terms import FilterTerm

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar
 
 from besgate.backend import read_seconds
-from besgate.hookspecs.dialects import Dialect
-from besgate.hookspecs.script_draft import ScriptDraft, parse_integer
+from besgate.hookspecs.dialects import Dialect, ScriptDraft, parse_integer
 from besgate.model.resources import MAX_PRIORITY
 
 _OPTIONS = "a:A:c:C:e:hj:k:l:m:M:N:o:p:q:r:S:u:v:VW:z"

@@ -1,16 +1,18 @@
-"""What a plugin is told of the service that it is in."""
+"""What a plugin is told of the service that it is in, and what its background work can reach."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from attrs import field, frozen
 
 from besgate import jsdl
+from besgate.backend import Booked, Booking
 from besgate.hookspecs.states import StateModel
 from besgate.jsdl import JobExtension, xml
 from besgate.jsdl.xml import Element
-from besgate.model import Job, check_trusted, codec
+from besgate.model import Condition, Event, Job, Phase, check_trusted, codec
 
 T = TypeVar("T")
 
@@ -50,3 +52,108 @@ class Site:
         if reading.refusal:
             raise reading.refusal
         return reading.job, root
+
+
+class Calendar(ABC):
+    """One backend's advance reservations. Each method calls the `Backend`'s of that name, as the
+    service.
+
+    Every call reaches the scheduler, so make none to answer a client's read. Any failure is a
+    `BackendError`.
+    """
+
+    default_queue: str | None
+    """The backend's `default_queue` setting."""
+
+    @abstractmethod
+    async def reserve(self, booking: Booking) -> str:
+        """Make a reservation, and return its native id."""
+
+    @abstractmethod
+    async def reservations(self) -> Sequence[Booked]:
+        """List the scheduler's reservations."""
+
+    @abstractmethod
+    async def unreserve(self, native_id: str) -> None:
+        """Delete a reservation with its jobs. One that is gone is no error."""
+
+
+class Context(ABC):
+    """The running service, as one plugin's tasks and operations reach it.
+
+    Use it on the event loop only, apart from `records`. A service may have several replicas, which
+    share nothing but the records and the events. Any method raises `ServiceUnavailable` while the
+    database is away.
+    """
+
+    sole_account: str | None
+    """The Unix account that everyone's jobs run as. None at a site, where each has their own."""
+    calendars: Mapping[str, Calendar | None]
+    """By the name of each backend, the default one first. None for one without advance
+    reservations."""
+
+    @abstractmethod
+    def records(self) -> Mapping[str, Any]:
+        """All that this plugin has stored, by key, as it is now. Do not change it.
+
+        It is cheap to ask again: the answer is the same object until a record changes.
+        """
+
+    @abstractmethod
+    async def swap(
+        self,
+        key: str,
+        old: Any,
+        new: Any,
+        *,
+        given: Mapping[str, Any] | None = None,
+        secret: bool = False,
+    ) -> bool:
+        """Replace a record if it still is `old`, and return whether it was.
+
+        A record is plain JSON data, and None stands for no record. The change is on disk when this
+        returns. With `given`, an earlier answer of `records`, no other record may have changed
+        since then either. A `secret` record is stored sealed, and is missing from `records` while
+        the service lacks the `secret.key` that it had.
+        """
+
+    @abstractmethod
+    async def changed(self, since: Mapping[str, Any]) -> None:
+        """Wait until the records differ from `since`, an answer of `records`, on any replica."""
+
+    @abstractmethod
+    def last_event(self) -> int:
+        """The number of the newest event."""
+
+    @abstractmethod
+    def events(
+        self, after: int, *, owner: str | None, jobs: Collection[int] = (), members: bool = False
+    ) -> AsyncIterator[Event]:
+        """The events past a number, in order and as they come: one owner's, or everyone's.
+
+        With `jobs`, only theirs, and it stops once they have all ended. `members` adds the events
+        of sweeps' members. An event is kept for 7 days after its job has been removed.
+        """
+
+    @abstractmethod
+    def is_barred(self, name: str) -> bool:
+        """Whether an administrator has barred this user."""
+
+    def owners(self) -> Collection[str]:
+        """The names that jobs have been or can be owned under, apart from portals' users. `*`
+        is any text, as in `x509:*`. It reads the store, so ask only at the start."""
+        return ("*",)
+
+    @abstractmethod
+    async def job_ids(self, *conditions: Condition) -> Sequence[int]:
+        """The ids of everyone's jobs that meet all the conditions, in rising order, and at most the
+        newest 200,000. A sweep's members are listed, and the sweep is not."""
+
+    @abstractmethod
+    async def cancel(self, job_ids: Sequence[int], phases: Collection[Phase], cause: str) -> None:
+        """Have the engine cancel those of the jobs that are in these phases. The cause goes into
+        the audit log."""
+
+    @abstractmethod
+    def audit(self, action: str, **facts: object) -> None:
+        """Add a line to the audit log. The facts are plain JSON data."""

@@ -1,6 +1,6 @@
 """JSDL to `Job` and back."""
 
-from besgate.jsdl.extension import Extensions, JobExtension
+from besgate.jsdl.draft import Extensions, JobExtension
 from besgate.jsdl.reader import Reading, read_description, read_job, read_resources
 from besgate.jsdl.vocabulary import element_names
 from besgate.jsdl.writer import write_job

@@ -7,13 +7,12 @@ from operator import attrgetter
 from lxml import etree
 
 from besgate.jsdl import vocabulary as words
-from besgate.jsdl.extension import Extensions
-from besgate.jsdl.staging import write_staging
-from besgate.jsdl.surroundings import write_surroundings
+from besgate.jsdl.draft import Extensions
+from besgate.jsdl.elements import write_staging, write_surroundings
 from besgate.jsdl.vocabulary import BESGATE, HPCPA, JSDL, POSIX, Form, Term
 from besgate.jsdl.xml import Element, add
 from besgate.model import FileSystem, Job, Limits, printable
-from besgate.model.scripts import script_bytes
+from besgate.model.decoding import script_bytes
 
 _PREFIXES = {"jsdl": JSDL, "posix": POSIX, "hpcpa": HPCPA, "besgate": BESGATE}
 _NO_LIMITS = Limits()

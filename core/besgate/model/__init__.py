@@ -4,7 +4,6 @@ from besgate.model.access import CallerInfo, DeviceFlow, Permission, Role, Token
 from besgate.model.checks import printable
 from besgate.model.cluster import Allowance, BackendInfo, Node, Queue, ServiceInfo, Template
 from besgate.model.conditions import Between, Condition, Equals, HasKey, HasLabel
-from besgate.model.control import Action, Change, Refusal, Result
 from besgate.model.errors import (
     BesgateError,
     ConfigError,
@@ -23,19 +22,28 @@ from besgate.model.errors import (
     UnsupportedFeature,
     WrongState,
 )
-from besgate.model.file_systems import FileSystem
-from besgate.model.job import Job
-from besgate.model.launch import Launch
-from besgate.model.leftovers import Leftover
-from besgate.model.listings import Directory, DirectoryEntry, FileInfo, FileList
+from besgate.model.job import Job, Launch
+from besgate.model.listings import Directory, DirectoryEntry, FileInfo, FileList, Leftover
+from besgate.model.own_files import check_trusted
 from besgate.model.patterns import parts as pattern_parts
 from besgate.model.resources import Limits, Resources
-from besgate.model.staging import Creation, Staging, StagingCredential
-from besgate.model.status import Event, JobInfo, Outcome, Phase, State, Usage, UsageTotal
-from besgate.model.steady import clock
+from besgate.model.staging import Creation, FileSystem, Staging, StagingCredential
+from besgate.model.status import (
+    Action,
+    Change,
+    Event,
+    JobInfo,
+    Outcome,
+    Phase,
+    Refusal,
+    Result,
+    State,
+    Usage,
+    UsageTotal,
+)
+from besgate.model.steady_clock import clock
 from besgate.model.surroundings import Surroundings
 from besgate.model.sweeps import Substitution
-from besgate.model.trust import check_trusted
 from besgate.model.units import Bytes, Duration, Seconds, parse_duration
 
 __all__ = [

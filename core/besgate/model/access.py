@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Sized
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from attrs import Attribute, field, frozen
@@ -13,6 +14,10 @@ from besgate.model.errors import InvalidRequest
 from besgate.model.units import Duration
 
 _CENTURY = 100 * 366 * 86400
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def _at_most(length: int) -> checks.Validator:

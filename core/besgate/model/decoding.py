@@ -1,4 +1,4 @@
-"""The bytes of a file that a person has saved, as text, JSON or TOML."""
+"""The bytes of a file that a person has saved, as text, JSON, TOML or a script."""
 
 import json
 import re
@@ -98,3 +98,22 @@ def _with_advice(error: ValueError, text: str) -> str:
     rest = text.split("\n", int(place[1]) - 1)[-1][int(place[2]) - 1 :]
     around = (text.removesuffix(rest).rstrip()[-1:] or " ") + rest
     return next((f"{said}; {fix}" for slip, fix in _SLIPS.items() if re.match(slip, around)), said)
+
+
+def is_script(content: bytes) -> bool:
+    """Some schedulers take one that has directives or a comment, and no #! line."""
+    return unpadded(content).startswith("#") and not is_json(content)
+
+
+def script_text(content: bytes) -> str:
+    return text_of(content, "the script", "surrogateescape")
+
+
+def script_bytes(script: str) -> bytes:
+    return script.encode(errors="surrogateescape")
+
+
+def interpreter(script: str) -> list[str]:
+    """As Linux reads a #! line: a program, and all the rest as one argument. Empty without one."""
+    first = script.partition("\n")[0]
+    return first.removeprefix("#!").strip().split(None, 1) if first.startswith("#!") else []

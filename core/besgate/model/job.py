@@ -5,19 +5,18 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import chain
 from pathlib import PurePath
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 from attrs import field, frozen
 
 from besgate.model import checks
-from besgate.model.checks import doc
+from besgate.model.checks import as_tuple, doc
+from besgate.model.decoding import script_bytes
 from besgate.model.errors import InvalidRequest, TooLarge
-from besgate.model.file_systems import FileSystem
 from besgate.model.patterns import parts
 from besgate.model.resources import Limits, Resources, as_limits, as_resources
-from besgate.model.scripts import script_bytes
-from besgate.model.staging import Staging
+from besgate.model.staging import FileSystem, Staging
 from besgate.model.surroundings import Surroundings
 from besgate.model.sweeps import Substitution, check_parameters
 from besgate.model.units import Seconds
@@ -378,3 +377,22 @@ class Job:
         ):
             if size > limit:
                 raise TooLarge(f"the job has {size:,} {what}; the limit is {limit:,}")
+
+
+@frozen(kw_only=True)
+class Launch:
+    """The job runs `launcher sandbox container program`. Each word is quoted, so it stays text."""
+
+    DIRECTORY: ClassVar[str] = "\x01"
+    """In any word, stands for the job's working directory. No job can hold this character."""
+
+    launcher: tuple[str, ...] = field(default=(), converter=as_tuple)
+    """Starts the job's processes, as `mpiexec -n 8` does."""
+    sandbox: tuple[str, ...] = field(default=(), converter=as_tuple)
+    """The job's own variables and `setup` lines then take effect only inside it."""
+    container: tuple[str, ...] = field(default=(), converter=as_tuple)
+    """The program is looked for inside it."""
+    feeder: tuple[str, ...] = field(default=(), converter=as_tuple)
+    """Runs beside all that, until the program ends, and its output is the standard input. Each
+    attempt gives it a new directory to run in, which `RestCall.feeder_files` reaches. It gets
+    nothing of the job's variables, `setup` or limits. It needs `Target.shares_files`."""

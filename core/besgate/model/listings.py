@@ -1,4 +1,4 @@
-"""What is on the cluster's disks: the entries of one directory, or the files of a whole tree."""
+"""What is on the cluster's disks: one directory, a whole tree, or what expired jobs have left."""
 
 from datetime import datetime
 
@@ -6,6 +6,8 @@ from attrs import field, frozen
 
 from besgate.model.checks import doc
 from besgate.model.units import Bytes
+
+LEFTOVERS_PER_REQUEST = 1000
 
 
 @frozen(kw_only=True)
@@ -53,3 +55,24 @@ class FileList:
     next: str | None = field(
         default=None, metadata=doc("The next page's `after`, if there is one.")
     )
+
+
+@frozen(kw_only=True)
+class Leftover:
+    """The directory of an expired job or sweep, with what that made and did not deliver."""
+
+    id: int = field(metadata=doc("The job's."))
+    name: str | None
+    owner: str
+    account: str
+    path: str = field(metadata=doc("It has `work/`, `stdout` and `stderr`, or `members/`."))
+    size: Bytes | None = field(metadata=doc("Of its files now; null if they cannot be measured."))
+    ended_at: datetime
+
+
+@frozen
+class LeftoverList:
+    """A page of leftovers, oldest first."""
+
+    leftovers: tuple[Leftover, ...]
+    next: int | None = field(metadata=doc("The `after` of the next page; null on the last."))

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from attrs import frozen
 
 from besgate.config import Config
-from besgate.engine import EngineProcess, Reading
+from besgate.engine.link import EngineProcess
+from besgate.engine.meters import Reading
 from besgate.model import BesgateError
 from besgate.store import Store, Trouble
 

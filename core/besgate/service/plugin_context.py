@@ -14,13 +14,13 @@ from besgate.config import Config
 from besgate.hookspecs import Calendar, Context
 from besgate.model import Condition, Event, Outcome, Phase
 from besgate.model.errors import DatabaseUnavailable
+from besgate.process.login import Login
+from besgate.process.pool import Worker
 from besgate.registry import Hooks
-from besgate.service.access.audit import Audit
+from besgate.service.access.callers import Audit
+from besgate.service.event_feed import RECORDS, Interest, News
 from besgate.service.jobs.queries import MAX_REFERENCES
-from besgate.service.news import RECORDS, Interest, News
 from besgate.store import Scope, Store, Vault, is_barred
-from besgate.worker.login import Login
-from besgate.worker.remote import Worker
 from besgate.worker.tasks import Tasks
 
 

@@ -9,9 +9,9 @@ import attrs
 
 from besgate.config import Config
 from besgate.model import Queue
+from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.store import Store
-from besgate.worker.login import Login
 
 
 class Queues:

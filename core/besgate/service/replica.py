@@ -12,11 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from besgate.config import Config
-from besgate.engine import EngineProcess, Pause
-from besgate.engine.attempts import submit_horizon
+from besgate.engine.link import EngineProcess, Pause
 from besgate.model import ServiceUnavailable
-from besgate.service.news import News
+from besgate.service.event_feed import News
 from besgate.store import Topic, keep_to_epoch
+from besgate.store.attempts import submit_horizon
 
 if TYPE_CHECKING:
     from besgate.store.lease import Lease

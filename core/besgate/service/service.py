@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 
+from besgate.admin.users import UserRegistry
 from besgate.config import Config
-from besgate.engine import EngineProcess
+from besgate.engine.link import EngineProcess
 from besgate.model import (
     BackendInfo,
     ConfigError,
@@ -20,30 +21,27 @@ from besgate.model import (
     ServiceUnavailable,
     clock,
 )
-from besgate.model.steady import TICK_SECONDS
+from besgate.model.steady_clock import TICK_SECONDS
+from besgate.process.pool import open_workers
 from besgate.registry import Hooks
-from besgate.service.access.audit import Audit
-from besgate.service.access.callers import Caller
-from besgate.service.access.gate import Gate
+from besgate.service.access.authorize import Gate
+from besgate.service.access.callers import Audit, Caller
 from besgate.service.access.removals import Removals
 from besgate.service.access.tokens import Tokens
-from besgate.service.access.users import UserRegistry
-from besgate.service.admission.placement import Admission
-from besgate.service.files.leftovers import Leftovers
-from besgate.service.files.operations import Files
-from besgate.service.handover import Handover
+from besgate.service.event_feed import News
+from besgate.service.files.job_files import Files
+from besgate.service.files.user_files import Leftovers
 from besgate.service.health import Health
 from besgate.service.jobs.control import Control
 from besgate.service.jobs.queries import Queries
-from besgate.service.jobs.reading import Jobs
-from besgate.service.jobs.reception import Reception
-from besgate.service.locality import Locality
-from besgate.service.news import News
+from besgate.service.jobs.reading import Handover, Jobs
 from besgate.service.plugin_context import PluginContext
 from besgate.service.queues import Queues
 from besgate.service.replica import Replica
+from besgate.service.submit.admission import Admission
+from besgate.service.submit.submit import Reception
+from besgate.service.submit.surroundings import Locality
 from besgate.store import Inventory, Store
-from besgate.worker.pool import open_workers
 
 log = logging.getLogger(__name__)
 

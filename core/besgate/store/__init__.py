@@ -12,7 +12,6 @@ from besgate.store.backups import (
 )
 from besgate.store.database import Topic, keep_to_epoch
 from besgate.store.jobs import Jobs
-from besgate.store.opening import migrate, move
 from besgate.store.records import (
     IN_FLIGHT,
     PURGED,
@@ -35,12 +34,11 @@ from besgate.store.records import (
     User,
     is_barred,
 )
-from besgate.store.reserve import Reserve
 from besgate.store.search import Clauses, Scope, Search
-from besgate.store.sqlite import is_current
-from besgate.store.store import Store
+from besgate.store.secrets import Vault
+from besgate.store.sqlite import Reserve, is_current
+from besgate.store.store import Store, migrate, move
 from besgate.store.users import Removal
-from besgate.store.vault import Vault
 
 __all__ = [
     "BACKED_UP_AT",

@@ -18,7 +18,7 @@ from besgate.model import ConfigError, Outcome, State
 from besgate.store import writing
 from besgate.store.database import BUSY_SECONDS, Database
 from besgate.store.events import NO_JOB
-from besgate.store.facts import Facts, set_fact
+from besgate.store.key_values import Facts, set_fact
 from besgate.store.records import Description, JobRecord, NewJob
 from besgate.store.tables import (
     counters,

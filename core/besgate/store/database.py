@@ -1,25 +1,55 @@
-"""What the store asks of a database. `sqlite` and `postgresql` each provide it."""
+"""What the store asks of a database, which `sqlite` and `postgresql` provide, and its format."""
 
 import contextlib
 import enum
+import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Executable, Row, Table, literal, select
+from sqlalchemy import ColumnElement, Connection, Executable, Row, Select, Table, literal, select
+from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import OperationalError
 
-from besgate.model import ServiceUnavailable
+from besgate.model import ConfigError, ServiceUnavailable
+from besgate.store.secrets import Vault
+from besgate.store.tables import from_json
 
-if TYPE_CHECKING:
-    from besgate.store.prepared import Prepared
-
+_OPTIONS: dict[str, Any] = {"paramstyle": "named", "json_deserializer": from_json}
+_DIALECT = sqlite.dialect(**_OPTIONS)
 BUSY_SECONDS = 30
 """For how long a write waits for its turn."""
 
 own_epoch: ContextVar[int | None] = ContextVar("own_epoch", default=None)
+_MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+class Prepared:
+    """Its parameters must be all of its values, and each a plain string or number."""
+
+    def __init__(self, query: Select[Any]) -> None:
+        self.query = query
+
+    @cached_property
+    def _sql(self) -> str:
+        return str(self.query.compile(dialect=_DIALECT))
+
+    @cached_property
+    def _converters(self) -> list[tuple[int, Any]]:
+        kinds = (column.type.dialect_impl(_DIALECT) for column in self.query.selected_columns)
+        every = (kind.result_processor(_DIALECT, None) for kind in kinds)
+        return [(index, convert) for index, convert in enumerate(every) if convert]
+
+    def run(self, driver: sqlite3.Connection, values: Mapping[str, Any]) -> list[Sequence[Any]]:
+        rows: list[Any] = list(map(list, driver.execute(self._sql, values)))
+        for row in rows:
+            for index, convert in self._converters:
+                row[index] = convert(row[index])
+        return rows
 
 
 def keep_to_epoch(epoch: int | None) -> None:
@@ -90,3 +120,26 @@ class Database(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+def is_newest(version: str, place: object) -> bool:
+    """Whether a format is today's. Refuses a newer one."""
+    known = sorted(script.stem for script in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
+    if version not in known:
+        raise ConfigError(
+            f"{place} was written by a newer version of besgate (format {version}; this one reads "
+            f"up to {known[-1]}). It has been left as it is: upgrade besgate to use it"
+        )
+    return version == known[-1]
+
+
+def upgrade(write: Connection, vault: Vault | None = None) -> None:
+    """Create the tables, or bring them up to date."""
+    # Alembic takes longer to import than the rest of a start-up does.
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config()
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    config.attributes.update(connection=write, vault=vault)
+    command.upgrade(config, "head")

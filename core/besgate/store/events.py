@@ -8,11 +8,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
 
 from besgate.model import Event, State
-from besgate.store.columns import rows_of
-from besgate.store.database import Database
-from besgate.store.prepared import Prepared
+from besgate.store.database import Database, Prepared
 from besgate.store.records import JobRecord
-from besgate.store.tables import events
+from besgate.store.tables import events, rows_of
 
 NO_JOB = 0
 """The subject of a row that only marks where the numbers go on after a restore."""

@@ -7,9 +7,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, Select, Text, bindparam, cast, exists, func, select
 
 from besgate.model import Outcome, Phase, State, clock
-from besgate.store import census, writing
-from besgate.store.database import Database
-from besgate.store.prepared import Prepared
+from besgate.store import writing
+from besgate.store.database import Database, Prepared
 from besgate.store.records import (
     IN_FLIGHT,
     ApplicantRow,
@@ -342,6 +341,6 @@ class Jobs:
             write.execute(leftovers.insert().from_select(leftovers.c.keys(), homes))
             counted_by = jobs.c["owner", "parent", "backend", "outcome", "members"]
             gone = write.execute(jobs.delete().where(doomed).returning(*counted_by)).all()
-            census.count_owned(write, (row.owner for row in gone if not row.parent), total=-1)
-            census.count_ended(write, gone, -1)
+            writing.count_owned(write, (row.owner for row in gone if not row.parent), total=-1)
+            writing.count_ended(write, gone, -1)
         self._log_has_secrets = True  # any text of theirs may be one

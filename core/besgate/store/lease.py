@@ -9,9 +9,9 @@ from sqlalchemy import Double, bindparam, cast, exists, extract, func, literal, 
 from besgate.model import Phase
 from besgate.model.errors import DatabaseUnavailable
 from besgate.store.database import Topic
+from besgate.store.pending import watch_for
 from besgate.store.postgresql import CHANNEL, Postgresql, cause_of
 from besgate.store.records import Stray
-from besgate.store.strays import watch_for
 from besgate.store.tables import jobs, lease, unconfirmed
 
 _KEEP_UNCONFIRMED_SECONDS = 30 * 86400.0

@@ -1,4 +1,4 @@
-"""A PostgreSQL database, which several replicas may share."""
+"""A PostgreSQL database, which several replicas may share, and copying a SQLite one into it."""
 
 import contextlib
 import logging
@@ -6,21 +6,34 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import LockNotAvailable
-from sqlalchemy import Connection, Executable, NullPool, Row, create_engine, text
+from sqlalchemy import (
+    Connection,
+    Executable,
+    NullPool,
+    Row,
+    Table,
+    create_engine,
+    func,
+    inspect,
+    select,
+    text,
+)
 from sqlalchemy.exc import DBAPIError
 
 from besgate.config import PostgresqlConfig
 from besgate.model import ConfigError, InvalidRequest, ServiceUnavailable
 from besgate.model.errors import DatabaseUnavailable, Superseded
-from besgate.store.columns import from_json, to_json
-from besgate.store.database import BUSY_SECONDS, Database, Topic, own_epoch
-from besgate.store.vault import Vault
-from besgate.store.versions import is_newest, upgrade
+from besgate.store.database import BUSY_SECONDS, Database, Topic, is_newest, own_epoch, upgrade
+from besgate.store.secrets import Vault
+from besgate.store.sqlite import Sqlite
+from besgate.store.tables import facts, from_json, metadata, to_json
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +76,9 @@ _END_STALLED = text(f"""
         AND state_change < clock_timestamp() - make_interval(secs => :seconds)
 """)
 _EPOCH = text("SELECT epoch FROM lease")
+# The highest ever given out, which a row may no longer have.
+_NUMBERED = text("SELECT name, seq FROM sqlite_sequence WHERE seq > 0")
+_GO_ON_FROM = text("SELECT setval(pg_get_serial_sequence(:name, 'number'), :seq)")
 
 
 class Postgresql(Database):
@@ -230,3 +246,47 @@ def _expected(error: Exception) -> Exception | None:
         case psycopg.OperationalError() | psycopg.InternalError():
             return DatabaseUnavailable(f"the service cannot use its database: {cause_of(error)}")
     return None
+
+
+def move(
+    source: Path, theirs: Postgresql, key: str, earlier: str | None, mark: Callable[[], str]
+) -> None:
+    """Copy all in one transaction, and store what `mark` then returns as the fact `key`.
+
+    If the target has the mark of an `earlier` run, that run got to its commit, and nothing is done.
+    """
+    with (
+        theirs.setting_up(),
+        contextlib.closing(Sqlite(source)) as ours,
+    ):
+        if not ours.empty_log():  # so that the one file is all of it
+            raise ConfigError(f"something else is using {source}, so nothing was moved")
+        try:
+            with ours.write() as read, theirs.write() as write:  # the first keeps writers out
+                if present := inspect(write).get_table_names():
+                    fact = select(facts.c.value).where(facts.c.key == key)
+                    if earlier and facts.name in present and write.scalar(fact) == earlier:
+                        return
+                    raise ConfigError("the PostgreSQL database is not empty, so nothing was moved")
+                upgrade(write)
+                for table in metadata.sorted_tables:
+                    _copy(table, read, write)
+                for row in read.execute(_NUMBERED):
+                    write.execute(_GO_ON_FROM, row._asdict())
+                write.execute(facts.insert(), {"key": key, "value": mark()})
+        except InvalidRequest as error:
+            raise ConfigError(f"nothing was moved, as {error}") from None
+
+
+def _copy(table: Table, read: Connection, write: Connection) -> None:
+    """The values go as SQLite has them, since PostgreSQL reads those forms too."""
+    write.execute(table.delete())  # the rows that a new database begins with
+    name, columns = sql.Identifier(table.name), map(sql.Identifier, table.c.keys())
+    into = sql.SQL("COPY {} ({}) FROM STDIN").format(name, sql.SQL(", ").join(columns))
+    with write.connection.cursor() as cursor, cursor.copy(into) as copy:  # type: ignore[attr-defined]
+        for row in read.exec_driver_sql(str(select(table).compile(read))):
+            copy.write_row(row)
+    count = select(func.count()).select_from(table)
+    if (copied := write.scalar(count)) != (present := read.scalar(count)):
+        raise ConfigError(f"nothing was moved, as {table.name} got {copied} of {present} rows")
+    write.exec_driver_sql(f"ANALYZE {table.name}")

@@ -3,9 +3,9 @@
 import enum
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from attrs import Factory, field, fields, frozen
 from attrs.converters import optional
@@ -354,3 +354,28 @@ class TokenRecord:
     templates: tuple[str, ...] = field(default=(), converter=tuple)
     created_at: float
     expires_at: float | None = None
+
+
+def by_state(counts: Mapping[str, int]) -> dict[str, int]:
+    states = dict.fromkeys(map(str, State), 0)
+    for key, count in counts.items():
+        states[key if key in states else Outcome(key).state] += count
+    return states
+
+
+def agreed(values: Iterable[str | None]) -> str | None:
+    """What all of a sweep's members have, if they have the same."""
+    return distinct.pop() if len(distinct := set(values)) == 1 else None
+
+
+K = TypeVar("K")
+
+
+T = TypeVar("T")
+
+
+def grouped(members: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for member in members:
+        groups.setdefault(key(member), []).append(member)
+    return groups

@@ -19,10 +19,9 @@ from sqlalchemy import (
 )
 
 from besgate.model import Between, Condition, Equals, HasKey, HasLabel, UsageTotal
-from besgate.store.columns import HEAD_LENGTH, Head
 from besgate.store.database import Database
 from besgate.store.records import JobRecord
-from besgate.store.tables import INDEXED_BY_HEAD, JOBS, jobs, labels, past_jobs
+from besgate.store.tables import HEAD_LENGTH, INDEXED_BY_HEAD, JOBS, Head, jobs, labels, past_jobs
 from besgate.store.usage import USED
 
 Clauses = Sequence[Sequence[Condition]]

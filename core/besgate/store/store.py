@@ -1,24 +1,60 @@
 """The store as a whole: one database, and an object for each kind of thing in it."""
 
+import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from besgate.config import PostgresqlConfig
+from besgate.model import ConfigError
+from besgate.store import sqlite
 from besgate.store.backups import Backups
-from besgate.store.census import Census
 from besgate.store.database import Database
-from besgate.store.dependencies import Dependencies
 from besgate.store.events import Events
-from besgate.store.facts import Backends, Facts
 from besgate.store.jobs import Jobs
-from besgate.store.leftovers import Leftovers
-from besgate.store.opening import Place, open_postgresql
-from besgate.store.plugin_records import PluginRecords
-from besgate.store.requests import Requests
+from besgate.store.key_values import Backends, Facts, PluginRecords
+from besgate.store.pending import Dependencies, Leftovers, Requests, Strays
 from besgate.store.search import Search
+from besgate.store.secrets import Vault
 from besgate.store.sqlite import Sqlite
-from besgate.store.strays import Strays
 from besgate.store.users import Tokens, Users
-from besgate.store.vault import Vault
+from besgate.store.writing import Census
+
+if TYPE_CHECKING:
+    from besgate.store.postgresql import Postgresql
+
+Place = Path | PostgresqlConfig
+
+
+def open_postgresql(config: PostgresqlConfig) -> "Postgresql":
+    try:
+        from besgate.store.postgresql import Postgresql
+    except ImportError as error:
+        raise ConfigError(
+            f"PostgreSQL needs besgate's extra `postgresql`: pip install '.[postgresql]' ({error})"
+        ) from None
+    return Postgresql(config)
+
+
+def migrate(place: Place, vault: Vault | None = None) -> None:
+    """Create the tables or bring them up to date, in one transaction. A new database needs no
+    vault."""
+    if isinstance(place, Path):
+        sqlite.migrate(place, vault)
+    else:
+        with contextlib.closing(open_postgresql(place)) as database:
+            database.migrate(vault)
+
+
+def move(
+    source: Path, target: PostgresqlConfig, key: str, earlier: str | None, mark: Callable[[], str]
+) -> None:
+    """See `moving.move`."""
+    with contextlib.closing(open_postgresql(target)) as database:
+        from besgate.store import postgresql
+
+        postgresql.move(source, database, key, earlier, mark)
+
 
 if TYPE_CHECKING:
     from besgate.store.lease import Lease

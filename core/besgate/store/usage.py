@@ -4,8 +4,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, cast, func, select
 
-from besgate.store.columns import Number
-from besgate.store.tables import jobs, past_jobs
+from besgate.store import JobRecord
+from besgate.store.tables import Number, jobs, past_jobs
 
 
 def _with_earlier(name: str, last: ColumnElement[Any]) -> ColumnElement[Any]:
@@ -36,3 +36,18 @@ def keep_usage(write: Connection, doomed: ColumnElement[bool]) -> None:
         doomed, jobs.c.members.is_(None)
     )
     write.execute(past_jobs.insert().from_select(names, runs))
+
+
+def usage_so_far(job: JobRecord, seconds: float | None) -> dict[str, Any] | None:
+    """Its last run and those before. That run took `seconds`, unless its scheduler says better."""
+    total = {name: amount for name, amount in (job.usage or {}).items() if amount is not None}
+    if seconds is not None:
+        total.setdefault("wall_time", seconds)
+    if {"wall_time", "cpus"} <= total.keys():
+        total["core_time"] = total["wall_time"] * total["cpus"]
+    for name, earlier in (job.earlier_usage or {}).items():
+        if name in ("wall_time", "core_time", "cpu_time", "network"):
+            total[name] = total.get(name, 0) + earlier
+        else:
+            total[name] = max(total.get(name, 0), earlier)
+    return total or None

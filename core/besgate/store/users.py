@@ -7,8 +7,7 @@ import attrs
 from sqlalchemy import Connection, bindparam, func, select, union
 
 from besgate.model import clock
-from besgate.store.database import Database
-from besgate.store.prepared import Prepared
+from besgate.store.database import Database, Prepared
 from besgate.store.records import VIA, TokenRecord, User, is_barred
 from besgate.store.tables import (
     EVERY_UNFINISHED,

@@ -7,9 +7,9 @@ import pytest
 from besgate.backend import Capability
 from besgate.model import Surroundings, UnsupportedFeature
 from besgate.model.surroundings import pack_variables
+from besgate.process.login import Login
 from besgate.testing.aids import Gate, sh
 from besgate.testing.rig import Rig
-from besgate.worker.login import Login
 
 _SECRET = "s3cret of the shell"
 

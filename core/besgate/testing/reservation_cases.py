@@ -12,10 +12,10 @@ import pytest
 
 from besgate.backend import BackendError, Booked, Booking, Capability, Rejected
 from besgate.model import UnsupportedFeature
+from besgate.process.login import Login
 from besgate.testing.aids import sh
 from besgate.testing.plugin_cases import needs_plugin
 from besgate.testing.rig import Rig
-from besgate.worker.login import Login
 
 
 def _booking() -> Booking:

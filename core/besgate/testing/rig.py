@@ -11,8 +11,8 @@ import pytest
 
 from besgate.backend import Backend, Capability, Forwarder, Handle
 from besgate.client import Client
-from besgate.engine.attempts import handle_of
 from besgate.model import Job, JobInfo, Phase, UnsupportedFeature
+from besgate.store.attempts import handle_of
 from besgate.testing.aids import Gate, eventually
 from besgate.testing.scheduler import Scheduler
 from besgate.testing.service import ServiceProcess

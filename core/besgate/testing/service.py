@@ -15,7 +15,7 @@ import psutil
 
 from besgate.client import Client, settings
 from besgate.config import PostgresqlConfig
-from besgate.model import BesgateError, Job, JobInfo, codec, decoding, locations
+from besgate.model import BesgateError, Job, JobInfo, codec, decoding, own_files
 from besgate.store import Store
 from besgate.testing.aids import eventually
 
@@ -95,7 +95,7 @@ class ServiceProcess:
         self.launch()
         eventually(lambda: not self.running or self.log.count("listening on") > announced, 120)
         assert self.running, self.log
-        address = settings.read(self.state / locations.CLIENT_FILE)
+        address = settings.read(self.state / own_files.CLIENT_FILE)
         self.url, self.token = address.url, address.token or ""
         self.client = self.client_for(self.token)
         return self

@@ -10,9 +10,9 @@ from typing import Any
 import pytest
 from lxml import etree
 
+from besgate.fronts.soap.names import ADVANCED_FILTER, BES, BESGATE, SOAP11
 from besgate.jsdl.xml import Element, add
 from besgate.model import InvalidRequest, Job
-from besgate.soap.names import ADVANCED_FILTER, BES, BESGATE, SOAP11
 from besgate.testing import report
 from besgate.testing.service import BESGATE as COMMAND
 from besgate.testing.service import ServiceProcess

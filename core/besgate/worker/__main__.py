@@ -14,10 +14,10 @@ from typing import Any
 
 from besgate.backend import BackendError
 from besgate.model import codec
-from besgate.worker import channel
-from besgate.worker.failures import Failure
+from besgate.process import channel
+from besgate.process.channel import Failure
+from besgate.process.logs import become_child
 from besgate.worker.forwarding_tasks import ForwardingTasks
-from besgate.worker.start_up import become_child
 from besgate.worker.tasks import Setup, Tasks
 
 log = logging.getLogger("besgate.worker")

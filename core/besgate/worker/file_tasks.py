@@ -7,19 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from besgate.backend import BackendError
+from besgate.jobdir import confinement, inputs, leftovers, roots, shell
+from besgate.jobdir.attempt_files import Home, check_not_squatted, remove_home, wall_up
+from besgate.jobdir.confinement import bounded
+from besgate.jobdir.paths import group_of
 from besgate.model import Directory, FileInfo, FileList
-from besgate.worker import directories, drafts, files, inheriting, inputs, leftovers, roots
-from besgate.worker.confinement import bounded
+from besgate.worker import files
 from besgate.worker.files import Place, Upload, Version, in_words
-from besgate.worker.home import (
-    Home,
-    check_not_squatted,
-    remove_home,
-    wall_up,
-)
-from besgate.worker.job_paths import group_of
 from besgate.worker.staging.orders import OnStaged, Rules, StagingOrder
-from besgate.worker.staging.tidying import tidy
+from besgate.worker.staging.stage_out import tidy
 
 log = logging.getLogger(__name__)
 
@@ -65,19 +61,19 @@ class FileTasks:
 
     def discard_upload(self, upload: Upload) -> None:
         with in_words("remove", upload.place):
-            drafts.beside(upload.place.path, upload.token).unlink(missing_ok=True)
+            confinement.beside(upload.place.path, upload.token).unlink(missing_ok=True)
 
     def list_directory(self, place: Place) -> Directory:
         with in_words("list", place):
-            return directories.read(place)
+            return files.read_directory(place)
 
     def make_directory(self, place: Place) -> None:
         with in_words("make", place):
-            directories.make(place)
+            files.make(place)
 
     def remove_file(self, place: Place, recursive: bool) -> None:
         with in_words("remove", place):
-            directories.remove(place, recursive)
+            files.remove(place, recursive)
 
     # For the engine, once a job has ended.
 
@@ -89,9 +85,9 @@ class FileTasks:
     def remove_variables(self, homes: tuple[Path, ...]) -> None:
         for home in homes:
             try:
-                for file in (inheriting.FILE, inheriting.SECRETS):
+                for file in (shell.FILE, shell.SECRETS):
                     (home / file).unlink(missing_ok=True)
-                for copy in home.glob(f"members/*/{inheriting.SECRETS}"):  # for nodes to be sent
+                for copy in home.glob(f"members/*/{shell.SECRETS}"):  # for nodes to be sent
                     copy.unlink(missing_ok=True)
             except NotADirectoryError:
                 pass

@@ -1,8 +1,11 @@
-"""Files that a client puts, gets and lists: a job's, or those within a user's roots."""
+"""Files that a client puts, gets, lists and removes: a job's, or those within a user's roots."""
 
 import contextlib
+import errno
+import itertools
 import os
 import posixpath
+import shutil
 import stat
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -11,15 +14,24 @@ from pathlib import Path
 from attrs import frozen
 
 from besgate.backend import Rejected
-from besgate.model import FileInfo, FileList, modes, printable
-from besgate.worker import drafts, inputs, roots
-from besgate.worker.confinement import bounded, confined, files_under, held, opened, status_of
-from besgate.worker.failures import Missing
-from besgate.worker.home import make_own_directory
+from besgate.jobdir import confinement, inputs, roots
+from besgate.jobdir.attempt_files import make_own_directory
+from besgate.jobdir.confinement import (
+    bounded,
+    confined,
+    files_under,
+    held,
+    opened,
+    status_of,
+    unfollowed,
+)
+from besgate.model import Directory, DirectoryEntry, FileInfo, FileList, modes, printable
+from besgate.process.channel import Missing
 
 MAX_LISTED = 100_000
 _MAX_SKIPPED = 100
 _LATEST = 253402300799  # the last second that a `datetime` can hold
+_KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "link"}
 
 
 @frozen
@@ -146,7 +158,7 @@ def write(upload: Upload, offset: int, piece: bytes, site_mode: bool) -> None:
     mode = modes.of_draft(upload.modes, upload.executable)
     flags = os.O_WRONLY if offset else os.O_WRONLY | os.O_CREAT | os.O_TRUNC
     with (
-        opened(drafts.beside(place.path, upload.token), flags, mode) as descriptor,
+        opened(confinement.beside(place.path, upload.token), flags, mode) as descriptor,
         open(descriptor, "wb", closefd=False) as draft,
     ):
         draft.seek(offset)
@@ -156,7 +168,7 @@ def write(upload: Upload, offset: int, piece: bytes, site_mode: bool) -> None:
 
 
 def commit(upload: Upload) -> FileInfo:
-    draft = drafts.beside(path := upload.place.path, upload.token)
+    draft = confinement.beside(path := upload.place.path, upload.token)
     with opened(draft, os.O_RDONLY) as file, held(path.parent) as folder:
         os.fchmod(file, modes.of_copy(os.fstat(file).st_mode, path, *upload.modes[-1:]))
         if upload.modified is not None:
@@ -164,3 +176,59 @@ def commit(upload: Upload) -> FileInfo:
         os.fsync(file)
         os.replace(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         return _info(upload.place, upload.place.name, os.fstat(file))
+
+
+def read_directory(place: Place) -> Directory:
+    if stat.S_ISDIR((path := place.path).stat().st_mode):
+        with os.scandir(path) as scan:
+            names = sorted(entry.name for entry in itertools.islice(scan, MAX_LISTED + 1))
+    else:
+        path, names = path.parent, [path.name]
+    if len(names) > MAX_LISTED:
+        raise Rejected(f"{place.name} has over {MAX_LISTED:,} entries")
+    entries = []
+    with held(path) as folder:
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                entries.append(_entry(folder, name))
+    return Directory(printable(str(path)), tuple(entries))
+
+
+def _entry(folder: int, name: str) -> DirectoryEntry:
+    status = os.lstat(name, dir_fd=folder)
+    kind = _KINDS.get(stat.S_IFMT(status.st_mode), "other")
+    return DirectoryEntry(
+        name=printable(name),
+        kind=kind,
+        size=status.st_size,
+        modified=modified(status),
+        mode=stat.filemode(status.st_mode),
+        target=printable(os.readlink(name, dir_fd=folder)) if kind == "link" else None,
+    )
+
+
+def make(place: Place) -> None:
+    with held(place.path, create=True):
+        pass
+
+
+def remove(place: Place, recursive: bool) -> None:
+    """A link is removed itself, wherever it leads."""
+    named = place.directory / place.name
+    path = Path(os.path.realpath(named.parent), named.name)
+    for kept in (*place.roots, place.directory):
+        if kept == named or Path(os.path.realpath(kept)).is_relative_to(path):
+            raise Rejected(f"{kept} cannot be removed: it is your home or one of the site's roots")
+    path = unfollowed(place.directory, place.name, place.roots)
+    with held(path.parent) as folder:
+        if not stat.S_ISDIR(os.lstat(path.name, dir_fd=folder).st_mode):
+            os.unlink(path.name, dir_fd=folder)
+        elif recursive:
+            shutil.rmtree(path.name, dir_fd=folder)
+        else:
+            try:
+                os.rmdir(path.name, dir_fd=folder)
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY:
+                    raise
+                raise Rejected(f"{place.name} is not empty; ask for a recursive removal") from None

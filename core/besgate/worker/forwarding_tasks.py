@@ -7,14 +7,14 @@ from typing import Any
 import attrs
 
 from besgate.backend import BackendError, Forwarder, Handle, Parcel, Rejected
+from besgate.jobdir import paths
+from besgate.jobdir.attempt_files import Traces, make_private_directory
 from besgate.model import Action, FileInfo, FileList, Phase, UnknownFile
-from besgate.worker import job_paths
-from besgate.worker.controlling import STARTED, Command, Effect, look
-from besgate.worker.failures import Failure, Missing
-from besgate.worker.forwarding import resources_of
-from besgate.worker.home import Traces, make_private_directory
-from besgate.worker.inquiring import Evidence, Inquiry
-from besgate.worker.submitting import Order, Receipt, receipt
+from besgate.process.channel import Failure, Missing
+from besgate.process.login import resources_of
+from besgate.worker.control import STARTED, Command, Effect, look
+from besgate.worker.inspect import Evidence, Inquiry
+from besgate.worker.submit import Order, Receipt, receipt
 from besgate.worker.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ class ForwardingTasks(Tasks):
 def _parcel(order: Order) -> Parcel:
     job, home = order.load_job(), order.handle.directory
     make_private_directory(home)
-    uploads = job_paths.uploads_of_group(home) if order.in_sweep else home / "work"
+    uploads = paths.uploads_of_group(home) if order.in_sweep else home / "work"
     has_uploads = job.await_uploads and uploads.is_dir()
     return Parcel(
         handle=order.handle,

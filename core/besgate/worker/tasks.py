@@ -13,15 +13,15 @@ from attrs import frozen
 
 from besgate.backend import Booked, Booking, Handle, Report
 from besgate.backend.drivers import open_backend
+from besgate.jobdir import roots
 from besgate.model import Action, Node, Queue
-from besgate.worker import controlling, roots, submitting
-from besgate.worker.controlling import Command, Effect
-from besgate.worker.failures import Failure
+from besgate.process.channel import Failure
+from besgate.worker import control, submit
+from besgate.worker.control import Command, Effect
 from besgate.worker.file_tasks import FileTasks
-from besgate.worker.inquiring import Evidence, Inquiry, inquire
-from besgate.worker.retracing import Retraced, Trail, retrace_all
+from besgate.worker.inspect import Evidence, Inquiry, Retraced, Trail, inquire, retrace_all
 from besgate.worker.staging.orders import OnStaged
-from besgate.worker.submitting import Order, Receipt
+from besgate.worker.submit import Order, Receipt
 
 
 @frozen
@@ -75,9 +75,7 @@ class Tasks(FileTasks):
     def control_as_operator(
         self, backend: str, commands: tuple[Command, ...], action: Action
     ) -> tuple[Effect, ...]:
-        return tuple(
-            controlling.control(self._backends[backend], action, commands, as_operator=True)
-        )
+        return tuple(control.control(self._backends[backend], action, commands, as_operator=True))
 
     def reserve(self, backend: str, booking: Booking) -> str:
         return self._backends[backend].reserve(booking)
@@ -96,14 +94,12 @@ class Tasks(FileTasks):
         return roots.mark(root, known, witnesses, self._site_mode)
 
     def submit(self, backend: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
-        return tuple(submitting.submit(self._backends[backend], orders, self._site_mode))
+        return tuple(submit.submit(self._backends[backend], orders, self._site_mode))
 
     def control(
         self, backend: str, commands: tuple[Command, ...], action: Action
     ) -> tuple[Effect, ...]:
-        return tuple(
-            controlling.control(self._backends[backend], action, commands, as_operator=False)
-        )
+        return tuple(control.control(self._backends[backend], action, commands, as_operator=False))
 
     def inquire(self, backend: str, inquiries: tuple[Inquiry, ...]) -> tuple[Evidence, ...]:
         findings = inquire(self._backends[backend], inquiries, self._site_mode)

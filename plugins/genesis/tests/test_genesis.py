@@ -12,9 +12,10 @@ from besgate import Job
 from besgate.config import Config
 from besgate.hookspecs import Identity
 from besgate.model import InvalidRequest, Role, UnsupportedFeature
-from besgate.service import Admission, Caller
-from besgate.service.admission.routing import Router, Standing
-from besgate.worker.login import Login
+from besgate.process.login import Login
+from besgate.service.access.callers import Caller
+from besgate.service.submit.admission import Admission
+from besgate.service.submit.routing import Router, Standing
 from besgate_genesis import wsrf
 from support import sh, shared
 from support.fixtures import LOCAL

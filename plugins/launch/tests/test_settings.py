@@ -6,7 +6,7 @@ import pytest
 
 from besgate.config import Config
 from besgate.model import ConfigError
-from besgate.service import Admission
+from besgate.service.submit.admission import Admission
 
 
 def launcher(**changes):

@@ -4,7 +4,7 @@ import pytest
 
 from besgate import Job, Resources
 from besgate.backend import Rejected, open_driver
-from besgate.worker.login import Login
+from besgate.process.login import Login
 from support.dialects import read, script
 from support.stand_in_cases import StandInCases, array, shell
 

@@ -4,8 +4,8 @@ import pytest
 
 from besgate.config import Config
 from besgate.model import UnsupportedFeature
-from besgate.service import Admission
-from besgate.worker.login import Login
+from besgate.process.login import Login
+from besgate.service.submit.admission import Admission
 from besgate_policy.demand import Demand
 from support.dialects import script
 from support.filters import GIB, SUBMITTER

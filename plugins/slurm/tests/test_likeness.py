@@ -11,7 +11,7 @@ from besgate import Job, Resources
 from besgate.backend import Handle, open_driver
 from besgate.model import Surroundings
 from besgate.model.surroundings import pack_variables
-from besgate.worker.login import Login
+from besgate.process.login import Login
 from support import eventually, lines, sh, slurm
 from support.fixtures import SLURM
 from support.service import Service

@@ -9,7 +9,7 @@ from besgate.cli.output import warn
 from besgate.cli.service import warn_of_overrides
 from besgate.client import Client, saving, settings, tunnel
 from besgate.client.connections import TUNNELLED
-from besgate.client.greeting import Reply, Request
+from besgate.client.handshake import Reply, Request
 from besgate.client.settings import Address
 from besgate.client.ssh import Target
 from besgate.model import ConfigError, ServiceUnavailable

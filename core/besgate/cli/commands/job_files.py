@@ -6,10 +6,10 @@ from pathlib import Path, PurePosixPath
 import click
 
 from besgate.cli.copying import force_option, local_directory_option, print_copied
+from besgate.cli.in_and_out import by_name_in_job, sources
 from besgate.cli.output import json_option, print_json, print_table, warn
 from besgate.cli.parameters import JobId
 from besgate.cli.progress import progress_bars
-from besgate.cli.round_trip import by_name_in_job, sources
 from besgate.client import Client
 from besgate.model import FileError, UnknownFile
 from besgate.model.units import format_size

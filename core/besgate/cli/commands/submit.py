@@ -7,14 +7,14 @@ from functools import cache, partial
 import attrs
 import click
 
-from besgate.cli import job_output, shell, slips
+from besgate.cli import job_output, shell, warnings
 from besgate.cli.exit_codes import OWN_FAILURE, ExitsWithJobsCode, exit_code
 from besgate.cli.failures import tell_failed_members
+from besgate.cli.in_and_out import RoundTrip, transfer_options
 from besgate.cli.job_command import DescribesJob
 from besgate.cli.origin import Origin
 from besgate.cli.output import json_option, print_json, summary, warn, warn_of
 from besgate.cli.private_service import default_driver, private_service
-from besgate.cli.round_trip import RoundTrip, transfer_options
 from besgate.cli.submissions import Submissions
 from besgate.client import Client, settings
 from besgate.model import (
@@ -28,7 +28,7 @@ from besgate.model import (
     UnsupportedFeature,
     WrongState,
 )
-from besgate.model.control import refusal_of
+from besgate.model.status import refusal_of
 
 _CANCEL_SECONDS = 30
 
@@ -83,7 +83,7 @@ def submit_command(
         others = [its_origin.applied_to(each, on_cluster) for each, its_origin in more]
         return _submit_all(client, [placed, *others], key, as_json)
     if not origin.is_document:
-        warn_of(slips.unsent_files(placed, trip))
+        warn_of(warnings.unsent_files(placed, trip))
     submitted = client.submit(placed, key=key)
     (heard := Submissions(client)).note(submitted)
     start = not (isinstance(job, Job) and job.await_uploads)
@@ -171,7 +171,7 @@ def run_command(
         on_cluster = partial(shell.is_on_cluster, client)
         job = origin.applied_to(job, on_cluster, moves_files=bool(inputs or outputs))
         if not origin.is_document:
-            warn_of(slips.unsent_files(job, trip))
+            warn_of(warnings.unsent_files(job, trip))
         submitted = client.submit(job)
         directory = f"in {submitted.directory}, " if submitted.directory else ""
         warn(f"job {submitted.id} runs {directory}on backend {submitted.backend} of {where}")

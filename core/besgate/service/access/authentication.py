@@ -11,8 +11,8 @@ import attrs
 
 from besgate.hookspecs import Authenticator, Credential, Identity
 from besgate.model import DeviceFlow, NotAuthenticated, OverLimit, ServiceUnavailable, printable
-from besgate.service.access.audit import Audit
-from besgate.service.access.limits import Rate
+from besgate.service.access.authorize import Rate
+from besgate.service.access.callers import Audit
 from besgate.service.access.tokens import TokenHolder
 
 _MAX_NAME = 1024

@@ -1,18 +1,19 @@
-"""A caller, and every rule on what they may do. Each operation asks here, whatever its front."""
+"""A caller, every rule on what they may do, and the audit of what they did."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import Self
 
 import attrs
 from attrs import field, frozen
 
-from besgate.config import JobsConfig
+from besgate.config import Config, JobsConfig
 from besgate.hookspecs import Identity, Submitter
 from besgate.model import CallerInfo, Job, NotAuthorized, Permission, Role, UnknownJob, codec
 from besgate.model.job import DEPENDENCY_FIELDS
+from besgate.process.login import Login, backend_of
+from besgate.state.audit_log import AuditLog
 from besgate.store import JobRecord, TokenRecord
-from besgate.worker.forwarding import backend_of
-from besgate.worker.login import Login
 
 _PERMISSIONS = {
     Role.OBSERVER: (Permission.READ,),
@@ -170,3 +171,26 @@ class Caller:
         ]:
             message = f"this token can run only templates, and cannot set {', '.join(extra)}"
             raise NotAuthorized(message, extra)
+
+
+class Audit(AuditLog):
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.state, by_host=bool(config.postgresql))
+
+    def record(self, action: str, caller: Caller | None = None, /, **facts: object) -> None:
+        self.add(action, **(_who(caller) if caller else {}) | facts)
+
+    def record_all(
+        self, action: str, caller: Caller, facts: Iterable[Mapping[str, object]]
+    ) -> None:
+        self.add_all(action, ({**_who(caller), **each} for each in facts))
+
+
+def _who(caller: Caller) -> dict[str, object]:
+    return {
+        "user": caller.name,
+        "identity": caller.identity.name,
+        "token": caller.token and caller.token.id,
+        "address": caller.address,
+    }

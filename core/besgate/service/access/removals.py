@@ -5,11 +5,11 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from besgate.engine import EngineProcess
+from besgate.engine.link import EngineProcess
 from besgate.hookspecs import Identity
 from besgate.model import Outcome
 from besgate.registry import Hooks
-from besgate.service.access.audit import Audit
+from besgate.service.access.callers import Audit
 from besgate.service.access.tokens import holder_of
 from besgate.store import Removal, Store, is_barred
 

@@ -14,8 +14,7 @@ from besgate.hookspecs import Authenticator, Credential, Identity
 from besgate.model import InvalidRequest, NotAuthenticated, NotAuthorized, Permission, Role, Token
 from besgate.model.access import TokenRequest
 from besgate.model.units import format_duration
-from besgate.service.access.audit import Audit
-from besgate.service.access.callers import Caller
+from besgate.service.access.callers import Audit, Caller
 from besgate.store import Store, TokenRecord
 
 MAX_TOKENS = 100

@@ -24,12 +24,11 @@ from besgate.model import (
     WrongState,
     codec,
 )
-from besgate.service.access.audit import Audit
-from besgate.service.access.callers import Caller, unknown_job
-from besgate.service.admission.placement import Admission
-from besgate.service.jobs.drafting import columns, describe
-from besgate.service.jobs.idempotency import check_key
-from besgate.service.news import ENGINE, News
+from besgate.service.access.callers import Audit, Caller, unknown_job
+from besgate.service.event_feed import ENGINE, News
+from besgate.service.submit.admission import Admission
+from besgate.service.submit.rows import columns, describe
+from besgate.service.submit.submit import check_key
 from besgate.service.turns import Turns
 from besgate.store import PURGED, START, JobRecord, Request, Revision, Store
 

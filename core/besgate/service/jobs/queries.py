@@ -33,8 +33,7 @@ from besgate.model import (
     codec,
 )
 from besgate.service.access.callers import Caller
-from besgate.service.jobs.info import job_info
-from besgate.service.jobs.waiting import explained
+from besgate.service.jobs.reading import explained, job_info
 from besgate.store import Clauses, JobRecord, Scope, Search, Store
 
 log = logging.getLogger(__name__)

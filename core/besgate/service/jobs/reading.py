@@ -1,13 +1,17 @@
 """Reading jobs by their ids. One that the caller may not see looks as if it did not exist."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
+import time
+from collections.abc import AsyncIterator, Iterable, Sequence
+from datetime import UTC, datetime
+from functools import cache
 
 import attrs
 from lxml import etree
 
 from besgate import jsdl
-from besgate.config import JobsConfig
+from besgate.backend import Capability
+from besgate.config import Config, JobsConfig
 from besgate.jsdl import Extensions
 from besgate.model import (
     Equals,
@@ -15,19 +19,113 @@ from besgate.model import (
     InvalidRequest,
     Job,
     JobInfo,
+    Outcome,
+    Phase,
+    State,
+    Usage,
     codec,
 )
-from besgate.service.access.audit import Audit
-from besgate.service.access.callers import Caller, unknown_job
-from besgate.service.jobs.info import job_info
-from besgate.service.jobs.waiting import explained
-from besgate.service.news import Interest, News
-from besgate.store import Description, JobRecord, Store
+from besgate.service.access.callers import Audit, Caller, unknown_job
+from besgate.service.event_feed import ENGINE, Interest, News
+from besgate.store import IN_FLIGHT, PURGED, Block, Description, JobRecord, Store
+from besgate.store.records import by_state
+from besgate.store.usage import usage_so_far
 
+_MOMENT_SECONDS = 2.0
+"""A job that is younger is on its way, unless something is known to be in it."""
+_OTHERWISE = {
+    Phase.WAITING: "it waits for the site's activation filters",
+    Phase.STAGING_IN: "its inputs are being staged",
+    Phase.READY: "it waits for besgate to submit it",
+    Phase.SUBMITTING: "it waits for the scheduler to answer its submission",
+}
 _KEEP_ALIVE_SECONDS = 15
 _HIDDEN = "(hidden)"
 
 _Batches = AsyncIterator[tuple[list[Event], int]]
+_FIRST_MEMBERS = 16
+"""How many of its members stand for a sweep. The rest may take minutes to submit."""
+_LOOK_AGAIN_SECONDS = 0.25  # a scheduler's answer is an event, but a reason to wait is none
+
+
+def job_info(record: JobRecord) -> JobInfo:
+    return JobInfo(
+        id=record.id,
+        name=record.name,
+        state=record.state,
+        substate=record.substate,
+        outcome=record.outcome and record.outcome.value,
+        exit_code=record.exit_code,
+        reason=record.reason,
+        owner=record.owner,
+        account=record.account,
+        project=record.project,
+        backend=record.backend,
+        native_id=record.native_id,
+        queue=record.queue,
+        hosts=record.hosts,
+        directory=record.directory,
+        parent=record.parent,
+        members=by_state(record.members) if record.members else None,
+        labels=record.labels,
+        attempts=record.attempt,
+        waits_for=_awaited(record),
+        notices=record.notices,
+        cancel_requested=record.stop is Outcome.CANCELLED,
+        usage=_usage(record),
+        created_at=datetime.fromtimestamp(record.created_at, UTC),
+        started_at=_moment(record.started_at),
+        ended_at=_moment(record.ended_at),
+        expires_at=_moment(record.ended_at if record.expires_at == PURGED else record.expires_at),
+        removes_results=record.removes_results,
+        linked_by=record.linked_by,
+    )
+
+
+def _usage(record: JobRecord) -> Usage | None:
+    used, began, ended = record.usage, record.started_at, record.ended_at
+    if record.earlier_usage:
+        used = usage_so_far(record, ended - began if began and ended else None)
+    return Usage(**{name: n for name, n in used.items() if name != "core_time"}) if used else None
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+
+def _awaited(record: JobRecord) -> tuple[str, ...]:
+    if record.phase in IN_FLIGHT:
+        return ("release",) if record.phase is Phase.HELD else ()
+    if not record.blocks:
+        return ()
+    if record.blocks == Block.ACTIVATION:  # which comes last
+        return ("activation",)
+    named = record.blocks & ~(Block.STAGE_IN | Block.ACTIVATION)
+    return tuple(str(block.name).lower() for block in named)
+
+
+def explained(store: Store, jobs: Iterable[JobRecord]) -> list[JobRecord]:
+    """The jobs, with what now keeps each one waiting in its `reason`."""
+    delays, problem = cache(store.backends.delays), cache(store.backends.problem)
+    old = time.time() - _MOMENT_SECONDS
+
+    def reason(job: JobRecord) -> str | None:
+        if job.members:
+            last = job.members.get(State.PENDING) and store.jobs.last_pending(job.id)
+            if job.reason or not last or last.phase in IN_FLIGHT:
+                return job.reason
+            return (cause := reason(last)) and f"member {last.id - job.id}: {cause}"
+        cause = None
+        if job.phase in (Phase.READY, Phase.SUBMITTING) and (words := problem(job.backend)):
+            cause = f"it waits for backend {job.backend}: {words}"
+        elif job.phase in (Phase.READY, Phase.STAGING_IN, Phase.STAGING_OUT):
+            cause = delays(job.backend, job.phase).of(job)
+        if not cause:
+            return job.reason or (_OTHERWISE.get(job.phase) if job.created_at < old else None)
+        return f"{job.reason}; {cause}" if job.reason and job.reason not in cause else cause
+
+    reasons = ((job, reason(job)) for job in jobs)
+    return [job if text == job.reason else job.changed(reason=text) for job, text in reasons]
 
 
 def parse_job_id(text: str) -> int | None:
@@ -151,3 +249,45 @@ def _as_shown_to(caller: Caller, job: Job) -> Job:
         setup=[_HIDDEN for _ in job.setup],
         script=job.script and _HIDDEN,
     )
+
+
+class Handover:
+    def __init__(self, config: Config, store: Store, jobs: Jobs, news: News) -> None:
+        self._store, self._jobs, self._news = store, jobs, news
+        backends = {name: config.open_backend(name) for name in config.backends}
+        self._queueing = {n for n, b in backends.items() if Capability.QUEUEING in b.capabilities}
+
+    async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> list[JobInfo]:
+        """The jobs and each sweep's first members, once none is on its way to a scheduler."""
+        shown, awaited = list(ids), list[int]()
+        for job in (self._jobs.get(caller, job_id) for job_id in ids):
+            shown += job.member_ids[:_FIRST_MEMBERS]
+            awaited += job.member_ids[:_FIRST_MEMBERS] or [job.id]
+
+        def is_over() -> bool:
+            while awaited:
+                job = self._store.jobs.get(awaited[-1:]).get(awaited[-1])
+                if job and self._is_on_its_way(job):
+                    return False
+                awaited.pop()
+            return True
+
+        deadline = time.monotonic() + seconds
+        while awaited and not self._news.closing and (left := deadline - time.monotonic()) > 0:
+            await self._news.until(is_over, [ENGINE], min(left, _LOOK_AGAIN_SECONDS))
+        found = self._jobs.find(caller, shown)
+        return [found[job_id] for job_id in sorted(found)]
+
+    def _is_on_its_way(self, job: JobRecord) -> bool:
+        backends = self._store.backends
+        if job.backend not in self._queueing or backends.problem(job.backend):
+            return False
+        if job.reason or job.stop:
+            return False
+        if job.phase is Phase.READY:
+            return not backends.delays(job.backend, job.phase).of(job)
+        if job.phase is Phase.STAGING_IN:  # which takes a moment, unless there are copies to make
+            stored = self._store.jobs.descriptions([job.id]).get(job.id)
+            staging = stored.job.get("staging", ()) if stored else ()
+            return not any(entry.get("source") and not entry.get("link") for entry in staging)
+        return job.phase is Phase.SUBMITTING or job.blocks == Block.ACTIVATION

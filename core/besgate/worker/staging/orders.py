@@ -1,17 +1,23 @@
-"""What a worker is told of a job's staging."""
+"""What a worker is told of a job's staging, and the journal by which the next one goes on."""
 
+import contextlib
+import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from attrs import frozen
 
+from besgate.jobdir import paths
+from besgate.jobdir.confinement import bounded
 from besgate.model import Job, Staging
-from besgate.worker import job_paths
-from besgate.worker.confinement import bounded
 
 OnStaged = Callable[[int, bool], None]
 """Takes the bytes of a transfer that has succeeded, and whether it was inward."""
+FORMAT = 1
+
+Step = tuple[str | int, ...]
 
 
 @frozen(kw_only=True)
@@ -42,7 +48,7 @@ class StagingOrder:
     @property
     def working_directory(self) -> Path:
         home = str(self.home)
-        return Path(job_paths.working_directory(home, job_paths.with_plain_paths(home, self.job)))
+        return Path(paths.working_directory(home, paths.with_plain_paths(home, self.job)))
 
     @property
     def links(self) -> tuple[Path, ...]:
@@ -50,15 +56,47 @@ class StagingOrder:
         return tuple(self.base(entry) / entry.file for entry in self.job.staging if entry.link)
 
     def base(self, entry: Staging) -> Path:
-        mounts = job_paths.mount_points(str(self.home), self.job)
+        mounts = paths.mount_points(str(self.home), self.job)
         return Path(mounts[entry.file_system]) if entry.file_system else self.working_directory
 
     def bounds(self, index: int) -> tuple[Path, ...] | None:
-        return job_paths.bounds(str(self.home), self.reach, f"staging.{index}")
+        return paths.bounds(str(self.home), self.reach, f"staging.{index}")
 
     def checked_base(self, index: int) -> Path:
         """An entry's directory, unless a link has taken the place of one of the job's own."""
         base = self.base(self.job.staging[index])
-        own = job_paths.bounds(str(self.home), self.reach)
+        own = paths.bounds(str(self.home), self.reach)
         bounded(base, own if base.is_relative_to(self.home) else self.bounds(index))
         return base
+
+
+# What has been done of a job's staging, kept in its directory so that a restart can go on.
+#
+# Each line is a step, as a JSON list. INDEX is an entry's place in `Job.staging`.
+#
+# in, out INDEX the entry has been staged in, or out linked, by_plugin INDEX how it came in, if we
+# did not copy it placing, fetched INDEX NAME one of its files is about to get its name; has got it
+# putting, put INDEX NAME one of its files may be at the target; is there delivered every target has
+# been staged out draft PATH a file that is to be removed if the job ends first
+
+
+class Journal:
+    def __init__(self, home: Path) -> None:
+        self._path = home / f"staging.{FORMAT}.log"
+        self.in_use = home / "staging.active"
+        self.steps: set[Step] = set()
+        with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
+            for line in file:
+                with contextlib.suppress(ValueError, TypeError):  # cut short by a crash
+                    self.steps.add(tuple(json.loads(line)))
+
+    def __contains__(self, step: Step) -> bool:
+        return step in self.steps
+
+    def note(self, *step: str | int, durable: bool = False) -> None:
+        with self._path.open("a") as file:
+            file.write("\n" + json.dumps(step))
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        self.steps.add(step)

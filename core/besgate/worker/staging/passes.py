@@ -11,20 +11,17 @@ import attrs
 
 from besgate.backend import Rejected
 from besgate.hookspecs import TransferError
+from besgate.jobdir import paths, roots
+from besgate.jobdir.attempt_files import make_own_directories
+from besgate.jobdir.confinement import confined
+from besgate.jobdir.leftovers import copying_out, note_copies
 from besgate.model import Creation, Staging
 from besgate.model.staging import redacted
 from besgate.registry import Hooks
-from besgate.worker import job_paths, roots
-from besgate.worker.confinement import confined
-from besgate.worker.home import make_own_directories
-from besgate.worker.leftovers import copying_out, note_copies
-from besgate.worker.staging.inward import Fetch
-from besgate.worker.staging.journal import Journal
-from besgate.worker.staging.linking import link
-from besgate.worker.staging.orders import OnStaged, Rules, StagingOrder
-from besgate.worker.staging.outward import Delivery
+from besgate.worker.staging.orders import Journal, OnStaged, Rules, StagingOrder
 from besgate.worker.staging.servers import Servers
-from besgate.worker.staging.tidying import tidy
+from besgate.worker.staging.stage_in import Fetch, link
+from besgate.worker.staging.stage_out import Delivery, tidy
 
 _MAX_NAMED = 5
 _LOOK_AGAIN_SECONDS = 0.2
@@ -92,7 +89,7 @@ class Pass:
     def _make_program_executable(self) -> None:
         """Few protocols carry a file's mode."""
         order = self._order
-        job = job_paths.with_plain_paths(str(order.home), order.job)
+        job = paths.with_plain_paths(str(order.home), order.job)
         program = (order.working_directory / (job.executable or "")).resolve()
         copies = (entry for entry in job.staging if entry.source and not entry.link)
         staged = [confined(order.base(entry), entry.file) for entry in copies]

@@ -1,26 +1,35 @@
-"""The sessions of one pass, and trying again when a fault may pass."""
+"""The sessions of one pass: checking each connection, and trying again when a fault may pass."""
 
 import contextlib
 import errno
 import os
 import socket
 import ssl
+import sys
 import time
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote, unquote, urlsplit
+from urllib.request import getproxies
 
 import attrs
 
 from besgate.backend import Rejected
-from besgate.hookspecs import Remote, StagingProtocol, StagingSession, TransferError
+from besgate.hookspecs import (
+    Remote,
+    StagingProtocol,
+    StagingSession,
+    TransferError,
+    allowed_addresses,
+)
+from besgate.jobdir.confinement import bounded
 from besgate.model import StagingCredential
-from besgate.worker.confinement import bounded
-from besgate.worker.staging.guard import guarded
 from besgate.worker.staging.orders import OnStaged, Rules
 
+# For the whole process, as libraries connect from threads of their own. It has only one transfer.
+_listed: list[Sequence[str]] = []
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 60
@@ -28,6 +37,33 @@ _LONGEST_WAIT = 3600
 _MAX_OPEN = 16
 _NETWORK = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ESTALE)
 _SHORTEST_SECRET = 4  # blanking a shorter one would garble the message, and give it away
+
+
+@contextlib.contextmanager
+def guarded(listed: Sequence[str]) -> Iterator[None]:
+    _install()
+    _listed.append(listed)
+    try:
+        yield
+    finally:
+        _listed.pop()
+
+
+@cache
+def _install() -> None:
+    proxies = set[tuple[str, int]]()  # which the site has chosen, wherever they are
+    for proxy in filter(None, map(getproxies().get, ("http", "https"))):
+        with contextlib.suppress(OSError, ValueError):
+            url = urlsplit(proxy if "://" in proxy else f"//{proxy}")
+            found = socket.getaddrinfo(url.hostname, url.port or 80)
+            proxies.update((str(each[4][0]), int(each[4][1])) for each in found)
+
+    def check(event: str, arguments: tuple[Any, ...]) -> None:
+        is_guarded = event == "socket.connect" and _listed and isinstance(arguments[1], tuple)
+        if is_guarded and arguments[1][:2] not in proxies:
+            allowed_addresses(arguments[1][0], _listed[-1])
+
+    sys.addaudithook(check)
 
 
 class Server:

@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-from besgate.store.columns import Head, Number, Text
+from besgate.store.tables import Head, Number, Text
 
 revision = "0001"
 down_revision = None

@@ -6,7 +6,7 @@ import pwd
 import sqlalchemy as sa
 from alembic import context, op
 
-from besgate.store.columns import Number, Text
+from besgate.store.tables import Number, Text
 
 revision = "0002"
 down_revision = "0001"

@@ -1,0 +1,175 @@
+"""`besgate check`: a job's way to the scheduler, up to the last step."""
+
+import json
+import shlex
+from collections import Counter
+from functools import cache, partial
+from pathlib import Path
+from typing import cast
+
+import attrs
+from lxml import etree
+
+from besgate import jsdl
+from besgate.backend import BackendError, Forwarder, Handle
+from besgate.cli.origin import Origin
+from besgate.cli.output import plain, warn
+from besgate.config import Config, load_config
+from besgate.hookspecs import Identity
+from besgate.jsdl import Extensions
+from besgate.model import (
+    BesgateError,
+    Job,
+    Role,
+    UnsupportedFeature,
+    codec,
+)
+from besgate.process.login import Login
+from besgate.service.access.callers import Caller
+from besgate.service.submit import scripts, sweeps
+from besgate.service.submit.admission import Admission, Placement
+from besgate.service.submit.routing import Route, Router, Standing
+from besgate.service.submit.rows import without_secrets
+from besgate.service.submit.submitted import Submitted, job_of
+from besgate.store import Inventory
+from besgate.worker.submit import Order, render
+
+
+def preview(
+    description: Job | bytes,
+    origin: Origin,
+    file: Path | None,
+    driver: str | None,
+    form: str | None,
+) -> str:
+    """The job in that form. With none, the command and scripts, with stand-ins for id and tag."""
+    config = load_config(file, driver=driver, for_oneself=file is None)
+    hooks = config.open_hooks()
+    request = (
+        description
+        if isinstance(description, Job)
+        else jsdl.read_description(description, extensions=hooks.job_extensions)
+    )
+    if (text := job_of(request).script) and not (file or driver):
+        config = load_config(driver=scripts.driver_for(text, hooks.dialects), for_oneself=True)
+
+    inventory = cache(partial(_inventory, config))
+    admission = Admission(config, hooks, inventory)
+    if isinstance(request, Job):
+        request = _from_this_shell(request, origin, config, admission, is_document=bool(form))
+    router = Router(config, admission, lambda name: Standing.of(inventory(name), Counter()))
+    route = router.route(request, _caller())
+    request, script = admission.read_script(route.request)
+    for notice in script.notices:
+        warn(notice)
+    lines = (plain(f"line {d.line}: {d.text}  =>  {d.effect}") + "\n" for d in script.directives)
+    sections = {"How the script was read": "".join(lines)} if script.directives else {}
+    if route.candidates:
+        sections["Where it would go"] = _choice(route)
+    try:
+        sweeps.check_size(request, config.limits.jobs_per_request)
+        count = sweeps.size(request)
+        jobs = sweeps.members(request, hooks.job_extensions) if count else iter([request])
+        first = _admit(admission, next(jobs))
+        members = [first.job, *(_admit(admission, member).job for member in jobs)]
+        in_turn = job_of(request).max_concurrent == 1
+        sweeps.kept_apart(members, is_array=script.is_array, in_turn=in_turn)
+    except BesgateError:
+        print(_joined({} if form else sections), end="")
+        raise
+    if form:
+        return _written(request, form, hooks.job_extensions)
+    if count:
+        sections[f"The sweep has {count:,} members. The first is shown, as a job by itself"] = ""
+    return _joined(sections | _submission(config, first))
+
+
+def _from_this_shell(
+    job: Job, origin: Origin, config: Config, admission: Admission, *, is_document: bool
+) -> Job:
+    """As `submit` has it on the cluster. A job that is printed as a document takes none of that."""
+
+    def on_cluster(_: str | None, backend: str | None) -> bool:
+        named = [backend] if backend else config.routed_backends
+        return any(b.target.shares_files for name, b in admission.backends.items() if name in named)
+
+    placed = attrs.evolve(origin, is_document=origin.is_document or is_document)
+    return cast(Job, placed.applied_to(job, on_cluster))
+
+
+def _inventory(config: Config, name: str) -> Inventory | None:
+    backend = config.open_backend(name)
+    try:
+        advertised = backend.advertisement() if isinstance(backend, Forwarder) else None
+        return Inventory(tuple(backend.nodes()), tuple(backend.queues()), advertised)
+    except BackendError as error:
+        warn(f"backend {name!r} does not say what it has: {error}")
+        return None
+
+
+def _choice(route: Route) -> str:
+    lines = []
+    for place, each in enumerate(route.candidates):
+        load = f"load {each.standing.load:.2f}" if each.standing.healthy else "down"
+        verdict = "could take it" if place else "CHOSEN"
+        lines.append(f"{each.backend}: {verdict} (preference {each.preference:g}, {load})")
+    lines += [f"{name}: {refusal}" for name, refusal in route.refusals.items()]
+    return "".join(f"{plain(line)}\n" for line in lines)
+
+
+def _caller() -> Caller:
+    own = Login.current()
+    return Caller(name=own.user, role=Role.USER, identity=Identity(""), accounts={own.user: own})
+
+
+def _admit(admission: Admission, request: Submitted) -> Placement:
+    caller = _caller()
+    return admission.admit(admission.read_script(request)[0], caller.submitter, caller.login)[0]
+
+
+def _written(request: Submitted, form: str, extensions: Extensions) -> str:
+    """Before the site's templates and defaults, so that it can be submitted."""
+    if not isinstance(request, Job) and request.sweep:
+        raise UnsupportedFeature("a JSDL sweep has no other form; check it with no such flag")
+    job = without_secrets(job_of(request))
+    if form == "json":
+        return json.dumps(codec.dump(job, defaults=False), indent=2) + "\n"
+    written = jsdl.write_job(job, extensions=extensions)
+    return etree.tostring(written, encoding="unicode", pretty_print=True)
+
+
+def _submission(config: Config, placement: Placement) -> dict[str, str]:
+    if placement.forwarded:
+        job = _written(placement.job, "json", ())
+        return {f"Backend {placement.backend} would forward": job}
+    taken = placement.job.surroundings
+    shown = attrs.evolve(
+        placement.job,
+        surroundings=taken and attrs.evolve(taken, variables=""),
+        secret_environment=dict.fromkeys(placement.job.secret_environment, "(secret)"),
+        default_environment=dict.fromkeys(placement.job.default_environment, "(secret)"),
+    )
+    own, backend = Login.current(), config.open_backend(placement.backend)
+    directory = config.job_root(own.user, own.home) / "ID"
+    order = Order(
+        handle=Handle(tag="tag", native_id=None, account=own.user, directory=directory),
+        attempt=1,
+        job=codec.dump(shown),
+        options=placement.translation.options,
+        launch=placement.launch,
+        reruns=config.jobs.max_reruns,
+    )
+    submission, files = render(backend, order, shown)
+    if command := backend.preview(submission):
+        verb, how = "run", shlex.join(command)
+    else:
+        options = (f"{name}={value}" for name, value in submission.options.items())
+        verb, how = "submit the script, with these options", shlex.join(options) or "(none)"
+    return {
+        f"Backend {placement.backend} would {verb}": f"{how}\n",
+        **{str(path): text.replace("\0", "\\0\n") for path, text in files.items()},
+    }
+
+
+def _joined(sections: dict[str, str]) -> str:
+    return "\n".join(f"### {title}\n{text}" for title, text in sections.items())

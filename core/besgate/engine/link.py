@@ -1,0 +1,234 @@
+"""The link between the front and its engine. The front starts it, wakes it, and replaces it."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping
+
+import psutil
+
+from besgate.config import Config
+from besgate.engine.backend_state import Lane
+from besgate.engine.meters import BackendReading, Reading
+from besgate.model import Phase, codec
+from besgate.process.channel import encode
+from besgate.process.child import Child
+from besgate.process.launcher import SOCKET
+
+RING = b"."
+"""Look into the store: there is something new."""
+ASK = b"?"
+"""Send a `Reading`, which comes as a line of JSON between the rings."""
+WIND_DOWN = b"!"
+"""Submit no more."""
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+_ASK_EVERY_SECONDS = 60.0
+_SILENCE_SECONDS = 120.0
+"""An engine may rightly wait 30 s for the database, and then have 100,000 jobs to go through."""
+_SILENT_ROUNDS = 8
+_FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+
+
+class Intercom:
+    """The front's end, for the life of one engine."""
+
+    def __init__(self, send: Callable[[bytes], object]) -> None:
+        self._send, self._heard = send, b""
+        self._answer: asyncio.Future[Reading | None] | None = None
+
+    def hear(self, data: bytes) -> None:
+        *lines, rest = (self._heard + data).split(b"\n")
+        self._heard = rest.lstrip(RING)
+        for line in lines:
+            self._settle(codec.load(json.loads(line.lstrip(RING)), Reading))
+
+    def hang_up(self) -> None:
+        self._settle(None)
+
+    def _settle(self, reading: Reading | None) -> None:
+        if answer := self._answer:
+            self._answer = None
+            answer.set_result(reading)
+
+    async def ask(self, seconds: float) -> Reading | None:
+        """None if the engine does not answer in time. All who ask meanwhile share one question."""
+        if self._answer is None:
+            self._answer = asyncio.get_running_loop().create_future()
+            self._send(ASK)
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(asyncio.shield(self._answer), seconds)
+        return None
+
+
+def reading_of(
+    lanes: Mapping[str, Lane], traffic: Mapping[str, int], winding_down: bool
+) -> Reading:
+    """The engine's answer to `ASK`."""
+    backends = {
+        name: BackendReading(
+            calls=lane.meters.calls,
+            failures={call: dict(kinds) for call, kinds in lane.meters.failures.items()},
+            lag=lane.meters.lag,
+            slots=lane.settings.slots,
+            slots_used=lane.ledger.slot_use().by_owner.total(),
+            user_workers_fail=lane.health.user_workers_fail,
+            awaiting_directory=len(lane.meters.awaiting_directory),
+        )
+        for name, lane in lanes.items()
+    }
+    wound_down = winding_down and not any(
+        job.phase is Phase.SUBMITTING and job.tag in lane.busy
+        for lane in lanes.values()
+        for job in lane.ledger.in_flight.values()
+    )
+    return Reading(backends=backends, traffic=dict(traffic), wound_down=wound_down)
+
+
+class Pause:
+    """The pause before the next engine starts. It grows for as long as they are short-lived."""
+
+    _seconds = _FIRST_PAUSE
+
+    def after(self, lasted: float) -> float:
+        doubled = min(2 * self._seconds, _LONGEST_PAUSE)
+        self._seconds = _FIRST_PAUSE if lasted > _LONGEST_PAUSE else doubled
+        return self._seconds
+
+
+class EngineProcess:
+    def __init__(self, config: Config, on_ring: Callable[[], None]) -> None:
+        """`on_ring` is called when the engine has started, and whenever it has news."""
+        self._config, self._on_ring = config, on_ring
+        self._kept = (SOCKET,) if config.site_mode else ()
+        self._spare: Child | None = None
+        self._spare_due, self._spare_pause = 0.0, Pause()
+        self._child: Child | None = None
+        self._intercom: Intercom | None = None
+        self._winding_down = False
+        self.running, self.starts = False, 0
+
+    def ring(self) -> None:
+        """Say that there is new work in the store. A new engine looks for it unasked."""
+        self._send(RING)
+
+    def kill(self) -> None:
+        """Another starts, and reads everything anew."""
+        if self._child:
+            self._child.kill()
+
+    def _send(self, message: bytes) -> None:
+        if self._child and not self._child.writer.is_closing():
+            self._child.writer.write(message)
+
+    async def read(self, seconds: float) -> Reading | None:
+        """None if no engine runs here, or it does not answer in time."""
+        return await self._intercom.ask(seconds) if self._intercom and self.running else None
+
+    def wind_down(self) -> None:
+        """This engine and any later one are to submit no more."""
+        self._winding_down = True
+        self._send(WIND_DOWN)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether a signal has stopped it. That is certain, so a replica need not wait it out."""
+        with contextlib.suppress(psutil.Error):
+            if self._child and self._child.process.returncode is None:
+                return psutil.Process(self._child.process.pid).status() in _FROZEN
+        return False
+
+    async def keep_alive(self) -> None:
+        pause = Pause()
+        while True:
+            began = time.monotonic()
+            fate = await self.run_one()
+            seconds = pause.after(time.monotonic() - began)
+            log.error("%s; another starts in %g s", fate, seconds)
+            await asyncio.sleep(seconds)
+
+    async def run_one(self, epoch: int | None = None) -> str:
+        """Run one engine to its end, and return what became of it, for the log."""
+        try:
+            return await self._run(epoch)
+        except OSError as error:
+            return f"the engine cannot be started: {error}"
+
+    async def keep_spare(self) -> None:
+        """Keep an engine that has loaded its code and started its workers, and waits for an epoch.
+        That takes seconds, which a takeover does not have. Call this often."""
+        try:
+            if self._spare and (status := self._spare.process.returncode) is not None:
+                await self.drop_spare()
+                self._put_off_spare(f"has ended with status {status}")
+            elif not self._spare and time.monotonic() >= self._spare_due:
+                self._spare_due = time.monotonic()
+                self._spare = await self._start()
+        except OSError as error:
+            self._put_off_spare(f"cannot be started: {error}")
+
+    def _put_off_spare(self, fate: str) -> None:
+        seconds = self._spare_pause.after(time.monotonic() - self._spare_due)
+        self._spare_due = time.monotonic() + seconds
+        log.error("the spare engine %s; another starts in %g s", fate, seconds)
+
+    async def _start(self) -> Child:
+        ours = dict(os.environ)  # with PGPASSWORD
+        child = await Child.start("besgate.engine", environment=ours, keep=self._kept)
+        child.writer.write(encode(self._config))
+        return child
+
+    async def drop_spare(self) -> None:
+        if spare := self._spare:
+            self._spare = None
+            spare.kill()
+            await spare.wait()
+
+    async def _run(self, epoch: int | None) -> str:
+        if self._spare and self._spare.process.returncode is not None:
+            await self.drop_spare()
+        child = self._spare or await self._start()
+        self._child, self._spare = child, None
+        child.writer.write(encode(epoch) + WIND_DOWN * self._winding_down)
+        self._intercom = intercom = Intercom(self._send)
+        self.starts += 1
+        listening = asyncio.create_task(self._listen(child, intercom))
+        silence = asyncio.create_task(_until_silent(intercom))
+        try:
+            ended, _ = await asyncio.wait((listening, silence), return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            listening.cancel()
+            silence.cancel()
+            self.running = False
+            intercom.hang_up()
+            child.kill()
+            # One that hangs in the kernel may be slow to die, but it will do nothing more.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(child.wait(), _LONGEST_PAUSE)
+        if listening not in ended:
+            return f"the engine has ended, killed after {_SILENCE_SECONDS:g} s without an answer"
+        listening.result()
+        return f"the engine has ended with status {child.process.returncode}"
+
+    async def _listen(self, child: Child, intercom: Intercom) -> None:
+        with contextlib.suppress(ConnectionError):
+            while heard := await child.reader.read(65536):
+                self.running = True
+                intercom.hear(heard)
+                self._on_ring()
+
+
+async def _until_silent(intercom: Intercom) -> None:
+    """Return once the engine has stopped answering. The silence is counted in rounds, so that a
+    time in which this process was frozen too counts as only one."""
+    while True:
+        await asyncio.sleep(_ASK_EVERY_SECONDS)
+        for _ in range(_SILENT_ROUNDS):
+            if await intercom.ask(_SILENCE_SECONDS / _SILENT_ROUNDS):
+                break
+        else:
+            return

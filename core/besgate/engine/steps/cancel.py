@@ -1,0 +1,189 @@
+"""Stops jobs, by taking the claim and then cancelling by id and tag; and cancels strays."""
+
+import asyncio
+import time
+from functools import partial
+
+from besgate.backend import BackendError, Handle
+from besgate.engine.backend_state import Lane
+from besgate.engine.rounds import Bell, PerAccount
+from besgate.engine.steps import outcome
+from besgate.engine.transaction import Transaction
+from besgate.model import Outcome, Phase, clock
+from besgate.process.channel import Ineligible
+from besgate.store import IN_FLIGHT, Block, JobRecord, Stray
+from besgate.store.attempts import handle_of
+from besgate.store.records import grouped
+from besgate.worker.inspect import Evidence, Inquiry
+from besgate.worker.tasks import Tasks
+
+_REPEAT_SECONDS = 30.0  # a scheduler can acknowledge a cancel, and then lose it in a crash
+_TIMEOUTS_UNTIL_STUCK = 10
+
+
+class Canceller:
+    def __init__(self, lane: Lane) -> None:
+        self._lane = lane
+        self.bell = Bell()
+        self._next_try: dict[str | None, float] = {}
+        """When to cancel again, by tag."""
+        self._trying_since: dict[int, float] = {}
+        self._cancelling: set[str] = set()
+        lane.ledger.observers.append(self._after_commit)
+
+    def _after_commit(self, changes: Transaction) -> None:
+        if any(job.requeue or (job.stop and not job.outcome) for job in changes.changed.values()):
+            self.bell.set()
+
+    async def run(self) -> None:
+        while True:
+            self._stop_all()
+            await self.bell.sleep(self._lane.settings.min_poll_interval if self._next_try else None)
+
+    def _stop_all(self) -> None:
+        lane, now = self._lane, time.monotonic()
+        doomed = []
+        with lane.ledger.transaction() as changes:
+            for job in lane.store.jobs.to_stop(lane.name):
+                if job.phase is Phase.READY:
+                    self._end(changes, job)
+                elif job.phase in IN_FLIGHT:  # the rest are the stager's
+                    doomed.append(lane.ledger.note_stop(job))
+        doomed = [job for job in doomed if Block.RETRACE not in job.blocks]
+        requeued = map(lane.ledger.in_flight.__getitem__, lane.ledger.to_requeue)
+        doomed += [job for job in requeued if not job.stop]
+        self._note_stuck(doomed, now)
+        self._next_try = {job.tag: self._next_try.get(job.tag, now) for job in doomed}
+        due = (job for job in doomed if self._next_try[job.tag] <= now)
+        for account, batch in grouped(due, lambda job: job.account).items():
+            if account not in self._cancelling:
+                self._cancelling.add(account)
+                lane.spawn(self._cancel(account, batch))
+
+    async def _cancel(self, account: str, batch: list[JobRecord]) -> None:
+        lane = self._lane
+        inquiries = [
+            Inquiry(
+                handle=handle_of(job, job.native_id),
+                attempt=job.attempt,
+                take_claim=True,
+                cancel=True,
+            )
+            for job in batch
+        ]
+        try:
+            findings = await lane.for_each(account, Tasks.inquire, inquiries)
+        except Ineligible as refusal:
+            findings = await self._cancel_by_id(None, batch, refusal)
+        except BackendError as error:  # as when the worker hangs on the jobs' file system
+            findings = await self._cancel_by_id(account, batch, error)
+        self._try_again_in(lane.settings.max_poll_interval, batch)
+        with lane.ledger.transaction() as changes:
+            for asked, evidence in zip(batch, findings, strict=True):
+                if job := lane.ledger.current(asked):
+                    self._record(changes, job, evidence)
+        # Requests that come one by one meanwhile go to the scheduler together.
+        await asyncio.sleep(lane.settings.min_poll_interval)
+        self._cancelling.remove(account)
+        self.bell.set()
+
+    async def _cancel_by_id(
+        self, account: str | None, jobs: list[JobRecord], cause: BackendError
+    ) -> list[Evidence]:
+        """Without their directories. The service's own account can if it is one of the scheduler's
+        operators; but with no scheduler, it would act on a user's files."""
+        lane, handles = self._lane, tuple(handle_of(j, j.native_id) for j in jobs if j.native_id)
+        try:
+            said = await lane.call(account, Tasks.cancel, handles) if lane.queueing else {}
+        except BackendError as error:
+            said = {handle.tag: str(error) for handle in handles}
+        causes = ("; ".join(filter(None, (str(cause), said.get(j.tag or "")))) for j in jobs)
+        return [Evidence(not_cancelled=cause) for cause in causes]
+
+    def _note_stuck(self, jobs: list[JobRecord], now: float) -> None:
+        """They stay unfinished, as they may be running. But they lose their slots, or a user could
+        keep those for ever, by keeping their worker from confirming the end."""
+        lane = self._lane
+        if not lane.site_mode or (jobs and lane.store.backends.problem(lane.name)):
+            self._trying_since.clear()  # only time with a scheduler that answers counts
+        self._trying_since = {job.id: self._trying_since.get(job.id, now) for job in jobs}
+        limit = _TIMEOUTS_UNTIL_STUCK * lane.settings.timeout
+        stuck = (job for job in jobs if now - self._trying_since[job.id] > limit)
+        with lane.ledger.transaction() as changes:
+            for job in stuck:
+                if job.id not in lane.ledger.out_of_reach:
+                    lane.ledger.out_of_reach.add(job.id)
+                    lane.room.set()
+                    _say_why(changes, job, f"cancelling has had no effect for {limit:g} s")
+
+    def _end(self, changes: Transaction, job: JobRecord) -> None:
+        changes.end_run(job, outcome.stopped(job.stop or Outcome.CANCELLED))
+        if job.tag:  # the scheduler may have it and not list it yet
+            changes.watch_for(job)
+
+    def _record(self, changes: Transaction, job: JobRecord, evidence: Evidence) -> None:
+        # In a directory that was made anew, the claim says nothing of a job that was submitted.
+        is_sure = evidence.is_original or not job.native_id
+        if evidence.traces.revoked and is_sure:  # it can never run, whatever the scheduler holds
+            self._end(changes, job)
+        elif problem := evidence.not_cancelled or evidence.unreadable:
+            self._lane.health.complain("cancel a job", job.account, problem, job.id)
+            _say_why(changes, job, problem)
+        else:  # the follower will see it end
+            self._try_again_in(_REPEAT_SECONDS, [job])
+            self._lane.wake(job.account)
+
+    def _try_again_in(self, seconds: float, jobs: list[JobRecord]) -> None:
+        self._next_try.update((job.tag, time.monotonic() + seconds) for job in jobs)
+
+
+def _say_why(changes: Transaction, job: JobRecord, cause: str) -> None:
+    if not job.verdict:
+        changes.update(job, reason=f"it may still be in the scheduler; cancel it there, as {cause}")
+
+
+async def cancel_strays(lane: Lane) -> None:
+    bell, settings = Bell(), lane.settings
+    lane.ledger.observers.append(lambda changes: bell.set() if changes.strays else None)
+    pause, looks, cancels = settings.min_poll_interval, PerAccount(), PerAccount()
+    while True:
+        if not lane.store.strays.of(lane.name):
+            # A replica that has lost the lease adds some of its own.
+            await bell.sleep(settings.max_poll_interval if lane.store.lease else None)
+            pause = settings.min_poll_interval
+        strays = lane.store.strays.of(lane.name)
+        by_viewer = grouped(strays, lambda stray: stray.account if lane.hides_jobs else None)
+        await looks.run(partial(_look_for, lane, cancels), by_viewer)
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, settings.max_poll_interval)
+
+
+async def _look_for(
+    lane: Lane, cancels: PerAccount, viewer: str | None, strays: list[Stray]
+) -> None:
+    """Poll as `viewer`, cancel the strays that show, and forget those whose time is up."""
+    began = clock.earliest()
+    try:
+        if (reports := await lane.poll((handle_of(s, None) for s in strays), viewer)) is None:
+            return
+    except Ineligible:
+        reports = {}
+    live = [
+        handle_of(stray, report.native_id)
+        for stray in strays
+        for report in reports.get(stray.tag, ())
+        if report.needs_cancel
+    ]
+    seen = {handle.tag for handle in live}
+
+    async def cancel(account: str, handles: list[Handle]) -> None:
+        try:
+            await lane.call(account, Tasks.cancel, tuple(handles))
+        except Ineligible:
+            seen.difference_update(handle.tag for handle in handles)  # their claims keep them idle
+        except BackendError as error:
+            lane.health.complain("cancel the strays", account, error)
+
+    await cancels.run(cancel, grouped(live, lambda handle: handle.account))
+    if gone := [s.tag for s in strays if s.watch_until < began and s.tag not in seen]:
+        lane.store.strays.forget(gone, began)

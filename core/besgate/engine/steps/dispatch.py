@@ -1,0 +1,355 @@
+"""Hands ready jobs to the scheduler: each owner's in order, fairly, and within the slots."""
+
+import itertools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+
+import attrs
+from attrs import define, frozen
+
+from besgate.backend import BackendError, Capability, Deferred, Rejected, Unavailable, tag_of
+from besgate.engine.backend_state import Lane, mark_roots
+from besgate.engine.slots import ArraySizes, OwnArray, OwnArrays, Slots
+from besgate.engine.steps.outcome import Ending
+from besgate.engine.transaction import Transaction, as_stored
+from besgate.model import BesgateError, Launch, Outcome, Phase, Surroundings, codec
+from besgate.process.channel import Failure
+from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, Vault
+from besgate.store.attempts import handle_of, is_in_array, new_tag, open_attempt
+from besgate.store.records import grouped
+from besgate.worker.submit import Order, Receipt
+from besgate.worker.tasks import Tasks
+
+_BATCH = 16
+_MAX_NOTICES = 20
+_EVERYONE = ""  # in place of a line
+BARRED = "it waits because an administrator has barred its owner or its account"
+_AFTER_EARLIER = "it waits until its owner's earlier jobs are submitted, as it may depend on them"
+
+
+@define
+class _BackOff:
+    """Once it is over, a single job tries the way before any batch does."""
+
+    owner: str
+    seconds: float
+    reason: str = ""
+    until: float = 0.0
+
+
+@frozen
+class _Unit:
+    """What goes to the scheduler as one: a job, or an array."""
+
+    jobs: list[JobRecord]
+    own: OwnArray | None = None
+
+    @property
+    def is_array(self) -> bool:
+        return len(self.jobs) > 1 or self.own is not None
+
+
+class Dispatcher:
+    def __init__(self, lane: Lane, vault: Vault) -> None:
+        self._lane, self._vault = lane, vault
+        self.bell = lane.room
+        self._submitting: set[str] = set()
+        self._back_offs: dict[str, _BackOff] = {}
+        """By line, as a scheduler's limit may be for one queue or one project."""
+        self._turns = itertools.count(1)
+        self._last_turn: dict[str, int] = {}
+        has_arrays = Capability.ARRAYS in lane.capabilities
+        self._arrays = ArraySizes(lane.settings.max_array_size if has_arrays else 1)
+        self._own_arrays = OwnArrays(lane)
+        lane.ledger.observers.append(self._after_commit)
+
+    async def run(self) -> None:
+        while True:
+            now = time.monotonic()
+            self._dispatch(now)
+            waits = [pause.until - now for pause in self._back_offs.values() if pause.until > now]
+            if BARRED in self._reasons.values():  # nothing rings when a bar is lifted
+                waits.append(self._lane.settings.max_poll_interval)
+            await self.bell.sleep(min(waits, default=None))
+
+    @property
+    def _reasons(self) -> Mapping[str, str]:
+        return self._lane.delays(Phase.READY).reasons
+
+    def _after_commit(self, changes: Transaction) -> None:
+        jobs = changes.changed.values()
+        if self._reasons or any(job.phase not in IN_FLIGHT for job in jobs):
+            self.bell.set()
+        ended = {job.owner for job in jobs if job.phase is Phase.DONE}
+        for pause in self._back_offs.values():
+            if pause.owner in ended:
+                pause.until = 0  # that may have made room under a limit
+
+    def _dispatch(self, now: float) -> None:
+        lane = self._lane
+        heads = lane.store.jobs.heads(lane.name, Phase.READY)
+        wanted = {_EVERYONE, *(head.line for head in heads)}
+        self._back_offs = {
+            line: pause
+            for line, pause in self._back_offs.items()
+            if line in wanted or pause.owner in self._submitting
+        }
+        slots, reasons = Slots(lane, heads), dict[str, str]()
+        # The intent is on disk before the scheduler hears of it, so a crash can be traced.
+        with lane.ledger.transaction() as changes:
+            chosen = self._choose(self._lines(heads, slots, now, reasons), slots, reasons)
+            units = [_open_attempts(changes, unit) for unit in chosen]
+        for owner, own in grouped(units, lambda unit: unit.jobs[0].owner).items():
+            self._submitting.add(owner)
+            lane.busy.update(job.tag for unit in own for job in unit.jobs)
+            lane.spawn(self._submit_all(owner, own))
+        for head in heads:  # a line that moves a little keeps its reason, which spares two writes
+            earlier, is_moving = self._reasons.get(head.line), head.owner in self._submitting
+            is_trying = self._back_offs.keys() & {_EVERYONE, head.line}
+            if earlier and is_moving and (is_trying or earlier == slots.why_none_for(head)):
+                reasons.setdefault(head.line, earlier)
+        lane.note_delays(Phase.READY, Delays(reasons))
+
+    def _lines(
+        self, heads: Sequence[JobRecord], slots: Slots, now: float, reasons: dict[str, str]
+    ) -> dict[str, list[JobRecord]]:
+        """Each owner's next few jobs, from the lines that may go now. The others get `reasons`."""
+        store, lines = self._lane.store, dict[str, list[JobRecord]]()
+        bars = store.users.bars() if heads else frozenset()
+        is_trying = _EVERYONE in self._back_offs and self._submitting
+        owners = grouped(sorted(heads, key=_place), lambda head: head.owner)
+        for head in heads:
+            pause = self._back_offs.get(_EVERYONE) or self._back_offs.get(head.line)
+            if pause and (pause.until > now or is_trying):
+                reasons[head.line] = pause.reason
+            elif slots.is_full_for(head):
+                reasons[head.line] = slots.why_none_for(head)
+            elif head.owner not in self._submitting:
+                rival = next((job for job in owners[head.owner] if job is not head), None)
+                if not (first := self._next_in_line(head, rival)):
+                    reasons[head.line] = _AFTER_EARLIER
+                for job in first:
+                    if bars and job.is_barred(bars):
+                        reasons[job.line] = BARRED
+                    elif job.stop is None:
+                        lines.setdefault(job.owner, []).append(job)
+        return {owner: sorted(jobs, key=_place)[:_BATCH] for owner, jobs in lines.items()}
+
+    def _next_in_line(self, head: JobRecord, rival: JobRecord | None) -> list[JobRecord]:
+        """`rival` is the first in its owner's other lines. A job that may wait for another by name
+        must not overtake that, or the scheduler would find nothing for it to wait for."""
+        jobs, ordering = self._lane.store.jobs, self._lane.ordering_options
+        first = jobs.line_of(head, _BATCH)
+        if rival and ordering and jobs.descriptions([head.id])[head.id].options.keys() & ordering:
+            return [job for job in first if _place(job) < _place(rival)]
+        return first
+
+    def _choose(
+        self, lines: dict[str, list[JobRecord]], slots: Slots, reasons: dict[str, str]
+    ) -> Iterator[_Unit]:
+        """The units to submit, each a job or an array. The owner with the least in flight comes
+        first, and equals take turns."""
+        while lines:
+            owner = min(
+                lines, key=lambda o: (slots.used_by(o), self._last_turn.get(o, 0), lines[o][0].id)
+            )
+            job, unit = lines[owner][0], None
+            if room := slots.room_for(job):
+                self._last_turn[owner] = next(self._turns)
+                yield (unit := self._unit(job, room, slots.for_whole_array))
+                if _EVERYONE in self._back_offs:
+                    return
+                slots.take(job, len(unit.jobs))
+                del lines[owner][0]
+            elif self._lane.queueing:
+                reasons[job.line] = slots.why_none_for(job)
+            else:  # with no scheduler to make room for a wide job, nothing may overtake it
+                behind = (other.line for jobs in lines.values() for other in jobs)
+                reasons.update(dict.fromkeys(behind, slots.why_none_for(job)))
+                return
+            if not unit or unit.is_array or job.line in self._back_offs:
+                lines[owner] = [other for other in lines[owner] if other.line != job.line]
+            if not lines[owner]:
+                del lines[owner]
+
+    def _unit(self, job: JobRecord, room: int, slots: int) -> _Unit:
+        """An array that can be cut gets `room` for so many jobs, and any other the `slots`."""
+        if self._lane.settings.max_array_size > 1 and (own := self._own_arrays.of(job, slots)):
+            return _Unit(list(own.members.values()), own)
+        size = min(self._arrays.limit(job.array_key), room)
+        # A cancel that has just come may have taken the job itself out of the array.
+        return _Unit((size > 1 and self._lane.store.jobs.array_from(job, size)) or [job])
+
+    async def _submit_all(self, owner: str, units: list[_Unit]) -> None:
+        for batch in _batches(units):
+            # Some may have been cancelled, and even removed, while the batch before was sent.
+            if left := [job for job in batch.jobs if self._lane.ledger.current(job)]:
+                await self._submit(left, batch.own)
+            self._lane.busy.difference_update(job.tag for job in batch.jobs)
+        self._submitting.discard(owner)
+        self.bell.set()
+
+    async def _submit(self, batch: list[JobRecord], own: OwnArray | None) -> None:
+        """The batch is single jobs of one account, or the members of one array."""
+        lane, account = self._lane, batch[0].account
+        is_array = is_in_array(batch[0])
+        receipts = await self._receipts(account, batch, own)
+        self._pace(batch, receipts)
+        again = False
+        if own:
+            errors = (each.failure.error for each in receipts if each.failure and each.offered)
+            if again := isinstance(next(errors, None), Rejected | Deferred):
+                self._own_arrays.rule_out(batch[0])
+        elif is_array:
+            again = self._arrays.note(batch[0].array_key, receipts)
+        else:
+            for single, receipt in zip(batch, receipts, strict=True):
+                self._arrays.note(single.array_key, [receipt])
+        with lane.ledger.transaction() as changes:
+            for sent, receipt in zip(batch, receipts, strict=True):
+                if job := lane.ledger.current(sent):
+                    _record(changes, job, receipt, again=again and receipt.offered)
+                    if is_array and not receipt.offered:
+                        changes.watch_for(job)  # the gap that it has left
+                    elif lane.forwards and job.doubts and changes.changed.get(job.id, job).outcome:
+                        changes.watch_for(job)  # an earlier try may be there
+                    if receipt.warnings:
+                        self._tell(changes, job.parent or job.id, receipt.warnings)
+        if any(receipt.failure and receipt.failure.in_doubt for receipt in receipts):
+            lane.wake(account)
+
+    def _tell(self, changes: Transaction, job_id: int, warnings: Sequence[str]) -> None:
+        job = changes.changed.get(job_id) or self._lane.store.jobs.get([job_id])[job_id]
+        notices = dict.fromkeys((*job.notices, *map(as_stored, warnings[:_MAX_NOTICES])))
+        changes.update(job, notices=tuple(notices)[:_MAX_NOTICES])
+
+    async def _receipts(
+        self, account: str, batch: list[JobRecord], own: OwnArray | None
+    ) -> Sequence[Receipt]:
+        jobs, is_array = self._lane.store.jobs, is_in_array(batch[0])
+        descriptions = jobs.descriptions([job.id for job in batch])
+        sealed = jobs.surroundings(list({job.parent or job.id for job in batch}))
+        orders, unopened, unseal = list[Order](), {}, cache(self._vault.open)
+        try:
+            await mark_roots(self._lane, batch)
+        except BackendError as error:  # nothing has been sent, whatever its kind
+            return [Receipt(failure=Failure.of(Deferred(str(error))), offered=False)] * len(batch)
+        try:
+            for job in batch:
+                description, shell = descriptions[job.id], None
+                if secret := sealed.get(job.parent or job.id):
+                    try:
+                        fields = {**description.job, **unseal(secret)}
+                    except BesgateError as error:
+                        refusal = Failure.of(Rejected(str(error)))
+                        unopened[job.id] = Receipt(failure=refusal, offered=False)
+                        continue
+                    shell = fields.pop("surroundings", None)
+                    description = attrs.evolve(description, job=fields)
+                order = self._order(job, description)
+                if own:
+                    order = attrs.evolve(order, has_own_index=True, throttle=own.throttle)
+                if shell and not (is_array and orders):
+                    order = attrs.evolve(order, surroundings=codec.load(shell, Surroundings))
+                orders.append(order)
+            answers = iter(await self._lane.for_each(account, Tasks.submit, orders))
+        except BackendError as error:
+            return [Receipt(failure=Failure.of(error))] * len(batch)
+        return [unopened.get(job.id) or next(answers) for job in batch]
+
+    def _order(self, job: JobRecord, description: Description) -> Order:
+        return Order(
+            handle=handle_of(job, None),
+            attempt=job.attempt,
+            job=description.job,
+            options=description.options,
+            launch=Launch(**description.launch) if description.launch else None,
+            reruns=max(self._lane.ledger.config.max_reruns - job.reruns, 0),
+            public_id=job.parent or job.id,
+            in_sweep=job.parent is not None,
+        )
+
+    def _pace(self, batch: Sequence[JobRecord], receipts: Sequence[Receipt]) -> None:
+        """Back off after trouble. At a site, what one user's worker says stops only that user."""
+        lane, first = self._lane, batch[0]
+        errors = [receipt.failure.error if receipt.failure else None for receipt in receipts]
+        outage = next((error for error in errors if isinstance(error, Unavailable)), None)
+        if outage and lane.site_mode:
+            lane.health.recheck.set()
+        elif outage:
+            lane.note_health(outage, first.account)
+            self._back_off(_EVERYONE, "", outage)
+            return
+        self._back_offs.pop(_EVERYONE, None)
+        tried = [
+            (j, e) for j, e, r in zip(batch, errors, receipts, strict=True) if e or r.native_id
+        ]
+        tried = tried or [(job, BackendError("the backend has not tried")) for job in batch]
+        troubles = {job.line: e for job, e in tried if e and not isinstance(e, Rejected)}
+        for line in {job.line for job, _ in tried}:
+            if line in troubles:
+                self._back_off(line, first.owner, troubles[line])
+            else:
+                self._back_offs.pop(line, None)
+
+    def _back_off(self, line: str, owner: str, error: BackendError) -> None:
+        settings = self._lane.settings
+        # However many lines are at a limit, the scheduler is not asked much more often.
+        others = sum(pause.owner == owner for key, pause in self._back_offs.items() if key != line)
+        pause = self._back_offs.setdefault(line, _BackOff(owner, settings.min_poll_interval))
+        pause.seconds = min(2 * pause.seconds, settings.max_poll_interval)
+        pause.until = time.monotonic() + pause.seconds + others * settings.min_poll_interval
+        pause.reason = as_stored(f"it waits to be submitted, as the last try gave: {error}")
+
+
+def _place(job: JobRecord) -> tuple[int, int]:
+    return -job.priority, job.id
+
+
+def _batches(units: Sequence[_Unit]) -> Iterator[_Unit]:
+    """In the same order, with single jobs of one account together."""
+    for account, run in itertools.groupby(units, lambda u: not u.is_array and u.jobs[0].account):
+        together = list(run)
+        yield from [_Unit([unit.jobs[0] for unit in together])] if account else together
+
+
+def _open_attempts(changes: Transaction, unit: _Unit) -> _Unit:
+    tag, first = new_tag(), unit.jobs[0]
+    if unit.is_array:
+        indices = unit.own.members if unit.own else range(1, len(unit.jobs) + 1)
+        tags = [tag_of(tag, str(index)) for index in indices]
+    else:
+        tags = [first.tag if first.tag and not is_in_array(first) else tag]
+    opened = [
+        # After a definite "not now", the attempt is still unused.
+        changes.update(
+            job,
+            phase=Phase.SUBMITTING,
+            attempt=open_attempt(job),
+            tag=own,
+            blocks=Block.TURN if unit.own and unit.own.takes_turns else job.blocks,
+            reason=None if job.blocks else job.reason,
+        )
+        for job, own in zip(unit.jobs, tags, strict=True)
+    ]
+    return _Unit(opened, unit.own)
+
+
+def _record(changes: Transaction, job: JobRecord, receipt: Receipt, *, again: bool) -> None:
+    """With `again`, a rejection was of the array, and the job goes in another."""
+    # A member of a script's array may have to wait for its turn again.
+    unsent = partial(changes.block, job, job.blocks)
+    match receipt.failure and receipt.failure.error:
+        case None if receipt.native_id:
+            changes.update(job, phase=Phase.QUEUED, native_id=receipt.native_id, reason=None)
+        case None:
+            unsent(reason=job.reason)
+        case Rejected() if again:
+            unsent(reason=job.reason)
+        case Rejected() as error:
+            changes.end_run(job, Ending(Outcome.REJECTED, str(error)))
+        case Deferred() | Unavailable() as error:
+            unsent(reason=str(error))
+        case error:  # it may or may not have arrived: the follower finds out
+            changes.update(job, doubts=job.doubts + 1, reason=str(error))

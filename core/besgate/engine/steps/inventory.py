@@ -1,0 +1,127 @@
+"""What is asked of a scheduler beside the poll: its nodes and queues, and usage that comes late."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+import attrs
+
+from besgate.backend import BackendError, Capability, Handle
+from besgate.engine.backend_state import Lane
+from besgate.engine.rounds import Bell
+from besgate.engine.transaction import Transaction
+from besgate.model import codec
+from besgate.store import IN_FLIGHT, Inventory
+from besgate.store.attempts import handle_of
+from besgate.worker.forwarding_tasks import ForwardingTasks
+from besgate.worker.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+_DRIFT = 0.05
+
+
+# Keeps a backend's nodes, queues and access rules in the store, so that no client's request has to
+# reach the scheduler.
+
+
+async def take_inventory(lane: Lane) -> None:
+    """This is also the service's own check that the scheduler answers."""
+    settings, stored = lane.settings, None
+    while True:
+        lane.health.recheck.clear()
+        try:
+            if lane.site_mode:
+                lane.hides_jobs = bool(await lane.call(None, Tasks.hides_jobs))
+            nodes = await lane.call(None, Tasks.nodes)
+            queues = await lane.call(None, Tasks.queues)
+            inventory = Inventory(nodes, queues)
+            if lane.forwards:
+                advertised = await lane.call(None, ForwardingTasks.advertisement)
+                inventory = Inventory(nodes, queues, advertised)
+        except BackendError as error:
+            lane.note_health(error)
+            lane.health.recheck.set()  # an idle backend has no poll to show that it is well again
+        else:
+            if not (stored and _is_much_the_same(stored, inventory)):
+                lane.store.backends.set_inventory(lane.name, stored := inventory, time.time())
+            if lane.health.polls_fail and lane.ledger.in_flight and not lane.hides_jobs:
+                # The next poll will tell, unless the jobs are cancelled and there is none.
+                lane.health.recheck.set()
+            else:
+                lane.note_health(None)
+        due = time.monotonic() + settings.inventory_interval
+        await lane.health.recheck.sleep(settings.inventory_interval)
+        await asyncio.sleep(min(due - time.monotonic(), settings.max_poll_interval))
+
+
+def _is_much_the_same(old: Inventory, new: Inventory) -> bool:
+    """Load and memory drift even on an idle node, and that is not worth a commit."""
+
+    def is_near(was: float | None, now: float | None, whole: float | None) -> bool:
+        if was is None or now is None:
+            return was is now
+        return abs(was - now) <= _DRIFT * (whole or 0)
+
+    if (old.queues, old.advertisement) != (new.queues, new.advertisement):
+        return False
+    return len(old.nodes) == len(new.nodes) and all(
+        is_near(was.load, now.load, now.cpus)
+        and is_near(was.memory_used, now.memory_used, now.memory)
+        and attrs.evolve(was, load=now.load, memory_used=now.memory_used) == now
+        for was, now in zip(old.nodes, new.nodes, strict=True)
+    )
+
+
+async def read_access_rules(lane: Lane) -> None:
+    """Jobs run without these, so a failure is no outage: the last rules stay, or none."""
+    settings, cache, failing = lane.settings, lane.store.backends, False
+    while True:
+        try:
+            rules = await lane.call(None, Tasks.access_rules)
+        except BackendError as error:
+            if not failing:
+                log.warning("cannot read who may use the queues of %s: %s", lane.name, error)
+                cache.set_access_rules(lane.name, cache.access_rules(lane.name) or {}, time.time())
+            failing = True
+            await asyncio.sleep(min(settings.access_interval, settings.inventory_interval))
+        else:
+            if rules != cache.access_rules(lane.name):
+                cache.set_access_rules(lane.name, rules, time.time())
+            failing = False
+            await asyncio.sleep(settings.access_interval)
+
+
+# Asks again for the usage of jobs that have ended without any. A scheduler may write its accounts
+# only every 15 s or so, and no result should wait for that.
+
+
+async def collect_late_usage(lane: Lane) -> None:
+    bell, awaited = Bell(), dict[int, tuple[Handle, float]]()
+
+    def after_commit(changes: Transaction) -> None:
+        for job in changes.changed.values():
+            has_just_ended = job.ended_at and changes.before[job.id].phase in IN_FLIGHT
+            if has_just_ended and job.started_at and job.native_id and not job.usage:
+                deadline = time.monotonic() + lane.settings.grace
+                awaited[job.id] = handle_of(job, job.native_id), deadline
+                bell.set()
+
+    if lane.forwards or not lane.capabilities >= {Capability.QUEUEING, Capability.USAGE}:
+        return
+    lane.ledger.observers.append(after_commit)
+    while True:
+        await bell.sleep(0 if awaited else None)
+        await asyncio.sleep(lane.settings.max_poll_interval)
+        began, asked, found = time.monotonic(), dict(awaited), {}
+        ids = {(handle.tag, handle.native_id): job_id for job_id, (handle, _) in asked.items()}
+        with contextlib.suppress(BackendError):
+            for report in await lane.call(None, Tasks.poll, (h for h, _ in asked.values())):
+                if report.usage and (job_id := ids.get((report.tag, report.native_id))):
+                    found[job_id] = codec.dump(report.usage)
+        if found:
+            lane.store.jobs.set_usage(found)
+        for job_id, (_, deadline) in asked.items():
+            if job_id in found or deadline < began:
+                del awaited[job_id]

@@ -1,0 +1,232 @@
+"""Runs the jobs' transfers, a few at a time, each pass in a worker of its own."""
+
+import asyncio
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.request import getproxies
+
+import attrs
+
+from besgate.backend import BackendError, Deferred, Rejected, Unavailable
+from besgate.config import StagingConfig
+from besgate.engine.backend_state import Lane, mark_roots
+from besgate.engine.rounds import Bell
+from besgate.engine.steps import outcome as endings
+from besgate.engine.steps.dispatch import BARRED
+from besgate.engine.steps.outcome import Ending
+from besgate.engine.transaction import Transaction
+from besgate.jobdir.roots import UNUSABLE, without_wait
+from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, codec
+from besgate.store import Block, Delays, JobRecord, Vault
+from besgate.store.records import grouped
+from besgate.worker.staging.orders import Rules, StagingOrder
+from besgate.worker.tasks import Tasks
+
+_OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
+_TRANSFERS = (Phase.STAGING_OUT, Phase.STAGING_IN)
+
+_NO_WORKER_SECONDS = 60
+
+
+class Stager:
+    def __init__(
+        self,
+        lane: Lane,
+        config: StagingConfig,
+        plugins: Mapping[str, Mapping[str, Any]],
+        vault: Vault,
+    ) -> None:
+        self._lane, self._config, self._vault = lane, config, vault
+        shared = attrs.fields_dict(Rules).keys() - {"plugins", "proxies"}
+        self._rules = Rules(
+            **{name: getattr(config, name) for name in shared},
+            plugins=plugins,
+            proxies=getproxies(),
+        )
+        self.bell = Bell()
+        self._running: dict[int, tuple[JobRecord, asyncio.Task[None]]] = {}
+        self._turns = itertools.count(1)
+        self._last_turn: dict[str, int] = {}
+        lane.ledger.observers.append(self._after_commit)
+
+    def _after_commit(self, changes: Transaction) -> None:
+        for job in changes.changed.values():
+            is_new = job.phase is not changes.before[job.id].phase
+            if is_new and job.phase in _OWN_PHASES:
+                self.bell.set()
+            elif job.phase is Phase.DONE and job.has_staging:
+                self._lane.spawn(self._tidy(job))
+
+    async def run(self) -> None:
+        lane = self._lane
+        while True:
+            with lane.ledger.transaction() as changes:
+                self._stop(changes)
+                waiting = self._waiting()
+                for job in self._choose(waiting):
+                    if Block.RELEASE in job.blocks:  # since it joined the line
+                        changes.update(job, phase=Phase.WAITING)
+                        continue
+                    shown = changes.show(job)
+                    self._running[job.id] = shown, lane.spawn(self._stage(shown))
+            are_barred = self._explain(waiting)  # nothing rings when a bar is lifted
+            await self.bell.sleep(lane.settings.max_poll_interval if are_barred else None)
+
+    def _stop(self, changes: Transaction) -> None:
+        for job in self._lane.store.jobs.to_stop(self._lane.name):
+            if job.phase in _OWN_PHASES and job.stop and _is_to_stop(job):
+                if running := self._running.pop(job.id, None):
+                    running[1].cancel()
+                changes.finish(job, _with_result(job, endings.stopped(job.stop)))
+
+    def _waiting(self) -> list[JobRecord]:
+        """The first few of each line. Results go out before new inputs come in."""
+        jobs, few = self._lane.store.jobs, 2 * self._config.concurrency_per_user
+        heads = (head for phase in _TRANSFERS for head in jobs.heads(self._lane.name, phase))
+        first = (job for head in heads for job in jobs.line_of(head, few))
+        waiting = (job for job in first if not (_is_to_stop(job) or job.id in self._running))
+        return sorted(waiting, key=lambda job: (_TRANSFERS.index(job.phase), -job.priority, job.id))
+
+    def _choose(self, waiting: list[JobRecord]) -> Iterator[JobRecord]:
+        """Owners take turns. A transfer can take days, so one who has none need not wait for
+        others', up to as many again as the limit."""
+        bars = self._lane.store.users.bars() if waiting else frozenset()
+        lines = grouped((job for job in waiting if not job.is_barred(bars)), lambda job: job.owner)
+        used, limit = (
+            Counter(job.owner for job, _ in self._running.values()),
+            self._config.concurrency,
+        )
+        while used.total() < 2 * limit:
+            most = self._config.concurrency_per_user if used.total() < limit else 1
+            if not (owners := [o for o, line in lines.items() if line and used[o] < most]):
+                return
+            owner = min(owners, key=lambda o: (used[o], self._last_turn.get(o, 0)))
+            used[owner], self._last_turn[owner] = used[owner] + 1, next(self._turns)
+            yield lines[owner].pop(0)
+
+    def _explain(self, waiting: list[JobRecord]) -> bool:
+        """Store why those that have not begun wait. Returns whether any is barred."""
+        left = [job for job in waiting if job.id not in self._running]
+        bars = self._lane.store.users.bars() if left else frozenset()
+        busy = (
+            f"it waits for its turn to stage files, which {self._config.concurrency} jobs can do "
+            f"at once, and {self._config.concurrency_per_user} of one user's"
+        )
+        for phase in _TRANSFERS:
+            own = (job for job in left if job.phase is phase)
+            reasons = {job.line: BARRED if job.is_barred(bars) else busy for job in own}
+            begun = (job.id for job, _ in self._running.values() if job.line in reasons)
+            self._lane.note_delays(phase, Delays(reasons, tuple(begun)))
+        return any(job.is_barred(bars) for job in left)
+
+    async def _stage(self, job: JobRecord) -> None:
+        problem, has_program = None, True
+        try:
+            wanted = self._description(job, with_secrets=True)
+            has_program = wanted.has_program
+            await self._transfer(job, wanted)
+        except (BackendError, BesgateError) as error:
+            problem = str(error)
+        del self._running[job.id]
+        # The canceller may have looked while the job was still ours, and would not look again.
+        job = self._lane.store.jobs.get([job.id])[job.id]
+        with self._lane.ledger.transaction() as changes:
+            job = changes.update(job, reason=without_wait(job.reason))
+            if job.stop and job.phase is Phase.STAGING_IN:
+                changes.finish(job, endings.stopped(job.stop))
+            elif problem:
+                changes.finish(job, _failed(job, problem))
+            elif job.phase is Phase.STAGING_OUT:
+                changes.finish(
+                    job, _with_result(job, Ending(job.verdict or Outcome.LOST, job.reason))
+                )
+            elif has_program:
+                changes.block(job, job.blocks & ~Block.STAGE_IN)
+            elif Block.RELEASE in job.blocks:
+                changes.update(job, phase=Phase.WAITING)
+            else:
+                changes.end_run(job, Ending(Outcome.SUCCEEDED, exit_code=0))
+        self.bell.set()
+
+    async def _transfer(self, job: JobRecord, wanted: Job) -> None:
+        lane = self._lane
+        task = Tasks.stage_out if job.phase is Phase.STAGING_OUT else Tasks.stage_in
+        # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
+        since = max(clock.earliest() - (job.ended_at or 0), 0)
+        grace = lane.settings.grace - since if job.started_at else 0
+        order = StagingOrder(home=Path(job.home), job=wanted, grace=grace, reach=job.reach)
+        for attempts_left in reversed(range(self._config.attempts)):
+            try:
+                return await self._once_usable(job, task, order)
+            except Rejected:
+                raise
+            except BackendError as error:
+                if not attempts_left:
+                    raise BackendError(f"cannot stage the job's files: {error}") from None
+                # With no worker to be had, the cause is outside the job, and may take a while.
+                outside = isinstance(error, Deferred | Unavailable)
+                await asyncio.sleep(_NO_WORKER_SECONDS if outside else self._config.first_pause)
+        return None
+
+    async def _once_usable(
+        self,
+        job: JobRecord,
+        task: Callable[[Tasks, StagingOrder, Rules], None],
+        order: StagingOrder,
+    ) -> None:
+        """Make the pass, and wait for as long as the job's directory is what stops it."""
+        lane = self._lane
+        while True:
+            try:
+                if job.phase is Phase.STAGING_IN:
+                    await mark_roots(lane, [job], may_have_files=order.job.await_uploads)
+                async with lane.workers.dedicated(job.account, job.id) as worker:
+                    return await worker.call(task, order, self._rules)
+            except Deferred as error:
+                if UNUSABLE not in str(error):
+                    raise
+                self._show(job, "; ".join(filter(None, (without_wait(job.reason), str(error)))))
+            await asyncio.sleep(lane.settings.max_poll_interval)
+
+    def _show(self, job: JobRecord, reason: str) -> None:
+        with self._lane.ledger.transaction() as changes:
+            changes.update(self._lane.store.jobs.get([job.id])[job.id], reason=reason)
+
+    def _description(self, job: JobRecord, *, with_secrets: bool) -> Job:
+        jobs = self._lane.store.jobs
+        if not (description := jobs.descriptions([job.id]).get(job.id)):
+            raise BesgateError("the job has been removed")
+        wanted = codec.load(description.job, Job)
+        if with_secrets and (sealed := jobs.sealed(job.id)):
+            return attrs.evolve(wanted, staging=self._vault.unseal(sealed, tuple[Staging, ...]))
+        return wanted
+
+    async def _tidy(self, job: JobRecord) -> None:
+        """For a job that did not stage out. If a crash prevents this, it leaves only litter."""
+        with contextlib.suppress(BackendError, BesgateError):
+            wanted = self._description(job, with_secrets=False)
+            order = StagingOrder(home=Path(job.home), job=wanted, reach=job.reach)
+            ran = job.started_at is not None or not wanted.has_program
+            await self._lane.workers.user(job.account).call(Tasks.tidy, order, ran)
+
+
+def _is_to_stop(job: JobRecord) -> bool:
+    """A job that was stopped for its age has failed, and so still has its targets delivered."""
+    return job.stop is not None and not (job.phase is Phase.STAGING_OUT and job.stop is job.verdict)
+
+
+def _with_result(job: JobRecord, ending: Ending) -> Ending:
+    """The ending, with the exit code and the time that are stored already if the job has run."""
+    return attrs.evolve(ending, exit_code=job.exit_code, ended_at=job.ended_at)
+
+
+def _failed(job: JobRecord, problem: str) -> Ending:
+    """A job that had failed before keeps that outcome."""
+    failed_before = job.verdict and job.verdict.state is not Outcome.SUCCEEDED.state
+    outcome = job.verdict if job.verdict and failed_before else Outcome.STAGING
+    earlier = job.reason if job.phase is Phase.STAGING_OUT else None
+    return _with_result(job, Ending(outcome, "; ".join(filter(None, (earlier, problem)))))

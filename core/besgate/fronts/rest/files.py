@@ -1,0 +1,193 @@
+"""The endpoints for a job's files, and for a user's own."""
+
+import re
+from http import HTTPStatus
+
+from attrs import frozen
+from starlette.responses import Response
+
+from besgate.fronts.rest import problems
+from besgate.fronts.rest.endpoint import (
+    BYTES,
+    JOB_ID,
+    RANGE,
+    USER,
+    Call,
+    Endpoint,
+    Parameter,
+    flag,
+    number,
+)
+from besgate.hookspecs import JobFiles
+from besgate.http import requests as web
+from besgate.model import Directory, FileInfo, FileList, JobInfo, modes
+from besgate.service.files.transfer import FileAccess
+
+_LATEST = 2**33
+
+
+async def list_job_files(call: Call, job_id: int, path: str, after: str | None) -> FileList:
+    """List the files in a job's working directory."""
+    return await call.service.files.of_job(call.caller, job_id).list(path, after)
+
+
+async def get_job_file(
+    call: Call, job_id: int, path: str, span: str | None, version: str | None
+) -> Response:
+    """Get a file from a job's working directory, or one range of it."""
+    return await _send(call.service.files.of_job(call.caller, job_id), path, span, version)
+
+
+async def _send(
+    files: JobFiles | FileAccess, path: str, span: str | None, version: str | None
+) -> Response:
+    found = await files.describe(path)
+    size, tag = found.size, f'"{found.size}-{found.modified.timestamp():.3f}"'
+    headers, status = {"accept-ranges": "bytes", "etag": tag}, HTTPStatus.OK
+    start, end = 0, size
+    if version in (None, tag) and (wanted := _range(span or "", size)):
+        (start, end), status = wanted, HTTPStatus.PARTIAL_CONTENT
+        if start >= end:
+            status, detail = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, f"{path} has {size} bytes"
+            return problems.from_status(status, detail, {"content-range": f"bytes */{size}"})
+        headers["content-range"] = f"bytes {start}-{end - 1}/{size}"
+    headers["content-length"] = str(end - start)
+    return web.Streamed(files.read(path, start, end), status, headers)
+
+
+def _range(header: str, size: int) -> tuple[int, int] | None:
+    """Any other form, such as several ranges, may be ignored (RFC 9110, 14.2)."""
+    if not (found := re.fullmatch(r"bytes=(?!-$)([0-9]{0,19})-([0-9]{0,19})", header.strip())):
+        return None
+    first, last = found.groups()
+    if not first:
+        return max(size - int(last), 0), size
+    if last and int(last) < int(first):
+        return None
+    return int(first), min(int(last) + 1, size) if last else size
+
+
+async def put_job_file(
+    call: Call, job_id: int, path: str, modified: float | None, executable: bool, mode: str | None
+) -> FileInfo:
+    """Put a file in a job's working directory. The reply means that it is whole and in place."""
+    files = call.service.files.of_job(call.caller, job_id)
+    return await _receive(call, files, path, modified, executable, mode)
+
+
+async def _receive(
+    call: Call,
+    files: JobFiles | FileAccess,
+    path: str,
+    modified: float | None,
+    executable: bool,
+    mode: str | None,
+) -> FileInfo:
+    content = web.stream_body(call.request, call.service.config.server)
+    return await files.write(path, content, modified=modified, executable=executable, mode=mode)
+
+
+async def start_job(call: Call, job_id: int) -> JobInfo:
+    """Say that the uploads of a job with `await_uploads` are done. A repeat does no harm."""
+    await call.service.files.of_job(call.caller, job_id).start()
+    return call.service.jobs.get(call.caller, job_id)
+
+
+@frozen
+class ChangedPath:
+    """What was made or removed."""
+
+    path: str
+
+
+async def list_user_directory(call: Call, path: str, user: str | None) -> Directory:
+    """List one directory of yours, with its directories and links."""
+    return await call.service.files.of_user(call.caller, user).list_directory(path)
+
+
+async def list_user_files(call: Call, path: str, user: str | None, after: str | None) -> FileList:
+    """List the regular files at or under a path of yours, at any depth."""
+    return await call.service.files.of_user(call.caller, user).list(path, after)
+
+
+async def get_user_file(
+    call: Call, path: str, user: str | None, span: str | None, version: str | None
+) -> Response:
+    """Get a file of yours, or one range of it."""
+    return await _send(call.service.files.of_user(call.caller, user), path, span, version)
+
+
+async def put_user_file(
+    call: Call,
+    path: str,
+    user: str | None,
+    modified: float | None,
+    executable: bool,
+    mode: str | None,
+) -> FileInfo:
+    """Write a file of yours. The reply means that it is whole and in place."""
+    files = call.service.files.of_user(call.caller, user)
+    return await _receive(call, files, path, modified, executable, mode)
+
+
+async def make_user_directory(call: Call, path: str, user: str | None) -> ChangedPath:
+    """Make a directory of yours, with those above it. A repeat does no harm."""
+    await call.service.files.of_user(call.caller, user).make_directory(path)
+    return ChangedPath(path)
+
+
+async def remove_user_file(call: Call, path: str, user: str | None, recursive: bool) -> ChangedPath:
+    """Remove a file, a link or a directory of yours."""
+    await call.service.files.of_user(call.caller, user).remove(path, recursive=recursive)
+    return ChangedPath(path)
+
+
+_TEXT = {"type": "string"}
+_FILE = Parameter("path", "path", "From the working directory.", _TEXT, str)
+_PART = Parameter("path", "query", "Only this file or directory.", _TEXT | {"default": "."}, str)
+_IF_RANGE = Parameter("If-Range", "header", "An ETag.", _TEXT, str, keyword="version")
+_MODIFIED = number("modified", "Its time, in Unix seconds.", 0, _LATEST, None, whole=False)
+_EXECUTABLE = flag("executable", "Whether it is a program.")
+_MODE = Parameter(
+    modes.HEADER,
+    "header",
+    "The original's permissions, after those of any directories to make for it, as 750/640. "
+    "Without it, a new file is private.",
+    _TEXT,
+    str,
+    keyword="mode",
+)
+_AFTER = Parameter("after", "query", "For pages: empty, and then each `next`.", _TEXT, str)
+_RECURSIVE = flag("recursive", "Also a directory's contents.")
+# In the query, since a proxy would merge the slashes before an absolute path.
+_OWN = (
+    Parameter("path", "query", "Absolute, or from your home.", _TEXT | {"default": "."}, str),
+    USER,
+)
+
+ENDPOINTS = (
+    Endpoint("GET", "/jobs/{id}/files", list_job_files, (JOB_ID, _PART, _AFTER)),
+    Endpoint(
+        "GET",
+        "/jobs/{id}/files/{path}",
+        get_job_file,
+        (JOB_ID, _FILE, RANGE, _IF_RANGE),
+        media_type=BYTES,
+    ),
+    Endpoint(
+        "PUT",
+        "/jobs/{id}/files/{path}",
+        put_job_file,
+        (JOB_ID, _FILE, _MODIFIED, _EXECUTABLE, _MODE),
+        body=bytes,
+    ),
+    Endpoint("POST", "/jobs/{id}/start", start_job, (JOB_ID,)),
+    Endpoint("GET", "/files", list_user_directory, _OWN),
+    Endpoint("DELETE", "/files", remove_user_file, (*_OWN, _RECURSIVE)),
+    Endpoint("GET", "/files/tree", list_user_files, (*_OWN, _AFTER)),
+    Endpoint("PUT", "/files/directory", make_user_directory, _OWN),
+    Endpoint("GET", "/files/content", get_user_file, (*_OWN, RANGE, _IF_RANGE), media_type=BYTES),
+    Endpoint(
+        "PUT", "/files/content", put_user_file, (*_OWN, _MODIFIED, _EXECUTABLE, _MODE), body=bytes
+    ),
+)

@@ -1,0 +1,1 @@
+"""Listeners, TLS and routing. Nothing here knows an operation."""

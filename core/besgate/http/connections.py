@@ -1,0 +1,309 @@
+"""Connections: listening, who is at the other end, and ending those that are slow or too many."""
+
+import asyncio
+import contextlib
+import fcntl
+import ipaddress
+import logging
+import math
+import os
+import resource
+import socket
+import ssl
+import struct
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from termios import TIOCOUTQ
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from besgate.config import Config, ServerConfig
+from besgate.http.requests import Peer, Proxies
+from besgate.http.tls import Tls
+from besgate.model import ConfigError
+
+_BACKLOG = 2048
+_MAX_HEAD_BYTES = 64 * 1024
+log = logging.getLogger(__name__)
+
+_MAX_STRANGERS = 512
+
+
+@contextlib.contextmanager
+def listening(server: ServerConfig) -> Iterator[list[socket.socket]]:
+    """The TCP one, and then any Unix one."""
+    with contextlib.ExitStack() as stack:
+        listeners = [stack.enter_context(_tcp(server.host, server.port))]
+        if server.socket:
+            listeners.append(stack.enter_context(_unix(server.socket)))
+            stack.callback(server.socket.unlink, missing_ok=True)
+        yield listeners
+
+
+@contextlib.contextmanager
+def listening_privately() -> Iterator[list[socket.socket]]:
+    """Only on a Unix socket, in a directory that is closed to other users."""
+    # A home or TMPDIR may be too long a path or take no sockets, and /run/user goes at logout.
+    with (
+        tempfile.TemporaryDirectory(prefix="besgate-", dir="/tmp") as directory,
+        _unix(Path(directory, "socket")) as listener,
+    ):
+        yield [listener]
+
+
+def _tcp(host: str, port: int) -> socket.socket:
+    host = "127.0.0.1" if host == "localhost" else host
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server(
+            (host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::"
+        )
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot listen on {host}, port {port}: {_reason(error)}") from None
+
+
+def _unix(path: Path) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        if path.is_socket():
+            with (
+                socket.socket(socket.AF_UNIX) as probe,
+                contextlib.suppress(ConnectionRefusedError),
+            ):
+                probe.connect(str(path))
+                raise ConfigError(f"another service is listening on {path}; set server.socket")
+            path.unlink()
+        listener.bind(str(path))
+        path.chmod(0o666)  # the kernel says who connects
+        listener.listen(_BACKLOG)
+    except OSError as error:
+        listener.close()
+        raise ConfigError(f"cannot listen on {path}: {_reason(error)}") from None
+    return listener
+
+
+def _reason(error: Exception) -> str:
+    number = getattr(error, "errno", None) or 0
+    return os.strerror(number) if number > 0 else str(error)
+
+
+class Http(HttpToolsProtocol):
+    """uvicorn's, which by itself sets no limit on a request's head, nor on the time for it."""
+
+    def __init__(self, peer: Peer, timeout: float, **uvicorns: Any) -> None:
+        super().__init__(app_state={"peer": peer}, **uvicorns)
+        self._peer, self._timeout = peer, timeout
+        self._head_bytes: int | None = 0
+        """None while a body is being read."""
+        self._head_due = time.monotonic() + timeout
+        self._unsent, self._reading_due = (0, 0), math.inf
+        self.closed = asyncio.Event()
+
+    @property
+    def is_idle(self) -> bool:
+        answering = self.cycle is not None and not self.cycle.response_complete
+        return not (answering or any(self._count_unsent()))
+
+    def is_overdue(self, now: float) -> bool:
+        """A client may be slow to read a reply, but it must not stop."""
+        if not any(unsent := self._count_unsent()):
+            self._unsent = unsent
+            return now > self._head_due and self.is_idle
+        if unsent != self._unsent:
+            self._unsent, self._reading_due = unsent, now + self._timeout
+        return now > self._reading_due
+
+    def _count_unsent(self) -> tuple[int, int]:
+        """The bytes that wait in the kernel, and in our buffer. Under TLS, not all of ours show."""
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # not open, or not yet
+            queued = fcntl.ioctl(
+                self.transport.get_extra_info("socket").fileno(), TIOCOUTQ, b"0000"
+            )
+            return struct.unpack("i", queued)[0], self.transport.get_write_buffer_size()
+        return 0, 0
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        if secured := transport.get_extra_info("ssl_object"):
+            self._peer.certificate = secured.getpeercert(binary_form=True)
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.closed.set()
+
+    def data_received(self, data: bytes) -> None:
+        before = self._head_bytes
+        self._head_bytes = None if before is None else before + len(data)
+        super().data_received(data)
+        if (self._head_bytes or 0) > _MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The request's head is over {_MAX_HEAD_BYTES} bytes.")
+
+    def on_message_begin(self) -> None:
+        self._head_due = min(self._head_due, time.monotonic() + self._timeout)
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = None
+        # A known client gets more time, as most send all of an upload before they read a refusal.
+        if self._peer.authenticated:
+            self._head_due = max(self._head_due, time.monotonic() + self._timeout)
+        super().on_body(body)
+
+    def on_chunk_complete(self) -> None:
+        self._head_bytes = 0  # trailers may follow, and are kept as the head is
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        self._head_due = time.monotonic() + self.timeout_keep_alive + 1
+        super().on_response_complete()
+
+
+class Connections:
+    def __init__(self, config: Config) -> None:
+        server = config.server
+        self._timeout, self._proxies = server.client_timeout, Proxies(server.proxies)
+        self._tls = Tls(server, config.site_mode) if server.certificate else None
+        if self._tls:
+            self._tls.warn()
+        self._open: dict[Peer, tuple[asyncio.Task[None], Http]] = {}
+        self._strangers: dict[Peer, None] = {}
+        """Those not yet seen to have authenticated, oldest first."""
+        self._used = True  # idleness counts from when the service is ready
+        self.stir = asyncio.Event()
+        """Set when a connection comes while none is open."""
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._max_strangers = min(_MAX_STRANGERS, descriptors // 2)
+
+    async def accept(
+        self, listener: socket.socket, on_close: Callable[[Peer], None], **uvicorns: Any
+    ) -> None:
+        listener.setblocking(False)
+        while True:
+            try:
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+            except OSError as error:
+                log.error("cannot accept a connection: %s", error.strerror)
+                await asyncio.sleep(1)
+                continue
+            if (peer := self._peer(connection)) is None:
+                connection.close()
+                continue
+            self._used = True
+            if not self._open:
+                self.stir.set()
+            self._make_room()
+            http = Http(peer, self._timeout, **uvicorns)
+            task = asyncio.create_task(self._serve(connection, peer, http))
+            task.add_done_callback(partial(self._forget, peer, connection, on_close))
+            self._open[peer], self._strangers[peer] = (task, http), None
+
+    def _peer(self, connection: socket.socket) -> Peer | None:
+        """None if it has gone, or would be sending its secrets across a network in clear."""
+        try:
+            if connection.family == socket.AF_UNIX:
+                known = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+                uid = struct.unpack("3I", known)[1]
+                proxies = self._proxies if self._proxies.has_uid(uid) else None
+                return Peer(address=f"uid {uid}", uid=uid, proxies=proxies)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            address = connection.getpeername()[0].removeprefix("::ffff:").partition("%")[0]
+        except OSError:
+            return None
+        proxies = self._proxies if self._proxies.has_address(address) else None
+        if not (self._tls or proxies or ipaddress.ip_address(address).is_loopback):
+            return None
+        local = bool(proxies) and _is_this_machine(address)
+        return Peer(address=address, proxies=proxies, could_be_any_user=local)
+
+    async def _serve(self, connection: socket.socket, peer: Peer, http: Http) -> None:
+        secure: dict[str, Any] = {}
+        if self._tls and peer.uid is None:
+            secure = {"ssl": self._tls.context, "ssl_handshake_timeout": self._timeout}
+        loop = asyncio.get_running_loop()
+        try:
+            # The loop closes what it is given, at a time of its own if the handshake fails.
+            given = socket.socket(fileno=connection.detach())
+            await loop.connect_accepted_socket(lambda: http, given, **secure)
+        except ssl.SSLCertVerificationError as error:
+            log.warning(
+                "the certificate from %s is refused: %s", peer.address, error.verify_message
+            )
+        except OSError:
+            pass  # a port scan, plain HTTP, or a client that does not trust our certificate
+        else:
+            await http.closed.wait()
+
+    def _forget(
+        self, peer: Peer, connection: socket.socket, on_close: Callable[[Peer], None], _: object
+    ) -> None:
+        connection.close()
+        del self._open[peer]
+        self._strangers.pop(peer, None)
+        peer.closed = True
+        on_close(peer)
+
+    def _drop(self, peer: Peer) -> None:
+        task, http = self._open[peer]
+        self._strangers.pop(peer, None)
+        task.cancel()
+        if http.transport:
+            http.transport.abort()
+
+    def _make_room(self) -> None:
+        """With too many strangers, drop the oldest of the address that has the most, so that one
+        address cannot keep others out."""
+        if len(self._strangers) >= self._max_strangers:
+            self._strangers = {peer: None for peer in self._strangers if not peer.authenticated}
+        if len(self._strangers) >= self._max_strangers:
+            ((busiest, _),) = Counter(peer.address for peer in self._strangers).most_common(1)
+            self._drop(next(peer for peer in self._strangers if peer.address == busiest))
+
+    @property
+    def need_ticks(self) -> bool:
+        return bool(self._open or self._tls)
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        for peer in [peer for peer, (_, http) in self._open.items() if http.is_overdue(now)]:
+            self._drop(peer)
+        if self._tls and self._tls.is_stale:
+            self.reload()
+
+    def is_revoked(self, certificate_id: str) -> bool:
+        return self._tls is not None and certificate_id in self._tls.revoked
+
+    def were_used(self) -> bool:
+        """Whether any connection has been open since this was last asked."""
+        used, self._used = self._used, bool(self._open)
+        return used
+
+    def drop_idle(self) -> None:
+        """A polite end of TLS waits for the client's answer, and an idle one gives none."""
+        for peer in [peer for peer, (_, http) in self._open.items() if http.is_idle]:
+            self._drop(peer)
+
+    def reload(self) -> None:
+        if self._tls and self._tls.reload():
+            for peer, (_, http) in self._open.items():
+                if peer.certificate:  # it may have been revoked, so it must be shown again
+                    http.shutdown()
+
+
+def _is_this_machine(address: str) -> bool:
+    with contextlib.suppress(OSError):
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+            probe.bind((address, 0))
+        return True
+    return False

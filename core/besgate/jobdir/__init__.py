@@ -1,0 +1,1 @@
+"""A job's directory, and the scripts and records in it."""

@@ -1,0 +1,181 @@
+"""Reaching files without being led out of a job's directory or a user's roots; and their drafts."""
+
+import contextlib
+import os
+import re
+import stat
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from besgate.backend import Rejected
+from besgate.jobdir.paths import group_of
+from besgate.model import modes
+
+_FLUSH_SECONDS = 0.1
+
+_DRAFT = re.compile(r"\.besgate-[0-9a-f]+\.part")
+MAX_DEPTH = 64
+
+
+def beside(path: Path, token: str | None = None) -> Path:
+    """The name of a draft for the file. With a token, the same draft can be found again."""
+    return path.with_name(f".besgate-{token or os.urandom(12).hex()}.part")
+
+
+def is_draft(name: str) -> bool:
+    return _DRAFT.fullmatch(name) is not None
+
+
+def flush(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def flushing(path: Path) -> Iterator[None]:
+    """Flush a file while it is being fetched, or the disk would begin only after the network."""
+
+    def keep_up() -> None:
+        while not done.wait(_FLUSH_SECONDS):
+            try:
+                flush(path)
+            except FileNotFoundError:
+                continue
+            except OSError as error:  # the kernel reports it only once
+                failures.append(error)
+
+    done, failures = threading.Event(), list[OSError]()
+    (thread := threading.Thread(target=keep_up)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    if failures:
+        raise failures[0]
+
+
+def replace(final: Path, draft: Path) -> None:
+    """Rename the draft into place. A file that was private stays so."""
+    draft.chmod(modes.of_copy(mode := draft.stat().st_mode, final, mode))
+    draft.replace(final)
+
+
+def confined(base: Path, name: str, roots: Sequence[Path] = ()) -> Path:
+    """The path with every link resolved. It must be in one of `roots`, or with none, in `base`."""
+    path = Path(os.path.realpath(base / name))
+    if any(path.is_relative_to(os.path.realpath(root)) for root in roots or [base]):
+        return path
+    bounds = ", ".join(map(str, roots or [base]))
+    if any(map((base / name).is_relative_to, roots or [base])):
+        raise Rejected(f"{name} leads out of {bounds} by a symbolic link")
+    raise Rejected(f"{base / name} is outside the directories that the site allows: {bounds}")
+
+
+def bounded(path: Path, bounds: Sequence[Path] | None) -> Path:
+    """The path with every link resolved, which must be within a job's `bounds` if it has any."""
+    if bounds is None:
+        return path
+    real = Path(os.path.realpath(path))
+    for bound in bounds:
+        # Links above a job's home are the site's. From there down, the job could have made them.
+        above = Path(group_of(str(bound.parent)) or bound.parent).parent
+        if real.is_relative_to(os.path.realpath(above) / bound.relative_to(above)):
+            return real
+    raise Rejected(f"{path} leads out of the files of your own jobs")
+
+
+def unfollowed(base: Path, name: str, roots: Sequence[Path] = ()) -> Path:
+    """As `confined`, but if the last part is a link, this is the link itself."""
+    return confined(base, str(Path(name).parent), roots) / Path(name).name
+
+
+@contextlib.contextmanager
+def held(directory: Path, *, create: bool = False) -> Iterator[int]:
+    """A descriptor for a `confined` directory. A link that a job has put in since is an error."""
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    descriptor = os.open("/", flags)
+    try:
+        for part in directory.parts[1:]:
+            if create and not os.access(part, os.F_OK, dir_fd=descriptor):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=descriptor)
+            above, descriptor = descriptor, os.open(part, flags, dir_fd=descriptor)
+            os.close(above)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def opened(path: Path, flags: int, mode: int = 0o666) -> Iterator[int]:
+    """As `held`, for a `confined` regular file."""
+    with held(path.parent, create=bool(flags & os.O_CREAT)) as folder:
+        flags |= os.O_NOFOLLOW | os.O_NONBLOCK
+        descriptor = os.open(path.name, flags, mode, dir_fd=folder)
+    try:
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            raise Rejected(f"{path.name} is not a regular file")
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def status_of(path: Path) -> os.stat_result:
+    """As `held`, for a `confined` path."""
+    with held(path.parent) as folder:
+        return os.lstat(path.name, dir_fd=folder)
+
+
+def _children(directory: Path) -> list[Path]:
+    with held(directory) as folder:
+        readable = os.open(".", os.O_RDONLY, dir_fd=folder)
+    try:
+        return [directory / name for name in sorted(os.listdir(readable))]  # noqa: PTH208
+    finally:
+        os.close(readable)
+
+
+def files_under(
+    base: Path,
+    name: str,
+    skipped: list[str] | None = None,
+    *,
+    roots: Sequence[Path] = (),
+    linked: Collection[Path] = (),
+    after: str = "",
+) -> Iterator[tuple[str, Path]]:
+    """Each regular file under `name`: its relative name, and its path. They are in order, and
+    begin `after` that relative name.
+
+    Any other entry raises, unless there is a list to note it in as `skipped`.
+    The job's `linked` inputs are no part of it, and are passed over in silence.
+    """
+
+    def walk(inner: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+        try:
+            path = confined(base, str(name / inner), roots)
+            if path in above:
+                raise Rejected(f"{name / inner} is a link that leads in a circle")
+            if path.is_file():
+                yield inner.as_posix(), path
+            elif above and not os.path.lexists(base / name / inner):
+                return  # it has just been removed
+            elif not path.is_dir():
+                raise Rejected(f"{name / inner} is not a regular file")
+            for child in _children(path) if path.is_dir() else ():
+                if (parts := (*inner.parts, child.name)) == last or parts < last[: len(parts)]:
+                    continue
+                if not (is_draft(child.name) or (child in links and child.is_symlink())):
+                    yield from walk(inner / child.name, (*above, path))
+        except (Rejected, PermissionError) as error:
+            if skipped is None or not above:
+                raise
+            skipped.append(
+                str(error) if type(error) is Rejected else f"{name / inner} cannot be read"
+            )
+
+    last = Path(after).parts
+    links = {Path(os.path.realpath(link.parent), link.name) for link in linked}
+    return walk(Path(), ())

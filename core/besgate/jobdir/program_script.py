@@ -1,0 +1,391 @@
+"""The script that sets the stage and becomes the user's program. It has all their text, quoted."""
+
+import hashlib
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from besgate.backend import Inheritance
+from besgate.backend.attempts import OUTPUT_UMASK
+from besgate.jobdir import inputs, paths
+from besgate.jobdir import shell as feeding
+from besgate.jobdir import shell as inheriting
+from besgate.jobdir.job_script import logging_in
+from besgate.jobdir.shell import NOT_STARTED, SHELL_OWNED, quote
+from besgate.model import Job, Launch, Limits, patterns
+from besgate.model.decoding import interpreter
+
+_CPU_WARNING_SECONDS = 5
+_NO_SECRETS = "the secret variables cannot be read or set"
+
+# Above the ids that schedulers give out, and still within 32 bits, so that none wraps it round.
+_NO_JOBS_IDS = range(4_230_000_000, 4_290_000_000)
+
+# How another shell is handed what `_find_facts` has found.
+_FACTS = '"$besgate_id" "$besgate_node" "$besgate_array"'
+_TAKE_FACTS = "besgate_id=$1 besgate_node=$2 besgate_array=$3"
+# A sandbox need not show the job's home, so what stops the program there goes to its stderr.
+_NOTE_ALOUD = """besgate_note() { besgate_obstacle=$1; }
+trap 'printf "%s\\n" "$besgate_obstacle" >&2' EXIT"""
+
+_PAD = """besgate_pad() {
+    case $1 in *[!0-9]*) ;; *) while [ ${#1} -lt $2 ]; do set -- "0$1" $2; done ;; esac
+    printf %s "$1"
+}"""
+
+
+_BLOCK = """besgate_block=512
+[ -z "$BASH_VERSION" ] || shopt -qo posix || besgate_block=1024"""
+
+
+class Inherited(NamedTuple):
+    """What the job takes from its submitter."""
+
+    inheritance: Inheritance
+    file: str
+    """The path of the one with the variables."""
+    group: str | None
+    shell: str
+    """The one that knows the submitter's functions, such as `module`, for the `setup` lines."""
+
+
+class Run(NamedTuple):
+    job: Job
+    home: str
+    attempt: int
+    public_id: int
+    inherited: Inherited | None = None
+    has_own_index: bool = False
+    """Whether it is in an array of the scheduler's that has its user's indices."""
+    secrets: str | None = None
+    """The path of the file with its secret variables, if it has any."""
+
+    @property
+    def directory(self) -> str:
+        return paths.working_directory(self.home, self.job)
+
+    def own_file(self, name: str) -> str:
+        return quote(f"{self.home}/{name}")
+
+
+def program_script(run: Run, launch: Launch, makes_directory: bool) -> str:
+    return "\n".join(_program_lines(run, launch, makes_directory)) + "\n"
+
+
+def _step(obstacle: str, command: str, status: int = NOT_STARTED) -> str:
+    # The note comes first because a shell exits on the spot at some errors, and `exit` is one too.
+    return f"besgate_note {quote(obstacle)}\n{command} || exit {status}"
+
+
+def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[str]:
+    job = run.job
+
+    def placed(words: Sequence[str]) -> list[str]:
+        return [word.replace(Launch.DIRECTORY, run.directory) for word in words]
+
+    outer, container = placed((*launch.launcher, *launch.sandbox)), placed(launch.container)
+    script = f"{run.home}/script"
+    if launch.sandbox or container:  # which need not show the job's home
+        script = f"./.besgate-script-{hashlib.sha256(run.home.encode()).hexdigest()[:12]}"
+    yield "set +eu"  # whatever the login profile chose
+    yield "unset besgate_script"
+    # The program must not run under a note that says otherwise, or fail under an empty one.
+    note = run.own_file(f"start.{run.attempt}")
+    give_up = f"{{ rm -f {note}; exit {NOT_STARTED}; }}"
+    yield f'besgate_note() {{ printf %s "$1" >|{note} || {give_up}; }}'
+    if job.patterns:
+        yield _PAD
+    prepare = list(_prepare(run, placed(launch.feeder), makes_directory))
+    if launch.sandbox:
+        head = [_NOTE_ALOUD, _TAKE_FACTS, _PAD] if job.patterns else [_NOTE_ALOUD]
+        if run.secrets:  # the sandbox need not show the file, and its arguments are public
+            prepare.append(_step(_NO_SECRETS, f"exec 8<{quote(run.secrets)}"))
+            read = 'besgate_secrets=$(cat <&8) && eval "$besgate_secrets" && exec 8<&-'
+            head.append(_step(_NO_SECRETS, read))
+        inside = (*head, *_write_script(job, script), *_own_lines(run, script, [], container))
+        yield from prepare
+        yield from _find_wrapper(outer)
+        yield "besgate_note ''"
+        yield " ".join(
+            ["exec", *map(quote, outer), "/bin/sh -c", quote("\n".join(inside)), "sh", _FACTS]
+        )
+        return
+    prepare += _write_script(job, script)
+    has_input = bool(job.stdin or launch.feeder)
+    yield from _inherit(run, run.inherited, prepare, has_input) if run.inherited else prepare
+    if run.secrets:
+        yield _step(_NO_SECRETS, f". {quote(run.secrets)}")
+    yield from _own_lines(run, script, outer, container)
+
+
+def _prepare(run: Run, feeder: Sequence[str], makes_directory: bool) -> Iterator[str]:
+    job, directory = run.job, run.directory
+    yield "exec </dev/null"
+    if makes_directory and not (job.working_directory or "").startswith("/"):
+        yield f"(umask 077; mkdir -p -- {quote(directory)})"
+    if share := inputs.sharing_command(run.home, job):
+        yield _step(f"the sweep's uploads cannot be copied to {directory}", share)
+    yield _step(
+        f"the working directory {directory} does not exist or cannot be entered",
+        f"cd -P {quote(directory)}",
+    )
+    yield "unset OLDPWD"
+    if job.patterns:
+        yield from _find_facts(run)
+    yield f'[ -z "${OUTPUT_UMASK}" ] || {{ besgate_umask=$(umask); umask "${OUTPUT_UMASK}"; }}'
+    yield from _streams(run)
+    yield f'[ -z "${OUTPUT_UMASK}" ] || umask "$besgate_umask"; unset {OUTPUT_UMASK}'
+    if feeder:
+        own = paths.feeder_directory(run.home, run.attempt)
+        obstacle = f"cannot make a pipe for the standard input in {run.home}"
+        yield _step(obstacle, feeding.connect(feeder, own))
+
+
+def _find_facts(run: Run) -> Iterator[str]:
+    """What the patterns need, and only a command can tell."""
+    yield f"besgate_id=$(readlink {run.own_file(f'claim.{run.attempt}')})"
+    yield "besgate_id=${besgate_id#*:}"
+    yield "besgate_node=$(uname -n); besgate_node=${besgate_node%%.*}"
+    stand_in = _NO_JOBS_IDS[run.public_id % len(_NO_JOBS_IDS)]
+    if not (group := paths.group_of(run.home)):
+        yield f"besgate_array={stand_in}"
+        return
+    # A member that is submitted again later is in another array, or in none.
+    link = quote(f"{group}/array")
+    if run.has_own_index:
+        yield f'ln -s "${{besgate_id%%[!0-9]*}}" {link} 2>/dev/null'
+    yield f"besgate_array=$(readlink {link}) || besgate_array={stand_in}"
+
+
+def _write_script(job: Job, script: str) -> Iterator[str]:
+    if job.script:
+        path = quote(script)
+        write = f"(umask 077; printf %s {quote(job.script)} >|{path}) && chmod 700 {path}"
+        yield _step(f"the script cannot be written to {script}", write)
+
+
+def _inherit(run: Run, inherited: Inherited, prepare: list[str], has_input: bool) -> Iterator[str]:
+    """`prepare`, and then what the job takes from its submitter."""
+    inheritance, program = inherited.inheritance, run.own_file("program.sh")
+    lines = [] if inheritance.umask is None else [f"umask {inheritance.umask:03o}"]
+    if inherited.group:
+        again = f"exec {quote(inherited.shell)} -c {quote(f'. {program}')}"
+        change = inheriting.change_group(inherited.group, again)
+        lines.append(_step(f"the job cannot change to the group {inherited.group}", change))
+    file = quote(inherited.file)
+    lines += [*prepare, _step("the submitter's variables cannot be read", f"[ -r {file} ]")]
+    lines.append(f". {file}")
+    logs_in = inheritance.profile == "after" and not run.job.clean_environment
+    if not (logs_in or (run.job.setup and inheritance.profile is None)):
+        yield from lines
+        return
+    # Only a shell that starts with these variables knows the functions among them.
+    shell = f'exec /usr/bin/env "$@" {quote(inherited.shell)}'
+    command = f"{shell}{' -l' * logs_in} -c {quote(f'set -- again; . {program}')}"
+    if logs_in and not has_input:
+        command = logging_in(shell, program, "again")
+    yield 'if [ "$1" != again ]; then'
+    yield from lines
+    yield "besgate_note 'the shell ended before it reached the program; see the login profile'"
+    yield "export besgate_id besgate_node besgate_array"
+    yield command
+    yield "fi"
+    yield f"set -- {_FACTS}; unset besgate_id besgate_node besgate_array; {_TAKE_FACTS}"
+    yield "set -- --" if has_input else "set -- --; exec </dev/null"
+
+
+def _own_lines(
+    run: Run, script: str, launcher: Sequence[str], container: Sequence[str]
+) -> Iterator[str]:
+    """The part that the job's own text can affect, and so must be inside any sandbox."""
+    job, late = run.job, [f'"${holder}"' for holder in inheriting.holders(run.job)]
+    early = []
+    for name, value in job.environment.items():
+        word = _expansion(run, value) if f"environment.{name}" in job.patterns else quote(value)
+        if SHELL_OWNED.fullmatch(name):
+            late.append(quote(f"{name}=") + word)
+        else:
+            early.append(f"{name}={word}")
+    if early:
+        yield _step("the shell refused an environment variable", f"export {' '.join(early)}")
+    inherited = run.inherited.inheritance.limits if run.inherited else {}
+    soft_limits = [_BLOCK, *inheriting.set_limits(inherited)] if inherited else []
+    if job.setup:  # which may change them. Otherwise they come late, as they can hinder the shell
+        yield from soft_limits
+        # A line may use the arguments for its own ends.
+        yield 'besgate_setup() { eval "$besgate_line"; }' if run.inherited else ":"
+    for number, line in enumerate(job.setup, start=1):
+        command = (
+            f"besgate_line={quote(line)}; besgate_setup" if run.inherited else f"eval {quote(line)}"
+        )
+        # Others can see a job's reason, and the rest of the line may hold a secret.
+        name = f" ({found[0]})" if (found := re.match(r"[\w-]{1,40}(?!\S)", line)) else ""
+        yield _step(f"setup line {number}{name} failed or exited", command)
+    program, *arguments = _command(job, script)
+    yield from _find_wrapper(launcher)
+    if container:
+        yield from _find_wrapper(container)
+        yield f"besgate_program={quote(program)}"
+    else:
+        yield from _find_program(program, "script's interpreter" if job.script else "executable")
+    if job.warning_time:
+        yield f"echo $$ >|{run.own_file(f'pid.{run.attempt}')}"
+    yield from () if job.setup else soft_limits
+    yield from _limits(job.limits)
+    # `env` finds the program itself, so no function, alias or builtin can stand in for it. It
+    # would take a path with "=" for a variable, so `nice` comes between.
+    words = ["/usr/bin/env", '"$@"' if run.inherited else "--", *late]
+    wrappers = [*launcher, *container]
+    if "=" in (first := wrappers[0] if wrappers else program) or first == "-":
+        words += ["/usr/bin/nice", "-n", "0", "--"]
+    words += [*map(quote, wrappers), '"$besgate_program"', *map(quote, arguments)]
+    yield "besgate_note ''"
+    yield " ".join(["exec", *words])
+
+
+def _command(job: Job, script: str) -> list[str]:
+    """We follow the #! line ourselves, as a home directory may be mounted `noexec`."""
+    if job.script:
+        return [*(interpreter(job.script) or ["bash"]), script, *job.arguments]
+    assert job.executable, "admission refuses a job that no template has given a program"
+    return [job.executable, *job.arguments]
+
+
+def _expansion(run: Run, pattern: str, *, nested: bool = False) -> str:
+    """One word of shell. A variable of the job's can be a pattern too, but cannot name another."""
+    job = run.job
+    known = {
+        "id": str(run.public_id),
+        "name": quote(job.name or "job"),
+        "directory": quote(run.directory),
+        "native_id": '"$besgate_id"',
+        "native_number": '"${besgate_id%%.[!0-9]*}"',
+        "node": '"$besgate_node"',
+        "array_id": '"$besgate_array"',
+    }
+
+    def word(part: str | patterns.Placeholder) -> str:
+        if isinstance(part, str):
+            return quote(part)
+        value, is_pattern = (
+            job.environment.get(part.name),
+            f"environment.{part.name}" in job.patterns,
+        )
+        if part.name in known:
+            text = known[part.name]
+        elif value is None or (is_pattern and nested):
+            text = f'"${{{part.name}}}"'
+        else:
+            text = _expansion(run, value, nested=True) if is_pattern else quote(value)
+        return f'"$(besgate_pad {text} {part.width})"' if part.width else text
+
+    text, start = "", 0
+    for part in patterns.parts(pattern):
+        if part == patterns.IF_DIRECTORY:
+            start = len(text)
+        elif part == patterns.END_IF:
+            path, rest = text[:start], text[start:]
+            text = f'{path}"$([ ! -d {path} ] || printf %s {rest})"'
+        else:
+            text += word(part)
+    return text or "''"
+
+
+def _find_wrapper(words: Sequence[str]) -> Iterator[str]:
+    if words:
+        obstacle = f"the site's command {words[0]} is not installed on this node"
+        yield _step(obstacle, f"command -v -- {quote(words[0])} >/dev/null", 127)
+
+
+def _streams(run: Run) -> Iterator[str]:
+    """Until here, what the login profile prints goes to the scheduler's own output file."""
+    job, opened = run.job, run.own_file("streams")
+    if job.stdin:
+        yield from _link(run, "stdin")
+        path = paths.stream_path(run.home, job, "stdin")
+        obstacle = f"the input file {_shown(run, 'stdin')} does not exist or cannot be read"
+        yield _step(obstacle, f"exec <{quote(path)}")
+    for stream in ("stdout", "stderr"):  # first, as either can stand for the other
+        yield from _link(run, stream)
+    for descriptor, stream in ((1, "stdout"), (2, "stderr")):
+        path = quote(paths.stream_path(run.home, job, stream))
+        if descriptor == 2 and paths.shares_one_file(run.home, job):
+            yield "exec 2>&1"
+            continue
+        # A job that is run again adds to its output, and so do members that share a new file.
+        is_kept = f'[ -e {opened} ] || [ "$besgate_new_{stream}" ]'
+        empty = "" if job.append_output else f"{{ {is_kept} || true >|{path}; }} && "
+        if job.script and getattr(job, stream) and stream not in job.patterns:
+            yield f'mkdir -p -- "$(dirname -- {path})"'
+        obstacle = f"the output file {_shown(run, stream)} cannot be written"
+        yield _step(obstacle, f"{empty}exec {descriptor}>>{path}")
+    errors = "stdout" if paths.shares_one_file(run.home, job) else "stderr"
+    yield f"printf %s {quote(paths.stream_path(run.home, job, errors))} >|{opened}"
+
+
+def _shown(run: Run, stream: str) -> str:
+    if stream in run.job.patterns:
+        return posixpath.join(run.directory, getattr(run.job, stream))
+    return paths.stream_path(run.home, run.job, stream)
+
+
+def _link(run: Run, stream: str) -> Iterator[str]:
+    """The service finds the file by this link, and a later attempt goes on in the same file."""
+    if stream not in run.job.patterns:
+        return
+    link = quote(paths.stream_path(run.home, run.job, stream))
+    name = _expansion(run, pattern := getattr(run.job, stream))
+    named = {part.name for part in patterns.parts(pattern) if not isinstance(part, str)}
+    if run.secrets and named & run.job.secret_environment.keys():
+        name = f'"$(. {quote(run.secrets)}; printf %s {name})"'
+    if (own := run.inherited) and named & {*own.inheritance.defaults, *own.inheritance.overrides}:
+        name = f"$(. {quote(own.file)}; printf %s {name})"
+    yield f"besgate_file={name}"
+    yield 'case $besgate_file in /*) ;; *) besgate_file="$PWD/$besgate_file" ;; esac'
+    if stream != "stdin":  # nobody could have made a directory with such a name beforehand
+        yield 'mkdir -p -- "${besgate_file%/*}/"'
+        expand = partial(_expansion, run)
+        if renaming := list(
+            paths.make_unused(run.job, run.home, stream, expand, run.has_own_index)
+        ):
+            yield from (f"if [ ! -L {link} ]; then", *renaming, "fi")
+    obstacle = f"cannot make a link to {_shown(run, stream)} in {run.home}"
+    yield _step(obstacle, f'[ -L {link} ] || ln -s -- "$besgate_file" {link}')
+
+
+def _find_program(executable: str, role: str) -> Iterator[str]:
+    name = quote(executable)
+    yield f"besgate_program={name}"
+    if "/" in executable:
+        yield _step(f"the {role} {executable} does not exist", f"[ -e {name} ]", 127)
+        runnable = f"[ -x {name} ] && [ ! -d {name} ]"
+        yield _step(f"{executable} is not an executable file", runnable, 126)
+    else:
+        here = quote(f"./{executable}")
+        yield _step(
+            f"the {role} {executable} is neither in PATH nor in the working directory",
+            f"command -v -- {name} >/dev/null || {{ besgate_program={here}; [ -f {here} ]; }}",
+            127,
+        )
+
+
+def _limits(limits: Limits) -> Iterator[str]:
+    if limits.file_size is not None or limits.core_dump is not None:
+        yield _BLOCK
+    for name, command in (
+        ("core_dump", "ulimit -c $(({0} / besgate_block))"),
+        ("data_segment", "ulimit -d $(({0} / 1024))"),
+        ("locked_memory", "ulimit -l $(({0} / 1024))"),
+        ("stack_size", "ulimit -s $(({0} / 1024))"),
+        ("processes", "ulimit -u {0} 2>/dev/null || ulimit -p {0}"),  # bash's, then dash's
+        # SIGXCPU, which names the cause, comes only at a soft limit below the hard one.
+        ("cpu_time", f"ulimit -t $(({{0}} + {_CPU_WARNING_SECONDS})) && ulimit -S -t {{0}}"),
+        # These can hinder the shell itself, so they come last.
+        ("virtual_memory", "ulimit -v $(({0} / 1024))"),
+        ("open_files", "ulimit -n {0}"),
+        ("file_size", "ulimit -f $(({0} / besgate_block))"),
+    ):
+        if (value := getattr(limits, name)) is not None:
+            yield _step(f"the limit {name} cannot be set to {value} here", command.format(value))

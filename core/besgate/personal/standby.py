@@ -1,0 +1,36 @@
+"""What a personal service leaves behind when it is asked to stop: `standby TENURE`.
+
+Whoever asked may never start the next service, or may start it in a job that then ends. So while
+there are unfinished jobs, this starts the service again if it runs nowhere.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+from besgate.model import BesgateError
+from besgate.personal.locate import start_service
+from besgate.store.state_lease import Tenure
+
+_LOOK_SECONDS = 3.0
+"""Also the least head start of the host that has asked for the service."""
+
+
+def stand_by(own: Tenure) -> None:
+    vacant = None
+    while (tenure := Tenure.newest(own.state)) and not tenure.left_no_jobs:
+        if holder := tenure.live_holder():
+            if tenure != own and holder.is_here and tenure.address:
+                return  # that one leaves a standby of its own
+        elif tenure == vacant:
+            start_service(own.state)
+        else:
+            vacant = tenure
+        time.sleep(_LOOK_SECONDS)
+
+
+if __name__ == "__main__":
+    try:
+        stand_by(Tenure(Path(sys.argv[1])))
+    except (BesgateError, OSError) as error:
+        sys.exit(f"the service cannot start again for its unfinished jobs: {error}")

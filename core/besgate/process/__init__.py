@@ -1,0 +1,1 @@
+"""The service's processes: starting them, talking to them, and running one as a user."""

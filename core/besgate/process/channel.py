@@ -1,0 +1,104 @@
+"""How the service's processes talk, by lines of JSON over a socket pair, and how that can fail.
+
+The first line to a child is its settings. A line with the key `bytes` is followed by that many
+bytes, which are a call's last argument or its result: a file's content as it is, or a batch as
+lines that each hold a slice of it.
+"""
+
+import io
+import itertools
+import json
+import sys
+import typing
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from attrs import field, frozen
+
+from besgate.backend import BackendError, Deferred, Rejected, Unavailable
+from besgate.model import codec
+
+_MAX_MESSAGE = 4096
+T = TypeVar("T")
+
+_SLICE = 1000
+MAX_LINE = 256 * 1024 * 1024
+_BRIEF = json.JSONEncoder(default=partial(codec.dump, defaults=False), separators=(",", ":"))
+
+
+class Ineligible(Deferred):
+    """The account gets no worker."""
+
+
+class Missing(Rejected):
+    """A file that was asked for is not there."""
+
+
+_ERRORS = {kind.__name__: kind for kind in (Missing, Rejected, Deferred, Unavailable)}
+
+
+def _cut(text: str) -> str:
+    return text[:_MAX_MESSAGE]
+
+
+@frozen
+class Failure:
+    """A `BackendError` on its way between processes."""
+
+    kind: str
+    message: str = field(converter=_cut)
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        kind = next(
+            (name for name, known in _ERRORS.items() if isinstance(error, known)), "unknown"
+        )
+        return cls(kind, str(error) if isinstance(error, BackendError) else repr(error))
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the call may have had its effect all the same."""
+        return self.kind not in _ERRORS
+
+    @property
+    def error(self) -> BackendError:
+        return _ERRORS.get(self.kind, BackendError)(self.message)
+
+
+def encode(message: object) -> bytes:
+    return json.dumps(codec.dump(message)).encode() + b"\n"
+
+
+def encode_briefly(message: object) -> bytes:
+    """As `encode`, but fields that have their default are left out."""
+    return f"{_BRIEF.encode(message)}\n".encode()
+
+
+def pack(value: object) -> bytes | None:
+    """What follows the line, or None for a value that belongs in it.
+
+    A poll can have a hundred thousand members, so a batch is never plain data all at once.
+    """
+    if isinstance(value, tuple | Iterator):
+        members = iter(value)
+        slices = iter(lambda: list(itertools.islice(members, _SLICE)), [])
+        return b"".join(map(encode_briefly, slices))
+    return value if isinstance(value, bytes) else None
+
+
+def unpack(packed: bytes, kind: Any, decode: Callable[[str], Any] = json.loads) -> Any:
+    if kind is bytes:
+        return packed
+    if typing.get_origin(kind) not in (tuple, Iterable):
+        raise ValueError("a batch has come in place of one value")
+    batch: Any = tuple[typing.get_args(kind)[0], ...]  # type: ignore[misc]
+    slices = (codec.load(decode(line.decode()), batch) for line in io.BytesIO(packed))
+    return tuple(itertools.chain.from_iterable(slices))
+
+
+def read_settings(line: bytes, kind: type[T]) -> T:
+    if not line.endswith(b"\n"):
+        sys.exit()  # the parent has gone already
+    data: Any = json.loads(line)
+    return codec.load(data, kind)

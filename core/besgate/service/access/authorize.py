@@ -1,0 +1,233 @@
+"""The way in for every request: who it is, whom they may run as, and whether they are in bounds."""
+
+import contextlib
+import re
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Hashable, Sequence
+
+import attrs
+from attrs import frozen
+
+from besgate.backend import BackendError
+from besgate.config import Config
+from besgate.hookspecs import Credential, Grant, Identity
+from besgate.model import (
+    InvalidRequest,
+    NotAuthenticated,
+    NotAuthorized,
+    OverLimit,
+    Role,
+    ServiceUnavailable,
+)
+from besgate.process.channel import Ineligible
+from besgate.process.login import Login
+from besgate.process.pool import Workers
+from besgate.registry import Hooks
+from besgate.service.access.authentication import Authentication
+from besgate.service.access.callers import Audit, Caller
+from besgate.service.access.tokens import TokenAuthenticator, TokenHolder
+from besgate.store import VIA, Store, is_barred
+
+_PRUNE_AT = 10_000
+_BURST_SECONDS = 10
+# No space and no colon, so that nothing else can be named as a portal's user is.
+_PORTAL_USER = re.compile(r"[\w.@+=|~-]{1,128}", re.ASCII)
+
+
+class Rate:
+    """Allows each key `count` events in a `period`, all at once or spread out.
+
+    Each event costs its share of the period, and the time that passes pays it off.
+    """
+
+    def __init__(self, count: float, period: float) -> None:
+        self._cost, self._period = period / count, period
+        self._paid_until: dict[Hashable, float] = {}
+        self._prune_at = _PRUNE_AT
+
+    def wait(self, key: Hashable) -> float:
+        """The seconds until there is room for one more."""
+        debt = self._paid_until.get(key, 0.0) - time.monotonic()
+        return max(debt - max(self._period - self._cost, 0), 0)
+
+    def charge(self, key: Hashable) -> None:
+        now = time.monotonic()
+        if len(self._paid_until) > self._prune_at:
+            self._paid_until = {k: until for k, until in self._paid_until.items() if until > now}
+            self._prune_at = max(2 * len(self._paid_until), _PRUNE_AT)
+        self._paid_until[key] = max(self._paid_until.get(key, 0.0), now) + self._cost
+
+    def refund(self, key: Hashable) -> None:
+        if key in self._paid_until:
+            self._paid_until[key] -= self._cost
+
+    def take(self, key: Hashable, refusal: str) -> None:
+        if wait := self.wait(key):
+            raise OverLimit(refusal, retry_after=wait)
+        self.charge(key)
+
+
+class ConnectionLimit:
+    """A connection counts for the user who last used it, until it closes. Those that begin with
+    control are counted apart, so that clients which only wait cannot keep a cancel out."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._claims: dict[Hashable, tuple[str, bool]] = {}
+        self._counts: Counter[tuple[str, bool]] = Counter()
+
+    def claim(self, connection: Hashable, user: str, is_control: bool) -> bool:
+        """Returns whether it is counted as one for control."""
+        if (claim := self._claims.get(connection)) is None or claim[0] != user:
+            if self._counts[claim := (user, is_control)] >= self._limit:
+                message = f"{user} has {self._limit:,} connections open, which is the limit"
+                raise OverLimit(message, retry_after=1)
+            self.release(connection)
+            self._claims[connection] = claim
+            self._counts[claim] += 1
+        return claim[1]
+
+    def release(self, connection: Hashable) -> None:
+        if (claim := self._claims.pop(connection, None)) is not None:
+            self._counts[claim] -= 1
+            if not self._counts[claim]:
+                del self._counts[claim]
+
+
+@frozen(kw_only=True)
+class Origin:
+    """Where a request comes from."""
+
+    address: str
+    on_behalf_of: str | None
+    connection: Hashable | None
+    """None if many users share it. Each request then counts as a connection, while it lasts."""
+    is_control: bool = False
+    """The request cancels jobs, or the like. Such requests have limits of their own."""
+
+
+class Gate:
+    def __init__(
+        self, config: Config, store: Store, hooks: Hooks, workers: Workers, audit: Audit
+    ) -> None:
+        self._users, self._hooks, self._workers, self._audit = store.users, hooks, workers, audit
+        limits, names = config.limits, config.server.authenticators
+        self.authentication = Authentication(
+            hooks.authenticators(names, own=TokenAuthenticator(store, names)),
+            audit,
+            limits.failed_logins_per_minute,
+        )
+        self.connections = ConnectionLimit(limits.connections)
+        self._requests = Rate(limits.requests_per_second * _BURST_SECONDS, _BURST_SECONDS)
+        self._too_fast = (
+            f"you are over the limit of {limits.requests_per_second:g} requests a second"
+        )
+        self._never_run_jobs = {"root", config.service_user} if config.site_mode else set()
+
+    @contextlib.asynccontextmanager
+    async def enter(self, credential: Credential, origin: Origin) -> AsyncIterator[Caller]:
+        """Make a caller of a credential. Whatever is refused within the block is audited."""
+        identity = await self.authentication.identify(credential, origin.address)
+        caller, grant = self._mapped(identity, origin.address)
+        shared = origin.connection is None or origin.on_behalf_of is not None
+        connection = object() if shared else origin.connection
+        try:
+            if origin.on_behalf_of is not None and grant.portal:
+                if grant.accounts:  # a portal that is barred, or has expired, brings nobody in
+                    await self._with_accounts(caller, grant.accounts[:1])
+                caller, grant = self._on_behalf_of(origin.on_behalf_of, caller, grant)
+            if caller.role is not Role.ADMIN:  # who must get in even when the service is busiest
+                for_control = self.connections.claim(connection, caller.name, origin.is_control)
+                self._requests.take((caller.name, for_control or origin.is_control), self._too_fast)
+            if origin.on_behalf_of is not None and not caller.on_behalf_of:
+                raise NotAuthorized(f"{caller.name} is not a portal, and acts only for itself")
+            yield await self._with_accounts(caller, grant.accounts)
+        except NotAuthorized as refusal:
+            self._audit.record("refused", caller, reason=str(refusal))
+            raise
+        finally:
+            if shared:
+                self.connections.release(connection)
+
+    def names_of(self, identity: Identity) -> tuple[str, str]:
+        """What the map makes of it: the owner of its jobs, and its default account, if any."""
+        caller, grant = self._mapped(identity, "")
+        return caller.name, next(iter(grant.accounts), "")
+
+    def _mapped(self, identity: Identity, address: str) -> tuple[Caller, Grant]:
+        """Who the site's map says that an identity is. The caller has no accounts yet."""
+        token = identity.token if isinstance(identity, TokenHolder) else None
+        proven = [identity.account] if identity.account else []
+        own = Grant(accounts=proven, role=token.role if token else Role.USER)
+        grant = _added_up([own, *self._hooks.map(identity)])
+        limited_admin = grant.role is Role.ADMIN and token and token.templates
+        caller = Caller(
+            name=grant.owner or identity.name,
+            role=Role.USER if limited_admin else grant.role,
+            identity=identity,
+            token=token,
+            address=address,
+            shell_accounts=grant.accounts if limited_admin else grant.shell_accounts,
+        )
+        return caller, grant
+
+    def _on_behalf_of(self, user: str, portal: Caller, portals: Grant) -> tuple[Caller, Grant]:
+        """A user to whom the map gives no account runs under the portal's."""
+        if not _PORTAL_USER.fullmatch(user):
+            raise InvalidRequest(
+                "a portal's user has a name of up to 128 letters, digits and _.@+=|~-"
+            )
+        name = f"{user}{VIA}{portal.identity.name}"
+        grant = _added_up(self._hooks.map(Identity(name)))
+        if portal.role is Role.OBSERVER:
+            raise NotAuthorized(f"{portal.name} is an observer, and may not act for others")
+        caller = attrs.evolve(
+            portal,
+            name=grant.owner or name,
+            role=Role.USER,
+            on_behalf_of=name,
+            shell_accounts=grant.shell_accounts,
+        )
+        return caller, grant if grant.accounts else portals
+
+    async def _with_accounts(self, caller: Caller, accounts: Sequence[str]) -> Caller:
+        """Whoever cannot use their first account stays out, whatever others they share."""
+        bars = self._users.bars()
+        for name in (caller.name, caller.proven_name):
+            if is_barred(bars, name):
+                raise NotAuthorized(f"an administrator has barred {caller.name}")
+        if caller.role is not Role.USER:
+            accounts = [account for account in accounts if account not in self._never_run_jobs]
+        elif not accounts:
+            raise NotAuthorized(f"the site maps {caller.name} to no account")
+        logins = {account: await self._login(account, bars) for account in accounts}
+        caller = attrs.evolve(caller, accounts=logins)
+        if accounts:
+            since = caller.login(None).since  # which raises if the first cannot be used
+            if caller.token and caller.token.created_at < since and not caller.on_behalf_of:
+                raise NotAuthenticated("the token is from before its account got another uid")
+        return caller
+
+    async def _login(self, account: str, bars: frozenset[str]) -> Login | str:
+        """The account's login, or else why it may not be used."""
+        if account in bars:
+            return f"an administrator has barred the account {account}"
+        try:
+            return await self._workers.login(account)
+        except Ineligible as refusal:
+            return str(refusal)
+        except BackendError as error:
+            raise ServiceUnavailable(str(error)) from None
+
+
+def _added_up(grants: Sequence[Grant]) -> Grant:
+    if len(grants) == 1:
+        return grants[0]
+    return Grant(
+        accounts=list(dict.fromkeys(account for grant in grants for account in grant.accounts)),
+        shell_accounts=[account for grant in grants for account in grant.shell_accounts],
+        role=max((grant.role for grant in grants), key=list(Role).index, default=Role.USER),
+        portal=any(grant.portal for grant in grants),
+        owner=next((grant.owner for grant in grants if grant.owner), None),
+    )

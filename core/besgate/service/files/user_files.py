@@ -1,0 +1,174 @@
+"""A user's files without a job: those within the site's roots, and what expired jobs have left."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from besgate.backend import BackendError
+from besgate.config import FilesConfig, for_account
+from besgate.engine import removal
+from besgate.jobdir import roots
+from besgate.model import (
+    BesgateError,
+    Directory,
+    FileError,
+    InvalidRequest,
+    Leftover,
+    NotAuthorized,
+    Permission,
+    Role,
+    TooLarge,
+    UnknownJob,
+    WrongState,
+)
+from besgate.model.listings import LEFTOVERS_PER_REQUEST, LeftoverList
+from besgate.process.pool import Workers
+from besgate.service.access.callers import Audit, Caller
+from besgate.service.files.transfer import FileAccess, check_printable, for_the_client
+from besgate.service.submit.admission import Admission
+from besgate.store import Store
+from besgate.store.records import grouped
+from besgate.worker.files import Place
+from besgate.worker.tasks import Tasks
+
+_ACTION = "use files without a job"
+
+
+class UserFiles(FileAccess):
+    def __init__(
+        self,
+        caller: Caller,
+        user: str | None,
+        config: FilesConfig,
+        admission: Admission,
+        workers: Workers,
+        audit: Audit,
+    ) -> None:
+        if not config.roots:
+            raise NotAuthorized(f"this site lets nobody {_ACTION}: its files.roots is empty")
+        caller.require(Permission.SUBMIT, _ACTION)
+        self._login = login = caller.login(user)
+        if confinement := admission.confinement(caller.submitter, login.user):
+            raise NotAuthorized(f"you may not {_ACTION}, as {confinement}")
+        super().__init__(workers.user(login.user))
+        self._caller, self._audit = caller, audit
+        self._roots = tuple(for_account(root, login.user, login.home) for root in config.roots)
+
+    def _place(self, name: str) -> Place:
+        if not check_printable(name) or ".." in name.split("/"):
+            raise InvalidRequest(f"{name!r:.200} must be a path with no `..`", ["path"])
+        return Place(None, Path(self._login.home), name, self._roots)
+
+    def _audit_change(self, action: str, place: Place) -> None:
+        file = place.directory / place.name
+        self._audit.record(action, self._caller, account=self._login.user, file=file)
+
+    async def list_directory(self, path: str) -> Directory:
+        with for_the_client():
+            return await self._worker.call(Tasks.list_directory, self._place(path))
+
+    async def make_directory(self, path: str) -> None:
+        with for_the_client():
+            await self._worker.call(Tasks.make_directory, place := self._place(path))
+        self._audit_change("make directory", place)
+
+    async def remove(self, path: str, *, recursive: bool) -> None:
+        place = self._place(path)
+        if recursive:  # first, since one that fails may have removed much
+            self._audit_change("remove tree", place)
+        with for_the_client():
+            await self._worker.call(Tasks.remove_file, place, recursive)
+        if not recursive:
+            self._audit_change("remove", place)
+
+
+class Leftovers:
+    def __init__(self, store: Store, workers: Workers, audit: Audit) -> None:
+        self._store, self._workers, self._audit = store, workers, audit
+
+    async def page(self, caller: Caller, after: int, everyones: bool) -> LeftoverList:
+        """One that is not on the disk is left out, and not forgotten: its mount may be away."""
+        _require_whole_access(caller)
+        if everyones:
+            caller.require(Permission.MANAGE, "list everyone's leftovers")
+        owner = None if everyones else caller.name
+        rows = self._store.leftovers.after(after, owner, LEFTOVERS_PER_REQUEST)
+        sizes: dict[str, int | None] = {}
+        for account, own in grouped(rows, lambda row: row.account).items():
+            homes = tuple(row.home for row in own)
+            try:
+                _require_account(caller, account)
+                sizes |= await self._workers.user(account).call(Tasks.measure_homes, homes)
+            except (BackendError, NotAuthorized):
+                sizes |= dict.fromkeys(homes)
+        shown = tuple(_shown(row, sizes[row.home]) for row in rows if row.home in sizes)
+        return LeftoverList(shown, rows[-1].id if len(rows) == LEFTOVERS_PER_REQUEST else None)
+
+    async def remove(self, caller: Caller, ids: Sequence[int]) -> dict[int, BesgateError]:
+        """Returns the refusals, by id."""
+        _require_whole_access(caller)
+        caller.require(Permission.CONTROL, "remove leftovers")
+        if len(ids) > LEFTOVERS_PER_REQUEST:
+            raise TooLarge(f"one request can remove {LEFTOVERS_PER_REQUEST:,} leftovers", ["ids"])
+        rows = self._store.leftovers.get([n for n in ids if 0 < n < 2**63])
+        rows = [row for row in rows if caller.role is Role.ADMIN or row.owner == caller.name]
+        refusals: dict[int, BesgateError] = {
+            n: UnknownJob(
+                f"you have no leftovers of job {n}; `purge` is for one that is still kept"
+            )
+            for n in set(ids) - {row.id for row in rows}
+        }
+        for account, own in grouped(rows, lambda row: row.account).items():
+            try:
+                _require_account(caller, account)
+                with for_the_client():
+                    refusals |= await self._remove(caller, account, own)
+            except BesgateError as refusal:
+                refusals |= {row.id: refusal for row in own}
+        return refusals
+
+    async def _remove(
+        self, caller: Caller, account: str, rows: Sequence[Any]
+    ) -> dict[int, BesgateError]:
+        store, worker = self._store, self._workers.user(account)
+        users = await removal.users_of(store, worker, account, (row.home for row in rows))
+        left = await removal.remove(
+            store, worker, {r.home: True for r in rows if r.home not in users}
+        )
+        refusals: dict[int, BesgateError] = {}
+        for row in rows:
+            if row.home in users:
+                message = f"job {users[row.home]} links to {row.home}, and has not ended"
+                refusals[row.id] = WrongState(message)
+            elif left[row.home] is None:
+                refusals[row.id] = FileError(str(roots.away(roots.top_of(Path(row.home)).parent)))
+            elif left[row.home]:
+                refusals[row.id] = FileError(f"cannot remove all of {row.home}; see the log")
+        if gone := [row.id for row in rows if row.id not in refusals]:
+            self._audit.record("remove leftovers", caller, jobs=gone)
+            await asyncio.to_thread(store.leftovers.forget, gone)
+        return refusals
+
+
+def _require_whole_access(caller: Caller) -> None:
+    if caller.template_token:
+        raise NotAuthorized("this token can only run templates, and cannot reach leftovers")
+
+
+def _require_account(caller: Caller, account: str) -> None:
+    if caller.role is not Role.ADMIN:
+        caller.login(account)
+
+
+def _shown(row: Any, size: int | None) -> Leftover:
+    return Leftover(
+        id=row.id,
+        name=row.name,
+        owner=row.owner,
+        account=row.account,
+        path=row.home,
+        size=size,
+        ended_at=datetime.fromtimestamp(row.ended_at, UTC),
+    )

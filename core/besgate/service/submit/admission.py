@@ -1,0 +1,480 @@
+"""Admitting one job: the site's plugins have their say, and its backend must honour the rest."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from datetime import datetime
+from functools import lru_cache
+from typing import NoReturn, Self
+
+import attrs
+from attrs import frozen
+
+from besgate import jsdl
+from besgate.backend import Forwarder, Settings
+from besgate.config import Config
+from besgate.hookspecs import Submitter, Target, Translation
+from besgate.hookspecs.filters import AS_WRITTEN, with_written, without_written
+from besgate.jsdl import Reading, xml
+from besgate.jsdl.xml import Element
+from besgate.model import (
+    InvalidRequest,
+    Job,
+    Launch,
+    Node,
+    NotAuthorized,
+    Queue,
+    Resources,
+    ServiceUnavailable,
+    UnsupportedFeature,
+    clock,
+    codec,
+)
+from besgate.model.resources import MEMORY_FIELDS, with_totals
+from besgate.model.units import format_duration
+from besgate.process.login import Login, options_of
+from besgate.registry import Hooks, failing_the_request
+from besgate.service.submit.files import (
+    StagingPolicy,
+    check_own_copies,
+    with_home,
+    with_mount_points,
+)
+from besgate.service.submit.scripts import ScriptReading, read_script
+from besgate.service.submit.submitted import Submitted, job_of, with_job
+from besgate.store import Inventory
+
+Inventories = Callable[[str], Inventory | None]
+"""Takes a backend's name, and gives its nodes and queues if they are known yet."""
+_MAX_PROBLEMS = 10
+_Refusal = UnsupportedFeature | InvalidRequest
+# A plugin that objects only to these does not confine a user, who can ask for other values.
+_FREE_CHOICES = frozenset({*attrs.fields_dict(Resources), "backend", "name", "labels"})
+
+
+@frozen
+class ConfiguredBackend:
+    target: Target
+    """What plugins are given. If the backend stands in for another driver, this is that one's."""
+    settings: Settings
+    """The backend's own, in any case."""
+    index_variable: str | None
+
+    @classmethod
+    def open(cls, config: Config, name: str, inventories: Inventories) -> Self:
+        backend = config.open_backend(name)
+        driver, settings = backend.underlying_driver or (config.driver(name), backend.settings)
+
+        def nodes() -> Sequence[Node] | None:
+            return inventory.nodes if (inventory := inventories(name)) else None
+
+        def queues() -> Sequence[Queue]:
+            return inventory.queues if (inventory := inventories(name)) else ()
+
+        def advertisement() -> Element | None:
+            document = (inventory := inventories(name)) and inventory.advertisement
+            return _parsed(document) if document else None
+
+        target = Target(
+            name=name,
+            driver=driver,
+            settings=settings,
+            shares_files=backend.shares_files,
+            forwards=isinstance(backend, Forwarder),
+            nodes=nodes,
+            queues=queues,
+            advertisement=advertisement,
+        )
+        return cls(target, backend.settings, getattr(backend, "index_variable", None))
+
+    @property
+    def runs_in_copies(self) -> bool:
+        """Whether its nodes get only a copy of a job's directory."""
+        return not (self.target.shares_files or self.target.forwards)
+
+
+@lru_cache(maxsize=64)
+def _parsed(document: str) -> Element:
+    return xml.parse(document.encode())
+
+
+def translate(
+    job: Job,
+    backend: ConfiguredBackend,
+    hooks: Hooks,
+    counted_licences: Set[str],
+    for_oneself: bool,
+) -> Translation:
+    """The scheduler never hears of `counted_licences`, as a plugin hands those out itself.
+
+    A service `for_oneself` also passes native options that no driver has vetted.
+    """
+    target = backend.target
+    if problems := list(_native_problems(job, backend)):
+        raise UnsupportedFeature("; ".join(problems[:_MAX_PROBLEMS]), ["native"])
+    if (licences := job.resources.licences).keys() & counted_licences:
+        others = {name: n for name, n in licences.items() if name not in counted_licences}
+        job = attrs.evolve(job, resources=attrs.evolve(job.resources, licences=others))
+    wanted = job.resources.requested() | ({"native"} if any(job.native.values()) else set())
+    if target.forwards:
+        translation = Translation(options=options_of(job.resources), honoured=wanted)
+    else:
+        translation = hooks.translate(job, target)
+    if unhonoured := sorted(wanted - translation.honoured - {"named"}):
+        raise UnsupportedFeature(f"backend {target.name!r} has no such feature", unhonoured)
+    is_by_default = backend.settings.allow_native is None and not for_oneself
+    if is_by_default and (unvetted := native_names(job) - translation.vetted):
+        refuse_native(unvetted, f"backend {target.name!r} does not check what they do")
+    if target.forwards:
+        return translation
+    options = _with_named(translation.options, job.resources.named, backend)
+    return attrs.evolve(translation, options={**options, **backend.settings.options})
+
+
+def native_names(job: Job) -> set[str]:
+    return {name for options in job.native.values() for name in options} - {AS_WRITTEN}
+
+
+def refuse_native(names: Set[str], reason: str) -> NoReturn:
+    """For options that only the site's `allow_native` could let pass."""
+    listed = ", ".join(f"{name!r:.80}" for name in sorted(names)[:_MAX_PROBLEMS])
+    raise UnsupportedFeature(
+        f"{listed} {'are' if len(names) > 1 else 'is'} not among the native options that the site "
+        f"allows, as {reason} (allow_native is not set)",
+        ["native"],
+    )
+
+
+def _native_problems(job: Job, backend: ConfiguredBackend) -> Iterator[str]:
+    target, allowed = backend.target, backend.settings.allow_native or ()
+    for driver, options in without_written(job).native.items():
+        for option in options:
+            if driver != target.driver and not target.forwards:
+                yield f"{option!r} is for {driver}, but backend {target.name!r} is {target.driver}"
+            elif not backend.settings.allows_native(option):
+                yield (
+                    f"{option!r} is not among the native options that the site allows "
+                    f"(allow_native: {', '.join(allowed) or 'none'})"
+                )
+
+
+def _with_named(
+    options: Mapping[str, str], named: Mapping[str, str], backend: ConfiguredBackend
+) -> dict[str, str]:
+    """Add the site's options for each named resource. One that is set already becomes a list."""
+    options, known = dict(options), backend.settings.named_resources
+    for name, value in named.items():
+        if name not in known:
+            hint = codec.suggest(name, known)
+            message = f"backend {backend.target.name!r} has no resource {name!r}; {hint}"
+            raise UnsupportedFeature(message, ["named"])
+        for key, pattern in known[name].items():
+            options[key] = ",".join(filter(None, (options.get(key), pattern.replace("{}", value))))
+    return options
+
+
+@frozen
+class Placement:
+    """An admitted job, with all that its backend needs to run it."""
+
+    backend: str
+    job: Job
+    """As the site's templates and defaults have made it."""
+    translation: Translation
+    launch: Launch
+    counted: Resources
+    """The job's resources with what its native options add, for activation filters to count."""
+    forwarded: bool = False
+    coalesces: bool = False
+    preference: float = 0
+    """What the route filters add to the backend's own preference."""
+
+
+class Admission:
+    def __init__(self, config: Config, hooks: Hooks, inventories: Inventories) -> None:
+        self._hooks, self._config = hooks, config
+        self.extensions = hooks.job_extensions
+        self.staging = StagingPolicy(config.staging, hooks.staging_protocols)
+        self.backends = {
+            name: ConfiguredBackend.open(config, name, inventories) for name in config.backends
+        }
+        self.forwards = any(backend.target.forwards for backend in self.backends.values())
+        self._counted_licences = hooks.counted_licences()
+        hooks.load(self._try_out)
+
+    def reload(self) -> None:
+        """Have the plugins read their files again, such as the templates."""
+        self._hooks.load(self._try_out, again=True)
+
+    def read_script(self, request: Submitted) -> tuple[Submitted, ScriptReading]:
+        """This comes before all else, since directives can make a job a sweep."""
+        if (job := job_of(request)).script is None and not job.surroundings:
+            return request, ScriptReading(job)
+        with failing_the_request("script dialect"):
+            script = read_script(job, self._hooks.dialects, self._backend(job).target)
+        if job.script and list(job.sweep) in ([], [self._backend(job).index_variable]):
+            script = attrs.evolve(script, is_array=bool(script.job.sweep))
+        return with_job(request, script.job), script
+
+    def admit(
+        self,
+        request: Submitted,
+        submitter: Submitter,
+        login_as: Callable[[str | None], Login],
+        *,
+        is_choice: bool = False,
+    ) -> tuple[Placement, Login]:
+        """A refusal names all that it can at once, in the request's own spelling.
+
+        `login_as` takes the account that the job names, if any, and raises if it may not be used.
+        `is_choice` says that routing has named the job's backend, and not the user.
+        """
+        job = asked = job_of(request)
+        spell = list if isinstance(request, Job) else jsdl.element_names
+        refusals: list[_Refusal] = []
+        if isinstance(request, Reading) and request.refusal:
+            refusals.append(request.refusal)
+        try:
+            job = self._as_the_site_has_it(with_home(without_written(job)), submitter)
+            if self._backend(job).target.forwards:
+                job, login = _with_one_template(asked, job), login_as(None)
+            else:
+                login = login_as(job.user)
+                job = self._on_this_cluster(job, submitter, login)
+            job, translation = self.place(self._as_written(job, asked, submitter))
+            if isinstance(request, Job):  # JSDL's TotalCPUCount may be spread
+                job, translation = self._on_one_node(job, translation)
+            self._check_native(asked, job, translation, submitter, login.user)
+            is_choice = is_choice and job.backend == asked.backend
+            placement = self._placement(job, translation, submitter, is_choice)
+        except (UnsupportedFeature, InvalidRequest) as error:
+            refusals.append(_spelt(error, spell))
+        try:
+            if not self._is_forwarded(job):
+                self.staging.check(job)
+        except (UnsupportedFeature, InvalidRequest) as error:
+            refusals.append(_spelt(error, spell))
+        if refusals:
+            every_name = [name for refusal in refusals for name in refusal.names]
+            raise type(refusals[0])("; ".join(map(str, refusals)), every_name)
+        return placement, login
+
+    def readmit(
+        self, job: Job, change: Resources, submitter: Submitter, avoiding: Collection[str]
+    ) -> Placement:
+        """Place a job again, with other resources and off some nodes. It must name its backend."""
+        try:
+            # The site's own lines are in `setup` by now, and must not be judged as the user's.
+            asked = attrs.evolve(job, resources=job.resources.overlaid(change), setup=())
+            if lost := job.resources.requested() - asked.resources.requested() - MEMORY_FIELDS:
+                message = "the change contradicts that count, so give it anew as well"
+                raise InvalidRequest(message, sorted(lost))
+            bare = without_written(asked)
+            granted = self._hooks.admit(bare, submitter, self._with_defaults).resources
+            fields = change.requested()
+            if fixed := [n for n in fields if getattr(granted, n) != getattr(asked.resources, n)]:
+                raise UnsupportedFeature("the site sets that for this job", sorted(fixed))
+            job = attrs.evolve(job, resources=with_totals(granted))
+            # A change of queue or project can bring it under a limit.
+            job = self._as_written(without_written(job), asked, submitter)
+            translation = self._translate(self._avoiding(job, avoiding) if avoiding else job)
+            self._check_native(asked, job, translation, submitter, submitter.account or "")
+            return self._placement(job, translation, submitter)
+        except (UnsupportedFeature, InvalidRequest) as error:
+            raise _spelt(error, list) from None
+
+    def place(self, job: Job) -> tuple[Job, Translation]:
+        """The part of admission that follows the admission filters: the job gets its backend's
+        defaults and prologue, and is translated."""
+        job = self._with_full_resources(job)
+        if prologue := self._backend(job).settings.prologue:
+            job = attrs.evolve(job, setup=(*prologue, *job.setup))
+        return job, self._translate(job)
+
+    def check_termination(self, moment: datetime | None) -> None:
+        longest = self._config.jobs.keep_for
+        if moment and not 0 < moment.timestamp() - clock.latest() <= longest:
+            raise InvalidRequest(
+                "the termination time must be in the future, and at most "
+                f"{format_duration(longest)} away",
+                ["termination_time"],
+            )
+
+    def confinement(self, submitter: Submitter, account: str) -> str | None:
+        """Why they have no shell on that account, if they have none. Every such rule asks here.
+
+        A plugin that does not say whom it confines is asked about a job that runs a shell.
+        """
+        if said := self._hooks.confines(submitter):
+            return said
+        for name, backend in self.backends.items():
+            probe = Job("/bin/sh", backend=name, user=account or None)
+            for answer in self._hooks.probe(probe, backend.target, submitter):
+                if isinstance(answer, Job):
+                    if (answer.executable, answer.user) != (probe.executable, probe.user):
+                        return "the site chooses what your jobs run, or as whom"
+                elif isinstance(answer, Launch):
+                    if answer.sandbox or answer.container:
+                        return "your jobs run in a sandbox"
+                elif not (answer.names and _FREE_CHOICES.issuperset(answer.names)):
+                    return str(answer)
+        if account in submitter.shared_accounts:
+            return f"{account} is not known to be your own shell account"
+        return None
+
+    def _as_written(self, job: Job, asked: Job, submitter: Submitter) -> Job:
+        if not asked.native or self._hooks.limits(job, submitter):
+            return job
+        return with_written(job, asked, self._backend(job).target.driver)
+
+    def _check_native(
+        self, asked: Job, job: Job, translation: Translation, submitter: Submitter, account: str
+    ) -> None:
+        """Whoever has a shell on the account, and no limit to get round, gains nothing by a native
+        option. Others have only the harmless ones, and those that the site itself adds."""
+        doubtful = native_names(job) - translation.harmless
+        if not doubtful or self._backend(job).settings.allow_native is not None:
+            return
+        reason = self._hooks.limits(job, submitter) or self.confinement(submitter, account)
+        if not reason:
+            return
+        sites = self._hooks.admit(attrs.evolve(asked, native={}), submitter, self._with_defaults)
+        if own := {
+            name
+            for driver, options in job.native.items()
+            for name, value in options.items()
+            if name in doubtful and sites.native.get(driver, {}).get(name) != value
+        }:
+            refuse_native(own, reason)
+
+    def _try_out(self, job: Job) -> None:
+        """Raise unless some backend could run a job that a plugin has loaded, as for a template."""
+        refusals = []
+        for name in [job.backend] if job.backend else self._config.routed_backends:
+            bound = attrs.evolve(job, backend=name)
+            try:
+                if not self._backend(bound).target.forwards:
+                    self.staging.check(job)
+                    self.place(with_mount_points(bound, self._config, "USER", Login.current()))
+            except ServiceUnavailable:
+                pass  # the nodes are not known yet
+            except (UnsupportedFeature, InvalidRequest) as error:
+                refusals.append(error)
+                continue
+            return
+        raise _spelt(refusals[0], jsdl.element_names)
+
+    def _backend(self, job: Job) -> ConfiguredBackend:
+        name = job.backend or self._config.default_backend
+        if name not in self.backends:
+            hint = codec.suggest(name, self.backends)
+            raise UnsupportedFeature(f"there is no backend {name!r}; {hint}", ["backend"])
+        return self.backends[name]
+
+    def _is_forwarded(self, job: Job) -> bool:
+        name = job.backend or self._config.default_backend
+        return name in self.backends and self.backends[name].target.forwards
+
+    def _as_the_site_has_it(self, job: Job, submitter: Submitter) -> Job:
+        """With its extensions checked, and after the admission filters."""
+        known = {extension.name: extension for extension in self.extensions}
+        for name in job.extensions:
+            if name not in known:
+                hint = codec.suggest(name[:80], known)
+                raise UnsupportedFeature(f"{name!r:.80} is unknown; {hint}", ["extensions"])
+            job = known[name].attach(job, known[name].value(job))
+        named_backend = job.backend
+        job = self._hooks.admit(job, submitter, self._with_defaults)
+        if not named_backend and job.backend == self._config.default_backend:
+            job = attrs.evolve(job, backend=None)  # it was named only for the filters
+        return job
+
+    def _with_defaults(self, job: Job) -> Job:
+        """Admission filters must know where the job will go."""
+        job = self._with_full_resources(job)
+        return job if job.backend else attrs.evolve(job, backend=self._config.default_backend)
+
+    def _with_full_resources(self, job: Job) -> Job:
+        resources = with_totals(job.resources)
+        if not resources.queue and (queue := self._backend(job).settings.default_queue):
+            resources = attrs.evolve(resources, queue=queue)
+        return job if resources is job.resources else attrs.evolve(job, resources=resources)
+
+    def _on_this_cluster(self, job: Job, submitter: Submitter, login: Login) -> Job:
+        """The checks and the mount points that are left to the far side for a forwarded job."""
+        only_copies = job.staging and not (job.application or job.arguments)
+        if not (job.has_program or only_copies):
+            named = " ".join(filter(None, (job.application, job.application_version)))
+            message = f"the job has no executable, and no template for {named!r} gives it one"
+            raise UnsupportedFeature(message, ["application"])
+        if job.group not in (None, login.group):
+            message = f"the job asks for the group {job.group}, but yours have {login.group}"
+            raise NotAuthorized(message)
+        job = with_mount_points(job, self._config, submitter.owner, login)
+        check_own_copies(job)
+        return job
+
+    def _on_one_node(self, job: Job, translation: Translation) -> tuple[Job, Translation]:
+        """A plain command that counts only `cpus` could use none that are on another node."""
+        wanted = job.resources
+        counts = (wanted.nodes, wanted.tasks, wanted.cpus_per_node, wanted.cpus_per_task)
+        if (wanted.cpus or 1) == 1 or any(counts) or job.script or job.application or job.native:
+            return job, translation
+        if not ("nodes" in translation.honoured or self._is_forwarded(job)):
+            return job, translation
+        job = attrs.evolve(job, resources=attrs.evolve(wanted, nodes=1))
+        return job, self._translate(job)
+
+    def _avoiding(self, job: Job, hosts: Collection[str]) -> Job:
+        candidates = job.resources.hosts or [node.name for node in self._backend(job).target.nodes]
+        if not (others := [name for name in candidates if name not in hosts]):
+            raise UnsupportedFeature("the job has no other node to run on", ["elsewhere"])
+        return attrs.evolve(job, resources=attrs.evolve(job.resources, hosts=others))
+
+    def _translate(self, job: Job) -> Translation:
+        backend, for_oneself = self._backend(job), self._config.for_oneself
+        return translate(job, backend, self._hooks, self._counted_licences, for_oneself)
+
+    def _placement(
+        self, job: Job, translation: Translation, submitter: Submitter, is_choice: bool = False
+    ) -> Placement:
+        _check_warning(job)
+        backend = self._backend(job)
+        target = backend.target
+        if not target.forwards:
+            launch = self._hooks.launch(without_written(job), target, submitter, translation)
+        elif (launch := self._hooks.launch(Job("/bin/sh"), target, submitter, translation)).sandbox:
+            raise NotAuthorized("your jobs run in a sandbox, and so cannot go to another service")
+        return Placement(
+            backend=target.name,
+            job=job,
+            translation=translation,
+            launch=launch,
+            counted=self._hooks.count(job),
+            forwarded=target.forwards,
+            coalesces=backend.settings.coalesce,
+            preference=self._hooks.route(job, target, submitter, is_choice),
+        )
+
+
+def _with_one_template(asked: Job, job: Job) -> Job:
+    """A job that a template of ours has filled in goes on without its application's name. The far
+    side would otherwise add its own template's arguments and lines to those of ours."""
+    added = ("executable", "script", "arguments", "setup", "staging")
+    if job.has_program and any(getattr(asked, name) != getattr(job, name) for name in added):
+        return attrs.evolve(job, application=None, application_version=None)
+    return job
+
+
+def _check_warning(job: Job) -> None:
+    if job.warning_signal and not job.warning_time:
+        raise InvalidRequest("a warning signal needs a warning_time", ["warning_signal"])
+    if job.warning_time and job.warning_time >= (job.resources.wall_time or 0):
+        message = (
+            f"a warning {job.warning_time} s before the end needs a longer wall_time than that"
+        )
+        raise InvalidRequest(message, ["warning_time"])
+
+
+def _spelt(error: _Refusal, spell: Callable[[Sequence[str]], list[str]]) -> _Refusal:
+    """The error, with its fields named as the request names them."""
+    names = spell(error.names)
+    return type(error)(f"cannot honour {', '.join(names)}: {error}" if names else str(error), names)

@@ -1,0 +1,231 @@
+"""From an admitted job to the rows that stand for it."""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import attrs
+from attrs import frozen
+
+from besgate.hookspecs import StateModel
+from besgate.jobdir import paths
+from besgate.model import Job, Phase, Resources, State, clock, codec
+from besgate.model.job import DEPENDENCY_FIELDS, SECRET_FIELDS
+from besgate.model.staging import redacted
+from besgate.service.access.callers import Caller
+from besgate.service.submit.admission import Placement
+from besgate.store import Block, Description, JobRecord
+from besgate.store.bes_states import first_status
+from besgate.store.records import agreed
+
+_IDS_PER_BATCH = 1000
+_NUMBER = re.compile(r"\b[0-9]+")
+_FIRST_PHASES = (Phase.WAITING, Phase.HELD, Phase.STAGING_IN, Phase.READY)
+
+
+def secret_fields(job: Job) -> dict[str, Any]:
+    return {name: value for name in SECRET_FIELDS if (value := getattr(job, name))}
+
+
+def without_secrets(job: Job) -> Job:
+    job = job.without_secret_fields()
+    return attrs.evolve(job, staging=map(redacted, job.staging)) if job.staging else job
+
+
+def describe(placement: Placement, **more: Any) -> Description:
+    """What the engine needs to submit the job. `more` has further fields of the description."""
+    return Description(
+        job=codec.dump(without_secrets(placement.job), defaults=False),
+        options=dict(placement.translation.options),
+        launch=codec.dump(placement.launch, defaults=False),
+        **more,
+    )
+
+
+def columns(
+    placement: Placement, description: Description, group: str | None, user: tuple[str, str]
+) -> dict[str, Any]:
+    """The fields of a record that follow from the job's resources. Jobs can be one array if they
+    are of one group, and would have the same options and job script. `user` is the job's owner and
+    account."""
+    resources, slots = placement.job.resources, placement.translation.slots or 1
+    job = placement.job
+    warning = job.warning_time and (job.warning_time, job.warning_signal, resources.wall_time)
+    script = job.clean_environment, job.rerunnable, warning
+    return {
+        "project": resources.project,
+        "queue": resources.queue,
+        "slots": slots,
+        "priority": resources.priority or 0,
+        "resources": codec.dump(placement.counted, defaults=False),
+        "array_key": group and _key((group, slots, script, *sorted(description.options.items()))),
+        "line": _key((*user, _roughly(placement.counted), *_options(placement, description))),
+    }
+
+
+def _options(placement: Placement, description: Description) -> list[str]:
+    """Their names, and such values as a reservation's, which can decide when a job starts. Numbers
+    are left out, as they are ids, amounts and times."""
+    native = (option for options in placement.job.native.values() for option in options.items())
+    harmless = placement.translation.harmless
+    values = (f"{name}={_NUMBER.sub('', value)}" for name, value in native if name not in harmless)
+    return sorted({*description.options, *values})
+
+
+def _roughly(resources: Resources) -> str:
+    """With amounts only to a factor of two, or a user's jobs could each be a line of its own."""
+    asked = codec.dump(resources, defaults=False).items()
+    return repr([(n, int(v).bit_length() if isinstance(v, int | float) else v) for n, v in asked])
+
+
+@lru_cache(maxsize=16)
+def _key(facts: tuple[object, ...]) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+
+@frozen(kw_only=True)
+class Draft:
+    """An admitted job, which lacks only its id."""
+
+    placement: Placement
+    description: Description
+    account: str
+    root: Path
+    reach: tuple[str, ...] | None
+
+
+class Drafter:
+    """Makes the records, within the transaction that gives out the ids."""
+
+    def __init__(self, model: StateModel, gated: bool) -> None:
+        self._first_status = {phase: first_status(model, phase) for phase in _FIRST_PHASES}
+        self._gated, self._run = gated, secrets.token_hex(6)
+
+    def job(
+        self, caller: Caller, draft: Draft, job_id: int, batch: str | None, **more: Any
+    ) -> list[JobRecord]:
+        """`batch` names the request, if that had many jobs. A batch's jobs can be one array, as
+        can those with nearby ids on a backend that coalesces."""
+        if draft.placement.coalesces:
+            batch = f"{self._run}-{job_id // _IDS_PER_BATCH}"
+        # A batch script would take the array for its own, and an array has one set of secrets.
+        job = draft.placement.job
+        is_alone = secret_fields(job) or (job.script and job.ignore_directives)
+        group = None if is_alone else batch and f"{draft.root}/batch-{batch}"
+        home = paths.member_home(group, job_id) if group else _new_home(draft, job_id)
+        expiry = job.termination_time
+        more["expires_at"] = expiry and expiry.timestamp()
+        return [self._record(caller, draft, job_id, home, group, more)]
+
+    def sweep(
+        self, caller: Caller, whole: Job, members: Sequence[Draft], job_id: int, **more: Any
+    ) -> list[JobRecord]:
+        """The sweep's own record comes first."""
+        home, shared = _new_home(members[0], job_id), {"parent": job_id, "created_at": _now()}
+        at_once = whole.max_concurrent or len(members)
+        records = [
+            self._record(
+                caller, draft, job_id + n, paths.member_home(home, n), home, shared, n > at_once
+            )
+            for n, draft in enumerate(members, start=1)
+        ]
+        first = records[0]
+        blocks = first.blocks & ~(Block.STAGE_IN | Block.ACTIVATION)
+        status = self._first_status[Phase.HELD if whole.hold else Phase.WAITING]
+        expiry = whole.termination_time
+        own = attrs.evolve(
+            first,
+            **more,
+            id=job_id,
+            parent=None,
+            members={State.PENDING.value: len(records)},
+            name=whole.name,
+            labels=dict(whole.labels),
+            project=agreed(job.project for job in records),
+            queue=agreed(job.queue for job in records),
+            array_key=None,
+            takes_turns=at_once < len(members),
+            home=home,
+            directory=_directory_of_sweep(home, records),
+            has_staging=False,
+            stages_out=False,
+            blocks=blocks,
+            phase=Phase.WAITING,
+            substate=status.substate,
+            expires_at=expiry.timestamp() if expiry else None,
+        )
+        return [own, *records]
+
+    def _record(
+        self,
+        caller: Caller,
+        draft: Draft,
+        job_id: int,
+        home: str,
+        group: str | None,
+        more: Mapping[str, Any],
+        awaits_turn: bool = False,
+    ) -> JobRecord:
+        job, is_ours = draft.placement.job, not draft.placement.forwarded
+        # A member is given its sweep's uploads as it starts, and is tidied up like a staged job.
+        staged = is_ours and (bool(job.staging) or (job.await_uploads and "parent" not in more))
+        directory = (
+            paths.working_directory(home, paths.with_plain_paths(home, job))
+            if is_ours
+            else ""  # until the far side says
+        )
+        awaited = {
+            Block.UPLOADS: job.await_uploads,
+            Block.RELEASE: job.hold,
+            Block.DEPENDENCIES: any(getattr(job, name) for name in DEPENDENCY_FIELDS),
+            Block.TURN: awaits_turn,
+            Block.STAGE_IN: staged,
+            Block.ACTIVATION: self._gated,
+        }
+        blocks = Block(sum(block for block, applies in awaited.items() if applies))
+        phase = blocks.phase if blocks else Phase.READY
+        status = self._first_status[Phase.HELD if job.hold else phase]
+        return JobRecord(
+            id=job_id,
+            owner=caller.name,
+            account=draft.account,
+            reach=draft.reach,
+            template_token=caller.template_token,
+            identity=None if caller.proven_name == caller.name else caller.proven_name,
+            backend=draft.placement.backend,
+            name=job.name,
+            labels=dict(job.labels),
+            rerunnable=job.rerunnable,
+            home=home,
+            directory=directory,
+            has_staging=staged or (is_ours and job.await_uploads),
+            stages_out=is_ours and any(entry.target or entry.delete for entry in job.staging),
+            blocks=blocks,
+            phase=phase,
+            state=status.state,
+            substate=status.substate,
+            reason=blocks.reason if blocks else None,
+            **columns(draft.placement, draft.description, group, (caller.name, draft.account)),
+            **{"created_at": _now(), **more},
+        )
+
+
+def _now() -> float:
+    return round(clock.latest(), 3)  # as it is shown, so that a filter finds it
+
+
+def _new_home(draft: Draft, job_id: int) -> str:
+    # Ids start again if the state is ever replaced, and old claims must not apply then.
+    return f"{draft.root}/{job_id}-{secrets.token_hex(4)}"
+
+
+def _directory_of_sweep(home: str, members: Sequence[JobRecord]) -> str:
+    """Where all of its members run, if that is one place; or else where their uploads go."""
+    first = members[0].directory
+    is_shared = not first.startswith(f"{home}/") and all(job.directory == first for job in members)
+    return first if is_shared else f"{home}/work"

@@ -1,0 +1,267 @@
+"""From a sweep, in either of its forms, to members that do not replace one another's files."""
+
+import itertools
+import json
+import math
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, urlsplit
+
+import attrs
+
+from besgate.jobdir import paths
+from besgate.jsdl import Extensions, Reading
+from besgate.model import (
+    Creation,
+    FileSystem,
+    InvalidRequest,
+    Job,
+    Staging,
+    Substitution,
+    TooLarge,
+    UnsupportedFeature,
+    codec,
+    patterns,
+)
+from besgate.model.job import PATH_FIELDS
+from besgate.model.staging import without_secrets
+from besgate.model.sweeps import PLACEHOLDER, lacks_step, size_of, values_of
+from besgate.service.submit.submitted import Submitted, bound_for, job_of, with_job
+
+MAX_BYTES = 128 * 1024 * 1024
+"""The most that the descriptions of one request's jobs may come to."""
+
+_MAX_FILLED = 2 * 1024 * 1024
+# Only the node can tell whether a name with no final slash is a directory's.
+_IF_DIRECTORY = re.compile(r"\$\{if_directory\}.*\$\{end_if\}")
+
+
+def size(request: Submitted) -> int | None:
+    """The number of members, or None for a plain job."""
+    parameters = job_of(request).sweep
+    if isinstance(request, Reading) and request.sweep:
+        if parameters:
+            raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
+        return request.sweep.size
+    return math.prod(size_of(values_of(p)) for p in parameters.values()) if parameters else None
+
+
+def check_size(request: Submitted, limit: int) -> None:
+    if (count := size(request)) is None:
+        return
+    for name, values in job_of(request).sweep.items():
+        if lacks_step(values):
+            message = (
+                f"sweep: {name}={values} needs a step, as FIRST..LAST:STEP, or list the values"
+            )
+            raise InvalidRequest(message, ["sweep"])
+    if count > limit:
+        shown = f"{count:,}" if count < 10**18 else "over 10^18"
+        raise TooLarge(f"the sweep has {shown} members; the limit is {limit:,}", ["sweep"])
+    check_bytes(estimated_bytes(request))
+
+
+def estimated_bytes(request: Submitted) -> int:
+    """What its members' descriptions will come to, so that it can be refused before any is made."""
+    each = codec.dump(job_of(request), defaults=False) | {"sweep": None, "surroundings": None}
+    return len(json.dumps(each)) * (size(request) or 1)
+
+
+def check_bytes(total: int) -> None:
+    if total > MAX_BYTES:
+        raise TooLarge(f"the jobs' descriptions come to over {MAX_BYTES:,} bytes", ["sweep"])
+
+
+def members(request: Submitted, extensions: Extensions) -> Iterator[Submitted]:
+    """In a sweep by `Job.sweep`, the last parameter changes fastest."""
+    if isinstance(request, Reading) and request.sweep:
+        yield from (bound_for(request.job.backend, each) for each in request.members(extensions))
+        return
+    _check_placeholders(job := job_of(request))
+    for values in itertools.product(*map(values_of, job.sweep.values())):
+        yield with_job(request, _member(job, dict(zip(job.sweep, values, strict=True))))
+
+
+def _check_placeholders(job: Job) -> None:
+    """Refuse a placeholder where it would not be filled in, or would put a password in the
+    environment, as each parameter is also a variable."""
+    logins = [
+        urlsplit(uri).netloc.rpartition("@")[0]
+        for e in job.staging
+        for uri in (e.source, e.target)
+        if uri
+    ]
+    places = {
+        **{name: getattr(job, name) for name in ("resources", "native", "extensions")},
+        "staging": [logins, [entry.credential for entry in job.staging]],
+    }
+    for name, value in places.items():
+        if found := job.sweep.keys() & PLACEHOLDER.findall(json.dumps(codec.dump(value))):
+            where = "a login" if name == "staging" else name
+            raise UnsupportedFeature(f"{{{min(found)}}} cannot be swept in {where}", [name])
+
+
+def _member(job: Job, values: Mapping[str, str]) -> Job:
+    longest = max(map(len, values.values()))
+
+    def filled(text: str, values: Mapping[str, str] = values) -> str:
+        if "{" not in text:
+            return text
+        if text.count("{") * longest > _MAX_FILLED:
+            raise TooLarge("a text is too long once the sweep's values are in it", ["sweep"])
+        return PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+
+    def transfer(entry: Staging) -> Staging:
+        quoted = {name: quote(value) for name, value in values.items()}
+        source, target = (uri and filled(uri, quoted) for uri in (entry.source, entry.target))
+        return attrs.evolve(entry, file=filled(entry.file), source=source, target=target)
+
+    def substitution(entry: Substitution) -> Substitution:
+        tokens = {token: filled(text) for token, text in entry.tokens.items()}
+        return attrs.evolve(entry, file=filled(entry.file), tokens=tokens)
+
+    def at(place: str, text: str) -> str:
+        if place not in job.patterns:
+            return filled(text)
+        return filled(text, {name: value.replace("$", "$$") for name, value in values.items()})
+
+    texts: dict[str, Any] = {n: at(n, t) for n in ("name", *PATH_FIELDS) if (t := getattr(job, n))}
+    changes: dict[str, Any] = dict(
+        texts,
+        arguments=list(map(filled, job.arguments)),
+        environment={
+            **values,
+            **{n: at(f"environment.{n}", t) for n, t in job.environment.items()},
+        },
+        labels={name: filled(text) for name, text in job.labels.items()},
+        staging=list(map(transfer, job.staging)),
+        substitutions=list(map(substitution, job.substitutions)),
+        sweep={},
+        max_concurrent=None,
+    )
+    return Job(**vars(job) | changes)  # twice as quick as `attrs.evolve`
+
+
+class _Write(NamedTuple):
+    place: str
+    field: str
+    shown: str
+    way: str | None
+    """Members may write to one place if they all do so in the same way, and this names it."""
+
+
+def kept_apart(members: Sequence[Job], *, is_array: bool, in_turn: bool) -> list[Job]:
+    """The admitted members, unless two would write to one file.
+
+    A script's own array (`is_array`) has the streams that its scheduler would give it.
+    `in_turn` says that one member ends before the next begins.
+    """
+    folders = Counter(
+        _place(entry.target) for job in members for entry in job.staging if _is_to_folder(entry)
+    )
+    members = [_with_own_targets(job, folders) for job in members]
+    first: dict[str, tuple[int, _Write]] = {}
+    for number, job in enumerate(members, start=1):
+        for write in _writes(paths.member_home("/\0", number), job, is_array, in_turn):
+            other, earlier = first.setdefault(write.place, (number, write))
+            if other != number and not (write.way and write.way == earlier.way):
+                raise _clash(other, number, write)
+    for number, write in first.values():  # what is staged may be a directory
+        folder = write.place.partition("?")[0]
+        while folder := folder.rpartition("/")[0]:
+            other, outer = first.get(folder) or first.get(f"{folder}?") or (number, write)
+            if other != number and outer.shown.startswith("target"):
+                raise _clash(other, number, outer)
+    return members
+
+
+def _clash(first: int, second: int, write: _Write) -> InvalidRequest:
+    advice = "" if write.field == "staging" else ", or set append_output"
+    return InvalidRequest(
+        f"members {first} and {second} of the sweep would overwrite each other's "
+        f"{write.shown}; put the sweep's values in its name, as {{NAME}}{advice}",
+        [write.field],
+    )
+
+
+def _is_to_folder(entry: Staging) -> bool:
+    return entry.target is not None and urlsplit(entry.target).path[-1:] in ("", "/")
+
+
+def _with_own_targets(job: Job, folders: Counter[str]) -> Job:
+    """In a folder that members share, a directory keeps its name as a file does. Its contents would
+    otherwise be merged with the others'."""
+
+    def named(entry: Staging) -> Staging:
+        if not (entry.target and _is_to_folder(entry) and folders[_place(entry.target)] > 1):
+            return entry
+        path, mark, query = entry.target.partition("?")
+        name = quote(posixpath.basename(posixpath.normpath(entry.file)))
+        return attrs.evolve(entry, target=f"{path.removesuffix('/')}/{name}{mark}{query}")
+
+    staging = tuple(map(named, job.staging))
+    return job if staging == job.staging else attrs.evolve(job, staging=staging)
+
+
+def _writes(home: str, job: Job, is_array: bool, in_turn: bool) -> Iterator[_Write]:
+    streams = [name for name in ("stdout", "stderr") if getattr(job, name) and not is_array]
+    if not (streams or job.staging):
+        return
+    job = paths.with_plain_paths(home, _mounted(job))
+    directory = paths.working_directory(home, job)
+    for stream in streams:
+        name = getattr(job, stream)
+        if stream in job.patterns:
+            name = _IF_DIRECTORY.sub("", name)
+            if paths.has_id(job, name):  # so it is a new file, and is only added to
+                continue
+            name = _filled(job, name, directory)
+        path = posixpath.normpath(posixpath.join(directory, name))
+        if path.startswith("/dev/shm/") or not path.startswith(("/dev/", "/proc/")):
+            yield _Write(path, stream, f"{stream}, {name}", "append" if job.append_output else None)
+    for entry in job.staging:
+        replaces = entry.creation is Creation.OVERWRITE
+        if entry.target:  # where adding to a file, or looking for one, is not a single step
+            way = "in turn" if in_turn and not replaces else None
+            shown = f"target {without_secrets(entry.target)}"
+            yield _Write(_place(entry.target), "staging", shown, way)
+        changes = entry.source and entry.creation is not Creation.DONT_OVERWRITE
+        if (changes or entry.delete) and not in_turn:
+            base = paths.mount_points(home, job).get(entry.file_system or "", directory)
+            path = posixpath.normpath(posixpath.join(base, entry.file))
+            way = entry.source if replaces and not entry.delete else None
+            yield _Write(path, "staging", f"file {entry.file}", way)
+
+
+def _mounted(job: Job) -> Job:
+    """A forwarded job's mount points are not known here. Only a plain SCRATCH is a job's own."""
+    known = {system.name: system for system in job.file_systems}
+    systems = [known.get(name) or FileSystem(name) for name in job.file_system_names]
+    if all(system.mount_point for system in systems):
+        return job
+    for at, system in enumerate(systems):
+        place = f"/{system.name}/{system.unique_id or ''}"
+        systems[at] = FileSystem(
+            system.name, mount_point="scratch" if place == "/SCRATCH/" else place
+        )
+    return attrs.evolve(job, file_systems=systems)
+
+
+def _filled(job: Job, pattern: str, directory: str) -> str:
+    """What only a node can tell is left as it is, since it may be the same for two members."""
+    known = {**job.environment, "name": job.name or "job", "directory": directory}
+    return "".join(
+        part if isinstance(part, str) else known.get(part.name, f"${{{part.name}}}")
+        for part in patterns.parts(pattern)
+    )
+
+
+def _place(uri: str | None) -> str:
+    url = urlsplit(uri or "")
+    path = posixpath.normpath("/" + unquote(url.path).lstrip("/"))
+    if url.scheme == "file":
+        return path
+    return f"{url.scheme}://{url.username}@{url.hostname}:{url.port}{path}?{url.query}"

@@ -1,5 +1,0 @@
-"""OGSA-BES over SOAP, to HPC Basic Profile 1.0."""
-
-from besgate.soap.app import routes
-
-__all__ = ["routes"]

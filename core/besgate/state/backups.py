@@ -1,0 +1,180 @@
+"""Backing up, restoring and moving a state."""
+
+import contextlib
+import os
+import pwd
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from besgate.admin.site import become_owner_of
+from besgate.cli.output import warn
+from besgate.config import Config
+from besgate.model import BesgateError, ConfigError
+from besgate.service.access.callers import Audit
+from besgate.state import opening
+from besgate.state.audit_replay import read_sequel
+from besgate.state.opening import (
+    flush,
+    keep_others_out,
+    locked,
+    open_sqlite,
+    open_state,
+    require_state,
+)
+from besgate.store import BACKED_UP_AT, Store, Vault, copy_database, find_damage, migrate, move
+
+_COMPANIONS = ("-wal", "-shm", "-journal")
+
+
+def back_up(config: Config, target: Path) -> None:
+    if config.postgresql:
+        raise ConfigError("back PostgreSQL up with its own tools, such as pg_dump")
+    is_anothers = become_owner_of(config.state)
+    require_state(config)
+    if is_anothers and not os.access(target.parent, os.W_OK | os.X_OK):
+        account = pwd.getpwuid(os.geteuid()).pw_name
+        raise ConfigError(
+            f"a backup is written as the service's account, {account}, which cannot write in "
+            f"{target.parent}; name a directory that belongs to {account}"
+        )
+    if os.path.lexists(target):
+        raise ConfigError(f"{target} exists already, and a backup replaces nothing")
+    with open_state(config, exclusive=False) as (config, store), _draft_in(target.parent) as draft:
+        began = time.time()
+        copy_database(config.database, draft)
+        if damage := find_damage(draft):
+            raise ConfigError(f"{config.database} is damaged, so no backup was made: {damage}")
+        _put_in_place(draft, target)
+        try:
+            store.facts.set(BACKED_UP_AT, began)
+        except BesgateError as error:
+            warn(f"warning: the backup is made, but the metrics will not show it: {error}")
+
+
+def restore(
+    config: Config,
+    backup: IO[bytes] | None,
+    logs: Sequence[IO[bytes]],
+    first_id: int | None,
+    resume: bool,
+) -> list[str]:
+    """Returns what to tell the administrator. The files come open, as root drops its rights."""
+    if backup and config.postgresql:
+        raise ConfigError("restore PostgreSQL with its own tools, and then run this with no FILE")
+    become_owner_of(config.state)
+    if not backup:
+        require_state(config)
+        with open_state(config, exclusive=True) as (config, store):
+            if store.lease and (left := store.lease.seconds_left()) > 0:
+                raise ConfigError(f"a replica's lease has {left:.0f} s left; stop them all first")
+            return _go_on(config, store, logs, first_id, resume)
+    opening.refuse_if_marked(config.state)
+    with keep_others_out(config) as config, _draft_in(config.state) as draft:
+        with draft.open("wb") as copy:
+            shutil.copyfileobj(backup, copy)
+        if damage := find_damage(draft):
+            raise ConfigError(f"{backup.name} is not a whole backup of besgate's: {damage}")
+        migrate(draft, Vault(config.state))
+        with contextlib.closing(Store(draft)) as store:
+            report = _go_on(config, store, logs, first_id, resume)
+        if aside := _set_aside(config):
+            report.append(f"The database that was there is now in {aside}.")
+        _put_in_place(draft, config.database)
+    return report
+
+
+def _go_on(
+    config: Config, store: Store, given: Sequence[IO[bytes]], first_id: int | None, resume: bool
+) -> list[str]:
+    now, backups = time.time(), store.backups
+    horizon = backups.horizon()
+    with contextlib.ExitStack() as stack:
+        own = [stack.enter_context(path.open("rb")) for path in config.state.glob("audit*.log*")]
+        sequel = read_sequel([*own, *given], since=horizon.time, last_id=horizon.last_id)
+    unfinished = sum(row[-1] for row in store.census.unfinished())
+    restored = backups.go_on(now, sequel, first_id, resume)
+    if not (own or given):
+        warn(
+            "warning: there is no audit log, so jobs that were accepted after the backup are "
+            "unknown, their idempotency keys are free, and tokens that were revoked since work "
+            "again; if you have the log, restore again with --audit-log before you start "
+            "the service"
+        )
+    vault = Vault(config.state)
+    if sealed := sum(not vault.opens(each) for each in backups.sealed()):
+        warn(
+            f"warning: the secrets of {sealed} unfinished jobs or webhooks need the secret.key "
+            f"that the service had; put it in {config.state} before you start, or they fail"
+        )
+    Audit.of(config).record("restore", first_id=restored.first_id)
+    fate = "go on" if resume else "be held"
+    return [
+        f"New jobs get ids from {restored.first_id}.",
+        f"The audit log was read from {datetime.fromtimestamp(horizon.time, UTC):%F %T} UTC on; "
+        "for anything earlier, put the backup in place again.",
+        f"Accepted after the backup, and to be adopted: {len(sequel.accepted)}.",
+        f"Unfinished in the backup: {unfinished}. The service will follow those that have started, "
+        f"and the others will {fate}.",
+    ]
+
+
+@contextlib.contextmanager
+def _draft_in(directory: Path) -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix=".besgate-", dir=directory) as folder:
+            (draft := Path(folder, "draft")).touch(0o600)
+            yield draft
+    except OSError as error:
+        raise ConfigError(f"cannot write in {directory}: {error.strerror or error}") from None
+
+
+def _set_aside(config: Config) -> Path | None:
+    """Move the old database away, with its logs, which SQLite would apply to the new one."""
+    parts = (Path(f"{config.database}{suffix}") for suffix in (*_COMPANIONS, ""))
+    if not (found := list(filter(Path.exists, parts))):
+        return None
+    aside = Path(tempfile.mkdtemp(prefix="replaced-", dir=config.state))
+    for part in found:
+        part.rename(aside / part.name)
+    return aside
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    flush(draft)
+    draft.rename(path)
+    flush(path.parent)
+
+
+# `besgate move-state`. At no point can a service start on both copies, or on a partial one:
+#
+# 1. The directory gets its mark, so that none starts on SQLite. 2. PostgreSQL commits the copy,
+# with that mark. 3. The SQLite file is set aside, and only then does one start on PostgreSQL.
+#
+# After a crash between any two, the command is run again.
+
+
+def move_state(config: Config) -> tuple[int, Path]:
+    """Returns the number of jobs, and where the SQLite file now is."""
+    if not (target := config.postgresql):
+        raise ConfigError("there is nowhere to move to: give --config a file with postgresql.url")
+    become_owner_of(state := config.state)
+    if not opening.has_sqlite(config):
+        raise ConfigError(f"{state} holds no SQLite database; name the service's with --state")
+    with (
+        open_sqlite(config, exclusive=True) as held,
+        # The engine of a service that was killed may need a moment more to notice.
+        locked(held.database.parent, "engine.lock"),
+    ):
+        mark = partial(opening.make_mark, state)
+        move(held.database, target, opening.STATE_ID, opening.read_mark(state), mark)
+        with contextlib.closing(Store(target)) as store:
+            jobs = store.jobs.count(None)
+        kept = held.database.rename(state / f"{held.database.name}.moved")
+    Audit.of(config).record("move state", jobs=jobs)
+    return jobs, kept

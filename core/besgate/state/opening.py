@@ -1,0 +1,405 @@
+"""Opening a state and keeping others out of it: on a local disk, shared, or in PostgreSQL."""
+
+import contextlib
+import fcntl
+import filecmp
+import logging
+import os
+import secrets
+import shutil
+import signal
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import attrs
+import psutil
+
+from besgate.admin.site import become_owner_of
+from besgate.admin.users import UserRegistry
+from besgate.cli.output import warn
+from besgate.config import SITE_STATE, Config, load_config
+from besgate.model import ConfigError, own_files
+from besgate.process.login import Login
+from besgate.service.access.callers import Audit
+from besgate.store import Reserve, Store, Vault, is_current, migrate
+from besgate.store.state_lease import BEAT_SECONDS, StateInUse, Tenure
+
+_LOCK_SECONDS = 2.0  # a service that has just been killed may hold the lock a moment longer
+log = logging.getLogger(__name__)
+
+# Any other kind is taken to be a network's, which costs only some speed.
+_LOCAL_FILE_SYSTEMS = {
+    *("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "apfs"),
+    *("tmpfs", "ramfs", "rootfs", "overlay"),
+}
+_JOURNALS = ("-journal", "-wal")
+MARK = "postgresql.id"
+STATE_ID = "state id"
+"""The store's fact that holds the same id as the mark."""
+_LOCAL_HOST = "host of local jobs"
+SITE_MODE = "site mode"
+"""The store's fact that the state was last served with --service-user."""
+
+
+def unusable(state: Path, error: OSError) -> ConfigError:
+    return ConfigError(f"cannot use {state} for the state: {error.strerror}")
+
+
+@contextlib.contextmanager
+def locked(state: Path, name: str = "service.lock") -> Iterator[None]:
+    try:
+        own_files.make_private(state)
+        lock = (state / name).open("a+")
+    except OSError as error:
+        raise unusable(state, error) from None
+    with lock:
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while not _try_lock(lock.fileno()):
+            if time.monotonic() > deadline:
+                lock.seek(0)
+                holder = lock.read() or "its engine"
+                raise ConfigError(f"another service ({holder}) is already using {state}")
+            time.sleep(0.05)
+        lock.truncate(0)
+        print(f"process {os.getpid()} on {os.uname().nodename}", end="", file=lock, flush=True)
+        yield
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def looks_shared(state: Path) -> bool:
+    """A state that has had a tenure stays shared, as to the file server itself it looks local."""
+    place = state.resolve()
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    kind = next((kinds[path] for path in (place, *place.parents) if path in kinds), None)
+    return bool(Tenure.newest(state) or (kind and kind not in _LOCAL_FILE_SYSTEMS))
+
+
+def join(config: Config) -> Config | None:
+    """Share the tenure of a service that runs on this host, where its locks on the database hold.
+
+    None if there is no such service.
+    """
+    if (tenure := Tenure.newest(config.state)) and (holder := tenure.live_holder()):
+        joined = attrs.evolve(config, tenure=tenure.number)
+        if holder.is_here and is_current(joined.database):
+            return joined
+    return None
+
+
+@contextlib.contextmanager
+def hold(config: Config) -> Iterator[Config]:
+    """Take the next tenure, and keep it for the block."""
+    with contextlib.ExitStack() as stack:
+        try:
+            own_files.make_private(config.state)
+            tenure = Tenure.begin(config.state)
+            stack.callback(tenure.end)
+            stack.enter_context(_beating(tenure))
+            _check_locks(tenure)
+            held = attrs.evolve(config, tenure=tenure.number)
+            _inherit(tenure, held.database, config.database)
+        except OSError as error:
+            raise ConfigError(f"cannot use {config.state} for the state: {error}") from None
+        yield held
+
+
+@contextlib.contextmanager
+def _beating(tenure: Tenure) -> Iterator[None]:
+    def beat() -> None:
+        # It leaves only once it has served, or two hosts could keep taking it from each other.
+        has_served = False
+        while not done.wait(BEAT_SECONDS):
+            try:
+                if not tenure.beat():
+                    log.error("another service has taken over the state, so this one stops")
+                    os._exit(1)  # without answering anyone from a database that is out of date
+                if has_served and tenure.is_asked_to_leave:
+                    os.kill(os.getpid(), signal.SIGTERM)
+                has_served = has_served or tenure.address is not None
+            except OSError as error:
+                log.error("cannot show that this service lives: %s", error)
+
+    done, thread = threading.Event(), threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+def _check_locks(tenure: Tenure) -> None:
+    with (tenure.directory / "engine.lock").open("a") as probe:
+        try:
+            fcntl.lockf(probe, fcntl.LOCK_EX)
+        except OSError as error:
+            raise ConfigError(
+                f"{tenure.directory} cannot lock files even within one host ({error.strerror}), "
+                "which the database needs; set `state` to a place on another file system"
+            ) from None
+
+
+def _inherit(tenure: Tenure, database: Path, unshared: Path) -> None:
+    """Copy the newest database that there is, and remove the older ones.
+
+    A predecessor that died while it made its own copy has none, and changed nothing.
+    """
+    predecessors = tenure.predecessors()
+    sources = [*(each.directory / database.name for each in predecessors), unshared]
+    if source := next(filter(Path.exists, sources), None):
+        _copy(source, database)
+    for directory in (tenure.directory, tenure.directory.parent):
+        flush(directory)
+    if not tenure.lasts():  # then a successor may be copying what we would remove
+        raise StateInUse("another service has taken over the state")
+    for predecessor in predecessors:
+        shutil.rmtree(predecessor.directory, ignore_errors=True)
+    for suffix in ("", *_JOURNALS, "-shm"):
+        Path(f"{unshared}{suffix}").unlink(missing_ok=True)
+
+
+def _copy(source: Path, database: Path) -> None:
+    """Copy until the files have not changed meanwhile. They are then what a crash would leave,
+    and SQLite recovers from that."""
+    draft = database.with_suffix(".draft")
+    copies = {source: draft} | {Path(f"{source}{s}"): Path(f"{database}{s}") for s in _JOURNALS}
+    while True:
+        with contextlib.ExitStack() as undo:  # a failed copy must not use up a full quota
+            for original, copy in copies.items():
+                undo.callback(copy.unlink, missing_ok=True)
+                if original == source or original.exists():
+                    shutil.copy(original, copy)
+                    flush(copy)
+            if all(_is_same(original, copy) for original, copy in copies.items()):
+                undo.pop_all()
+                draft.rename(database)
+                return
+
+
+def _is_same(original: Path, copy: Path) -> bool:
+    if not (original.exists() and copy.exists()):
+        return original.exists() == copy.exists()
+    filecmp.clear_cache()
+    return filecmp.cmp(original, copy, shallow=False)
+
+
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+# A state whose database is in PostgreSQL.
+#
+# All replicas share its directory, which has the remaining files and a *mark*: a random id that the
+# database has too, so that neither is ever used with another's other half.
+
+
+def read_mark(state: Path) -> str | None:
+    try:
+        return (state / MARK).read_text().strip()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise unusable(state, error) from None
+
+
+def make_mark(state: Path) -> str:
+    """Returns the mark. One that is there already stays."""
+    try:
+        own_files.make_private(state)
+        own_files.create_file(state / MARK, f"{secrets.token_hex(16)}\n")
+    except OSError as error:
+        raise unusable(state, error) from None
+    return read_mark(state) or ""
+
+
+def has_sqlite(config: Config) -> bool:
+    return config.database.exists() or any(config.state.glob(f"tenures/*/{config.database.name}"))
+
+
+def refuse_if_marked(state: Path) -> None:
+    if read_mark(state):
+        raise ConfigError(
+            f"the state in {state} belongs to a PostgreSQL database, as {MARK} there says; give "
+            "--config with the file that has postgresql.url. If a move was cut short, run it again"
+        )
+
+
+def refuse_if_unmoved(config: Config) -> None:
+    if has_sqlite(config):
+        raise ConfigError(
+            f"{config.state} has its jobs in SQLite; bring them along with `besgate move-state`"
+        )
+
+
+def pair(config: Config, store: Store) -> None:
+    """Check that the directory and the database belong together, or mark new ones so.
+
+    A replica with a directory of its own would have another key, and miss the others' files.
+    """
+    # Read before the fact, as a replica that starts beside us sets that before it writes the file.
+    was_used = read_mark(config.state) and (config.state / own_files.CLIENT_FILE).exists()
+    if not (known := store.facts.get(STATE_ID, str)) and was_used:
+        raise ConfigError(
+            f"{config.state} has been used with another database than this empty one; check "
+            f"postgresql.url, or remove {MARK} there to begin anew"
+        )
+    known = known or store.facts.set_once(STATE_ID, make_mark(config.state))
+    if read_mark(config.state) != known:
+        raise ConfigError(
+            f"the database belongs to another state directory than {config.state}. All replicas "
+            f"must share one. If that was lost, and this is to replace it, write {known} into "
+            f"{config.state / MARK}"
+        )
+    # Made before anyone looks for it: a network file system may remember that a file was missing.
+    with contextlib.suppress(OSError):
+        Vault(config.state).make_key()
+
+
+def keep_local_jobs_on_one_host(config: Config, store: Store) -> None:
+    """They are known by their process ids, which mean something else on any other."""
+    if not (local := {name for name in config.backends if config.driver(name) == "local"}):
+        return
+    there = store.facts.set_once(_LOCAL_HOST, here := socket.gethostname())
+    if there == here:
+        return
+    if local & store.jobs.backends_in_use() or (store.lease and store.lease.seconds_left() > 0):
+        raise ConfigError(
+            f"the backend {min(local)!r} runs its jobs on {there}, so every replica must run there"
+        )
+    store.facts.set(_LOCAL_HOST, here)
+
+
+@contextlib.contextmanager
+def open_state(
+    config: Config, *, exclusive: bool, is_shared: bool = False
+) -> Iterator[tuple[Config, Store]]:
+    """Create or upgrade the state as needed. One from a newer version is not changed at all.
+
+    It is treated as shared between hosts if it looks so, or if `is_shared` says so. The
+    configuration that this gives knows where the database is.
+    """
+    with contextlib.ExitStack() as stack:
+        if config.postgresql:
+            refuse_if_unmoved(config)
+            migrate(config.postgresql, Vault(config.state))
+        else:
+            refuse_if_marked(config.state)
+            if exclusive and (reserve := Reserve(config.state)).is_low():
+                reserve.give_up_half()  # a start writes other files too
+            config = stack.enter_context(
+                open_sqlite(config, exclusive=exclusive, is_shared=is_shared)
+            )
+            refuse_if_marked(config.state)  # by a move that we have waited for
+            if exclusive:
+                reserve.create()
+        store = stack.enter_context(contextlib.closing(Store(config.store)))
+        if config.postgresql:
+            pair(config, store)
+        yield config, store
+
+
+@contextlib.contextmanager
+def open_sqlite(config: Config, *, exclusive: bool, is_shared: bool = False) -> Iterator[Config]:
+    with contextlib.ExitStack() as stack:
+        if not (is_shared or looks_shared(config.state)):
+            if not is_current(config.database) or exclusive:
+                stack.enter_context(locked(config.state))
+                migrate(config.database, Vault(config.state))
+        elif not exclusive and (joined := join(config)):
+            config = joined
+        else:
+            if config.database.exists():  # from before it was shared, and perhaps still in use
+                stack.enter_context(locked(config.state))
+            config = stack.enter_context(hold(config))
+            migrate(config.database, Vault(config.state))
+        yield config
+
+
+@contextlib.contextmanager
+def keep_others_out(config: Config) -> Iterator[Config]:
+    """As `open_sqlite`, with no look at the database, which may be damaged."""
+    with contextlib.ExitStack() as stack:
+        is_shared = looks_shared(config.state)
+        if config.database.exists() or not is_shared:
+            stack.enter_context(locked(config.state))
+        yield stack.enter_context(hold(config)) if is_shared else config
+
+
+def find_state(config_file: Path | None, state: Path | None) -> Config:
+    """For a command that works on a state. Root's default is the site's, if there is one."""
+    if Login.current().user != "root":
+        return load_config(config_file, state=state)
+    if not (config_file or state) and own_files.SITE_CONFIG.exists():
+        config_file = own_files.SITE_CONFIG
+    config = load_config(config_file, state=state)
+    if state or config.state != own_files.default_state_directory():
+        return config
+    if own_files.site_has_served() and not SITE_STATE.exists():
+        raise ConfigError(
+            f"this machine has a site's service, whose state is not in {SITE_STATE}; give the "
+            "--config, and any --state, that it is started with"
+        )
+    is_a_sites = SITE_STATE.exists() or _is_for_a_site(config)
+    return attrs.evolve(config, state=SITE_STATE) if is_a_sites else config
+
+
+def _is_for_a_site(config: Config) -> bool:
+    """By what only a site has. No key says so, as --service-user is a flag."""
+    in_its_place = config.base == own_files.SITE_CONFIG.parent or config.state == SITE_STATE
+    return Login.current().user == "root" and (in_its_place or config.site.group is not None)
+
+
+def require_state(config: Config) -> None:
+    if not (_holds_a_state(config) or config.postgresql):
+        raise _no_state(config)
+
+
+def _no_state(config: Config) -> ConfigError:
+    return ConfigError(f"{config.state} holds no state; give the service's --config or --state")
+
+
+def _holds_a_state(config: Config) -> bool:
+    return bool(has_sqlite(config) or read_mark(config.state))
+
+
+@contextlib.contextmanager
+def open_users(
+    config_file: Path | None, state: Path | None, *, create: bool = False
+) -> Iterator[tuple[UserRegistry, bool]]:
+    """For `besgate user`. The second value says whether the state is a site's."""
+    config, by = find_state(config_file, state), Login.current().user
+    is_anothers = become_owner_of(config.state)
+    exists = _holds_a_state(config)
+    if not (create or exists):
+        raise _no_state(config)
+    awaits_a_site = _is_for_a_site(config) and not (config.state / own_files.CLIENT_FILE).exists()
+    if not (state or config_file or exists or awaits_a_site):
+        warn(f"warning: this begins a new state in {config.state}; for a site's, give --config")
+    by = os.environ.get("SUDO_USER", by) if by == "root" else by
+    with open_state(config, exclusive=False) as (_, store):
+        site_mode = is_anothers or awaits_a_site or bool(store.facts.get(SITE_MODE, bool))
+        audit = Audit.of(config)
+        yield UserRegistry(store, audit, f"unix:{by}"), site_mode
+
+
+def check_job_root(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+    except OSError as error:
+        raise ConfigError(f"jobs.directory: cannot write in {path}: {error.strerror}") from None

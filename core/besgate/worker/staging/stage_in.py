@@ -1,0 +1,144 @@
+"""Staging in: by a link, or by a copy that is renamed once it is whole."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from attrs import frozen
+
+from besgate.hookspecs import IsDirectory, NoSuchFile, StagingSession, TransferError
+from besgate.jobdir import confinement
+from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, unfollowed
+from besgate.model import Creation, Staging
+from besgate.process.login import Login
+from besgate.worker.staging.orders import Journal
+from besgate.worker.staging.servers import Server
+
+
+def link(base: Path, entry: Staging, bounds: Sequence[Path] | None) -> bool:
+    """Whether it made a link. It makes none where the name is the original already."""
+    original, final = _original(entry), unfollowed(base, entry.file)
+    if not bounded(original, bounds).exists():
+        raise NoSuchFile
+    if final.exists() and final.samefile(original):
+        return False
+    if final.is_dir() and not final.is_symlink():
+        raise TransferError("a directory of that name is there already")
+    if any(map(original.is_relative_to, (final, base / entry.file))):
+        raise TransferError("the link would lead through itself")
+    final.parent.mkdir(parents=True, exist_ok=True)
+    if entry.creation is Creation.DONT_OVERWRITE and os.path.lexists(final):
+        raise TransferError("the file exists already, and its flag is dontOverwrite")
+    (draft := confinement.beside(final)).symlink_to(original)
+    draft.replace(final)
+    return True
+
+
+def _original(entry: Staging) -> Path:
+    path = Path(StagingSession.decoded(urlsplit(entry.source or "").path))
+    if "\0" in str(path):
+        raise NoSuchFile
+    return Path(Login.current().home, *path.parts[2:]) if path.parts[1:2] == ("~",) else path
+
+
+@frozen
+class Fetch:
+    """The fetching of one entry's source, which may be a file or a tree."""
+
+    server: Server
+    journal: Journal
+    index: int
+    base: Path
+    creation: Creation
+
+    def run(self, path: str, name: str) -> None:
+        if self.creation is Creation.OVERWRITE:
+            local = confined(self.base, name)
+            local.parent.mkdir(parents=True, exist_ok=True)
+            if self.server.synchronise(path, local, inward=True):
+                return
+        self._any(path, name, MAX_DEPTH)
+
+    def _any(self, path: str, name: str, depth_left: int) -> None:
+        if not path.endswith("/") and path:
+            with contextlib.suppress(IsDirectory):
+                return self._file(path, name)
+        if not depth_left:
+            raise TransferError(f"it has more than {MAX_DEPTH} levels of directories")
+        children = sorted(self.server.do(lambda session: set(session.names(path))) - {".", ".."})
+        mode = self.server.do(lambda session: session.directory_mode(path))
+        confined(self.base, name).mkdir(mode | 0o700, parents=True, exist_ok=True)
+        for child in children:
+            if not child or "/" in child or "\0" in child:
+                raise TransferError(f"its listing has {child!r:.200}, which is no file's name")
+            inner = f"{path.removesuffix('/')}/{quote(child, errors='surrogateescape')}"
+            try:
+                self._any(inner, f"{name.removesuffix('/')}/{child}", depth_left - 1)
+            except TransferError as error:
+                raise TransferError(f"{child}: {error}") from None
+        return None
+
+    def _file(self, path: str, name: str) -> None:
+        if ("fetched", self.index, name) in self.journal:
+            return
+        final = confined(self.base, name)
+        # Beside it, unless it is the base itself, and so can only be a directory.
+        folder = final if final == self.base.resolve() else final.parent
+        folder.mkdir(parents=True, exist_ok=True)
+        key = os.fsencode(f"{self.journal.in_use} {self.index} {name}")
+        draft = confinement.beside(folder / "_", hashlib.sha256(key).hexdigest()[:24])
+        if ("placing", self.index, name) not in self.journal:
+            self._write_draft(path, name, draft, final)
+        elif draft.exists():
+            draft.replace(final)
+        self.journal.note("fetched", self.index, name)
+
+    def _write_draft(self, path: str, name: str, draft: Path, final: Path) -> None:
+        self.journal.note("draft", str(draft))
+        try:
+            if self.creation is Creation.DONT_OVERWRITE and final.is_file():
+                raise TransferError("the file exists already, and its flag is dontOverwrite")
+            with confinement.flushing(draft):
+                self.server.fetch(path, draft)
+            if self.creation is Creation.OVERWRITE:
+                confinement.flush(draft)
+                confinement.replace(final, draft)
+                return
+            with _locked(final.parent):  # against another job that appends to it
+                if final.exists():
+                    self._put_after(final, draft)
+                confinement.flush(draft)
+                # From here on, a draft that is gone has been placed, and must not be again.
+                self.journal.note("placing", self.index, name, durable=True)
+                draft.replace(final)
+        except Exception:
+            draft.unlink(missing_ok=True)
+            raise
+
+    def _put_after(self, final: Path, draft: Path) -> None:
+        if self.creation is Creation.DONT_OVERWRITE:
+            raise TransferError("the file exists already, and its flag is dontOverwrite")
+        with draft.open("rb") as new:
+            mode = draft.stat().st_mode & final.stat().st_mode | final.stat().st_mode & 0o100
+            draft.unlink()
+            draft.touch(0o600)
+            shutil.copyfile(final, draft)
+            with draft.open("ab") as both:
+                shutil.copyfileobj(new, both)
+        draft.chmod(mode & 0o777)
+
+
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # a file system that has no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,379 @@
+"""Writing a job's scripts into its home, and handing it to the scheduler."""
+
+import errno
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+from attrs import frozen
+
+from besgate.backend import Accepted, Backend, BackendError, Handle, Rejected, Submission
+from besgate.jobdir import inputs, job_script, leftovers, no_shared_files, paths, roots, shell
+from besgate.jobdir.attempt_files import make_own_directories, make_own_directory
+from besgate.jobdir.program_script import Inherited, Run, program_script
+from besgate.model import InvalidRequest, Job, Launch, Surroundings, codec, own_files
+from besgate.process.channel import Failure
+from besgate.process.login import Login
+
+_Answer = str | BackendError | None
+
+
+@frozen(kw_only=True)
+class Order:
+    """An attempt to submit. If its handle is a member's, so are all in its batch, of one array."""
+
+    handle: Handle
+    attempt: int
+    job: Any
+    """A `Job` as plain data. The engine passes thousands on, and so does not look into them."""
+    options: Mapping[str, str]
+    launch: Launch | None = None
+    reruns: int = 0
+    """How often the scheduler may start it again, if it is rerunnable."""
+    public_id: int = 0
+    """The id that its user was given: its own, or its sweep's."""
+    in_sweep: bool = False
+    surroundings: Surroundings | None = None
+    """Only the first of an array has them, and they are those of all."""
+    has_own_index: bool = False
+    """Whether the index in its handle is its user's."""
+    throttle: int | None = None
+    jsdl: str = ""
+    """For a forwarder."""
+
+    def load_job(self) -> Job:
+        try:
+            return codec.load(self.job, Job)
+        except InvalidRequest as error:
+            raise Rejected(f"the job's stored description is damaged: {error}") from None
+
+
+@frozen
+class Receipt:
+    """What became of an order. With neither an id nor a failure, it was not tried."""
+
+    native_id: str | None = None
+    failure: Failure | None = None
+    offered: bool = True
+    """Whether the scheduler was asked. If not, the failure is this job's own."""
+    warnings: tuple[str, ...] = ()
+
+
+def render(backend: Backend[Any], order: Order, job: Job) -> tuple[Submission, dict[Path, str]]:
+    """What the backend is given for an order, and the scripts that must be in place by then."""
+    return _render(backend, order, job)[:2]
+
+
+def _render(
+    backend: Backend[Any], order: Order, job: Job
+) -> tuple[Submission, dict[Path, str], Inherited | None]:
+    login, home, attempt = Login.current(), order.handle.directory, order.attempt
+    submission = _submission(order, job, order.handle, login)
+    submission = _showing(submission, order, job)
+    native_id, inherited = f"${{{backend.id_variable}:?}}", None
+    if backend.courier:
+        submission = attrs.evolve(submission, homes=(home,), inputs=no_shared_files.INPUTS)
+        script = no_shared_files.script(
+            job, backend.courier, _rows({1: order}), "1", native_id, login
+        )
+        own = _luggage(order, job)
+    else:
+        inherited = _inherited(backend, order, submission, login)
+        setting = _setting(backend, submission, native_id, login, inherited)
+        script = job_script.for_one(
+            job, order.handle, attempt, order.reruns, setting, order.in_sweep
+        )
+        own = {home / "program.sh": _program(order, job, str(home), inherited)}
+        own |= _secrets(_shared_home(order), job)
+    files = {**_backends_files(backend, submission), submission.script: script, **own}
+    return submission, files, inherited
+
+
+def submit(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> list[Receipt]:
+    if orders and orders[0].handle.index is not None:
+        return _submit_array(backend, orders, site_mode)
+    prepared: list[Submission | BackendError] = []
+    for order in orders:
+        try:
+            with roots.preparing(order.handle.directory):
+                _furnish(backend, order, job := _load(order), site_mode)
+                _check_links(order.handle.directory)
+                if order.surroundings:
+                    job = attrs.evolve(job, surroundings=order.surroundings)
+                submission, scripts, inherited = _render(backend, order, job)
+                _write(scripts, inherited)
+                for path in _backends_files(backend, submission):
+                    if submission.handle.tag not in path.name:  # or else it is known to be ours
+                        leftovers.note_copies(order.handle.directory, path)
+        except BackendError as error:
+            prepared.append(error)
+        else:
+            prepared.append(submission)
+    submissions = [each for each in prepared if isinstance(each, Submission)]
+    tags = (submission.handle.tag for submission in submissions)
+    answers = dict(zip(tags, backend.submit(submissions) if submissions else (), strict=True))
+    return [
+        receipt(answers[each.handle.tag]) if isinstance(each, Submission) else _unoffered(each)
+        for each in prepared
+    ]
+
+
+def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> list[Receipt]:
+    """A member that cannot be prepared leaves a gap, where the array's script does nothing."""
+    by_index = {order.handle.index or 0: order for order in orders}
+    errors: dict[int, BackendError] = {}
+    jobs: dict[int, Job] = {}
+    for index, order in by_index.items():
+        try:
+            with roots.preparing(order.handle.directory):
+                jobs[index] = _prepare_member(backend, order, site_mode)
+        except BackendError as error:
+            errors[index] = error
+    answer: _Answer = None
+    if jobs:
+        try:
+            with roots.preparing(orders[0].handle.directory):
+                array = _write_array(backend, by_index, jobs, orders[0].surroundings, site_mode)
+        except BackendError as error:
+            return [_unoffered(error)] * len(orders)
+        (answer,) = backend.submit([array])
+
+    def of_member(index: int) -> _Answer:
+        if not (answer and isinstance(answer, str)):
+            return answer
+        is_told = index == next(iter(jobs)) or not orders[0].in_sweep  # a sweep is told once
+        return Accepted(backend.member_id(answer, index), receipt(answer).warnings * is_told)
+
+    return [_unoffered(errors[n]) if n in errors else receipt(of_member(n)) for n in by_index]
+
+
+def _prepare_member(backend: Backend[Any], order: Order, site_mode: bool) -> Job:
+    job = _load(order)
+    # On a network file system, making a directory for each would take longer than all else.
+    needs_home = job.substitutions or job.file_systems
+    if backend.courier or needs_home or not order.in_sweep:
+        _furnish(backend, order, job, site_mode)
+    if backend.courier:
+        _write(_luggage(order, job))
+    return job
+
+
+def _write_array(
+    backend: Backend[Any],
+    orders: Mapping[int, Order],
+    jobs: Mapping[int, Job],
+    surroundings: Surroundings | None,
+    site_mode: bool,
+) -> Submission:
+    first, job = orders[min(jobs)], attrs.evolve(jobs[min(jobs)], surroundings=surroundings)
+    handle, login, inherited = first.handle.submitted, Login.current(), None
+    make_own_directory(handle.directory, site_mode)
+    _check_links(handle.directory)
+    array = _submission(first, job, handle, login)
+    if len({(each.name, each.script is None) for each in jobs.values()}) == 1:
+        array = attrs.evolve(array, first_job=_showing(array, first, job).job)
+    if first.has_own_index:
+        indices = tuple(sorted(jobs))
+        array = attrs.evolve(array, array_size=len(jobs), indices=indices, throttle=first.throttle)
+        if len({_places(orders[index], each) for index, each in jobs.items()}) == 1:
+            array = _showing(array, first, job)
+    else:
+        array = attrs.evolve(array, array_size=max(*orders, 2))
+    if backend.courier:
+        ready = {index: orders[index] for index in jobs}
+        no_shared_files.make_inputs(handle.directory)  # for the gaps
+        every = array.indices or range(1, (array.array_size or 0) + 1)
+        places = ((ready[n].handle if n in ready else handle).directory for n in every)
+        array = attrs.evolve(array, homes=tuple(places), inputs=no_shared_files.INPUTS)
+        variables = backend.array_index, backend.array_member_id, login
+        text = no_shared_files.script(job, backend.courier, _rows(ready), *variables)
+    else:
+        inherited = _inherited(backend, first, array, login)
+        programs = {
+            n: _program(orders[n], each, str(orders[n].handle.directory), inherited, in_array=True)
+            for n, each in jobs.items()
+        }
+        file = handle.directory / "programs"
+        _write({file: "".join(programs.values()), **_secrets(_shared_home(first), job)})
+        text = job_script.for_array(
+            job,
+            file,
+            _members(orders, programs),
+            backend.array_index,
+            _setting(backend, array, backend.array_member_id, login, inherited),
+            makes_homes=first.in_sweep,
+        )
+    _write({**_backends_files(backend, array), array.script: text}, inherited)
+    return array
+
+
+def _places(order: Order, job: Job) -> tuple[object, ...]:
+    home = str(order.handle.directory)
+    job = paths.with_plain_paths(home, job)
+    return paths.working_directory(home, job), job.stdout, job.stderr, job.name
+
+
+def _members(
+    orders: Mapping[int, Order], programs: Mapping[int, str]
+) -> dict[int, job_script.Member]:
+    members, start = {}, 1
+    for index, text in programs.items():
+        order, size = orders[index], len(text.encode(errors="surrogateescape"))
+        members[index] = job_script.Member(
+            order.handle.directory.name, order.attempt, order.reruns, start, size
+        )
+        start += size
+    return members
+
+
+def _rows(orders: Mapping[int, Order]) -> dict[int, no_shared_files.Row]:
+    return {
+        index: no_shared_files.Row(order.attempt, order.reruns) for index, order in orders.items()
+    }
+
+
+def _submission(order: Order, job: Job, handle: Handle, login: Login) -> Submission:
+    return Submission(
+        handle=handle,
+        job_name=job.name,
+        script=job_script.script_of(order.handle, order.attempt),
+        environment=login.environment,
+        options=order.options,
+        surroundings=job.surroundings,
+        group=shell.other_group(job.surroundings.group) if job.surroundings else None,
+    )
+
+
+def _showing(submission: Submission, order: Order, job: Job) -> Submission:
+    """With what the scheduler may be told of the job, for those who ask it."""
+    home = order.handle.directory
+    job = paths.with_plain_paths(str(home), job)
+    job = job.without_secret_fields()
+    return attrs.evolve(
+        submission,
+        job=job,
+        first_job=job,
+        working_directory=Path(paths.working_directory(str(home), job)),
+        is_first_run=order.attempt == 1 or not (home / "streams").exists(),
+    )
+
+
+def _shared_home(order: Order) -> str:
+    """Where its variables are kept: a sweep has one file for all members."""
+    home = str(order.handle.directory)
+    return (order.in_sweep and paths.group_of(home)) or home
+
+
+def _secrets(home: str, job: Job) -> dict[Path, str]:
+    text = shell.secrets_file(job)
+    return {Path(home, shell.SECRETS): text} if text else {}
+
+
+def _inherited(
+    backend: Backend[Any], order: Order, submission: Submission, login: Login
+) -> Inherited | None:
+    if not submission.surroundings:
+        return None
+    file = f"{_shared_home(order)}/{shell.FILE}"
+    inheritance = backend.inheritance(submission)
+    group = submission.group if inheritance.has_group else None
+    return Inherited(inheritance, file, group, job_script.posix_shell(login))
+
+
+def _setting(
+    backend: Backend[Any],
+    submission: Submission,
+    native_id: str,
+    login: Login,
+    inherited: Inherited | None,
+) -> job_script.Setting:
+    inheritance = inherited.inheritance if inherited else None
+    return job_script.Setting(login, native_id, backend.job_lines(submission), inheritance)
+
+
+def _backends_files(backend: Backend[Any], submission: Submission) -> dict[Path, str]:
+    directory = submission.handle.directory
+    return {directory / name: text for name, text in backend.submit_files(submission).items()}
+
+
+def _program(
+    order: Order, job: Job, home: str, inherited: Inherited | None = None, *, in_array: bool = False
+) -> str:
+    job = paths.with_plain_paths(home, job)
+    kept_in = home if home == no_shared_files.HOME else _shared_home(order)
+    secrets = next(map(str, _secrets(kept_in, job)), None)
+    run = Run(job, home, order.attempt, order.public_id, inherited, order.has_own_index, secrets)
+    return program_script(run, order.launch or Launch(), makes_directory=in_array)
+
+
+def _luggage(order: Order, job: Job) -> dict[Path, str]:
+    """The files for a node that gets only a copy of the home."""
+    texts = no_shared_files.files(job, _program(order, job, no_shared_files.HOME))
+    texts |= {f"tag.{order.attempt}": order.handle.tag}
+    home = order.handle.directory
+    return {home / name: text for name, text in texts.items()} | _secrets(str(home), job)
+
+
+def _write(texts: Mapping[Path, str], inherited: Inherited | None = None) -> None:
+    for path, text in texts.items():
+        own_files.replace_file(path, text, 0o700)
+    if inherited:
+        text = shell.variables_file(inherited.inheritance, Login.current().environment["PATH"])
+        own_files.replace_file(Path(inherited.file), text, 0o600)
+
+
+_have_links: set[int] = set()
+"""The devices that have been seen to."""
+
+
+def _check_links(directory: Path) -> None:
+    """A claim is a symbolic link, so without those the job could only be lost."""
+    if (device := directory.stat().st_dev) in _have_links:
+        return
+    try:
+        (probe := directory / f".link.{os.urandom(4).hex()}").symlink_to(".")
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS):
+            raise
+        raise Rejected(
+            f"the file system of {directory} has no symbolic links, which a job's own directory "
+            "needs; set jobs.directory to a place that has them"
+        ) from None
+    probe.unlink()
+    _have_links.add(device)
+
+
+def _furnish(backend: Backend[Any], order: Order, job: Job, site_mode: bool) -> None:
+    """Make the job's directories, and put its inputs in them."""
+    home = order.handle.directory
+    make_own_directories(home, job, site_mode)
+    shares_uploads = order.in_sweep and job.await_uploads and backend.courier
+    # Once it has run, a later attempt goes on with the files that it has left.
+    if (shares_uploads or job.substitutions) and not (home / "streams").exists():
+        if shares_uploads:
+            inputs.share_uploads(paths.uploads_of_group(home), home, job)
+        inputs.substitute(home, job)
+    if backend.courier:
+        no_shared_files.furnish(home, job)
+
+
+def _load(order: Order) -> Job:
+    if not (job := order.load_job()).has_program:
+        raise Rejected("this run never started, and a restore has lost the job's description")
+    return job
+
+
+def _unoffered(error: BackendError) -> Receipt:
+    return Receipt(failure=Failure.of(error), offered=False)
+
+
+def receipt(answer: _Answer) -> Receipt:
+    if answer == "":
+        answer = BackendError("the backend gave the job an empty id")
+    if isinstance(answer, Exception):
+        return Receipt(failure=Failure.of(answer))
+    if isinstance(answer, Accepted):
+        return Receipt(str(answer), warnings=answer.warnings)
+    return Receipt(answer)
