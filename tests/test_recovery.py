@@ -5,6 +5,7 @@ import contextlib
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -75,7 +76,7 @@ def recovered(store, *ids, forwards=False):
         return roots.mark(*arguments, site_mode=False)
 
     lane = SimpleNamespace(forwards=forwards, ledger=ledger, for_each=for_each, call=call)
-    vars(lane).update(store=store, busy=set(), marked=set(), meters=Meters())
+    vars(lane).update(store=store, busy=set(), marked=set(), meters=Meters(), audit=Mock())
     asyncio.run(recover(store, {"b": lane}))
     assert store.facts.get(RESTORED, Restored) is None
     return [store.jobs.get([job_id])[job_id] for job_id in ids]

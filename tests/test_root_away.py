@@ -126,3 +126,19 @@ def test_expiry_keeps_what_is_not_known_to_be_ours_or_elsewhere(service, tmp_pat
     leftovers.keep_results(home)
     kept = {str(path.relative_to(home)) for path in home.rglob("*") if not path.is_dir()}
     assert kept == {"run.log", "input.2024/x", "work/late/meanwhile"}
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_an_accounts_first_job_comes_after_the_backup(service, away, tmp_path, has_run):
+    if service.postgresql:
+        pytest.skip("PostgreSQL is backed up with its own tools")
+    backup, state = tmp_path / "backup", ("--state", service.state)
+    assert service.cli("backup", *state, backup).returncode == 0
+    job = service.run(sh("exit 3")) if has_run else service.client.submit(sh("true", hold=True))
+    service.stop()
+    assert service.cli("restore", *state, backup).returncode == 0
+    with away() if has_run else contextlib.nullcontext():
+        service.start()
+        if has_run:
+            waits(service, job)
+    assert service.client.wait(job.id, 60).outcome == ("exit_nonzero" if has_run else "rejected")

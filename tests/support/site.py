@@ -7,8 +7,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import psutil
-
 # Only root can write the bytecode of these, and without it every start would compile them.
 import besgate.engine.__main__
 import besgate.server.front
@@ -84,8 +82,7 @@ class Site(Service):
         return token
 
     def workers(self, account):
-        found = self.descendants(f"worker for {account}")
-        return [worker for worker in found if worker.status() != psutil.STATUS_ZOMBIE]
+        return self.descendants(f"worker for {account}")  # a zombie has no command line
 
     def doctor(self, account):
         return self.cli_without_service("doctor", *self.serve_arguments[1:], "--account", account)

@@ -45,7 +45,7 @@ class Engine:
         self._vault = Vault(config.state)
         self._model = self._hooks.state_model(config.jobs.state_model)
         self._plugins = self._hooks.tables_for_workers(config.plugins)
-        audit = AuditLog(config.state, by_host=bool(config.postgresql))
+        self._audit = audit = AuditLog(config.state, by_host=bool(config.postgresql))
         self._expiry = Expiry(self._store, workers, audit, config.jobs, self._ring_everyone)
         self._bells = [self._expiry.bell]
         self._dispatching: list[asyncio.Task[None]] = []
@@ -111,6 +111,7 @@ class Engine:
             ordering_options=(
                 backend.ordering_options if isinstance(backend, CommandBackend) else ()
             ),
+            audit=self._audit.add,
             store=self._store,
             ledger=Ledger(name, self._store, self._model, config.jobs, gated, horizon),
             workers=self._workers,

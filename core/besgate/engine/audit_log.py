@@ -13,7 +13,7 @@ from besgate.model import ServiceUnavailable, codec
 log = logging.getLogger(__name__)
 
 _READ_BY_A_RESTORE = {
-    *("submit", "cancel", "modify", "purge", "expire"),
+    *("submit", "cancel", "modify", "purge", "expire", "mark root"),
     *("revoke token", "remove user", "offboard", "bar", "unbar"),
 }
 

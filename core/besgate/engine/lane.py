@@ -43,6 +43,7 @@ class Lane:
     """The backend's, with which a job can wait for earlier ones by their name."""
     would_activate: Callable[[Sequence[JobRecord]], bool] = lambda _: True
     """Whether the activation filters would let all these go now."""
+    audit: Callable[..., None] = lambda *_, **__: None
     store: Store
     ledger: Ledger
     workers: Workers

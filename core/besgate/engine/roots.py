@@ -25,9 +25,13 @@ async def mark_roots(
         if lane.forwards or (key in lane.marked and not lane.meters.awaiting_directory):
             continue
         known = lane.store.facts.get(key, str)
-        homes = lane.store.jobs.homes_in_use(job.account, f"{root}/", _WITNESSES)
+        # No job has files in a root that was never marked, even if a restore has it as in flight.
+        homes = lane.store.jobs.homes_in_use(
+            job.account, f"{root}/", _WITNESSES, adopted=bool(known)
+        )
         witnesses = tuple(map(Path, (*homes, *([job.home] if known and may_have_files else ()))))
         mount = as_stored(await lane.call(job.account, Tasks.mark_root, root, known, witnesses))
         if mount != known:
+            lane.audit("mark root", key=key, mount=mount)
             lane.store.facts.set(key, mount)
         lane.marked.add(key)

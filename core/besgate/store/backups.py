@@ -94,6 +94,8 @@ class Sequel:
     """Users, by name."""
     offboarded: Mapping[str, float] = field(factory=dict)
     barred: Mapping[str, bool] = field(factory=dict)
+    mounts: Mapping[str, str] = field(factory=dict)
+    """The file systems of the roots of jobs, by the keys of their facts."""
     last_id: int = 0
 
 
@@ -203,6 +205,8 @@ def _do_again(write: Connection, sequel: Sequel) -> None:
         write.execute(asked.where(jobs.c.id == bindparam("job")), ends)
     if purged := [{"job": job_id, "expires_at": at} for job_id, at in sequel.purged.items()]:
         write.execute(jobs.update().where(jobs.c.id == bindparam("job")), purged)
+    for key, mount in sequel.mounts.items():
+        set_fact(write, key, mount)
     for token_id in sequel.revoked:
         write.execute(tokens.delete().where(tokens.c.id == token_id))
     for name, at in sequel.removed.items():

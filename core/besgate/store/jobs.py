@@ -203,10 +203,11 @@ class Jobs:
         query = query.where(EVERY_UNFINISHED, _has_account(account), start != jobs.c.home)
         return {row.directory: row.user for row in self._database.read(query)}
 
-    def homes_in_use(self, account: str, prefix: str, limit: int) -> list[str]:
-        """Of unfinished jobs that a scheduler has had, or may have had since a backup."""
-        is_adopted = jobs.c.blocks.op("&")(int(Block.RETRACE)) != 0
-        was_sent = jobs.c.native_id.is_not(None) | is_adopted
+    def homes_in_use(self, account: str, prefix: str, limit: int, *, adopted: bool) -> list[str]:
+        """Of unfinished jobs that a scheduler has had; `adopted` adds those from after a backup."""
+        was_sent: ColumnElement[bool] = jobs.c.native_id.is_not(None)
+        if adopted:
+            was_sent |= jobs.c.blocks.op("&")(int(Block.RETRACE)) != 0
         within = func.substr(jobs.c.home, 1, len(prefix)) == prefix
         query = select(jobs.c.home).where(EVERY_UNFINISHED, _has_account(account), within, was_sent)
         return [row.home for row in self._database.read(query.limit(limit))]

@@ -437,7 +437,8 @@ def test_a_job_in_doubt_that_removed_its_claim_is_not_run_again(serve, cluster, 
     gone = 'while [ -e "${arguments[-1]}" ]; do sleep 0.05; done'
     commands.wrap("sbatch", f"real >/dev/null; {gone}; {TIMED_OUT}")
     job = serve(cluster, grace=0).run(sh('echo ran >>"$1"; rm -r "${PWD%/work}"', runs))
-    assert (job.state, job.attempts, lines(runs)) == ("Failed", 1, ["ran"])
+    assert (job.attempts, lines(runs)) == (1, ["ran"])
+    assert job.outcome in ("succeeded", "lost")  # by whether Slurm still lists it
 
 
 def test_a_renamed_job_is_still_followed_and_cancelled(serve, cluster, commands, gate):

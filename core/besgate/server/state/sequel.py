@@ -27,6 +27,7 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
     removed: dict[str, float] = {}
     barred: dict[str, bool] = {}
     offboarded: dict[str, float] = {}
+    mounts: dict[str, str] = {}
     highest = 0
     entries = (pair for log in logs for pair in _entries(log) if pair[0] >= since)
     for at, entry in sorted(entries, key=lambda pair: pair[0]):
@@ -44,6 +45,8 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
                 terminations[job_id] = datetime.fromisoformat(until).timestamp()
             case {"action": "expire", "jobs": list(ids)}:
                 purged |= dict.fromkeys(ids, at)
+            case {"action": "mark root", "key": str(key), "mount": str(mount)}:
+                mounts[key] = mount
             case {"action": "revoke token", "revoked": str(token_id)}:
                 revoked.append(token_id)
             case {"action": "remove user", "name": str(name)}:
@@ -61,6 +64,7 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
         removed=removed,
         barred=barred,
         offboarded=offboarded,
+        mounts=mounts,
         last_id=highest,
     )
 
