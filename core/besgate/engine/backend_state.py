@@ -101,6 +101,7 @@ class Lane:
     """The backend's, with which a job can wait for earlier ones by their name."""
     would_activate: Callable[[Sequence[JobRecord]], bool] = lambda _: True
     """Whether the activation filters would let all these go now."""
+    audit: Callable[..., None] = lambda *_, **__: None
     store: Store
     ledger: Ledger
     workers: Workers
@@ -217,9 +218,13 @@ async def mark_roots(
         if lane.forwards or (key in lane.marked and not lane.meters.awaiting_directory):
             continue
         known = lane.store.facts.get(key, str)
-        homes = lane.store.jobs.homes_in_use(job.account, f"{root}/", _WITNESSES)
+        # No job has files in a root that was never marked, even if a restore has it as in flight.
+        homes = lane.store.jobs.homes_in_use(
+            job.account, f"{root}/", _WITNESSES, adopted=bool(known)
+        )
         witnesses = tuple(map(Path, (*homes, *([job.home] if known and may_have_files else ()))))
         mount = as_stored(await lane.call(job.account, Tasks.mark_root, root, known, witnesses))
         if mount != known:
+            lane.audit("mark root", key=key, mount=mount)
             lane.store.facts.set(key, mount)
         lane.marked.add(key)
