@@ -75,7 +75,7 @@ class Machine(RuleBasedStateMachine):
         return self.store.jobs.get(self.ids)
 
     def go_on(self, seconds):
-        self.engine.ring()
+        self.engine.wake()
         self.wait(seconds)
 
     # Users.
@@ -290,7 +290,7 @@ class Machine(RuleBasedStateMachine):
             for job in self.jobs.values():
                 if job.shown_phase in (Phase.HELD, Phase.SUSPENDED) and not job.outcome:
                     self.ask(job.id, Action.RESUME if job.phase == "suspended" else Action.RELEASE)
-                    self.engine.ring()
+                    self.engine.wake()
             for entry in scheduler.having(Phase.EXECUTING):
                 scheduler.finish(entry, 0)
             wanted = {job.tag for job in self.jobs.values() if not job.outcome}

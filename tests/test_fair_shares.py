@@ -63,7 +63,7 @@ class World:
         description = Description(job=codec.dump(sh("true"), defaults=False))
         new = NewJob(owner=owner, records=records, descriptions=[description])
         ids = [job.id for job in self.store.jobs.add([new] * count)]
-        self.engine.ring()
+        self.engine.wake()
         self.engine.run_for(5)
         return ids
 
@@ -173,7 +173,7 @@ def test_waiting_costs_no_writes_and_its_reason_outlives_the_engine(world):
     with mock.patch.object(world.store._database, "write", side_effect=AssertionError):
         world.engine = world.new_engine()
         for _ in range(10):
-            world.engine.ring()
+            world.engine.wake()
             world.engine.run_for(5)
     assert "their share" in world.jobs(backlog)[-1].reason
 

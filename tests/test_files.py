@@ -11,7 +11,7 @@ import click
 import pytest
 
 from besgate import Job
-from besgate.cli.in_and_out import RoundTrip
+from besgate.cli.in_and_out import InAndOut
 from besgate.client.transfers import destinations
 from besgate.model import FileError, FileInfo, InvalidRequest, NotAuthorized, UnknownFile
 from besgate.worker import files
@@ -225,7 +225,7 @@ def test_fetch_gets_what_it_can_and_names_the_rest(service, job, tmp_path):
 @pytest.mark.parametrize("inputs", [[""], ["/a/data", "/b/data"], ["http://[::1/x"]], ids=str)
 def test_inputs_that_cannot_be_meant(inputs):
     with pytest.raises((click.UsageError, InvalidRequest)):
-        RoundTrip.plan(sh("true"), inputs, [])
+        InAndOut.plan(sh("true"), inputs, [])
 
 
 def test_a_repeated_key_uploads_nothing_into_a_job_that_has_run(service, tmp_path):

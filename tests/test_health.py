@@ -12,7 +12,7 @@ import pytest
 from besgate.backend import Settings, Unavailable
 from besgate.engine import link
 from besgate.engine.backend_state import Lane
-from besgate.engine.meters import Reading
+from besgate.engine.meters import EngineMetrics
 from besgate.engine.steps.dispatch import Dispatcher
 from besgate.model import codec
 from besgate.process.channel import Failure
@@ -61,7 +61,9 @@ def fail_to_submit(lane, account):
 
 def examine(store, lane=None):
     """Whether the workers work, and the scheduler. With no lane, on a standby."""
-    reading = lane and codec.load(codec.dump(link.reading_of({"hpc": lane}, {}, False)), Reading)
+    reading = lane and codec.load(
+        codec.dump(link.reading_of({"hpc": lane}, {}, False)), EngineMetrics
+    )
     engine = SimpleNamespace(read=mock.AsyncMock(return_value=reading))
     health = Health(SimpleNamespace(backends=["hpc"]), store, engine, lambda: not lane)
     findings = asyncio.run(health.examine())

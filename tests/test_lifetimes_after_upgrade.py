@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 import subprocess
 
-from besgate.store import Store, Vault, migrate
+from besgate.store import SecretKey, Store, migrate
 from states import HERE
 
 
@@ -17,7 +17,7 @@ def test_stored_jobs_are_counted_and_only_a_termination_time_removes_results(tmp
         old.execute("UPDATE jobs SET expires_at = 4e9 WHERE id = ?", [timed])
         ids = [n for (n,) in old.execute("SELECT id FROM jobs")]
         (runs,) = old.execute("SELECT count(*) FROM jobs WHERE members IS NULL").fetchone()
-    migrate(path, Vault(path.parent))
+    migrate(path, SecretKey(path.parent))
     with contextlib.closing(Store(path)) as store:
         jobs = store.jobs.get(ids).values()
         assert [job.id for job in jobs if job.removes_results] == [timed]

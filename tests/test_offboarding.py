@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from besgate.model import NotAuthenticated, NotAuthorized
-from besgate.store import Store, Vault, migrate
+from besgate.store import SecretKey, Store, migrate
 from states import HERE
 from support import eventually, lines, sh
 from support.fixtures import LOCAL
@@ -87,7 +87,7 @@ def test_an_upgrade_ties_the_first_formats_tokens_to_the_uids_of_that_day(tmp_pa
     subprocess.run(["tar", "-xf", HERE / "0001.tar.gz", "-C", tmp_path], check=True)
     with contextlib.closing(sqlite3.connect(path := tmp_path / "service/besgate.db")) as old, old:
         old.execute("UPDATE tokens SET account = iif(identity = 'ada', 'nobody-such', 'root')")
-    migrate(path, Vault(path.parent))
+    migrate(path, SecretKey(path.parent))
     with contextlib.closing(Store(path)) as store:
         # The name service may have been down.
         assert (store.users.bind("nobody-such", 7000), store.users.bind("root", 7001)) == (0, None)

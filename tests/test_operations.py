@@ -187,7 +187,7 @@ def test_the_rules_the_page_and_the_metrics_agree(service):
     page = (ROOT / "docs/operations.md").read_text()
     (group,) = yaml.safe_load((ROOT / "examples/prometheus/rules.yml").read_text())["groups"]
     with service.store() as store:
-        store.facts.set("backed up at", time.time())
+        store.key_values.set("backed up at", time.time())
     scrape = Metrics(service)
     shown = {f.name + "_total" * (f.type == "counter") for f in scrape.families}
     assert set(re.findall(r"^\| `(besgate_\w+)`", page, re.MULTILINE)) == shown

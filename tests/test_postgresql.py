@@ -68,13 +68,13 @@ def test_a_write_of_an_earlier_epoch_is_refused(place):
     with contextlib.closing(Store(place)) as store:
         first = store.lease.take("one")
         (its := contextvars.copy_context()).run(keep_to_epoch, first)
-        its.run(store.facts.set, "by", "one")
+        its.run(store.key_values.set, "by", "one")
         second = eventually(lambda: store.lease.take("another"))
         with pytest.raises(Superseded):
-            its.run(store.facts.set, "by", "one, late")
+            its.run(store.key_values.set, "by", "one, late")
         store.lease.release(first, 0)
         assert (store.lease.renew(first), store.lease.renew(second)) == (False, True)
-        assert store.facts.get("by", str) == "one"
+        assert store.key_values.get("by", str) == "one"
 
 
 def test_a_lease_that_lasts_cannot_be_taken(place):

@@ -18,12 +18,12 @@ from besgate.model import ConfigError, Phase, State
 from besgate.store import (
     RESTORED,
     Accepted,
+    AuditReplay,
     Block,
     Description,
     JobRecord,
     NewJob,
     Restored,
-    Sequel,
     Store,
 )
 from besgate.store.attempts import MAX_DOUBTS
@@ -69,7 +69,7 @@ def recovered(store, *ids, forwards=False):
     async def for_each(_, __, trails):
         return [retrace(trail, site_mode=False) for trail in trails]
 
-    store.backups.go_on(time.time(), Sequel(), None, resume=True)
+    store.backups.go_on(time.time(), AuditReplay(), None, resume=True)
     ledger = Ledger("b", store, MODEL, JobsConfig(), gated=False, submit_horizon=1)
 
     async def call(_, __, *arguments):
@@ -78,23 +78,23 @@ def recovered(store, *ids, forwards=False):
     lane = SimpleNamespace(forwards=forwards, ledger=ledger, for_each=for_each, call=call)
     vars(lane).update(store=store, busy=set(), marked=set(), meters=Meters(), audit=Mock())
     asyncio.run(recover(store, {"b": lane}))
-    assert store.facts.get(RESTORED, Restored) is None
+    assert store.key_values.get(RESTORED, Restored) is None
     return [store.jobs.get([job_id])[job_id] for job_id in ids]
 
 
 def test_numbers_go_on_from_the_clock_and_a_key_goes_to_its_last_job(store):
     expired_since, now = add(store, "/x", idempotency_key="k"), time.time()
     accepted = {n: Accepted([record(n, "/y", idempotency_key="k")], {}) for n in (5, 6)}
-    sequel = Sequel(accepted=accepted, last_id=6)
+    replay = AuditReplay(accepted=accepted, last_id=6)
     with pytest.raises(ConfigError, match="clock is behind"):
-        store.backups.go_on(now - 3600, sequel, None, resume=False)
-    store.backups.go_on(now, sequel, None, resume=False)
+        store.backups.go_on(now - 3600, replay, None, resume=False)
+    store.backups.go_on(now, replay, None, resume=False)
     new = add(store, "/z")
     assert new == int(now * 1e6)
     assert store.events.of(new)[0].number > store.events.of(6)[-1].number > now * 1e6
     assert store.jobs.by_key("o", "k").id == 6
     assert store.jobs.existing([expired_since, 5]) == {expired_since, 5}
-    assert list(map(tuple, store.census.unfinished())) == [("b", "ready", "Pending", 4)]
+    assert list(map(tuple, store.counts.unfinished())) == [("b", "ready", "Pending", 4)]
 
 
 def test_resume_lets_go_only_what_can_be_seen_never_to_have_run(store, tmp_path):

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from besgate.model import NotAuthenticated, Staging, StagingCredential, decoding, own_files
-from besgate.store import Vault
+from besgate.store import SecretKey
 from support import eventually, lines, postgresql, servers, sh, slurm
 from support.fixtures import LOCAL, SLURM
 from support.service import Service
@@ -223,7 +223,7 @@ def test_the_leader_is_killed(pair, web, gate, tmp_path):
         )
         delivered = other.client.events(running.id)[-1].number
         with other.store() as store:
-            records = store.plugin_records(Vault(other.state))
+            records = store.plugin_records(SecretKey(other.state))
             eventually(lambda: [r["cursor"] for r in records.all("notify").values()] == [delivered])
         ids = [result.id for result in leader.client.submit_all(noting(tmp_path / "runs", 12))]
         eventually(lambda: lines(tmp_path / "runs"), pause=0.01)

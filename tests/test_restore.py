@@ -32,8 +32,8 @@ from besgate.model import (
 )
 from besgate.service.access.callers import Audit
 from besgate.state import backups
+from besgate.state.lease import StateLease
 from besgate.store import Store, copy_database
-from besgate.store.state_lease import Tenure
 from besgate.worker.inspect import Trail, retrace
 from support import Gate, eventually, lines, sh
 from support.fixtures import SLURM
@@ -472,7 +472,7 @@ def state(tmp_path):
 
 def test_a_backup_is_of_one_commit_while_another_is_open(state, tmp_path):
     with contextlib.closing(Store(state / "besgate.db")) as store:
-        store.facts.set("committed", "yes")
+        store.key_values.set("committed", "yes")
         with store._database.write() as write:
             write.exec_driver_sql("DELETE FROM facts")
             copy_database(state / "besgate.db", tmp_path / "copy")
@@ -484,7 +484,7 @@ def test_a_backup_is_private_replaces_nothing_and_is_not_served_as_it_is(state, 
     command("backup", backup := tmp_path / "backup", "--state", state)
     assert (backup.stat().st_mode & 0o777, sorted(tmp_path.iterdir())) == (0o600, [backup, state])
     with contextlib.closing(Store(state / "besgate.db")) as store:
-        assert store.facts.get("backed up at", float)
+        assert store.key_values.get("backed up at", float)
     for target, where, complaint in (
         (backup, state, "exists already"),
         (tmp_path / "no/such", state, "cannot write in"),
@@ -569,8 +569,8 @@ def test_a_running_service_is_not_restored_over(service, tmp_path):
 
 
 def test_a_state_on_a_network_file_system(state, tmp_path):
-    Tenure.begin(state).end()
+    StateLease.begin(state).end()
     command("backup", backup := tmp_path / "backup", "--state", state)
     command("restore", backup, "--state", state, "--first-id", 7)
-    with contextlib.closing(Store(Tenure.newest(state).directory / "besgate.db")) as store:
+    with contextlib.closing(Store(StateLease.newest(state).directory / "besgate.db")) as store:
         assert store.backups.last_id() == 6

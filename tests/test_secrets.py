@@ -10,7 +10,7 @@ from lxml import etree
 
 from besgate import Job, jsdl
 from besgate.model import InvalidRequest, KeyConflict, codec
-from besgate.store import Store, Vault, migrate
+from besgate.store import SecretKey, Store, migrate
 from states import HERE
 from support import eventually, sh
 
@@ -103,7 +103,7 @@ def test_a_purge_leaves_nothing_in_the_databases_log(start_service):
 
 def test_an_upgrade_seals_what_the_first_format_had_in_clear(tmp_path):
     subprocess.run(["tar", "-xf", HERE / "0001.tar.gz", "-C", tmp_path], check=True)
-    database, vault = tmp_path / "service/besgate.db", Vault(tmp_path / "service")
+    database, secret_key = tmp_path / "service/besgate.db", SecretKey(tmp_path / "service")
     with contextlib.closing(sqlite3.connect(database)) as old, old:
         change = "json_set(description, '$.job.default_environment', json_object('KEY', ?))"
         old.execute(f"UPDATE descriptions SET description = {change}", [SECRET])
@@ -111,10 +111,12 @@ def test_an_upgrade_seals_what_the_first_format_had_in_clear(tmp_path):
         old.execute("INSERT INTO plugin_records VALUES ('notify', 'a', ?)", [webhook])
         waiting = "SELECT id FROM jobs WHERE outcome IS NULL AND parent IS NULL"
         unfinished = [job_id for (job_id,) in old.execute(waiting)]
-    migrate(database, vault)
+    migrate(database, secret_key)
     assert holders(tmp_path) == []
     with contextlib.closing(Store(database)) as store:
-        assert store.plugin_records(vault).all("notify") == {"a": {"secret": SECRET}}
+        assert store.plugin_records(secret_key).all("notify") == {"a": {"secret": SECRET}}
         sealed = store.jobs.surroundings(range(1000))
     kept = {"default_environment": {"KEY": SECRET}}
-    assert {n: vault.open(each) for n, each in sealed.items()} == dict.fromkeys(unfinished, kept)
+    assert {n: secret_key.open(each) for n, each in sealed.items()} == dict.fromkeys(
+        unfinished, kept
+    )

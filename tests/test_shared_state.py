@@ -19,9 +19,9 @@ from besgate.config import Config
 from besgate.fronts.rest import problems
 from besgate.model import ConfigError, ServiceUnavailable
 from besgate.personal import locate as finder
+from besgate.state.lease import StateInUse, StateLease
 from besgate.state.opening import open_state
 from besgate.store.sqlite import Sqlite
-from besgate.store.state_lease import StateInUse, Tenure
 from support import Gate, eventually, sh, ssh
 from support.fixtures import SLURM
 from support.servers import scripted
@@ -31,18 +31,18 @@ URL = f"ssh://{ssh.NAME}"
 
 def lapse(state):
     """Spares the test most of the wait for a pulse that has stopped."""
-    os.utime(Tenure.newest(state).directory / "pulse", (0, 0))
+    os.utime(StateLease.newest(state).directory / "pulse", (0, 0))
 
 
 def take_over(state):
-    Tenure.newest(state).end()
+    StateLease.newest(state).end()
     return open_state(Config(state=state), exclusive=True)
 
 
 def test_of_many_that_begin_at_once_one_does(tmp_path):
     def begin(_):
         with contextlib.suppress(StateInUse):
-            return Tenure.begin(tmp_path)
+            return StateLease.begin(tmp_path)
 
     with ThreadPoolExecutor(8) as threads:
         for number in range(1, 8):
@@ -62,8 +62,8 @@ def test_a_commit_that_a_takeover_overtakes_is_neither_acknowledged_nor_inherite
         print("acknowledged")
     """
     with open_state(Config(state=tmp_path), exclusive=True) as (_, store):
-        store.facts.set("kept", "from before it was shared")
-    Tenure.begin(tmp_path).end()  # one that died before it had made its copy
+        store.key_values.set("kept", "from before it was shared")
+    StateLease.begin(tmp_path).end()  # one that died before it had made its copy
     with open_state(Config(state=tmp_path), exclusive=True) as (config, _):
         pass
     (config.database.parent / "pulse").mkdir()
@@ -74,18 +74,18 @@ def test_a_commit_that_a_takeover_overtakes_is_neither_acknowledged_nor_inherite
         with take_over(tmp_path) as (_, store):
             output, errors = frozen.communicate(b"\n")
             assert (output, b"Superseded" in errors) == (b"", True)
-            assert store.facts.get("kept", str) == "from before it was shared"
+            assert store.key_values.get("kept", str) == "from before it was shared"
     assert [path.name for path in tmp_path.rglob("besgate.db")] == ["besgate.db"]
 
 
 def test_a_tenure_that_ends_during_a_commit_fails_it_and_the_client_asks_again(tmp_path):
-    tenure = Tenure.begin(tmp_path)
+    state_lease = StateLease.begin(tmp_path)
     with (
-        contextlib.closing(Sqlite(tenure.directory / "besgate.db")) as database,
+        contextlib.closing(Sqlite(state_lease.directory / "besgate.db")) as database,
         pytest.raises(ServiceUnavailable, match="taken over") as raised,
         database.write() as write,
     ):
-        event.listen(write, "commit", lambda _: tenure.end())
+        event.listen(write, "commit", lambda _: state_lease.end())
 
     refusal = problems.from_error(raised.value)
     replies = iter([(refusal.body, refusal.status_code), (b'"from the successor"', 200)])
@@ -95,7 +95,7 @@ def test_a_tenure_that_ends_during_a_commit_fails_it_and_the_client_asks_again(t
 
 
 def test_a_start_over_quota_leaves_no_half_of_a_copy(tmp_path):
-    (Tenure.begin(tmp_path).directory / "besgate.db").write_bytes(bytes(2_000_000))
+    (StateLease.begin(tmp_path).directory / "besgate.db").write_bytes(bytes(2_000_000))
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
     try:
@@ -111,9 +111,9 @@ def test_a_host_that_has_asked_for_the_service_gets_its_turn(tmp_path, monkeypat
     monkeypatch.setattr(finder, "_TURN_SECONDS", 0.2)
     monkeypatch.chdir(tmp_path)
     with socket.create_server("socket", family=socket.AF_UNIX):
-        (tenure := Tenure.begin(tmp_path)).publish("socket")
-        (ours := finder.Finder(may_hop=False)).dial().close()
-        tenure.ask_to_leave()
+        (state_lease := StateLease.begin(tmp_path)).publish("socket")
+        (ours := finder.Locator(may_hop=False)).dial().close()
+        state_lease.ask_to_leave()
         asked_at = time.monotonic()
         ours.dial().close()
     assert time.monotonic() >= asked_at + 0.2
@@ -148,7 +148,7 @@ def test_the_service_follows_its_user_from_host_to_host(site):
     first, second = site.nodes
     with client_on(site, first) as client:
         running = client.submit((gate := Gate(site.root)).job("exit 4")).id
-    lock = Tenure.newest(site.state).directory / "engine.lock"
+    lock = StateLease.newest(site.state).directory / "engine.lock"
     assert site.run_there("flock", "-n", lock, "true").returncode == 1
     site.land_on(second)
     assert site.run_there("flock", "-n", lock, "true").returncode == 0

@@ -10,7 +10,7 @@ import pytest
 from besgate import Job
 from besgate.cli import warnings as slips
 from besgate.cli.commands.submit import run_command, submit_command
-from besgate.cli.in_and_out import RoundTrip
+from besgate.cli.in_and_out import InAndOut
 from besgate.cli.job_flags import INSTEAD
 
 
@@ -62,7 +62,7 @@ def test_each_flag_that_is_pointed_to_exists():
     ],
 )
 def test_a_local_file_that_is_not_sent(job, sent, flags):
-    trip = RoundTrip.plan(job, sent, ())
+    trip = InAndOut.plan(job, sent, ())
     said = [text.split("`")[1] for text in slips.unsent_files(trip.job, trip)]
     assert said == ([flags] if flags else [])
 

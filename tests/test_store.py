@@ -13,7 +13,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from besgate.model import ConfigError, Outcome, ServiceUnavailable
-from besgate.store import Block, Commit, Request, Store, Stray, Vault, migrate, tables
+from besgate.store import Block, Commit, Request, SecretKey, Store, Stray, migrate, tables
 from besgate.store.sqlite import Sqlite
 from support.store import database_at, new_job
 
@@ -125,7 +125,7 @@ def test_a_reader_of_the_log_skips_nothing_and_a_key_makes_one_job(stores):
 
 
 def test_plugins_records_are_current_in_every_process(stores, tmp_path):
-    one, other = (store.plugin_records(Vault(tmp_path)) for store in stores)
+    one, other = (store.plugin_records(SecretKey(tmp_path)) for store in stores)
     empty = other.all("p")
     assert other.all("p") is empty
     assert one.swap("p", "a", None, {"n": (1,)}, given=one.all("p"))

@@ -9,7 +9,7 @@ import pytest
 from besgate.config import Config
 from besgate.engine import link
 from besgate.engine.link import EngineProcess
-from besgate.engine.meters import Reading
+from besgate.engine.meters import EngineMetrics
 from besgate.model.errors import DatabaseUnavailable
 from besgate.process.channel import encode
 from besgate.process.child import Child
@@ -28,7 +28,7 @@ class Engine:
 
     def _hear(self, data):
         if data == b"?" and self._delays:
-            answer = encode(Reading(backends={}, traffic={}, wound_down=False))
+            answer = encode(EngineMetrics(backends={}, traffic={}, wound_down=False))
             loop = asyncio.get_running_loop()
             loop.call_later(self._delays.pop(0), self.reader.feed_data, answer)
 
@@ -64,8 +64,8 @@ def engines(monkeypatch, delays=()):
     return started
 
 
-def replica_of(config, lease, engine, news):
-    replica = Replica(config, lease, engine, news)
+def replica_of(config, lease, engine, feed):
+    replica = Replica(config, lease, engine, feed)
     replica._call = mock.AsyncMock(side_effect=lambda function, *arguments: function(*arguments))
     return replica
 
@@ -94,13 +94,13 @@ def test_a_spare_that_dies_is_replaced_ever_more_slowly(loop, config, monkeypatc
 
 
 def test_a_replica_that_cannot_listen_says_so_once_and_polls(loop, config, caplog):
-    lease, engine, news = mock.Mock(), mock.Mock(), mock.Mock()
+    lease, engine, feed = mock.Mock(), mock.Mock(), mock.Mock()
     lease.commits.side_effect = lease.epoch.side_effect = DatabaseUnavailable("no room")
-    loop.create_task(replica_of(config, lease, engine, news).listen())
+    loop.create_task(replica_of(config, lease, engine, feed).listen())
     let_pass(loop, 5)
-    assert not engine.ring.called  # it would find the database down, and exit
+    assert not engine.wake.called  # it would find the database down, and exit
     lease.epoch.side_effect = None
     let_pass(loop, 1)
-    assert [each.called for each in (engine.ring, news.ring, news.note_records)] == [True] * 3
+    assert [each.called for each in (engine.wake, feed.wake, feed.note_records)] == [True] * 3
     ((_, level, message),) = caplog.record_tuples
     assert (level, message.endswith("no room")) == (logging.WARNING, True)

@@ -15,7 +15,7 @@ from besgate.engine.steps.dispatch import Dispatcher
 from besgate.engine.steps.poll import Follower
 from besgate.engine.steps.stage import Stager
 from besgate.engine.steps.unblock import Gatekeeper
-from besgate.store import Vault
+from besgate.store import SecretKey
 from besgate.store.attempts import submit_horizon
 from besgate.worker import tasks
 from besgate.worker.tasks import Setup, Tasks
@@ -79,7 +79,7 @@ class Engine:
                 workers=workers,
                 spawn=group.create_task,
             )
-            parts = [Canceller(lane), Controller(lane), Dispatcher(lane, Vault(Path()))]
+            parts = [Canceller(lane), Controller(lane), Dispatcher(lane, SecretKey(Path()))]
             parts += [Stager(lane, StagingConfig(), {}, None)]
             parts += [Gatekeeper(store, {BACKEND: lane}, hooks)]
             self._bells = [part.bell for part in parts]
@@ -87,7 +87,7 @@ class Engine:
                 group.create_task(part.run())
             group.create_task(cancel_strays(lane))
 
-    def ring(self):
+    def wake(self):
         for bell in self._bells:
             bell.set()
 

@@ -42,10 +42,10 @@ def arguments(job, driver, *, shared=False, from_fields=False, **settings):
     job, _ = admission.read_script(job)
     login = Login.current()
     submitter = attrs.evolve(SUBMITTER, shared_accounts=frozenset([login.user] if shared else []))
-    placement, _ = admission.admit(
+    admitted, _ = admission.admit(
         without_written(job) if from_fields else job, submitter, lambda _: login
     )
-    return " ".join(open_driver(driver, settings).arguments(placement.translation.options))
+    return " ".join(open_driver(driver, settings).arguments(admitted.translation.options))
 
 
 def written(directory):

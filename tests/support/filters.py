@@ -31,8 +31,8 @@ def options(driver, site=None, native=None, rerunnable=False, nodes_of_site=NODE
         native={driver: native or {}},
         rerunnable=rerunnable,
     )
-    placement, _ = admission.admit(job, SUBMITTER, lambda _: Login.current())
-    return dict(placement.translation.options)
+    admitted, _ = admission.admit(job, SUBMITTER, lambda _: Login.current())
+    return dict(admitted.translation.options)
 
 
 def admitted(hooks, job):

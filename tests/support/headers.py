@@ -59,9 +59,9 @@ def check_headers(driver, where):
             with pytest.raises(BesgateError, match="|".join(causes)):
                 submitted(admission, header)
             continue
-        placement = submitted(admission, header)
-        words = list(backend.arguments(placement.translation.options))
-        if placement.job.warning_time:  # the job script sends it
-            words.append(f"--signal=B:{placement.job.warning_signal}@{placement.job.warning_time}")
+        admitted = submitted(admission, header)
+        words = list(backend.arguments(admitted.translation.options))
+        if admitted.job.warning_time:  # the job script sends it
+            words.append(f"--signal=B:{admitted.job.warning_signal}@{admitted.job.warning_time}")
         ours, theirs = request(driver, words), request(driver, directives(driver, header))
         assert ours == theirs, f"{header}asks for {theirs}, and not {ours}"

@@ -27,7 +27,7 @@ from besgate.model import (
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit import scripts, sweeps
-from besgate.service.submit.admission import Admission, Placement
+from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.routing import Route, Router, Standing
 from besgate.service.submit.rows import without_secrets
 from besgate.service.submit.submitted import Submitted, job_of
@@ -122,7 +122,7 @@ def _caller() -> Caller:
     return Caller(name=own.user, role=Role.USER, identity=Identity(""), accounts={own.user: own})
 
 
-def _admit(admission: Admission, request: Submitted) -> Placement:
+def _admit(admission: Admission, request: Submitted) -> AdmittedJob:
     caller = _caller()
     return admission.admit(admission.read_script(request)[0], caller.submitter, caller.login)[0]
 
@@ -138,25 +138,25 @@ def _written(request: Submitted, form: str, extensions: Extensions) -> str:
     return etree.tostring(written, encoding="unicode", pretty_print=True)
 
 
-def _submission(config: Config, placement: Placement) -> dict[str, str]:
-    if placement.forwarded:
-        job = _written(placement.job, "json", ())
-        return {f"Backend {placement.backend} would forward": job}
-    taken = placement.job.surroundings
+def _submission(config: Config, admitted: AdmittedJob) -> dict[str, str]:
+    if admitted.forwarded:
+        job = _written(admitted.job, "json", ())
+        return {f"Backend {admitted.backend} would forward": job}
+    taken = admitted.job.surroundings
     shown = attrs.evolve(
-        placement.job,
+        admitted.job,
         surroundings=taken and attrs.evolve(taken, variables=""),
-        secret_environment=dict.fromkeys(placement.job.secret_environment, "(secret)"),
-        default_environment=dict.fromkeys(placement.job.default_environment, "(secret)"),
+        secret_environment=dict.fromkeys(admitted.job.secret_environment, "(secret)"),
+        default_environment=dict.fromkeys(admitted.job.default_environment, "(secret)"),
     )
-    own, backend = Login.current(), config.open_backend(placement.backend)
+    own, backend = Login.current(), config.open_backend(admitted.backend)
     directory = config.job_root(own.user, own.home) / "ID"
     order = Order(
         handle=Handle(tag="tag", native_id=None, account=own.user, directory=directory),
         attempt=1,
         job=codec.dump(shown),
-        options=placement.translation.options,
-        launch=placement.launch,
+        options=admitted.translation.options,
+        launch=admitted.launch,
         reruns=config.jobs.max_reruns,
     )
     submission, files = render(backend, order, shown)
@@ -166,7 +166,7 @@ def _submission(config: Config, placement: Placement) -> dict[str, str]:
         options = (f"{name}={value}" for name, value in submission.options.items())
         verb, how = "submit the script, with these options", shlex.join(options) or "(none)"
     return {
-        f"Backend {placement.backend} would {verb}": f"{how}\n",
+        f"Backend {admitted.backend} would {verb}": f"{how}\n",
         **{str(path): text.replace("\0", "\\0\n") for path, text in files.items()},
     }
 

@@ -125,7 +125,7 @@ def _staged(text: str, end: str) -> Staging | None:
 
 
 @frozen
-class RoundTrip:
+class InAndOut:
     """A job, with the local files to send before it starts and to bring back once it has ended."""
 
     job: Job | bytes
@@ -135,7 +135,7 @@ class RoundTrip:
     @classmethod
     def plan(
         cls, job: Job | bytes, given: Sequence[str | Staging], outputs: Sequence[str]
-    ) -> "RoundTrip":
+    ) -> "InAndOut":
         inputs = [text for text in given if isinstance(text, str)]
         links = {entry.file: entry for entry in given if isinstance(entry, Staging)}
         if len(inputs) + len(links) < len(given):
@@ -163,7 +163,7 @@ class RoundTrip:
         waits = job.await_uploads or bool(uploads)
         return cls(attrs.evolve(job, staging=entries, await_uploads=waits), named, downloads)
 
-    def with_digest(self) -> "RoundTrip":
+    def with_digest(self) -> "InAndOut":
         """With the uploads' digest in the job, so that an idempotency key covers them too."""
         if not (self.uploads and isinstance(self.job, Job)):
             return self

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from besgate.cli.in_and_out import RoundTrip
+from besgate.cli.in_and_out import InAndOut
 from besgate.model import Job
 from besgate.model.sweeps import PLACEHOLDER
 
@@ -19,7 +19,7 @@ def in_sweep(job: Job) -> Iterator[str]:
         yield f"{{{name}}} stays as it is: the sweep has only {', '.join(job.sweep)}"
 
 
-def unsent_files(job: Job | bytes, trip: RoundTrip) -> Iterator[str]:
+def unsent_files(job: Job | bytes, trip: InAndOut) -> Iterator[str]:
     """The local files that a job names, and will not find in the new directory that it runs in."""
     if not isinstance(job, Job) or job.submit_directory or job.working_directory:
         return

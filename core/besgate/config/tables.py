@@ -15,7 +15,7 @@ from besgate.backend import Backend, drivers
 from besgate.model import Bytes, Duration, check_trusted, checks
 from besgate.model.own_files import default_state_directory
 from besgate.registry import Hooks
-from besgate.store.state_lease import Tenure
+from besgate.state.lease import StateLease
 
 _DAY = 86400.0
 _FOREVER = 1000 * 365 * _DAY  # keeps every date within what `datetime` can hold
@@ -257,7 +257,7 @@ class Config:
     """Whether the service is one person's, and by default allows what their shell would."""
     service_user: str | None = field(default=None, metadata=_NOT_A_KEY)
     """From the command line. It turns on site mode."""
-    tenure: int | None = field(default=None, metadata=_NOT_A_KEY)
+    state_lease: int | None = field(default=None, metadata=_NOT_A_KEY)
     """The one that this service holds, if other hosts may see the state."""
 
     @property
@@ -266,8 +266,10 @@ class Config:
 
     @property
     def database(self) -> Path:
-        tenure = Tenure.numbered(self.state, self.tenure) if self.tenure else None
-        return (tenure.directory if tenure else self.state) / "besgate.db"
+        state_lease = (
+            StateLease.numbered(self.state, self.state_lease) if self.state_lease else None
+        )
+        return (state_lease.directory if state_lease else self.state) / "besgate.db"
 
     @property
     def store(self) -> Path | PostgresqlConfig:

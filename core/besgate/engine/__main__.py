@@ -16,7 +16,7 @@ from besgate.engine import link
 from besgate.engine.active_jobs import Ledger
 from besgate.engine.backend_state import Lane
 from besgate.engine.link import ASK, RING, WIND_DOWN
-from besgate.engine.meters import Reading
+from besgate.engine.meters import EngineMetrics
 from besgate.engine.steps.after_restore import recover
 from besgate.engine.steps.cancel import Canceller, cancel_strays
 from besgate.engine.steps.control import Controller
@@ -34,9 +34,9 @@ from besgate.process import channel
 from besgate.process.logs import become_child, log_as
 from besgate.process.pool import Workers, open_workers
 from besgate.state.audit_log import AuditLog
-from besgate.store import Store, Vault, keep_to_epoch
+from besgate.state.lease import StateLease
+from besgate.store import SecretKey, Store, keep_to_epoch
 from besgate.store.attempts import submit_horizon
-from besgate.store.state_lease import Tenure
 
 log = logging.getLogger("besgate.engine")
 
@@ -51,11 +51,11 @@ class Engine:
         workers.on_wake = self._wake
         self._store, self._hooks = Store(config.store), config.open_hooks()
         workers.bind = self._store.users.bind
-        self._vault = Vault(config.state)
+        self._secret_key = SecretKey(config.state)
         self._model = self._hooks.state_model(config.jobs.state_model)
         self._plugins = self._hooks.tables_for_workers(config.plugins)
         self._audit = audit = AuditLog(config.state, by_host=bool(config.postgresql))
-        self._expiry = Expiry(self._store, workers, audit, config.jobs, self._ring_everyone)
+        self._expiry = Expiry(self._store, workers, audit, config.jobs, self._wake_everyone)
         self._bells = [self._expiry.bell]
         self._dispatching: list[asyncio.Task[None]] = []
         self._winding_down = False
@@ -74,7 +74,7 @@ class Engine:
             self._lanes[name] = lane = self._open_lane(name, backend, tasks)
             dispatcher, follower = self._dispatcher_and_follower(lane, backend)
             canceller, controller = Canceller(lane), Controller(lane)
-            stager = Stager(lane, self._config.staging, self._plugins, self._vault)
+            stager = Stager(lane, self._config.staging, self._plugins, self._secret_key)
             self._bells += [canceller.bell, controller.bell, dispatcher.bell, stager.bell]
             for part in (canceller, controller, dispatcher, stager, follower):
                 task = tasks.create_task(after_recovery(part.run))
@@ -89,7 +89,7 @@ class Engine:
         tasks.create_task(after_recovery(self._expiry.run))
         tasks.create_task(self._watch_lease(epoch))
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """Have every part look into the store for new work."""
         for bell in self._bells:
             bell.set()
@@ -100,7 +100,7 @@ class Engine:
         for task in self._dispatching:
             task.cancel()
 
-    def reading(self) -> Reading:
+    def reading(self) -> EngineMetrics:
         return link.reading_of(self._lanes, self._workers.traffic, self._winding_down)
 
     def _open_lane(self, name: str, backend: Backend[Any], tasks: asyncio.TaskGroup) -> Lane:
@@ -138,8 +138,8 @@ class Engine:
         self, lane: Lane, backend: Backend[Any]
     ) -> tuple[Dispatcher, Follower]:
         if not isinstance(backend, Forwarder):
-            return Dispatcher(lane, self._vault), Follower(lane)
-        dispatcher = ForwardingDispatcher(lane, self._vault, self._hooks.job_extensions)
+            return Dispatcher(lane, self._secret_key), Follower(lane)
+        dispatcher = ForwardingDispatcher(lane, self._secret_key, self._hooks.job_extensions)
         return dispatcher, ForwardingFollower(lane, backend)
 
     def _wake(self, backend: str, account: str | None) -> None:
@@ -150,8 +150,8 @@ class Engine:
         if changes.steps or changes.answers:
             self._ring_front()
 
-    def _ring_everyone(self) -> None:
-        self.ring()
+    def _wake_everyone(self) -> None:
+        self.wake()
         self._ring_front()
 
     async def _watch_lease(self, epoch: int | None) -> None:
@@ -202,7 +202,7 @@ async def _listen(
         if ASK in heard:
             writer.write(channel.encode(engine.reading()))
         if RING in heard:
-            engine.ring()
+            engine.wake()
             await asyncio.sleep(_SECONDS_BETWEEN_RINGS)
 
 
@@ -212,7 +212,7 @@ def _ending_quietly(config: Config) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if (tenure := Tenure.of(config.database)) and not tenure.lasts():
+        if (state_lease := StateLease.of(config.database)) and not state_lease.lasts():
             os._exit(1)
         known, others = ExceptionGroup("", [error]).split(ServiceUnavailable)
         if others:

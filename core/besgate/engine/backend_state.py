@@ -53,11 +53,11 @@ class BackendHealth:
         if trouble == self._store.backends.trouble(self._backend):
             return
         self._store.backends.set_trouble(self._backend, trouble)
-        news = "answers again"
+        feed = "answers again"
         if trouble:
-            news = f"{'cannot be called' if is_ours else 'does not answer'}: {trouble.words}"
+            feed = f"{'cannot be called' if is_ours else 'does not answer'}: {trouble.words}"
             self.recheck.set()
-        log.warning("the scheduler %s", news, extra={"backend": self._backend})
+        log.warning("the scheduler %s", feed, extra={"backend": self._backend})
 
     def note_user_worker(self, account: str, *, works: bool) -> None:
         if works:
@@ -217,7 +217,7 @@ async def mark_roots(
         key = f"mount:{job.account}:{root}"
         if lane.forwards or (key in lane.marked and not lane.meters.awaiting_directory):
             continue
-        known = lane.store.facts.get(key, str)
+        known = lane.store.key_values.get(key, str)
         # No job has files in a root that was never marked, even if a restore has it as in flight.
         homes = lane.store.jobs.homes_in_use(
             job.account, f"{root}/", _WITNESSES, adopted=bool(known)
@@ -226,5 +226,5 @@ async def mark_roots(
         mount = as_stored(await lane.call(job.account, Tasks.mark_root, root, known, witnesses))
         if mount != known:
             lane.audit("mark root", key=key, mount=mount)
-            lane.store.facts.set(key, mount)
+            lane.store.key_values.set(key, mount)
         lane.marked.add(key)

@@ -12,7 +12,7 @@ import psutil
 
 from besgate.config import Config
 from besgate.engine.backend_state import Lane
-from besgate.engine.meters import BackendReading, Reading
+from besgate.engine.meters import BackendReading, EngineMetrics
 from besgate.model import Phase, codec
 from besgate.process.channel import encode
 from besgate.process.child import Child
@@ -21,7 +21,7 @@ from besgate.process.launcher import SOCKET
 RING = b"."
 """Look into the store: there is something new."""
 ASK = b"?"
-"""Send a `Reading`, which comes as a line of JSON between the rings."""
+"""Send a `EngineMetrics`, which comes as a line of JSON between the rings."""
 WIND_DOWN = b"!"
 """Submit no more."""
 log = logging.getLogger(__name__)
@@ -34,28 +34,28 @@ _SILENT_ROUNDS = 8
 _FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
 
-class Intercom:
+class EngineLink:
     """The front's end, for the life of one engine."""
 
     def __init__(self, send: Callable[[bytes], object]) -> None:
         self._send, self._heard = send, b""
-        self._answer: asyncio.Future[Reading | None] | None = None
+        self._answer: asyncio.Future[EngineMetrics | None] | None = None
 
     def hear(self, data: bytes) -> None:
         *lines, rest = (self._heard + data).split(b"\n")
         self._heard = rest.lstrip(RING)
         for line in lines:
-            self._settle(codec.load(json.loads(line.lstrip(RING)), Reading))
+            self._settle(codec.load(json.loads(line.lstrip(RING)), EngineMetrics))
 
     def hang_up(self) -> None:
         self._settle(None)
 
-    def _settle(self, reading: Reading | None) -> None:
+    def _settle(self, reading: EngineMetrics | None) -> None:
         if answer := self._answer:
             self._answer = None
             answer.set_result(reading)
 
-    async def ask(self, seconds: float) -> Reading | None:
+    async def ask(self, seconds: float) -> EngineMetrics | None:
         """None if the engine does not answer in time. All who ask meanwhile share one question."""
         if self._answer is None:
             self._answer = asyncio.get_running_loop().create_future()
@@ -67,7 +67,7 @@ class Intercom:
 
 def reading_of(
     lanes: Mapping[str, Lane], traffic: Mapping[str, int], winding_down: bool
-) -> Reading:
+) -> EngineMetrics:
     """The engine's answer to `ASK`."""
     backends = {
         name: BackendReading(
@@ -86,7 +86,7 @@ def reading_of(
         for lane in lanes.values()
         for job in lane.ledger.in_flight.values()
     )
-    return Reading(backends=backends, traffic=dict(traffic), wound_down=wound_down)
+    return EngineMetrics(backends=backends, traffic=dict(traffic), wound_down=wound_down)
 
 
 class Pause:
@@ -101,18 +101,18 @@ class Pause:
 
 
 class EngineProcess:
-    def __init__(self, config: Config, on_ring: Callable[[], None]) -> None:
-        """`on_ring` is called when the engine has started, and whenever it has news."""
-        self._config, self._on_ring = config, on_ring
+    def __init__(self, config: Config, on_wake: Callable[[], None]) -> None:
+        """`on_wake` is called when the engine has started, and whenever it has news."""
+        self._config, self._on_wake = config, on_wake
         self._kept = (SOCKET,) if config.site_mode else ()
         self._spare: Child | None = None
         self._spare_due, self._spare_pause = 0.0, Pause()
         self._child: Child | None = None
-        self._intercom: Intercom | None = None
+        self._intercom: EngineLink | None = None
         self._winding_down = False
         self.running, self.starts = False, 0
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """Say that there is new work in the store. A new engine looks for it unasked."""
         self._send(RING)
 
@@ -125,7 +125,7 @@ class EngineProcess:
         if self._child and not self._child.writer.is_closing():
             self._child.writer.write(message)
 
-    async def read(self, seconds: float) -> Reading | None:
+    async def read(self, seconds: float) -> EngineMetrics | None:
         """None if no engine runs here, or it does not answer in time."""
         return await self._intercom.ask(seconds) if self._intercom and self.running else None
 
@@ -194,7 +194,7 @@ class EngineProcess:
         child = self._spare or await self._start()
         self._child, self._spare = child, None
         child.writer.write(encode(epoch) + WIND_DOWN * self._winding_down)
-        self._intercom = intercom = Intercom(self._send)
+        self._intercom = intercom = EngineLink(self._send)
         self.starts += 1
         listening = asyncio.create_task(self._listen(child, intercom))
         silence = asyncio.create_task(_until_silent(intercom))
@@ -214,15 +214,15 @@ class EngineProcess:
         listening.result()
         return f"the engine has ended with status {child.process.returncode}"
 
-    async def _listen(self, child: Child, intercom: Intercom) -> None:
+    async def _listen(self, child: Child, intercom: EngineLink) -> None:
         with contextlib.suppress(ConnectionError):
             while heard := await child.reader.read(65536):
                 self.running = True
                 intercom.hear(heard)
-                self._on_ring()
+                self._on_wake()
 
 
-async def _until_silent(intercom: Intercom) -> None:
+async def _until_silent(intercom: EngineLink) -> None:
     """Return once the engine has stopped answering. The silence is counted in rounds, so that a
     time in which this process was frozen too counts as only one."""
     while True:

@@ -1,4 +1,4 @@
-"""What the engine counts, in memory. The front asks for a `Reading` when someone wants one."""
+"""What the engine counts, in memory. The front asks for `EngineMetrics` when they are wanted."""
 
 import bisect
 import time
@@ -58,7 +58,7 @@ class BackendReading:
 
 
 @frozen(kw_only=True)
-class Reading:
+class EngineMetrics:
     backends: Mapping[str, BackendReading]
     traffic: Mapping[str, int]
     wound_down: bool

@@ -220,14 +220,14 @@ async def caller(
     )
     credential = in_message or _credential(request, service.config.server)
     try:
-        async with service.gate.enter(credential, origin) as entered:
+        async with service.authorizer.enter(credential, origin) as entered:
             peer.authenticated = True
             if entered.token and entered.token.metrics and not for_metrics:
                 raise NotAuthorized("this token can read only /metrics")
             yield entered
     finally:
         if peer.closed:  # it may have closed before it was counted, and so not been released
-            service.gate.connections.release(peer)
+            service.authorizer.connections.release(peer)
 
 
 def _single(request: Request, header: str) -> str | None:

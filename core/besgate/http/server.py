@@ -33,9 +33,9 @@ from besgate.process.logs import log_as
 from besgate.service.service import Service
 from besgate.state import opening
 from besgate.state.audit_replay import is_behind
+from besgate.state.lease import StateLease
 from besgate.state.opening import SITE_MODE, check_job_root, open_state
 from besgate.store import IS_BACKUP, Store
-from besgate.store.state_lease import Tenure
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class _Server(uvicorn.Server):
         store: Store,
         connections: Connections,
         listeners: list[socket.socket],
-        personal_tenure: Tenure | None,
+        personal_lease: StateLease | None,
     ) -> None:
         config = uvicorn.Config(
             web.Router([*soap.routes(service), *rest.routes(service)]),
@@ -66,11 +66,11 @@ class _Server(uvicorn.Server):
         )
         super().__init__(config)
         self._service, self._connections, self._listeners = service, connections, listeners
-        service.gate.authentication.is_revoked = connections.is_revoked
+        service.authorizer.authentication.is_revoked = connections.is_revoked
         self._accepting: list[asyncio.Task[None]] = []
         self._finishing: asyncio.Task[None] | None = None
         self._store, self._last_busy = store, time.monotonic()
-        self._personal_tenure = personal_tenure
+        self._personal_lease = personal_lease
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None]:
@@ -81,7 +81,7 @@ class _Server(uvicorn.Server):
         await super().startup([])  # we accept for it, so as to see each connection before TLS
         accept = partial(
             self._connections.accept,
-            on_close=self._service.gate.connections.release,
+            on_close=self._service.authorizer.connections.release,
             config=self.config,
             server_state=self.server_state,
         )
@@ -122,8 +122,8 @@ class _Server(uvicorn.Server):
         log.info("stopping, within %g s; jobs go on", seconds)
         _exit_after(seconds + _LAST_SECONDS)
         self._service.wind_down()
-        if self._personal_tenure and self._personal_tenure.is_asked_to_leave:
-            _leave_a_standby(self._personal_tenure)
+        if self._personal_lease and self._personal_lease.is_asked_to_leave:
+            _leave_a_standby(self._personal_lease)
         for task in self._accepting:
             task.cancel()
         await asyncio.wait(self._accepting)
@@ -169,7 +169,7 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         open_state(config, exclusive=True, is_shared=personal) as (config, store),
         listening_privately() if personal else listening(config.server) as listeners,
     ):
-        if store.facts.get(IS_BACKUP, bool) or is_behind(config.state, store):
+        if store.key_values.get(IS_BACKUP, bool) or is_behind(config.state, store):
             raise ConfigError(
                 "this database is a backup, or older than its audit log, and as it is would run "
                 "jobs again and reuse their ids; run `besgate restore` first"
@@ -180,16 +180,16 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
             check_job_root(config.job_root((own := Login.current()).user, own.home))
         if config.postgresql:
             opening.keep_local_jobs_on_one_host(config, store)
-        store.facts.set(SITE_MODE, config.site_mode or None)
-        tenure = Tenure.of(config.database) if personal else None
-        server = _Server(Service(config, store, hooks), store, connections, listeners, tenure)
+        store.key_values.set(SITE_MODE, config.site_mode or None)
+        state_lease = StateLease.of(config.database) if personal else None
+        server = _Server(Service(config, store, hooks), store, connections, listeners, state_lease)
         uvloop.run(server.run_with_engine())
-        if tenure and not store.jobs.backends_in_use():
-            tenure.mark_no_jobs()
+        if state_lease and not store.jobs.backends_in_use():
+            state_lease.mark_no_jobs()
 
 
-def _leave_a_standby(tenure: Tenure) -> None:
-    command = python_command("besgate.personal.standby", str(tenure.directory))
+def _leave_a_standby(state_lease: StateLease) -> None:
+    command = python_command("besgate.personal.standby", str(state_lease.directory))
     try:
         subprocess.Popen(
             command,
@@ -220,8 +220,8 @@ def _stop_when_closed(descriptor: int) -> None:
 def _announce(service: Service, listener: socket.socket) -> None:
     """Tell clients where the service is: in the tenure if it is personal, else in client.toml."""
     config, backends = service.config, ", ".join(service.config.backends)
-    if listener.family == socket.AF_UNIX and (tenure := Tenure.of(config.database)):
-        tenure.publish(path := Path(listener.getsockname()))
+    if listener.family == socket.AF_UNIX and (state_lease := StateLease.of(config.database)):
+        state_lease.publish(path := Path(listener.getsockname()))
         log.info("listening on %s of %s with backend %s", path, socket.gethostname(), backends)
         return
     host, port = listener.getsockname()[:2]

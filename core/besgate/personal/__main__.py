@@ -5,7 +5,7 @@ import sys
 
 from besgate.model import BesgateError
 from besgate.personal.config import personal_config
-from besgate.store.state_lease import StateInUse
+from besgate.state.lease import StateInUse
 
 
 def main() -> int:

@@ -21,7 +21,7 @@ from besgate.client.settings import PERSONAL
 from besgate.client.ssh import Target
 from besgate.client.tunnel import Route, Tunnel
 from besgate.model import BesgateError, ConfigError, State, decoding, own_files
-from besgate.store.state_lease import Tenure
+from besgate.state.lease import StateLease
 
 LOG = "service.log"
 
@@ -42,13 +42,13 @@ def personal_state() -> Path:
     return path.parent / os.path.expanduser(written)  # noqa: PTH111  # Path's may raise
 
 
-class Finder:
+class Locator:
     def __init__(self, *, may_hop: bool) -> None:
         self._state, self._may_hop = personal_state(), may_hop
         self._lock = threading.Lock()
         self._hop: Tunnel | None = None
-        self._last_used: Tenure | None = None
-        self._out_of_reach: Tenure | None = None
+        self._last_used: StateLease | None = None
+        self._out_of_reach: StateLease | None = None
 
     def dial(self) -> socket.socket:
         with self._lock:
@@ -60,43 +60,43 @@ class Finder:
     def disconnect(self) -> tuple[int, ...]:
         """Stop the service, unless it has unfinished jobs, which this returns. It then runs on
         until the next command replaces it."""
-        if not (last := Tenure.newest(self._state)) or last.left_no_jobs:
+        if not (last := StateLease.newest(self._state)) or last.left_no_jobs:
             return ()
         with Client(PERSONAL) as client:  # which starts one that has died with jobs
             jobs = sorted(job.id for job in client.jobs({"state": [State.PENDING, State.RUNNING]}))
         if not jobs:
             self.stop()
-        elif tenure := Tenure.newest(self._state):
-            tenure.mark_outdated()
+        elif state_lease := StateLease.newest(self._state):
+            state_lease.mark_outdated()
         return tuple(jobs)
 
     def stop(self) -> None:
-        if tenure := Tenure.newest(self._state):
-            tenure.ask_to_leave()
+        if state_lease := StateLease.newest(self._state):
+            state_lease.ask_to_leave()
             for _ in _tries(self._state, "stop"):
-                if not tenure.live_holder():
+                if not state_lease.live_holder():
                     break
-            _clear_away(tenure)
+            _clear_away(state_lease)
 
     def _advance(self) -> socket.socket | None:
         """Connect, or take one step towards that."""
-        tenure = Tenure.newest(self._state)
-        if not (tenure and (holder := tenure.live_holder())):
-            if tenure:
-                _clear_away(tenure)
+        state_lease = StateLease.newest(self._state)
+        if not (state_lease and (holder := state_lease.live_holder())):
+            if state_lease:
+                _clear_away(state_lease)
             start_service(self._state)
-        elif holder.is_here and tenure.is_outdated:
-            if not tenure.is_asked_to_leave:
+        elif holder.is_here and state_lease.is_outdated:
+            if not state_lease.is_asked_to_leave:
                 check_settings()
-                tenure.ask_to_leave()
+                state_lease.ask_to_leave()
         elif holder.is_here:
-            return self._dial_here(tenure)
-        elif self._may_hop and tenure != self._out_of_reach:
-            self._out_of_reach = tenure  # unless the hop works
+            return self._dial_here(state_lease)
+        elif self._may_hop and state_lease != self._out_of_reach:
+            self._out_of_reach = state_lease  # unless the hop works
             self._hop = _hop_to(holder.host)
         else:
             self._wait_our_turn()
-            tenure.ask_to_leave()
+            state_lease.ask_to_leave()
         return None
 
     def _wait_our_turn(self) -> None:
@@ -104,17 +104,17 @@ class Finder:
             self._last_used = None
             time.sleep(_TURN_SECONDS)
 
-    def _dial_here(self, tenure: Tenure) -> socket.socket | None:
-        if not (address := tenure.address):
+    def _dial_here(self, state_lease: StateLease) -> socket.socket | None:
+        if not (address := state_lease.address):
             return None  # it is starting
         with contextlib.suppress(FileNotFoundError, PermissionError, ConnectionError):
             connection = dial_unix(str(address), _CONNECT_SECONDS)
             peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
             if struct.unpack("3I", peer)[1] == os.getuid():  # anyone can reuse a name in /tmp
-                self._last_used = tenure
+                self._last_used = state_lease
                 return connection
             connection.close()
-        tenure.ask_to_leave()  # /tmp has been cleaned, or each login has its own
+        state_lease.ask_to_leave()  # /tmp has been cleaned, or each login has its own
         return None
 
     def _dial_hop(self) -> socket.socket | None:
@@ -160,8 +160,8 @@ def start_service(state: Path) -> None:
 
 
 def _is_ready(state: Path) -> bool:
-    tenure = Tenure.newest(state)
-    return bool(tenure and tenure.address and tenure.lasts())
+    state_lease = StateLease.newest(state)
+    return bool(state_lease and state_lease.address and state_lease.lasts())
 
 
 def _tries(state: Path, verb: str) -> Iterator[None]:
@@ -181,10 +181,10 @@ def _hop_to(host: str) -> Tunnel | None:
     return None
 
 
-def _clear_away(tenure: Tenure) -> None:
+def _clear_away(state_lease: StateLease) -> None:
     """End the tenure of a holder that has died, or is taken to have, and remove its socket."""
-    tenure.end()
-    if address := tenure.address:
+    state_lease.end()
+    if address := state_lease.address:
         with contextlib.suppress(OSError):
             if address.parent.lstat().st_uid == os.getuid():
                 address.unlink()

@@ -15,7 +15,7 @@ from besgate.client import handshake
 from besgate.client.handshake import Reply, Request
 from besgate.client.multiplexer import Multiplexer
 from besgate.model import BesgateError, ConfigError, codec
-from besgate.personal.locate import Finder, check_settings
+from besgate.personal.locate import Locator, check_settings
 
 _MAX_NAMED = 10
 
@@ -32,13 +32,13 @@ def main() -> NoReturn:
     asyncio.run(_relay(finder))
 
 
-def _obey(line: bytes) -> tuple[Finder, Reply]:
+def _obey(line: bytes) -> tuple[Locator, Reply]:
     if not line:
         sys.exit()  # the client has gone already
     request = codec.load(json.loads(line), Request, ignore_unknown=True)
     if request.version != handshake.VERSION:
         raise ConfigError("besgate is too far from the client's version; install the same on both")
-    finder = Finder(may_hop=request.may_hop)
+    finder = Locator(may_hop=request.may_hop)
     if request.backend:
         from besgate.personal.config import choose_driver
 
@@ -57,7 +57,7 @@ def _reply(reply: Reply) -> None:
     sys.stdout.buffer.flush()
 
 
-async def _relay(finder: Finder) -> NoReturn:
+async def _relay(finder: Locator) -> NoReturn:
     async def dial() -> socket.socket:
         try:
             return await asyncio.to_thread(finder.dial)

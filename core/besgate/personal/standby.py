@@ -10,27 +10,27 @@ from pathlib import Path
 
 from besgate.model import BesgateError
 from besgate.personal.locate import start_service
-from besgate.store.state_lease import Tenure
+from besgate.state.lease import StateLease
 
 _LOOK_SECONDS = 3.0
 """Also the least head start of the host that has asked for the service."""
 
 
-def stand_by(own: Tenure) -> None:
+def stand_by(own: StateLease) -> None:
     vacant = None
-    while (tenure := Tenure.newest(own.state)) and not tenure.left_no_jobs:
-        if holder := tenure.live_holder():
-            if tenure != own and holder.is_here and tenure.address:
+    while (state_lease := StateLease.newest(own.state)) and not state_lease.left_no_jobs:
+        if holder := state_lease.live_holder():
+            if state_lease != own and holder.is_here and state_lease.address:
                 return  # that one leaves a standby of its own
-        elif tenure == vacant:
+        elif state_lease == vacant:
             start_service(own.state)
         else:
-            vacant = tenure
+            vacant = state_lease
         time.sleep(_LOOK_SECONDS)
 
 
 if __name__ == "__main__":
     try:
-        stand_by(Tenure(Path(sys.argv[1])))
+        stand_by(StateLease(Path(sys.argv[1])))
     except (BesgateError, OSError) as error:
         sys.exit(f"the service cannot start again for its unfinished jobs: {error}")

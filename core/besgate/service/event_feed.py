@@ -30,7 +30,7 @@ class Interest:
     members: bool = False
 
 
-class News:
+class EventFeed:
     def __init__(self, store: Store) -> None:
         self._events = store.events
         self.last_event = store.events.last()
@@ -47,14 +47,14 @@ class News:
         self.last_event = last
         self._wake(subjects)
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         """Call this after every commit. What cannot be read now is read as soon as it can be."""
         if self._retry:
             self._retry.cancel()
         try:
             self.read()
         except ServiceUnavailable:
-            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.ring)
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.wake)
 
     def note_records(self) -> None:
         self._wake({RECORDS})

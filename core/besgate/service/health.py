@@ -10,7 +10,7 @@ from attrs import frozen
 
 from besgate.config import Config
 from besgate.engine.link import EngineProcess
-from besgate.engine.meters import Reading
+from besgate.engine.meters import EngineMetrics
 from besgate.model import BesgateError
 from besgate.store import Store, Trouble
 
@@ -28,7 +28,7 @@ class Findings:
     """Whether each part of the service works, by the name of its check."""
     schedulers: Mapping[str, bool]
     """Whether each answered its last call. Empty if the database cannot say."""
-    reading: Reading | None
+    reading: EngineMetrics | None
     """If the engine runs here."""
 
 
@@ -70,7 +70,7 @@ class Health:
         try:
             store.require_room()
             if store.last_write_failed:  # with no requests coming, nothing else would try again
-                store.facts.set("written at", time.time())
+                store.key_values.set("written at", time.time())
             return {name: store.backends.trouble(name) for name in self._config.backends}
         except BesgateError:
             return None

@@ -44,15 +44,15 @@ class Scrape:
 
     def _of_the_state(self) -> Iterator[Metric]:
         """These are the same on every replica."""
-        backends, census = self.config.backends, self.store.census
+        backends, counts = self.config.backends, self.store.counts
         states, phases, ended = (
             Counter[tuple[str, ...]](dict.fromkeys(itertools.product(backends, values), 0))
             for values in (State, (each for each in Phase if each is not Phase.DONE), Outcome)
         )
-        for backend, phase, state, jobs in census.unfinished():
+        for backend, phase, state, jobs in counts.unfinished():
             states[backend, state] += jobs
             phases[backend, phase] += jobs
-        for backend, outcome, kept, ever in census.ended():
+        for backend, outcome, kept, ever in counts.ended():
             states[backend, Outcome(outcome).state] += kept
             ended[backend, outcome] += ever
         yield _gauge("jobs", "Jobs that the service has.", "backend state", states)
@@ -61,7 +61,7 @@ class Scrape:
         up = {(name,): answers for name, answers in self.findings.schedulers.items()}
         yield _gauge("scheduler_up", "Whether the scheduler answered when asked.", "backend", up)
         yield _gauge("accepting", "Whether new jobs are accepted.", "", {(): self.accepting})
-        if at := self.store.facts.get(BACKED_UP_AT, float):
+        if at := self.store.key_values.get(BACKED_UP_AT, float):
             yield _gauge("backup_timestamp_seconds", "When the last backup was made.", "", {(): at})
 
     def _of_this_service(self) -> Iterator[Metric]:

@@ -18,9 +18,9 @@ from besgate.process.login import Login
 from besgate.process.pool import Worker
 from besgate.registry import Hooks
 from besgate.service.access.callers import Audit
-from besgate.service.event_feed import RECORDS, Interest, News
+from besgate.service.event_feed import RECORDS, EventFeed, Interest
 from besgate.service.jobs.queries import MAX_REFERENCES
-from besgate.store import Scope, Store, Vault, is_barred
+from besgate.store import Scope, SecretKey, Store, is_barred
 from besgate.worker.tasks import Tasks
 
 
@@ -54,15 +54,15 @@ class PluginContext(Context):
         config: Config,
         hooks: Hooks,
         store: Store,
-        news: News,
+        feed: EventFeed,
         audit: Audit,
         worker: Worker,
-        ring_engine: Callable[[], None],
+        wake_engine: Callable[[], None],
     ) -> None:
-        self._store, self._news, self._plugin = store, news, plugin
-        self._records = store.plugin_records(Vault(config.state))
+        self._store, self._feed, self._plugin = store, feed, plugin
+        self._records = store.plugin_records(SecretKey(config.state))
         self._config, self._hooks = config, hooks
-        self._audit, self._ring_engine = audit, ring_engine
+        self._audit, self._wake_engine = audit, wake_engine
         self.sole_account = None if config.site_mode else Login.current().user
         names = sorted(config.backends, key=lambda name: name != config.default_backend)
         self.calendars = {name: _calendar(config, worker, name) for name in names}
@@ -86,7 +86,7 @@ class PluginContext(Context):
 
     def _after_swap(self, done: asyncio.Future[bool]) -> None:
         if done.cancelled() or done.exception() or done.result():
-            self._news.note_records()
+            self._feed.note_records()
 
     async def changed(self, since: Mapping[str, Any]) -> None:
         def has_changed() -> bool:
@@ -94,7 +94,7 @@ class PluginContext(Context):
                 return self._records.has_changed(self._plugin, since)
             return False
 
-        if not await self._news.until(has_changed, [RECORDS], None):
+        if not await self._feed.until(has_changed, [RECORDS], None):
             await asyncio.Future()  # the service is stopping
 
     def last_event(self) -> int:
@@ -104,10 +104,10 @@ class PluginContext(Context):
         self, after: int, *, owner: str | None, jobs: Collection[int] = (), members: bool = False
     ) -> AsyncIterator[Event]:
         interest = Interest(owner=owner, jobs=jobs, members=members)
-        async for batch, _ in self._news.follow(after, interest, None):
+        async for batch, _ in self._feed.follow(after, interest, None):
             for event in batch:
                 yield event
-        if self._news.closing:  # which must not be taken for the jobs' end
+        if self._feed.closing:  # which must not be taken for the jobs' end
             await asyncio.Future()
 
     def is_barred(self, name: str) -> bool:
@@ -133,7 +133,7 @@ class PluginContext(Context):
         jobs = await asyncio.to_thread(self._store.jobs.get, job_ids)
         if due := sorted(job.id for job in jobs.values() if job.phase in phases and not job.stop):
             await asyncio.to_thread(self._store.jobs.request_stop, due, Outcome.CANCELLED)
-            self._ring_engine()
+            self._wake_engine()
             self.audit("cancel", jobs=due, reason=cause)
 
     def audit(self, action: str, **facts: object) -> None:

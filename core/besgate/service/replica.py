@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 from besgate.config import Config
 from besgate.engine.link import EngineProcess, Pause
 from besgate.model import ServiceUnavailable
-from besgate.service.event_feed import News
+from besgate.service.event_feed import EventFeed
 from besgate.store import Topic, keep_to_epoch
 from besgate.store.attempts import submit_horizon
 
@@ -34,8 +34,10 @@ _LOOK_SECONDS = 1.0
 
 
 class Replica:
-    def __init__(self, config: Config, lease: "Lease", engine: EngineProcess, news: News) -> None:
-        self._lease, self._engine, self._news = lease, engine, news
+    def __init__(
+        self, config: Config, lease: "Lease", engine: EngineProcess, feed: EventFeed
+    ) -> None:
+        self._lease, self._engine, self._feed = lease, engine, feed
         self._name = f"process {os.getpid()} on {socket.gethostname()}"
         self._horizon = max(
             submit_horizon(config.open_backend(n).settings) for n in config.backends
@@ -66,11 +68,11 @@ class Replica:
 
     def _hear(self, topic: Topic) -> None:
         if topic is Topic.RECORDS:
-            self._news.note_records()
+            self._feed.note_records()
             return
         if topic is Topic.WORK:
-            self._engine.ring()
-        self._news.ring()
+            self._engine.wake()
+        self._feed.wake()
 
     async def lead_when_free(self, duties: Sequence[Duty]) -> None:
         pause = Pause()

@@ -24,11 +24,11 @@ from besgate.model import (
 from besgate.model.steady_clock import TICK_SECONDS
 from besgate.process.pool import open_workers
 from besgate.registry import Hooks
-from besgate.service.access.authorize import Gate
+from besgate.service.access.authorize import Authorizer
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.access.removals import Removals
 from besgate.service.access.tokens import Tokens
-from besgate.service.event_feed import News
+from besgate.service.event_feed import EventFeed
 from besgate.service.files.job_files import Files
 from besgate.service.files.user_files import Leftovers
 from besgate.service.health import Health
@@ -64,33 +64,33 @@ class Service:
         self._audit = audit = Audit.of(config)
         self.version = version("besgate")
 
-        self._news = news = News(store)
+        self._feed = feed = EventFeed(store)
         self._workers = workers = open_workers(config)
         workers.bind = store.users.bind
-        self._engine = engine = EngineProcess(config, on_ring=news.ring)
-        self._replica = store.lease and Replica(config, store.lease, engine, news)
+        self._engine = engine = EngineProcess(config, on_wake=feed.wake)
+        self._replica = store.lease and Replica(config, store.lease, engine, feed)
         self.health = Health(config, store, engine, lambda: self._another_leads)
 
         self.users = UserRegistry(store, audit)
         takes_tokens = "token" in config.server.authenticators
         self.tokens = Tokens(store, audit, config.limits.token_lifetime, takes_tokens)
-        self.gate = Gate(config, store, hooks, workers, audit)
-        self._removals = Removals(store, hooks, audit, engine, self.gate.names_of)
+        self.authorizer = Authorizer(config, store, hooks, workers, audit)
+        self._removals = Removals(store, hooks, audit, engine, self.authorizer.names_of)
 
         self.admission = admission = Admission(config, hooks, store.backends.inventory)
         self.locality = Locality(config, admission, store.backends.inventory)
         self.reception = Reception(config, store, admission, hooks, audit, self._after_commit)
-        self.control = Control(config.jobs, store, admission, news, engine.ring, audit)
-        self.jobs = Jobs(config.jobs, store, hooks.job_extensions, news, audit)
-        self.handover = Handover(config, store, self.jobs, news)
+        self.control = Control(config.jobs, store, admission, feed, engine.wake, audit)
+        self.jobs = Jobs(config.jobs, store, hooks.job_extensions, feed, audit)
+        self.handover = Handover(config, store, self.jobs, feed)
         self.queries = Queries(config, store, hooks.filter_terms, self.nodes)
         self.files = Files(config.files, admission, self.jobs, self.control, workers, audit)
         self.leftovers = Leftovers(store, workers, audit)
         self.queues = Queues(config, store)
 
     def _after_commit(self) -> None:
-        self._engine.ring()
-        self._news.ring()
+        self._engine.wake()
+        self._feed.wake()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -101,10 +101,10 @@ class Service:
             config=self.config,
             hooks=self.hooks,
             store=self._store,
-            news=self._news,
+            feed=self._feed,
             audit=self._audit,
             worker=self._workers.service,
-            ring_engine=self._engine.ring,
+            wake_engine=self._engine.wake,
         )
         duties = [
             partial(_keep_running, task)
@@ -133,7 +133,7 @@ class Service:
 
     def wind_down(self) -> None:
         """End every wait of a client's, and submit no more."""
-        self._news.close()
+        self._feed.close()
         self._engine.wind_down()
 
     async def finish_submissions(self, deadline: float) -> None:

@@ -11,14 +11,14 @@ from typing import IO, Any
 
 from besgate.jobdir.paths import member_home
 from besgate.model import ConfigError, Phase, State
-from besgate.store import PURGED, Accepted, Block, JobRecord, Sequel, Store
+from besgate.store import PURGED, Accepted, AuditReplay, Block, JobRecord, Store
 from besgate.store.attempts import new_tag
 
 _TAIL_BYTES = 1 << 18
 _ADOPTED = "it was accepted after the backup that was restored, so its description is lost"
 
 
-def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Sequel:
+def read_replay(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> AuditReplay:
     accepted: dict[int, Accepted] = {}
     cancelled: list[int] = []
     purged: dict[int, float] = {}
@@ -55,7 +55,7 @@ def read_sequel(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> Seq
                 offboarded[name], barred[name] = at, True
             case {"action": "bar" | "unbar" as action, "name": str(name)}:
                 barred[name] = action == "bar"
-    return Sequel(
+    return AuditReplay(
         accepted={n: accepted[n] for n in sorted(accepted.keys() - purged.keys())},
         cancelled=cancelled,
         purged=purged,

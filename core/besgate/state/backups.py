@@ -18,7 +18,7 @@ from besgate.config import Config
 from besgate.model import BesgateError, ConfigError
 from besgate.service.access.callers import Audit
 from besgate.state import opening
-from besgate.state.audit_replay import read_sequel
+from besgate.state.audit_replay import read_replay
 from besgate.state.opening import (
     flush,
     keep_others_out,
@@ -27,7 +27,7 @@ from besgate.state.opening import (
     open_state,
     require_state,
 )
-from besgate.store import BACKED_UP_AT, Store, Vault, copy_database, find_damage, migrate, move
+from besgate.store import BACKED_UP_AT, SecretKey, Store, copy_database, find_damage, migrate, move
 
 _COMPANIONS = ("-wal", "-shm", "-journal")
 
@@ -52,7 +52,7 @@ def back_up(config: Config, target: Path) -> None:
             raise ConfigError(f"{config.database} is damaged, so no backup was made: {damage}")
         _put_in_place(draft, target)
         try:
-            store.facts.set(BACKED_UP_AT, began)
+            store.key_values.set(BACKED_UP_AT, began)
         except BesgateError as error:
             warn(f"warning: the backup is made, but the metrics will not show it: {error}")
 
@@ -80,7 +80,7 @@ def restore(
             shutil.copyfileobj(backup, copy)
         if damage := find_damage(draft):
             raise ConfigError(f"{backup.name} is not a whole backup of besgate's: {damage}")
-        migrate(draft, Vault(config.state))
+        migrate(draft, SecretKey(config.state))
         with contextlib.closing(Store(draft)) as store:
             report = _go_on(config, store, logs, first_id, resume)
         if aside := _set_aside(config):
@@ -96,9 +96,9 @@ def _go_on(
     horizon = backups.horizon()
     with contextlib.ExitStack() as stack:
         own = [stack.enter_context(path.open("rb")) for path in config.state.glob("audit*.log*")]
-        sequel = read_sequel([*own, *given], since=horizon.time, last_id=horizon.last_id)
-    unfinished = sum(row[-1] for row in store.census.unfinished())
-    restored = backups.go_on(now, sequel, first_id, resume)
+        replay = read_replay([*own, *given], since=horizon.time, last_id=horizon.last_id)
+    unfinished = sum(row[-1] for row in store.counts.unfinished())
+    restored = backups.go_on(now, replay, first_id, resume)
     if not (own or given):
         warn(
             "warning: there is no audit log, so jobs that were accepted after the backup are "
@@ -106,8 +106,8 @@ def _go_on(
             "again; if you have the log, restore again with --audit-log before you start "
             "the service"
         )
-    vault = Vault(config.state)
-    if sealed := sum(not vault.opens(each) for each in backups.sealed()):
+    secret_key = SecretKey(config.state)
+    if sealed := sum(not secret_key.opens(each) for each in backups.sealed()):
         warn(
             f"warning: the secrets of {sealed} unfinished jobs or webhooks need the secret.key "
             f"that the service had; put it in {config.state} before you start, or they fail"
@@ -118,7 +118,7 @@ def _go_on(
         f"New jobs get ids from {restored.first_id}.",
         f"The audit log was read from {datetime.fromtimestamp(horizon.time, UTC):%F %T} UTC on; "
         "for anything earlier, put the backup in place again.",
-        f"Accepted after the backup, and to be adopted: {len(sequel.accepted)}.",
+        f"Accepted after the backup, and to be adopted: {len(replay.accepted)}.",
         f"Unfinished in the backup: {unfinished}. The service will follow those that have started, "
         f"and the others will {fate}.",
     ]

@@ -25,8 +25,8 @@ from besgate.config import SITE_STATE, Config, load_config
 from besgate.model import ConfigError, own_files
 from besgate.process.login import Login
 from besgate.service.access.callers import Audit
-from besgate.store import Reserve, Store, Vault, is_current, migrate
-from besgate.store.state_lease import BEAT_SECONDS, StateInUse, Tenure
+from besgate.state.lease import BEAT_SECONDS, StateInUse, StateLease
+from besgate.store import Reserve, SecretKey, Store, is_current, migrate
 
 _LOCK_SECONDS = 2.0  # a service that has just been killed may hold the lock a moment longer
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ def looks_shared(state: Path) -> bool:
     place = state.resolve()
     kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     kind = next((kinds[path] for path in (place, *place.parents) if path in kinds), None)
-    return bool(Tenure.newest(state) or (kind and kind not in _LOCAL_FILE_SYSTEMS))
+    return bool(StateLease.newest(state) or (kind and kind not in _LOCAL_FILE_SYSTEMS))
 
 
 def join(config: Config) -> Config | None:
@@ -90,8 +90,8 @@ def join(config: Config) -> Config | None:
 
     None if there is no such service.
     """
-    if (tenure := Tenure.newest(config.state)) and (holder := tenure.live_holder()):
-        joined = attrs.evolve(config, tenure=tenure.number)
+    if (state_lease := StateLease.newest(config.state)) and (holder := state_lease.live_holder()):
+        joined = attrs.evolve(config, state_lease=state_lease.number)
         if holder.is_here and is_current(joined.database):
             return joined
     return None
@@ -103,30 +103,30 @@ def hold(config: Config) -> Iterator[Config]:
     with contextlib.ExitStack() as stack:
         try:
             own_files.make_private(config.state)
-            tenure = Tenure.begin(config.state)
-            stack.callback(tenure.end)
-            stack.enter_context(_beating(tenure))
-            _check_locks(tenure)
-            held = attrs.evolve(config, tenure=tenure.number)
-            _inherit(tenure, held.database, config.database)
+            state_lease = StateLease.begin(config.state)
+            stack.callback(state_lease.end)
+            stack.enter_context(_beating(state_lease))
+            _check_locks(state_lease)
+            held = attrs.evolve(config, state_lease=state_lease.number)
+            _inherit(state_lease, held.database, config.database)
         except OSError as error:
             raise ConfigError(f"cannot use {config.state} for the state: {error}") from None
         yield held
 
 
 @contextlib.contextmanager
-def _beating(tenure: Tenure) -> Iterator[None]:
+def _beating(state_lease: StateLease) -> Iterator[None]:
     def beat() -> None:
         # It leaves only once it has served, or two hosts could keep taking it from each other.
         has_served = False
         while not done.wait(BEAT_SECONDS):
             try:
-                if not tenure.beat():
+                if not state_lease.beat():
                     log.error("another service has taken over the state, so this one stops")
                     os._exit(1)  # without answering anyone from a database that is out of date
-                if has_served and tenure.is_asked_to_leave:
+                if has_served and state_lease.is_asked_to_leave:
                     os.kill(os.getpid(), signal.SIGTERM)
-                has_served = has_served or tenure.address is not None
+                has_served = has_served or state_lease.address is not None
             except OSError as error:
                 log.error("cannot show that this service lives: %s", error)
 
@@ -139,29 +139,30 @@ def _beating(tenure: Tenure) -> Iterator[None]:
         thread.join()
 
 
-def _check_locks(tenure: Tenure) -> None:
-    with (tenure.directory / "engine.lock").open("a") as probe:
+def _check_locks(state_lease: StateLease) -> None:
+    with (state_lease.directory / "engine.lock").open("a") as probe:
         try:
             fcntl.lockf(probe, fcntl.LOCK_EX)
         except OSError as error:
             raise ConfigError(
-                f"{tenure.directory} cannot lock files even within one host ({error.strerror}), "
+                f"{state_lease.directory} cannot lock files even within one host "
+                f"({error.strerror}), "
                 "which the database needs; set `state` to a place on another file system"
             ) from None
 
 
-def _inherit(tenure: Tenure, database: Path, unshared: Path) -> None:
+def _inherit(state_lease: StateLease, database: Path, unshared: Path) -> None:
     """Copy the newest database that there is, and remove the older ones.
 
     A predecessor that died while it made its own copy has none, and changed nothing.
     """
-    predecessors = tenure.predecessors()
+    predecessors = state_lease.predecessors()
     sources = [*(each.directory / database.name for each in predecessors), unshared]
     if source := next(filter(Path.exists, sources), None):
         _copy(source, database)
-    for directory in (tenure.directory, tenure.directory.parent):
+    for directory in (state_lease.directory, state_lease.directory.parent):
         flush(directory)
-    if not tenure.lasts():  # then a successor may be copying what we would remove
+    if not state_lease.lasts():  # then a successor may be copying what we would remove
         raise StateInUse("another service has taken over the state")
     for predecessor in predecessors:
         shutil.rmtree(predecessor.directory, ignore_errors=True)
@@ -253,12 +254,12 @@ def pair(config: Config, store: Store) -> None:
     """
     # Read before the fact, as a replica that starts beside us sets that before it writes the file.
     was_used = read_mark(config.state) and (config.state / own_files.CLIENT_FILE).exists()
-    if not (known := store.facts.get(STATE_ID, str)) and was_used:
+    if not (known := store.key_values.get(STATE_ID, str)) and was_used:
         raise ConfigError(
             f"{config.state} has been used with another database than this empty one; check "
             f"postgresql.url, or remove {MARK} there to begin anew"
         )
-    known = known or store.facts.set_once(STATE_ID, make_mark(config.state))
+    known = known or store.key_values.set_once(STATE_ID, make_mark(config.state))
     if read_mark(config.state) != known:
         raise ConfigError(
             f"the database belongs to another state directory than {config.state}. All replicas "
@@ -267,21 +268,21 @@ def pair(config: Config, store: Store) -> None:
         )
     # Made before anyone looks for it: a network file system may remember that a file was missing.
     with contextlib.suppress(OSError):
-        Vault(config.state).make_key()
+        SecretKey(config.state).make_key()
 
 
 def keep_local_jobs_on_one_host(config: Config, store: Store) -> None:
     """They are known by their process ids, which mean something else on any other."""
     if not (local := {name for name in config.backends if config.driver(name) == "local"}):
         return
-    there = store.facts.set_once(_LOCAL_HOST, here := socket.gethostname())
+    there = store.key_values.set_once(_LOCAL_HOST, here := socket.gethostname())
     if there == here:
         return
     if local & store.jobs.backends_in_use() or (store.lease and store.lease.seconds_left() > 0):
         raise ConfigError(
             f"the backend {min(local)!r} runs its jobs on {there}, so every replica must run there"
         )
-    store.facts.set(_LOCAL_HOST, here)
+    store.key_values.set(_LOCAL_HOST, here)
 
 
 @contextlib.contextmanager
@@ -296,7 +297,7 @@ def open_state(
     with contextlib.ExitStack() as stack:
         if config.postgresql:
             refuse_if_unmoved(config)
-            migrate(config.postgresql, Vault(config.state))
+            migrate(config.postgresql, SecretKey(config.state))
         else:
             refuse_if_marked(config.state)
             if exclusive and (reserve := Reserve(config.state)).is_low():
@@ -319,14 +320,14 @@ def open_sqlite(config: Config, *, exclusive: bool, is_shared: bool = False) -> 
         if not (is_shared or looks_shared(config.state)):
             if not is_current(config.database) or exclusive:
                 stack.enter_context(locked(config.state))
-                migrate(config.database, Vault(config.state))
+                migrate(config.database, SecretKey(config.state))
         elif not exclusive and (joined := join(config)):
             config = joined
         else:
             if config.database.exists():  # from before it was shared, and perhaps still in use
                 stack.enter_context(locked(config.state))
             config = stack.enter_context(hold(config))
-            migrate(config.database, Vault(config.state))
+            migrate(config.database, SecretKey(config.state))
         yield config
 
 
@@ -392,7 +393,7 @@ def open_users(
         warn(f"warning: this begins a new state in {config.state}; for a site's, give --config")
     by = os.environ.get("SUDO_USER", by) if by == "root" else by
     with open_state(config, exclusive=False) as (_, store):
-        site_mode = is_anothers or awaits_a_site or bool(store.facts.get(SITE_MODE, bool))
+        site_mode = is_anothers or awaits_a_site or bool(store.key_values.get(SITE_MODE, bool))
         audit = Audit.of(config)
         yield UserRegistry(store, audit, f"unix:{by}"), site_mode
 

@@ -5,8 +5,8 @@ from besgate.store.backups import (
     IS_BACKUP,
     RESTORED,
     Accepted,
+    AuditReplay,
     Restored,
-    Sequel,
     copy_database,
     find_damage,
 )
@@ -35,7 +35,7 @@ from besgate.store.records import (
     is_barred,
 )
 from besgate.store.search import Clauses, Scope, Search
-from besgate.store.secrets import Vault
+from besgate.store.secrets import SecretKey
 from besgate.store.sqlite import Reserve, is_current
 from besgate.store.store import Store, migrate, move
 from besgate.store.users import Removal
@@ -50,6 +50,7 @@ __all__ = [
     "VIA",
     "Accepted",
     "ApplicantRow",
+    "AuditReplay",
     "Block",
     "Clauses",
     "Commit",
@@ -67,14 +68,13 @@ __all__ = [
     "Revision",
     "Scope",
     "Search",
-    "Sequel",
+    "SecretKey",
     "Store",
     "Stray",
     "TokenRecord",
     "Topic",
     "Trouble",
     "User",
-    "Vault",
     "copy_database",
     "find_damage",
     "is_barred",

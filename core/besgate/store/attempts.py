@@ -5,7 +5,7 @@ import secrets
 from pathlib import Path
 
 from besgate.backend import Handle, Settings
-from besgate.store import JobRecord, Stray
+from besgate.store.records import JobRecord, Stray
 
 MAX_DOUBTS = 5
 """A job is rejected when so many of its submissions have failed in a way that nobody knows."""

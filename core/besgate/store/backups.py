@@ -18,7 +18,7 @@ from besgate.model import ConfigError, Outcome, State
 from besgate.store import writing
 from besgate.store.database import BUSY_SECONDS, Database
 from besgate.store.events import NO_JOB
-from besgate.store.key_values import Facts, set_fact
+from besgate.store.key_values import KeyValues, set_value
 from besgate.store.records import Description, JobRecord, NewJob
 from besgate.store.tables import (
     counters,
@@ -79,7 +79,7 @@ class Accepted:
 
 
 @frozen(kw_only=True)
-class Sequel:
+class AuditReplay:
     """What the audit log says has happened after the backup. A float is the time of that."""
 
     accepted: Mapping[int, Accepted] = field(factory=dict)
@@ -132,7 +132,7 @@ class Backups:
         return int(self._database.read(query)[0][0])
 
     def horizon(self) -> Horizon:
-        if restored := Facts(self._database).get(RESTORED, Restored):
+        if restored := KeyValues(self._database).get(RESTORED, Restored):
             return restored.horizon
         return Horizon(time=self._known_until(), last_id=self.last_id())
 
@@ -144,9 +144,11 @@ class Backups:
         queries = (select(table.c.sealed) for table in (secrets, surroundings, plugin_records))
         return [row.sealed for query in queries for row in self._database.read(query) if row.sealed]
 
-    def go_on(self, now: float, sequel: Sequel, first_id: int | None, resume: bool) -> Restored:
+    def go_on(
+        self, now: float, replay: AuditReplay, first_id: int | None, resume: bool
+    ) -> Restored:
         """Make the copy fit to serve, in one commit: skip the lost numbers, and redo the sequel."""
-        by_clock, last_id = int(now * _NUMBERS_A_SECOND), max(self.last_id(), sequel.last_id)
+        by_clock, last_id = int(now * _NUMBERS_A_SECOND), max(self.last_id(), replay.last_id)
         if now < self._known_until():
             raise ConfigError("this machine's clock is behind the backup's; set it first")
         if first_id is not None and first_id <= last_id:
@@ -158,10 +160,10 @@ class Backups:
             write.execute(job_counter.values(value=restored.first_id - 1))
             _skip_events(write, by_clock, now)
             write.execute(requests.delete())  # each may have been carried out since
-            _add_accepted(write, sequel.accepted)
-            _do_again(write, sequel)
-            set_fact(write, IS_BACKUP, None)
-            set_fact(write, RESTORED, restored)
+            _add_accepted(write, replay.accepted)
+            _do_again(write, replay)
+            set_value(write, IS_BACKUP, None)
+            set_value(write, RESTORED, restored)
         return restored
 
 
@@ -195,24 +197,24 @@ def _add_accepted(write: Connection, accepted: Mapping[int, Accepted]) -> None:
         writing.insert(write, added)
 
 
-def _do_again(write: Connection, sequel: Sequel) -> None:
-    if stopped := [{"job": job_id} for job_id in (*sequel.cancelled, *sequel.purged)]:
+def _do_again(write: Connection, replay: AuditReplay) -> None:
+    if stopped := [{"job": job_id} for job_id in (*replay.cancelled, *replay.purged)]:
         for column in (jobs.c.id, jobs.c.parent):
             unfinished = jobs.update().where(column == bindparam("job"), jobs.c.outcome.is_(None))
             write.execute(unfinished.values(stop=Outcome.CANCELLED), stopped)
-    if ends := [{"job": job_id, "expires_at": at} for job_id, at in sequel.terminations.items()]:
+    if ends := [{"job": job_id, "expires_at": at} for job_id, at in replay.terminations.items()]:
         asked = jobs.update().values(has_termination=True, removes_results=True)
         write.execute(asked.where(jobs.c.id == bindparam("job")), ends)
-    if purged := [{"job": job_id, "expires_at": at} for job_id, at in sequel.purged.items()]:
+    if purged := [{"job": job_id, "expires_at": at} for job_id, at in replay.purged.items()]:
         write.execute(jobs.update().where(jobs.c.id == bindparam("job")), purged)
-    for key, mount in sequel.mounts.items():
-        set_fact(write, key, mount)
-    for token_id in sequel.revoked:
+    for key, mount in replay.mounts.items():
+        set_value(write, key, mount)
+    for token_id in replay.revoked:
         write.execute(tokens.delete().where(tokens.c.id == token_id))
-    for name, at in sequel.removed.items():
+    for name, at in replay.removed.items():
         write.execute(tokens.delete().where(tokens.c.identity == name, tokens.c.created_at < at))
         write.execute(users.delete().where(users.c.name == name, users.c.created_at < at))
-    for name, at in sequel.offboarded.items():
+    for name, at in replay.offboarded.items():
         begin_removal(write, Removal(name, at, has_new_uid=False))
-    for name, is_barred in sequel.barred.items():
+    for name, is_barred in replay.barred.items():
         set_bar(write, name, is_barred)

@@ -5,7 +5,7 @@ import re
 
 from besgate.hookspecs import StateModel, Status
 from besgate.model import Phase, State
-from besgate.store import JobRecord
+from besgate.store.records import JobRecord
 
 log = logging.getLogger(__name__)
 

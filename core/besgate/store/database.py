@@ -16,7 +16,7 @@ from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import OperationalError
 
 from besgate.model import ConfigError, ServiceUnavailable
-from besgate.store.secrets import Vault
+from besgate.store.secrets import SecretKey
 from besgate.store.tables import from_json
 
 _OPTIONS: dict[str, Any] = {"paramstyle": "named", "json_deserializer": from_json}
@@ -133,7 +133,7 @@ def is_newest(version: str, place: object) -> bool:
     return version == known[-1]
 
 
-def upgrade(write: Connection, vault: Vault | None = None) -> None:
+def upgrade(write: Connection, secret_key: SecretKey | None = None) -> None:
     """Create the tables, or bring them up to date."""
     # Alembic takes longer to import than the rest of a start-up does.
     from alembic import command
@@ -141,5 +141,5 @@ def upgrade(write: Connection, vault: Vault | None = None) -> None:
 
     config = Config()
     config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    config.attributes.update(connection=write, vault=vault)
+    config.attributes.update(connection=write, secret_key=secret_key)
     command.upgrade(config, "head")

@@ -266,12 +266,12 @@ class Jobs:
         return not self._log_has_secrets
 
     def sealed(self, job_id: int) -> bytes | None:
-        """The job's staging with its credentials, for the `Vault` to open."""
+        """The job's staging with its credentials, for the `SecretKey` to open."""
         rows = self._database.read(select(secrets.c.sealed).where(secrets.c.job_id == job_id))
         return rows[0].sealed if rows else None
 
     def surroundings(self, ids: Sequence[int]) -> dict[int, bytes]:
-        """Of those jobs and sweeps that have any, for the `Vault` to open."""
+        """Of those jobs and sweeps that have any, for the `SecretKey` to open."""
         return {row.job_id: row.sealed for row in self._by_ids(_SURROUNDINGS, ids)}
 
     def ended_with_surroundings(self, backend: str) -> list[JobRecord]:

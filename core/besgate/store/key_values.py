@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, bindparam, select
 from besgate.model import Phase, ServiceUnavailable, codec
 from besgate.store.database import Database, Prepared, Topic
 from besgate.store.records import Delays, Inventory, Trouble
-from besgate.store.secrets import Vault
+from besgate.store.secrets import SecretKey
 from besgate.store.tables import counters, facts, plugin_records
 
 T = TypeVar("T")
@@ -21,13 +21,13 @@ log = logging.getLogger(__name__)
 _REVISION = select(counters.c.value).where(counters.c.name == bindparam("name"))
 
 
-def set_fact(write: Connection, key: str, value: object) -> None:
+def set_value(write: Connection, key: str, value: object) -> None:
     write.execute(facts.delete().where(facts.c.key == key))
     if value is not None:
         write.execute(facts.insert(), {"key": key, "value": codec.dump(value)})
 
 
-class Facts:
+class KeyValues:
     """Small values by key, such as whether jobs are accepted, or a backend's nodes."""
 
     def __init__(self, database: Database) -> None:
@@ -40,7 +40,7 @@ class Facts:
     def set(self, key: str, value: object) -> None:
         """None removes the fact."""
         with self._database.write() as write:
-            set_fact(write, key, value)
+            set_value(write, key, value)
 
     def set_once(self, key: str, value: str) -> str:
         """Set it unless it is set already, and return what it now is."""
@@ -53,7 +53,7 @@ class Facts:
 class Backends:
     """What the engine last heard from each scheduler."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: KeyValues) -> None:
         self._facts = facts
         self._decoded: dict[str, tuple[float | None, Any]] = {}
 
@@ -107,8 +107,8 @@ class _Snapshot(dict[str, Any]):
 
 
 class PluginRecords:
-    def __init__(self, database: Database, vault: Vault) -> None:
-        self._database, self._vault = database, vault
+    def __init__(self, database: Database, secret_key: SecretKey) -> None:
+        self._database, self._secret_key = database, secret_key
         self._known: dict[str, _Snapshot] = {}
 
     def all(self, plugin: str) -> Mapping[str, Any]:
@@ -124,7 +124,7 @@ class PluginRecords:
     def _value(self, row: Row[Any] | None) -> Any:
         """One that cannot be opened counts as none, and stays, in case its key is put back."""
         try:
-            return row and (self._vault.open(row.sealed) if row.sealed else row.value)
+            return row and (self._secret_key.open(row.sealed) if row.sealed else row.value)
         except ServiceUnavailable:
             log.error("a plugin's record is left out, as the service's secret.key has changed")
             return None
@@ -154,7 +154,9 @@ class PluginRecords:
             write.execute(plugin_records.delete().where(row))
             if new is not None:
                 held = (
-                    {"value": None, "sealed": self._vault.seal(new)} if secret else {"value": new}
+                    {"value": None, "sealed": self._secret_key.seal(new)}
+                    if secret
+                    else {"value": new}
                 )
                 write.execute(plugin_records.insert(), {"plugin": plugin, "key": key, **held})
             write.execute(counters.delete().where(counters.c.name == name))

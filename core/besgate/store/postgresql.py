@@ -31,7 +31,7 @@ from besgate.config import PostgresqlConfig
 from besgate.model import ConfigError, InvalidRequest, ServiceUnavailable
 from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.store.database import BUSY_SECONDS, Database, Topic, is_newest, own_epoch, upgrade
-from besgate.store.secrets import Vault
+from besgate.store.secrets import SecretKey
 from besgate.store.sqlite import Sqlite
 from besgate.store.tables import facts, from_json, metadata, to_json
 
@@ -217,14 +217,14 @@ class Postgresql(Database):
         except DBAPIError as error:
             raise ConfigError(f"cannot set up the database: {cause_of(error)}") from None
 
-    def migrate(self, vault: Vault | None) -> None:
+    def migrate(self, secret_key: SecretKey | None) -> None:
         with self.setting_up():
             if self.read(text("SELECT to_regclass('alembic_version')"))[0][0]:
                 ((version,),) = self.read(text("SELECT max(version_num) FROM alembic_version"))
                 if is_newest(version, "the database"):
                     return
             with self.write() as write:
-                upgrade(write, vault)
+                upgrade(write, secret_key)
 
 
 def _is_lost(connection: Connection) -> bool:

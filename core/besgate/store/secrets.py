@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class Vault:
+class SecretKey:
     def __init__(self, state: Path) -> None:
         self._path = state / "secret.key"
 

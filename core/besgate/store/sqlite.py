@@ -14,9 +14,9 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from besgate.model import ConfigError, ServiceUnavailable
 from besgate.model.errors import Superseded
+from besgate.state.lease import StateLease
 from besgate.store.database import BUSY_SECONDS, Database, Prepared, Topic, is_newest, upgrade
-from besgate.store.secrets import Vault
-from besgate.store.state_lease import Tenure
+from besgate.store.secrets import SecretKey
 from besgate.store.tables import from_json, to_json
 
 _SIZE = 8 * 1024 * 1024
@@ -108,7 +108,7 @@ class Sqlite(Database):
     """
 
     def __init__(self, path: Path) -> None:
-        self._tenure = Tenure.of(path)
+        self._tenure = StateLease.of(path)
         self._log = path.with_name(f"{path.name}-wal")
         self._reserve = Reserve(path.parents[2] if self._tenure else path.parent)
         self._engine = create_engine(
@@ -218,7 +218,7 @@ def is_current(path: Path) -> bool:
         return False
     # Even a read-only connection leaves log files behind, unless told that there is no log.
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
-    if Tenure.of(path):
+    if StateLease.of(path):
         mode = "mode=rw"  # it is our own copy, and may have half a commit to roll back
     try:
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as peek:
@@ -232,12 +232,12 @@ def is_current(path: Path) -> bool:
     return is_newest(version, path)
 
 
-def migrate(path: Path, vault: Vault | None) -> None:
+def migrate(path: Path, secret_key: SecretKey | None) -> None:
     if is_current(path):
         return
     try:
         path.touch(0o600)
         with contextlib.closing(Sqlite(path)) as database, database.write() as write:
-            upgrade(write, vault)
+            upgrade(write, secret_key)
     except (OSError, DBAPIError) as error:
         raise ConfigError(f"cannot set up {path}: {getattr(error, 'orig', error)}") from None

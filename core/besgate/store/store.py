@@ -12,13 +12,13 @@ from besgate.store.backups import Backups
 from besgate.store.database import Database
 from besgate.store.events import Events
 from besgate.store.jobs import Jobs
-from besgate.store.key_values import Backends, Facts, PluginRecords
+from besgate.store.key_values import Backends, KeyValues, PluginRecords
 from besgate.store.pending import Dependencies, Leftovers, Requests, Strays
 from besgate.store.search import Search
-from besgate.store.secrets import Vault
+from besgate.store.secrets import SecretKey
 from besgate.store.sqlite import Sqlite
 from besgate.store.users import Tokens, Users
-from besgate.store.writing import Census
+from besgate.store.writing import Counts
 
 if TYPE_CHECKING:
     from besgate.store.postgresql import Postgresql
@@ -36,14 +36,14 @@ def open_postgresql(config: PostgresqlConfig) -> "Postgresql":
     return Postgresql(config)
 
 
-def migrate(place: Place, vault: Vault | None = None) -> None:
+def migrate(place: Place, secret_key: SecretKey | None = None) -> None:
     """Create the tables or bring them up to date, in one transaction. A new database needs no
     vault."""
     if isinstance(place, Path):
-        sqlite.migrate(place, vault)
+        sqlite.migrate(place, secret_key)
     else:
         with contextlib.closing(open_postgresql(place)) as database:
-            database.migrate(vault)
+            database.migrate(secret_key)
 
 
 def move(
@@ -80,13 +80,13 @@ class Store:
         self.search = Search(self._database)
         self.users = Users(self._database)
         self.tokens = Tokens(self._database)
-        self.facts = Facts(self._database)
-        self.backends = Backends(self.facts)
-        self.census = Census(self._database)
+        self.key_values = KeyValues(self._database)
+        self.backends = Backends(self.key_values)
+        self.counts = Counts(self._database)
         self.backups = Backups(self._database)
 
-    def plugin_records(self, vault: Vault) -> PluginRecords:
-        return PluginRecords(self._database, vault)
+    def plugin_records(self, secret_key: SecretKey) -> PluginRecords:
+        return PluginRecords(self._database, secret_key)
 
     @property
     def last_write_failed(self) -> bool:

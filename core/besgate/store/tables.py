@@ -264,7 +264,7 @@ requests = Table(
     sqlite_autoincrement=True,
 )
 
-# A job's staging with its credentials, sealed by the `Vault`. The commit that ends it erases them.
+# A job's staging with its credentials, sealed. The commit that ends it erases them.
 secrets = Table("secrets", metadata, _job_id(), Column("sealed", LargeBinary, nullable=False))
 
 # A job's `SECRET_FIELDS`, sealed too. A sweep has one row. It goes once their files have.

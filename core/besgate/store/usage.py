@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, case, cast, func, select
 
-from besgate.store import JobRecord
+from besgate.store.records import JobRecord
 from besgate.store.tables import Number, jobs, past_jobs
 
 

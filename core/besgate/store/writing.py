@@ -101,7 +101,7 @@ def count_ended(write: Connection, ended: Iterable[JobRecord | Row[Any]], step: 
             write.execute(ended_counts.insert(), first)
 
 
-class Census:
+class Counts:
     def __init__(self, database: Database) -> None:
         self._database = database
 

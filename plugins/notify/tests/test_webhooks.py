@@ -7,7 +7,7 @@ import pytest
 from openapi_spec_validator import validate
 
 from besgate.model import BesgateError, NotAuthorized, OverLimit, Role, UnknownJob
-from besgate.store import Vault
+from besgate.store import SecretKey
 from besgate_notify import Subscriptions, verify
 from support import eventually, sh
 from support.fixtures import LOCAL
@@ -209,7 +209,7 @@ def test_a_crash_loses_nothing(start_service, receiver):
     eventually(lambda: len(posts) == 10 and receiver.posts["/withdrawn"])
     with service.store() as store:
         ninth = receiver.events("/crash")[8]["number"]
-        records = store.plugin_records(Vault(service.state))
+        records = store.plugin_records(SecretKey(service.state))
         eventually(lambda: records.all("notify")[made.id]["cursor"] == ninth)
     service.kill()
 

@@ -10,7 +10,7 @@ import click
 from besgate.cli import job_output, shell, warnings
 from besgate.cli.exit_codes import OWN_FAILURE, ExitsWithJobsCode, exit_code
 from besgate.cli.failures import tell_failed_members
-from besgate.cli.in_and_out import RoundTrip, transfer_options
+from besgate.cli.in_and_out import InAndOut, transfer_options
 from besgate.cli.job_command import DescribesJob
 from besgate.cli.origin import Origin
 from besgate.cli.output import json_option, print_json, summary, warn, warn_of
@@ -74,7 +74,7 @@ def submit_command(
     """
     if more and (inputs or outputs):
         raise click.UsageError("--in, --link and --out are for one job")
-    if (trip := RoundTrip.plan(job, inputs, outputs)).downloads:
+    if (trip := InAndOut.plan(job, inputs, outputs)).downloads:
         raise click.UsageError("submit does not wait, so --out needs a URI; or use `besgate fetch`")
     client, trip = Client(), trip.with_digest() if key else trip
     on_cluster = cache(partial(shell.is_on_cluster, client))
@@ -153,7 +153,7 @@ def run_command(
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    trip = RoundTrip.plan(job, inputs, outputs)
+    trip = InAndOut.plan(job, inputs, outputs)
     job = trip.job
     with contextlib.ExitStack() as stack:
         if client := Client() if settings.configured() else _service_here():

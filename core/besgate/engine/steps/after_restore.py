@@ -35,14 +35,14 @@ _FORWARDED = (
 
 async def recover(store: Store, lanes: Mapping[str, Lane]) -> None:
     """An engine that dies in the middle of this leaves it for the next to do again."""
-    if restored := store.facts.get(RESTORED, Restored):
+    if restored := store.key_values.get(RESTORED, Restored):
         jobs = store.jobs.unfinished_runs(below=restored.first_id)
         recovery = _Recovery(store, lanes, restored.resume)
         # One that stages out has run, and has a journal of what it has delivered.
         doubtful = (job for job in jobs if job.phase is not Phase.STAGING_OUT)
         groups = grouped(doubtful, lambda job: (job.backend, job.account))
         await asyncio.gather(*(recovery.look(lanes[b], a, own) for (b, a), own in groups.items()))
-        store.facts.set(RESTORED, None)
+        store.key_values.set(RESTORED, None)
         message = "after the restore, %d of %d unfinished jobs are held"
         log.warning(message, recovery.held, len(jobs))
     for lane in lanes.values():
@@ -170,7 +170,7 @@ class _Recovery:
 
 
 def _is_new(job: JobRecord) -> bool:
-    """Whether it stands for one that was accepted after the backup. See `sequel`."""
+    """Whether it stands for one that was accepted after the backup. See `replay`."""
     return job.phase in IN_FLIGHT and not job.attempt
 
 

@@ -15,7 +15,7 @@ from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction, as_stored
 from besgate.model import BesgateError, Launch, Outcome, Phase, Surroundings, codec
 from besgate.process.channel import Failure
-from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, Vault
+from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, SecretKey
 from besgate.store.attempts import handle_of, is_in_array, new_tag, open_attempt
 from besgate.store.records import grouped
 from besgate.worker.submit import Order, Receipt
@@ -51,8 +51,8 @@ class _Unit:
 
 
 class Dispatcher:
-    def __init__(self, lane: Lane, vault: Vault) -> None:
-        self._lane, self._vault = lane, vault
+    def __init__(self, lane: Lane, secret_key: SecretKey) -> None:
+        self._lane, self._secret_key = lane, secret_key
         self.bell = lane.room
         self._submitting: set[str] = set()
         self._back_offs: dict[str, _BackOff] = {}
@@ -230,7 +230,7 @@ class Dispatcher:
         jobs, is_array = self._lane.store.jobs, is_in_array(batch[0])
         descriptions = jobs.descriptions([job.id for job in batch])
         sealed = jobs.surroundings(list({job.parent or job.id for job in batch}))
-        orders, unopened, unseal = list[Order](), {}, cache(self._vault.open)
+        orders, unopened, unseal = list[Order](), {}, cache(self._secret_key.open)
         try:
             await mark_roots(self._lane, batch)
         except BackendError as error:  # nothing has been sent, whatever its kind

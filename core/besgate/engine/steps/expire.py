@@ -96,7 +96,7 @@ class Expiry:
     async def _apply_settings(self) -> None:
         """A change holds for the stored jobs too. The commits are small, for a full disk."""
         new = _Settings(self._config.keep_for, self._config.remove_results)
-        if (old := self._store.facts.get(_SETTINGS, _Settings)) == new:
+        if (old := self._store.key_values.get(_SETTINGS, _Settings)) == new:
             return
         old = old or _Settings(new.keep_for, None)
         keep_for = None if new.keep_for == old.keep_for else new.keep_for
@@ -105,7 +105,7 @@ class Expiry:
         while last is not None:
             last = self._store.jobs.apply_settings(last, _BATCH, keep_for, removes)
             await asyncio.sleep(0)
-        self._store.facts.set(_SETTINGS, new)
+        self._store.key_values.set(_SETTINGS, new)
 
     async def _remove(self, account: str, jobs: list[JobRecord]) -> None:
         store, named = self._store, {"jobs": [job.id for job in jobs]}

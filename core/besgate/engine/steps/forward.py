@@ -22,7 +22,7 @@ from besgate.model import BesgateError, Job, Outcome, Phase, Staging, codec
 from besgate.model.job import DEPENDENCY_FIELDS, PATH_FIELDS
 from besgate.model.patterns import with_number
 from besgate.process.login import resources_of
-from besgate.store import Description, JobRecord, Vault
+from besgate.store import Description, JobRecord, SecretKey
 from besgate.store.attempts import MAX_DOUBTS
 from besgate.worker.submit import Order
 
@@ -30,8 +30,8 @@ _HANDLED_HERE = ("backend", "hold", "termination_time", *DEPENDENCY_FIELDS)
 
 
 class ForwardingDispatcher(Dispatcher):
-    def __init__(self, lane: Lane, vault: Vault, extensions: Extensions) -> None:
-        super().__init__(lane, vault)
+    def __init__(self, lane: Lane, secret_key: SecretKey, extensions: Extensions) -> None:
+        super().__init__(lane, secret_key)
         self._extensions = extensions
 
     def _order(self, job: JobRecord, description: Description) -> Order:
@@ -40,7 +40,9 @@ class ForwardingDispatcher(Dispatcher):
             far = _with_id(codec.load(fields, Job), job.parent or job.id)
             far = attrs.evolve(far, resources=resources_of(description.options))
             if sealed := self._lane.store.jobs.sealed(job.id):
-                far = attrs.evolve(far, staging=self._vault.unseal(sealed, tuple[Staging, ...]))
+                far = attrs.evolve(
+                    far, staging=self._secret_key.unseal(sealed, tuple[Staging, ...])
+                )
         except BesgateError as error:
             raise Rejected(str(error)) from None
         document = jsdl.write_job(

@@ -21,7 +21,7 @@ from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction
 from besgate.jobdir.roots import UNUSABLE, without_wait
 from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, codec
-from besgate.store import Block, Delays, JobRecord, Vault
+from besgate.store import Block, Delays, JobRecord, SecretKey
 from besgate.store.records import grouped
 from besgate.worker.staging.orders import Rules, StagingOrder
 from besgate.worker.tasks import Tasks
@@ -38,9 +38,9 @@ class Stager:
         lane: Lane,
         config: StagingConfig,
         plugins: Mapping[str, Mapping[str, Any]],
-        vault: Vault,
+        secret_key: SecretKey,
     ) -> None:
-        self._lane, self._config, self._vault = lane, config, vault
+        self._lane, self._config, self._secret_key = lane, config, secret_key
         shared = attrs.fields_dict(Rules).keys() - {"plugins", "proxies"}
         self._rules = Rules(
             **{name: getattr(config, name) for name in shared},
@@ -202,7 +202,9 @@ class Stager:
             raise BesgateError("the job has been removed")
         wanted = codec.load(description.job, Job)
         if with_secrets and (sealed := jobs.sealed(job.id)):
-            return attrs.evolve(wanted, staging=self._vault.unseal(sealed, tuple[Staging, ...]))
+            return attrs.evolve(
+                wanted, staging=self._secret_key.unseal(sealed, tuple[Staging, ...])
+            )
         return wanted
 
     async def _tidy(self, job: JobRecord) -> None:

@@ -90,10 +90,10 @@ class Gatekeeper:
         except Exception as error:
             log.error("an activation filter failed, so jobs wait: %r", error)
             obstacles = {job.id: f"an activation filter failed: {error!r}" for job in waiting}
-        news = [
+        feed = [
             job.id for job in waiting if not obstacles[job.id] or obstacles[job.id] != job.reason
         ]
-        records = self._store.jobs.get(news).values()
+        records = self._store.jobs.get(feed).values()
         for backend, jobs in grouped(records, lambda job: job.backend).items():
             with self._lanes[backend].ledger.transaction() as changes:
                 for job in jobs:

@@ -24,7 +24,7 @@ class LoginOptions:
 
 async def get_login_options(service: Service) -> LoginOptions:
     """Say how to log in. This needs no credential."""
-    return LoginOptions(tuple(await service.gate.authentication.device_flows()))
+    return LoginOptions(tuple(await service.authorizer.authentication.device_flows()))
 
 
 async def get_caller(

@@ -37,8 +37,8 @@ async def create_activity(exchange: Exchange) -> None:
     sequels = [known[xml.local_name(part)].prepare(part, call_of(exchange)) for part in options]
     job = await service.reception.submit(exchange.caller, reading, key)
     add_reference(exchange.response, BES.ActivityIdentifier, exchange.base_url, job.id)
-    for sequel in sequels:
-        await sequel(job)
+    for replay in sequels:
+        await replay(job)
 
 
 async def create_activities(exchange: Exchange) -> None:

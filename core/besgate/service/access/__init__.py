@@ -1,1 +1,1 @@
-"""Who may do what. Every request comes in by `gate`, which makes a `Caller` of its credential."""
+"""Who may do what. Every request comes in by `authorize`, which makes a `Caller` of it."""

@@ -54,7 +54,7 @@ class Removals:
             if ids:
                 await asyncio.to_thread(store.jobs.request_stop, ids, Outcome.CANCELLED)
                 self._audit.record("cancel", jobs=ids, reason=f"{name} is offboarded")
-                self._engine.ring()
+                self._engine.wake()
         await self._hooks.remove_user(is_theirs)
         for holder in holders:
             if any(map(is_theirs, (holder.name, *self._names_of(holder)))):

@@ -25,7 +25,7 @@ from besgate.model import (
     codec,
 )
 from besgate.service.access.callers import Audit, Caller, unknown_job
-from besgate.service.event_feed import ENGINE, News
+from besgate.service.event_feed import ENGINE, EventFeed
 from besgate.service.submit.admission import Admission
 from besgate.service.submit.rows import columns, describe
 from besgate.service.submit.submit import check_key
@@ -60,12 +60,12 @@ class Control:
         config: JobsConfig,
         store: Store,
         admission: Admission,
-        news: News,
-        ring_engine: Callable[[], None],
+        feed: EventFeed,
+        wake_engine: Callable[[], None],
         audit: Audit,
     ) -> None:
         self._config, self._store, self._admission = config, store, admission
-        self._news, self._ring_engine, self._audit = news, ring_engine, audit
+        self._feed, self._wake_engine, self._audit = feed, wake_engine, audit
         self._turns = Turns(_LARGE_REQUESTS)
 
     async def apply(
@@ -155,7 +155,7 @@ class Control:
     ) -> None:
         if jobs:
             await asyncio.to_thread(write, [job.id for job in jobs], value)
-            self._ring_engine()
+            self._wake_engine()
 
     async def _purge(self, jobs: Sequence[JobRecord]) -> Refusals:
         """Make the jobs expire now, and wait for the engine to remove them."""
@@ -173,7 +173,7 @@ class Control:
             left.intersection_update(self._store.jobs.existing(list(left)) - refusals.keys())
             return not left
 
-        await self._news.until(all_are_gone, [ENGINE], _ANSWER_SECONDS)
+        await self._feed.until(all_are_gone, [ENGINE], _ANSWER_SECONDS)
         return refusals | {n: _not_yet(Action.PURGE, n) for n in left}
 
     async def _ask_engine(
@@ -189,8 +189,8 @@ class Control:
         asked = await self._turns.in_thread(caller.name, store_requests)
         refusals, requests = dict(asked.refusals), self._store.requests
         if numbers := asked.numbers:
-            self._ring_engine()
-            await self._news.until(
+            self._wake_engine()
+            await self._feed.until(
                 lambda: requests.all_answered(numbers), [ENGINE], _ANSWER_SECONDS
             )
             answers = requests.answers(numbers)
@@ -256,17 +256,17 @@ class Control:
             raise unknown_job(job.id)
         stored = codec.load(old.job, Job)
         avoided = job.hosts if change.elsewhere else () if change.resources.hosts else old.avoided
-        placement = self._admission.readmit(
+        admitted = self._admission.readmit(
             attrs.evolve(stored, backend=job.backend),
             change.resources,
             Submitter(job.owner, job.identity or job.owner, job.account),
             avoiding=avoided,
         )
-        placement = attrs.evolve(placement, job=attrs.evolve(placement.job, backend=stored.backend))
-        new = describe(placement, posix=old.posix, avoided=avoided, revision=old.revision + 1)
+        admitted = attrs.evolve(admitted, job=attrs.evolve(admitted.job, backend=stored.backend))
+        new = describe(admitted, posix=old.posix, avoided=avoided, revision=old.revision + 1)
         group = job.home.rpartition("/")[0] if job.array_key else None
         user = job.owner, job.account
-        return Revision(description=new, columns=columns(placement, new, group, user))
+        return Revision(description=new, columns=columns(admitted, new, group, user))
 
 
 def _members_among(jobs: Sequence[JobRecord]) -> Refusals:

@@ -26,7 +26,7 @@ from besgate.model import (
     codec,
 )
 from besgate.service.access.callers import Audit, Caller, unknown_job
-from besgate.service.event_feed import ENGINE, Interest, News
+from besgate.service.event_feed import ENGINE, EventFeed, Interest
 from besgate.store import IN_FLIGHT, PURGED, Block, Description, JobRecord, Store
 from besgate.store.records import by_state
 from besgate.store.usage import usage_so_far
@@ -134,10 +134,15 @@ def parse_job_id(text: str) -> int | None:
 
 class Jobs:
     def __init__(
-        self, config: JobsConfig, store: Store, extensions: Extensions, news: News, audit: Audit
+        self,
+        config: JobsConfig,
+        store: Store,
+        extensions: Extensions,
+        feed: EventFeed,
+        audit: Audit,
     ) -> None:
         self._store = store
-        self._jobs, self._events, self._news = store.jobs, store.events, news
+        self._jobs, self._events, self._feed = store.jobs, store.events, feed
         self._search = store.search
         self._config, self._extensions, self._audit = config, extensions, audit
 
@@ -159,7 +164,7 @@ class Jobs:
         unfinished = [record.id for record in self._records(caller, ids) if not record.outcome]
         if unfinished:
             interest = Interest(owner=None, jobs=unfinished)
-            async for _ in self._news.follow(self._news.last_event, interest, seconds):
+            async for _ in self._feed.follow(self._feed.last_event, interest, seconds):
                 pass
         return self.find(caller, ids)
 
@@ -169,21 +174,21 @@ class Jobs:
     def follow(
         self, caller: Caller, ids: Sequence[int], members: bool, after: int | None, seconds: float
     ) -> _Batches:
-        """See `News.follow`. By default, named jobs from their start, and all others from now."""
+        """See `EventFeed.follow`. By default, named jobs from their start, and others from now."""
         owner, spans = caller.visible_owner(self._config), self._events.spans(ids)
         seen = self.find(caller, ids) if caller.template_token else spans
         for job_id in ids:
             if job_id not in seen or owner not in (None, spans[job_id].owner):
                 raise unknown_job(job_id)
-        self._news.read()
+        self._feed.read()
         if after is None:
-            after = 0 if ids else self._news.last_event
-        elif after > self._news.last_event:
+            after = 0 if ids else self._feed.last_event
+        elif after > self._feed.last_event:
             raise InvalidRequest(
                 f"there is no event {after} yet; is this another service?", ["after"]
             )
         interest = Interest(owner=owner, jobs=ids, members=members)
-        batches = self._news.follow(after, interest, seconds, _KEEP_ALIVE_SECONDS)
+        batches = self._feed.follow(after, interest, seconds, _KEEP_ALIVE_SECONDS)
         return self._only_seen(caller, batches) if caller.template_token else batches
 
     async def _only_seen(self, caller: Caller, batches: _Batches) -> _Batches:
@@ -252,8 +257,8 @@ def _as_shown_to(caller: Caller, job: Job) -> Job:
 
 
 class Handover:
-    def __init__(self, config: Config, store: Store, jobs: Jobs, news: News) -> None:
-        self._store, self._jobs, self._news = store, jobs, news
+    def __init__(self, config: Config, store: Store, jobs: Jobs, feed: EventFeed) -> None:
+        self._store, self._jobs, self._feed = store, jobs, feed
         backends = {name: config.open_backend(name) for name in config.backends}
         self._queueing = {n for n, b in backends.items() if Capability.QUEUEING in b.capabilities}
 
@@ -273,8 +278,8 @@ class Handover:
             return True
 
         deadline = time.monotonic() + seconds
-        while awaited and not self._news.closing and (left := deadline - time.monotonic()) > 0:
-            await self._news.until(is_over, [ENGINE], min(left, _LOOK_AGAIN_SECONDS))
+        while awaited and not self._feed.closing and (left := deadline - time.monotonic()) > 0:
+            await self._feed.until(is_over, [ENGINE], min(left, _LOOK_AGAIN_SECONDS))
         found = self._jobs.find(caller, shown)
         return [found[job_id] for job_id in sorted(found)]
 

@@ -172,7 +172,7 @@ def _with_named(
 
 
 @frozen
-class Placement:
+class AdmittedJob:
     """An admitted job, with all that its backend needs to run it."""
 
     backend: str
@@ -221,7 +221,7 @@ class Admission:
         login_as: Callable[[str | None], Login],
         *,
         is_choice: bool = False,
-    ) -> tuple[Placement, Login]:
+    ) -> tuple[AdmittedJob, Login]:
         """A refusal names all that it can at once, in the request's own spelling.
 
         `login_as` takes the account that the job names, if any, and raises if it may not be used.
@@ -244,7 +244,7 @@ class Admission:
                 job, translation = self._on_one_node(job, translation)
             self._check_native(asked, job, translation, submitter, login.user)
             is_choice = is_choice and job.backend == asked.backend
-            placement = self._placement(job, translation, submitter, is_choice)
+            admitted = self._placement(job, translation, submitter, is_choice)
         except (UnsupportedFeature, InvalidRequest) as error:
             refusals.append(_spelt(error, spell))
         try:
@@ -255,11 +255,11 @@ class Admission:
         if refusals:
             every_name = [name for refusal in refusals for name in refusal.names]
             raise type(refusals[0])("; ".join(map(str, refusals)), every_name)
-        return placement, login
+        return admitted, login
 
     def readmit(
         self, job: Job, change: Resources, submitter: Submitter, avoiding: Collection[str]
-    ) -> Placement:
+    ) -> AdmittedJob:
         """Place a job again, with other resources and off some nodes. It must name its backend."""
         try:
             # The site's own lines are in `setup` by now, and must not be judged as the user's.
@@ -435,7 +435,7 @@ class Admission:
 
     def _placement(
         self, job: Job, translation: Translation, submitter: Submitter, is_choice: bool = False
-    ) -> Placement:
+    ) -> AdmittedJob:
         _check_warning(job)
         backend = self._backend(job)
         target = backend.target
@@ -443,7 +443,7 @@ class Admission:
             launch = self._hooks.launch(without_written(job), target, submitter, translation)
         elif (launch := self._hooks.launch(Job("/bin/sh"), target, submitter, translation)).sandbox:
             raise NotAuthorized("your jobs run in a sandbox, and so cannot go to another service")
-        return Placement(
+        return AdmittedJob(
             backend=target.name,
             job=job,
             translation=translation,

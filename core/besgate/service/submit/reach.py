@@ -14,7 +14,7 @@ from besgate.jobdir import paths as job_paths
 from besgate.jobdir.no_shared_files import HOME
 from besgate.model import FileSystem, Job, NotAuthorized, patterns
 from besgate.model.job import STREAMS
-from besgate.service.submit.admission import Placement
+from besgate.service.submit.admission import AdmittedJob
 from besgate.worker.staging.orders import StagingOrder
 
 _NO_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr")
@@ -25,7 +25,7 @@ _PLAIN = re.compile(r"USER|\w+_(ID|SLUID|COUNT)")
 
 def reach_of(
     asked: Job,
-    placement: Placement,
+    admitted: AdmittedJob,
     root: Path,
     homes_of: Callable[[list[int]], Iterable[str]],
     why: str,
@@ -34,8 +34,8 @@ def reach_of(
 
     `root` has the account's jobs, and `homes_of` gives the homes of those that are the submitter's.
     """
-    job = placement.job
-    if placement.forwarded:  # its file systems are the far side's, and none is known to be its own
+    job = admitted.job
+    if admitted.forwarded:  # its file systems are the far side's, and none is known to be its own
         systems = [FileSystem(name, mount_point="/") for name in job.file_system_names]
         job = attrs.evolve(job, file_systems=systems)
     order = StagingOrder(home=Path(HOME), job=job)
@@ -44,7 +44,7 @@ def reach_of(
     own, refused = (*job_paths.own_files(HOME), *reach), set()
 
     def is_users(name: str) -> bool:
-        return bool(getattr(placement.job, name) == getattr(asked, name))
+        return bool(getattr(admitted.job, name) == getattr(asked, name))
 
     if is_users("working_directory") and not _is_within(order.working_directory, own):
         refused.add("working_directory")
@@ -59,7 +59,7 @@ def reach_of(
         for url in map(urlsplit, filter(None, (entry.source, entry.target))):
             if url.scheme == "file":
                 path = StagingSession.decoded(url.path)
-                homes = () if placement.forwarded else homes_of(_ids_in(path, root))
+                homes = () if admitted.forwarded else homes_of(_ids_in(path, root))
                 earlier = [place for home in homes for place in job_paths.own_files(home)]
                 reach.update(found := [place for place in earlier if _is_within(path, [place])])
                 refused.update(() if found else ["staging"])

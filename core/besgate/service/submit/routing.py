@@ -22,7 +22,7 @@ from besgate.model import (
 )
 from besgate.service.access.callers import Caller
 from besgate.service.submit import sweeps
-from besgate.service.submit.admission import Admission, Placement
+from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.submitted import Submitted, bound_for, job_of
 from besgate.store import Inventory, Store
 
@@ -139,38 +139,38 @@ class Router:
                 request = bound_for(extension.backend(extension.value(job)), request)
         if len(self._choices) == 1 or job_of(request).backend:
             return Route(request)
-        placements, refusals = dict[str, tuple[Placement, int]](), dict[str, BesgateError]()
+        placements, refusals = dict[str, tuple[AdmittedJob, int]](), dict[str, BesgateError]()
         for name in self._choices:
             try:
                 # A template that names a backend makes every try end there.
-                placement, size = self._try(bound_for(name, request), caller)
-                placements[placement.backend] = placement, size
+                admitted, size = self._try(bound_for(name, request), caller)
+                placements[admitted.backend] = admitted, size
             except _REFUSALS as refusal:
                 refusals[name] = refusal
         if not placements:
             raise _none_can(refusals)
         with self._choosing:
-            candidates = (self._candidate(placement) for placement, _ in placements.values())
+            candidates = (self._candidate(admitted) for admitted, _ in placements.values())
             ranked = sorted(candidates, key=lambda candidate: candidate.rank)
             add(best := ranked[0].backend, placements[best][1])
         return Route(bound_for(best, request), ranked, refusals)
 
-    def _try(self, request: Submitted, caller: Caller) -> tuple[Placement, int]:
+    def _try(self, request: Submitted, caller: Caller) -> tuple[AdmittedJob, int]:
         """With the number of jobs. A sweep goes where its first member would."""
         admission = self._admission
         request, _ = admission.read_script(request)
         if size := sweeps.size(request):
             sweeps.check_size(request, self._jobs_per_request)
             request, _ = admission.read_script(next(sweeps.members(request, admission.extensions)))
-        placement, _ = admission.admit(request, caller.submitter, caller.login, is_choice=True)
-        return placement, size or 1
+        admitted, _ = admission.admit(request, caller.submitter, caller.login, is_choice=True)
+        return admitted, size or 1
 
-    def _candidate(self, placement: Placement) -> Candidate:
-        settings = self._admission.backends[placement.backend].settings
-        standing = self._standing(placement.backend)
+    def _candidate(self, admitted: AdmittedJob) -> Candidate:
+        settings = self._admission.backends[admitted.backend].settings
+        standing = self._standing(admitted.backend)
         return Candidate(
-            backend=placement.backend,
-            preference=settings.preference + placement.preference,
+            backend=admitted.backend,
+            preference=settings.preference + admitted.preference,
             standing=standing,
             is_full=settings.spill_at is not None and standing.pending >= settings.spill_at,
         )

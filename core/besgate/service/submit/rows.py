@@ -18,7 +18,7 @@ from besgate.model import Job, Phase, Resources, State, clock, codec
 from besgate.model.job import DEPENDENCY_FIELDS, SECRET_FIELDS
 from besgate.model.staging import redacted
 from besgate.service.access.callers import Caller
-from besgate.service.submit.admission import Placement
+from besgate.service.submit.admission import AdmittedJob
 from besgate.store import Block, Description, JobRecord
 from besgate.store.bes_states import first_status
 from besgate.store.records import agreed
@@ -37,24 +37,24 @@ def without_secrets(job: Job) -> Job:
     return attrs.evolve(job, staging=map(redacted, job.staging)) if job.staging else job
 
 
-def describe(placement: Placement, **more: Any) -> Description:
+def describe(admitted: AdmittedJob, **more: Any) -> Description:
     """What the engine needs to submit the job. `more` has further fields of the description."""
     return Description(
-        job=codec.dump(without_secrets(placement.job), defaults=False),
-        options=dict(placement.translation.options),
-        launch=codec.dump(placement.launch, defaults=False),
+        job=codec.dump(without_secrets(admitted.job), defaults=False),
+        options=dict(admitted.translation.options),
+        launch=codec.dump(admitted.launch, defaults=False),
         **more,
     )
 
 
 def columns(
-    placement: Placement, description: Description, group: str | None, user: tuple[str, str]
+    admitted: AdmittedJob, description: Description, group: str | None, user: tuple[str, str]
 ) -> dict[str, Any]:
     """The fields of a record that follow from the job's resources. Jobs can be one array if they
     are of one group, and would have the same options and job script. `user` is the job's owner and
     account."""
-    resources, slots = placement.job.resources, placement.translation.slots or 1
-    job = placement.job
+    resources, slots = admitted.job.resources, admitted.translation.slots or 1
+    job = admitted.job
     warning = job.warning_time and (job.warning_time, job.warning_signal, resources.wall_time)
     script = job.clean_environment, job.rerunnable, warning
     return {
@@ -62,17 +62,17 @@ def columns(
         "queue": resources.queue,
         "slots": slots,
         "priority": resources.priority or 0,
-        "resources": codec.dump(placement.counted, defaults=False),
+        "resources": codec.dump(admitted.counted, defaults=False),
         "array_key": group and _key((group, slots, script, *sorted(description.options.items()))),
-        "line": _key((*user, _roughly(placement.counted), *_options(placement, description))),
+        "line": _key((*user, _roughly(admitted.counted), *_options(admitted, description))),
     }
 
 
-def _options(placement: Placement, description: Description) -> list[str]:
+def _options(admitted: AdmittedJob, description: Description) -> list[str]:
     """Their names, and such values as a reservation's, which can decide when a job starts. Numbers
     are left out, as they are ids, amounts and times."""
-    native = (option for options in placement.job.native.values() for option in options.items())
-    harmless = placement.translation.harmless
+    native = (option for options in admitted.job.native.values() for option in options.items())
+    harmless = admitted.translation.harmless
     values = (f"{name}={_NUMBER.sub('', value)}" for name, value in native if name not in harmless)
     return sorted({*description.options, *values})
 
@@ -92,14 +92,14 @@ def _key(facts: tuple[object, ...]) -> str:
 class Draft:
     """An admitted job, which lacks only its id."""
 
-    placement: Placement
+    admitted: AdmittedJob
     description: Description
     account: str
     root: Path
     reach: tuple[str, ...] | None
 
 
-class Drafter:
+class RowMaker:
     """Makes the records, within the transaction that gives out the ids."""
 
     def __init__(self, model: StateModel, gated: bool) -> None:
@@ -111,10 +111,10 @@ class Drafter:
     ) -> list[JobRecord]:
         """`batch` names the request, if that had many jobs. A batch's jobs can be one array, as
         can those with nearby ids on a backend that coalesces."""
-        if draft.placement.coalesces:
+        if draft.admitted.coalesces:
             batch = f"{self._run}-{job_id // _IDS_PER_BATCH}"
         # A batch script would take the array for its own, and an array has one set of secrets.
-        job = draft.placement.job
+        job = draft.admitted.job
         is_alone = secret_fields(job) or (job.script and job.ignore_directives)
         group = None if is_alone else batch and f"{draft.root}/batch-{batch}"
         home = paths.member_home(group, job_id) if group else _new_home(draft, job_id)
@@ -171,7 +171,7 @@ class Drafter:
         more: Mapping[str, Any],
         awaits_turn: bool = False,
     ) -> JobRecord:
-        job, is_ours = draft.placement.job, not draft.placement.forwarded
+        job, is_ours = draft.admitted.job, not draft.admitted.forwarded
         # A member is given its sweep's uploads as it starts, and is tidied up like a staged job.
         staged = is_ours and (bool(job.staging) or (job.await_uploads and "parent" not in more))
         directory = (
@@ -197,7 +197,7 @@ class Drafter:
             reach=draft.reach,
             template_token=caller.template_token,
             identity=None if caller.proven_name == caller.name else caller.proven_name,
-            backend=draft.placement.backend,
+            backend=draft.admitted.backend,
             name=job.name,
             labels=dict(job.labels),
             rerunnable=job.rerunnable,
@@ -210,7 +210,7 @@ class Drafter:
             state=status.state,
             substate=status.substate,
             reason=blocks.reason if blocks else None,
-            **columns(draft.placement, draft.description, group, (caller.name, draft.account)),
+            **columns(draft.admitted, draft.description, group, (caller.name, draft.account)),
             **{"created_at": _now(), **more},
         )
 

@@ -199,8 +199,8 @@ def _read_directives(lines: _Lines, dialect: Dialect, draft: ScriptDraft) -> tup
             dialect.read(dialect.words(line.removeprefix(dialect.prefix)), draft)
         except ValueError as error:
             problems[line.strip()[:80]] = f"line {number} ({line.strip():.80}): {error}"
-        news = (f"{key} = {value!r}" for key, value in _said(draft) if before.get(key) != value)
-        directives.append(Directive(number, line.strip(), ", ".join(news) or "the default"))
+        feed = (f"{key} = {value!r}" for key, value in _said(draft) if before.get(key) != value)
+        directives.append(Directive(number, line.strip(), ", ".join(feed) or "the default"))
     if draft.settings is not None:
         problems |= _read_variables(dialect, draft)
     try:

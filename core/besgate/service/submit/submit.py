@@ -39,10 +39,10 @@ from besgate.service.submit.admission import Admission
 from besgate.service.submit.files import with_home
 from besgate.service.submit.reach import reach_of
 from besgate.service.submit.routing import Router, Standings
-from besgate.service.submit.rows import Draft, Drafter, describe, secret_fields, without_secrets
+from besgate.service.submit.rows import Draft, RowMaker, describe, secret_fields, without_secrets
 from besgate.service.submit.submitted import Submitted, job_of, with_job
 from besgate.service.turns import Turns
-from besgate.store import Description, JobRecord, NewJob, Store, Vault
+from besgate.store import Description, JobRecord, NewJob, SecretKey, Store
 
 MAX_KEY = 255
 _Stored = list[JobRecord | None]
@@ -69,7 +69,7 @@ def check_key(key: str | None) -> str | None:
     return key
 
 
-def digest_of(request: Submitted, vault: Vault) -> str:
+def digest_of(request: Submitted, secret_key: SecretKey) -> str:
     """Of what was asked for, however it was spelt. Defaults are left out, as fields get added."""
     job = codec.dump(without_secrets(job_of(request)), defaults=False)
     job.pop("termination_time", None)  # given as a duration, it differs in each repeat
@@ -78,7 +78,7 @@ def digest_of(request: Submitted, vault: Vault) -> str:
     if document and document.sweep:
         facts.append(document.sweep.fingerprint)
     if variables := job_of(request).secret_environment:
-        facts.append(vault.fingerprint(dict(variables)))
+        facts.append(secret_key.fingerprint(dict(variables)))
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
@@ -149,8 +149,8 @@ class Reception:
     ) -> None:
         self._store, self._admission = store, admission
         self._commits = GroupCommit(store, on_commit)
-        self._config, self._audit, self._vault = config, audit, Vault(config.state)
-        self._drafter = Drafter(hooks.state_model(config.jobs.state_model), hooks.gates_jobs)
+        self._config, self._audit, self._secret_key = config, audit, SecretKey(config.state)
+        self._drafter = RowMaker(hooks.state_model(config.jobs.state_model), hooks.gates_jobs)
         self._job_root = lru_cache(config.job_root)
         self._standings = Standings(store)
         self._router = Router(config, admission, self._standings.of)
@@ -158,12 +158,12 @@ class Reception:
 
     @property
     def accepting(self) -> bool:
-        return not self._store.facts.get(_CLOSED, bool)
+        return not self._store.key_values.get(_CLOSED, bool)
 
     async def set_accepting(self, caller: Caller, accepting: bool) -> None:
         verb = "start" if accepting else "stop"
         caller.require(Permission.MANAGE, f"{verb} the accepting of jobs")
-        await asyncio.to_thread(self._store.facts.set, _CLOSED, None if accepting else True)
+        await asyncio.to_thread(self._store.key_values.set, _CLOSED, None if accepting else True)
         self._audit.record(f"{verb} accepting", caller)
 
     async def submit(self, caller: Caller, request: Submitted, key: str | None) -> JobInfo:
@@ -225,7 +225,7 @@ class Reception:
         batch: _Batch | None = None,
     ) -> _Prepared:
         caller.require_template(job_of(request))
-        digest = digest_of(request, self._vault) if key else None
+        digest = digest_of(request, self._secret_key) if key else None
         # A repeat gets its first answer, even if the job would not be accepted now.
         if key and (earlier := self._store.jobs.by_key(caller.name, key)):
             return _Prepared(digest, earlier)
@@ -251,7 +251,7 @@ class Reception:
         confinement = cache(partial(self._admission.confinement, caller.submitter))
         if sweeps.size(request) is None:
             drafts = [self._draft(caller, request, confinement)]
-            own |= self._lifetime(caller, drafts[0].placement.job, drafts[0].account)
+            own |= self._lifetime(caller, drafts[0].admitted.job, drafts[0].account)
             batch_name = batch.name if batch else None
             records = partial(self._drafter.job, caller, drafts[0], batch=batch_name, **own)
             first: list[Description] = []
@@ -263,19 +263,19 @@ class Reception:
             records = partial(self._drafter.sweep, caller, job, drafts, **own)
             first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
         if not route.candidates:  # or else it was counted as it was routed
-            add(drafts[0].placement.backend, len(drafts))
-        variables = secret_fields(drafts[0].placement.job)
+            add(drafts[0].admitted.backend, len(drafts))
+        variables = secret_fields(drafts[0].admitted.job)
         new = NewJob(
             owner=caller.name,
             idempotency_key=key,
             records=records,
             descriptions=[*first, *(draft.description for draft in drafts)],
             sealed={
-                position: self._vault.seal(draft.placement.job.staging)
+                position: self._secret_key.seal(draft.admitted.job.staging)
                 for position, draft in enumerate(drafts, start=len(first))
-                if _has_secrets(draft.placement.job)
+                if _has_secrets(draft.admitted.job)
             },
-            surroundings=self._vault.seal(variables) if variables else None,
+            surroundings=self._secret_key.seal(variables) if variables else None,
             dependencies=dependencies,
             max_unfinished=self._config.limits.unfinished_jobs,
         )
@@ -301,29 +301,27 @@ class Reception:
                 sweeps.check_size(first, self._config.limits.jobs_per_request)
                 member = next(sweeps.members(first, self._admission.extensions))
                 first, _ = self._admission.read_script(member)
-            placement, login = self._admission.admit(first, caller.submitter, caller.login)
-            cause = surroundings.obstacle_at(
-                placement, login.user == shell.account, self._admission
-            )
+            admitted, login = self._admission.admit(first, caller.submitter, caller.login)
+            cause = surroundings.obstacle_at(admitted, login.user == shell.account, self._admission)
         if not cause:
             return request, []
         notice = f"the job has a login's environment, and not your shell's, as {cause}"
         return with_job(request, attrs.evolve(job, surroundings=None)), [notice]
 
     def _draft(self, caller: Caller, request: Submitted, confinement: _Confinement) -> Draft:
-        placement, login = self._admission.admit(request, caller.submitter, caller.login)
-        description = describe(placement, posix=isinstance(request, Reading) and request.posix)
+        admitted, login = self._admission.admit(request, caller.submitter, caller.login)
+        description = describe(admitted, posix=isinstance(request, Reading) and request.posix)
         account, root = login.user, self._job_root(login.user, login.home)
         reach = None
         if why := confinement(account):
             self._admission.staging.check_addresses(job_of(request))
             asked = with_home(job_of(request))
-            reach = reach_of(asked, placement, root, partial(self._homes, caller), why)
-        if placement.forwarded:
-            account = forwarding.account_of(placement.backend, caller.name)
+            reach = reach_of(asked, admitted, root, partial(self._homes, caller), why)
+        if admitted.forwarded:
+            account = forwarding.account_of(admitted.backend, caller.name)
             root = self._config.state / "forwarded"
         return Draft(
-            placement=placement,
+            admitted=admitted,
             description=description,
             account=account,
             root=root,
@@ -344,7 +342,7 @@ class Reception:
                     caller.require_template(attrs.evolve(job_of(member), backend=None))
                 draft = self._draft(caller, self._admission.read_script(member)[0], confinement)
                 if drafts:
-                    _check_alike(drafts[0].placement.job, draft.placement.job)
+                    _check_alike(drafts[0].admitted.job, draft.admitted.job)
                 size += len(repr(draft.description.job))
                 sweeps.check_bytes(size)
                 drafts.append(draft)
@@ -428,13 +426,13 @@ def _check_alike(first: Job, member: Job) -> None:
 
 
 def _kept_apart(drafts: list[Draft], whole: Job, is_array: bool) -> list[Draft]:
-    members = [draft.placement.job for draft in drafts]
+    members = [draft.admitted.job for draft in drafts]
     members = sweeps.kept_apart(members, is_array=is_array, in_turn=whole.max_concurrent == 1)
     for at, (draft, job) in enumerate(zip(drafts, members, strict=True)):
-        if job is not draft.placement.job:
-            placement = attrs.evolve(draft.placement, job=job)
-            description = describe(placement, posix=draft.description.posix)
-            drafts[at] = attrs.evolve(draft, placement=placement, description=description)
+        if job is not draft.admitted.job:
+            admitted = attrs.evolve(draft.admitted, job=job)
+            description = describe(admitted, posix=draft.description.posix)
+            drafts[at] = attrs.evolve(draft, admitted=admitted, description=description)
     return drafts
 
 
@@ -445,7 +443,7 @@ def _has_secrets(job: Job) -> bool:
 def _describe_sweep(request: Submitted, members: Sequence[Draft]) -> Description:
     """As it was asked for. Where that may show a secret, its first member stands for it."""
     sweep = request.sweep if isinstance(request, Reading) else None
-    if (sweep and sweep.shows_secret) or any(_has_secrets(each.placement.job) for each in members):
+    if (sweep and sweep.shows_secret) or any(_has_secrets(each.admitted.job) for each in members):
         return members[0].description
     return Description(
         job=codec.dump(without_secrets(job_of(request)), defaults=False),

@@ -7,7 +7,7 @@ from besgate.config import Config
 from besgate.model import Job, NotAuthorized
 from besgate.model.access import Shell, boot_id
 from besgate.service.access.callers import Caller
-from besgate.service.submit.admission import Admission, Inventories, Placement
+from besgate.service.submit.admission import Admission, AdmittedJob, Inventories
 
 _OTHER_ACCOUNT = "it does not run as the account of that shell"
 
@@ -21,17 +21,17 @@ def obstacle_for(caller: Caller, job: Job, admission: Admission) -> str | None:
     return admission.confinement(caller.submitter, account)
 
 
-def obstacle_at(placement: Placement, is_same_account: bool, admission: Admission) -> str | None:
+def obstacle_at(admitted: AdmittedJob, is_same_account: bool, admission: Admission) -> str | None:
     """Why an admitted job must go without them."""
-    if placement.forwarded:
+    if admitted.forwarded:
         return "it goes to another service"
-    if not admission.backends[placement.backend].target.shares_files:
+    if not admission.backends[admitted.backend].target.shares_files:
         return "its nodes do not share the cluster's files"
     if not is_same_account:
         return _OTHER_ACCOUNT
-    if placement.launch.sandbox:
+    if admitted.launch.sandbox:
         return "it runs in a sandbox"
-    return None if placement.job.surroundings else "the site leaves that out"
+    return None if admitted.job.surroundings else "the site leaves that out"
 
 
 class Locality:

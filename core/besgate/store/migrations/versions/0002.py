@@ -58,7 +58,7 @@ def upgrade() -> None:
 
 def _seal_secrets() -> None:
     """The first format had webhooks, and the variables of a submitter's shell, in clear."""
-    write, vault = op.get_bind(), context.config.attributes["vault"]
+    write, secret_key = op.get_bind(), context.config.attributes["secret_key"]
     op.add_column("plugin_records", sa.Column("sealed", sa.LargeBinary))
     sealed, job_id = sa.column("sealed", sa.LargeBinary), sa.column("job_id", Number)
     records = sa.table(
@@ -66,7 +66,7 @@ def _seal_secrets() -> None:
     )
     for row in write.execute(sa.select(records).where(records.c.plugin == "notify")).all():
         same = records.update().where(records.c.plugin == row.plugin, records.c.key == row.key)
-        write.execute(same.values(value=sa.JSON.NULL, sealed=vault.seal(row.value)))
+        write.execute(same.values(value=sa.JSON.NULL, sealed=secret_key.seal(row.value)))
 
     texts = sa.table("descriptions", job_id, sa.column("description", sa.JSON))
     jobs = sa.table("jobs", sa.column("id", Number), sa.column("parent"), sa.column("outcome"))
@@ -86,7 +86,7 @@ def _seal_secrets() -> None:
         write.execute(texts.update().where(job_id == job.id).values(description=description))
         if variables and not job.outcome and (whose := job.parent or job.id) not in done:
             done.add(whose)
-            secret = vault.seal({"default_environment": variables})
+            secret = secret_key.seal({"default_environment": variables})
             write.execute(kept.insert().values(job_id=whose, sealed=secret))
 
 

@@ -71,7 +71,7 @@ class Holder:
 
 
 @frozen
-class Tenure:
+class StateLease:
     directory: Path
 
     @classmethod
