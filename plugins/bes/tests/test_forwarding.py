@@ -50,6 +50,7 @@ def settings_of(table):
 def far(tmp_path_factory):
     tables = {"staging.schemes": ["file", "http"], "limits.failed_logins_per_minute": 1000}
     tables["plugins.map.rules"] = [{"identity": "gateway", "portal": True}]
+    tables["staging.hosts"] = ["127.0.0.1"]
     with serving(tmp_path_factory.mktemp("far"), tables) as service:
         yield service
 

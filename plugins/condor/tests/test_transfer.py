@@ -130,7 +130,7 @@ def test_any_other_evicted_job_never_runs_again(service, pool, tmp_path):
     cases = {  # whether it is rerunnable, its outcome, words of its reason, and its starts
         "removed": (False, "preempted", "not rerunnable", 1),
         "restarted": (False, "start_failure", "not rerunnable", 1),
-        "sealed": (True, "lost", "no exit record", 1),
+        "sealed": (True, "failed", "no exit record", 1),
         "spent": (True, "start_failure", "as often as the site allows", 2),
     }
     client, gates = service.client, {name: Gate(tmp_path, name) for name in cases}
