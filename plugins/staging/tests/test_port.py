@@ -100,7 +100,7 @@ def test_a_message_reads_the_same_however_it_is_cut_into_pieces(size):
         asyncio.run(read(package((b"a", b""), (b"root", b"<e/>"))))
 
 
-# What the job's owner, another user, an observer and an administrator get. See tests/test_roles.py.
+# What the job's owner, another user, an observer and an administrator get.
 TABLE = {"PutFile": "Y-nn", "GetFile": "Y-nY", "ListFiles": "Y-nY", "StartActivity": "Y-nn"}
 
 

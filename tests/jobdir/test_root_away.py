@@ -10,9 +10,9 @@ import pytest
 from besgate.backend import Deferred
 from besgate.jobdir import leftovers, roots
 from besgate.model import Change, Staging
+from state.test_restore import command
 from support import eventually, sh
 from support.fixtures import LOCAL
-from test_restore import command
 
 QUICK = LOCAL | {"driver": "local", "grace": 0.5, "max_poll_interval": 0.3}
 

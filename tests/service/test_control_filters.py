@@ -7,10 +7,10 @@ import subprocess
 import pytest
 
 from besgate.model import Action, NotAuthorized, WrongState
+from store.test_search import ADMIN, ALICE, ask, new_job, queries_over
 from support import sh
 from support.service import BESGATE
 from support.soap import FILTER_NAMESPACES
-from test_search import ADMIN, ALICE, ask, new_job, queries_over
 
 
 def held(client, label):

@@ -4,9 +4,9 @@ import pytest
 
 from besgate import Job, Staging
 from besgate.model import InvalidRequest
+from service.test_sweeps import node, sweep, values
 from support import sh
 from support import soap as documents
-from test_sweeps import node, sweep, values
 
 TWO = {"i": "1..2"}
 AT_HOME = {"working_directory": "~"}
