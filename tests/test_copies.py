@@ -131,6 +131,7 @@ def test_a_tilde_names_no_directory_here_or_in_a_job(service, tmp_path):
     assert "`files put`" in service.cli("put", job.id, tmp_path / "x/a", "--to=~/x").stderr
 
 
+@pytest.mark.timeout(1800)
 def test_more_files_than_one_listing_holds_all_come_back(start_service, tmp_path):
     """With ALL_FAULTS, at the real limit, which takes some minutes."""
     count = 100_001 if os.environ.get("ALL_FAULTS") else 25

@@ -3,9 +3,12 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from support import eventually, ssh
 
 
+@pytest.mark.slurm  # for its namespaces
 def test_leftovers_are_listed_fetched_and_removed(tmp_path):
     with ssh.site() as site:
         site.config.parent.mkdir()

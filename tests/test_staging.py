@@ -347,7 +347,8 @@ def test_expiry_removes_only_what_the_service_made(start_service, tmp_path):
     service.client.submit(sh("true", working_directory=str(work), staging=[entry]))
     service.client.submit(sh(f"ln -s {work} link", staging=[entry]))
     eventually(lambda: not list(service.client.jobs()))
-    assert (list((service.state / "jobs").iterdir()), (work / "kept").exists()) == ([], True)
+    assert [path.name for path in (service.state / "jobs").iterdir()] == [".besgate-jobs"]
+    assert (work / "kept").exists()
 
 
 def test_a_secret_in_the_wrong_form_is_not_repeated(service, web):

@@ -11,6 +11,7 @@ from support.dialects import read, script
 from support.recordings import submission
 
 
+@pytest.mark.all_plugins
 @pytest.mark.parametrize(
     ("driver", "prefix", "directive"),
     [

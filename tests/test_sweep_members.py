@@ -74,6 +74,7 @@ def test_a_jsdl_sweep_and_the_check_command_are_refused_alike(service, soap):
     assert "would overwrite" in service.cli("check", *flags, "--", "true").stderr
 
 
+@pytest.mark.all_plugins
 def test_only_a_scripts_own_array_may_share_its_output(service, every_plugin, tmp_path):
     def script(array, **fields):
         text = f"#!/bin/sh\n#SBATCH -o {tmp_path}/out {array}\necho one\n"

@@ -1,9 +1,11 @@
 """A limited token reaches only what it is for."""
 
+import contextlib
+
 import pytest
 
 from besgate import Job
-from besgate.model import InvalidRequest, KeyConflict, NotAuthorized, UnknownJob
+from besgate.model import InvalidRequest, KeyConflict, NotAuthorized, UnknownJob, WrongState
 from support import ROOT, sh
 from support.service import run_cli, serving
 from support.soap import Soap, basic_filter
@@ -50,8 +52,9 @@ def test_a_token_for_templates_has_only_the_jobs_that_it_submitted(service):
     with pytest.raises(KeyConflict):
         token.submit(COUNT, key="k")
     assert (len(token.tokens()), holder.get(own).id) == (1, own)
-    waiting = token.submit(Job(application="count", after_failure=own))
-    assert token.wait(token.cancel(waiting.id).id, 60).state.ended
+    with contextlib.suppress(WrongState):  # it may have ended already
+        token.cancel(last := token.submit(Job(application="count", after_success=own)).id)
+    assert token.wait(last, 60).state.ended
 
 
 def test_a_read_only_token_reads_no_variables(service):

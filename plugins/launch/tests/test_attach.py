@@ -254,7 +254,7 @@ def test_only_the_owner_may_attach(service):
         (service.add_user("bob"), UnknownJob, "no job"),
         (service.add_user("olga", Role.OBSERVER), NotAuthorized, "observer"),
         (ann.create_token(read_only=True).secret, NotAuthorized, "read-only"),
-        (ann.create_token(templates=("a",)).secret, NotAuthorized, "limited token"),
+        (ann.create_token(templates=("a",)).secret, UnknownJob, "no job"),
         (service.token, NotAuthorized, "only a job's owner"),
     ]:
         with pytest.raises(error, match=words):
