@@ -54,7 +54,7 @@ def job(number, size):
         usage={"wall_time": 60, "cpu_time": 55, "cpus": 1},
         **dict.fromkeys(("created_at", "started_at", "ended_at"), EPOCH + number),
     )
-    return NewJob(owner=owner, records=lambda _: [record], descriptions=[Description(job={})])
+    return NewJob(owner=owner, records=[record], descriptions=[Description(job={})])
 
 
 def filters(size):

@@ -15,7 +15,6 @@ from attrs import frozen
 from besgate.backend import drivers
 from besgate.hookspecs import (
     ActivationFilter,
-    ActivityOption,
     Authenticator,
     Context,
     Dialect,
@@ -24,10 +23,7 @@ from besgate.hookspecs import (
     Grant,
     Identity,
     JobExtension,
-    RestOperation,
     Site,
-    SoapOperation,
-    SoapPort,
     StageIn,
     StagingProtocol,
     StateModel,
@@ -61,6 +57,8 @@ _NAMED = {
     "authenticators": "authenticator",
     "staging_protocols": "staging protocol",
 }
+# Those that are chained, or give each plugin arguments of its own. pluggy calls all the others.
+_ONE_BY_ONE = ("configure", "load", "admit", "tasks", "remove_user", "stage_in")
 # The hooks that are asked about each job or request, and what an implementation is called.
 _OTHERS = {
     "jsdl_filter": "JSDL filter",
@@ -106,8 +104,6 @@ class Hooks:
     """
 
     def __init__(self) -> None:
-        self._manager = pluggy.PluginManager("besgate")
-        self._manager.add_hookspecs(specifications)
         # A driver's own plugin has the driver's name, and comes before any that a site adds.
         installed = entry_points()  # only once, as it is slow
         own = installed.select(group=drivers.GROUP).names
@@ -115,11 +111,12 @@ class Hooks:
             installed.select(group=_PLUGINS),
             key=lambda e: (not e.module.startswith("besgate."), e.name not in own, e.name),
         )
-        self._calls: dict[str, list[tuple[EntryPoint, pluggy.HookImpl]]] = {}
+        self._plugins: dict[int, tuple[EntryPoint, object]] = {}
         self._named: dict[str, dict[str, tuple[Any, EntryPoint]]] = {hook: {} for hook in _NAMED}
         for entry in self._entries:
             with _blaming(entry):
-                self._register(entry, entry.load())
+                self._add(entry, entry.load())
+        self._register()
 
     def configure(
         self,
@@ -144,7 +141,8 @@ class Hooks:
             )
             with _blaming(entry):
                 if (configured := _invoke(call, site=site)) is not None:
-                    self._register(entry, configured)
+                    self._add(entry, configured)
+        self._register()
 
     def load(self, check: Callable[[Job], None], *, again: bool = False) -> None:
         """Have the plugins read their files. If that fails `again`, they keep what they had."""
@@ -159,17 +157,32 @@ class Hooks:
             else:
                 log.log(logging.INFO if again else logging.DEBUG, "%s has reloaded", entry.name)
 
-    def _register(self, entry: EntryPoint, plugin: object) -> None:
-        self._manager.register(plugin, f"{entry.name} {id(plugin)}")
-        self._manager.check_pending()  # a misspelt hook would otherwise never be called
-        for caller in self._manager.get_hookcallers(plugin) or ():
-            hook = caller.name.removeprefix("besgate_")
-            call = next(call for call in caller.get_hookimpls() if call.plugin is plugin)
-            calls = self._calls.setdefault(hook, [])
-            calls.append((entry, call))
-            calls.sort(key=lambda pair: (pair[1].trylast, self._entries.index(pair[0])))
+    def _add(self, entry: EntryPoint, plugin: object) -> None:
+        """It is checked alone, so that a fault can name it."""
+        (alone := _new_manager()).register(plugin)
+        alone.check_pending()  # a misspelt hook would otherwise never be called
+        self._plugins[id(plugin)] = entry, plugin
+        for caller in alone.get_hookcallers(plugin) or ():
+            hook, (call,) = caller.name.removeprefix("besgate_"), caller.get_hookimpls()
+            if hook in (*_ONE_BY_ONE, *_NAMED) and (call.wrapper or call.hookwrapper):
+                raise ValueError(f"{caller.name} is called plugin by plugin, and takes no wrapper")
             for offer in _invoke(call) if hook in _NAMED else ():
                 self._offer(hook, offer, entry)
+
+    def _register(self) -> None:
+        """pluggy calls the last that was registered first, so they go in from the last."""
+        self._manager = _new_manager()
+        in_order = sorted(self._plugins.values(), key=lambda pair: self._entries.index(pair[0]))
+        for entry, plugin in reversed(in_order):
+            self._manager.register(plugin, f"{entry.name} {id(plugin)}")
+        self._hook = self._manager.hook
+        self._calls = {
+            name.removeprefix("besgate_"): [
+                (self._plugins[id(c.plugin)][0], c) for c in calls[::-1]
+            ]
+            for name, caller in vars(self._hook).items()
+            if (calls := caller.get_hookimpls())
+        }
 
     def _offer(self, hook: str, offer: Any, entry: EntryPoint) -> None:
         name = offer.key if hook == "filter_terms" else offer.name
@@ -183,10 +196,6 @@ class Hooks:
         if hook == "authenticators" and not re.fullmatch(r"(?!token$)[a-z][a-z0-9_-]*", name):
             raise ValueError(f"{name!r} cannot be an authenticator's name")
         self._named[hook][name] = offer, entry
-
-    def _ask(self, hook: str, /, **arguments: object) -> Iterator[Any]:
-        """Each plugin's answer, in their order. pluggy's own call would go in reverse."""
-        return (_invoke(call, **arguments) for _, call in self._calls.get(hook, ()))
 
     def _offers(self, hook: str) -> list[Any]:
         return [offer for offer, _ in self._named[hook].values()]
@@ -204,8 +213,12 @@ class Hooks:
         return self._offers("filter_terms")
 
     @property
-    def operations(self) -> Sequence[RestOperation | SoapOperation | SoapPort | ActivityOption]:
-        return self._offers("operations")
+    def operations(self) -> Sequence[tuple[str, object]]:
+        """Each with its plugin's name."""
+        return [(entry.name, offer) for offer, entry in self._named["operations"].values()]
+
+    def extensions_of(self, plugin: str) -> set[str]:
+        return {name for name, (_, e) in self._named["job_extensions"].items() if e.name == plugin}
 
     @property
     def staging_protocols(self) -> Mapping[str, StagingProtocol]:
@@ -242,10 +255,14 @@ class Hooks:
 
     def map(self, identity: Identity) -> list[Grant]:
         with failing_the_request(_OTHERS["map"]):
-            return [grant for grants in self._ask("map", identity=identity) for grant in grants]
+            return [
+                grant for grants in self._hook.besgate_map(identity=identity) for grant in grants
+            ]
 
     def factory_attributes(self) -> list[Element]:
-        return [element for elements in self._ask("factory_attributes") for element in elements]
+        return [
+            element for elements in self._hook.besgate_factory_attributes() for element in elements
+        ]
 
     def admit(self, job: Job, submitter: Submitter, complete: Callable[[Job], Job]) -> Job:
         """`complete` adds the site's defaults, once the first plugin has had its say."""
@@ -260,12 +277,12 @@ class Hooks:
         if not job.native:
             return job.resources
         with failing_the_request(_OTHERS["jsdl_filter"]):
-            return next(filter(None, self._ask("count", job=job)), job.resources)
+            return next(filter(None, self._hook.besgate_count(job=job)), job.resources)
 
     def confines(self, submitter: Submitter) -> str | None:
         """Why a plugin says that it confines them. For those that do not say, see `probe`."""
         with failing_the_request(_OTHERS["admit"]):
-            return next(filter(None, self._ask("confines", submitter=submitter)), None)
+            return next(filter(None, self._hook.besgate_confines(submitter=submitter)), None)
 
     def probe(
         self, job: Job, target: Target, submitter: Submitter
@@ -276,19 +293,23 @@ class Hooks:
         asked |= {"counted": job.resources, "translation": Translation()}
         for hook in ("admit", "launch"):
             for _, call in self._lacking("confines", hook):
+                others = [
+                    plugin for _, plugin in self._plugins.values() if plugin is not call.plugin
+                ]
                 try:
                     with failing_the_request(_OTHERS[hook]):
-                        answer = _invoke(call, **asked) or job
+                        yield from self._manager.subset_hook_caller(f"besgate_{hook}", others)(
+                            **asked
+                        )
                 except BesgateError as refusal:
-                    answer = refusal
-                yield answer
+                    yield refusal
 
     def limits(self, job: Job, submitter: Submitter) -> str | None:
         """Which limit applies to an admitted job."""
         for entry, _ in self._lacking("limits", "activation_filter"):
             return f"the plugin {entry.name} decides when jobs may start"
         with failing_the_request(_OTHERS["admit"]):
-            return next(filter(None, self._ask("limits", job=job, submitter=submitter)), None)
+            return next(filter(None, self._hook.besgate_limits(job=job, submitter=submitter)), None)
 
     def _lacking(self, missing: str, hook: str) -> list[tuple[EntryPoint, pluggy.HookImpl]]:
         """The implementations of one hook, by the plugins that lack another."""
@@ -298,17 +319,17 @@ class Hooks:
     def route(self, job: Job, target: Target, submitter: Submitter, is_choice: bool) -> float:
         asked = {"job": job, "target": target, "submitter": submitter, "is_choice": is_choice}
         with failing_the_request(_OTHERS["route"]):
-            return sum(float(preference or 0) for preference in self._ask("route", **asked))
+            return sum(float(preference or 0) for preference in self._hook.besgate_route(**asked))
 
     @property
     def gates_jobs(self) -> bool:
         return "activation_filter" in self._calls
 
     def activation_filters(self) -> list[ActivationFilter]:
-        return list(self._ask("activation_filter"))
+        return list(self._hook.besgate_activation_filter())
 
     def counted_licences(self) -> set[str]:
-        return {name for names in self._ask("counted_licences") for name in names}
+        return {name for names in self._hook.besgate_counted_licences() for name in names}
 
     def launch(
         self, job: Job, target: Target, submitter: Submitter, translation: Translation
@@ -316,8 +337,8 @@ class Hooks:
         if "launch" not in self._calls:
             return _PLAIN
         with failing_the_request(_OTHERS["launch"]):
-            answers = self._ask(
-                "launch", job=job, target=target, submitter=submitter, translation=translation
+            answers = self._hook.besgate_launch(
+                job=job, target=target, submitter=submitter, translation=translation
             )
             shares: list[Launch] = list(filter(None, answers))
         return Launch(
@@ -349,7 +370,7 @@ class Hooks:
     def translate(self, job: Job, target: Target) -> Translation:
         """What all the JSDL filters make of a job, together."""
         with failing_the_request(_OTHERS["jsdl_filter"]):
-            answers = self._ask("jsdl_filter", job=job, target=target)
+            answers = self._hook.besgate_jsdl_filter(job=job, target=target)
             shares: list[Translation] = list(filter(None, answers))
             return Translation(
                 options={key: value for share in shares for key, value in share.options.items()},
@@ -374,6 +395,11 @@ class Hooks:
             yield from (_provision(e, kind, e.name) for e, _ in self._calls.get(hook, ()))
         for hook, kind in _NAMED.items():
             yield from (_provision(e, kind, offer.name) for offer, e in self._named[hook].values())
+
+
+def _new_manager() -> pluggy.PluginManager:
+    (manager := pluggy.PluginManager("besgate")).add_hookspecs(specifications)
+    return manager
 
 
 def _invoke(call: pluggy.HookImpl, **arguments: object) -> Any:

@@ -19,7 +19,7 @@ from besgate.config import Config, ServerConfig
 from besgate.model import Job, Node, codec
 from besgate.model.access import Shell, boot_id
 from besgate.process.login import Login
-from besgate.service.submit.surroundings import Locality
+from besgate.service.cluster import Locality
 from support.service import isolated_environment, run_cli, serving
 
 ME, HOST = Login.current().user, socket.gethostname()

@@ -50,7 +50,7 @@ def add(store, home, **fields):
     new = NewJob(
         owner="o",
         idempotency_key=fields.get("idempotency_key"),
-        records=lambda job_id: [record(job_id, home, **fields)],
+        records=[record(0, home, **fields)],
         descriptions=[Description(job={})],
     )
     return store.jobs.add([new])[0].id

@@ -53,7 +53,7 @@ def make_a_past(database):
     fields = dict.fromkeys(("owner", "account", "home", "directory"), "past")
     fields |= {"phase": Phase.DONE, "state": State.FINISHED, "outcome": "succeeded"}
     record = JobRecord(id=1, backend="old", created_at=now, expires_at=now + 1e6, **fields)
-    new = NewJob(owner="past", records=lambda _: [record], descriptions=[Description(job={})])
+    new = NewJob(owner="past", records=[record], descriptions=[Description(job={})])
     with contextlib.closing(Store(database)) as store:
         store.jobs.add([new])
     numbers = f"WITH n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < {FINISHED})"

@@ -38,7 +38,7 @@ def new_job(**fields):
     fields = fixed | {"owner": "alice", "account": "alice", "created_at": EPOCH} | fields
     return NewJob(
         owner=fields["owner"],
-        records=lambda number: [JobRecord(id=number, **fields)],
+        records=[JobRecord(id=0, **fields)],
         descriptions=[Description(job={})],
     )
 

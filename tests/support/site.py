@@ -7,9 +7,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import besgate.admin.serve
+
 # Only root can write the bytecode of these, and without it every start would compile them.
 import besgate.engine.__main__
-import besgate.http.server
 import besgate.worker.__main__  # noqa: F401
 from support import Gate, missing
 from support.service import BESGATE, Service, run_cli

@@ -18,6 +18,6 @@ def new_job(**fields):
     return NewJob(
         owner=fields["owner"],
         idempotency_key=fields.get("idempotency_key"),
-        records=lambda number: [JobRecord(id=number, **fields)],
+        records=[JobRecord(id=0, **fields)],
         descriptions=[Description(job={"odd": "\0\ud800"})],
     )

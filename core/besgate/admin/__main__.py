@@ -17,9 +17,9 @@ def main(command: str, *arguments: str) -> int:
         from besgate.admin import doctor
 
         return doctor.report(config, float(arguments[0]), arguments[1])
-    from besgate.http import server
+    from besgate.admin.serve import serve as run_service
 
-    server.serve(config)
+    run_service(config)
     return 0
 
 

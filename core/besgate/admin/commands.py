@@ -88,9 +88,9 @@ def serve(
     site.refuse_as_root(loaded.state)
     if loaded.state == usual:
         starting.announce(usual)
-    from besgate.http import server
+    from besgate.admin.serve import serve as run_service
 
-    server.serve(loaded, private=private)
+    run_service(loaded, private=private)
 
 
 @click.command(cls=DescribesJob)

@@ -1,8 +1,10 @@
 """`besgate check`: a job's way to the scheduler, up to the last step."""
 
+import contextlib
 import json
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import cast
@@ -16,7 +18,7 @@ from besgate.cli.origin import Origin
 from besgate.cli.output import plain, warn
 from besgate.config import Config, load_config
 from besgate.hookspecs import Identity
-from besgate.jsdl import Extensions
+from besgate.jsdl import Extensions, Reading
 from besgate.model import (
     BesgateError,
     Job,
@@ -28,9 +30,8 @@ from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit import scripts, sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
-from besgate.service.submit.routing import Route, Router, Standing
+from besgate.service.submit.routing import BackendChooser, Choice, Standing
 from besgate.service.submit.rows import without_secrets
-from besgate.service.submit.submitted import Submitted, job_of
 from besgate.store import Inventory
 from besgate.worker.submit import Order, render
 
@@ -45,43 +46,46 @@ def preview(
     """The job in that form. With none, the command and scripts, with stand-ins for id and tag."""
     config = load_config(file, driver=driver, for_oneself=file is None)
     hooks = config.open_hooks()
-    request = (
-        description
-        if isinstance(description, Job)
-        else jsdl.read_description(description, extensions=hooks.job_extensions)
-    )
-    if (text := job_of(request).script) and not (file or driver):
+    if isinstance(description, Job):
+        request = Reading(job=description)
+    else:
+        request = jsdl.read_description(description, extensions=hooks.job_extensions)
+    if (text := request.job.script) and not (file or driver):
         config = load_config(driver=scripts.driver_for(text, hooks.dialects), for_oneself=True)
 
     inventory = cache(partial(_inventory, config))
     admission = Admission(config, hooks, inventory)
-    if isinstance(request, Job):
-        request = _from_this_shell(request, origin, config, admission, is_document=bool(form))
-    router = Router(config, admission, lambda name: Standing.of(inventory(name), Counter()))
-    route = router.route(request, _caller())
-    request, script = admission.read_script(route.request)
-    for notice in script.notices:
-        warn(notice)
-    lines = (plain(f"line {d.line}: {d.text}  =>  {d.effect}") + "\n" for d in script.directives)
-    sections = {"How the script was read": "".join(lines)} if script.directives else {}
-    if route.candidates:
-        sections["Where it would go"] = _choice(route)
+    if not request.is_jsdl:
+        job = _from_this_shell(request.job, origin, config, admission, is_document=bool(form))
+        request = request.with_job(job)
+    chooser = BackendChooser(config, admission, lambda n: Standing.of(inventory(n), Counter()))
     try:
-        sweeps.check_size(request, config.limits.jobs_per_request)
-        count = sweeps.size(request)
-        jobs = sweeps.members(request, hooks.job_extensions) if count else iter([request])
-        first = _admit(admission, next(jobs))
-        members = [first.job, *(_admit(admission, member).job for member in jobs)]
-        in_turn = job_of(request).max_concurrent == 1
-        sweeps.kept_apart(members, is_array=script.is_array, in_turn=in_turn)
+        choice = chooser.route(request, _caller())
+        if count := choice.size:
+            members = sweeps.members(choice.request, admission.extensions)
+            jobs = [_admit(admission, member).job for member in members]
+            in_turn = choice.request.job.max_concurrent == 1
+            sweeps.kept_apart(jobs, is_array=choice.script.is_array, in_turn=in_turn)
     except BesgateError:
-        print(_joined({} if form else sections), end="")
+        with contextlib.suppress(BesgateError):  # how the script was read may explain the refusal
+            sections = _as_read(admission.read_script(request)[1])
+            print(_joined({} if form else sections), end="")
         raise
+    request, sections = choice.request, _as_read(choice.script, choice.notices)
+    if choice.candidates:
+        sections["Where it would go"] = _choice(choice)
     if form:
         return _written(request, form, hooks.job_extensions)
     if count:
         sections[f"The sweep has {count:,} members. The first is shown, as a job by itself"] = ""
-    return _joined(sections | _submission(config, first))
+    return _joined(sections | _submission(config, choice.admitted))
+
+
+def _as_read(script: scripts.ScriptReading, notices: Sequence[str] = ()) -> dict[str, str]:
+    for notice in notices or script.notices:
+        warn(notice)
+    lines = (plain(f"line {d.line}: {d.text}  =>  {d.effect}") + "\n" for d in script.directives)
+    return {"How the script was read": "".join(lines)} if script.directives else {}
 
 
 def _from_this_shell(
@@ -107,7 +111,7 @@ def _inventory(config: Config, name: str) -> Inventory | None:
         return None
 
 
-def _choice(route: Route) -> str:
+def _choice(route: Choice) -> str:
     lines = []
     for place, each in enumerate(route.candidates):
         load = f"load {each.standing.load:.2f}" if each.standing.healthy else "down"
@@ -122,16 +126,16 @@ def _caller() -> Caller:
     return Caller(name=own.user, role=Role.USER, identity=Identity(""), accounts={own.user: own})
 
 
-def _admit(admission: Admission, request: Submitted) -> AdmittedJob:
+def _admit(admission: Admission, request: Reading) -> AdmittedJob:
     caller = _caller()
     return admission.admit(admission.read_script(request)[0], caller.submitter, caller.login)[0]
 
 
-def _written(request: Submitted, form: str, extensions: Extensions) -> str:
+def _written(request: Reading, form: str, extensions: Extensions) -> str:
     """Before the site's templates and defaults, so that it can be submitted."""
-    if not isinstance(request, Job) and request.sweep:
+    if request.sweep:
         raise UnsupportedFeature("a JSDL sweep has no other form; check it with no such flag")
-    job = without_secrets(job_of(request))
+    job = without_secrets(request.job)
     if form == "json":
         return json.dumps(codec.dump(job, defaults=False), indent=2) + "\n"
     written = jsdl.write_job(job, extensions=extensions)
@@ -140,7 +144,7 @@ def _written(request: Submitted, form: str, extensions: Extensions) -> str:
 
 def _submission(config: Config, admitted: AdmittedJob) -> dict[str, str]:
     if admitted.forwarded:
-        job = _written(admitted.job, "json", ())
+        job = _written(Reading(job=admitted.job), "json", ())
         return {f"Backend {admitted.backend} would forward": job}
     taken = admitted.job.surroundings
     shown = attrs.evolve(

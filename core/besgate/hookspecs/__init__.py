@@ -22,6 +22,9 @@ from besgate.hookspecs.identities import Authenticator, Credential, Grant, Ident
 from besgate.hookspecs.operations import (
     ActivityOption,
     Attachment,
+    JobFiles,
+    Parameter,
+    Reply,
     RestCall,
     RestOperation,
     SoapCall,
@@ -31,7 +34,6 @@ from besgate.hookspecs.operations import (
     SoapPort,
 )
 from besgate.hookspecs.posix_batch import PosixBatchDialect
-from besgate.hookspecs.session import JobFiles
 from besgate.hookspecs.site import Calendar, Context, Site
 from besgate.hookspecs.staging import (
     ForbiddenAddress,
@@ -54,6 +56,7 @@ from besgate.jsdl.xml import invalid as invalid_element
 from besgate.jsdl.xml import moment as parse_time
 from besgate.jsdl.xml import parse as parse_xml
 from besgate.jsdl.xml import token as parse_text
+from besgate.service.session import Session
 
 __all__ = [
     "NODE_REQUIREMENTS",
@@ -77,13 +80,16 @@ __all__ = [
     "JobTerm",
     "NoSuchFile",
     "NodeTerm",
+    "Parameter",
     "PosixBatchDialect",
     "Remote",
+    "Reply",
     "ReportTerm",
     "RestCall",
     "RestOperation",
     "ScriptDraft",
     "Selection",
+    "Session",
     "Site",
     "SoapCall",
     "SoapFault",

@@ -214,7 +214,10 @@ def besgate_factory_attributes() -> Iterable[Element]:
 
 @_hookspec
 def besgate_operations() -> Iterable[RestOperation | SoapOperation | SoapPort | ActivityOption]:
-    """Return the plugin's operations. Called once; two with one name stop the service."""
+    """Return the plugin's operations. Called once; two with one name stop the service.
+
+    The core's own REST and SOAP interfaces are declared with the same classes.
+    """
     raise NotImplementedError
 
 

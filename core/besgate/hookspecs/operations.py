@@ -1,51 +1,242 @@
-"""How an operation is declared, by the core and by plugins."""
+"""How an operation is declared, by the core and by plugins, and how its failure is told."""
 
+import contextlib
+import json
+import logging
+import math
+import mimetypes
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self
 
+import attrs
 from attrs import field, frozen
 
-from besgate.hookspecs.session import JobFiles
+from besgate.hookspecs.identities import Credential
+from besgate.hookspecs.terms import FilterTerm
 from besgate.jsdl.xml import Element
-from besgate.model import CallerInfo, InvalidRequest, JobInfo, Permission
+from besgate.model import (
+    BesgateError,
+    CallerInfo,
+    DeviceFlow,
+    FileInfo,
+    FileList,
+    InvalidRequest,
+    JobInfo,
+    OverLimit,
+    Permission,
+)
+from besgate.model.status import refusal_of
+from besgate.service.session import Session, Where
+
+log = logging.getLogger(__name__)
+
+API = "/api/v1"
+PROBLEM = "application/problem+json"
+_STATUSES = {
+    "invalid-request": HTTPStatus.BAD_REQUEST,
+    "not-authenticated": HTTPStatus.UNAUTHORIZED,
+    "not-authorized": HTTPStatus.FORBIDDEN,
+    "unknown-job": HTTPStatus.NOT_FOUND,
+    "unknown-file": HTTPStatus.NOT_FOUND,
+    "file-error": HTTPStatus.CONFLICT,
+    "wrong-state": HTTPStatus.CONFLICT,
+    "key-conflict": HTTPStatus.CONFLICT,
+    "too-large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    "unsupported-feature": HTTPStatus.UNPROCESSABLE_ENTITY,
+    "over-limit": HTTPStatus.TOO_MANY_REQUESTS,
+    "not-accepting": HTTPStatus.SERVICE_UNAVAILABLE,
+    "service-unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
+}
+_CHALLENGE = {"www-authenticate": 'Basic realm="besgate", Bearer realm="besgate"'}
 
 
-@frozen(kw_only=True)
-class RestCall:
+class JobFiles(ABC):
+    """One job's working directory, as far as the caller may use it. Paths are relative to it."""
+
+    @abstractmethod
+    async def list(self, path: str = ".", after: str | None = None) -> FileList:
+        """The regular files at or under a path, up to 100,000. For more, give `after`: empty at
+        first, and then each page's `next`."""
+
+    @abstractmethod
+    async def describe(self, path: str) -> FileInfo:
+        """The size and time of a file. Raises unless it is a regular one."""
+
+    @abstractmethod
+    def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
+        """The bytes from `start` up to `end`, in pieces. Call `describe` first; this raises if the
+        file has changed since."""
+
+    @abstractmethod
+    async def write(
+        self,
+        path: str,
+        content: AsyncIterator[bytes],
+        *,
+        modified: float | None = None,
+        executable: bool = False,
+        mode: str | None = None,
+    ) -> FileInfo:
+        """Replace a file. If `content` raises, nothing changes.
+
+        `mode` is the original's, as in `FileInfo`. Without it, a new file is private.
+        """
+
+    @abstractmethod
+    async def start(self) -> None:
+        """Say that all uploads are there, so that a job with `await_uploads` may start."""
+
+
+@frozen
+class Reply:
+    """An answer that is not JSON: a page, a file, a redirect or a stream."""
+
+    content: bytes | str | AsyncIterable[bytes | str] = b""
+    """If pieces stop with one of besgate's errors, the connection is cut."""
+    status: int = 200
+    headers: Mapping[str, str] = field(factory=dict)
+    """By their names in lower case. The `content-type` is by default the operation's."""
+
+
+@frozen
+class Parameter:
+    """A value in a request's path, query or headers, which the handler gets by keyword."""
+
+    name: str
+    place: Literal["path", "query", "header"]
+    description: str = ""
+    schema: Mapping[str, Any] = {"type": "string"}
+    """For the OpenAPI document. Without the value, the handler gets its `default`, or None."""
+    parse: Callable[[str], Any] = str
+    """Raise `InvalidRequest` in it to refuse the text."""
+    keyword: str | None = field(default=None, kw_only=True)
+    """What the handler calls it, if not by its name."""
+
+
+class RestCall(ABC):
     """One request to a `RestOperation`."""
 
-    caller: CallerInfo
+    session: Session
+    """The caller's. An operation that needs no permission has one only within `log_in`."""
     id: str | None
     """What stood for `{id}` in the path."""
     body: Any
     """A value of the operation's `body` class, if it has one."""
-    job: Callable[[int], JobInfo]
-    """Gives a job, or raises `UnknownJob` if the caller may not see it."""
-    feeder_files: Callable[[int], JobFiles | None]
-    """Gives the directory of a job's `Launch.feeder` in its latest attempt, or None if it has no
-    feeder. Raises unless the caller is the job's owner, with a token that is not limited."""
+    where: Where
+    """The filter terms in the query, if the operation takes `terms`."""
+    headers: Mapping[str, str]
+    """By their names in lower case."""
+
+    @property
+    @abstractmethod
+    def caller(self) -> CallerInfo:
+        """Who sent it."""
+
+    @property
+    @abstractmethod
+    def url(self) -> str:
+        """The service's URL, as the caller reaches it."""
+
+    @property
+    @abstractmethod
+    def charset(self) -> str | None:
+        """The one that the request's Content-Type names."""
+
+    @abstractmethod
+    async def read(self) -> bytes:
+        """The request's body, within `server.max_request_size`."""
+
+    @abstractmethod
+    def stream(self) -> AsyncIterator[bytes]:
+        """A body of any length, for as long as it keeps coming."""
+
+    @abstractmethod
+    async def unpack(self, packaging: "SoapPackaging") -> "tuple[bytes, AsyncIterator[Attachment]]":
+        """Split the body, within the limits of `read` for its first part."""
+
+    @abstractmethod
+    def log_in(
+        self, credential: Credential | None = None, *, is_control: bool = False
+    ) -> contextlib.AbstractAsyncContextManager[Session]:
+        """For `async with`: turn a credential into a session, by default the request's own.
+
+        It passes the site's authenticators, map, bars and limits, or raises. A `NotAuthorized` that
+        leaves the block is audited.
+        """
+
+    @abstractmethod
+    async def device_flows(self) -> Sequence[DeviceFlow]:
+        """The identity providers at which a caller can log in."""
+
+    @abstractmethod
+    def is_alive(self) -> bool:
+        """Whether the service has an engine, as `/healthz` says."""
+
+    @abstractmethod
+    async def readiness(self) -> tuple[str, list[str]]:
+        """The status that `/readyz` gives, and the checks that fail. It names no backend."""
+
+    @abstractmethod
+    def job(self, job_id: int, /) -> JobInfo:
+        """Gives a job, or raises `UnknownJob` if the caller may not see it."""
+
+    @abstractmethod
+    def feeder_files(self, job_id: int, /) -> JobFiles | None:
+        """The directory of a job's `Launch.feeder` in its latest attempt, or None if it has no
+        feeder. Raises unless the caller is the job's owner, with a token that is not limited."""
 
 
 @frozen
 class RestOperation:
-    """A route of the REST interface: `METHOD /api/v1/PATH`."""
+    """A route: `METHOD /api/v1/PATH`, or with a leading slash `METHOD /PATH`."""
 
     path: str
-    """What follows `/api/v1/`. It may hold `{id}`."""
-    handler: Callable[[RestCall], Awaitable[object]]
-    """Returns an attrs value. Its name, docstring and return type go into the OpenAPI document."""
-    permission: Permission = Permission.READ
-    """What a caller needs. Every role has READ, and only an administrator has MANAGE."""
+    """A segment such as `{id}` is any text, and a last `{path}` takes slashes too. So `/ui/{path}`
+    owns that prefix. A path that another plugin or the core could answer stops the start."""
+    handler: Callable[..., Awaitable[object]]
+    """Takes the `RestCall` and the `parameters`, and returns an attrs value or a `Reply`. Under
+    `/api/v1`, its name, docstring and return type go into the OpenAPI document."""
+    permission: Permission | None = Permission.READ
+    """What a caller needs. Every role has READ, and only an administrator has MANAGE. With None,
+    anyone may call it."""
     method: str = field(default="GET", kw_only=True)
     body: type | None = field(default=None, kw_only=True)
-    """An attrs class, which the request's JSON is checked against."""
+    """An attrs class, which the request's JSON is checked against. With `bytes` or `Job`, the
+    handler reads the body itself."""
+    parameters: Sequence[Parameter] = field(default=(), kw_only=True)
+    """Under `/api/v1`, any other in the query is refused."""
+    terms: type[FilterTerm] | None = field(default=None, kw_only=True)
+    """The kind of filter terms that its query may have as well."""
+    status: int = field(default=200, kw_only=True)
+    """Of a JSON answer. With 201, that has an `id` for the Location header."""
+    media_type: str = field(default="application/json", kw_only=True)
+    is_control: bool = field(default=False, kw_only=True)
+    """It cancels jobs, or the like, and so gets in when the caller is at their limits."""
+    on_error: Callable[[BesgateError], Reply] | None = field(default=None, kw_only=True)
+    """Gives the answer to a failure, in place of a problem document."""
+
+    @property
+    def full_path(self) -> str:
+        """From the root."""
+        return self.path if self.path.startswith("/") else f"{API}/{self.path}"
 
     @property
     def name(self) -> str:
         """What no two operations may share."""
         return self.path if self.method == "GET" else f"{self.method} {self.path}"
+
+    @classmethod
+    def static(cls, path: str, file: Path, media_type: str | None = None) -> Self:
+        """Serve a file to anyone. It is read now, and by default its name gives its type."""
+        reply, kind = Reply(file.read_bytes()), media_type or mimetypes.guess_type(file)[0]
+
+        async def get_file(_: RestCall) -> Reply:
+            return reply
+
+        return cls(path, get_file, None, media_type=kind or "application/octet-stream")
 
 
 @frozen
@@ -60,6 +251,7 @@ class Attachment:
 class SoapCall:
     """One request to a `SoapOperation`."""
 
+    session: Session
     caller: CallerInfo
     url: str
     """The service's URL, as the caller reaches it."""
@@ -97,6 +289,8 @@ class SoapOperation:
     handler: Callable[[SoapCall], Awaitable[None]]
     """Fills the call's `response`, or raises one of besgate's errors for a fault."""
     permission: Permission = Permission.READ
+    is_control: bool = False
+    """As a `RestOperation`'s."""
 
     @property
     def local_name(self) -> str:
@@ -160,3 +354,34 @@ class SoapFault(InvalidRequest):
     def __init__(self, message: str, detail: Element) -> None:
         super().__init__(message)
         self.detail = detail
+
+
+def expected(error: Exception, job: int | None = None) -> BesgateError:
+    """The error for the client. One that we did not foresee is logged, and its text withheld."""
+    if isinstance(error, BesgateError):
+        return error
+    log.error("a request failed", exc_info=error, extra={"job": job})
+    return BesgateError("the service failed unexpectedly; its log has the cause")
+
+
+def problem(
+    status: HTTPStatus, detail: str, headers: Mapping[str, str] | None = None, **more: object
+) -> Reply:
+    """As RFC 9457 has it."""
+    plain = {"type": "about:blank", "title": status.phrase, "status": status.value, "names": ()}
+    text = json.dumps(plain | {"detail": detail} | more)
+    return Reply(text, status, {"content-type": PROBLEM, **(headers or {})})
+
+
+def problem_of(error: BesgateError) -> Reply:
+    codes = (getattr(kind, "code", "") for kind in type(error).__mro__)
+    status = next(filter(None, map(_STATUSES.get, codes)), HTTPStatus.INTERNAL_SERVER_ERROR)
+    headers = _CHALLENGE if status is HTTPStatus.UNAUTHORIZED else retry_after(error)
+    title = error.code.replace("-", " ").capitalize()
+    return problem(status, headers=headers, title=title, **attrs.asdict(refusal_of(error)))
+
+
+def retry_after(error: BesgateError) -> dict[str, str]:
+    return (
+        {"retry-after": str(math.ceil(error.retry_after))} if isinstance(error, OverLimit) else {}
+    )

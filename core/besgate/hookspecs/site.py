@@ -13,6 +13,7 @@ from besgate.hookspecs.states import StateModel
 from besgate.jsdl import JobExtension, xml
 from besgate.jsdl.xml import Element
 from besgate.model import Condition, Event, Job, Phase, check_trusted, codec
+from besgate.service.session import Session
 
 T = TypeVar("T")
 
@@ -153,6 +154,15 @@ class Context(ABC):
     async def cancel(self, job_ids: Sequence[int], phases: Collection[Phase], cause: str) -> None:
         """Have the engine cancel those of the jobs that are in these phases. The cause goes into
         the audit log."""
+
+    @abstractmethod
+    async def session(self, job_id: int) -> Session:
+        """A session as the submitter of an unfinished job that has one of this plugin's extensions.
+
+        It has no more rights than they had, and manages no tokens. Each call passes the map and the
+        bars anew, is refused once the job has ended or their token is revoked, and is audited under
+        the plugin's name.
+        """
 
     @abstractmethod
     def audit(self, action: str, **facts: object) -> None:

@@ -1,43 +1,30 @@
-"""An HTTP request: its peer, its credential, its body and its route."""
+"""An HTTP request: its peer, its credential and its body."""
 
 import asyncio
 import base64
 import contextlib
 import ipaddress
-import logging
-import math
 import pwd
 import re
 import time
 from collections.abc import AsyncIterator, Sequence
 from email.message import Message
 from functools import lru_cache
-from http import HTTPStatus
 from urllib.parse import unquote
 
 from attrs import define
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response, StreamingResponse
-from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
 
 from besgate.config import ServerConfig
 from besgate.hookspecs import Credential
 from besgate.model import (
-    BesgateError,
     ConfigError,
     InvalidRequest,
     NotAuthenticated,
-    NotAuthorized,
-    OverLimit,
     TooLarge,
 )
-from besgate.service.access.authorize import Origin
-from besgate.service.access.callers import Caller
-from besgate.service.service import Service
 
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
-log = logging.getLogger(__name__)
 
 _TIMEOUTS_PER_BODY = 10
 _TOO_SLOW = "the request's body comes too slowly"
@@ -168,76 +155,21 @@ async def in_good_time(server: ServerConfig) -> AsyncIterator[None]:
         raise InvalidRequest(_TOO_SLOW) from None
 
 
-class Streamed(StreamingResponse):
-    async def stream_response(self, send: Send) -> None:
-        """Once a reply has begun, the only way to say that it failed is to cut it off."""
-        try:
-            await super().stream_response(send)
-        except BesgateError as error:
-            log.info("a reply is cut off: %.300r", str(error))
-
-
-def charset(request: Request) -> str | None:
-    return _charset(request.headers.get("content-type", ""))
-
-
 @lru_cache(maxsize=64)
-def _charset(content_type: str) -> str | None:
+def charset_of(content_type: str) -> str | None:
     header = Message()
     header["content-type"] = content_type
     return header.get_content_charset()
 
 
-def expected(error: Exception, job: int | None = None) -> BesgateError:
-    """The error for the client. One that we did not foresee is logged, and its text withheld."""
-    if isinstance(error, BesgateError):
-        return error
-    log.error("a request failed", exc_info=error, extra={"job": job})
-    return BesgateError("the service failed unexpectedly; its log has the cause")
-
-
-def error_headers(error: Exception) -> dict[str, str]:
-    return (
-        {"retry-after": str(math.ceil(error.retry_after))} if isinstance(error, OverLimit) else {}
-    )
-
-
-@contextlib.asynccontextmanager
-async def caller(
-    service: Service,
-    request: Request,
-    in_message: Credential | None = None,
-    *,
-    is_control: bool = False,
-    for_metrics: bool = False,
-) -> AsyncIterator[Caller]:
-    peer = peer_of(request)
-    origin = Origin(
-        address=client_address(request),
-        on_behalf_of=_single(request, "besgate-on-behalf-of"),
-        connection=None if peer.proxies else peer,
-        is_control=is_control,
-    )
-    credential = in_message or _credential(request, service.config.server)
-    try:
-        async with service.authorizer.enter(credential, origin) as entered:
-            peer.authenticated = True
-            if entered.token and entered.token.metrics and not for_metrics:
-                raise NotAuthorized("this token can read only /metrics")
-            yield entered
-    finally:
-        if peer.closed:  # it may have closed before it was counted, and so not been released
-            service.authorizer.connections.release(peer)
-
-
-def _single(request: Request, header: str) -> str | None:
+def single_header(request: Request, header: str) -> str | None:
     """Refuse a repeated header: one may be the client's own, which a proxy has let through."""
     if len(values := request.headers.getlist(header)) > 1:
         raise InvalidRequest(f"the header {header} is given twice")
     return values[0] if values else None
 
 
-def _credential(request: Request, server: ServerConfig) -> Credential:
+def credential_of(request: Request, server: ServerConfig) -> Credential:
     scheme, _, value = request.headers.get("authorization", "").strip().partition(" ")
     if scheme.lower() == "bearer":
         return Credential(secret=value.strip())
@@ -261,7 +193,9 @@ def _credential(request: Request, server: ServerConfig) -> Credential:
 def _of_the_connection(request: Request, server: ServerConfig) -> Credential:
     if not (peer := peer_of(request)).proxies:
         return Credential(certificate=peer.certificate, peer_uid=peer.uid)
-    if not (server.certificate_header and (pem := _single(request, server.certificate_header))):
+    if not (
+        server.certificate_header and (pem := single_header(request, server.certificate_header))
+    ):
         return Credential()  # what the connection proves is the proxy's, not its client's
     if peer.could_be_any_user:
         raise NotAuthenticated(
@@ -272,24 +206,3 @@ def _of_the_connection(request: Request, server: ServerConfig) -> Credential:
         return Credential(certificate=base64.b64decode(re.sub("-----[^-]+-----", "", unquote(pem))))
     except ValueError:
         raise NotAuthenticated("the forwarded certificate is not in PEM") from None
-
-
-class Router:
-    """A path that is written out comes before those with parameters, which keep their order."""
-
-    def __init__(self, routes: Sequence[Route]) -> None:
-        self._patterns = [route for route in routes if route.param_convertors]
-        plain = (route for route in reversed(routes) if not route.param_convertors)
-        self._candidates = {route.path: [route, *self._patterns] for route in plain}
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path, method = scope["path"], scope["method"]
-        response: Response
-        for route in self._candidates.get(path, self._patterns):
-            if (match := route.path_regex.match(path)) and method in (route.methods or ("GET",)):
-                scope["path_params"] = match.groupdict()
-                response = await route.endpoint(Request(scope, receive, send))
-                break
-        else:
-            response = PlainTextResponse("Method Not Allowed", HTTPStatus.METHOD_NOT_ALLOWED)
-        await response(scope, receive, send)

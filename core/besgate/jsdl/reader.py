@@ -269,15 +269,25 @@ DEFINITION = _section(handlers=[(JSDL, "JobDescription", _inside(_DESCRIPTION))]
 
 @frozen
 class Reading:
-    """What was made of one JSDL document."""
+    """What was made of one document."""
 
     job: Job
-    posix: bool
+    is_jsdl: bool = False
+    posix: bool = False
     """Whether the document used POSIXApplication, so that it can be given back in that form."""
-    refusal: UnsupportedFeature | None
+    refusal: UnsupportedFeature | None = None
     """What the document asked for beyond the job. Admission adds its own, to name all at once."""
     sweep: Sweep | None = None
     """Set if the document is a parameter sweep. The other fields are then its first member's."""
+
+    def with_job(self, job: Job) -> "Reading":
+        return attrs.evolve(self, job=job)
+
+    def bound_for(self, backend: str | None) -> "Reading":
+        """With that backend, unless it names one itself."""
+        if self.job.backend or not backend:
+            return self
+        return self.with_job(attrs.evolve(self.job, backend=backend))
 
     def members(self, extensions: Extensions) -> Iterator["Reading"]:
         assert self.sweep
@@ -310,7 +320,7 @@ def _read_one(
             ["Executable"],
         )
     posix = draft.program is not None and xml.split(draft.program)[0] == POSIX
-    return Reading(draft.job(), posix, draft.refusal())
+    return Reading(draft.job(), True, posix, draft.refusal())
 
 
 def read_resources(element: Element) -> Resources:
@@ -328,10 +338,10 @@ def read_resources(element: Element) -> Resources:
 
 def read_description(
     content: bytes, charset: str | None = None, extensions: Extensions = ()
-) -> Job | Reading:
+) -> Reading:
     """A job from the bytes of a JSDL document, of its JSON twin, or of a script."""
     if is_script(content):
-        return Job(script=script_text(content))
+        return Reading(job=Job(script=script_text(content)))
     if decoding.is_json(content):
-        return codec.load(decoding.parse_json(content), Job)
+        return Reading(job=codec.load(decoding.parse_json(content), Job))
     return read_job(xml.parse(content, charset), extensions)

@@ -22,7 +22,7 @@ from besgate.model.errors import (
     UnsupportedFeature,
     WrongState,
 )
-from besgate.model.job import Job, Launch
+from besgate.model.job import Job, Launch, Trait
 from besgate.model.listings import Directory, DirectoryEntry, FileInfo, FileList, Leftover
 from besgate.model.own_files import check_trusted
 from besgate.model.patterns import parts as pattern_parts
@@ -102,6 +102,7 @@ __all__ = [
     "Template",
     "Token",
     "TooLarge",
+    "Trait",
     "UnknownFile",
     "UnknownJob",
     "UnsupportedFeature",

@@ -132,3 +132,7 @@ def from_problem(problem_type: str, message: str, names: Iterable[str]) -> Besga
     )
     ours = {PROBLEM_TYPE + kind.code: kind for kind in kinds if kind.__module__ == __name__}
     return ours.get(problem_type, BesgateError)(message, names)
+
+
+def unknown_job(job_id: object) -> UnknownJob:
+    return UnknownJob(f"you have no job {job_id!r:.80}; it may have expired")

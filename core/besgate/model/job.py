@@ -1,5 +1,6 @@
 """What a user asks for. JSDL, JSON and CLI flags are three spellings of `Job`."""
 
+import enum
 import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -27,14 +28,11 @@ MAX_COMMAND_BYTES = 1024 * 1024
 MAX_SCRIPT_BYTES = 1024 * 1024
 MAX_ARGUMENTS = 50_000
 MAX_ENTRIES = 50_000
+MAX_KEY = 255
 MAX_LABELS = 1000
 MAX_LABEL_BYTES = 16 * 1024  # every list of jobs carries them
 
 STREAMS = ("stdin", "stdout", "stderr")
-PATH_FIELDS = ("executable", "working_directory", *STREAMS)
-DEPENDENCY_FIELDS = ("after_success", "after_failure", "after_any")
-SECRET_FIELDS = ("secret_environment", "default_environment", "surroundings")
-"""They are stored sealed, once for a whole sweep, and are in no reply."""
 
 # The second form is how bash passes a function on, such as `module`.
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*|BASH_FUNC_[A-Za-z0-9_.:-]+(?:%%|\(\))")
@@ -45,6 +43,28 @@ _FILE_NAME = re.compile(r"[\w./~+-]{1,255}\.\w{1,10}")
 _NOT_IN_SCRIPTS = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 _WARNING_SIGNALS = ("USR1", "USR2", "TERM", "INT", "HUP", "QUIT", "ALRM", "XCPU", "URG", "CONT")
+
+
+class Trait(enum.Flag):
+    """What a field of `Job` is. Each field states its own."""
+
+    NONE = 0
+    PATH = enum.auto()
+    """It names a file, from the working directory or a file system."""
+    DEPENDENCY = enum.auto()
+    """It has the ids of jobs to wait for."""
+    SECRET = enum.auto()
+    """It is stored sealed, once for a whole sweep, and is in no reply."""
+    SWEEP_WIDE = enum.auto()
+    """All members of a sweep must have the same."""
+    IN_JOB_SCRIPT = enum.auto()
+    """Jobs that differ in it cannot be one array."""
+    REPLACED = enum.auto()
+    """A template's value replaces the job's."""
+    FOR_TEMPLATES = enum.auto()
+    """A token for templates may set it, as it lets a job run or overwrite nothing."""
+    SANDBOXED = enum.auto()
+    """It is only recorded, or chooses resources, or acts within a sandbox and its directory."""
 
 
 def _as_entries(entries: Iterable[Staging]) -> tuple[Staging, ...]:
@@ -92,13 +112,22 @@ def _script(_: object, member: "attrs.Attribute[Any]", script: Any) -> None:
         raise checks.invalid(member, f"holds {what} on line {line}")
 
 
+def _about(traits: Trait, text: str) -> dict[str, Any]:
+    return {**doc(text), "traits": traits}
+
+
 def _ids(text: str) -> Any:
     each = attrs.validators.deep_iterable(checks.at_least(1))
-    return field(default=(), converter=_as_ids, validator=each, metadata=doc(text))
+    traits = Trait.DEPENDENCY | Trait.SWEEP_WIDE | Trait.FOR_TEMPLATES | Trait.SANDBOXED
+    return field(default=(), converter=_as_ids, validator=each, metadata=_about(traits, text))
 
 
-def _text(text: str) -> Any:
-    return field(default=None, validator=checks.filled, metadata=doc(text))
+def _text(traits: Trait, text: str) -> Any:
+    return field(default=None, validator=checks.filled, metadata=_about(traits, text))
+
+
+def _name(traits: Trait, text: str) -> Any:
+    return field(default=None, validator=checks.names, metadata=_about(traits, text))
 
 
 # Without slots it is quicker to make, and a sweep makes thousands.
@@ -110,115 +139,162 @@ class Job:
         kw_only=False,
         default=None,
         validator=checks.filled,
-        metadata=doc("A path, or a name to find in PATH and then in the working directory."),
+        metadata=_about(
+            Trait.PATH | Trait.REPLACED | Trait.SANDBOXED,
+            "A path, or a name to find in PATH and then in the working directory.",
+        ),
     )
     arguments: tuple[str, ...] = field(
         kw_only=False,
         default=(),
         converter=checks.as_tuple,
         validator=checks.text,
-        metadata=doc("The program's arguments."),
+        metadata=_about(Trait.FOR_TEMPLATES | Trait.SANDBOXED, "The program's arguments."),
     )
     script: str | None = field(
         default=None,
         validator=_script,
-        metadata=doc("In place of an executable: a script's text, run by its #! line."),
+        metadata=_about(
+            Trait.SANDBOXED, "In place of an executable: a script's text, run by its #! line."
+        ),
     )
-    script_name: str | None = _text("The script's file name, which names a job that has no name.")
+    script_name: str | None = _text(
+        Trait.NONE, "The script's file name, which names a job that has no name."
+    )
     submit_directory: str | None = _text(
-        "Where a script runs, and its relative paths start, unless a working directory is given."
+        Trait.NONE,
+        "Where a script runs, and its relative paths start, unless a working directory is given.",
     )
     ignore_directives: bool = field(
-        default=False, metadata=doc("Ignore the scheduler's directives in the script.")
+        default=False,
+        metadata=_about(Trait.SANDBOXED, "Ignore the scheduler's directives in the script."),
     )
-    name: str | None = _text("The job's name.")
-    description: str | None = _text("A description of the job, for people.")
+    name: str | None = _text(Trait.FOR_TEMPLATES | Trait.SANDBOXED, "The job's name.")
+    description: str | None = _text(
+        Trait.FOR_TEMPLATES | Trait.SANDBOXED, "A description of the job, for people."
+    )
     annotations: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
         validator=checks.text,
-        metadata=doc("Free text that is kept with the job."),
+        metadata=_about(
+            Trait.FOR_TEMPLATES | Trait.SANDBOXED, "Free text that is kept with the job."
+        ),
     )
     labels: Mapping[str, str] = field(
         factory=dict,
         hash=False,
         validator=checks.names,
-        metadata=doc("Free names and values that are kept with the job."),
+        metadata=_about(
+            Trait.FOR_TEMPLATES | Trait.SANDBOXED,
+            "Free names and values that are kept with the job.",
+        ),
     )
-    application: str | None = checks.name_field(
-        "The application that the job runs. If the site has a template of this name, it applies."
+    application: str | None = _name(
+        Trait.FOR_TEMPLATES | Trait.SANDBOXED,
+        "The application that the job runs. If the site has a template of this name, it applies.",
     )
-    application_version: str | None = checks.name_field("The version of that application.")
+    application_version: str | None = _name(
+        Trait.REPLACED | Trait.FOR_TEMPLATES | Trait.SANDBOXED, "The version of that application."
+    )
     environment: Mapping[str, str] = field(
-        factory=dict, hash=False, validator=checks.text, metadata=doc("Environment variables.")
+        factory=dict,
+        hash=False,
+        validator=checks.text,
+        metadata=_about(Trait.SANDBOXED, "Environment variables."),
     )
     secret_environment: Mapping[str, str] = field(
         factory=dict,
         hash=False,
         repr=False,
         validator=checks.text,
-        metadata=doc("Variables that are sealed until the job ends, and never given back."),
+        metadata=_about(
+            Trait.SECRET | Trait.SWEEP_WIDE | Trait.SANDBOXED,
+            "Variables that are sealed until the job ends, and never given back.",
+        ),
     )
     default_environment: Mapping[str, str] = field(
         factory=dict,
         hash=False,
         repr=False,
         validator=checks.text,
-        metadata=doc("Secret variables to set unless the scheduler or login profile sets them."),
+        metadata=_about(
+            Trait.SECRET | Trait.SWEEP_WIDE | Trait.SANDBOXED,
+            "Secret variables to set unless the scheduler or login profile sets them.",
+        ),
     )
-    clean_environment: bool = field(default=False, metadata=doc("Do not read the login profile."))
+    clean_environment: bool = field(
+        default=False,
+        metadata=_about(
+            Trait.REPLACED | Trait.IN_JOB_SCRIPT | Trait.SANDBOXED, "Do not read the login profile."
+        ),
+    )
     surroundings: Surroundings | None = field(
         default=None,
         validator=attrs.validators.optional(attrs.validators.instance_of(Surroundings)),
-        metadata=doc("The environment, limits, umask and group of the shell that submits it."),
+        metadata=_about(
+            Trait.SECRET, "The environment, limits, umask and group of the shell that submits it."
+        ),
     )
     setup: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
         validator=checks.text,
-        metadata=doc("Shell lines to run first, such as `module load gcc`."),
+        metadata=_about(Trait.SANDBOXED, "Shell lines to run first, such as `module load gcc`."),
     )
     working_directory: str | None = _text(
-        "An existing absolute path, or a relative one to create in the job's own directory."
+        Trait.PATH | Trait.REPLACED,
+        "An existing absolute path, or a relative one to create in the job's own directory.",
     )
-    stdin: str | None = _text("The file to read standard input from.")
-    stdout: str | None = _text("The file to write standard output to.")
-    stderr: str | None = _text("The file to write standard error to.")
+    stdin: str | None = _text(Trait.PATH | Trait.REPLACED, "The file to read standard input from.")
+    stdout: str | None = _text(Trait.PATH | Trait.REPLACED, "The file to write standard output to.")
+    stderr: str | None = _text(Trait.PATH | Trait.REPLACED, "The file to write standard error to.")
     append_output: bool = field(
-        default=False, metadata=doc("Add to the output files, where they exist already.")
+        default=False,
+        metadata=_about(
+            Trait.REPLACED | Trait.SANDBOXED, "Add to the output files, where they exist already."
+        ),
     )
     patterns: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
         validator=checks.names,
-        metadata=doc(
+        metadata=_about(
+            Trait.SANDBOXED,
             "Where to fill in placeholders such as ${native_id}: `stdin`, `stdout`, `stderr` "
-            "or `environment.NAME`."
+            "or `environment.NAME`.",
         ),
     )
     file_systems: tuple[FileSystem, ...] = field(
         default=(),
         converter=_as_systems,
-        metadata=doc("The named file systems that the job needs."),
+        metadata=_about(Trait.NONE, "The named file systems that the job needs."),
     )
     relative_to: Mapping[str, str] = field(
         factory=dict,
         hash=False,
         validator=checks.names,
-        metadata=doc(
+        metadata=_about(
+            Trait.NONE,
             "The file system that a value is a path in, by the value's place: `executable`, "
-            "`working_directory`, a stream, `arguments.INDEX` or `environment.NAME`."
+            "`working_directory`, a stream, `arguments.INDEX` or `environment.NAME`.",
         ),
     )
     staging: tuple[Staging, ...] = field(
         default=(),
         converter=_as_entries,
-        metadata=doc("Files to copy in before the job, and out after it."),
+        metadata=_about(Trait.SANDBOXED, "Files to copy in before the job, and out after it."),
     )
     await_uploads: bool = field(
-        default=False, metadata=doc("Wait for uploads, until the job is told to start.")
+        default=False,
+        metadata=_about(
+            Trait.SWEEP_WIDE | Trait.SANDBOXED, "Wait for uploads, until the job is told to start."
+        ),
     )
-    hold: bool = field(default=False, metadata=doc("Wait until the job is released."))
+    hold: bool = field(
+        default=False,
+        metadata=_about(Trait.SWEEP_WIDE | Trait.SANDBOXED, "Wait until the job is released."),
+    )
     after_success: tuple[int, ...] = _ids("Wait until these jobs of yours have succeeded.")
     after_failure: tuple[int, ...] = _ids(
         "Wait until these jobs of yours have ended without succeeding."
@@ -229,9 +305,10 @@ class Job:
         hash=False,
         converter=check_parameters,
         metadata={
-            **doc(
+            **_about(
+                Trait.SANDBOXED,
                 "Run once for each combination of values, which replace {NAME}. "
-                "Each name has a list, or a range such as `1..100` or `0..1:0.25`."
+                "Each name has a list, or a range such as `1..100` or `0..1:0.25`.",
             ),
             "accepts": Mapping[str, tuple[str | float, ...] | str],
         },
@@ -239,51 +316,81 @@ class Job:
     max_concurrent: int | None = field(
         default=None,
         validator=checks.at_least(1),
-        metadata=doc("The most members of the sweep that may be under way at once."),
+        metadata=_about(
+            Trait.SANDBOXED, "The most members of the sweep that may be under way at once."
+        ),
     )
     substitutions: tuple[Substitution, ...] = field(
         default=(),
         converter=_as_substitutions,
-        metadata=doc("Text to replace in the job's own copies of files, before it runs."),
+        metadata=_about(
+            Trait.SANDBOXED, "Text to replace in the job's own copies of files, before it runs."
+        ),
     )
     termination_time: datetime | None = field(
         default=None,
         validator=checks.zoned,
-        metadata=doc("When the job is removed, and cancelled if it has not ended."),
+        metadata=_about(
+            Trait.FOR_TEMPLATES | Trait.SANDBOXED,
+            "When the job is removed, and cancelled if it has not ended.",
+        ),
     )
     resources: Resources = field(
-        default=Resources(), converter=as_resources, metadata=doc("What the job needs.")
+        default=Resources(),
+        converter=as_resources,
+        metadata=_about(Trait.FOR_TEMPLATES | Trait.SANDBOXED, "What the job needs."),
     )
     limits: Limits = field(
-        default=Limits(), converter=as_limits, metadata=doc("Limits on each process.")
+        default=Limits(),
+        converter=as_limits,
+        metadata=_about(Trait.FOR_TEMPLATES | Trait.SANDBOXED, "Limits on each process."),
     )
     rerunnable: bool = field(
         default=False,
-        metadata=doc("Run it again after a node failure or pre-emption, or if it exits with 75."),
+        metadata=_about(
+            Trait.REPLACED | Trait.FOR_TEMPLATES | Trait.IN_JOB_SCRIPT | Trait.SANDBOXED,
+            "Run it again after a node failure or pre-emption, or if it exits with 75.",
+        ),
     )
     warning_time: Seconds | None = field(
         default=None,
         validator=checks.at_least(1),
-        metadata=doc("Send the program a signal this long before its wall time is up."),
+        metadata=_about(
+            Trait.REPLACED | Trait.IN_JOB_SCRIPT,
+            "Send the program a signal this long before its wall time is up.",
+        ),
     )
     warning_signal: str | None = field(
         default=None,
         converter=_as_signal,
-        metadata=doc("The signal to warn it with. By default, USR1."),
+        metadata=_about(
+            Trait.REPLACED | Trait.IN_JOB_SCRIPT, "The signal to warn it with. By default, USR1."
+        ),
     )
-    backend: str | None = checks.name_field("The backend to run on, where the service has several.")
+    backend: str | None = _name(
+        Trait.REPLACED | Trait.SWEEP_WIDE | Trait.SANDBOXED,
+        "The backend to run on, where the service has several.",
+    )
     native: Mapping[str, Mapping[str, str]] = field(
         factory=dict,
         hash=False,
         validator=checks.names,
-        metadata=doc("Scheduler options by driver and name; a flag's value is empty."),
+        metadata=_about(
+            Trait.NONE, "Scheduler options by driver and name; a flag's value is empty."
+        ),
     )
-    user: str | None = checks.name_field("The Unix account to run as, if you have several.")
-    group: str | None = checks.name_field(
-        "The Unix group to run as, which must be the account's own."
+    user: str | None = _name(
+        Trait.REPLACED | Trait.SWEEP_WIDE | Trait.SANDBOXED,
+        "The Unix account to run as, if you have several.",
+    )
+    group: str | None = _name(
+        Trait.REPLACED | Trait.SANDBOXED,
+        "The Unix group to run as, which must be the account's own.",
     )
     extensions: Mapping[str, Any] = field(
-        factory=dict, hash=False, metadata=doc("What plugins add to a job, by their names.")
+        factory=dict,
+        hash=False,
+        metadata=_about(Trait.NONE, "What plugins add to a job, by their names."),
     )
 
     def __attrs_post_init__(self) -> None:
@@ -310,6 +417,11 @@ class Job:
             self._check_file_systems()
         for place in self.patterns:
             self._check_pattern(place)
+
+    @classmethod
+    def fields_with(cls, trait: Trait) -> tuple[str, ...]:
+        """The names of the fields that have it."""
+        return tuple(each.name for each in attrs.fields(cls) if trait in each.metadata["traits"])
 
     @property
     def has_program(self) -> bool:
@@ -377,6 +489,11 @@ class Job:
         ):
             if size > limit:
                 raise TooLarge(f"the job has {size:,} {what}; the limit is {limit:,}")
+
+
+PATH_FIELDS = Job.fields_with(Trait.PATH)
+DEPENDENCY_FIELDS = Job.fields_with(Trait.DEPENDENCY)
+SECRET_FIELDS = Job.fields_with(Trait.SECRET)
 
 
 @frozen(kw_only=True)

@@ -11,9 +11,9 @@ from besgate.state.lease import StateInUse
 def main() -> int:
     try:
         config = personal_config()
-        from besgate.http import server
+        from besgate.admin.serve import serve as run_service
 
-        server.serve(config, personal=True)
+        run_service(config, personal=True)
     except StateInUse:
         pass  # two were started at once, and the other serves both
     except (BesgateError, OSError) as error:

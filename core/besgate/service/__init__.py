@@ -1,5 +1,1 @@
-"""The operations, and who may use them. Nothing here knows HTTP or SOAP.
-
-`Service` puts the parts together. A request enters by `access`; a new job then passes
-`jobs.reception`, which has `admission` judge it, and goes to the store.
-"""
+"""The operations, and who may use them. `session` is the way in, and nothing here knows HTTP."""

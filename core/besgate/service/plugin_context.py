@@ -2,26 +2,29 @@
 
 import asyncio
 import contextlib
+import inspect
 import re
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from attrs import define
 
 from besgate.backend import Booked, Booking, Capability
 from besgate.config import Config
-from besgate.hookspecs import Calendar, Context
-from besgate.model import Condition, Event, Outcome, Phase
+from besgate.hookspecs import Calendar, Context, Session
+from besgate.model import Condition, Event, NotAuthorized, Outcome, Phase
 from besgate.model.errors import DatabaseUnavailable
 from besgate.process.login import Login
 from besgate.process.pool import Worker
-from besgate.registry import Hooks
-from besgate.service.access.callers import Audit
-from besgate.service.event_feed import RECORDS, EventFeed, Interest
+from besgate.service.access.callers import Caller
+from besgate.service.event_feed import RECORDS, Interest
 from besgate.service.jobs.queries import MAX_REFERENCES
-from besgate.store import Scope, SecretKey, Store, is_barred
+from besgate.store import Scope, SecretKey, is_barred
 from besgate.worker.tasks import Tasks
+
+if TYPE_CHECKING:
+    from besgate.service.service import Service
 
 
 @define(slots=False)
@@ -47,22 +50,10 @@ def _calendar(config: Config, worker: Worker, name: str) -> Calendar | None:
 
 
 class PluginContext(Context):
-    def __init__(
-        self,
-        plugin: str,
-        *,
-        config: Config,
-        hooks: Hooks,
-        store: Store,
-        feed: EventFeed,
-        audit: Audit,
-        worker: Worker,
-        wake_engine: Callable[[], None],
-    ) -> None:
-        self._store, self._feed, self._plugin = store, feed, plugin
-        self._records = store.plugin_records(SecretKey(config.state))
-        self._config, self._hooks = config, hooks
-        self._audit, self._wake_engine = audit, wake_engine
+    def __init__(self, service: "Service", plugin: str) -> None:
+        self._service, self._plugin, config = service, plugin, service.config
+        self._store, self._feed, worker = service.store, service.feed, service.workers.service
+        self._records = service.store.plugin_records(SecretKey(config.state))
         self.sole_account = None if config.site_mode else Login.current().user
         names = sorted(config.backends, key=lambda name: name != config.default_backend)
         self.calendars = {name: _calendar(config, worker, name) for name in names}
@@ -114,11 +105,15 @@ class PluginContext(Context):
         return is_barred(self._store.users.bars(), name)
 
     def owners(self) -> Collection[str]:
-        if self._hooks.has_foreign_map:
+        if self._service.hooks.has_foreign_map:
             return super().owners()
-        rules = self._config.plugins.get("map", {}).get("rules", ())
+        rules = self._service.config.plugins.get("map", {}).get("rules", ())
         return {
-            *(f"{name}:*" for name in self._config.server.authenticators if name != "token"),
+            *(
+                f"{name}:*"
+                for name in self._service.config.server.authenticators
+                if name != "token"
+            ),
             *(re.sub(r"\{\w+\}", "*", rule["owner"]) for rule in rules if "owner" in rule),
             *self._store.users.names(),
             "admin",
@@ -133,8 +128,51 @@ class PluginContext(Context):
         jobs = await asyncio.to_thread(self._store.jobs.get, job_ids)
         if due := sorted(job.id for job in jobs.values() if job.phase in phases and not job.stop):
             await asyncio.to_thread(self._store.jobs.request_stop, due, Outcome.CANCELLED)
-            self._wake_engine()
+            self._service.engine.wake()
             self.audit("cancel", jobs=due, reason=cause)
 
+    async def session(self, job_id: int) -> Session:
+        async def renew() -> None:
+            session._proven = await self._submitter_of(job_id)
+
+        session = Session(self._service, await self._submitter_of(job_id))
+        return cast(Session, _Renewing(session, renew, partial(self.audit, "refused", job=job_id)))
+
+    async def _submitter_of(self, job_id: int) -> Caller:
+        jobs, own = self._store.jobs, self._service.hooks.extensions_of(self._plugin)
+        if (job := jobs.get([job_id]).get(job_id)) and not job.outcome:
+            stored = jobs.descriptions([job_id, job.parent or job_id])
+            submitter = stored[job.parent or job_id].submitter
+            if submitter and own.intersection(stored[job_id].job.get("extensions", ())):
+                caller = await self._service.authorizer.again(submitter, self._plugin)
+                if caller.name == job.owner:
+                    return caller
+        raise NotAuthorized(f"{job_id} is no unfinished job with an extension of {self._plugin}")
+
     def audit(self, action: str, **facts: object) -> None:
-        self._audit.record(action, None, plugin=self._plugin, **facts)
+        self._service.audit.record(action, None, plugin=self._plugin, **facts)
+
+
+@define
+class _Renewing:
+    """Stands for a task's session, or for its files: each call first checks the submitter anew."""
+
+    _inner: object
+    _renew: Callable[[], Awaitable[None]]
+    _audit_refusal: Callable[..., None]
+
+    def __getattr__(self, name: str) -> Any:
+        async def checked(*arguments: object, **keywords: object) -> object:
+            try:
+                await self._renew()
+                return await member(*arguments, **keywords)
+            except NotAuthorized as refusal:
+                self._audit_refusal(reason=str(refusal))
+                raise
+
+        def files(*arguments: object, **keywords: object) -> object:
+            return _Renewing(member(*arguments, **keywords), self._renew, self._audit_refusal)
+
+        if inspect.iscoroutinefunction(member := getattr(self._inner, name)):
+            return checked
+        return files if name in ("job_files", "user_files") else member

@@ -1,4 +1,4 @@
-"""The service as the fronts see it: its parts put together, and the operations on the whole."""
+"""The service itself: its parts put together, and what concerns it as a whole."""
 
 import asyncio
 import contextlib
@@ -9,9 +9,11 @@ from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 
-from besgate.admin.users import UserRegistry
+from lxml import etree
+
 from besgate.config import Config
 from besgate.engine.link import EngineProcess
+from besgate.hookspecs import Element
 from besgate.model import (
     BackendInfo,
     ConfigError,
@@ -27,24 +29,24 @@ from besgate.registry import Hooks
 from besgate.service.access.authorize import Authorizer
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.access.removals import Removals
-from besgate.service.access.tokens import Tokens
+from besgate.service.access.tokens import TokenIssuer
+from besgate.service.cluster import Cluster
 from besgate.service.event_feed import EventFeed
 from besgate.service.files.job_files import Files
-from besgate.service.files.user_files import Leftovers
+from besgate.service.files.user_files import LeftoverFiles
 from besgate.service.health import Health
 from besgate.service.jobs.control import Control
 from besgate.service.jobs.queries import Queries
-from besgate.service.jobs.reading import Handover, Jobs
+from besgate.service.jobs.reading import JobReader
 from besgate.service.plugin_context import PluginContext
-from besgate.service.queues import Queues
 from besgate.service.replica import Replica
 from besgate.service.submit.admission import Admission
-from besgate.service.submit.submit import Reception
-from besgate.service.submit.surroundings import Locality
+from besgate.service.submit.submit import Submitting
 from besgate.store import Inventory, Store
 
 log = logging.getLogger(__name__)
 
+_BES_EXTENSION = "{http://schemas.ggf.org/bes/2006/08/bes-factory}BESExtension"
 _ENGINE_START_SECONDS = 60
 _FIRST_INVENTORY_SECONDS = 5
 _TASK_RETRY_SECONDS = 2
@@ -59,53 +61,41 @@ class Service:
                 "configured; keep it in the configuration until they have ended"
             )
         clock.resume(config.state)
-        self.config, self.hooks, self._store = config, hooks, store
+        self.config, self.hooks, self.store = config, hooks, store
         self.state_model = hooks.state_model(config.jobs.state_model)
-        self._audit = audit = Audit.of(config)
+        self.audit = audit = Audit.of(config)
         self.version = version("besgate")
 
-        self._feed = feed = EventFeed(store)
-        self._workers = workers = open_workers(config)
+        self.feed = feed = EventFeed(store)
+        self.workers = workers = open_workers(config)
         workers.bind = store.users.bind
-        self._engine = engine = EngineProcess(config, on_wake=feed.wake)
+        self.engine = engine = EngineProcess(config, on_wake=feed.wake)
         self._replica = store.lease and Replica(config, store.lease, engine, feed)
         self.health = Health(config, store, engine, lambda: self._another_leads)
 
-        self.users = UserRegistry(store, audit)
         takes_tokens = "token" in config.server.authenticators
-        self.tokens = Tokens(store, audit, config.limits.token_lifetime, takes_tokens)
+        self.tokens = TokenIssuer(store, audit, config.limits.token_lifetime, takes_tokens)
         self.authorizer = Authorizer(config, store, hooks, workers, audit)
         self._removals = Removals(store, hooks, audit, engine, self.authorizer.names_of)
 
         self.admission = admission = Admission(config, hooks, store.backends.inventory)
-        self.locality = Locality(config, admission, store.backends.inventory)
-        self.reception = Reception(config, store, admission, hooks, audit, self._after_commit)
-        self.control = Control(config.jobs, store, admission, feed, engine.wake, audit)
-        self.jobs = Jobs(config.jobs, store, hooks.job_extensions, feed, audit)
-        self.handover = Handover(config, store, self.jobs, feed)
+        self.cluster = Cluster(config, store, admission)
+        self.submitting = Submitting(config, store, admission, hooks, audit, self._after_commit)
+        self.jobs = jobs = JobReader(config, store, hooks.job_extensions, feed, audit)
+        self.control = Control(config.jobs, store, admission, jobs, feed, engine.wake, audit)
         self.queries = Queries(config, store, hooks.filter_terms, self.nodes)
         self.files = Files(config.files, admission, self.jobs, self.control, workers, audit)
-        self.leftovers = Leftovers(store, workers, audit)
-        self.queues = Queues(config, store)
+        self.leftovers = LeftoverFiles(store, workers, audit)
 
     def _after_commit(self) -> None:
-        self._engine.wake()
-        self._feed.wake()
+        self.engine.wake()
+        self.feed.wake()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Keep the engine and the plugins' tasks alive. The block begins once the schedulers have
         been heard from, so that even the first client finds the nodes."""
-        context = partial(
-            PluginContext,
-            config=self.config,
-            hooks=self.hooks,
-            store=self._store,
-            feed=self._feed,
-            audit=self._audit,
-            worker=self._workers.service,
-            wake_engine=self._engine.wake,
-        )
+        context = partial(PluginContext, self)
         duties = [
             partial(_keep_running, task)
             for task in (*self.hooks.tasks(context), self._removals.run)
@@ -113,7 +103,7 @@ class Service:
         if replica := self._replica:
             work = [replica.listen(), replica.lead_when_free(duties)]
         else:
-            work = [self._engine.keep_alive(), *(duty() for duty in duties)]
+            work = [self.engine.keep_alive(), *(duty() for duty in duties)]
         tasks = list(map(asyncio.create_task, (self._keep_time(), *work)))
         try:
             await _until(lambda: self.healthy, _ENGINE_START_SECONDS)
@@ -123,7 +113,7 @@ class Service:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            await self._workers.close()
+            await self.workers.close()
             self.queries.close()
 
     async def _keep_time(self) -> None:
@@ -133,22 +123,33 @@ class Service:
 
     def wind_down(self) -> None:
         """End every wait of a client's, and submit no more."""
-        self._feed.close()
-        self._engine.wind_down()
+        self.feed.close()
+        self.engine.wind_down()
 
     async def finish_submissions(self, deadline: float) -> None:
         """Wait for the submissions under way, so that the next start need not trace them."""
-        while self._engine.running:
+        while self.engine.running:
             if (left := deadline - time.monotonic()) <= 0:
                 log.warning("the engine has not finished its submissions; the next one traces them")
                 return
-            if (reading := await self._engine.read(left)) and reading.wound_down:
+            if (reading := await self.engine.read(left)) and reading.wound_down:
                 return
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     @property
     def healthy(self) -> bool:
-        return self._engine.running or self._another_leads
+        return self.engine.running or self._another_leads
+
+    async def readiness(self) -> tuple[str, list[str]]:
+        """In an outage the service still accepts jobs and answers, so it must get requests."""
+        findings = await self.health.examine()
+        if failing := [name for name, passes in findings.own.items() if not passes]:
+            return "not_ready", failing
+        if (engine := findings.reading) and any(
+            b.awaiting_directory for b in engine.backends.values()
+        ):
+            return "file_system_outage", []
+        return "ready" if all(findings.schedulers.values()) else "scheduler_outage", []
 
     @property
     def _another_leads(self) -> bool:
@@ -157,18 +158,18 @@ class Service:
     async def metrics(self, caller: Caller) -> bytes:
         if caller.visible_owner(self.config.jobs) is not None:
             raise NotAuthorized("the metrics count everyone's jobs, so they are for observers")
-        findings, traffic = await self.health.examine(), dict(self._workers.traffic)
+        findings, traffic = await self.health.examine(), dict(self.workers.traffic)
 
         def scrape() -> bytes:
             from besgate.service.metrics import Scrape  # its library would slow every start
 
             return Scrape(
                 config=self.config,
-                store=self._store,
+                store=self.store,
                 findings=findings,
                 version=self.version,
-                accepting=self.reception.accepting,
-                engine_starts=self._engine.starts,
+                accepting=self.submitting.accepting,
+                engine_starts=self.engine.starts,
                 traffic=traffic,
             ).text()
 
@@ -178,7 +179,7 @@ class Service:
         return ServiceInfo(
             name=self.config.server.name,
             version=self.version,
-            accepting=self.reception.accepting,
+            accepting=self.submitting.accepting,
             backends=tuple(map(self._backend_info, self.config.backends)),
             state_problem=self._state_problem(),
             keep_for=self.config.jobs.keep_for,
@@ -187,26 +188,33 @@ class Service:
 
     def _state_problem(self) -> str | None:
         try:
-            self._store.require_room()
+            self.store.require_room()
         except ServiceUnavailable as error:
             return str(error)
-        return "its last write to the database failed" if self._store.last_write_failed else None
+        return "its last write to the database failed" if self.store.last_write_failed else None
+
+    def factory_attributes(self) -> list[Element]:
+        own = []
+        if self.admission.forwards:  # and so it may take jobs that need more than it advertises
+            own.append(element := etree.Element(_BES_EXTENSION))
+            element.text = "urn:besgate:bes:1:Forwarding"
+        return [*own, *self.hooks.factory_attributes()]
 
     def nodes(self) -> list[Node]:
         return [node for inventory in self._inventories() for node in inventory.nodes]
 
     def _inventories(self) -> list[Inventory]:
-        return list(filter(None, map(self._store.backends.inventory, self.config.backends)))
+        return list(filter(None, map(self.store.backends.inventory, self.config.backends)))
 
     def _has_heard_from_schedulers(self) -> bool:
-        rules = self._store.backends.access_rules
+        rules = self.store.backends.access_rules
         return all(
             backend.problem or (backend.inventory_at and rules(backend.name) is not None)
             for backend in self.info().backends
         )
 
     def _backend_info(self, name: str) -> BackendInfo:
-        problem, at = self._store.backends.problem(name), self._store.backends.inventory_at(name)
+        problem, at = self.store.backends.problem(name), self.store.backends.inventory_at(name)
         return BackendInfo(
             name=name,
             driver=self.config.driver(name),

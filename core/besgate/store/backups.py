@@ -190,7 +190,7 @@ def _add_accepted(write: Connection, accepted: Mapping[int, Accepted]) -> None:
             job = job.changed(idempotency_key=None)
         keys.append({"whose": job.owner, "key": job.idempotency_key})
         descriptions = [Description(job={**_UNKNOWN, **streams})] * (1 + len(members))
-        new = NewJob(owner=job.owner, records=lambda _: (), descriptions=descriptions)
+        new = NewJob(owner=job.owner, records=(), descriptions=descriptions)
         added.append(([job, *members], new))
     if added:
         write.execute(jobs.update().where(same).values(idempotency_key=None), keys)

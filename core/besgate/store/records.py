@@ -201,6 +201,12 @@ class Description:
     avoided: tuple[str, ...] = field(default=(), converter=tuple)
     """The nodes that the options keep it off, since a requeue."""
     revision: int = 0
+    submitter: Mapping[str, Any] | None = None
+    """If the job has an extension: who sent it, so that the extension's plugin can act as them."""
+
+
+NEW_ID = "\x01"
+"""In a new job's paths, stands for its id, or its sweep's. No job can hold this character."""
 
 
 @frozen(kw_only=True)
@@ -209,8 +215,8 @@ class NewJob:
 
     owner: str
     idempotency_key: str | None = None
-    records: Callable[[int], Sequence[JobRecord]]
-    """Called with the first id, once that is known."""
+    records: Sequence[JobRecord]
+    """The store gives them their ids and their parent. Their paths may hold `NEW_ID`."""
     descriptions: Sequence[Description]
     sealed: Mapping[int, bytes] = field(factory=dict)
     """By position: the staging with its credentials, where there are any."""

@@ -12,6 +12,7 @@ from besgate.store.database import Database
 from besgate.store.pending import watch_for
 from besgate.store.records import (
     JOB_FIELDS,
+    NEW_ID,
     Commit,
     Description,
     JobRecord,
@@ -129,13 +130,25 @@ def add(write: Connection, batch: Sequence[NewJob]) -> list[JobRecord | None]:
         record = None if key is None else by_key.get((owner, key))
         runs = max(size - 1, 1)
         if record is None and unfinished[owner] + runs <= new.max_unfinished:
-            added.append((records := new.records(next_id), new))
+            added.append((records := _numbered(new.records, next_id), new))
             by_key[owner, key] = record = records[0]
             unfinished[owner] += runs
         next_id += size
         answers.append(record)
     insert(write, added)
     return answers
+
+
+def _numbered(records: Sequence[JobRecord], first: int) -> list[JobRecord]:
+    return [
+        record.changed(
+            id=first + position,
+            parent=first if position else record.parent,
+            home=record.home.replace(NEW_ID, str(first)),
+            directory=record.directory.replace(NEW_ID, str(first)),
+        )
+        for position, record in enumerate(records)
+    ]
 
 
 def insert(write: Connection, added: Sequence[tuple[Sequence[JobRecord], NewJob]]) -> None:

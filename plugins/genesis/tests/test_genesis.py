@@ -15,7 +15,7 @@ from besgate.model import InvalidRequest, Role, UnsupportedFeature
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit.admission import Admission
-from besgate.service.submit.routing import Router, Standing
+from besgate.service.submit.routing import BackendChooser, Standing
 from besgate_genesis import wsrf
 from support import sh, shared
 from support.fixtures import LOCAL
@@ -66,7 +66,7 @@ def test_the_papers_table(job, site, allowed):
 
 def routed(config, parameters):
     admission = Admission(config, config.open_hooks(), lambda _: None)
-    router = Router(config, admission, lambda _: Standing.of(None, Counter()))
+    router = BackendChooser(config, admission, lambda _: Standing.of(None, Counter()))
     own = Login.current()
     caller = Caller(name="ann", role=Role.USER, identity=Identity(""), accounts={own.user: own})
     job = router.route(Job("true", extensions={"genesis": parameters}), caller).request

@@ -7,21 +7,11 @@ import attrs
 from attrs import frozen
 
 from besgate.hookspecs import Submitter
-from besgate.model import Job, UnsupportedFeature
+from besgate.model import Job, Trait, UnsupportedFeature
 from besgate_launch import words
 from besgate_launch.interactive import InteractiveExtension
 
-# These are only recorded, or choose resources, or act within the sandbox and its directory.
-# A field that the core gains is refused until it has been judged.
-_HARMLESS = {
-    *("executable", "arguments", "environment", "clean_environment", "setup", "limits"),
-    "secret_environment",
-    *("script", "ignore_directives", "default_environment", "patterns", "append_output"),
-    *("name", "description", "annotations", "labels", "application", "application_version"),
-    *("resources", "backend", "user", "group", "rerunnable", "termination_time", "hold"),
-    *("after_success", "after_failure", "after_any"),
-    *("sweep", "max_concurrent", "substitutions", "await_uploads", "staging"),
-}
+_HARMLESS = set(Job.fields_with(Trait.SANDBOXED))
 
 
 @frozen(kw_only=True)

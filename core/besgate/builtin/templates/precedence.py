@@ -5,15 +5,11 @@ from typing import Any, TypeVar
 
 import attrs
 
-from besgate.model import FileSystem, Job, Limits, Resources
+from besgate.model import FileSystem, Job, Limits, Resources, Trait
 
 T = TypeVar("T", FileSystem, Limits)
 
-_REPLACED = (
-    *("executable", "working_directory", "stdin", "stdout", "stderr", "user", "group"),
-    *("application_version", "backend", "clean_environment", "rerunnable"),
-    *("append_output", "warning_time", "warning_signal"),
-)
+_REPLACED = Job.fields_with(Trait.REPLACED)
 
 
 def is_applied(template: Job, job: Job) -> bool:

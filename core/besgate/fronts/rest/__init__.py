@@ -1,5 +1,11 @@
 """The operations as JSON over HTTP."""
 
-from besgate.fronts.rest.app import routes
+from besgate.fronts.rest import cluster, control, files, jobs, monitoring
 
-__all__ = ["routes"]
+OPERATIONS = (
+    *jobs.OPERATIONS,
+    *control.OPERATIONS,
+    *files.OPERATIONS,
+    *cluster.OPERATIONS,
+    *monitoring.OPERATIONS,
+)

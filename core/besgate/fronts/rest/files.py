@@ -1,46 +1,37 @@
-"""The endpoints for a job's files, and for a user's own."""
+"""The routes for a job's files, and for a user's own."""
 
 import re
 from http import HTTPStatus
 
 from attrs import frozen
-from starlette.responses import Response
 
-from besgate.fronts.rest import problems
-from besgate.fronts.rest.endpoint import (
-    BYTES,
-    JOB_ID,
-    RANGE,
-    USER,
-    Call,
-    Endpoint,
-    Parameter,
-    flag,
-    number,
+from besgate.fronts.rest.parameters import BYTES, JOB_ID, RANGE, USER, flag, number, route
+from besgate.hookspecs import JobFiles, Parameter, Reply, RestCall
+from besgate.hookspecs.operations import problem
+from besgate.model import (
+    Directory,
+    FileInfo,
+    FileList,
+    JobInfo,
+    modes,
 )
-from besgate.hookspecs import JobFiles
-from besgate.http import requests as web
-from besgate.model import Directory, FileInfo, FileList, JobInfo, modes
-from besgate.service.files.transfer import FileAccess
 
 _LATEST = 2**33
 
 
-async def list_job_files(call: Call, job_id: int, path: str, after: str | None) -> FileList:
+async def list_job_files(call: RestCall, job_id: int, path: str, after: str | None) -> FileList:
     """List the files in a job's working directory."""
-    return await call.service.files.of_job(call.caller, job_id).list(path, after)
+    return await call.session.job_files(job_id).list(path, after)
 
 
 async def get_job_file(
-    call: Call, job_id: int, path: str, span: str | None, version: str | None
-) -> Response:
+    call: RestCall, job_id: int, path: str, span: str | None, version: str | None
+) -> Reply:
     """Get a file from a job's working directory, or one range of it."""
-    return await _send(call.service.files.of_job(call.caller, job_id), path, span, version)
+    return await _send(call.session.job_files(job_id), path, span, version)
 
 
-async def _send(
-    files: JobFiles | FileAccess, path: str, span: str | None, version: str | None
-) -> Response:
+async def _send(files: JobFiles, path: str, span: str | None, version: str | None) -> Reply:
     found = await files.describe(path)
     size, tag = found.size, f'"{found.size}-{found.modified.timestamp():.3f}"'
     headers, status = {"accept-ranges": "bytes", "etag": tag}, HTTPStatus.OK
@@ -49,10 +40,10 @@ async def _send(
         (start, end), status = wanted, HTTPStatus.PARTIAL_CONTENT
         if start >= end:
             status, detail = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, f"{path} has {size} bytes"
-            return problems.from_status(status, detail, {"content-range": f"bytes */{size}"})
+            return problem(status, detail, {"content-range": f"bytes */{size}"})
         headers["content-range"] = f"bytes {start}-{end - 1}/{size}"
     headers["content-length"] = str(end - start)
-    return web.Streamed(files.read(path, start, end), status, headers)
+    return Reply(files.read(path, start, end), status, headers)
 
 
 def _range(header: str, size: int) -> tuple[int, int] | None:
@@ -68,29 +59,23 @@ def _range(header: str, size: int) -> tuple[int, int] | None:
 
 
 async def put_job_file(
-    call: Call, job_id: int, path: str, modified: float | None, executable: bool, mode: str | None
-) -> FileInfo:
-    """Put a file in a job's working directory. The reply means that it is whole and in place."""
-    files = call.service.files.of_job(call.caller, job_id)
-    return await _receive(call, files, path, modified, executable, mode)
-
-
-async def _receive(
-    call: Call,
-    files: JobFiles | FileAccess,
+    call: RestCall,
+    job_id: int,
     path: str,
     modified: float | None,
     executable: bool,
     mode: str | None,
 ) -> FileInfo:
-    content = web.stream_body(call.request, call.service.config.server)
-    return await files.write(path, content, modified=modified, executable=executable, mode=mode)
+    """Put a file in a job's working directory. The reply means that it is whole and in place."""
+    files = call.session.job_files(job_id)
+    return await files.write(
+        path, call.stream(), modified=modified, executable=executable, mode=mode
+    )
 
 
-async def start_job(call: Call, job_id: int) -> JobInfo:
+async def start_job(call: RestCall, job_id: int) -> JobInfo:
     """Say that the uploads of a job with `await_uploads` are done. A repeat does no harm."""
-    await call.service.files.of_job(call.caller, job_id).start()
-    return call.service.jobs.get(call.caller, job_id)
+    return await call.session.start(job_id)
 
 
 @frozen
@@ -100,25 +85,27 @@ class ChangedPath:
     path: str
 
 
-async def list_user_directory(call: Call, path: str, user: str | None) -> Directory:
+async def list_user_directory(call: RestCall, path: str, user: str | None) -> Directory:
     """List one directory of yours, with its directories and links."""
-    return await call.service.files.of_user(call.caller, user).list_directory(path)
+    return await call.session.user_files(user=user).list_directory(path)
 
 
-async def list_user_files(call: Call, path: str, user: str | None, after: str | None) -> FileList:
+async def list_user_files(
+    call: RestCall, path: str, user: str | None, after: str | None
+) -> FileList:
     """List the regular files at or under a path of yours, at any depth."""
-    return await call.service.files.of_user(call.caller, user).list(path, after)
+    return await call.session.user_files(user=user).list(path, after)
 
 
 async def get_user_file(
-    call: Call, path: str, user: str | None, span: str | None, version: str | None
-) -> Response:
+    call: RestCall, path: str, user: str | None, span: str | None, version: str | None
+) -> Reply:
     """Get a file of yours, or one range of it."""
-    return await _send(call.service.files.of_user(call.caller, user), path, span, version)
+    return await _send(call.session.user_files(user=user), path, span, version)
 
 
 async def put_user_file(
-    call: Call,
+    call: RestCall,
     path: str,
     user: str | None,
     modified: float | None,
@@ -126,19 +113,23 @@ async def put_user_file(
     mode: str | None,
 ) -> FileInfo:
     """Write a file of yours. The reply means that it is whole and in place."""
-    files = call.service.files.of_user(call.caller, user)
-    return await _receive(call, files, path, modified, executable, mode)
+    files = call.session.user_files(user=user)
+    return await files.write(
+        path, call.stream(), modified=modified, executable=executable, mode=mode
+    )
 
 
-async def make_user_directory(call: Call, path: str, user: str | None) -> ChangedPath:
+async def make_user_directory(call: RestCall, path: str, user: str | None) -> ChangedPath:
     """Make a directory of yours, with those above it. A repeat does no harm."""
-    await call.service.files.of_user(call.caller, user).make_directory(path)
+    await call.session.user_files(user=user).make_directory(path)
     return ChangedPath(path)
 
 
-async def remove_user_file(call: Call, path: str, user: str | None, recursive: bool) -> ChangedPath:
+async def remove_user_file(
+    call: RestCall, path: str, user: str | None, recursive: bool
+) -> ChangedPath:
     """Remove a file, a link or a directory of yours."""
-    await call.service.files.of_user(call.caller, user).remove(path, recursive=recursive)
+    await call.session.user_files(user=user).remove(path, recursive=recursive)
     return ChangedPath(path)
 
 
@@ -165,29 +156,32 @@ _OWN = (
     USER,
 )
 
-ENDPOINTS = (
-    Endpoint("GET", "/jobs/{id}/files", list_job_files, (JOB_ID, _PART, _AFTER)),
-    Endpoint(
-        "GET",
-        "/jobs/{id}/files/{path}",
+OPERATIONS = (
+    route("GET jobs/{id}/files", list_job_files, JOB_ID, _PART, _AFTER),
+    route(
+        "GET jobs/{id}/files/{path}",
         get_job_file,
-        (JOB_ID, _FILE, RANGE, _IF_RANGE),
+        JOB_ID,
+        _FILE,
+        RANGE,
+        _IF_RANGE,
         media_type=BYTES,
     ),
-    Endpoint(
-        "PUT",
-        "/jobs/{id}/files/{path}",
+    route(
+        "PUT jobs/{id}/files/{path}",
         put_job_file,
-        (JOB_ID, _FILE, _MODIFIED, _EXECUTABLE, _MODE),
+        JOB_ID,
+        _FILE,
+        _MODIFIED,
+        _EXECUTABLE,
+        _MODE,
         body=bytes,
     ),
-    Endpoint("POST", "/jobs/{id}/start", start_job, (JOB_ID,)),
-    Endpoint("GET", "/files", list_user_directory, _OWN),
-    Endpoint("DELETE", "/files", remove_user_file, (*_OWN, _RECURSIVE)),
-    Endpoint("GET", "/files/tree", list_user_files, (*_OWN, _AFTER)),
-    Endpoint("PUT", "/files/directory", make_user_directory, _OWN),
-    Endpoint("GET", "/files/content", get_user_file, (*_OWN, RANGE, _IF_RANGE), media_type=BYTES),
-    Endpoint(
-        "PUT", "/files/content", put_user_file, (*_OWN, _MODIFIED, _EXECUTABLE, _MODE), body=bytes
-    ),
+    route("POST jobs/{id}/start", start_job, JOB_ID),
+    route("GET files", list_user_directory, *_OWN),
+    route("DELETE files", remove_user_file, *_OWN, _RECURSIVE),
+    route("GET files/tree", list_user_files, *_OWN, _AFTER),
+    route("PUT files/directory", make_user_directory, *_OWN),
+    route("GET files/content", get_user_file, *_OWN, RANGE, _IF_RANGE, media_type=BYTES),
+    route("PUT files/content", put_user_file, *_OWN, _MODIFIED, _EXECUTABLE, _MODE, body=bytes),
 )

@@ -1,22 +1,26 @@
-"""The OpenAPI document, derived from the endpoints and the attrs classes that they name."""
+"""The OpenAPI document, derived from the operations and the attrs classes that they name."""
 
 import enum
 import inspect
+import json
+import re
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from http import HTTPStatus
 from types import UnionType
 from typing import Any
 
 import attrs
+from attrs import field, frozen
 
-from besgate.fronts.rest import problems
-from besgate.fronts.rest.endpoint import BYTES, RANGE, Endpoint, Parameter
-from besgate.hookspecs import FilterTerm
+from besgate.fronts.rest.parameters import BYTES, RANGE
+from besgate.hookspecs import FilterTerm, Parameter, Reply, RestCall, RestOperation
+from besgate.hookspecs.operations import API, PROBLEM
 from besgate.model import Job, codec
+from besgate.model.checks import doc
+from besgate.model.errors import PROBLEM_TYPE
 from besgate.model.units import Unit
-from besgate.service.service import Service
 
 _Schema = dict[str, Any]
 
@@ -32,7 +36,7 @@ _UNITS = {
     Unit.BYTES: "Bytes, or in a request a string such as `4G`.",
 }
 _BINARY = {"type": "string", "format": "binary"}
-# The gate reads it, so no endpoint declares it.
+# Logging in reads it, so no operation declares it.
 _ON_BEHALF_OF = Parameter(
     "Besgate-On-Behalf-Of",
     "header",
@@ -42,19 +46,39 @@ _ON_BEHALF_OF = Parameter(
 )
 
 
+@frozen(kw_only=True)
+class Problem:
+    """Why a request failed (RFC 9457)."""
+
+    type: str = field(metadata=doc(f"For programs: {PROBLEM_TYPE}unknown-job, for example."))
+    title: str
+    status: int
+    detail: str = field(metadata=doc("For people; complete by itself."))
+    names: tuple[str, ...] = field(default=(), metadata=doc("The fields or elements at fault."))
+
+
+def operation(
+    described: Sequence[RestOperation], terms: Sequence[FilterTerm], version: str
+) -> RestOperation:
+    async def get_openapi(call: RestCall) -> Reply:
+        return Reply(json.dumps(codec.dump(document(described, terms, version, call.url))))
+
+    return RestOperation("openapi.json", get_openapi, None)
+
+
 def document(
-    endpoints: Iterable[Endpoint], prefix: str, base_url: str, service: Service
+    described: Iterable[RestOperation], terms: Sequence[FilterTerm], version: str, base_url: str
 ) -> _Schema:
     components = _Components()
     paths: dict[str, _Schema] = {}
-    for endpoint in endpoints:
-        operations = paths.setdefault(prefix + endpoint.path, {})
+    for endpoint in (each for each in described if each.full_path.startswith(f"{API}/")):
+        operations = paths.setdefault(endpoint.full_path, {})
         operations[endpoint.method.lower()] = operation = _operation(endpoint, components)
-        operation["parameters"] += map(_term, endpoint.offered_terms(service))
+        operation["parameters"] += (_term(t) for t in terms if isinstance(t, endpoint.terms or ()))
     schemes = {name: {"type": "http", "scheme": name} for name in ("bearer", "basic")}
     return {
         "openapi": "3.1.0",
-        "info": {"title": "besgate", "version": service.version},
+        "info": {"title": "besgate", "version": version},
         "servers": [{"url": base_url}],
         "security": [{name: []} for name in schemes],
         "paths": paths,
@@ -71,8 +95,9 @@ def _term(term: FilterTerm) -> _Schema:
     }
 
 
-def _operation(endpoint: Endpoint, components: "_Components") -> _Schema:
-    reply = components.of(endpoint.reply) if attrs.has(endpoint.reply) else {"type": "string"}
+def _operation(endpoint: RestOperation, components: "_Components") -> _Schema:
+    kind = typing.get_type_hints(endpoint.handler).get("return", Reply)
+    reply = components.of(kind) if attrs.has(kind) and kind is not Reply else {"type": "string"}
     if endpoint.media_type == "text/event-stream":
         reply = {}  # tools take it for the schema of each event
     elif endpoint.media_type == BYTES:
@@ -81,8 +106,11 @@ def _operation(endpoint: Endpoint, components: "_Components") -> _Schema:
     responses = {str(endpoint.status): {"description": "Success", "content": success}}
     if RANGE in endpoint.parameters:
         responses[str(HTTPStatus.PARTIAL_CONTENT)] = {"description": "A range", "content": success}
-    parameters = endpoint.parameters + (() if endpoint.anonymous else (_ON_BEHALF_OF,))
-    problem = {problems.MEDIA_TYPE: {"schema": components.of(problems.Problem)}}
+    declared = {each.name for each in endpoint.parameters if each.place == "path"}
+    names = (name for name in re.findall(r"\{(\w+)\}", endpoint.path) if name not in declared)
+    parameters = [*(Parameter(name, "path", "Which one.") for name in names), *endpoint.parameters]
+    parameters += [_ON_BEHALF_OF] if endpoint.permission else []
+    problem = {PROBLEM: {"schema": components.of(Problem)}}
     operation = {
         "operationId": endpoint.handler.__name__,
         "summary": inspect.getdoc(endpoint.handler),
@@ -98,7 +126,7 @@ def _operation(endpoint: Endpoint, components: "_Components") -> _Schema:
         ],
         "responses": responses | {"default": {"description": "Failure", "content": problem}},
     }
-    if endpoint.anonymous:
+    if not endpoint.permission:
         operation["security"] = []
     if endpoint.body is bytes:
         return operation | {"requestBody": {"content": {BYTES: {"schema": _BINARY}}}}
@@ -149,6 +177,6 @@ class _Components:
         }
         return {"$ref": f"#/components/schemas/{kind.__name__}"}
 
-    def _field(self, field: "attrs.Attribute[Any]") -> _Schema:
+    def _field(self, member: "attrs.Attribute[Any]") -> _Schema:
         """One that takes `Any`, to check the value itself, says in `accepts` what will pass."""
-        return self.of(field.metadata.get("accepts", field.type), field.metadata.get("doc", ""))
+        return self.of(member.metadata.get("accepts", member.type), member.metadata.get("doc", ""))

@@ -1,16 +1,15 @@
 """How activities are named in requests and replies, and how their status is written."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
 from attrs import frozen
 
-from besgate.fronts.soap.exchange import Exchange
 from besgate.fronts.soap.names import BES, BESGATE, WSA, Namespace
+from besgate.hookspecs import SoapCall, SoapOperation
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element, add
-from besgate.model import JobInfo, TooLarge
-from besgate.service.jobs.reading import parse_job_id
+from besgate.model import BesgateError, JobInfo, Result, TooLarge, UnsupportedFeature
 
 MAX_IDENTIFIERS = 10_000
 
@@ -18,6 +17,30 @@ MAX_IDENTIFIERS = 10_000
 _ID_PARAMETERS = ("Id", "JobID")
 _ID_IN_ADDRESS = re.compile(r"/bes/(?:activities/)?([^/]+)/?$")
 _PLAIN_URL = re.compile(r"https?://[\w.-]{1,255}(?::[0-9]{1,5})?(?:/[\w.~/-]{0,999})?", re.ASCII)
+
+
+def parse_job_id(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
+
+
+def unsupported(element: Element) -> UnsupportedFeature:
+    message = f"not supported: {xml.describe(element)} on line {element.sourceline}"
+    return UnsupportedFeature(message, [xml.local_name(element)])
+
+
+def operations(
+    namespace: Namespace, port_type: str, **handlers: Callable[[SoapCall], Awaitable[None]]
+) -> list[SoapOperation]:
+    return [
+        SoapOperation(
+            namespace=namespace.uri,
+            name=name,
+            action_prefix=f"{namespace.uri}/{port_type}",
+            handler=handler,
+            is_control=name in ("TerminateActivities", "ControlActivities"),
+        )
+        for name, handler in handlers.items()
+    ]
 
 
 @frozen
@@ -70,14 +93,14 @@ def add_status(
         add(status, BESGATE.Members, **{state: str(n) for state, n in job.members.items()})
 
 
-def read_identifiers(exchange: Exchange, references: Sequence[Element]) -> list[Identifier]:
+def read_identifiers(references: Sequence[Element]) -> list[Identifier]:
     if len(references) > MAX_IDENTIFIERS:
         raise TooLarge(
             f"the request names {len(references):,} activities; the limit is {MAX_IDENTIFIERS:,}"
         )
     for reference in references:
         if reference.tag not in (BES.ActivityIdentifier, BESGATE.ActivityIdentifier):
-            raise exchange.refuse(reference)
+            raise unsupported(reference)
     return [Identifier.read(reference) for reference in references]
 
 
@@ -85,13 +108,17 @@ def job_ids(identifiers: Sequence[Identifier]) -> list[int]:
     return [identifier.job_id for identifier in identifiers if identifier.job_id is not None]
 
 
+def refusals_in(results: Sequence[Result]) -> dict[int | None, BesgateError]:
+    return {result.id: result.error.exception for result in results if result.error}
+
+
 def responses(
-    exchange: Exchange, identifiers: Sequence[Identifier], jobs: Mapping[int, JobInfo]
+    call: SoapCall, identifiers: Sequence[Identifier], jobs: Mapping[int, JobInfo]
 ) -> Iterator[tuple[Element, Identifier, JobInfo | None]]:
     """One Response for each identifier, in the request's order: some clients pair them by index."""
-    own = Namespace(xml.split(exchange.response)[0])
+    own = Namespace(xml.split(call.response)[0])
     for identifier in identifiers:
-        response, job = add(exchange.response, own.Response), jobs.get(identifier.job_id or 0)
+        response, job = add(call.response, own.Response), jobs.get(identifier.job_id or 0)
         name = job.id if job else identifier.text
-        add_reference(response, own.ActivityIdentifier, exchange.base_url, name, identifier.address)
+        add_reference(response, own.ActivityIdentifier, call.url, name, identifier.address)
         yield response, identifier, job

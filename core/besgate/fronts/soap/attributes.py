@@ -1,18 +1,20 @@
 """GetFactoryAttributesDocument, with BasicFilter and AdvancedFilter."""
 
+import asyncio
 from collections.abc import Sequence
 
 import attrs
 from attrs import frozen
 
-from besgate.fronts.soap.activities import add_reference
-from besgate.fronts.soap.exchange import Exchange
+from besgate.fronts.soap.activities import (
+    add_reference,
+    unsupported,
+)
 from besgate.fronts.soap.names import ADVANCED_FILTER, BASIC_PROFILE, BES, BESGATE, JSDL, XSI
-from besgate.hookspecs import FilterTerm
+from besgate.hookspecs import Session, SoapCall
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element, add
-from besgate.model import Node, printable
-from besgate.service.jobs.queries import Query
+from besgate.model import Node, ServiceInfo, printable
 
 _NAMING_PROFILE = "http://schemas.ggf.org/bes/2006/08/bes/naming/BasicWSAddressing"
 _EXTENSIONS = (
@@ -38,17 +40,17 @@ class Wanted:
     activities: bool = True
     resources: bool = True
     """With no filter both are given, because JSAGA lists jobs that way."""
-    terms: Sequence[tuple[FilterTerm, str]] = ()
+    filters: Sequence[Element] = ()
     namespace: str = ADVANCED_FILTER[0].uri
 
 
-async def get_factory_attributes_document(exchange: Exchange) -> None:
-    await add_factory_attributes(exchange, exchange.response, _wanted(exchange))
+async def get_factory_attributes_document(call: SoapCall) -> None:
+    await add_factory_attributes(call.session, call.url, call.response, _wanted(call))
 
 
-def _wanted(exchange: Exchange) -> Wanted:
+def _wanted(call: SoapCall) -> Wanted:
     wanted = Wanted()
-    for element in xml.children(exchange.request):
+    for element in xml.children(call.request):
         if element.tag == BASIC_PROFILE.BasicFilter:
             # By local name: the profile's own example leaves these without a namespace.
             flags = {xml.local_name(flag): xml.boolean(flag) for flag in xml.children(element)}
@@ -56,49 +58,60 @@ def _wanted(exchange: Exchange) -> Wanted:
                 raise xml.invalid(element, f"needs one each of {' and '.join(_LISTS)}")
             wanted = attrs.evolve(wanted, activities=flags[_LISTS[0]], resources=flags[_LISTS[1]])
         elif any(element.tag == namespace.AdvancedFilter for namespace in ADVANCED_FILTER):
-            terms, namespace = read_terms(exchange, element), xml.split(element)[0]
-            wanted = attrs.evolve(wanted, terms=[*wanted.terms, *terms], namespace=namespace)
+            filters, namespace = [*wanted.filters, element], xml.split(element)[0]
+            wanted = attrs.evolve(wanted, filters=filters, namespace=namespace)
         else:
-            raise exchange.refuse(element)
+            raise unsupported(element)
     return wanted
 
 
-def read_terms(exchange: Exchange, advanced_filter: Element) -> list[tuple[FilterTerm, str]]:
-    return [
-        (term := exchange.service.queries.term(xml.local_name(child)), term.text(child))
-        for child in xml.children(advanced_filter)
-    ]
+def read_terms(session: Session, filters: Sequence[Element]) -> dict[str, list[str]]:
+    where: dict[str, list[str]] = {}
+    for child in (child for each in filters for child in xml.children(each)):
+        term = session.term(xml.local_name(child))
+        where.setdefault(term.name, []).append(term.text(child))
+    return where
 
 
-async def add_factory_attributes(exchange: Exchange, parent: Element, wanted: Wanted) -> Element:
-    queries = exchange.service.queries
-    query = queries.prepare(exchange.caller, wanted.terms)
-    if not wanted.activities:
-        query = query.without_jobs()
+async def add_factory_attributes(
+    session: Session, url: str, parent: Element, wanted: Wanted
+) -> Element:
+    where = read_terms(session, wanted.filters)
+    reports = await session.report_elements(where, wanted.namespace, jobs=wanted.activities)
+    ids = await session.job_ids(where) if wanted.activities else ()
+    nodes = await session.nodes(where, shown=_SHOWN_OF_A_NODE) if wanted.resources else ()
+    totals = await session.count(), len(await session.nodes())
+    info, additions = await session.info(), await session.factory_attributes()
     document = add(parent, BES.FactoryResourceAttributesDocument)
-    await queries.off_loop(lambda: _fill(document, exchange, query, wanted))
+    # It may list very many.
+    await asyncio.to_thread(_fill, document, url, info, totals, ids, nodes, additions)
+    document.extend(reports)
     return document
 
 
-def _fill(document: Element, exchange: Exchange, query: Query, wanted: Wanted) -> None:
-    service, queries = exchange.service, exchange.service.queries
-    info, additions = service.info(), service.hooks.factory_attributes()
+def _fill(
+    document: Element,
+    url: str,
+    info: ServiceInfo,
+    totals: tuple[int, int],
+    ids: Sequence[int],
+    nodes: Sequence[Node],
+    additions: Sequence[Element],
+) -> None:
     if basics := [e for e in additions if e.tag == BES.BasicResourceAttributesDocument]:
         add(document, BES.BasicResourceAttributesDocument).extend(c for e in basics for c in e)
     add(document, BES.IsAcceptingNewActivities, info.accepting)
     add(document, BES.CommonName, info.name)
     add(document, BES.LongDescription, f"besgate {info.version}")
-    add(document, BES.TotalNumberOfActivities, service.jobs.count(exchange.caller))
-    for job_id in queries.ids(query):
-        add_reference(document, BES.ActivityReference, exchange.base_url, job_id)
-    add(document, BES.TotalNumberOfContainedResources, len(service.nodes()))
-    for node in queries.nodes(query, _SHOWN_OF_A_NODE) if wanted.resources else ():
+    add(document, BES.TotalNumberOfActivities, totals[0])
+    for job_id in ids:
+        add_reference(document, BES.ActivityReference, url, job_id)
+    add(document, BES.TotalNumberOfContainedResources, totals[1])
+    for node in nodes:
         _add_resource(document, node)
     add(document, BES.NamingProfile, _NAMING_PROFILE)
     for extension in (*_EXTENSIONS, *(f"{_STAGING}:{scheme}" for scheme in info.staging)):
         add(document, BES.BESExtension, extension)
-    if service.admission.forwards:  # and so it may take jobs that need more than it advertises
-        add(document, BES.BESExtension, f"{BESGATE.uri}:Forwarding")
     document.extend(element for element in additions if element.tag == BES.BESExtension)
     driver = next(backend.driver for backend in info.backends if backend.default)
     add(document, BES.LocalResourceManagerType, f"urn:besgate:driver:{driver}")
@@ -108,8 +121,6 @@ def _fill(document: Element, exchange: Exchange, query: Query, wanted: Wanted) -
         for kind in kinds:
             add(protocol, BESGATE.Credential, kind)
     document.extend(element for element in additions if xml.split(element)[0] != BES.uri)
-    for element in queries.elements(query, wanted.namespace):
-        document.append(element)
 
 
 def _add_resource(document: Element, node: Node) -> None:

@@ -1,25 +1,28 @@
-"""besgate's own port type: many activities at once, and all control beyond terminating."""
+"""besgate's own port type: many activities at once, all further control, and leftovers."""
 
-from functools import partial
 from typing import Any
 
 from besgate import jsdl
 from besgate.fronts.soap.activities import (
     Identifier,
+    add_reference,
     add_status,
     job_ids,
+    operations,
+    parse_job_id,
     read_identifiers,
+    refusals_in,
     responses,
+    unsupported,
 )
 from besgate.fronts.soap.attributes import read_terms
 from besgate.fronts.soap.creation import create_activities
-from besgate.fronts.soap.exchange import Exchange, PortType
 from besgate.fronts.soap.faults import StateFault, add_activity_fault
-from besgate.fronts.soap.leftovers import get_leftovers, remove_leftovers
 from besgate.fronts.soap.names import ADVANCED_FILTER, BES, BESGATE, JSDL
+from besgate.hookspecs import SoapCall
 from besgate.jsdl import xml
 from besgate.model import Action, BesgateError, Change, JobInfo, NotYetDone, WrongState, codec
-from besgate.service.access.callers import unknown_job
+from besgate.model.errors import unknown_job
 
 _FILTERS = [namespace.AdvancedFilter for namespace in ADVANCED_FILTER]
 _SWITCHES = BESGATE.AllUsers, BESGATE.DryRun
@@ -30,8 +33,8 @@ _CHANGES = {
 }
 
 
-async def control_activities(exchange: Exchange) -> None:
-    service, caller, request = exchange.service, exchange.caller, exchange.request
+async def control_activities(call: SoapCall) -> None:
+    session, request = call.session, call.request
     if (word := request.get("action", "").strip()) not in set(Action):
         raise xml.invalid(request, f"needs an action; {codec.suggest(word[:40], map(str, Action))}")
     action, parts = Action(word), xml.children(request)
@@ -46,20 +49,18 @@ async def control_activities(exchange: Exchange) -> None:
     )
     filters = [part for part in parts if part.tag in _FILTERS]
     identifiers = read_identifiers(
-        exchange, [p for p in parts if p.tag not in (*_CHANGES, *_FILTERS, *_SWITCHES)]
+        [p for p in parts if p.tag not in (*_CHANGES, *_FILTERS, *_SWITCHES)]
     )
     if filters and identifiers:
         raise xml.invalid(request, "takes either ActivityIdentifiers or an AdvancedFilter")
-    if not identifiers:
-        terms = [term for element in filters for term in read_terms(exchange, element)]
-        query = service.queries.prepare(caller, terms)
-        find = partial(service.queries.targets, caller, query, action, all_users)
-        identifiers = [Identifier(str(n), n, None) for n in await service.queries.off_loop(find)]
-
-    ids, substates = job_ids(identifiers), service.state_model.namespace
-    refusals = await service.control.apply(caller, action, ids, Change(**changes), dry_run=dry_run)
+    jobs = job_ids(identifiers) if identifiers else read_terms(session, filters)
+    results = await session.control(
+        action, jobs, Change(**changes), all_users=all_users, dry_run=dry_run
+    )
+    identifiers = identifiers or [Identifier(str(each.id), each.id, None) for each in results]
+    refusals, substates = refusals_in(results), session.substates
     for response, identifier, job in responses(
-        exchange, identifiers, service.jobs.find(caller, ids)
+        call, identifiers, await session.find(job_ids(identifiers))
     ):
         if job:
             add_status(response, job, substates, BESGATE.ActivityStatus)
@@ -77,13 +78,46 @@ def _as_fault(refusal: BesgateError, job: JobInfo | None, substates: str) -> Bes
     return refusal
 
 
-PORT_TYPE = PortType(
-    f"{BESGATE.uri}/ControlPortType",
+async def get_leftovers(call: SoapCall) -> None:
+    request = call.request
+    for part in xml.children(request):
+        raise unsupported(part)
+    if (after := parse_job_id(request.get("after", "0").strip())) is None:
+        raise xml.invalid(request, "needs a job's id as `after`")
+    everyones = xml.boolean(request, request.get("allUsers", "false"))
+    page = await call.session.leftovers(all_users=everyones, after=after)
+    if page.next:
+        call.response.set("next", str(page.next))
+    for each in page.leftovers:
+        element = xml.add(call.response, BESGATE.Leftover)
+        add_reference(element, BESGATE.ActivityIdentifier, call.url, each.id)
+        for tag, value in (
+            (BESGATE.Name, each.name),
+            (BESGATE.Owner, each.owner),
+            (BESGATE.Account, each.account),
+            (BESGATE.Path, each.path),
+            (BESGATE.Size, each.size),
+            (BESGATE.Ended, codec.dump(each.ended_at)),
+        ):
+            if value is not None:
+                xml.add(element, tag, value)
+
+
+async def remove_leftovers(call: SoapCall) -> None:
+    identifiers = read_identifiers(xml.children(call.request))
+    refusals = refusals_in(await call.session.remove_leftovers(job_ids(identifiers)))
+    for response, identifier, _ in responses(call, identifiers, {}):
+        if identifier.job_id is None:
+            add_activity_fault(response, unknown_job(identifier.text))
+        elif refusal := refusals.get(identifier.job_id):
+            add_activity_fault(response, refusal)
+
+
+OPERATIONS = operations(
     BESGATE,
-    {
-        "CreateActivities": create_activities,
-        "ControlActivities": control_activities,
-        "GetLeftovers": get_leftovers,
-        "RemoveLeftovers": remove_leftovers,
-    },
+    "ControlPortType",
+    CreateActivities=create_activities,
+    ControlActivities=control_activities,
+    GetLeftovers=get_leftovers,
+    RemoveLeftovers=remove_leftovers,
 )

@@ -1,17 +1,17 @@
 """Creating activities, one or many, with what BES's extensions put beside their JSDL."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import attrs
 
-from besgate import jsdl
-from besgate.fronts.soap.activities import add_reference
-from besgate.fronts.soap.exchange import Exchange
+from besgate.fronts.soap.activities import (
+    add_reference,
+    unsupported,
+)
 from besgate.fronts.soap.faults import add_activity_fault
 from besgate.fronts.soap.names import BES, BESGATE
-from besgate.fronts.soap.plugged_in import call_of
-from besgate.hookspecs import ActivityOption
+from besgate.hookspecs import ActivityOption, SoapCall
 from besgate.jsdl import Reading, xml
 from besgate.jsdl.xml import Element, add
 
@@ -22,8 +22,8 @@ _TERMINATION = (
 )
 
 
-async def create_activity(exchange: Exchange) -> None:
-    request, service = exchange.request, exchange.service
+async def create_activity(known: Mapping[str, ActivityOption], call: SoapCall) -> None:
+    request = call.request
     documents = request.findall(BES.ActivityDocument)
     if len(documents) != 1:
         raise xml.invalid(request, f"needs one ActivityDocument in namespace {BES.uri}")
@@ -31,28 +31,27 @@ async def create_activity(exchange: Exchange) -> None:
         p for p in (*xml.children(documents[0]), *xml.children(request)) if p is not documents[0]
     ]
     key, parts = _take_key(documents[0], parts)
-    known = {o.name: o for o in service.hooks.operations if isinstance(o, ActivityOption)}
     options = [part for part in parts if xml.local_name(part) in known]
-    reading = _read(exchange, documents[0], [part for part in parts if part not in options])
-    sequels = [known[xml.local_name(part)].prepare(part, call_of(exchange)) for part in options]
-    job = await service.reception.submit(exchange.caller, reading, key)
-    add_reference(exchange.response, BES.ActivityIdentifier, exchange.base_url, job.id)
-    for replay in sequels:
-        await replay(job)
+    reading = _read(call, documents[0], [part for part in parts if part not in options])
+    follow_ups = [known[xml.local_name(part)].prepare(part, call) for part in options]
+    job = await call.session.submit(reading, key=key)
+    add_reference(call.response, BES.ActivityIdentifier, call.url, job.id)
+    for follow_up in follow_ups:
+        await follow_up(job)
 
 
-async def create_activities(exchange: Exchange) -> None:
-    key, documents = _take_key(exchange.request, xml.children(exchange.request))
+async def create_activities(call: SoapCall) -> None:
+    key, documents = _take_key(call.request, xml.children(call.request))
     for document in documents:
         if document.tag != BES.ActivityDocument:
-            raise exchange.refuse(document)
-    readers = [partial(_read, exchange, document, list(document)) for document in documents]
-    for answer in await exchange.service.reception.submit_all(exchange.caller, readers, key):
-        response = add(exchange.response, BESGATE.Response)
-        if isinstance(answer, int):
-            add_reference(response, BESGATE.ActivityIdentifier, exchange.base_url, answer)
+            raise unsupported(document)
+    readers = [partial(_read, call, document, list(document)) for document in documents]
+    for result in await call.session.submit_all(readers, key=key):
+        response = add(call.response, BESGATE.Response)
+        if result.error:
+            add_activity_fault(response, result.error.exception)
         else:
-            add_activity_fault(response, answer)
+            add_reference(response, BESGATE.ActivityIdentifier, call.url, result.id or "")
 
 
 def _take_key(parent: Element, parts: Iterable[Element]) -> tuple[str | None, list[Element]]:
@@ -72,18 +71,18 @@ def _take_key(parent: Element, parts: Iterable[Element]) -> tuple[str | None, li
     return min(keys, default=None), others
 
 
-def _read(exchange: Exchange, document: Element, parts: Iterable[Element]) -> Reading:
+def _read(call: SoapCall, document: Element, parts: Iterable[Element]) -> Reading:
     definitions, times = [], []
     for part in parts:
         if (name := xml.local_name(part)) == "JobDefinition":
             definitions.append(part)
         elif name not in _TERMINATION:
-            raise exchange.refuse(part)
+            raise unsupported(part)
         elif not xml.boolean(part, xml.attribute(part, "nil") or "false"):
             times.append(xml.moment(part))
     if len(definitions) != 1:
         raise xml.invalid(document, "needs one JobDefinition")
-    reading = jsdl.read_job(definitions[0], exchange.service.hooks.job_extensions)
+    reading = call.session.read(definitions[0])
     if len(times) + bool(reading.job.termination_time) > 1:
         raise xml.invalid(document, "can have one termination time at most")
     if not times:

@@ -1,57 +1,60 @@
-"""BES-Factory: creating, watching and ending activities."""
+"""BES-Factory and BES-Management: creating, watching, ending and accepting activities."""
+
+from collections.abc import Mapping
+from functools import partial
 
 from besgate.fronts.soap.activities import (
     Identifier,
     add_status,
     job_ids,
+    operations,
     read_identifiers,
+    refusals_in,
     responses,
+    unsupported,
 )
 from besgate.fronts.soap.attributes import get_factory_attributes_document
 from besgate.fronts.soap.creation import create_activity
-from besgate.fronts.soap.exchange import Exchange, PortType
 from besgate.fronts.soap.faults import StateFault, add_activity_fault
-from besgate.fronts.soap.names import BES
+from besgate.fronts.soap.names import BES, MANAGEMENT
+from besgate.hookspecs import ActivityOption, SoapCall, SoapOperation
 from besgate.jsdl import xml
 from besgate.jsdl.xml import add
 from besgate.model import Action, BesgateError, JobInfo, NotAuthorized, State, TooLarge, UnknownJob
-from besgate.service.access.callers import unknown_job
+from besgate.model.errors import unknown_job
 
 MAX_DOCUMENT_BYTES = 64 * 1024 * 1024
 
 _TERMINATE_SECONDS = 5.0
 
 
-async def get_activity_statuses(exchange: Exchange) -> None:
-    identifiers = _identifiers(exchange)
-    jobs = exchange.service.jobs.find(exchange.caller, job_ids(identifiers))
-    for response, identifier, job in responses(exchange, identifiers, jobs):
+async def get_activity_statuses(call: SoapCall) -> None:
+    identifiers = _identifiers(call)
+    jobs = await call.session.find(job_ids(identifiers))
+    for response, identifier, job in responses(call, identifiers, jobs):
         if job is None:
             add_activity_fault(response, unknown_job(identifier.text))
             continue
-        add_status(response, job, exchange.service.state_model.namespace)
+        add_status(response, job, call.session.substates)
         if job.state is State.FAILED:  # where clients look for the cause
             add_activity_fault(response, BesgateError(job.reason or f"{job.outcome}"))
 
 
-async def terminate_activities(exchange: Exchange) -> None:
-    identifiers, operations = _identifiers(exchange), exchange.service.jobs
-    refusals = await exchange.service.control.apply(
-        exchange.caller, Action.CANCEL, job_ids(identifiers)
-    )
-    jobs = operations.find(exchange.caller, job_ids(identifiers))
+async def terminate_activities(tag: str, call: SoapCall) -> None:
+    """`tag` is that of the element which says whether it has worked."""
+    identifiers, session = _identifiers(call), call.session
+    refusals = refusals_in(await session.control(Action.CANCEL, job_ids(identifiers)))
+    jobs = await session.find(job_ids(identifiers))
     own = [job_id for job_id in jobs if job_id not in refusals]
-    jobs |= await operations.wait(exchange.caller, own, _TERMINATE_SECONDS)
-    for response, identifier, job in responses(exchange, identifiers, jobs):
+    jobs |= await session.find(own, wait=_TERMINATE_SECONDS)
+    for response, identifier, job in responses(call, identifiers, jobs):
         refusal = refusals.get(job.id) if job else unknown_job(identifier.text)
         terminated = job is not None and job.state is State.CANCELLED and not refusal
-        add(response, BES.Cancelled if exchange.compat else BES.Terminated, terminated)
+        add(response, tag, terminated)
         if refusal:
             add_activity_fault(response, refusal)
         elif job and not terminated:
-            add_activity_fault(
-                response, _not_terminated(job, exchange.service.state_model.namespace)
-            )
+            add_activity_fault(response, _not_terminated(job, call.session.substates))
 
 
 def _not_terminated(job: JobInfo, substates: str) -> StateFault:
@@ -62,14 +65,14 @@ def _not_terminated(job: JobInfo, substates: str) -> StateFault:
     return StateFault(BES.OperationWillBeAppliedEventuallyFault, message, job, substates)
 
 
-async def get_activity_documents(exchange: Exchange) -> None:
-    identifiers, operations = _identifiers(exchange), exchange.service.jobs
-    jobs, size = operations.find(exchange.caller, job_ids(identifiers)), 0
-    for response, identifier, job in responses(exchange, identifiers, jobs):
+async def get_activity_documents(call: SoapCall) -> None:
+    identifiers = _identifiers(call)
+    jobs, size = await call.session.find(job_ids(identifiers)), 0
+    for response, identifier, job in responses(call, identifiers, jobs):
         try:
             if job is None:
                 raise unknown_job(identifier.text)
-            document = operations.document(exchange.caller, job.id)
+            document = await call.session.document(job.id)
         except (UnknownJob, NotAuthorized) as refusal:
             add_activity_fault(response, refusal)
             continue
@@ -82,18 +85,31 @@ async def get_activity_documents(exchange: Exchange) -> None:
         response.append(definition)
 
 
-def _identifiers(exchange: Exchange) -> list[Identifier]:
-    return read_identifiers(exchange, xml.children(exchange.request))
+def _identifiers(call: SoapCall) -> list[Identifier]:
+    return read_identifiers(xml.children(call.request))
 
 
-PORT_TYPE = PortType(
-    f"{BES.uri}/BESFactoryPortType",
-    BES,
-    {
-        "CreateActivity": create_activity,
-        "GetActivityStatuses": get_activity_statuses,
-        "TerminateActivities": terminate_activities,
-        "GetActivityDocuments": get_activity_documents,
-        "GetFactoryAttributesDocument": get_factory_attributes_document,
-    },
+async def _set_accepting(accepting: bool, call: SoapCall) -> None:
+    for element in xml.children(call.request):
+        raise unsupported(element)
+    await call.session.set_accepting(accepting)
+
+
+def factory(options: Mapping[str, ActivityOption], terminated: str) -> list[SoapOperation]:
+    return operations(
+        BES,
+        "BESFactoryPortType",
+        CreateActivity=partial(create_activity, options),
+        GetActivityStatuses=get_activity_statuses,
+        TerminateActivities=partial(terminate_activities, terminated),
+        GetActivityDocuments=get_activity_documents,
+        GetFactoryAttributesDocument=get_factory_attributes_document,
+    )
+
+
+MANAGING = operations(
+    MANAGEMENT,
+    "BESManagementPortType",
+    StopAcceptingNewActivities=partial(_set_accepting, False),
+    StartAcceptingNewActivities=partial(_set_accepting, True),
 )

@@ -9,8 +9,8 @@ _PACKAGED = Path(__file__).with_name("schemas")
 _FOLDER = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[4] / "schemas"
 
 
-def schemas() -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in _FOLDER.glob("*.xsd")}
+def schemas() -> dict[str, Path]:
+    return {path.name: path for path in _FOLDER.glob("*.xsd")}
 
 
 def describe_port(wsdl: str, schema: str, base_url: str, path: str) -> bytes:

@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import ipaddress
+import math
 import pwd
 import re
 import time
 import weakref
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 import attrs
 from attrs import frozen
@@ -31,8 +33,8 @@ from besgate.process.login import Login
 from besgate.process.pool import Workers
 from besgate.registry import Hooks
 from besgate.service.access.callers import Audit, Caller
-from besgate.service.access.tokens import TokenAuthenticator, TokenHolder
-from besgate.store import VIA, Store, is_barred
+from besgate.service.access.tokens import TokenAuthenticator, TokenHolder, holder_of
+from besgate.store import VIA, Store, TokenRecord, is_barred
 
 _MAX_NAME = 1024
 _NO_CREDENTIAL = Credential()
@@ -204,12 +206,12 @@ class ConnectionLimit:
 
 
 @frozen(kw_only=True)
-class Origin:
+class Connection:
     """Where a request comes from."""
 
     address: str
     on_behalf_of: str | None
-    connection: Hashable | None
+    key: Hashable | None
     """None if many users share it. Each request then counts as a connection, while it lasts."""
     is_control: bool = False
     """The request cancels jobs, or the like. Such requests have limits of their own."""
@@ -220,6 +222,7 @@ class Authorizer:
         self, config: Config, store: Store, hooks: Hooks, workers: Workers, audit: Audit
     ) -> None:
         self._users, self._hooks, self._workers, self._audit = store.users, hooks, workers, audit
+        self._tokens = store.tokens
         limits, names = config.limits, config.server.authenticators
         self.authentication = Authentication(
             hooks.authenticators(names, own=TokenAuthenticator(store, names)),
@@ -234,17 +237,15 @@ class Authorizer:
         self._never_run_jobs = {"root", config.service_user} if config.site_mode else set()
 
     @contextlib.asynccontextmanager
-    async def enter(self, credential: Credential, origin: Origin) -> AsyncIterator[Caller]:
+    async def enter(self, credential: Credential, origin: Connection) -> AsyncIterator[Caller]:
         """Make a caller of a credential. Whatever is refused within the block is audited."""
         identity = await self.authentication.identify(credential, origin.address)
         caller, grant = self._mapped(identity, origin.address)
-        shared = origin.connection is None or origin.on_behalf_of is not None
-        connection = object() if shared else origin.connection
+        shared = origin.key is None or origin.on_behalf_of is not None
+        connection = object() if shared else origin.key
         try:
             if origin.on_behalf_of is not None and grant.portal:
-                if grant.accounts:  # a portal that is barred, or has expired, brings nobody in
-                    await self._with_accounts(caller, grant.accounts[:1])
-                caller, grant = self._on_behalf_of(origin.on_behalf_of, caller, grant)
+                caller, grant = await self._on_behalf_of(origin.on_behalf_of, caller, grant)
             if caller.role is not Role.ADMIN:  # who must get in even when the service is busiest
                 for_control = self.connections.claim(connection, caller.name, origin.is_control)
                 self._requests.take((caller.name, for_control or origin.is_control), self._too_fast)
@@ -258,12 +259,31 @@ class Authorizer:
             if shared:
                 self.connections.release(connection)
 
+    async def again(self, stored: Mapping[str, Any], plugin: str) -> Caller:
+        """A job's submitter, with what they had then and still have by the map and the bars."""
+        identity = Identity(**stored["identity"], claims=stored["claims"])
+        if stored["token"]:
+            identity = holder_of(token := TokenRecord(**stored["token"]))
+            has_expired = (token.expires_at or math.inf) <= time.time()  # and may be forgotten
+            if not (has_expired or any(t.id == token.id for t in self._tokens.of(token.identity))):
+                raise NotAuthorized("the token that the job was submitted with is revoked")
+        caller, grant = self._mapped(identity, None)
+        if user := stored["on_behalf_of"]:
+            if not grant.portal:
+                raise NotAuthorized(f"{caller.name} is no longer a portal")
+            caller, grant = await self._on_behalf_of(user, caller, grant)
+        accounts = [account for account in grant.accounts if account in stored["accounts"]]
+        caller = await self._with_accounts(caller, accounts)
+        shells = [each for each in stored["shell_accounts"] if not caller.shares(each)]
+        role = min(caller.role, Role(stored["role"]), key=list(Role).index)
+        return attrs.evolve(caller, role=role, shell_accounts=shells, plugin=plugin)
+
     def names_of(self, identity: Identity) -> tuple[str, str]:
         """What the map makes of it: the owner of its jobs, and its default account, if any."""
-        caller, grant = self._mapped(identity, "")
+        caller, grant = self._mapped(identity, None)
         return caller.name, next(iter(grant.accounts), "")
 
-    def _mapped(self, identity: Identity, address: str) -> tuple[Caller, Grant]:
+    def _mapped(self, identity: Identity, address: str | None) -> tuple[Caller, Grant]:
         """Who the site's map says that an identity is. The caller has no accounts yet."""
         token = identity.token if isinstance(identity, TokenHolder) else None
         proven = [identity.account] if identity.account else []
@@ -280,8 +300,12 @@ class Authorizer:
         )
         return caller, grant
 
-    def _on_behalf_of(self, user: str, portal: Caller, portals: Grant) -> tuple[Caller, Grant]:
+    async def _on_behalf_of(
+        self, user: str, portal: Caller, portals: Grant
+    ) -> tuple[Caller, Grant]:
         """A user to whom the map gives no account runs under the portal's."""
+        if portals.accounts:  # a portal that is barred, or has expired, brings nobody in
+            await self._with_accounts(portal, portals.accounts[:1])
         if not _PORTAL_USER.fullmatch(user):
             raise InvalidRequest(
                 "a portal's user has a name of up to 128 letters, digits and _.@+=|~-"

@@ -2,36 +2,25 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Self
+from typing import Any, Self
 
 import attrs
 from attrs import field, frozen
 
 from besgate.config import Config, JobsConfig
 from besgate.hookspecs import Identity, Submitter
-from besgate.model import CallerInfo, Job, NotAuthorized, Permission, Role, UnknownJob, codec
-from besgate.model.job import DEPENDENCY_FIELDS
+from besgate.model import CallerInfo, Job, NotAuthorized, Permission, Role, Trait, codec
 from besgate.process.login import Login, backend_of
 from besgate.state.audit_log import AuditLog
-from besgate.store import JobRecord, TokenRecord
+from besgate.store import VIA, JobRecord, TokenRecord
 
 _PERMISSIONS = {
     Role.OBSERVER: (Permission.READ,),
     Role.USER: (Permission.READ, Permission.SUBMIT, Permission.CONTROL),
     Role.ADMIN: tuple(Permission),
 }
-# What a token for templates may set. With any other field, a job could run or overwrite something
-# of its own choosing.
-_FIELDS_FOR_TEMPLATES = {
-    *("application", "application_version", "arguments", "resources", "limits", "rerunnable"),
-    *("name", "description", "annotations", "labels"),
-    *("termination_time", *DEPENDENCY_FIELDS),
-}
+_FIELDS_FOR_TEMPLATES = Job.fields_with(Trait.FOR_TEMPLATES)
 _NO_SHELLS = ("nologin", "false")
-
-
-def unknown_job(job_id: object) -> UnknownJob:
-    return UnknownJob(f"you have no job {job_id!r:.80}; it may have expired")
 
 
 @frozen(kw_only=True)
@@ -49,6 +38,21 @@ class Caller:
 
     shell_accounts: Collection[str] = ()
     """Those on which the map says that they have a shell."""
+    plugin: str | None = None
+    """The one whose background task acts as them."""
+
+    def as_stored(self) -> dict[str, Any]:
+        """What `Authorizer.again` needs."""
+        identity, user = self.identity, self.on_behalf_of
+        return {
+            "identity": {"name": identity.name, "account": identity.account},
+            "claims": dict(identity.claims),
+            "token": self.token and attrs.asdict(self.token) | {"hash": ""},
+            "on_behalf_of": user and user.partition(VIA)[0],
+            "role": self.role,
+            "accounts": list(self.accounts),
+            "shell_accounts": [each for each in self.accounts if not self.shares(each)],
+        }
 
     @property
     def proven_name(self) -> str:
@@ -69,7 +73,7 @@ class Caller:
             return True
         if self.role is Role.ADMIN or account in self.shell_accounts:
             return False
-        if self.on_behalf_of:
+        if self.on_behalf_of or self.plugin:
             return True
         names = (self.name, self.identity.name, self.identity.claims.get("preferred_username", ""))
         short = (re.split("[:=]", str(name))[-1].partition("@")[0] for name in names)
@@ -193,4 +197,5 @@ def _who(caller: Caller) -> dict[str, object]:
         "identity": caller.identity.name,
         "token": caller.token and caller.token.id,
         "address": caller.address,
+        "plugin": caller.plugin,
     }

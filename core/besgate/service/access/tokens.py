@@ -70,7 +70,7 @@ class TokenAuthenticator(Authenticator):
         return holder_of(token)
 
 
-class Tokens:
+class TokenIssuer:
     def __init__(self, store: Store, audit: Audit, longest: float, enabled: bool) -> None:
         self._tokens, self._audit = store.tokens, audit
         self._longest, self._enabled = longest, enabled
@@ -127,6 +127,8 @@ class Tokens:
 
 
 def _require_own_credential(caller: Caller) -> None:
+    if caller.plugin:
+        raise NotAuthorized("a plugin's task cannot manage tokens")
     if caller.on_behalf_of:
         raise NotAuthorized("a portal cannot manage tokens on another's behalf")
 

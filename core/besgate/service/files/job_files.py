@@ -11,7 +11,16 @@ from besgate.backend import Handle
 from besgate.config import FilesConfig
 from besgate.hookspecs import JobFiles
 from besgate.jobdir import paths
-from besgate.model import FileError, FileInfo, FileList, Job, NotAuthorized, Permission, WrongState
+from besgate.model import (
+    FileError,
+    FileInfo,
+    FileList,
+    InvalidRequest,
+    Job,
+    NotAuthorized,
+    Permission,
+    WrongState,
+)
 from besgate.model.staging import check_relative
 from besgate.process.login import backend_of
 from besgate.process.pool import Worker, Workers
@@ -24,9 +33,9 @@ from besgate.service.files.transfer import (
     for_the_client,
     local_output,
 )
-from besgate.service.files.user_files import UserFiles
+from besgate.service.files.user_files import AccountFiles
 from besgate.service.jobs.control import Control
-from besgate.service.jobs.reading import Jobs
+from besgate.service.jobs.reading import JobReader
 from besgate.service.submit.admission import Admission
 from besgate.store import Block, JobRecord
 from besgate.store.attempts import handle_of
@@ -35,7 +44,7 @@ from besgate.worker.forwarding_tasks import ForwardingTasks
 from besgate.worker.staging.orders import StagingOrder
 
 
-class WorkingFiles(FileAccess, JobFiles):
+class WorkingFiles(FileAccess):
     def __init__(
         self,
         caller: Caller,
@@ -177,7 +186,7 @@ class Files:
         self,
         config: FilesConfig,
         admission: Admission,
-        jobs: Jobs,
+        jobs: JobReader,
         control: Control,
         workers: Workers,
         audit: Audit,
@@ -185,15 +194,19 @@ class Files:
         self._config, self._admission, self._jobs = config, admission, jobs
         self._control, self._workers, self._audit = control, workers, audit
 
-    async def output(self, caller: Caller, job_id: int, stream: str) -> Output:
+    async def output(self, caller: Caller, job_id: int, stream: str, offset: int) -> Output:
+        if stream not in ("stdout", "stderr") or offset < 0:
+            raise InvalidRequest("give the stream stdout or stderr, and no negative offset")
         record = self._open(caller, job_id, "read output")
         if record.members:
             members = f"{record.id + 1} to {record.id + sum(record.members.values())}"
             raise WrongState(f"job {record.id} is a sweep; its members, {members}, have the output")
         worker = self._workers.user(record.account)
         if backend_of(record.account):
-            return await far_output(worker, record, stream)
-        return await local_output(worker, record, self._jobs.job_of(record), stream)
+            whole = await far_output(worker, record, stream)
+        else:
+            whole = await local_output(worker, record, self._jobs.job_of(record), stream)
+        return attrs.evolve(whole, start=offset)
 
     def of_job(self, caller: Caller, job_id: int) -> JobFiles:
         record = self._open(caller, job_id, "read files")
@@ -210,8 +223,8 @@ class Files:
         caller.login(record.account)
         return files if "feeder" in (self._jobs.description_of(record).launch or ()) else None
 
-    def of_user(self, caller: Caller, user: str | None) -> UserFiles:
-        return UserFiles(caller, user, self._config, self._admission, self._workers, self._audit)
+    def of_user(self, caller: Caller, user: str | None) -> AccountFiles:
+        return AccountFiles(caller, user, self._config, self._admission, self._workers, self._audit)
 
     def _open(self, caller: Caller, job_id: int, action: str) -> JobRecord:
         record = self._jobs.own_record(caller, job_id, action)

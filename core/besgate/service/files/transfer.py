@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import os
 import secrets
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
 
 from attrs import frozen
 
 from besgate.backend import BackendError, Rejected
+from besgate.hookspecs import JobFiles
 from besgate.jobdir import paths
 from besgate.model import (
     FileError,
@@ -21,6 +22,7 @@ from besgate.model import (
     ServiceUnavailable,
     TooLarge,
     UnknownFile,
+    WrongState,
     modes,
     printable,
 )
@@ -56,7 +58,7 @@ def check_printable(name: str) -> str:
     return name
 
 
-class FileAccess(ABC):
+class FileAccess(JobFiles):
     """A subclass says where a file's name leads, and who may go there."""
 
     def __init__(self, worker: Worker) -> None:
@@ -70,7 +72,7 @@ class FileAccess(ABC):
     def _audit_change(self, action: str, place: Place) -> None:
         """Write it in the audit log."""
 
-    def _require_to_upload(self) -> None:  # noqa: B027
+    def _require_to_upload(self) -> None:
         """Raise unless the caller, who may read here, may also write."""
 
     def _links(self) -> tuple[Path, ...]:
@@ -85,6 +87,9 @@ class FileAccess(ABC):
         if page.next and after is None:
             raise TooLarge(f"{path} has over {len(page.files):,} files; list a part, or a page")
         return page
+
+    async def start(self) -> None:
+        raise WrongState("these files are no job's")
 
     async def describe(self, path: str) -> FileInfo:
         with for_the_client():
@@ -166,14 +171,17 @@ async def _in_pieces(content: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 class Output:
     """One of a job's streams, as far as it went when it was asked for."""
 
-    end: int
+    _end: int
     _read: Reader
+    _start: int = 0
 
-    def size_from(self, offset: int) -> int:
-        return max(self.end - offset, 0)
+    @property
+    def size(self) -> int:
+        return max(self._end - self._start, 0)
 
-    async def chunks_from(self, offset: int) -> AsyncIterator[bytes]:
-        while (size := min(self.end - offset, _CHUNK_BYTES)) > 0:
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        offset = self._start
+        while (size := min(self._end - offset, _CHUNK_BYTES)) > 0:
             with for_the_client():
                 chunk = await self._read(offset, size)
             if not chunk:

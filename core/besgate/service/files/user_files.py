@@ -18,6 +18,7 @@ from besgate.model import (
     Leftover,
     NotAuthorized,
     Permission,
+    Result,
     Role,
     TooLarge,
     UnknownJob,
@@ -27,6 +28,7 @@ from besgate.model.listings import LEFTOVERS_PER_REQUEST, LeftoverList
 from besgate.process.pool import Workers
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.files.transfer import FileAccess, check_printable, for_the_client
+from besgate.service.jobs.control import results
 from besgate.service.submit.admission import Admission
 from besgate.store import Store
 from besgate.store.records import grouped
@@ -36,7 +38,7 @@ from besgate.worker.tasks import Tasks
 _ACTION = "use files without a job"
 
 
-class UserFiles(FileAccess):
+class AccountFiles(FileAccess):
     def __init__(
         self,
         caller: Caller,
@@ -84,7 +86,7 @@ class UserFiles(FileAccess):
             self._audit_change("remove", place)
 
 
-class Leftovers:
+class LeftoverFiles:
     def __init__(self, store: Store, workers: Workers, audit: Audit) -> None:
         self._store, self._workers, self._audit = store, workers, audit
 
@@ -106,8 +108,7 @@ class Leftovers:
         shown = tuple(_shown(row, sizes[row.home]) for row in rows if row.home in sizes)
         return LeftoverList(shown, rows[-1].id if len(rows) == LEFTOVERS_PER_REQUEST else None)
 
-    async def remove(self, caller: Caller, ids: Sequence[int]) -> dict[int, BesgateError]:
-        """Returns the refusals, by id."""
+    async def remove(self, caller: Caller, ids: Sequence[int]) -> list[Result]:
         _require_whole_access(caller)
         caller.require(Permission.CONTROL, "remove leftovers")
         if len(ids) > LEFTOVERS_PER_REQUEST:
@@ -127,7 +128,7 @@ class Leftovers:
                     refusals |= await self._remove(caller, account, own)
             except BesgateError as refusal:
                 refusals |= {row.id: refusal for row in own}
-        return refusals
+        return results(ids, refusals)
 
     async def _remove(
         self, caller: Caller, account: str, rows: Sequence[Any]

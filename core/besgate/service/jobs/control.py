@@ -15,17 +15,25 @@ from besgate.model import (
     Change,
     InvalidRequest,
     Job,
+    JobInfo,
     NotAuthorized,
     NotYetDone,
     Outcome,
     Permission,
     Phase,
+    Result,
     ServiceUnavailable,
+    State,
+    TooLarge,
     WrongState,
     codec,
 )
-from besgate.service.access.callers import Audit, Caller, unknown_job
+from besgate.model.errors import unknown_job
+from besgate.model.status import refusal_of
+from besgate.service.access.callers import Audit, Caller
 from besgate.service.event_feed import ENGINE, EventFeed
+from besgate.service.jobs.queries import MAX_REFERENCES
+from besgate.service.jobs.reading import JobReader
 from besgate.service.submit.admission import Admission
 from besgate.service.submit.rows import columns, describe
 from besgate.service.submit.submit import check_key
@@ -60,34 +68,51 @@ class Control:
         config: JobsConfig,
         store: Store,
         admission: Admission,
+        jobs: JobReader,
         feed: EventFeed,
         wake_engine: Callable[[], None],
         audit: Audit,
     ) -> None:
         self._config, self._store, self._admission = config, store, admission
         self._feed, self._wake_engine, self._audit = feed, wake_engine, audit
-        self._turns = Turns(_LARGE_REQUESTS)
+        self._jobs, self._turns = jobs, Turns(_LARGE_REQUESTS)
+
+    async def apply_to_one(
+        self, caller: Caller, action: Action, job_id: int, change: Change, key: str | None
+    ) -> JobInfo:
+        """The job as it is afterwards, or if it is purged as it was."""
+        before = self._jobs.find(caller, [job_id]).get(job_id)
+        (result,) = await self.apply(caller, action, [job_id], change, key)
+        if result.error or not before:
+            raise result.error.exception if result.error else unknown_job(job_id)
+        if action is Action.CANCEL and before.state in (State.FINISHED, State.FAILED):
+            raise WrongState(f"job {job_id} cannot be cancelled: it is already {before.state}")
+        return before if action is Action.PURGE else self._jobs.get(caller, job_id)
 
     async def apply(
         self,
         caller: Caller,
         action: Action,
         ids: Sequence[int],
-        change: Change = _NO_CHANGE,
-        key: str | None = None,
+        change: Change,
+        key: str | None,
         *,
         dry_run: bool = False,
-    ) -> Refusals:
+    ) -> list[Result]:
         """On return a cancel has only been stored. Any other action has been carried out, except
         for the jobs among the refusals. A dry run gives those that need no word from the engine."""
         caller.require(Permission.CONTROL, f"{action} jobs")
+        if len(ids) > MAX_REFERENCES:
+            raise TooLarge(f"the request names {len(ids):,} jobs; the limit is {MAX_REFERENCES:,}")
         self._check(action, change)
         jobs, refusals = self._own(caller, action, ids)
         if action is Action.PURGE or change.termination_time:
             refusals |= _members_among(jobs)
             jobs = [job for job in jobs if job.parent is None]
         if dry_run:
-            return refusals | (_unfinished_among(jobs) if action is Action.PURGE else {})
+            return results(
+                ids, refusals | (_unfinished_among(jobs) if action is Action.PURGE else {})
+            )
         if action is Action.CANCEL:
             jobs = [job for job in jobs if not job.outcome]
             await self._write(self._store.jobs.request_stop, jobs, Outcome.CANCELLED)
@@ -104,7 +129,7 @@ class Control:
         entries = [{"job": job.id, "owner": job.owner, **until} for job in jobs]
         with contextlib.suppress(ServiceUnavailable):  # it is done, and must work on a full disk
             await asyncio.to_thread(self._audit.record_all, action, caller, entries)
-        return refusals
+        return results(ids, refusals)
 
     async def start(self, caller: Caller, job: JobRecord) -> None:
         """End a job's wait for its uploads."""
@@ -135,7 +160,7 @@ class Control:
         self, caller: Caller, action: Action, ids: Sequence[int]
     ) -> tuple[list[JobRecord], Refusals]:
         """The jobs that the caller may do this to, and the refusals of the rest."""
-        records = self._store.jobs.get(ids)
+        records = self._store.jobs.get([n for n in ids if 0 < n < 2**63])
         refusals: Refusals = {n: unknown_job(n) for n in ids if n not in records}
         for job in records.values():
             try:
@@ -263,10 +288,15 @@ class Control:
             avoiding=avoided,
         )
         admitted = attrs.evolve(admitted, job=attrs.evolve(admitted.job, backend=stored.backend))
-        new = describe(admitted, posix=old.posix, avoided=avoided, revision=old.revision + 1)
+        kept = {"posix": old.posix, "submitter": old.submitter}
+        new = describe(admitted, **kept, avoided=avoided, revision=old.revision + 1)
         group = job.home.rpartition("/")[0] if job.array_key else None
         user = job.owner, job.account
         return Revision(description=new, columns=columns(admitted, new, group, user))
+
+
+def results(ids: Sequence[int], refusals: Refusals) -> list[Result]:
+    return [Result(n, refusal_of(refusals[n]) if n in refusals else None) for n in ids]
 
 
 def _members_among(jobs: Sequence[JobRecord]) -> Refusals:

@@ -34,6 +34,7 @@ from besgate.model import (
 )
 from besgate.service.access.callers import Caller
 from besgate.service.jobs.reading import explained, job_info
+from besgate.service.session import Where
 from besgate.store import Clauses, JobRecord, Scope, Search, Store
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,10 @@ MAX_REPORTED_JOBS = 10_000
 _MAX_RUNNING = 1_000_000
 _THREADS = 4
 _NAME_JOBS = ("owner", "account", "id", "parent")
+_SHOWN_OF_A_NODE = (
+    *("backend", "online", "cpus", "memory", "disk", "gpus", "queues"),
+    *("operating_system", "operating_system_version", "architecture"),
+)
 _HINT = "narrow the filter, as with DateTimeRange or ActivityIdRange"
 
 
@@ -63,9 +68,6 @@ class Query:
     """The terms' own."""
     views: Sequence[tuple[NodeTerm, str]]
     reports: Sequence[tuple[ReportTerm, str]]
-
-    def without_jobs(self) -> "Query":
-        return attrs.evolve(self, clauses=[[]], asked=[[]])
 
 
 @contextlib.contextmanager
@@ -118,7 +120,12 @@ class Queries:
             raise UnsupportedFeature(f"the filter term {name!r:.80} {problem}", [name[:80]])
         return term
 
-    def prepare(self, caller: Caller, values: Sequence[tuple[FilterTerm, str]]) -> Query:
+    def prepare(self, caller: Caller, where: Where) -> Query:
+        values: list[tuple[FilterTerm, str]] = []
+        for name, texts in where.items():
+            if not (texts := [texts] if isinstance(texts, str) else texts):  # it would select all
+                raise InvalidRequest(f"the filter term {name!r} has no values", [name])
+            values += [(self.term(name), text) for text in texts]
         if len(values) > MAX_VALUES:
             raise TooLarge(f"the filter has {len(values):,} terms; the limit is {MAX_VALUES:,}")
         by_term: dict[FilterTerm, list[Condition]] = {}
@@ -173,7 +180,7 @@ class Queries:
             )
         return ids[::-1]
 
-    def targets(self, caller: Caller, query: Query, action: Action, all_users: bool) -> list[int]:
+    def targets(self, query: Query, caller: Caller, action: Action, all_users: bool) -> list[int]:
         """The jobs that match, are the caller's to control, and are not past the action.
 
         A scheduler's id matches none. An administrator gets other users' jobs only by asking for
@@ -196,19 +203,24 @@ class Queries:
     def totals(self, query: Query, by: Literal["owner", "project"]) -> list[UsageTotal]:
         return self._search.totals(query.clauses, by)
 
-    def nodes(self, query: Query, shown: Sequence[str]) -> Sequence[Node]:
+    def nodes(self, query: Query, shown: Sequence[str] | None) -> Sequence[Node]:
         nodes = self._nodes()
         for term, value in query.views:
             with _naming(term):
-                nodes = term.nodes(value, nodes, shown)
+                nodes = term.nodes(value, nodes, shown or _SHOWN_OF_A_NODE)
         return nodes
 
-    def elements(self, query: Query, namespace: str) -> Iterator[Element]:
+    def elements(self, query: Query, namespace: str, jobs: bool = True) -> list[Element]:
+        selection = self._selection(query if jobs else attrs.evolve(query, clauses=[[]]))
+        elements: list[Element] = []
         for term, value in query.reports:
             with _naming(term):
-                yield from term.elements(value, self._selection(query), namespace)
+                elements += term.elements(value, selection, namespace)
+        return elements
 
-    def records(self, query: Query, term: ReportTerm, value: str) -> list[object]:
+    def records(self, query: Query, term: FilterTerm, value: str) -> list[object]:
+        if not isinstance(term, ReportTerm):
+            raise InvalidRequest(f"{term.name} is not a report, but a parameter", [term.name])
         with _naming(term):
             return list(term.records(value, self._selection(query)))
 

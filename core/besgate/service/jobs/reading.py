@@ -1,6 +1,6 @@
 """Reading jobs by their ids. One that the caller may not see looks as if it did not exist."""
 
-import re
+import math
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from lxml import etree
 
 from besgate import jsdl
 from besgate.backend import Capability
-from besgate.config import Config, JobsConfig
+from besgate.config import Config
 from besgate.jsdl import Extensions
 from besgate.model import (
     Equals,
@@ -25,7 +25,8 @@ from besgate.model import (
     Usage,
     codec,
 )
-from besgate.service.access.callers import Audit, Caller, unknown_job
+from besgate.model.errors import unknown_job
+from besgate.service.access.callers import Audit, Caller
 from besgate.service.event_feed import ENGINE, EventFeed, Interest
 from besgate.store import IN_FLIGHT, PURGED, Block, Description, JobRecord, Store
 from besgate.store.records import by_state
@@ -42,7 +43,7 @@ _OTHERWISE = {
 _KEEP_ALIVE_SECONDS = 15
 _HIDDEN = "(hidden)"
 
-_Batches = AsyncIterator[tuple[list[Event], int]]
+_Batches = AsyncIterator[tuple[list[Event], int | None]]
 _FIRST_MEMBERS = 16
 """How many of its members stand for a sweep. The rest may take minutes to submit."""
 _LOOK_AGAIN_SECONDS = 0.25  # a scheduler's answer is an event, but a reason to wait is none
@@ -128,23 +129,16 @@ def explained(store: Store, jobs: Iterable[JobRecord]) -> list[JobRecord]:
     return [job if text == job.reason else job.changed(reason=text) for job, text in reasons]
 
 
-def parse_job_id(text: str) -> int | None:
-    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
-
-
-class Jobs:
+class JobReader:
     def __init__(
-        self,
-        config: JobsConfig,
-        store: Store,
-        extensions: Extensions,
-        feed: EventFeed,
-        audit: Audit,
+        self, config: Config, store: Store, extensions: Extensions, feed: EventFeed, audit: Audit
     ) -> None:
+        backends = {name: config.open_backend(name) for name in config.backends}
+        self._queueing = {n for n, b in backends.items() if Capability.QUEUEING in b.capabilities}
         self._store = store
         self._jobs, self._events, self._feed = store.jobs, store.events, feed
         self._search = store.search
-        self._config, self._extensions, self._audit = config, extensions, audit
+        self._config, self._extensions, self._audit = config.jobs, extensions, audit
 
     def find(self, caller: Caller, ids: Sequence[int]) -> dict[int, JobInfo]:
         """Those of the jobs that exist, and that the caller may see."""
@@ -159,20 +153,61 @@ class Jobs:
             return self._search.count([[Equals("template_token", caller.template_token)]])
         return self._jobs.count(caller.visible_owner(self._config))
 
-    async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> dict[int, JobInfo]:
-        """As `find`, once they have all ended or the time is up."""
-        unfinished = [record.id for record in self._records(caller, ids) if not record.outcome]
-        if unfinished:
+    async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> None:
+        """Until they have all ended, or the time is up."""
+        if unfinished := [record.id for record in self._records(caller, ids) if not record.outcome]:
             interest = Interest(owner=None, jobs=unfinished)
-            async for _ in self._feed.follow(self._feed.last_event, interest, seconds):
+            limit = None if seconds == math.inf else seconds
+            async for _ in self._feed.follow(self._feed.last_event, interest, limit):
                 pass
-        return self.find(caller, ids)
 
-    def events(self, caller: Caller, job_id: int) -> list[Event]:
-        return self._events.of(self.record(caller, job_id).id)
+    async def submissions(
+        self, caller: Caller, ids: Sequence[int], seconds: float
+    ) -> list[JobInfo]:
+        """The jobs and each sweep's first members, once none is on its way to a scheduler."""
+        shown, awaited = list(ids), list[int]()
+        for job in (self.get(caller, job_id) for job_id in ids):
+            shown += job.member_ids[:_FIRST_MEMBERS]
+            awaited += job.member_ids[:_FIRST_MEMBERS] or [job.id]
+
+        def is_over() -> bool:
+            while awaited:
+                job = self._store.jobs.get(awaited[-1:]).get(awaited[-1])
+                if job and self._is_on_its_way(job):
+                    return False
+                awaited.pop()
+            return True
+
+        deadline = time.monotonic() + seconds
+        while awaited and not self._feed.closing and (left := deadline - time.monotonic()) > 0:
+            await self._feed.until(is_over, [ENGINE], min(left, _LOOK_AGAIN_SECONDS))
+        found = self.find(caller, shown)
+        return [found[job_id] for job_id in sorted(found)]
+
+    def _is_on_its_way(self, job: JobRecord) -> bool:
+        backends = self._store.backends
+        if job.backend not in self._queueing or backends.problem(job.backend):
+            return False
+        if job.reason or job.stop:
+            return False
+        if job.phase is Phase.READY:
+            return not backends.delays(job.backend, job.phase).of(job)
+        if job.phase is Phase.STAGING_IN:  # which takes a moment, unless there are copies to make
+            stored = self._store.jobs.descriptions([job.id]).get(job.id)
+            staging = stored.job.get("staging", ()) if stored else ()
+            return not any(entry.get("source") and not entry.get("link") for entry in staging)
+        return job.phase is Phase.SUBMITTING or job.blocks == Block.ACTIVATION
+
+    def events(self, caller: Caller, job_id: int) -> tuple[Event, ...]:
+        return tuple(self._events.of(self.record(caller, job_id).id))
 
     def follow(
-        self, caller: Caller, ids: Sequence[int], members: bool, after: int | None, seconds: float
+        self,
+        caller: Caller,
+        ids: Sequence[int],
+        members: bool,
+        after: int | None,
+        seconds: float | None,
     ) -> _Batches:
         """See `EventFeed.follow`. By default, named jobs from their start, and others from now."""
         owner, spans = caller.visible_owner(self._config), self._events.spans(ids)
@@ -188,17 +223,22 @@ class Jobs:
                 f"there is no event {after} yet; is this another service?", ["after"]
             )
         interest = Interest(owner=owner, jobs=ids, members=members)
-        batches = self._feed.follow(after, interest, seconds, _KEEP_ALIVE_SECONDS)
-        return self._only_seen(caller, batches) if caller.template_token else batches
+        return self._batches(caller, after, interest, seconds)
 
-    async def _only_seen(self, caller: Caller, batches: _Batches) -> _Batches:
-        async for events, cursor in batches:
-            seen = {job.id for job in self._records(caller, [event.job for event in events])}
-            yield [event for event in events if event.job in seen], cursor
-
-    def have_ended(self, ids: Sequence[int], by_event: int) -> bool:
-        """Whether each job's last event is among those up to that number."""
-        return all(0 < (span.end or 0) <= by_event for span in self._events.spans(ids).values())
+    async def _batches(
+        self, caller: Caller, after: int, interest: Interest, seconds: float | None
+    ) -> _Batches:
+        cursor = 0
+        async for events, cursor in self._feed.follow(
+            after, interest, seconds, _KEEP_ALIVE_SECONDS
+        ):
+            if caller.template_token:
+                seen = {job.id for job in self._records(caller, [event.job for event in events])}
+                events = [event for event in events if event.job in seen]
+            yield events, cursor
+        ends = (span.end or 0 for span in self._events.spans(interest.jobs).values())
+        if interest.jobs and all(0 < end <= cursor for end in ends):
+            yield [], None
 
     def document(self, caller: Caller, job_id: int) -> bytes:
         """The job's effective JSDL, however it arrived."""
@@ -240,7 +280,8 @@ class Jobs:
         return codec.load(self.description_of(record).job, Job)
 
     def _records(self, caller: Caller, ids: Sequence[int]) -> list[JobRecord]:
-        return [job for job in self._jobs.get(ids).values() if caller.sees(job, self._config)]
+        found = self._jobs.get([n for n in ids if 0 < n < 2**63])
+        return [job for job in found.values() if caller.sees(job, self._config)]
 
 
 def _as_shown_to(caller: Caller, job: Job) -> Job:
@@ -254,45 +295,3 @@ def _as_shown_to(caller: Caller, job: Job) -> Job:
         setup=[_HIDDEN for _ in job.setup],
         script=job.script and _HIDDEN,
     )
-
-
-class Handover:
-    def __init__(self, config: Config, store: Store, jobs: Jobs, feed: EventFeed) -> None:
-        self._store, self._jobs, self._feed = store, jobs, feed
-        backends = {name: config.open_backend(name) for name in config.backends}
-        self._queueing = {n for n, b in backends.items() if Capability.QUEUEING in b.capabilities}
-
-    async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> list[JobInfo]:
-        """The jobs and each sweep's first members, once none is on its way to a scheduler."""
-        shown, awaited = list(ids), list[int]()
-        for job in (self._jobs.get(caller, job_id) for job_id in ids):
-            shown += job.member_ids[:_FIRST_MEMBERS]
-            awaited += job.member_ids[:_FIRST_MEMBERS] or [job.id]
-
-        def is_over() -> bool:
-            while awaited:
-                job = self._store.jobs.get(awaited[-1:]).get(awaited[-1])
-                if job and self._is_on_its_way(job):
-                    return False
-                awaited.pop()
-            return True
-
-        deadline = time.monotonic() + seconds
-        while awaited and not self._feed.closing and (left := deadline - time.monotonic()) > 0:
-            await self._feed.until(is_over, [ENGINE], min(left, _LOOK_AGAIN_SECONDS))
-        found = self._jobs.find(caller, shown)
-        return [found[job_id] for job_id in sorted(found)]
-
-    def _is_on_its_way(self, job: JobRecord) -> bool:
-        backends = self._store.backends
-        if job.backend not in self._queueing or backends.problem(job.backend):
-            return False
-        if job.reason or job.stop:
-            return False
-        if job.phase is Phase.READY:
-            return not backends.delays(job.backend, job.phase).of(job)
-        if job.phase is Phase.STAGING_IN:  # which takes a moment, unless there are copies to make
-            stored = self._store.jobs.descriptions([job.id]).get(job.id)
-            staging = stored.job.get("staging", ()) if stored else ()
-            return not any(entry.get("source") and not entry.get("link") for entry in staging)
-        return job.phase is Phase.SUBMITTING or job.blocks == Block.ACTIVATION

@@ -39,7 +39,6 @@ from besgate.service.submit.files import (
     with_mount_points,
 )
 from besgate.service.submit.scripts import ScriptReading, read_script
-from besgate.service.submit.submitted import Submitted, job_of, with_job
 from besgate.store import Inventory
 
 Inventories = Callable[[str], Inventory | None]
@@ -204,19 +203,19 @@ class Admission:
         """Have the plugins read their files again, such as the templates."""
         self._hooks.load(self._try_out, again=True)
 
-    def read_script(self, request: Submitted) -> tuple[Submitted, ScriptReading]:
+    def read_script(self, request: Reading) -> tuple[Reading, ScriptReading]:
         """This comes before all else, since directives can make a job a sweep."""
-        if (job := job_of(request)).script is None and not job.surroundings:
+        if (job := request.job).script is None and not job.surroundings:
             return request, ScriptReading(job)
         with failing_the_request("script dialect"):
             script = read_script(job, self._hooks.dialects, self._backend(job).target)
         if job.script and list(job.sweep) in ([], [self._backend(job).index_variable]):
             script = attrs.evolve(script, is_array=bool(script.job.sweep))
-        return with_job(request, script.job), script
+        return request.with_job(script.job), script
 
     def admit(
         self,
-        request: Submitted,
+        request: Reading | Job,
         submitter: Submitter,
         login_as: Callable[[str | None], Login],
         *,
@@ -227,11 +226,10 @@ class Admission:
         `login_as` takes the account that the job names, if any, and raises if it may not be used.
         `is_choice` says that routing has named the job's backend, and not the user.
         """
-        job = asked = job_of(request)
-        spell = list if isinstance(request, Job) else jsdl.element_names
-        refusals: list[_Refusal] = []
-        if isinstance(request, Reading) and request.refusal:
-            refusals.append(request.refusal)
+        request = Reading(job=request) if isinstance(request, Job) else request
+        job = asked = request.job
+        spell = jsdl.element_names if request.is_jsdl else list
+        refusals: list[_Refusal] = [request.refusal] if request.refusal else []
         try:
             job = self._as_the_site_has_it(with_home(without_written(job)), submitter)
             if self._backend(job).target.forwards:
@@ -240,7 +238,7 @@ class Admission:
                 login = login_as(job.user)
                 job = self._on_this_cluster(job, submitter, login)
             job, translation = self.place(self._as_written(job, asked, submitter))
-            if isinstance(request, Job):  # JSDL's TotalCPUCount may be spread
+            if not request.is_jsdl:  # JSDL's TotalCPUCount may be spread
                 job, translation = self._on_one_node(job, translation)
             self._check_native(asked, job, translation, submitter, login.user)
             is_choice = is_choice and job.backend == asked.backend
@@ -248,7 +246,7 @@ class Admission:
         except (UnsupportedFeature, InvalidRequest) as error:
             refusals.append(_spelt(error, spell))
         try:
-            if not self._is_forwarded(job):
+            if job.staging and not self._is_forwarded(job):
                 self.staging.check(job)
         except (UnsupportedFeature, InvalidRequest) as error:
             refusals.append(_spelt(error, spell))
@@ -256,6 +254,13 @@ class Admission:
             every_name = [name for refusal in refusals for name in refusal.names]
             raise type(refusals[0])("; ".join(map(str, refusals)), every_name)
         return admitted, login
+
+    def confirm(self, admitted: AdmittedJob, request: Reading, submitter: Submitter) -> None:
+        """Tell the route filters which of several backends the job gets."""
+        try:
+            self._hooks.route(admitted.job, self._backend(admitted.job).target, submitter, False)
+        except (UnsupportedFeature, InvalidRequest) as error:
+            raise _spelt(error, jsdl.element_names if request.is_jsdl else list) from None
 
     def readmit(
         self, job: Job, change: Resources, submitter: Submitter, avoiding: Collection[str]

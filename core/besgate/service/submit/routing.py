@@ -1,4 +1,4 @@
-"""Which backend gets a job that names none: of those that would admit it, the best placed."""
+"""Which backend gets a job: the one that it names, or of those that admit it the best placed."""
 
 import contextlib
 import threading
@@ -11,22 +11,26 @@ import attrs
 from attrs import frozen
 
 from besgate.config import Config
+from besgate.jsdl import Reading
 from besgate.model import (
     BesgateError,
     InvalidRequest,
+    Job,
     NotAccepting,
     NotAuthorized,
     ServiceUnavailable,
     State,
     UnsupportedFeature,
 )
+from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
-from besgate.service.submit.submitted import Submitted, bound_for, job_of
+from besgate.service.submit.scripts import ScriptReading
 from besgate.store import Inventory, Store
 
 _RECOUNT_SECONDS = 1.0
+_OTHER_ACCOUNT = "it does not run as the account of that shell"
 # If no backend takes the job, the first of these that any has raised is the kind of the fault.
 _REFUSALS = (NotAccepting, ServiceUnavailable, UnsupportedFeature, InvalidRequest, NotAuthorized)
 
@@ -112,16 +116,26 @@ class Candidate:
         return not self.standing.healthy, self.is_full, -self.preference, self.standing.load
 
 
-@frozen
-class Route:
-    request: Submitted
-    """It names its backend, if there was a choice or an extension implies one."""
+@frozen(kw_only=True)
+class Choice:
+    """A job, as its backend has admitted it."""
+
+    request: Reading
+    """With its script read. It names its backend, if there was a choice."""
+    script: ScriptReading
+    size: int | None
+    """The number of members, if it is a sweep."""
+    first: Reading
+    """The job itself, or its first member, which decides where a sweep goes."""
+    admitted: AdmittedJob
+    login: Login
+    notices: tuple[str, ...]
     candidates: Sequence[Candidate] = ()
     """The best first."""
     refusals: dict[str, BesgateError] = attrs.Factory(dict)
 
 
-class Router:
+class BackendChooser:
     def __init__(
         self, config: Config, admission: Admission, standing: Callable[[str], Standing]
     ) -> None:
@@ -131,39 +145,76 @@ class Router:
         self._choosing = threading.Lock()
 
     def route(
-        self, request: Submitted, caller: Caller, add: Callable[[str, int], None] = lambda *_: None
-    ) -> Route:
+        self, request: Reading, caller: Caller, add: Callable[[str, int], None] = lambda *_: None
+    ) -> Choice:
         """If there is a choice, `add` counts the jobs for their backend before the next one."""
         for extension in self._admission.extensions:
-            if extension.name in (job := job_of(request)).extensions:
-                request = bound_for(extension.backend(extension.value(job)), request)
-        if len(self._choices) == 1 or job_of(request).backend:
-            return Route(request)
-        placements, refusals = dict[str, tuple[AdmittedJob, int]](), dict[str, BesgateError]()
+            if extension.name in request.job.extensions:
+                request = request.bound_for(extension.backend(extension.value(request.job)))
+        if len(self._choices) == 1 or request.job.backend:
+            return self._admit(request, caller, is_choice=False)
+        willing, refusals = dict[str, Choice](), dict[str, BesgateError]()
         for name in self._choices:
             try:
-                # A template that names a backend makes every try end there.
-                admitted, size = self._try(bound_for(name, request), caller)
-                placements[admitted.backend] = admitted, size
+                choice = self._admit(request.bound_for(name), caller, is_choice=True)
             except _REFUSALS as refusal:
                 refusals[name] = refusal
-        if not placements:
+            else:  # a template that names a backend makes every try end there
+                if (backend := choice.admitted.backend) == name or backend not in willing:
+                    willing[backend] = choice
+        if not willing:
             raise _none_can(refusals)
         with self._choosing:
-            candidates = (self._candidate(admitted) for admitted, _ in placements.values())
+            candidates = (self._candidate(choice.admitted) for choice in willing.values())
             ranked = sorted(candidates, key=lambda candidate: candidate.rank)
-            add(best := ranked[0].backend, placements[best][1])
-        return Route(bound_for(best, request), ranked, refusals)
+            add(ranked[0].backend, (best := willing[ranked[0].backend]).size or 1)
+        self._admission.confirm(best.admitted, request, caller.submitter)
+        return attrs.evolve(best, candidates=ranked, refusals=refusals)
 
-    def _try(self, request: Submitted, caller: Caller) -> tuple[AdmittedJob, int]:
-        """With the number of jobs. A sweep goes where its first member would."""
-        admission = self._admission
-        request, _ = admission.read_script(request)
-        if size := sweeps.size(request):
-            sweeps.check_size(request, self._jobs_per_request)
-            request, _ = admission.read_script(next(sweeps.members(request, admission.extensions)))
-        admitted, _ = admission.admit(request, caller.submitter, caller.login, is_choice=True)
-        return admitted, size or 1
+    def _admit(self, asked: Reading, caller: Caller, is_choice: bool, why: str = "") -> Choice:
+        """`why` says that the job must go without its submitter's surroundings."""
+        admission, shell = self._admission, asked.job.surroundings
+        if shell and (why := why or self._without_surroundings(asked.job, caller)):
+            asked = asked.with_job(attrs.evolve(asked.job, surroundings=None))
+        request, script = admission.read_script(asked)
+        first, size = request, None
+        if request.sweep or request.job.sweep:
+            size = sweeps.checked_size(request, self._jobs_per_request)
+            first, _ = admission.read_script(next(sweeps.members(request, admission.extensions)))
+        admitted, login = admission.admit(
+            first, caller.submitter, caller.login, is_choice=is_choice
+        )
+        if shell and not why and (late := self._obstacle(admitted, login.user == shell.account)):
+            return self._admit(asked, caller, is_choice, late)  # a script reads otherwise then
+        notice = f"the job has a login's environment, and not your shell's, as {why}"
+        return Choice(
+            request=request,
+            script=script,
+            size=size,
+            first=first,
+            admitted=admitted,
+            login=login,
+            notices=(notice, *script.notices) if why else tuple(script.notices),
+        )
+
+    def _without_surroundings(self, job: Job, caller: Caller) -> str:
+        """Why none of this caller's jobs can have them. They are for what a shell could run."""
+        assert job.surroundings
+        if (account := job.surroundings.account) not in caller.accounts:
+            return _OTHER_ACCOUNT
+        return self._admission.confinement(caller.submitter, account) or ""
+
+    def _obstacle(self, admitted: AdmittedJob, is_same_account: bool) -> str | None:
+        """What only admission can tell against the surroundings."""
+        if admitted.forwarded:
+            return "it goes to another service"
+        if not self._admission.backends[admitted.backend].target.shares_files:
+            return "its nodes do not share the cluster's files"
+        if not is_same_account:
+            return _OTHER_ACCOUNT
+        if admitted.launch.sandbox:
+            return "it runs in a sandbox"
+        return None if admitted.job.surroundings else "the site leaves that out"
 
     def _candidate(self, admitted: AdmittedJob) -> Candidate:
         settings = self._admission.backends[admitted.backend].settings

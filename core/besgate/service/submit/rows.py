@@ -1,11 +1,13 @@
 """From an admitted job to the rows that stand for it."""
 
 import hashlib
+import itertools
 import json
 import re
 import secrets
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +16,18 @@ from attrs import frozen
 
 from besgate.hookspecs import StateModel
 from besgate.jobdir import paths
-from besgate.model import Job, Phase, Resources, State, clock, codec
+from besgate.model import Job, Phase, Resources, State, Trait, clock, codec
 from besgate.model.job import DEPENDENCY_FIELDS, SECRET_FIELDS
 from besgate.model.staging import redacted
 from besgate.service.access.callers import Caller
 from besgate.service.submit.admission import AdmittedJob
 from besgate.store import Block, Description, JobRecord
 from besgate.store.bes_states import first_status
-from besgate.store.records import agreed
+from besgate.store.records import NEW_ID, agreed
 
-_IDS_PER_BATCH = 1000
+_JOBS_PER_BATCH = 1000
 _NUMBER = re.compile(r"\b[0-9]+")
+_OF_THE_JOB_SCRIPT = attrgetter(*Job.fields_with(Trait.IN_JOB_SCRIPT))
 _FIRST_PHASES = (Phase.WAITING, Phase.HELD, Phase.STAGING_IN, Phase.READY)
 
 
@@ -55,8 +58,7 @@ def columns(
     account."""
     resources, slots = admitted.job.resources, admitted.translation.slots or 1
     job = admitted.job
-    warning = job.warning_time and (job.warning_time, job.warning_signal, resources.wall_time)
-    script = job.clean_environment, job.rerunnable, warning
+    script = *_OF_THE_JOB_SCRIPT(job), job.warning_time and resources.wall_time
     return {
         "project": resources.project,
         "queue": resources.queue,
@@ -88,8 +90,8 @@ def _key(facts: tuple[object, ...]) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
 
-@frozen(kw_only=True)
-class Draft:
+@frozen
+class NewRow:
     """An admitted job, which lacks only its id."""
 
     admitted: AdmittedJob
@@ -100,48 +102,42 @@ class Draft:
 
 
 class RowMaker:
-    """Makes the records, within the transaction that gives out the ids."""
+    """Makes the records. The store numbers them, and puts the first id where they have `NEW_ID`."""
 
     def __init__(self, model: StateModel, gated: bool) -> None:
         self._first_status = {phase: first_status(model, phase) for phase in _FIRST_PHASES}
-        self._gated, self._run = gated, secrets.token_hex(6)
+        self._gated, self._run, self._made = gated, secrets.token_hex(6), itertools.count(1)
 
     def job(
-        self, caller: Caller, draft: Draft, job_id: int, batch: str | None, **more: Any
-    ) -> list[JobRecord]:
+        self, caller: Caller, row: NewRow, batch: str | None, more: Mapping[str, Any]
+    ) -> JobRecord:
         """`batch` names the request, if that had many jobs. A batch's jobs can be one array, as
-        can those with nearby ids on a backend that coalesces."""
-        if draft.admitted.coalesces:
-            batch = f"{self._run}-{job_id // _IDS_PER_BATCH}"
+        can those that come close together on a backend that coalesces."""
+        if row.admitted.coalesces:
+            batch = f"{self._run}-{next(self._made) // _JOBS_PER_BATCH}"
         # A batch script would take the array for its own, and an array has one set of secrets.
-        job = draft.admitted.job
+        job = row.admitted.job
         is_alone = secret_fields(job) or (job.script and job.ignore_directives)
-        group = None if is_alone else batch and f"{draft.root}/batch-{batch}"
-        home = paths.member_home(group, job_id) if group else _new_home(draft, job_id)
-        expiry = job.termination_time
-        more["expires_at"] = expiry and expiry.timestamp()
-        return [self._record(caller, draft, job_id, home, group, more)]
+        group = None if is_alone else batch and f"{row.root}/batch-{batch}"
+        home = f"{group}/{paths.MEMBERS}/{NEW_ID}" if group else _new_home(row)
+        return self._record(caller, row, home, group, more)
 
     def sweep(
-        self, caller: Caller, whole: Job, members: Sequence[Draft], job_id: int, **more: Any
+        self, caller: Caller, whole: Job, members: Sequence[NewRow], more: Mapping[str, Any]
     ) -> list[JobRecord]:
         """The sweep's own record comes first."""
-        home, shared = _new_home(members[0], job_id), {"parent": job_id, "created_at": _now()}
-        at_once = whole.max_concurrent or len(members)
+        home, shared = _new_home(members[0]), {"parent": 0, "created_at": _now()}
+        at_once, group = whole.max_concurrent or len(members), secrets.token_hex(8)
         records = [
-            self._record(
-                caller, draft, job_id + n, paths.member_home(home, n), home, shared, n > at_once
-            )
-            for n, draft in enumerate(members, start=1)
+            self._record(caller, row, paths.member_home(home, n), group, shared, n > at_once)
+            for n, row in enumerate(members, start=1)
         ]
         first = records[0]
         blocks = first.blocks & ~(Block.STAGE_IN | Block.ACTIVATION)
         status = self._first_status[Phase.HELD if whole.hold else Phase.WAITING]
-        expiry = whole.termination_time
         own = attrs.evolve(
             first,
             **more,
-            id=job_id,
             parent=None,
             members={State.PENDING.value: len(records)},
             name=whole.name,
@@ -157,21 +153,19 @@ class RowMaker:
             blocks=blocks,
             phase=Phase.WAITING,
             substate=status.substate,
-            expires_at=expiry.timestamp() if expiry else None,
         )
         return [own, *records]
 
     def _record(
         self,
         caller: Caller,
-        draft: Draft,
-        job_id: int,
+        row: NewRow,
         home: str,
         group: str | None,
         more: Mapping[str, Any],
         awaits_turn: bool = False,
     ) -> JobRecord:
-        job, is_ours = draft.admitted.job, not draft.admitted.forwarded
+        job, is_ours = row.admitted.job, not row.admitted.forwarded
         # A member is given its sweep's uploads as it starts, and is tidied up like a staged job.
         staged = is_ours and (bool(job.staging) or (job.await_uploads and "parent" not in more))
         directory = (
@@ -191,13 +185,13 @@ class RowMaker:
         phase = blocks.phase if blocks else Phase.READY
         status = self._first_status[Phase.HELD if job.hold else phase]
         return JobRecord(
-            id=job_id,
+            id=0,
             owner=caller.name,
-            account=draft.account,
-            reach=draft.reach,
+            account=row.account,
+            reach=row.reach,
             template_token=caller.template_token,
             identity=None if caller.proven_name == caller.name else caller.proven_name,
-            backend=draft.admitted.backend,
+            backend=row.admitted.backend,
             name=job.name,
             labels=dict(job.labels),
             rerunnable=job.rerunnable,
@@ -210,7 +204,7 @@ class RowMaker:
             state=status.state,
             substate=status.substate,
             reason=blocks.reason if blocks else None,
-            **columns(draft.admitted, draft.description, group, (caller.name, draft.account)),
+            **columns(row.admitted, row.description, group, (caller.name, row.account)),
             **{"created_at": _now(), **more},
         )
 
@@ -219,9 +213,9 @@ def _now() -> float:
     return round(clock.latest(), 3)  # as it is shown, so that a filter finds it
 
 
-def _new_home(draft: Draft, job_id: int) -> str:
+def _new_home(row: NewRow) -> str:
     # Ids start again if the state is ever replaced, and old claims must not apply then.
-    return f"{draft.root}/{job_id}-{secrets.token_hex(4)}"
+    return f"{row.root}/{NEW_ID}-{secrets.token_hex(4)}"
 
 
 def _directory_of_sweep(home: str, members: Sequence[JobRecord]) -> str:

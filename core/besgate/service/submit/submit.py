@@ -25,35 +25,33 @@ from besgate.model import (
     NotAccepting,
     OverLimit,
     Permission,
+    Result,
     TooLarge,
+    Trait,
     codec,
 )
-from besgate.model.job import DEPENDENCY_FIELDS
+from besgate.model.job import DEPENDENCY_FIELDS, MAX_KEY
 from besgate.model.staging import redacted
-from besgate.process import login as forwarding
+from besgate.model.status import refusal_of
+from besgate.process.login import Login, account_of, backend_of
 from besgate.registry import Hooks
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.jobs.reading import job_info
-from besgate.service.submit import surroundings, sweeps
-from besgate.service.submit.admission import Admission
+from besgate.service.submit import sweeps
+from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.files import with_home
 from besgate.service.submit.reach import reach_of
-from besgate.service.submit.routing import Router, Standings
-from besgate.service.submit.rows import Draft, RowMaker, describe, secret_fields, without_secrets
-from besgate.service.submit.submitted import Submitted, job_of, with_job
+from besgate.service.submit.routing import BackendChooser, Choice, Standings
+from besgate.service.submit.rows import NewRow, RowMaker, describe, secret_fields, without_secrets
 from besgate.service.turns import Turns
 from besgate.store import Description, JobRecord, NewJob, SecretKey, Store
 
-MAX_KEY = 255
 _Stored = list[JobRecord | None]
 _CLOSED = "closed"
 """The store's fact that an administrator has stopped new jobs."""
 _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
-_OF_THE_WHOLE_SWEEP = (
-    *("backend", "user", "hold", "await_uploads", *DEPENDENCY_FIELDS),
-    *("secret_environment", "default_environment"),
-)
+_OF_THE_WHOLE_SWEEP = Job.fields_with(Trait.SWEEP_WIDE)
 _STREAM_FIELDS = ("stdout", "stderr")
 _NONE = Description(job={})
 
@@ -69,15 +67,14 @@ def check_key(key: str | None) -> str | None:
     return key
 
 
-def digest_of(request: Submitted, secret_key: SecretKey) -> str:
+def digest_of(request: Reading, secret_key: SecretKey) -> str:
     """Of what was asked for, however it was spelt. Defaults are left out, as fields get added."""
-    job = codec.dump(without_secrets(job_of(request)), defaults=False)
+    job = codec.dump(without_secrets(request.job), defaults=False)
     job.pop("termination_time", None)  # given as a duration, it differs in each repeat
-    document = request if isinstance(request, Reading) else None
-    facts = [job, document.refusal.names if document and document.refusal else []]
-    if document and document.sweep:
-        facts.append(document.sweep.fingerprint)
-    if variables := job_of(request).secret_environment:
+    facts = [job, request.refusal.names if request.refusal else []]
+    if request.sweep:
+        facts.append(request.sweep.fingerprint)
+    if variables := request.job.secret_environment:
         facts.append(secret_key.fingerprint(dict(variables)))
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
@@ -128,7 +125,7 @@ class _Batch:
         self.name, self._limit = secrets.token_hex(6), limit
         self._jobs = self._bytes = 0
 
-    def count(self, request: Submitted) -> None:
+    def count(self, request: Reading) -> None:
         """A job that is later refused stays counted, as it has cost as much work."""
         self._jobs += sweeps.size(request) or 1
         if self._jobs > self._limit:
@@ -137,7 +134,7 @@ class _Batch:
         sweeps.check_bytes(self._bytes)
 
 
-class Reception:
+class Submitting:
     def __init__(
         self,
         config: Config,
@@ -150,10 +147,10 @@ class Reception:
         self._store, self._admission = store, admission
         self._commits = GroupCommit(store, on_commit)
         self._config, self._audit, self._secret_key = config, audit, SecretKey(config.state)
-        self._drafter = RowMaker(hooks.state_model(config.jobs.state_model), hooks.gates_jobs)
+        self._rows = RowMaker(hooks.state_model(config.jobs.state_model), hooks.gates_jobs)
         self._job_root = lru_cache(config.job_root)
         self._standings = Standings(store)
-        self._router = Router(config, admission, self._standings.of)
+        self._chooser = BackendChooser(config, admission, self._standings.of)
         self._turns = Turns(_LARGE_REQUESTS)
 
     @property
@@ -166,12 +163,12 @@ class Reception:
         await asyncio.to_thread(self._store.key_values.set, _CLOSED, None if accepting else True)
         self._audit.record(f"{verb} accepting", caller)
 
-    async def submit(self, caller: Caller, request: Submitted, key: str | None) -> JobInfo:
+    async def submit(self, caller: Caller, request: Reading, key: str | None) -> JobInfo:
         caller.require(Permission.SUBMIT, "submit jobs")
         with self._standings.adding() as add:
             prepare = partial(self._prepare, caller, request, check_key(key), add)
             # A plain job takes less time than a thread's round trip. A sweep or script may be long.
-            if sweeps.size(request) is None and job_of(request).script is None:
+            if not (request.sweep or request.job.sweep or request.job.script):
                 prepared = prepare()
             else:
                 prepared = await self._turns.in_thread(caller.name, prepare)
@@ -183,24 +180,26 @@ class Reception:
     async def submit_all(
         self,
         caller: Caller,
-        readers: Sequence[Callable[[], Submitted]],
+        readers: Sequence[Callable[[], Reading]],
         key: str | None,
-        first: int = 0,
-    ) -> list[int | BesgateError]:
-        """Each job's id, or why it has none. Each has its own reader, so that a job that is
-        malformed fails alone. Their keys are numbered from `first`."""
+        first: int,
+    ) -> list[Result]:
+        """Each has its own reader, so that a job that is malformed fails alone."""
         caller.require(Permission.SUBMIT, "submit jobs")
         if len(readers) > (limit := self._config.limits.jobs_per_request):
             raise TooLarge(f"the request has {len(readers):,} jobs; the limit is {limit:,}")
         with self._standings.adding() as add:
             prepare = partial(self._prepare_all, caller, readers, check_key(key), first, add)
             answers = await self._commit(caller, await self._turns.in_thread(caller.name, prepare))
-        return [answer.id if isinstance(answer, JobRecord) else answer for answer in answers]
+        return [
+            Result(a.id) if isinstance(a, JobRecord) else Result(None, refusal_of(a))
+            for a in answers
+        ]
 
     def _prepare_all(
         self,
         caller: Caller,
-        readers: Sequence[Callable[[], Submitted]],
+        readers: Sequence[Callable[[], Reading]],
         key: str | None,
         first: int,
         add: _Add,
@@ -219,12 +218,12 @@ class Reception:
     def _prepare(
         self,
         caller: Caller,
-        request: Submitted,
+        request: Reading,
         key: str | None,
         add: _Add,
         batch: _Batch | None = None,
     ) -> _Prepared:
-        caller.require_template(job_of(request))
+        caller.require_template(request.job)
         digest = digest_of(request, self._secret_key) if key else None
         # A repeat gets its first answer, even if the job would not be accepted now.
         if key and (earlier := self._store.jobs.by_key(caller.name, key)):
@@ -232,48 +231,38 @@ class Reception:
         if not self.accepting:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
 
-        route = self._router.route(request, caller, add)
-        request = route.request
-        request, notices = self._with_allowed_surroundings(caller, request)
-        request, script = self._admission.read_script(request)
-        sweeps.check_size(request, self._config.limits.jobs_per_request)
+        choice = self._chooser.route(request, caller, add)
+        request, job = choice.request, choice.request.job
         if batch:
             batch.count(request)
-        job = job_of(request)
         self._admission.check_termination(job.termination_time)
         dependencies = self._dependencies(caller, job)
-
-        own: dict[str, Any] = {
-            "idempotency_key": key,
-            "request_digest": digest,
-            "notices": (*notices, *script.notices),
-        }
         confinement = cache(partial(self._admission.confinement, caller.submitter))
-        if sweeps.size(request) is None:
-            drafts = [self._draft(caller, request, confinement)]
-            own |= self._lifetime(caller, drafts[0].admitted.job, drafts[0].account)
-            batch_name = batch.name if batch else None
-            records = partial(self._drafter.job, caller, drafts[0], batch=batch_name, **own)
-            first: list[Description] = []
+        rows = [self._row(caller, choice.first, choice.admitted, choice.login, confinement)]
+        own = {"idempotency_key": key, "request_digest": digest, "notices": choice.notices}
+        if choice.size is None:
+            lifetime = self._lifetime(caller, choice.admitted.job, rows[0].account)
+            records = [self._rows.job(caller, rows[0], batch.name if batch else None, own | lifetime)]
+            descriptions = [rows[0].description]
         else:
-            drafts = _kept_apart(
-                self._draft_members(caller, request, confinement), job, script.is_array
-            )
-            own |= self._lifetime(caller, job, drafts[0].account)
-            records = partial(self._drafter.sweep, caller, job, drafts, **own)
-            first = [_describe_sweep(request, drafts)]  # the sweep's row precedes its members'
-        if not route.candidates:  # or else it was counted as it was routed
-            add(drafts[0].admitted.backend, len(drafts))
-        variables = secret_fields(drafts[0].admitted.job)
+            rows = _kept_apart(self._member_rows(caller, choice, rows, confinement), choice)
+            lifetime = self._lifetime(caller, job, rows[0].account)
+            records = self._rows.sweep(caller, job, rows, own | lifetime)
+            descriptions = [_describe_sweep(request, rows), *(row.description for row in rows)]
+        if any(row.admitted.job.extensions for row in rows):
+            descriptions[0] = attrs.evolve(descriptions[0], submitter=caller.as_stored())
+        if not choice.candidates:  # or else it was counted as it was routed
+            add(choice.admitted.backend, len(rows))
+        variables = secret_fields(choice.admitted.job)
         new = NewJob(
             owner=caller.name,
             idempotency_key=key,
             records=records,
-            descriptions=[*first, *(draft.description for draft in drafts)],
+            descriptions=descriptions,
             sealed={
-                position: self._secret_key.seal(draft.admitted.job.staging)
-                for position, draft in enumerate(drafts, start=len(first))
-                if _has_secrets(draft.admitted.job)
+                position: self._secret_key.seal(row.admitted.job.staging)
+                for position, row in enumerate(rows, start=len(records) - len(rows))
+                if _has_secrets(row.admitted.job)
             },
             surroundings=self._secret_key.seal(variables) if variables else None,
             dependencies=dependencies,
@@ -281,76 +270,60 @@ class Reception:
         )
         return _Prepared(digest, new)
 
-    def _lifetime(self, caller: Caller, job: Job, account: str) -> dict[str, bool]:
+    def _lifetime(self, caller: Caller, job: Job, account: str) -> dict[str, Any]:
         if (removes := self._config.jobs.remove_results) is None:
             # A forwarded job's account is the far side's to judge.
-            removes = not forwarding.backend_of(account) and caller.shares(account)
-        asked = job.termination_time is not None
-        return {"has_termination": asked, "removes_results": asked or removes}
+            removes = not backend_of(account) and caller.shares(account)
+        end = job.termination_time
+        return {
+            "has_termination": bool(end),
+            "removes_results": bool(end) or removes,
+            "expires_at": end and end.timestamp(),
+        }
 
-    def _with_allowed_surroundings(
-        self, caller: Caller, request: Submitted
-    ) -> tuple[Submitted, list[str]]:
-        """Only admission tells where a job runs, and as whom, so the first is tried out."""
-        if not (shell := (job := job_of(request)).surroundings):
-            return request, []
-        cause = surroundings.obstacle_for(caller, job, self._admission)
-        if not cause:
-            first, _ = self._admission.read_script(request)
-            if sweeps.size(first):
-                sweeps.check_size(first, self._config.limits.jobs_per_request)
-                member = next(sweeps.members(first, self._admission.extensions))
-                first, _ = self._admission.read_script(member)
-            admitted, login = self._admission.admit(first, caller.submitter, caller.login)
-            cause = surroundings.obstacle_at(admitted, login.user == shell.account, self._admission)
-        if not cause:
-            return request, []
-        notice = f"the job has a login's environment, and not your shell's, as {cause}"
-        return with_job(request, attrs.evolve(job, surroundings=None)), [notice]
-
-    def _draft(self, caller: Caller, request: Submitted, confinement: _Confinement) -> Draft:
-        admitted, login = self._admission.admit(request, caller.submitter, caller.login)
-        description = describe(admitted, posix=isinstance(request, Reading) and request.posix)
-        account, root = login.user, self._job_root(login.user, login.home)
-        reach = None
+    def _row(
+        self,
+        caller: Caller,
+        request: Reading,
+        admitted: AdmittedJob,
+        login: Login,
+        confinement: _Confinement,
+    ) -> NewRow:
+        account, root, reach = login.user, self._job_root(login.user, login.home), None
         if why := confinement(account):
-            self._admission.staging.check_addresses(job_of(request))
-            asked = with_home(job_of(request))
+            self._admission.staging.check_addresses(request.job)
+            asked = with_home(request.job)
             reach = reach_of(asked, admitted, root, partial(self._homes, caller), why)
         if admitted.forwarded:
-            account = forwarding.account_of(admitted.backend, caller.name)
+            account = account_of(admitted.backend, caller.name)
             root = self._config.state / "forwarded"
-        return Draft(
-            admitted=admitted,
-            description=description,
-            account=account,
-            root=root,
-            reach=reach,
-        )
+        return NewRow(admitted, describe(admitted, posix=request.posix), account, root, reach)
 
     def _homes(self, caller: Caller, ids: list[int]) -> list[str]:
         return [job.home for job in self._store.jobs.get(ids).values() if caller.owns(job)]
 
-    def _draft_members(
-        self, caller: Caller, request: Submitted, confinement: _Confinement
-    ) -> list[Draft]:
-        drafts: list[Draft] = []
-        size = 0
-        try:
-            for member in sweeps.members(request, self._admission.extensions):
+    def _member_rows(
+        self, caller: Caller, choice: Choice, rows: list[NewRow], confinement: _Confinement
+    ) -> list[NewRow]:
+        """`rows` has the first member's, which routing has admitted."""
+        admission, submitter, size = self._admission, caller.submitter, 0
+        members = sweeps.members(choice.request, admission.extensions)
+        for number in range(1, (choice.size or 0) + 1):
+            try:
+                member = next(members)
                 if caller.is_limited:  # routing, and not the caller, has named its backend
-                    caller.require_template(attrs.evolve(job_of(member), backend=None))
-                draft = self._draft(caller, self._admission.read_script(member)[0], confinement)
-                if drafts:
-                    _check_alike(drafts[0].admitted.job, draft.admitted.job)
-                size += len(repr(draft.description.job))
-                sweeps.check_bytes(size)
-                drafts.append(draft)
-        except BesgateError as error:
-            if drafts:  # a fault in the first member is most likely one of the whole sweep
-                error.args = (f"member {len(drafts) + 1} of the sweep: {error}",)
-            raise
-        return drafts
+                    caller.require_template(attrs.evolve(member.job, backend=None))
+                if number > 1:
+                    member, _ = admission.read_script(member)
+                    admitted, login = admission.admit(member, submitter, caller.login)
+                    rows.append(self._row(caller, member, admitted, login, confinement))
+                    _check_alike(choice.admitted.job, admitted.job)
+                sweeps.check_bytes(size := size + len(repr(rows[-1].description.job)))
+            except BesgateError as error:
+                if number > 1:  # a fault in the first member is most likely one of the whole sweep
+                    error.args = (f"member {number} of the sweep: {error}",)
+                raise
+        return rows
 
     def _dependencies(self, caller: Caller, job: Job) -> list[tuple[int, str]]:
         awaited = sorted({(on, kind) for kind in DEPENDENCY_FIELDS for on in getattr(job, kind)})
@@ -425,28 +398,28 @@ def _check_alike(first: Job, member: Job) -> None:
         raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
 
 
-def _kept_apart(drafts: list[Draft], whole: Job, is_array: bool) -> list[Draft]:
-    members = [draft.admitted.job for draft in drafts]
-    members = sweeps.kept_apart(members, is_array=is_array, in_turn=whole.max_concurrent == 1)
-    for at, (draft, job) in enumerate(zip(drafts, members, strict=True)):
-        if job is not draft.admitted.job:
-            admitted = attrs.evolve(draft.admitted, job=job)
-            description = describe(admitted, posix=draft.description.posix)
-            drafts[at] = attrs.evolve(draft, admitted=admitted, description=description)
-    return drafts
+def _kept_apart(rows: list[NewRow], choice: Choice) -> list[NewRow]:
+    members, in_turn = [row.admitted.job for row in rows], choice.request.job.max_concurrent == 1
+    members = sweeps.kept_apart(members, is_array=choice.script.is_array, in_turn=in_turn)
+    for at, (row, job) in enumerate(zip(rows, members, strict=True)):
+        if job is not row.admitted.job:
+            admitted = attrs.evolve(row.admitted, job=job)
+            description = describe(admitted, posix=row.description.posix)
+            rows[at] = attrs.evolve(row, admitted=admitted, description=description)
+    return rows
 
 
 def _has_secrets(job: Job) -> bool:
     return any(redacted(entry) != entry for entry in job.staging)
 
 
-def _describe_sweep(request: Submitted, members: Sequence[Draft]) -> Description:
+def _describe_sweep(request: Reading, members: Sequence[NewRow]) -> Description:
     """As it was asked for. Where that may show a secret, its first member stands for it."""
-    sweep = request.sweep if isinstance(request, Reading) else None
+    sweep = request.sweep
     if (sweep and sweep.shows_secret) or any(_has_secrets(each.admitted.job) for each in members):
         return members[0].description
     return Description(
-        job=codec.dump(without_secrets(job_of(request)), defaults=False),
+        job=codec.dump(without_secrets(request.job), defaults=False),
         posix=members[0].description.posix,
         document=sweep.document.decode() if sweep else None,
     )

@@ -29,7 +29,6 @@ from besgate.model import (
 from besgate.model.job import PATH_FIELDS
 from besgate.model.staging import without_secrets
 from besgate.model.sweeps import PLACEHOLDER, lacks_step, size_of, values_of
-from besgate.service.submit.submitted import Submitted, bound_for, job_of, with_job
 
 MAX_BYTES = 128 * 1024 * 1024
 """The most that the descriptions of one request's jobs may come to."""
@@ -39,20 +38,20 @@ _MAX_FILLED = 2 * 1024 * 1024
 _IF_DIRECTORY = re.compile(r"\$\{if_directory\}.*\$\{end_if\}")
 
 
-def size(request: Submitted) -> int | None:
+def size(request: Reading) -> int | None:
     """The number of members, or None for a plain job."""
-    parameters = job_of(request).sweep
-    if isinstance(request, Reading) and request.sweep:
+    parameters = request.job.sweep
+    if request.sweep:
         if parameters:
             raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
         return request.sweep.size
     return math.prod(size_of(values_of(p)) for p in parameters.values()) if parameters else None
 
 
-def check_size(request: Submitted, limit: int) -> None:
+def checked_size(request: Reading, limit: int) -> int | None:
     if (count := size(request)) is None:
-        return
-    for name, values in job_of(request).sweep.items():
+        return None
+    for name, values in request.job.sweep.items():
         if lacks_step(values):
             message = (
                 f"sweep: {name}={values} needs a step, as FIRST..LAST:STEP, or list the values"
@@ -62,11 +61,12 @@ def check_size(request: Submitted, limit: int) -> None:
         shown = f"{count:,}" if count < 10**18 else "over 10^18"
         raise TooLarge(f"the sweep has {shown} members; the limit is {limit:,}", ["sweep"])
     check_bytes(estimated_bytes(request))
+    return count
 
 
-def estimated_bytes(request: Submitted) -> int:
+def estimated_bytes(request: Reading) -> int:
     """What its members' descriptions will come to, so that it can be refused before any is made."""
-    each = codec.dump(job_of(request), defaults=False) | {"sweep": None, "surroundings": None}
+    each = codec.dump(request.job, defaults=False) | {"sweep": None, "surroundings": None}
     return len(json.dumps(each)) * (size(request) or 1)
 
 
@@ -75,14 +75,14 @@ def check_bytes(total: int) -> None:
         raise TooLarge(f"the jobs' descriptions come to over {MAX_BYTES:,} bytes", ["sweep"])
 
 
-def members(request: Submitted, extensions: Extensions) -> Iterator[Submitted]:
+def members(request: Reading, extensions: Extensions) -> Iterator[Reading]:
     """In a sweep by `Job.sweep`, the last parameter changes fastest."""
-    if isinstance(request, Reading) and request.sweep:
-        yield from (bound_for(request.job.backend, each) for each in request.members(extensions))
+    if request.sweep:
+        yield from (each.bound_for(request.job.backend) for each in request.members(extensions))
         return
-    _check_placeholders(job := job_of(request))
+    _check_placeholders(job := request.job)
     for values in itertools.product(*map(values_of, job.sweep.values())):
-        yield with_job(request, _member(job, dict(zip(job.sweep, values, strict=True))))
+        yield request.with_job(_member(job, dict(zip(job.sweep, values, strict=True))))
 
 
 def _check_placeholders(job: Job) -> None:
