@@ -13,7 +13,7 @@ from unittest import mock
 import attrs
 
 from besgate.config import Config
-from besgate.model import codec, units
+from besgate.model import codec
 from references.common import attribute_docs, definition, own_entry_points, plugin_link, table
 
 _NOT_IN_THE_TOP_TABLE = {"backends", "plugins", "base", "service_user", "tenure"}
@@ -21,8 +21,8 @@ _NOT_IN_THE_TOP_TABLE = {"backends", "plugins", "base", "service_user", "tenure"
 _DEFAULTS = {("", "state"): '`"~/.local/state/besgate"`', ("backends.local", "slots"): "the CPUs"}
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", Path: "path"}
 _UNITS = {
-    units.Unit.SECONDS: ("time", {"d": 86400, "h": 3600, "m": 60, "s": 1}),
-    units.Unit.BYTES: ("size", {"G": 2**30, "M": 2**20, "K": 2**10, "B": 1}),
+    codec.Unit.SECONDS: ("time", {"d": 86400, "h": 3600, "m": 60, "s": 1}),
+    codec.Unit.BYTES: ("size", {"G": 2**30, "M": 2**20, "K": 2**10, "B": 1}),
 }
 
 

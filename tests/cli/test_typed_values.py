@@ -5,7 +5,7 @@ import json
 import pytest
 
 from besgate import Job, Staging
-from besgate.cli.sweep_values import sweep_values
+from besgate.cli.job_flags import sweep_values
 from besgate.model import InvalidRequest
 from besgate.process.login import Login
 from besgate.service.submit import sweeps

@@ -4,7 +4,7 @@ import pytest
 
 from besgate.config import load_config
 from besgate.model import ConfigError
-from besgate.model.units import parse_duration, parse_size
+from besgate.model.codec import parse_duration, parse_size
 from support.service import isolated_environment, run_cli
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from besgate.model import NotAuthenticated, Staging, StagingCredential, decoding, own_files
+from besgate.model import NotAuthenticated, Staging, StagingCredential, codec, own_files
 from besgate.store import SecretKey
 from support import eventually, lines, postgresql, servers, sh, slurm
 from support.fixtures import LOCAL, SLURM
@@ -87,7 +87,7 @@ def pair(tmp_path_factory, database_server, cluster, web):
         at_once(Service.start, pair.both)  # so both find the database empty
         for each in pair.both:
             each.url = f"http://127.0.0.1:{each.port}"
-            each.token = decoding.read_toml(each.state / own_files.CLIENT_FILE)["token"]
+            each.token = codec.read_toml(each.state / own_files.CLIENT_FILE)["token"]
             each.client = each.client_for(each.token)
         yield pair
     logs = "".join(each.log for each in pair.both)

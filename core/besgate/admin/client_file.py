@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from besgate.admin.users import UserRegistry
-from besgate.model import ConfigError, Role, decoding, own_files
+from besgate.model import ConfigError, Role, codec, own_files
 from besgate.process.login import Login
 
 ADMIN = "admin"
@@ -17,7 +17,7 @@ def write_client_file(state: Path, users: UserRegistry, url: str) -> Path:
 
     def valid_token() -> str | None:
         with contextlib.suppress(ConfigError):
-            token = str(decoding.read_toml(path).get("token"))
+            token = str(codec.read_toml(path).get("token"))
             return token if users.has_token(token, ADMIN, account) else None
         return None
 

@@ -16,8 +16,7 @@ from besgate.cli.output import json_option, print_json, print_table
 from besgate.cli.parameters import Amount
 from besgate.client import starting
 from besgate.model import Job, check_trusted, own_files
-from besgate.model.decoding import script_bytes
-from besgate.model.units import Unit
+from besgate.model.codec import Unit, script_bytes
 
 _config_option = click.option(
     "--config",

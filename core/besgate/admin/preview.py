@@ -17,13 +17,7 @@ from besgate.cli.output import plain, warn
 from besgate.config import Config, load_config
 from besgate.hookspecs import Identity
 from besgate.jsdl import Extensions
-from besgate.model import (
-    BesgateError,
-    Job,
-    Role,
-    UnsupportedFeature,
-    codec,
-)
+from besgate.model import BesgateError, Job, Role, UnsupportedFeature, codec
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit import scripts, sweeps

@@ -13,7 +13,7 @@ from besgate.cli import warnings
 from besgate.cli.job_flags import INSTEAD, fields_with_flags, given, option_for, with_flags
 from besgate.cli.origin import Origin
 from besgate.cli.output import warn_of
-from besgate.model import InvalidRequest, Job, codec, decoding, printable
+from besgate.model import InvalidRequest, Job, codec, printable
 
 _COMMAND = "besgate.command"
 """The key in click's `meta` for the words after `--`."""
@@ -79,7 +79,7 @@ class DescribesJob(click.Command):
             if Path(words[0]).is_file():  # a pipe can be read only once
                 with Path(words[0]).open("rb") as file:
                     head = file.read(4096)
-        if decoding.is_script(head):
+        if codec.is_script(head):
             has_arguments = words[1:] and not (self.takes_many or words[1].startswith("-"))
             return [*args[: at + 1], "--", *words[1:]] if has_arguments else None
         is_program = not (head and _is_job(head)) and shutil.which(words[0])
@@ -94,7 +94,7 @@ class DescribesJob(click.Command):
         if chdir == "":
             raise click.UsageError("--chdir needs a directory", ctx)
         contents = list(map(_read, words))
-        if command and not all(map(decoding.is_script, contents)):
+        if command and not all(map(codec.is_script, contents)):
             raise click.UsageError("only a script takes arguments after `--`", ctx)
         jobs = [_job(name, content, command) for name, content in zip(words, contents, strict=True)]
         if not words:
@@ -108,7 +108,7 @@ class DescribesJob(click.Command):
         if isinstance(first, Job) and any(field.name == "sweep" for _, field, _ in flags):
             warn_of(warnings.in_sweep(first))
         origin, *others = [
-            Origin(chdir, not decoding.is_script(content), _path_of(name))
+            Origin(chdir, not codec.is_script(content), _path_of(name))
             for name, content in zip(words, contents, strict=True)
         ] or [Origin(chdir, is_document=False)]
         ctx.params.update(job=first, origin=origin)
@@ -137,11 +137,11 @@ def _path_of(name: str) -> str | None:
 
 
 def _is_job(content: bytes) -> bool:
-    return decoding.unpadded(content)[:1] in "<#" or decoding.is_json(content)
+    return codec.unpadded(content)[:1] in "<#" or codec.is_json(content)
 
 
 def _job(name: str, content: bytes, arguments: list[str]) -> Job | bytes:
-    if decoding.is_script(content):
+    if codec.is_script(content):
         own_name = None if name == "-" else printable(Path(name).name)
-        return Job(script=decoding.script_text(content), script_name=own_name, arguments=arguments)
-    return codec.load(decoding.parse_json(content), Job) if decoding.is_json(content) else content
+        return Job(script=codec.script_text(content), script_name=own_name, arguments=arguments)
+    return codec.load(codec.parse_json(content), Job) if codec.is_json(content) else content

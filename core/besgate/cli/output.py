@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import click
 
-from besgate.model import Event, JobInfo, codec, units
+from besgate.model import Event, JobInfo, codec
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
@@ -76,7 +76,7 @@ def run_time(job: JobInfo) -> str | None:
     if job.started_at is None:
         return None
     elapsed = (job.ended_at or datetime.now(UTC)) - job.started_at
-    return units.format_duration(max(elapsed.total_seconds(), 0))
+    return codec.format_duration(max(elapsed.total_seconds(), 0))
 
 
 def summary(job: JobInfo) -> str:

@@ -1,7 +1,8 @@
-"""The kinds of argument and flag that several commands take."""
+"""The kinds of argument and flag that several commands take, and the choice of a service."""
 
 import contextlib
 import itertools
+import os
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from besgate.cli.output import plain
+from besgate.cli.output import plain, warn
 from besgate.client import Client
-from besgate.model import BesgateError, units
+from besgate.model import BesgateError, codec
 
 user_option = click.option(
     "--user", metavar="ACCOUNT", help="Act as this one of your Unix accounts, and not the default."
@@ -42,22 +43,22 @@ class JobId(click.ParamType):  # type: ignore[type-arg]  # generic only in the n
 
 
 class Amount(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
-    def __init__(self, unit: units.Unit) -> None:
+    def __init__(self, unit: codec.Unit) -> None:
         self.unit = unit
-        self.name = "time" if unit is units.Unit.SECONDS else "size"
+        self.name = "time" if unit is codec.Unit.SECONDS else "size"
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
         try:
-            return (_time if self.unit is units.Unit.SECONDS else units.parse_size)(str(value))
+            return (_time if self.unit is codec.Unit.SECONDS else codec.parse_size)(str(value))
         except ValueError as error:
             self.fail(str(error), param, ctx)
 
 
 def _time(text: str) -> float:
     """A bare number means minutes to some schedulers and seconds to others, so it is refused."""
-    seconds = units.parse_duration(text)
+    seconds = codec.parse_duration(text)
     if seconds and (number := text.strip()).replace(".", "").isdecimal():
         raise ValueError(f"{text!r} needs a unit; write it as {number}s, {number}m or {number}h")
     return seconds
@@ -90,8 +91,19 @@ def token_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option("--read-only", is_flag=True, help="The token can change nothing."),
         click.option("--metrics", is_flag=True, help="The token can read only /metrics."),
         click.option(
-            "--lifetime", type=Amount(units.Unit.SECONDS), help="How long the token lasts."
+            "--lifetime", type=Amount(codec.Unit.SECONDS), help="How long the token lasts."
         ),
     ):
         command = option(command)
     return command
+
+
+def chosen_service() -> str | None:
+    """`besgate --service NAME` sets this too."""
+    return os.environ.get("BESGATE_SERVICE") or None
+
+
+def warn_of_overrides(*variables: str) -> None:
+    """For a command that has just written the client's file."""
+    for variable in filter(os.environ.get, variables):
+        warn(f"warning: {variable} is set, and comes before that file")

@@ -33,7 +33,7 @@ from besgate.model import (
     Template,
     Token,
     UsageTotal,
-    decoding,
+    codec,
 )
 from besgate.model.access import TokenRequest
 from besgate.model.listings import LEFTOVERS_PER_REQUEST, Leftover
@@ -101,7 +101,7 @@ class Client:
         """
         job = wire.checked_job(job)
         body = job if isinstance(job, bytes) else wire.dump(job)
-        kind = "application/json" if decoding.is_json(body) else "application/xml"
+        kind = "application/json" if codec.is_json(body) else "application/xml"
         headers = {"Content-Type": kind, **wire.key_header(key)}
         return load(self._transport.json("POST", "/jobs", body=body, headers=headers), JobInfo)
 

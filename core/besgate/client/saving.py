@@ -8,7 +8,7 @@ import tomlkit
 
 from besgate.client import settings
 from besgate.client.settings import Address
-from besgate.model import codec, decoding, own_files
+from besgate.model import codec, own_files
 
 
 def saved() -> Mapping[str, Address]:
@@ -24,7 +24,7 @@ def chosen(service: str | None) -> tuple[str, Address]:
 
 def save(name: str, address: Address, *, make_default: bool = True) -> Path:
     path = settings.chosen_file().resolve()
-    document: Any = tomlkit.parse(decoding.decode(path.read_bytes()) if path.exists() else "")
+    document: Any = tomlkit.parse(codec.decode(path.read_bytes()) if path.exists() else "")
     if "url" in document:  # a copy of what `serve` writes
         own = {key: document.pop(key) for key in list(document)}
         document["services"] = {settings.UNNAMED: own}

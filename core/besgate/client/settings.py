@@ -8,14 +8,7 @@ import attrs
 from attrs import field, frozen
 
 from besgate.client import starting
-from besgate.model import (
-    ConfigError,
-    InvalidRequest,
-    ServiceUnavailable,
-    codec,
-    decoding,
-    own_files,
-)
+from besgate.model import ConfigError, InvalidRequest, ServiceUnavailable, codec, own_files
 
 UNNAMED = "default"
 """The one service of a file that is a copy of what `besgate serve` writes."""
@@ -119,7 +112,7 @@ def read(path: Path, service: str | None = None) -> Address:
 
 
 def read_all(path: Path) -> Services:
-    data = decoding.read_toml(path)
+    data = codec.read_toml(path)
     try:
         if "url" in data:
             named = Services(services={UNNAMED: codec.load(data, Address)})

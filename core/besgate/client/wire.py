@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from besgate.client.transport import KEY
-from besgate.model import ConfigError, InvalidRequest, Job, ServiceUnavailable, codec, decoding
-from besgate.model.decoding import is_script, script_text
+from besgate.model import ConfigError, InvalidRequest, Job, ServiceUnavailable, codec
+from besgate.model.codec import is_script, script_text
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ def as_text(document: bytes) -> str:
     if is_script(document):
         return script_text(document)
     if not (declared := re.match(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", document)):
-        return decoding.text_of(document, "a document")
+        return codec.text_of(document, "a document")
     try:
         return document.decode(declared[1].decode())
     except (LookupError, UnicodeError) as error:

@@ -15,7 +15,7 @@ from besgate.jobdir import shell as inheriting
 from besgate.jobdir.job_script import logging_in
 from besgate.jobdir.shell import NOT_STARTED, SHELL_OWNED, quote
 from besgate.model import Job, Launch, Limits, patterns
-from besgate.model.decoding import interpreter
+from besgate.model.codec import interpreter
 
 _CPU_WARNING_SECONDS = 5
 _NO_SECRETS = "the secret variables cannot be read or set"

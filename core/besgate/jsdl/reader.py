@@ -25,9 +25,8 @@ from besgate.model import (
     Substitution,
     UnsupportedFeature,
     codec,
-    decoding,
 )
-from besgate.model.decoding import is_script, script_text
+from besgate.model.codec import is_script, script_text
 
 _Handler = Callable[[Draft, Element], None]
 _Section = Mapping[tuple[str, str], Term | _Handler]
@@ -332,6 +331,6 @@ def read_description(
     """A job from the bytes of a JSDL document, of its JSON twin, or of a script."""
     if is_script(content):
         return Job(script=script_text(content))
-    if decoding.is_json(content):
-        return codec.load(decoding.parse_json(content), Job)
+    if codec.is_json(content):
+        return codec.load(codec.parse_json(content), Job)
     return read_job(xml.parse(content, charset), extensions)

@@ -12,7 +12,7 @@ from besgate.jsdl.elements import write_staging, write_surroundings
 from besgate.jsdl.vocabulary import BESGATE, HPCPA, JSDL, POSIX, Form, Term
 from besgate.jsdl.xml import Element, add
 from besgate.model import FileSystem, Job, Limits, printable
-from besgate.model.decoding import script_bytes
+from besgate.model.codec import script_bytes
 
 _PREFIXES = {"jsdl": JSDL, "posix": POSIX, "hpcpa": HPCPA, "besgate": BESGATE}
 _NO_LIMITS = Limits()

@@ -3,6 +3,7 @@
 from besgate.model.access import CallerInfo, DeviceFlow, Permission, Role, Token
 from besgate.model.checks import printable
 from besgate.model.cluster import Allowance, BackendInfo, Node, Queue, ServiceInfo, Template
+from besgate.model.codec import Bytes, Duration, Seconds, parse_duration
 from besgate.model.conditions import Between, Condition, Equals, HasKey, HasLabel
 from besgate.model.errors import (
     BesgateError,
@@ -44,7 +45,6 @@ from besgate.model.status import (
 from besgate.model.steady_clock import clock
 from besgate.model.surroundings import Surroundings
 from besgate.model.sweeps import Substitution
-from besgate.model.units import Bytes, Duration, Seconds, parse_duration
 
 __all__ = [
     "Action",

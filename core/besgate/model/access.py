@@ -10,8 +10,8 @@ from attrs import Attribute, field, frozen
 
 from besgate.model import checks
 from besgate.model.checks import doc
+from besgate.model.codec import Duration
 from besgate.model.errors import InvalidRequest
-from besgate.model.units import Duration
 
 _CENTURY = 100 * 366 * 86400
 

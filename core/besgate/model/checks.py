@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from besgate.model import codec, units
+from besgate.model import codec
 from besgate.model.errors import InvalidRequest
 
 T = TypeVar("T")
@@ -98,16 +98,16 @@ def as_tuple(strings: Sequence[str]) -> tuple[str, ...]:
     return tuple(strings)
 
 
-def _amount(name: str, unit: units.Unit) -> Callable[[Any], Any]:
+def _amount(name: str, unit: codec.Unit) -> Callable[[Any], Any]:
     """A converter that takes `5m` or `4G` as JSON does. Other values are left to the validator."""
 
     def convert(value: Any) -> Any:
         if value is None:  # most are
             return None
-        if isinstance(value, timedelta) and unit is units.Unit.SECONDS:
+        if isinstance(value, timedelta) and unit is codec.Unit.SECONDS:
             return math.ceil(value.total_seconds())
         try:
-            return math.ceil(units.parse(unit, value)) if isinstance(value, str) else value
+            return math.ceil(codec.parse(unit, value)) if isinstance(value, str) else value
         except ValueError as error:
             raise InvalidRequest(f"{name}: {error}", [name]) from None
 

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import field, frozen
 
 from besgate.model.checks import doc
-from besgate.model.units import Bytes, Duration, Seconds
+from besgate.model.codec import Bytes, Duration, Seconds
 
 _OPERATING_SYSTEMS = {"linux": "LINUX", "darwin": "MACOS", "freebsd": "FreeBSD", "aix": "AIX"}
 _ARCHITECTURES = {

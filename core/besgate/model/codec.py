@@ -1,23 +1,39 @@
-"""attrs values to plain JSON or TOML data and back, with no coercion and with helpful errors."""
+"""From what people write to values, and back: bytes to text, text to JSON or TOML data, and data to
+attrs values. Nothing is coerced, and each error says what to change.
+
+Times and sizes are plain numbers inside, and `90m` or `4G` where people write them.
+"""
 
 import difflib
 import enum
+import json
 import math
+import re
+import tomllib
 import typing
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
 import attrs
 import cattrs
 
-from besgate.model import units
-from besgate.model.errors import BesgateError, InvalidRequest, TooLarge
+from besgate.model.errors import BesgateError, ConfigError, InvalidRequest, TooLarge
 
+# A comment above JSON is a mistake, but must not make it a shell script or broken XML.
+_JSON = re.compile(r'[{[]|/[/*]|(?:#.*\n\s*)++\{\s*"\w+"\s*:')
+# Each is for the last character before the place where a parser stopped, and what follows.
+_SLIPS = {
+    r".?,\s*[]}]": "remove the comma before the closing bracket",
+    r".(?:#|//|/\*|;)": "remove the comment",
+    ".['\u2018\u2019\u201c\u201d]": 'use straight double quotes (")',
+    ".[\xa0\u200b\ufeff]": "an invisible character is there, such as a no-break space; remove it",
+}
 T = TypeVar("T")
 _Hook = Callable[[Any, Any], Any]
 
@@ -33,6 +49,162 @@ _KINDS = {
     dict: "a table of keys and values",
     NoneType: "null",
 }
+
+
+class Unit(enum.Enum):
+    SECONDS = "seconds"
+    BYTES = "bytes"
+
+
+Seconds = Annotated[int, Unit.SECONDS]
+Duration = Annotated[float, Unit.SECONDS]
+Bytes = Annotated[int, Unit.BYTES]
+
+_NUMBER = r"[0-9]{1,19}(?:\.[0-9]+)?"
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_PREFIXES = "KMGTP"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in `90`, `90s`, `1h30m`, `30d`, `1:30:00` or `2-12:00:00`."""
+    compact = text.strip().lower()
+    if re.fullmatch(_NUMBER, compact):
+        return float(compact)
+    if clock := re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}):([0-5]\d):([0-5]\d)", compact):
+        parts = zip(clock.groups("0"), _SECONDS_IN.values(), strict=True)
+        return sum(int(count) * size for count, size in parts)
+    if re.fullmatch(rf"(?:{_NUMBER} ?[dhms] ?)+", compact):
+        terms = re.findall(rf"({_NUMBER}) ?([dhms])", compact)
+        return sum(float(count) * _SECONDS_IN[unit] for count, unit in terms)
+    raise ValueError(f"{text!r} is not a time; write it as 90s, 15m, 1h30m, 2d or 1:30:00")
+
+
+def parse_size(text: str) -> int:
+    """Bytes in `512M` or `4GiB`. Prefixes are powers of 1024, as they are for schedulers."""
+    # A bare number means megabytes to some schedulers and bytes to others, so it is refused.
+    size = re.fullmatch(rf"({_NUMBER}) ?(?:([{_PREFIXES}])(?:I?B)?|B)|0", text.strip().upper())
+    if not size:
+        raise ValueError(f"{text!r} is not a size; write it with a unit, as 100B, 512M or 4G")
+    power = _PREFIXES.index(size[2]) + 1 if size[2] else 0
+    return math.ceil(float(size[1] or 0) * (1 << 10 * power))
+
+
+def parse(unit: Unit, text: str) -> float:
+    return parse_duration(text) if unit is Unit.SECONDS else parse_size(text)
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units: `3d 4h`, `5m 2s`."""
+    rest, parts = round(seconds), []
+    for unit, size in _SECONDS_IN.items():
+        count, rest = divmod(rest, size)
+        if count:
+            parts.append(f"{count}{unit}")
+    return " ".join(parts[:2]) or "0s"
+
+
+def format_size(size: float) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, len(_PREFIXES))
+    return f"{size / 1024**power:.4g} {_PREFIXES[power - 1] + 'iB' if power else 'B'}"
+
+
+def decode(content: bytes, errors: str = "strict") -> str:
+    """Text in any of Unicode's encodings, without its byte-order mark."""
+    return content.decode(json.detect_encoding(content), errors)
+
+
+def text_of(content: bytes, what: str, errors: str = "strict") -> str:
+    """Raises `InvalidRequest`, in which `what` names the file."""
+    try:
+        return decode(content, errors)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = f"line {line} of {what} is not UTF-8 text; save the file as UTF-8"
+        raise InvalidRequest(message) from None
+
+
+def unpadded(content: bytes) -> str:
+    """Enough to tell a file's kind by, as names and media types often lie."""
+    return decode(content, "replace").lstrip("\ufeff \t\r\n")
+
+
+def is_json(content: bytes) -> bool:
+    return bool(_JSON.match(unpadded(content)))
+
+
+def parse_json(content: bytes) -> Any:
+    text = text_of(content, "the JSON")
+    try:
+        data = json.loads(text, object_pairs_hook=_without_repeats)
+        if '"sweep"' in text:  # its values become text, and 3.10 must not become 3.1
+            for job, written in zip(
+                _jobs(data), _jobs(json.loads(text, parse_float=str)), strict=True
+            ):
+                job["sweep"] = written["sweep"]
+        return data
+    except InvalidRequest:
+        raise
+    except RecursionError:
+        raise TooLarge("the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise InvalidRequest(f"the JSON is not valid: {_with_advice(error, text)}") from None
+
+
+def _jobs(data: Any) -> list[dict[str, Any]]:
+    """Those that have a sweep, in a document that is one job or a batch."""
+    batch = data.get("jobs") if isinstance(data, dict) else None
+    jobs = batch if isinstance(batch, list) else [data]
+    return [job for job in jobs if isinstance(job, dict) and "sweep" in job]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(members := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidRequest(f"the key {key!r:.80} is given twice", [key[:80]])
+    return members
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        text = text_of(path.read_bytes(), str(path))
+        return tomllib.loads(text)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except InvalidRequest as error:
+        raise ConfigError(str(error)) from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {_with_advice(error, text)}") from None
+
+
+def _with_advice(error: ValueError, text: str) -> str:
+    """A parser says only what it expected. The text may be secret, so none of it is shown."""
+    said = str(error)
+    if re.search("escape|hex value", said):
+        return f"{said}; write each backslash twice"
+    if not (place := re.search(r"line (\d+),? column (\d+)", said)):
+        return said
+    rest = text.split("\n", int(place[1]) - 1)[-1][int(place[2]) - 1 :]
+    around = (text.removesuffix(rest).rstrip()[-1:] or " ") + rest
+    return next((f"{said}; {fix}" for slip, fix in _SLIPS.items() if re.match(slip, around)), said)
+
+
+def is_script(content: bytes) -> bool:
+    """Some schedulers take one that has directives or a comment, and no #! line."""
+    return unpadded(content).startswith("#") and not is_json(content)
+
+
+def script_text(content: bytes) -> str:
+    return text_of(content, "the script", "surrogateescape")
+
+
+def script_bytes(script: str) -> bytes:
+    return script.encode(errors="surrogateescape")
+
+
+def interpreter(script: str) -> list[str]:
+    """As Linux reads a #! line: a program, and all the rest as one argument. Empty without one."""
+    first = script.partition("\n")[0]
+    return first.removeprefix("#!").strip().split(None, 1) if first.startswith("#!") else []
 
 
 def dump(value: object, *, defaults: bool = True) -> Any:
@@ -103,7 +275,7 @@ def default_of(field: "attrs.Attribute[Any]") -> Any:
     return default.factory() if hasattr(default, "factory") else default
 
 
-def unwrap(annotation: Any) -> tuple[Any, units.Unit | None, bool]:
+def unwrap(annotation: Any) -> tuple[Any, Unit | None, bool]:
     """An annotation's bare type, its unit, and whether it may be None."""
     members = typing.get_args(annotation)
     optional = typing.get_origin(annotation) in (typing.Union, UnionType) and NoneType in members
@@ -137,7 +309,7 @@ def _float(value: Any, _: Any) -> float:
 def _amount(value: Any, annotation: Any) -> Any:
     bare, unit, _ = unwrap(annotation)
     if unit and isinstance(value, str):
-        amount = units.parse(unit, value)
+        amount = parse(unit, value)
         return math.ceil(amount) if bare is int else amount
     if isinstance(value, float) and value.is_integer():  # as `timedelta.total_seconds` gives
         value = int(value)

@@ -12,14 +12,13 @@ from attrs import field, frozen
 
 from besgate.model import checks
 from besgate.model.checks import as_tuple, doc
-from besgate.model.decoding import script_bytes
+from besgate.model.codec import Seconds, script_bytes
 from besgate.model.errors import InvalidRequest, TooLarge
 from besgate.model.patterns import parts
 from besgate.model.resources import Limits, Resources, as_limits, as_resources
 from besgate.model.staging import FileSystem, Staging
 from besgate.model.surroundings import Surroundings
 from besgate.model.sweeps import Substitution, check_parameters
-from besgate.model.units import Seconds
 
 # Linux starts no program with a longer argument or variable, or with more than 2 MiB of them.
 MAX_STRING_BYTES = 128 * 1024 - 1

@@ -5,7 +5,7 @@ from datetime import datetime
 from attrs import field, frozen
 
 from besgate.model.checks import doc
-from besgate.model.units import Bytes
+from besgate.model.codec import Bytes
 
 LEFTOVERS_PER_REQUEST = 1000
 

@@ -10,8 +10,8 @@ from attrs import field, frozen
 
 from besgate.model import checks
 from besgate.model.checks import doc
+from besgate.model.codec import Bytes, Seconds
 from besgate.model.errors import InvalidRequest
-from besgate.model.units import Bytes, Seconds
 
 MAX_PRIORITY = 1000
 

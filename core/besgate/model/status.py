@@ -8,9 +8,9 @@ from attrs import field, frozen
 
 from besgate.model import checks
 from besgate.model.checks import doc, printable
+from besgate.model.codec import Bytes, Duration
 from besgate.model.errors import PROBLEM_TYPE, BesgateError, from_problem
 from besgate.model.resources import Resources, as_resources
-from besgate.model.units import Bytes, Duration
 
 
 class State(enum.StrEnum):

@@ -6,7 +6,7 @@ import attrs
 import tomlkit
 
 from besgate.config import Config, load_config
-from besgate.model import ConfigError, Role, check_trusted, decoding, own_files
+from besgate.model import ConfigError, Role, check_trusted, codec, own_files
 from besgate.personal.detection import detect_driver
 from besgate.personal.locate import personal_state
 from besgate.process.login import Login
@@ -31,7 +31,7 @@ def choose_driver(driver: str) -> bool:
     name = load_config(path if path.exists() else None, driver=driver).default_backend
     if _written().get("backends") and load_config(path).default_backend == name:
         return False
-    document: Any = tomlkit.parse(decoding.decode(path.read_bytes()) if path.exists() else "")
+    document: Any = tomlkit.parse(codec.decode(path.read_bytes()) if path.exists() else "")
     document.setdefault("jobs", {})["default_backend"] = name
     document.setdefault("backends", tomlkit.table(is_super_table=True)).setdefault(name, {})
     own_files.make_private(path.parent)
@@ -61,4 +61,4 @@ def personal_config() -> Config:
 
 def _written() -> dict[str, Any]:
     path = own_files.personal_config_file()
-    return decoding.read_toml(path) if path.exists() else {}
+    return codec.read_toml(path) if path.exists() else {}

@@ -20,7 +20,7 @@ from besgate.client.handshake import Request
 from besgate.client.settings import PERSONAL
 from besgate.client.ssh import Target
 from besgate.client.tunnel import Route, Tunnel
-from besgate.model import BesgateError, ConfigError, State, decoding, own_files
+from besgate.model import BesgateError, ConfigError, State, codec, own_files
 from besgate.state.lease import StateLease
 
 LOG = "service.log"
@@ -34,7 +34,7 @@ _LONGEST_LOG = 10 * 1024 * 1024
 
 def personal_state() -> Path:
     path = own_files.personal_config_file()
-    written = decoding.read_toml(path).get("state") if path.exists() else None
+    written = codec.read_toml(path).get("state") if path.exists() else None
     if written is None:
         return own_files.default_state_directory() / "personal"
     if not isinstance(written, str):

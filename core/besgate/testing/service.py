@@ -15,7 +15,7 @@ import psutil
 
 from besgate.client import Client, settings
 from besgate.config import PostgresqlConfig
-from besgate.model import BesgateError, Job, JobInfo, codec, decoding, own_files
+from besgate.model import BesgateError, Job, JobInfo, codec, own_files
 from besgate.store import Store
 from besgate.testing.aids import eventually
 
@@ -78,7 +78,7 @@ class ServiceProcess:
 
     @property
     def postgresql(self) -> PostgresqlConfig | None:
-        table = decoding.read_toml(self.config).get("postgresql")
+        table = codec.read_toml(self.config).get("postgresql")
         return codec.load(table, PostgresqlConfig) if table else None
 
     def store(self) -> contextlib.closing[Store]:

@@ -16,9 +16,8 @@ from besgate.hookspecs import (
     invalid_element,
 )
 from besgate.model import HasLabel, Job, NotAuthorized, UnsupportedFeature
-from besgate_ares.book import Book
-from besgate_ares.names import ARES
-from besgate_ares.records import Record
+from besgate_ares.ardl import ARES
+from besgate_ares.records import Book, Record
 from besgate_ares.values import ReservationState
 
 LABEL = "ares.reservation"

@@ -10,9 +10,10 @@ from lxml import etree
 
 from besgate.hookspecs import Element, add_element, invalid_element, parse_text, parse_xml
 from besgate.model import InvalidRequest, UnsupportedFeature
-from besgate_ares.names import ARDL
 from besgate_ares.values import Reservation, ReservationRequest
 
+ARES = "urn:besgate:ares:1"
+ARDL = "urn:besgate:ardl:1"
 ROOT = "ReservationDefinition"
 
 # The children of each element that has any, and the request's field for each of the others.

@@ -8,9 +8,9 @@ from besgate.hookspecs import Context, JobExtension, Site, Submitter, Translatio
 from besgate.model import Job, ServiceUnavailable, UnsupportedFeature
 from besgate_ares import rest, soap
 from besgate_ares.admission import LABEL, Door, ReservationExtension
-from besgate_ares.book import Book
-from besgate_ares.desk import Desk
-from besgate_ares.keeper import Keeper
+from besgate_ares.operations import Desk
+from besgate_ares.reconciler import Keeper
+from besgate_ares.records import Book
 from besgate_ares.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from lxml import etree
 from besgate.hookspecs import RestCall, RestOperation
 from besgate.model import Permission
 from besgate_ares import ardl
-from besgate_ares.desk import Desk
+from besgate_ares.operations import Desk
 from besgate_ares.values import Document, Reservation, ReservationList, ReservationRequest
 
 

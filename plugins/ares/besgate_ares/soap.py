@@ -14,9 +14,8 @@ from besgate.hookspecs import (
 )
 from besgate.model import Permission
 from besgate_ares import ardl
-from besgate_ares.ardl import local_name
-from besgate_ares.desk import Desk
-from besgate_ares.names import ARES
+from besgate_ares.ardl import ARES, local_name
+from besgate_ares.operations import Desk
 from besgate_ares.values import Reservation
 
 _HERE = Path(__file__).parent

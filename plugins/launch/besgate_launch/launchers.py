@@ -8,9 +8,9 @@ from lxml import etree
 
 from besgate.hookspecs import Element, add_element
 from besgate.model import Job, UnsupportedFeature
-from besgate_launch import counts, words
+from besgate_launch import words
 from besgate_launch.elements import OWN_NAMESPACE
-from besgate_launch.spmd import ELEMENTS, NAMESPACE, Spmd, short_name, uri
+from besgate_launch.spmd import ELEMENTS, NAMESPACE, Spmd, for_launcher, short_name, uri
 
 _COUNTS = ("processes", "cpus_per_process", "threads_per_process")
 _BES_EXTENSION = "{http://schemas.ggf.org/bes/2006/08/bes-factory}BESExtension"
@@ -44,7 +44,7 @@ class Launcher:
             message = "the launcher would take a lone ':' for the start of another program"
             raise UnsupportedFeature(message, ["arguments"])
         command = (*self.command, *(self.per_host if spmd.processes_per_host else ()))
-        return words.filled(command, **counts.for_launcher(job, spmd))
+        return words.filled(command, **for_launcher(job, spmd))
 
 
 def choose(launchers: Sequence[Launcher], variation: str, backend: str) -> Launcher:

@@ -17,13 +17,13 @@ from besgate.hookspecs import (
     hookimpl,
 )
 from besgate.model import ConfigError, Job, Launch, UnsupportedFeature
-from besgate_launch import counts, launchers
+from besgate_launch import launchers
 from besgate_launch.attach import rest
 from besgate_launch.containers import ContainerExtension, Runtime
 from besgate_launch.interactive import InteractiveExtension
 from besgate_launch.launchers import Launcher
 from besgate_launch.sandboxes import Sandbox
-from besgate_launch.spmd import SpmdExtension
+from besgate_launch.spmd import SpmdExtension, with_counts
 
 _SPMD, _CONTAINER, _INTERACTIVE = SpmdExtension(), ContainerExtension(), InteractiveExtension()
 
@@ -64,7 +64,7 @@ class Launching:
         if self._sandbox(submitter):
             # The login profile would run outside, and hand the account's variables in.
             return attrs.evolve(job, clean_environment=True)
-        return counts.with_counts(job, _SPMD.value(job)) if _SPMD.name in job.extensions else job
+        return with_counts(job, _SPMD.value(job)) if _SPMD.name in job.extensions else job
 
     @hookimpl
     def besgate_confines(self, submitter: Submitter) -> str | None:

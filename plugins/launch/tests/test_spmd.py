@@ -9,8 +9,7 @@ from lxml import etree
 from besgate import Change, Job, Limits, Resources
 from besgate.jsdl import read_description, write_job
 from besgate.model import InvalidRequest, UnsupportedFeature
-from besgate_launch.counts import for_launcher, with_counts
-from besgate_launch.spmd import NAMESPACE, Spmd, SpmdExtension
+from besgate_launch.spmd import NAMESPACE, Spmd, SpmdExtension, for_launcher, with_counts
 from support.fixtures import SLURM
 from support.samples import path_of
 from support.service import Service

@@ -8,11 +8,11 @@ from lxml import etree
 from besgate.hookspecs import Context, Element, Site, hookimpl
 from besgate.model import ConfigError
 from besgate_notify import rest
+from besgate_notify.delivery import Rounds
 from besgate_notify.messages import BES
-from besgate_notify.register import Register
-from besgate_notify.rounds import Rounds
 from besgate_notify.settings import Settings
 from besgate_notify.soap import Producer
+from besgate_notify.subscriptions import Register
 
 _EXTENSION = "http://schemas.ggf.org/bes/2006/08/bes-extensions/SupportsSubscriptions"
 
@@ -37,7 +37,7 @@ class Notify:
 
     @hookimpl
     def besgate_tasks(self, context: Context) -> list[Callable[[], Awaitable[None]]]:
-        from besgate_notify.courier import Courier  # workers load this module, and need no HTTP
+        from besgate_notify.delivery import Courier  # workers load this module, and need no HTTP
 
         courier = Courier(context, self._settings, self._tls, self._substates)
         self._register.open(context)

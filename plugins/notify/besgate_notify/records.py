@@ -1,13 +1,15 @@
-"""A subscription, as the service keeps it."""
+"""A subscription as the service stores it."""
 
 import hashlib
 import json
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Self
 
 import attrs
 from attrs import define, field, frozen
 
+from besgate.hookspecs import Context
 from besgate.model import clock
 from besgate_notify.values import Subscription
 
@@ -79,3 +81,32 @@ class Record:
             given_up=self.given_up,
             secret=self.secret if with_secret else None,
         )
+
+
+class Archive:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._stored: Mapping[str, Any] = {}
+        self._records: Mapping[str, Record] = {}
+
+    @property
+    def records(self) -> Mapping[str, Record]:
+        """As they are now. They are for reading: see `change`."""
+        if (stored := self._context.records()) is not self._stored:
+            self._records = {
+                key: self._records[key]
+                if self._stored.get(key) == data
+                else Record.from_stored(data)
+                for key, data in stored.items()
+            }
+            self._stored = stored
+        return self._records
+
+    async def change(self, key: str, how: Callable[[Record | None], Record | None]) -> None:
+        """None is no record. `how` is asked again if another has changed it meanwhile."""
+        while True:
+            old = self._context.records().get(key)
+            record = how(old and Record.from_stored(old))
+            new = record and attrs.asdict(record)
+            if new == old or await self._context.swap(key, old, new, secret=True):
+                return

@@ -3,7 +3,7 @@
 from besgate.hookspecs import RestCall, RestOperation
 from besgate.model import Permission
 from besgate_notify.records import Wish
-from besgate_notify.register import Register
+from besgate_notify.subscriptions import Register
 from besgate_notify.values import Subscription, SubscriptionList, SubscriptionRequest
 
 

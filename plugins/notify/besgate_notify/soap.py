@@ -19,7 +19,7 @@ from besgate.model import JobInfo, Permission
 from besgate_notify import soap_requests as read
 from besgate_notify.messages import BES, WSNT, WSNT_ACTIONS, add_subscription_reference, timestamp
 from besgate_notify.records import Record
-from besgate_notify.register import Register, UnknownSubscription
+from besgate_notify.subscriptions import Register, UnknownSubscription
 
 _BASE_FAULTS = "http://docs.oasis-open.org/wsrf/bf-2"
 _UNKNOWN = "{http://docs.oasis-open.org/wsrf/r-2}ResourceUnknownFault"

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from besgate.hookspecs import Context, Site, Submitter, hookimpl
 from besgate.model import Job, Resources
-from besgate_policy.activation import Round
 from besgate_policy.admission import admit, limit_on
 from besgate_policy.names import check_names
+from besgate_policy.pools import Round
 from besgate_policy.rules import Settings
 
 

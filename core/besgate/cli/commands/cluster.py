@@ -9,7 +9,7 @@ from besgate.cli.output import json_option, print_fields, print_json, print_tabl
 from besgate.cli.parameters import user_option
 from besgate.client import Client
 from besgate.model import Allowance, Queue, ServiceInfo
-from besgate.model.units import format_duration, format_size
+from besgate.model.codec import format_duration, format_size
 
 
 def print_service(client: Client, info: ServiceInfo, as_json: bool) -> None:

@@ -6,7 +6,7 @@ import attrs
 import click
 
 from besgate.cli.output import warn
-from besgate.cli.service import warn_of_overrides
+from besgate.cli.parameters import warn_of_overrides
 from besgate.client import Client, saving, settings, tunnel
 from besgate.client.connections import TUNNELLED
 from besgate.client.handshake import Reply, Request

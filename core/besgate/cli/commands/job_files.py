@@ -12,7 +12,7 @@ from besgate.cli.parameters import JobId
 from besgate.cli.progress import progress_bars
 from besgate.client import Client
 from besgate.model import FileError, UnknownFile
-from besgate.model.units import format_size
+from besgate.model.codec import format_size
 
 
 @click.command("put")

@@ -5,7 +5,7 @@ import click
 from besgate.cli.output import json_option, print_json, print_table, warn
 from besgate.cli.parameters import JobId
 from besgate.client import Client
-from besgate.model.units import format_size
+from besgate.model.codec import format_size
 
 
 @click.command("leftovers")

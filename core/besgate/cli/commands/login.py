@@ -13,8 +13,7 @@ import attrs
 import click
 
 from besgate.cli.output import plain, warn
-from besgate.cli.parameters import token_options
-from besgate.cli.service import chosen_service, warn_of_overrides
+from besgate.cli.parameters import chosen_service, token_options, warn_of_overrides
 from besgate.client import Client, connections, device_flow, saving, settings
 from besgate.client.settings import Address
 from besgate.client.wire import load

@@ -6,8 +6,8 @@ import click
 
 from besgate.cli import job_output
 from besgate.cli.commands.cluster import print_service
-from besgate.cli.failures import failed_members
 from besgate.cli.filter_flags import Terms, selects_jobs
+from besgate.cli.outcomes import failed_members
 from besgate.cli.output import (
     change_of,
     json_option,
@@ -25,7 +25,7 @@ from besgate.cli.output import (
 from besgate.cli.parameters import JobId
 from besgate.client import Client
 from besgate.model import JobInfo, Outcome, State, Usage
-from besgate.model.units import format_duration, format_size
+from besgate.model.codec import format_duration, format_size
 
 
 @click.command("status")

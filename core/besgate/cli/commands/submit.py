@@ -8,11 +8,10 @@ import attrs
 import click
 
 from besgate.cli import job_output, shell, warnings
-from besgate.cli.exit_codes import OWN_FAILURE, ExitsWithJobsCode, exit_code
-from besgate.cli.failures import tell_failed_members
 from besgate.cli.in_and_out import InAndOut, transfer_options
 from besgate.cli.job_command import DescribesJob
 from besgate.cli.origin import Origin
+from besgate.cli.outcomes import OWN_FAILURE, ExitsWithJobsCode, exit_code, tell_failed_members
 from besgate.cli.output import json_option, print_json, summary, warn, warn_of
 from besgate.cli.private_service import default_driver, private_service
 from besgate.cli.submissions import Submissions

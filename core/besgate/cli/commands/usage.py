@@ -13,7 +13,7 @@ from besgate.cli.filter_flags import Terms, selects_jobs
 from besgate.cli.output import json_option, plain, print_json, print_table
 from besgate.client import Client
 from besgate.model import UsageTotal
-from besgate.model.units import format_size
+from besgate.model.codec import format_size
 
 
 @click.command("usage")

@@ -17,7 +17,7 @@ from besgate.cli.parameters import user_option
 from besgate.cli.progress import progress_bars
 from besgate.client import Client
 from besgate.client.transfers import from_home, last_part
-from besgate.model.units import format_size
+from besgate.model.codec import format_size
 
 
 @click.group("files")

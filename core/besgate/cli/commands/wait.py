@@ -7,14 +7,13 @@ import time
 
 import click
 
-from besgate.cli.exit_codes import TIMED_OUT, ExitsWithJobsCode, exit_code
-from besgate.cli.failures import tell_failed_members
+from besgate.cli.outcomes import TIMED_OUT, ExitsWithJobsCode, exit_code, tell_failed_members
 from besgate.cli.output import change_of, json_option, plain, print_jobs
 from besgate.cli.parameters import Amount, JobId
 from besgate.cli.progress import status_line, sweep_bars
 from besgate.client import Client
 from besgate.model import Event, codec
-from besgate.model.units import Unit
+from besgate.model.codec import Unit
 
 _timeout_option = click.option(
     "--timeout", type=Amount(Unit.SECONDS), help="Give up after this long, with exit code 124."

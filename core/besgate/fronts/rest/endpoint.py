@@ -11,7 +11,7 @@ from starlette.requests import Request
 
 from besgate.hookspecs import FilterTerm, ReportTerm
 from besgate.http import requests as web
-from besgate.model import InvalidRequest, TooLarge, codec, decoding
+from besgate.model import InvalidRequest, TooLarge, codec
 from besgate.service.access.callers import Caller, unknown_job
 from besgate.service.jobs.reading import parse_job_id
 from besgate.service.service import Service
@@ -33,7 +33,7 @@ class Call:
         return await web.read_body(self.request, self.service.config.server)
 
     async def json(self, kind: type[T]) -> T:
-        return codec.load(decoding.parse_json(await self.body() or b"{}"), kind)
+        return codec.load(codec.parse_json(await self.body() or b"{}"), kind)
 
 
 @frozen

@@ -24,15 +24,9 @@ from besgate.fronts.rest.endpoint import (
 )
 from besgate.http import requests as web
 from besgate.jsdl import Reading
-from besgate.model import (
-    Event,
-    Job,
-    JobInfo,
-    Result,
-    codec,
-)
+from besgate.model import Event, Job, JobInfo, Result, codec
 from besgate.model.checks import MAX_NUMBER, doc
-from besgate.model.decoding import is_script
+from besgate.model.codec import is_script
 from besgate.model.status import refusal_of
 
 

@@ -15,7 +15,7 @@ from besgate.fronts.rest import problems
 from besgate.fronts.rest.endpoint import BYTES, RANGE, Endpoint, Parameter
 from besgate.hookspecs import FilterTerm
 from besgate.model import Job, codec
-from besgate.model.units import Unit
+from besgate.model.codec import Unit
 from besgate.service.service import Service
 
 _Schema = dict[str, Any]

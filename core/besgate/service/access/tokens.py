@@ -13,7 +13,7 @@ from attrs import field, frozen
 from besgate.hookspecs import Authenticator, Credential, Identity
 from besgate.model import InvalidRequest, NotAuthenticated, NotAuthorized, Permission, Role, Token
 from besgate.model.access import TokenRequest
-from besgate.model.units import format_duration
+from besgate.model.codec import format_duration
 from besgate.service.access.callers import Audit, Caller
 from besgate.store import Store, TokenRecord
 

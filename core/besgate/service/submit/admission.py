@@ -28,8 +28,8 @@ from besgate.model import (
     clock,
     codec,
 )
+from besgate.model.codec import format_duration
 from besgate.model.resources import MEMORY_FIELDS, with_totals
-from besgate.model.units import format_duration
 from besgate.process.login import Login, options_of
 from besgate.registry import Hooks, failing_the_request
 from besgate.service.submit.files import (

@@ -11,7 +11,7 @@ from attrs import frozen
 from besgate.hookspecs import Dialect, ScriptDraft, Target
 from besgate.model import InvalidRequest, Job, Resources, Surroundings, UnsupportedFeature, codec
 from besgate.model.checks import printable
-from besgate.model.decoding import interpreter
+from besgate.model.codec import interpreter
 from besgate.model.resources import MEMORY_FIELDS
 
 # What all schedulers' directives look like, so that those of one with no plugin here are noticed.

@@ -1,1 +1,1 @@
-"""`besgate attach`: `command`, `session` and `keyboard` are its client, and run on any system."""
+"""`besgate attach`: `command` and `session` are its client, and run on any system."""

@@ -6,8 +6,7 @@ import sys
 import click
 
 from besgate import BesgateError, Client, JobInfo, Outcome, State
-from besgate_launch.attach.keyboard import Keyboard
-from besgate_launch.attach.session import Input, Output, Session
+from besgate_launch.attach.session import Input, Keyboard, Output, Session
 
 _OWN_FAILURE = 125
 

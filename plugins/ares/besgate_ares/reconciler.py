@@ -16,8 +16,7 @@ from besgate.backend import BackendError, Booked, Booking, Rejected, Unavailable
 from besgate.hookspecs import Calendar, Context
 from besgate.model import Condition, Equals, Phase, ServiceUnavailable, State, clock, printable
 from besgate_ares.admission import in_reservation
-from besgate_ares.book import Book
-from besgate_ares.records import Record, utc
+from besgate_ares.records import Book, Record, utc
 from besgate_ares.settings import Settings
 from besgate_ares.values import ReservationState
 

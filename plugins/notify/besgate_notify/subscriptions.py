@@ -15,8 +15,7 @@ from besgate.model import (
     UnknownJob,
     clock,
 )
-from besgate_notify.archive import Archive
-from besgate_notify.records import Record, Wish
+from besgate_notify.records import Archive, Record, Wish
 from besgate_notify.settings import Settings
 from besgate_notify.signatures import new_secret
 

@@ -21,8 +21,7 @@ from besgate.model import (
     UnsupportedFeature,
 )
 from besgate_ares.admission import in_reservation, is_listed
-from besgate_ares.book import Book
-from besgate_ares.records import Record, in_words
+from besgate_ares.records import Book, Record, in_words
 from besgate_ares.settings import Rule, Settings
 from besgate_ares.values import Reservation, ReservationRequest, ReservationState
 
