@@ -6,7 +6,7 @@ from besgate import Job, Resources
 from besgate.admin.preview import preview
 from besgate.backend import CommandBackend, CommandSettings
 from besgate.builtin.local.backend import LocalBackend
-from besgate.cli.origin import Origin
+from besgate.cli.origin import JobOrigin
 
 
 @pytest.mark.parametrize(
@@ -25,5 +25,5 @@ def test_commands_inherit_only_what_the_backend_names(monkeypatch, attributes, i
 def test_check_shows_the_options_if_there_is_no_preview(monkeypatch):
     monkeypatch.delattr(LocalBackend, "preview")
     job = Job("true", resources=Resources(wall_time=60))
-    shown = preview(job, Origin(None, is_document=True), None, None, None)
+    shown = preview(job, JobOrigin(None, is_document=True), None, None, None)
     assert "would submit the script, with these options\nwall_time=60" in shown

@@ -8,10 +8,10 @@ import click
 import pytest
 
 from besgate import Job
-from besgate.cli import warnings as slips
 from besgate.cli.commands.submit import run_command, submit_command
 from besgate.cli.in_and_out import InAndOut
 from besgate.cli.job_flags import INSTEAD
+from besgate.cli.warnings import in_sweep, unsent_files
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +63,7 @@ def test_each_flag_that_is_pointed_to_exists():
 )
 def test_a_local_file_that_is_not_sent(job, sent, flags):
     trip = InAndOut.plan(job, sent, ())
-    said = [text.split("`")[1] for text in slips.unsent_files(trip.job, trip)]
+    said = [text.split("`")[1] for text in unsent_files(trip.job, trip)]
     assert said == ([flags] if flags else [])
 
 
@@ -75,5 +75,5 @@ def test_a_local_file_that_is_not_sent(job, sent, flags):
     ],
 )
 def test_a_sweep_that_is_not_what_it_seems(sweep, said):
-    warnings = slips.in_sweep(Job("echo", ["{i}", "${HOME}"], sweep=sweep))
+    warnings = in_sweep(Job("echo", ["{i}", "${HOME}"], sweep=sweep))
     assert [said in text for text in warnings] == ([True] if said else [])

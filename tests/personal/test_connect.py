@@ -13,7 +13,7 @@ import attrs
 import pytest
 
 from besgate import Client
-from besgate.client.ssh import Target
+from besgate.client.ssh import SshTarget
 from besgate.config import load_config
 from besgate.model import ConfigError, Staging
 from support import Gate, eventually, lines, sh, ssh
@@ -270,7 +270,7 @@ def bootstrap(home, venv=None, profile="", sh="/bin/sh"):
     ssh.write_script(home / "v/bin/besgate", 'echo "$ZONE" "$@"')
     (home / ".profile").write_text(f"export ZONE=lent PATH=~/v/bin:$PATH\n{profile}\n")
     (home / "sh").symlink_to(sh)
-    script = Target(host="h", venv=venv).bootstrap.replace(b"/bin/sh", bytes(home / "sh"))
+    script = SshTarget(host="h", venv=venv).bootstrap.replace(b"/bin/sh", bytes(home / "sh"))
     variables = {"HOME": str(home), "SHELL": "/bin/bash", "PATH": "/usr/bin:/bin"}
     return subprocess.run(home / "sh", input=script, env=variables, stdout=subprocess.PIPE).stdout
 

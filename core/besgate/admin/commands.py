@@ -11,7 +11,7 @@ import attrs
 import click
 
 from besgate.cli.job_command import DescribesJob
-from besgate.cli.origin import Origin
+from besgate.cli.origin import JobOrigin
 from besgate.cli.output import json_option, print_json, print_table
 from besgate.cli.parameters import Amount
 from besgate.client import starting
@@ -98,7 +98,7 @@ def serve(
 @click.option("--json", "form", flag_value="json", help="Print only the job, as JSON.")
 @click.option("--jsdl", "form", flag_value="jsdl", help="Print only the job, as JSDL.")
 def check(
-    job: Job | bytes, origin: Origin, config: Path | None, backend: str | None, form: str | None
+    job: Job | bytes, origin: JobOrigin, config: Path | None, backend: str | None, form: str | None
 ) -> None:
     """Show how a job is read and what would be submitted, or why it would not.
 

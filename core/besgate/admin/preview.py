@@ -12,7 +12,7 @@ from lxml import etree
 
 from besgate import jsdl
 from besgate.backend import BackendError, Forwarder, Handle
-from besgate.cli.origin import Origin
+from besgate.cli.origin import JobOrigin
 from besgate.cli.output import plain, warn
 from besgate.config import Config, load_config
 from besgate.hookspecs import Identity
@@ -31,7 +31,7 @@ from besgate.worker.submit import Order, render
 
 def preview(
     description: Job | bytes,
-    origin: Origin,
+    origin: JobOrigin,
     file: Path | None,
     driver: str | None,
     form: str | None,
@@ -79,7 +79,7 @@ def preview(
 
 
 def _from_this_shell(
-    job: Job, origin: Origin, config: Config, admission: Admission, *, is_document: bool
+    job: Job, origin: JobOrigin, config: Config, admission: Admission, *, is_document: bool
 ) -> Job:
     """As `submit` has it on the cluster. A job that is printed as a document takes none of that."""
 

@@ -11,7 +11,7 @@ import click
 
 from besgate.cli import warnings
 from besgate.cli.job_flags import INSTEAD, fields_with_flags, given, option_for, with_flags
-from besgate.cli.origin import Origin
+from besgate.cli.origin import JobOrigin
 from besgate.cli.output import warn_of
 from besgate.model import InvalidRequest, Job, codec, printable
 
@@ -108,9 +108,9 @@ class DescribesJob(click.Command):
         if isinstance(first, Job) and any(field.name == "sweep" for _, field, _ in flags):
             warn_of(warnings.in_sweep(first))
         origin, *others = [
-            Origin(chdir, not codec.is_script(content), _path_of(name))
+            JobOrigin(chdir, not codec.is_script(content), _path_of(name))
             for name, content in zip(words, contents, strict=True)
-        ] or [Origin(chdir, is_document=False)]
+        ] or [JobOrigin(chdir, is_document=False)]
         ctx.params.update(job=first, origin=origin)
         if self.takes_many:
             ctx.params["more"] = list(zip(more, others, strict=True))

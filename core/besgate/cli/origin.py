@@ -16,7 +16,7 @@ OnCluster = Callable[[str | None, str | None], bool]
 
 
 @frozen
-class Origin:
+class JobOrigin:
     chdir: str | None
     """The value of --chdir."""
     is_document: bool

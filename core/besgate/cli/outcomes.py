@@ -15,6 +15,7 @@ OWN_FAILURE = 125
 """besgate failed, or the job has no code to give."""
 
 TIMED_OUT = 124
+
 _MAX_NAMED = 10
 
 

@@ -11,6 +11,7 @@ import click
 from besgate.model import Event, JobInfo, codec
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -27,13 +28,18 @@ def plain(value: object) -> str:
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), str(value))
 
 
+def format_size(size: float) -> str:
+    power = min(max(int(size).bit_length() - 1, 0) // 10, len(_SIZE_UNITS) - 1)
+    return f"{size / 1024**power:.4g} {_SIZE_UNITS[power]}"
+
+
 def warn(message: str) -> None:
     click.echo(f"besgate: {plain(message)}", err=True)
 
 
-def warn_of(slips: Iterable[str]) -> None:
-    for slip in slips:
-        warn(f"warning: {slip}")
+def warn_of(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        warn(f"warning: {warning}")
 
 
 def print_json(value: object) -> None:

@@ -8,7 +8,7 @@ from besgate.client import Client
 from besgate.model import BesgateError, JobInfo, Outcome
 
 
-class Submissions:
+class SubmitFeedback:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._told: set[tuple[int, str]] = set()

@@ -19,13 +19,13 @@ def in_sweep(job: Job) -> Iterator[str]:
         yield f"{{{name}}} stays as it is: the sweep has only {', '.join(job.sweep)}"
 
 
-def unsent_files(job: Job | bytes, trip: InAndOut) -> Iterator[str]:
+def unsent_files(job: Job | bytes, in_and_out: InAndOut) -> Iterator[str]:
     """The local files that a job names, and will not find in the new directory that it runs in."""
     if not isinstance(job, Job) or job.submit_directory or job.working_directory:
         return
-    if job.await_uploads and not trip.uploads:  # `besgate put` is to follow
+    if job.await_uploads and not in_and_out.uploads:  # `besgate put` is to follow
         return
-    there = (*trip.uploads, *trip.downloads, *(entry.file for entry in job.staging))
+    there = (*in_and_out.uploads, *in_and_out.downloads, *(entry.file for entry in job.staging))
     program = job.executable if "/" in (job.executable or "") else None
     values = (word.partition("=")[2] if word.startswith("-") else word for word in job.arguments)
     unsent = [

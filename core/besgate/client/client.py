@@ -12,7 +12,7 @@ import attrs
 from besgate.client import settings, transfers, wire
 from besgate.client.connections import Connector
 from besgate.client.events import EventStream
-from besgate.client.transfers import Progress, Remote
+from besgate.client.transfers import Progress, RemoteFiles
 from besgate.client.transport import Transport
 from besgate.client.user_files import UserFiles
 from besgate.client.wire import Where, checked_id, load
@@ -333,7 +333,7 @@ class Client:
 
     def user_files(self, *, user: str | None = None) -> UserFiles:
         """Your files on the cluster, without a job. `user` picks another of your Unix accounts."""
-        return UserFiles(Remote(self._transport, user=user))
+        return UserFiles(RemoteFiles(self._transport, user=user))
 
     # The service and its cluster
 
@@ -438,8 +438,8 @@ class Client:
     def _search(self, path: str, where: Where | None, **parameters: object) -> Any:
         return self._transport.json("GET", path, query=wire.filter_query(where or {}, parameters))
 
-    def _remote(self, job_id: int) -> Remote:
-        return Remote(self._transport, checked_id(job_id))
+    def _remote(self, job_id: int) -> RemoteFiles:
+        return RemoteFiles(self._transport, checked_id(job_id))
 
 
 def _path(job_id: int, rest: str = "") -> str:

@@ -15,7 +15,7 @@ HELLO = b"besgate relay is listening\n"
 
 
 @frozen(kw_only=True)
-class Request:
+class RelayRequest:
     version: int = VERSION
     backend: str | None = None
     """A driver to use from now on."""
@@ -26,12 +26,12 @@ class Request:
 
 
 @frozen(kw_only=True)
-class Reply:
+class RelayReply:
     error: str | None = None
     unfinished: int = 0
     """After `stop`: how many jobs the service runs on for."""
     first_unfinished: tuple[int, ...] = ()
 
 
-def encode(message: Request | Reply) -> bytes:
+def encode(message: RelayRequest | RelayReply) -> bytes:
     return json.dumps(codec.dump(message)).encode() + b"\n"

@@ -84,7 +84,8 @@ def site_service() -> Address | None:
 
 def refuse_if_site_is_down(otherwise: str) -> None:
     """For when no service was reached. Where a site has one, the user surely meant that."""
-    if own_files.site_is_installed():
+    # Unlike `Path.exists`, this does not raise if the directory is closed to users.
+    if os.access(own_files.SITE_CONFIG, os.F_OK) or own_files.site_has_served():
         raise ServiceUnavailable(
             f"this machine's service is down: nothing answers at {own_files.SITE_SOCKET}. Try "
             f"again later, or tell its administrator. {otherwise}"

@@ -60,7 +60,7 @@ exit {not_installed}
 
 
 @frozen(kw_only=True)
-class Target:
+class SshTarget:
     host: str
     user: str | None = None
     port: int | None = None

@@ -37,7 +37,7 @@ _SAME_SECONDS = 0.001
 
 
 @frozen
-class Remote:
+class RemoteFiles:
     """The files of a job, or without one those of a user."""
 
     transport: Transport
@@ -69,7 +69,7 @@ class Remote:
             raise InvalidRequest(f"the name {name!r} is not text in UTF-8") from None
 
 
-def put(remote: Remote, local: Path, path: str, force: bool, progress: Progress) -> list[str]:
+def put(remote: RemoteFiles, local: Path, path: str, force: bool, progress: Progress) -> list[str]:
     if remote.job_id and path.partition("/")[0] == "~":
         raise InvalidRequest(
             f"{path} is not in the job's directory; `files put` sends to your home"
@@ -89,7 +89,7 @@ def put(remote: Remote, local: Path, path: str, force: bool, progress: Progress)
 
 
 def fetch(
-    remote: Remote, path: str, local: str | Path, force: bool, progress: Progress
+    remote: RemoteFiles, path: str, local: str | Path, force: bool, progress: Progress
 ) -> list[Path]:
     local = with_home(local) if isinstance(local, str) else local
     listing = remote.listing(path)
@@ -182,12 +182,21 @@ def local_files(local: Path, name: str, above: tuple[Path, ...] = ()) -> Iterato
         )
 
 
+def _is_wider(copy: int, original: int) -> bool:
+    return bool(copy & ~original & 0o077)
+
+
 def _upload(
-    remote: Remote, local: Path, name: str, there: FileInfo | None, above: int, progress: Progress
+    remote: RemoteFiles,
+    local: Path,
+    name: str,
+    there: FileInfo | None,
+    above: int,
+    progress: Progress,
 ) -> bool:
     status = local.stat()
     executable = portability.is_executable(local)
-    is_wider = there and there.mode and modes.is_wider(modes.parse(there.mode)[-1], status.st_mode)
+    is_wider = there and there.mode and _is_wider(modes.parse(there.mode)[-1], status.st_mode)
     if is_same(local, there) and there and there.executable >= executable and not is_wider:
         return False
 
@@ -224,10 +233,12 @@ def destinations(files: tuple[FileInfo, ...], path: str, local: Path) -> Mapping
     return places
 
 
-def _download(remote: Remote, file: FileInfo, local: Path, above: int, progress: Progress) -> bool:
+def _download(
+    remote: RemoteFiles, file: FileInfo, local: Path, above: int, progress: Progress
+) -> bool:
     original = modes.parse(file.mode)[above:] if file.mode else ()
     if is_same(local, file):
-        if original and modes.is_wider(mode := local.stat().st_mode, original[-1]):
+        if original and _is_wider(mode := local.stat().st_mode, original[-1]):
             local.chmod(mode & (original[-1] | 0o700))
         return False
     if local.is_dir():

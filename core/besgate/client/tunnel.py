@@ -22,7 +22,7 @@ from typing import cast
 from attrs import frozen
 
 from besgate.client import handshake, ssh
-from besgate.client.handshake import Reply, Request
+from besgate.client.handshake import RelayReply, RelayRequest
 from besgate.client.multiplexer import Multiplexer
 from besgate.client.settings import PERSONAL
 from besgate.model import ConfigError, OverLimit, codec, printable
@@ -42,7 +42,7 @@ _Pipes = tuple[asyncio.StreamWriter, asyncio.StreamReader, asyncio.StreamReader]
 
 
 @frozen
-class Route:
+class RelayRoute:
     """How to run a relay."""
 
     command: Callable[[], list[str]]
@@ -52,19 +52,19 @@ class Route:
     """Seconds to wait for the relay's reply. Someone at a prompt may take as long as they like."""
 
     @classmethod
-    def by_ssh(cls, target: ssh.Target, *, unattended: bool) -> "Route":
+    def by_ssh(cls, target: ssh.SshTarget, *, unattended: bool) -> "RelayRoute":
         command = partial(target.command, unattended=unattended)
         patience = _UNATTENDED_SECONDS if unattended else None
         return cls(command, target.bootstrap, target.how_to_install, patience)
 
 
-def to(url: str, request: Request | None = None) -> "Tunnel":
+def to(url: str, request: RelayRequest | None = None) -> "Tunnel":
     if url == PERSONAL:
-        route = Route(lambda: [sys.executable, "-P", "-m", "besgate.personal.relay"])
+        route = RelayRoute(lambda: [sys.executable, "-P", "-m", "besgate.personal.relay"])
     else:
         is_completing = "_BESGATE_COMPLETE" in os.environ  # a tab must not ask for a password
-        route = Route.by_ssh(ssh.Target.parse(url), unattended=is_completing)
-    return Tunnel(route, request or Request())
+        route = RelayRoute.by_ssh(ssh.SshTarget.parse(url), unattended=is_completing)
+    return Tunnel(route, request or RelayRequest())
 
 
 class Tunnel:
@@ -73,34 +73,34 @@ class Tunnel:
     An `OSError` may pass by itself, and a `ConfigError` needs the user.
     """
 
-    def __init__(self, route: Route, request: Request) -> None:
+    def __init__(self, route: RelayRoute, request: RelayRequest) -> None:
         self._route, self._request = route, request
         self._lock = threading.Lock()
-        self._session: _Session | None = None
+        self._relay: _Relay | None = None
 
-    def open(self) -> "_Session":
+    def open(self) -> "_Relay":
         with self._lock:
-            if self._session is None or self._session.is_spent:
-                self._session = _Session(self._route, self._request, owner=self)
-            session = self._session
-        session.greeted.result(self._route.patience)
-        return session
+            if self._relay is None or self._relay.is_spent:
+                self._relay = _Relay(self._route, self._request, owner=self)
+            relay = self._relay
+        relay.replied.result(self._route.patience)
+        return relay
 
     def dial(self) -> socket.socket:
         return self.open().dial()
 
     def close(self) -> None:
         with self._lock:
-            session, self._session = self._session, None
-        if session:
-            session.close()
+            relay, self._relay = self._relay, None
+        if relay:
+            relay.close()
 
 
-class _Session:
+class _Relay:
     """One process, and the thread that tends it."""
 
-    def __init__(self, route: Route, request: Request, owner: Tunnel) -> None:
-        self.greeted = Future[Reply]()
+    def __init__(self, route: RelayRoute, request: RelayRequest, owner: Tunnel) -> None:
+        self.replied = Future[RelayReply]()
         self._route, self._request, self._command = route, request, route.command()
         self._said = b""
         self._spent_at: float | None = None
@@ -141,9 +141,9 @@ class _Session:
         self._fail(ConnectionAbortedError("the client was closed"))
 
     def _fail(self, error: BaseException) -> None:
-        if not self.greeted.done():
+        if not self.replied.done():
             self._spent_at = time.monotonic() + _REST_SECONDS
-            self.greeted.set_exception(error)
+            self.replied.set_exception(error)
 
     async def _run(self) -> None:
         # By way of its transport, as only that can close pipes that a shared ssh still holds.
@@ -162,7 +162,7 @@ class _Session:
         stdin.close()
         exiting = asyncio.create_task(process.wait())
         await asyncio.wait([listening, exiting], timeout=_PARTING_SECONDS)
-        if not (closing.done() or self.greeted.done()):
+        if not (closing.done() or self.replied.done()):
             raise talking.exception() or self._explain(process.returncode)
 
     async def _talk(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -170,13 +170,15 @@ class _Session:
         try:
             await _skip_past(handshake.HELLO, reader)
             writer.write(handshake.encode(self._request))
-            reply = codec.load(json.loads(await reader.readuntil()), Reply, ignore_unknown=True)
+            reply = codec.load(
+                json.loads(await reader.readuntil()), RelayReply, ignore_unknown=True
+            )
         except asyncio.IncompleteReadError:
             return
         if reply.error:
             raise ConfigError(reply.error)
         self._multiplexer = multiplexer = Multiplexer(reader, writer.transport)
-        self.greeted.set_result(reply)
+        self.replied.set_result(reply)
         try:
             await multiplexer.run()
         finally:
@@ -187,7 +189,7 @@ class _Session:
         """Someone at a prompt needs what ssh says, such as the menu of a second factor."""
         while said := await errors.read(4096):
             self._said = (self._said + said)[-_SAID_BYTES:]
-            if not self.greeted.done() and sys.stderr and sys.stderr.isatty():
+            if not self.replied.done() and sys.stderr and sys.stderr.isatty():
                 print(said.decode(errors="replace"), end="", file=sys.stderr, flush=True)
 
     def _explain(self, status: int | None) -> Exception:

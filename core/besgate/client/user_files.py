@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from besgate.client import transfers
-from besgate.client.transfers import Progress, Remote, from_home
+from besgate.client.transfers import Progress, RemoteFiles, from_home
 from besgate.client.wire import load
 from besgate.model import Directory
 
@@ -15,7 +15,7 @@ class UserFiles:
     A `path` is a POSIX path on the cluster. If it is relative, it starts at your home.
     """
 
-    def __init__(self, _remote: Remote, /) -> None:
+    def __init__(self, _remote: RemoteFiles, /) -> None:
         self._remote = _remote
 
     def put(

@@ -38,7 +38,7 @@ _MAX_BYTES, _MAX_ELEMENTS, _MAX_ELEMENTS_IN_ALL = 1024 * 1024, 2000, 1_000_000
 
 
 @frozen
-class Node:
+class XmlNode:
     """An element's content, or one of its attributes."""
 
     element: Element
@@ -63,7 +63,7 @@ class Node:
 
 @frozen
 class DocumentNode:
-    node: Node
+    node: XmlNode
     part: tuple[int, int] | None
     """Where it starts and ends in the node's original text. None is the whole."""
 
@@ -115,7 +115,7 @@ def read_document_node(element: Element, document: Element) -> DocumentNode:
     return DocumentNode(node, (start, end))
 
 
-def _find(match: Element, path: str, bindings: dict[str, str], document: Element) -> Node:
+def _find(match: Element, path: str, bindings: dict[str, str], document: Element) -> XmlNode:
     """Of several nodes, the first."""
     if not (parts := _PATH.fullmatch(path)) or path.count("//") > 1:
         raise xml.invalid(
@@ -128,7 +128,9 @@ def _find(match: Element, path: str, bindings: dict[str, str], document: Element
         raise xml.invalid(match, f"cannot be evaluated: {error}") from None
     if not found:
         raise xml.invalid(match, "matches nothing in the document")
-    return Node(found[0].getparent(), found[0].attrname) if parts["at"] else Node(found[0], None)
+    return (
+        XmlNode(found[0].getparent(), found[0].attrname) if parts["at"] else XmlNode(found[0], None)
+    )
 
 
 def read_file_sweep(element: Element) -> Iterator[tuple[FileToken, str | None]]:
@@ -206,7 +208,7 @@ class Sweep:
         if len(etree.tostring(self._member)) > _MAX_BYTES:
             raise TooLarge(f"the JobDescription of a sweep can have {_MAX_BYTES:,} bytes")
         self._defaults: dict[Parameter, Value] = {}
-        self._originals: dict[Node, Value] = {}
+        self._originals: dict[XmlNode, Value] = {}
         self._count = 0
         self._levels = [self._read_level(sweep, []) for sweep in sweeps]
         self._own_children = {node: list(node.element) for node in self._originals}

@@ -28,7 +28,7 @@ from besgate.model.errors import BesgateError, ConfigError, InvalidRequest, TooL
 # A comment above JSON is a mistake, but must not make it a shell script or broken XML.
 _JSON = re.compile(r'[{[]|/[/*]|(?:#.*\n\s*)++\{\s*"\w+"\s*:')
 # Each is for the last character before the place where a parser stopped, and what follows.
-_SLIPS = {
+_ADVICE = {
     r".?,\s*[]}]": "remove the comma before the closing bracket",
     r".(?:#|//|/\*|;)": "remove the comment",
     ".['\u2018\u2019\u201c\u201d]": 'use straight double quotes (")',
@@ -101,11 +101,6 @@ def format_duration(seconds: float) -> str:
         if count:
             parts.append(f"{count}{unit}")
     return " ".join(parts[:2]) or "0s"
-
-
-def format_size(size: float) -> str:
-    power = min(max(int(size).bit_length() - 1, 0) // 10, len(_PREFIXES))
-    return f"{size / 1024**power:.4g} {_PREFIXES[power - 1] + 'iB' if power else 'B'}"
 
 
 def decode(content: bytes, errors: str = "strict") -> str:
@@ -185,7 +180,9 @@ def _with_advice(error: ValueError, text: str) -> str:
         return said
     rest = text.split("\n", int(place[1]) - 1)[-1][int(place[2]) - 1 :]
     around = (text.removesuffix(rest).rstrip()[-1:] or " ") + rest
-    return next((f"{said}; {fix}" for slip, fix in _SLIPS.items() if re.match(slip, around)), said)
+    return next(
+        (f"{said}; {fix}" for pattern, fix in _ADVICE.items() if re.match(pattern, around)), said
+    )
 
 
 def is_script(content: bytes) -> bool:

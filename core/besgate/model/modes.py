@@ -39,7 +39,3 @@ def of_copy(draft: int, final: Path, original: int = 0o777) -> int:
     """For a draft that is about to become `final`. A file that it replaces limits it too."""
     wanted = final.stat().st_mode | draft & 0o100 if final.is_file() else draft
     return wanted & (original | 0o400 | draft & 0o100) & 0o777
-
-
-def is_wider(copy: int, original: int) -> bool:
-    return bool(copy & ~original & 0o077)

@@ -48,11 +48,6 @@ def site_has_served() -> bool:
     return SITE_SOCKET.parent.is_dir()
 
 
-def site_is_installed() -> bool:
-    # Unlike `Path.exists`, this does not raise if the directory is closed to users.
-    return os.access(SITE_CONFIG, os.F_OK) or site_has_served()
-
-
 def user_directory(variable: str, fallback: str) -> Path:
     """besgate's folder in one of the XDG base directories."""
     return Path(os.environ.get(variable) or Path.home() / fallback) / "besgate"

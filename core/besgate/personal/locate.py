@@ -16,10 +16,10 @@ import attrs
 
 from besgate.client import Client
 from besgate.client.connections import dial_unix
-from besgate.client.handshake import Request
+from besgate.client.handshake import RelayRequest
 from besgate.client.settings import PERSONAL
-from besgate.client.ssh import Target
-from besgate.client.tunnel import Route, Tunnel
+from besgate.client.ssh import SshTarget
+from besgate.client.tunnel import RelayRoute, Tunnel
 from besgate.model import BesgateError, ConfigError, State, codec, own_files
 from besgate.state.lease import StateLease
 
@@ -176,8 +176,8 @@ def _hop_to(host: str) -> Tunnel | None:
     """A tunnel to the host that has the service. With a shared home, this installation is there."""
     with contextlib.suppress(ConfigError):
         venv = sys.prefix if Path(sys.prefix, "bin/besgate").exists() else None
-        target = attrs.evolve(Target.parse(f"ssh://{host}"), venv=venv)
-        return Tunnel(Route.by_ssh(target, unattended=True), Request(may_hop=False))
+        target = attrs.evolve(SshTarget.parse(f"ssh://{host}"), venv=venv)
+        return Tunnel(RelayRoute.by_ssh(target, unattended=True), RelayRequest(may_hop=False))
     return None
 
 

@@ -12,7 +12,7 @@ import sys
 from typing import NoReturn
 
 from besgate.client import handshake
-from besgate.client.handshake import Reply, Request
+from besgate.client.handshake import RelayReply, RelayRequest
 from besgate.client.multiplexer import Multiplexer
 from besgate.model import BesgateError, ConfigError, codec
 from besgate.personal.locate import Locator, check_settings
@@ -26,16 +26,16 @@ def main() -> NoReturn:
     try:
         finder, reply = _obey(sys.stdin.buffer.readline())
     except (BesgateError, OSError) as error:
-        _reply(Reply(error=f"on {socket.gethostname()}: {error}"))
+        _reply(RelayReply(error=f"on {socket.gethostname()}: {error}"))
         sys.exit(1)
     _reply(reply)
     asyncio.run(_relay(finder))
 
 
-def _obey(line: bytes) -> tuple[Locator, Reply]:
+def _obey(line: bytes) -> tuple[Locator, RelayReply]:
     if not line:
         sys.exit()  # the client has gone already
-    request = codec.load(json.loads(line), Request, ignore_unknown=True)
+    request = codec.load(json.loads(line), RelayRequest, ignore_unknown=True)
     if request.version != handshake.VERSION:
         raise ConfigError("besgate is too far from the client's version; install the same on both")
     finder = Locator(may_hop=request.may_hop)
@@ -47,12 +47,12 @@ def _obey(line: bytes) -> tuple[Locator, Reply]:
             finder.stop()
     if request.stop:
         jobs = finder.disconnect()
-        return finder, Reply(unfinished=len(jobs), first_unfinished=jobs[:_MAX_NAMED])
+        return finder, RelayReply(unfinished=len(jobs), first_unfinished=jobs[:_MAX_NAMED])
     finder.dial().close()
-    return finder, Reply()
+    return finder, RelayReply()
 
 
-def _reply(reply: Reply) -> None:
+def _reply(reply: RelayReply) -> None:
     sys.stdout.buffer.write(handshake.encode(reply))
     sys.stdout.buffer.flush()
 

@@ -17,7 +17,7 @@ from besgate.hookspecs import (
 )
 from besgate.model import HasLabel, Job, NotAuthorized, UnsupportedFeature
 from besgate_ares.ardl import ARES
-from besgate_ares.records import Book, Record
+from besgate_ares.records import ReservationRecord, ReservationRecords
 from besgate_ares.values import ReservationState
 
 LABEL = "ares.reservation"
@@ -30,7 +30,9 @@ def in_reservation(reservation_id: str) -> HasLabel:
     return HasLabel(LABEL, reservation_id)
 
 
-def is_listed(record: Record, user: str, accounts: Collection[str | None], site: Context) -> bool:
+def is_listed(
+    record: ReservationRecord, user: str, accounts: Collection[str | None], site: Context
+) -> bool:
     """Whether the user may run jobs in it. Where all share one account, their names decide."""
     if site.sole_account and user in record.users:
         return True
@@ -38,19 +40,19 @@ def is_listed(record: Record, user: str, accounts: Collection[str | None], site:
 
 
 @frozen(kw_only=True)
-class Named:
+class ReservationId:
     id: str
 
 
-class ReservationExtension(JobExtension[Named]):
+class ReservationExtension(JobExtension[ReservationId]):
     name = "reservation"
-    value_class = Named
+    value_class = ReservationId
     tags = frozenset([_TAG])
-    book: Book | None = None
+    records: ReservationRecords | None = None
     """Once the service runs."""
 
-    def backend(self, value: Named) -> str | None:
-        record = self.book.records.get(value.id) if self.book else None
+    def backend(self, value: ReservationId) -> str | None:
+        record = self.records.by_id.get(value.id) if self.records else None
         return record.backend if record else None
 
     def read(self, elements: Sequence[Element], job: Job) -> Job:
@@ -59,9 +61,9 @@ class ReservationExtension(JobExtension[Named]):
             raise invalid_element(others[0], "is given twice; a job runs in one reservation")
         if len(element) or not (text := (element.text or "").strip()):
             raise invalid_element(element, "needs a reservation's id as its text")
-        return self.attach(job, Named(id=text))
+        return self.attach(job, ReservationId(id=text))
 
-    def write(self, value: Named) -> Iterator[Element]:
+    def write(self, value: ReservationId) -> Iterator[Element]:
         element = etree.Element(_TAG, nsmap={"ares": ARES})
         element.text = value.id
         yield element
@@ -72,10 +74,10 @@ def _refusal(problem: str, *fields: str) -> UnsupportedFeature:
 
 
 @frozen
-class Door:
-    """Admits the jobs that name a reservation. It asks only the book, and works on any thread."""
+class ReservationAdmission:
+    """Admits the jobs that name a reservation. It only reads records, so any thread may ask."""
 
-    _book: Book
+    _records: ReservationRecords
     _context: Context
     _extension: ReservationExtension
 
@@ -99,17 +101,17 @@ class Door:
     def check_queue(self, job: Job, submitter: Submitter) -> None:
         """On PBS a reservation is a queue, which a job can name without naming the reservation."""
         queue = (job.resources.queue or "").partition("@")[0]
-        for record in self._book.on(job.backend or "") if queue else ():
+        for record in self._records.on(job.backend or "") if queue else ():
             if record.options.get("q") == queue and not record.state.is_over:
                 self._require_listed(record, job, submitter)
 
-    def _require_listed(self, record: Record, job: Job, submitter: Submitter) -> None:
+    def _require_listed(self, record: ReservationRecord, job: Job, submitter: Submitter) -> None:
         account = job.user or submitter.account
         if not is_listed(record, submitter.owner, [account], self._context):
             who = submitter.owner if self._context.sole_account else f"the account {account}"
             raise NotAuthorized(f"{who} is not among the users of reservation {record.id}")
 
-    def _queue(self, job: Job, record: Record) -> str | None:
+    def _queue(self, job: Job, record: ReservationRecord) -> str | None:
         """It is set here, so that the site's other rules see the one that the job will be in."""
         calendar = self._context.calendars.get(record.backend)
         open_choices = None, calendar and calendar.default_queue, record.queue
@@ -124,14 +126,14 @@ class Door:
                 raise _refusal(f"{clashes[0]!r} is set by the job's reservation", "native")
         return Translation(options=record.options)
 
-    def _named_by(self, job: Job) -> Record:
+    def _named_by(self, job: Job) -> ReservationRecord:
         wanted = self._extension.value(job).id
-        if record := self._book.records.get(wanted):
+        if record := self._records.by_id.get(wanted):
             return record
         raise _refusal(f"there is no reservation {wanted!r:.80}; it may have expired")
 
 
-def _check_fit(job: Job, record: Record) -> None:
+def _check_fit(job: Job, record: ReservationRecord) -> None:
     """Slurm would take such a job, and then keep it waiting, or cut it short."""
     wanted, seconds = job.resources, round(record.end - record.start)
     if wanted.total_cpus > record.slots:

@@ -16,8 +16,8 @@ from besgate.backend import BackendError, Booked, Booking, Rejected, Unavailable
 from besgate.hookspecs import Calendar, Context
 from besgate.model import Condition, Equals, Phase, ServiceUnavailable, State, clock, printable
 from besgate_ares.admission import in_reservation
-from besgate_ares.records import Book, Record, utc
-from besgate_ares.settings import Settings
+from besgate_ares.records import ReservationRecord, ReservationRecords, utc
+from besgate_ares.settings import AresSettings
 from besgate_ares.values import ReservationState
 
 log = logging.getLogger(__name__)
@@ -28,71 +28,76 @@ _UNSETTLED = (ReservationState.REQUESTED, ReservationState.CANCELLING)
 _WAITING = set(Phase) - {Phase.EXECUTING, Phase.SUSPENDED, Phase.STAGING_OUT, Phase.DONE}
 
 
-class Keeper:
+class Reconciler:
     def __init__(
-        self, backend: str, calendar: Calendar, book: Book, context: Context, settings: Settings
+        self,
+        backend: str,
+        calendar: Calendar,
+        records: ReservationRecords,
+        context: Context,
+        settings: AresSettings,
     ) -> None:
-        self._backend, self._calendar, self._book = backend, calendar, book
+        self._backend, self._calendar, self._records = backend, calendar, records
         self._context, self._settings = context, settings
 
     async def run(self) -> None:
         while True:
-            await self._tend_and_rest()
+            await self._reconcile_and_wait()
 
-    async def _tend_and_rest(self) -> None:
+    async def _reconcile_and_wait(self) -> None:
         """A new request or cancel ends the rest, whichever replica has taken it."""
         known = self._unsettled()
         try:
-            await self._tend()
+            await self._reconcile()
         except ServiceUnavailable as error:  # as when the disk is full
             log.error("cannot keep the reservations of backend %r: %s", self._backend, error)
         except Exception:
             log.exception("cannot keep the reservations of backend %r", self._backend)
-        await self._book.until(lambda: self._unsettled() - known, self._pause())
+        await self._records.until(lambda: self._unsettled() - known, self._pause())
 
     def _unsettled(self) -> set[tuple[str, ReservationState]]:
-        return {(r.id, r.state) for r in self._book.on(self._backend) if r.state in _UNSETTLED}
+        return {(r.id, r.state) for r in self._records.on(self._backend) if r.state in _UNSETTLED}
 
     def _pause(self) -> float:
         now, pauses = time.time(), [self._settings.poll_interval]
-        for record in self._book.on(self._backend):
+        for record in self._records.on(self._backend):
             if record.state in _UNSETTLED:
                 pauses.append(_RETRY_SECONDS)
             elif record.state is ReservationState.BOOKED and now < record.end:
                 pauses.append(record.end - now)
         return min(pauses)
 
-    async def _tend(self) -> None:
+    async def _reconcile(self) -> None:
         now, problem = clock.earliest(), None
         try:
-            watching = any(record.needs_watching(now) for record in self._book.on(self._backend))
+            watching = any(record.needs_watching(now) for record in self._records.on(self._backend))
             if watching and await self._round():
                 await self._round()
         except BackendError as error:
             problem = printable(f"the scheduler cannot be asked just now: {error}")
-            if self._backend not in self._book.problems:
+            if self._backend not in self._records.problems:
                 log.warning("reservations of backend %r: %s", self._backend, problem)
-        await self._book.set_problem(self._backend, problem)
-        for record in self._book.on(self._backend):
+        await self._records.set_problem(self._backend, problem)
+        for record in self._records.on(self._backend):
             is_old = record.over_at and record.over_at + self._settings.keep_for < now
             if is_old and not record.needs_watching(now):
-                await self._book.forget(record.id)
+                await self._records.forget(record.id)
 
     async def _round(self) -> bool:
         """Returns whether the scheduler did something, which its next list will show."""
         listed: dict[str, list[Booked]] = {}
         for booked in await self._calendar.reservations():
             listed.setdefault(booked.tag, []).append(booked)
-        records = self._book.on(self._backend)
+        records = self._records.on(self._backend)
         return any([await self._settle(record, listed.get(record.id, [])) for record in records])
 
-    async def _settle(self, before: Record, tagged: Sequence[Booked]) -> bool:
+    async def _settle(self, before: ReservationRecord, tagged: Sequence[Booked]) -> bool:
         own = before.own_among(tagged)
         # One that the scheduler has dropped is over in any case, and the time only says why.
         is_dropped = not own and before.state is ReservationState.BOOKED
         now = clock.latest() if is_dropped else clock.earliest()
         await self._end_jobs(before, before.given(own, now))
-        record = await self._book.change(before.id, lambda latest: latest.given(own, now))
+        record = await self._records.change(before.id, lambda latest: latest.given(own, now))
         if record.state is not before.state:
             facts = {"owner": record.owner, "native_id": record.native_id, "reason": record.reason}
             self._context.audit(f"reservation {record.state.lower()}", id=record.id, **facts)
@@ -102,7 +107,7 @@ class Keeper:
             return await self._reserve(record)
         return any(deleted)
 
-    async def _end_jobs(self, before: Record, after: Record) -> None:
+    async def _end_jobs(self, before: ReservationRecord, after: ReservationRecord) -> None:
         """Slurm would hold a waiting job for ever. One that runs on is the scheduler's affair."""
         if before.state is ReservationState.CANCELLING:
             phases = _WAITING | {Phase.EXECUTING, Phase.SUSPENDED}
@@ -115,19 +120,19 @@ class Keeper:
             job_ids = await self._context.job_ids(*conditions)
             await self._context.cancel(job_ids, phases, f"reservation {before.id} is {after.state}")
 
-    async def _delete(self, record: Record, booked: Booked) -> bool:
+    async def _delete(self, record: ReservationRecord, booked: Booked) -> bool:
         try:
             await self._calendar.unreserve(booked.native_id)
         except BackendError as error:
             reason = printable(f"the scheduler has yet to delete {booked.native_id}: {error}")
             if record.state is ReservationState.CANCELLING:
-                await self._book.change(record.id, lambda latest: evolve(latest, reason=reason))
+                await self._records.change(record.id, lambda latest: evolve(latest, reason=reason))
             else:
                 log.warning("a spare of reservation %s: %s", record.id, reason)
             return False
         return True
 
-    async def _reserve(self, record: Record) -> bool:
+    async def _reserve(self, record: ReservationRecord) -> bool:
         sole_account = self._context.sole_account
         booking = Booking(
             tag=record.id,
@@ -138,7 +143,7 @@ class Keeper:
             queue=record.queue,
         )
         # It counts as unanswered until it is answered, for a crash in between.
-        await self._book.change(record.id, lambda r: evolve(r, unanswered=r.unanswered + 1))
+        await self._records.change(record.id, lambda r: evolve(r, unanswered=r.unanswered + 1))
         native_id = refusal = reason = None
         unanswered = record.unanswered
         try:
@@ -151,7 +156,7 @@ class Keeper:
             reason, unanswered = printable(f"it will be asked for again: {error}"), unanswered + 1
             if unanswered >= _MAX_UNANSWERED:
                 refusal = printable(f"the scheduler was asked {unanswered} times: {error}")
-        await self._book.change(
+        await self._records.change(
             record.id,
             lambda latest: evolve(
                 latest, native_id=native_id, refusal=refusal, reason=reason, unanswered=unanswered

@@ -26,7 +26,7 @@ def in_words(seconds: float) -> str:
 
 
 @frozen(kw_only=True)
-class Record:
+class ReservationRecord:
     """Its times are Unix seconds."""
 
     id: str
@@ -139,18 +139,20 @@ class Record:
         )
 
 
-class Book:
+class ReservationRecords:
+    """The stored records, which all replicas share. Any thread may read them."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._writing = context, asyncio.Lock()
-        self._known: tuple[Mapping[str, Any], Mapping[str, Record]] = {}, {}
+        self._known: tuple[Mapping[str, Any], Mapping[str, ReservationRecord]] = {}, {}
 
     @property
-    def records(self) -> Mapping[str, Record]:
+    def by_id(self) -> Mapping[str, ReservationRecord]:
         """The reservations by id. The mapping is replaced when one changes, and never changed."""
         before, records = self._known
         if (stored := self._context.records()) is not before:
             records = {
-                key: records[key] if before.get(key) == data else Record(**data)
+                key: records[key] if before.get(key) == data else ReservationRecord(**data)
                 for key, data in stored.items()
                 if key != _PROBLEMS
             }
@@ -160,28 +162,30 @@ class Book:
     @property
     def problems(self) -> Mapping[str, str]:
         """By backend, why its scheduler could not be asked."""
-        gone = {r.backend for r in self.records.values() if not r.state.is_over} - {
+        gone = {r.backend for r in self.by_id.values() if not r.state.is_over} - {
             backend for backend, calendar in self._context.calendars.items() if calendar
         }
         stored: dict[str, str] = self._context.records().get(_PROBLEMS, {})
         return stored | dict.fromkeys(gone, "its backend is no longer configured")
 
-    def on(self, backend: str) -> list[Record]:
-        return [record for record in self.records.values() if record.backend == backend]
+    def on(self, backend: str) -> list[ReservationRecord]:
+        return [record for record in self.by_id.values() if record.backend == backend]
 
-    async def add(self, make: Callable[[], Record]) -> Record:
+    async def add(self, make: Callable[[], ReservationRecord]) -> ReservationRecord:
         """Store the record that `make` gives. No record changes between its last call and the
         write."""
         async with self._writing:
             while True:
                 stored, record = self._context.records(), make()
-                if record == self.records.get(record.id) or await self._context.swap(
+                if record == self.by_id.get(record.id) or await self._context.swap(
                     record.id, stored.get(record.id), record.stored(), given=stored
                 ):
                     return record
 
-    async def change(self, record_id: str, how: Callable[[Record], Record]) -> Record:
-        return await self.add(lambda: how(self.records[record_id]))
+    async def change(
+        self, record_id: str, how: Callable[[ReservationRecord], ReservationRecord]
+    ) -> ReservationRecord:
+        return await self.add(lambda: how(self.by_id[record_id]))
 
     async def forget(self, record_id: str) -> None:
         await self._context.swap(record_id, self._context.records().get(record_id), None)

@@ -8,13 +8,13 @@ from attrs import field, frozen
 from attrs.validators import ge, gt, le, optional
 
 from besgate.model import CallerInfo, Duration, Role, Seconds, UnsupportedFeature
-from besgate_ares.records import Record, in_words
+from besgate_ares.records import ReservationRecord, in_words
 
 _TIME = optional([gt(0), le(10**10)])
 
 
 @frozen(kw_only=True)
-class Rule:
+class ReservationRule:
     users: tuple[str, ...]
     """Shell patterns for those who may reserve."""
     backends: tuple[str, ...] = ("*",)
@@ -31,7 +31,9 @@ class Rule:
     def applies_to(self, user: str, backend: str) -> bool:
         return _matches(user, self.users) and _matches(backend, self.backends)
 
-    def check(self, new: Record, others: Sequence[Record], now: float) -> None:
+    def check(
+        self, new: ReservationRecord, others: Sequence[ReservationRecord], now: float
+    ) -> None:
         """`others` are the owner's that are not over. Those on the rule's backends count."""
         held = [record for record in others if _matches(record.backend, self.backends)]
         if self.max_count is not None and len(held) >= self.max_count:
@@ -50,16 +52,16 @@ class Rule:
 
 
 @frozen(kw_only=True)
-class Settings:
-    rules: tuple[Rule, ...] = ()
+class AresSettings:
+    rules: tuple[ReservationRule, ...] = ()
     poll_interval: Duration = field(default=30.0, validator=gt(0))
     """How often a scheduler that holds reservations is asked for its list."""
     keep_for: Duration = field(default=7 * 86400.0, validator=ge(0))
     """How long a reservation that is over is remembered."""
 
-    def rule_for(self, caller: CallerInfo, backend: str) -> Rule | None:
+    def rule_for(self, caller: CallerInfo, backend: str) -> ReservationRule | None:
         """The first that applies. With none, only an administrator may reserve."""
-        fallback = Rule(users=("*",)) if caller.role is Role.ADMIN else None
+        fallback = ReservationRule(users=("*",)) if caller.role is Role.ADMIN else None
         return next((r for r in self.rules if r.applies_to(caller.name, backend)), fallback)
 
 
@@ -71,7 +73,7 @@ def _span(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds))).removesuffix(", 0:00:00")
 
 
-def _most_slots(held: Sequence[Record], new: Record) -> int:
+def _most_slots(held: Sequence[ReservationRecord], new: ReservationRecord) -> int:
     """At any moment of the new one. The sum can only rise where a reservation starts."""
     moments = {new.start, *(r.start for r in held if new.start < r.start < new.end)}
     return max(sum(r.slots for r in held if r.start <= moment < r.end) for moment in moments)

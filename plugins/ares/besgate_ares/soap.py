@@ -15,7 +15,7 @@ from besgate.hookspecs import (
 from besgate.model import Permission
 from besgate_ares import ardl
 from besgate_ares.ardl import ARES, local_name
-from besgate_ares.operations import Desk
+from besgate_ares.operations import ReservationOperations
 from besgate_ares.values import Reservation
 
 _HERE = Path(__file__).parent
@@ -77,31 +77,31 @@ def _wsdl(base_url: str) -> bytes:
     return template.replace("{service}", escape(base_url, {'"': "&quot;"})).encode()
 
 
-def port(desk: Desk) -> SoapPort:
+def port(reservations: ReservationOperations) -> SoapPort:
     async def create(call: SoapCall) -> None:
         parts = _parts(call.request, "ReservationDocument", optional="IdempotencyKey")
         definition = _parts(parts["ReservationDocument"], ardl.ROOT)[ardl.ROOT]
         key = (parts["IdempotencyKey"].text or "").strip() if "IdempotencyKey" in parts else None
         with ardl.naming_elements():
-            reservation = await desk.create(call.caller, ardl.read(definition, key))
+            reservation = await reservations.create(call.caller, ardl.read(definition, key))
         _add_identifier(call, reservation)
         _add_status(call, reservation)
 
     async def get_document(call: SoapCall) -> None:
-        reservation = await desk.status(call.caller, _named(call))
+        reservation = await reservations.status(call.caller, _named(call))
         add_element(call.response, f"{{{ARES}}}ReservationDocument").append(ardl.write(reservation))
 
     async def get_status(call: SoapCall) -> None:
-        _add_status(call, await desk.status(call.caller, _named(call)))
+        _add_status(call, await reservations.status(call.caller, _named(call)))
 
     async def get_active(call: SoapCall) -> None:
         _parts(call.request)
-        for reservation in desk.visible_to(call.caller):
+        for reservation in reservations.visible_to(call.caller):
             if not reservation.state.is_over:
                 _add_identifier(call, reservation)
 
     async def cancel(call: SoapCall) -> None:
-        _add_status(call, await desk.cancel(call.caller, _named(call)))
+        _add_status(call, await reservations.cancel(call.caller, _named(call)))
 
     operations = [
         SoapOperation(

@@ -16,8 +16,8 @@ def test_a_jump_cancels_no_job_that_waits_for_a_reservation(
     table = QUICK_POLLS | {"commands": wrappers.directory, "environment": cluster.environment}
     tables = {"backends.slurm": table, "plugins.ares.poll_interval": 0.3}
     service = start_service(tables, clock.environment)
-    desk = Reservations(service.client)
-    made = desk.create(start=tomorrow, duration="10m", slots=1)
+    reservations = Reservations(service.client)
+    made = reservations.create(start=tomorrow, duration="10m", slots=1)
     job = service.client.submit(sh("true", hold=True, extensions={"reservation": {"id": made.id}}))
 
     clock.set(91 * DAY)
@@ -25,5 +25,5 @@ def test_a_jump_cancels_no_job_that_waits_for_a_reservation(
     eventually(lambda: wrappers.calls("scontrol") > before + 3)
     clock.set(0)
     assert not service.client.get(job.id).cancel_requested
-    assert desk.get(made.id).state == made.state
-    desk.cancel(made.id)
+    assert reservations.get(made.id).state == made.state
+    reservations.cancel(made.id)

@@ -8,10 +8,10 @@ from besgate import Job, Resources
 from besgate.hookspecs import Submitter
 from besgate.model import NotAuthorized
 from besgate_ares.plugin import Ares
-from besgate_ares.records import Record
-from besgate_ares.settings import Settings
+from besgate_ares.records import ReservationRecord
+from besgate_ares.settings import AresSettings
 
-ANNS = Record(
+ANNS = ReservationRecord(
     id="r1",
     key=None,
     fingerprint="",
@@ -31,7 +31,7 @@ ANNS = Record(
 def admit(user, queue):
     records = {ANNS.id: ANNS.stored()}
     context = SimpleNamespace(records=lambda: records, calendars={}, sole_account="shared")
-    (plugin := Ares(Settings())).besgate_tasks(context)
+    (plugin := Ares(AresSettings())).besgate_tasks(context)
     job = Job("true", backend="pbs", resources=Resources(queue=queue))
     return plugin.besgate_admit(job, Submitter(user, user, "shared"))
 

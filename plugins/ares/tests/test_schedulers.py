@@ -32,8 +32,10 @@ def entry(reservation):
     return reservation.id, reservation.native_id, start
 
 
-def once(desk, reservation, state):
-    return eventually(lambda: (latest := desk.get(reservation.id)).state == state and latest)
+def once(reservations, reservation, state):
+    return eventually(
+        lambda: (latest := reservations.get(reservation.id)).state == state and latest
+    )
 
 
 def submit(service, reservation, script="true"):

@@ -25,7 +25,7 @@ _CAUSES: dict[type[Exception], str] = {
 
 
 @frozen(kw_only=True)
-class Settings:
+class OidcSettings:
     issuer: str = field(validator=lambda _, __, url: check_url(url))
     """Exactly as in the tokens. It must be https, except on loopback."""
     former_issuer: str | None = None
@@ -49,7 +49,7 @@ class Settings:
 
 
 class Oidc(Authenticator):
-    def __init__(self, name: str, settings: Settings, site: Site) -> None:
+    def __init__(self, name: str, settings: OidcSettings, site: Site) -> None:
         self.name, self._settings = name, settings
         self._audience = settings.audience or settings.client_id
         ca = settings.ca and site.path(settings.ca)
@@ -111,7 +111,7 @@ class Oidc(Authenticator):
 
 class Providers:
     def __init__(self, site: Site) -> None:
-        tables = site.settings(Mapping[str, Settings])  # type: ignore[type-abstract]
+        tables = site.settings(Mapping[str, OidcSettings])  # type: ignore[type-abstract]
         if len({settings.issuer for settings in tables.values()}) < len(tables):
             raise ConfigError("plugins.oidc has one issuer twice")
         self._tables = tables

@@ -20,7 +20,7 @@ _MAX_PASSWORD = 512  # PAM's own
 
 
 @frozen(kw_only=True)
-class Settings:
+class PamSettings:
     service: str = "besgate"
     """The file in `/etc/pam.d`. If there is none, PAM uses `other`."""
     remember_for: Duration = field(default=60.0, validator=ge(0))
@@ -32,7 +32,7 @@ class Pam(Authenticator):
     name = "pam"
     checks_passwords = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PamSettings) -> None:
         self._settings = settings
         self._key = secrets.token_bytes()
         self._accepted: dict[str, tuple[bytes, float]] = {}
@@ -74,4 +74,4 @@ class Pam(Authenticator):
 
 @hookimpl
 def besgate_configure(site: Site) -> Pam:
-    return Pam(site.settings(Settings))
+    return Pam(site.settings(PamSettings))

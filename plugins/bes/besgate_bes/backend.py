@@ -1,4 +1,4 @@
-"""The driver. It sorts jobs by the site's credentials, and leaves the talking to a `Peer`.
+"""The driver. It sorts jobs by the site's credentials, and leaves the talking to a `RemotePeer`.
 
 A far side can forget a job that it has run, and its idempotency key with it. So a job is sent
 held, and released only once that is noted here. With no note it has never run, and can be sent
@@ -23,8 +23,8 @@ from besgate.model import Action, FileInfo, FileList, Node, Outcome, Phase, Queu
 from besgate_bes import attributes, notes, soap
 from besgate_bes.attributes import Offer
 from besgate_bes.besgate_peer import BesgatePeer
-from besgate_bes.endpoint import Endpoint, Unwelcome
-from besgate_bes.peer import Arrival, Peer
+from besgate_bes.endpoint import CredentialUnusable, HttpEndpoint
+from besgate_bes.peer import Arrival, RemotePeer
 from besgate_bes.plain_peer import PlainPeer
 from besgate_bes.settings import BesSettings
 
@@ -47,15 +47,17 @@ class BesBackend(Forwarder[BesSettings]):
     def __init__(self, settings: BesSettings, wake: Callable[[], None] = lambda: None) -> None:
         super().__init__(settings, wake)
         self.capabilities = _OF_A_BESGATE if settings.besgate else frozenset({Capability.QUEUEING})
-        self._own = Endpoint(settings, settings.credentials[0])
+        self._own = HttpEndpoint(settings, settings.credentials[0])
 
-    def _endpoint(self, handle: Handle) -> Endpoint:
+    def _endpoint(self, handle: Handle) -> HttpEndpoint:
         owner = self.owner(handle)
         if (credential := self.settings.credential_of(owner)) is None:
-            raise Unwelcome(f"the site no longer has a credential for {owner} at the far side")
-        return Endpoint(self.settings, credential, owner if credential.on_behalf else None)
+            raise CredentialUnusable(
+                f"the site no longer has a credential for {owner} at the far side"
+            )
+        return HttpEndpoint(self.settings, credential, owner if credential.on_behalf else None)
 
-    def _peer(self, endpoint: Endpoint) -> Peer:
+    def _peer(self, endpoint: HttpEndpoint) -> RemotePeer:
         return (BesgatePeer if self.settings.besgate else PlainPeer)(endpoint)
 
     def _besgate(self, handle: Handle) -> BesgatePeer:
@@ -77,7 +79,7 @@ class BesBackend(Forwarder[BesSettings]):
         answers: list[Arrival | BackendError] = []
         peer = self._peer(self._endpoint(parcels[0].handle))
         try:
-            peer.greet()
+            peer.handshake()
         except (Deferred, Rejected):
             raise
         except BackendError as error:
@@ -156,12 +158,14 @@ class BesBackend(Forwarder[BesSettings]):
     def diagnose(self) -> Iterator[str]:
         for number, credential in enumerate(self.settings.credentials, start=1):
             try:
-                self._peer(Endpoint(self.settings, credential)).greet()
+                self._peer(HttpEndpoint(self.settings, credential)).handshake()
             except BackendError as error:
                 yield f"with credential {number}: {error}"
 
 
-def _released(peer: Peer, answers: Sequence[Arrival | BackendError]) -> list[str | BackendError]:
+def _released(
+    peer: RemotePeer, answers: Sequence[Arrival | BackendError]
+) -> list[str | BackendError]:
     held, doubt = [each for each in answers if isinstance(each, Arrival) and each.is_held], None
     try:
         for arrival in held:

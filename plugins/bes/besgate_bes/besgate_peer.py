@@ -33,14 +33,14 @@ from besgate.model import (
     WrongState,
 )
 from besgate_bes import merging
-from besgate_bes.endpoint import Unwelcome
-from besgate_bes.peer import Arrival, Peer, phase_of
+from besgate_bes.endpoint import CredentialUnusable
+from besgate_bes.peer import Arrival, RemotePeer, phase_of
 
 _TAG = "besgate-tag"
 """The label for it. It is the idempotency key as well."""
 
 
-class BesgatePeer(Peer):
+class BesgatePeer(RemotePeer):
     @contextlib.contextmanager
     def _client(self) -> Iterator[Client]:
         settings, credential = self._endpoint.settings, self._endpoint.credential
@@ -62,7 +62,7 @@ class BesgatePeer(Peer):
         except BesgateError as error:
             raise _translated(error) from None
 
-    def greet(self) -> None:
+    def handshake(self) -> None:
         with self._client() as client:
             if not client.info().accepting:
                 raise Deferred("the far side is not accepting new jobs")
@@ -188,7 +188,7 @@ class BesgatePeer(Peer):
 def _translated(error: BesgateError) -> BackendError:
     match error:
         case NotAuthenticated() | ConfigError():
-            return Unwelcome(f"the site's credential cannot be used: {error}")
+            return CredentialUnusable(f"the site's credential cannot be used: {error}")
         case NotAccepting() | OverLimit():
             return Deferred(f"the far side says: {error}")
         case _ if isinstance(error, ServiceUnavailable) or type(error) is BesgateError:
@@ -201,7 +201,7 @@ def _is_held(job: JobInfo) -> bool:
 
 
 def _report(handle: Handle, job: JobInfo) -> Report:
-    is_arriving = handle.native_id is None and _is_held(job)  # a later hold is somebody's wish
+    is_arriving = handle.native_id is None and _is_held(job)  # a later hold was asked for
     outcome = next((each for each in Outcome if each == job.outcome), Outcome.FAILED)
     return Report(
         tag=handle.tag,

@@ -12,17 +12,17 @@ from attrs import frozen
 
 from besgate.backend import BackendError, Deferred, Unavailable
 from besgate.model import ConfigError, check_trusted
-from besgate_bes.settings import BesSettings, Credential
+from besgate_bes.settings import BesSettings, RemoteCredential
 
 
-class Unwelcome(Deferred):
+class CredentialUnusable(Deferred):
     """The credential cannot be used just now. That is for the site to mend, so its jobs wait."""
 
 
 @frozen
-class Endpoint:
+class HttpEndpoint:
     settings: BesSettings
-    credential: Credential
+    credential: RemoteCredential
     on_behalf_of: str | None = None
 
     @property
@@ -34,10 +34,12 @@ class Endpoint:
             secret = path.read_text(encoding="utf-8-sig").strip()
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", "it is not UTF-8 text; save the file as UTF-8")
-            raise Unwelcome(f"cannot read the credential {path}: {cause}") from None
+            raise CredentialUnusable(f"cannot read the credential {path}: {cause}") from None
         # Or an error would repeat it.
         if not (secret and secret.isprintable() and (self.credential.user or secret.isascii())):
-            raise Unwelcome(f"the credential {path} does not hold just a token or a password")
+            raise CredentialUnusable(
+                f"the credential {path} does not hold just a token or a password"
+            )
         return secret
 
     @property
@@ -86,7 +88,7 @@ class Endpoint:
             if self.credential.certificate:
                 context.load_cert_chain(self.credential.certificate, self.credential.key, "")
         except OSError as error:
-            raise Unwelcome(f"cannot load the ca, certificate or key: {error}") from None
+            raise CredentialUnusable(f"cannot load the ca, certificate or key: {error}") from None
         return context
 
 
@@ -95,4 +97,4 @@ def _check(*paths: Path | None) -> None:
         for path in filter(None, paths):
             check_trusted(path)
     except ConfigError as error:
-        raise Unwelcome(str(error)) from None
+        raise CredentialUnusable(str(error)) from None

@@ -8,7 +8,7 @@ from attrs import frozen
 
 from besgate.backend import Handle, Parcel, Report, in_batches
 from besgate.model import Phase, State
-from besgate_bes.endpoint import Endpoint
+from besgate_bes.endpoint import HttpEndpoint
 
 T = TypeVar("T")
 
@@ -33,18 +33,18 @@ class Arrival:
     parcel: Parcel
     native_id: str
     is_held: bool
-    """It cannot start there before `Peer.release`."""
+    """It cannot start there before `RemotePeer.release`."""
 
 
-class Peer(ABC):
-    def __init__(self, endpoint: Endpoint) -> None:
+class RemotePeer(ABC):
+    def __init__(self, endpoint: HttpEndpoint) -> None:
         self._endpoint = endpoint
 
     def _batches(self, members: Sequence[T]) -> Iterator[Sequence[T]]:
         return in_batches(members, self._endpoint.settings.batch_size)
 
     @abstractmethod
-    def greet(self) -> None:
+    def handshake(self) -> None:
         """Raise if nothing should be sent now. A failure of `send` may leave its job in doubt."""
 
     @abstractmethod

@@ -15,7 +15,7 @@ from besgate.hookspecs import Element, add_element
 from besgate.model import Outcome, Phase, State
 from besgate_bes import notes, soap
 from besgate_bes.attributes import Offer
-from besgate_bes.peer import Arrival, Peer, phase_of
+from besgate_bes.peer import Arrival, RemotePeer, phase_of
 from besgate_bes.soap import BES, BESGATE, Fault, text
 
 _JSDL = "http://schemas.ggf.org/jsdl/2005/11/jsdl"
@@ -29,10 +29,10 @@ class _Forbidden(Rejected):
     """The credential may not submit such a job."""
 
 
-class PlainPeer(Peer):
+class PlainPeer(RemotePeer):
     _offer: Offer
 
-    def greet(self) -> None:
+    def handshake(self) -> None:
         self._offer = Offer.read(soap.factory_attributes(self._endpoint))
         if not self._offer.accepting:
             raise Deferred("the far side is not accepting new jobs")

@@ -15,7 +15,7 @@ from besgate.backend import Settings
 
 
 @frozen(kw_only=True)
-class Credential:
+class RemoteCredential:
     """One of the site's, for the far side. Its files are read at each use."""
 
     owners: tuple[str, ...] = ("*",)
@@ -49,7 +49,7 @@ class BesSettings(Settings):
     """Whether the far side is a besgate. Its REST interface is then used."""
     ca: Path | None = None
     """The authorities to trust, in place of the system's."""
-    credentials: tuple[Credential, ...] = ()
+    credentials: tuple[RemoteCredential, ...] = ()
     """A job goes under the first that has its owner. The very first reads the attributes too."""
     same_paths: bool = False
     """Whether a path means the same there as here. If not, a job with absolute paths or `file:`
@@ -70,7 +70,7 @@ class BesSettings(Settings):
         if not self.besgate and any(each.on_behalf for each in self.credentials):
             raise ValueError("on_behalf needs besgate = true")
 
-    def credential_of(self, owner: str) -> Credential | None:
+    def credential_of(self, owner: str) -> RemoteCredential | None:
         own = (c for c in self.credentials if any(fnmatchcase(owner, each) for each in c.owners))
         return next(own, None)
 

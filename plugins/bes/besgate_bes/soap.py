@@ -9,7 +9,7 @@ from lxml import etree
 
 from besgate.backend import BackendError
 from besgate.hookspecs import Element, add_element
-from besgate_bes.endpoint import Endpoint, Unwelcome
+from besgate_bes.endpoint import CredentialUnusable, HttpEndpoint
 
 BES = "http://schemas.ggf.org/bes/2006/08/bes-factory"
 BESGATE = "urn:besgate:bes:1"
@@ -57,13 +57,13 @@ def parse(document: bytes) -> Element:
     return root
 
 
-def call(endpoint: Endpoint, operation: str, children: Iterable[Element] = ()) -> Element:
+def call(endpoint: HttpEndpoint, operation: str, children: Iterable[Element] = ()) -> Element:
     """Call an operation of BES-Factory, and return the element of the reply."""
     (request := etree.Element(f"{{{BES}}}{operation}")).extend(children)
     return send(endpoint, f"{BES}/BESFactoryPortType", request)
 
 
-def send(endpoint: Endpoint, port_type: str, request: Element) -> Element:
+def send(endpoint: HttpEndpoint, port_type: str, request: Element) -> Element:
     operation = etree.QName(request).localname
     url, action = endpoint.settings.url, f"{port_type}/{operation}"
     envelope = etree.Element(f"{{{_SOAP}}}Envelope", nsmap={"s": _SOAP, "wsa": _WSA, "bes": BES})
@@ -85,10 +85,10 @@ def send(endpoint: Endpoint, port_type: str, request: Element) -> Element:
         reply = None
     if reply is not None and etree.QName(reply).localname == "Fault":
         if (fault := Fault(reply)).code in _OF_WS_SECURITY:
-            raise Unwelcome(f"the site's credential is refused: {fault.words}")
+            raise CredentialUnusable(f"the site's credential is refused: {fault.words}")
         raise fault
     if response.status in (401, 403):
-        raise Unwelcome(f"{url} refuses the site's credential: {said}")
+        raise CredentialUnusable(f"{url} refuses the site's credential: {said}")
     if response.status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE):
         raise Busy(f"{url} says: {said}")
     if reply is None or etree.QName(reply).localname != f"{operation}Response":
@@ -96,7 +96,7 @@ def send(endpoint: Endpoint, port_type: str, request: Element) -> Element:
     return reply
 
 
-def _add_username_token(header: Element, endpoint: Endpoint) -> None:
+def _add_username_token(header: Element, endpoint: HttpEndpoint) -> None:
     token = add_element(add_element(header, f"{{{_WSSE}}}Security"), f"{{{_WSSE}}}UsernameToken")
     add_element(token, f"{{{_WSSE}}}Username", endpoint.credential.user)
     kind = f"{_WSS}-username-token-profile-1.0#PasswordText"
@@ -104,7 +104,7 @@ def _add_username_token(header: Element, endpoint: Endpoint) -> None:
 
 
 def factory_attributes(
-    endpoint: Endpoint, *, activities: bool = False, resources: bool = False
+    endpoint: HttpEndpoint, *, activities: bool = False, resources: bool = False
 ) -> Element:
     """It may have the lists that were not asked for."""
     wanted = etree.Element(f"{{{_BASIC_PROFILE}}}BasicFilter")
@@ -114,7 +114,7 @@ def factory_attributes(
         reply = call(endpoint, "GetFactoryAttributesDocument", [wanted])
     except Fault as fault:
         if "NotAuthorizedFault" in fault.kinds:
-            raise Unwelcome(f"the site's credential is refused: {fault.words}") from None
+            raise CredentialUnusable(f"the site's credential is refused: {fault.words}") from None
         reply = call(endpoint, "GetFactoryAttributesDocument")  # the filter is optional
     if (document := reply.find("{*}FactoryResourceAttributesDocument")) is None:
         raise BackendError(f"{endpoint.settings.url} gives no factory attributes")

@@ -12,7 +12,7 @@ from besgate.hookspecs import Target
 from besgate.jsdl import write_job
 from besgate.model import Job, Node, NotAccepting, Phase, Queue
 from besgate_bes import merging, routing
-from besgate_bes.endpoint import Endpoint
+from besgate_bes.endpoint import HttpEndpoint
 from support import shared
 
 SETTINGS = {"url": "http://127.0.0.1/bes", "credentials": [{"secret_file": "/token"}]}
@@ -33,8 +33,8 @@ def replies(monkeypatch):
         content = io.BytesIO(replies.get(operation) or reply("soap-fault"))
         yield SimpleNamespace(read=content.read, status=200, reason="OK")
 
-    monkeypatch.setattr(Endpoint, "request", request)
-    monkeypatch.setattr(Endpoint, "secret", "token")
+    monkeypatch.setattr(HttpEndpoint, "request", request)
+    monkeypatch.setattr(HttpEndpoint, "secret", "token")
     return replies
 
 

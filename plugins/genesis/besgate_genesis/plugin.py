@@ -15,7 +15,7 @@ from besgate_genesis.matching import Matching
 
 
 @frozen(kw_only=True)
-class Settings(Matching):
+class GenesisSettings(Matching):
     max_wall_time: Seconds | None = field(default=None, validator=optional(gt(0)))
     """The longest wall time, which a job that names none also gets."""
     cache_for: Duration = field(default=7 * 86400.0, validator=gt(0))
@@ -28,7 +28,7 @@ class Settings(Matching):
 
 class Genesis:
     def __init__(self, site: Site) -> None:
-        self._settings, self._file_systems = site.settings(Settings), site.file_systems
+        self._settings, self._file_systems = site.settings(GenesisSettings), site.file_systems
         self._extension = GenesisExtension(self._settings.max_wall_time)
 
     @hookimpl
@@ -101,7 +101,7 @@ def besgate_stage_in(transfer: StageIn) -> bool:
     system = transfer.file_system
     if not (system and system.unique_id) or transfer.entry.creation == "append":
         return False
-    settings = transfer.settings(Settings)
+    settings = transfer.settings(GenesisSettings)
     cache.fetch_once(transfer)
     cache.evict(transfer, settings.cache_for, settings.cache_size)
     return True

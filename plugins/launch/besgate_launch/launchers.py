@@ -17,7 +17,7 @@ _BES_EXTENSION = "{http://schemas.ggf.org/bes/2006/08/bes-factory}BESExtension"
 
 
 @frozen(kw_only=True)
-class Launcher:
+class ParallelLauncher:
     variations: tuple[str, ...]
     """URIs. A short name stands for `http://www.ogf.org/jsdl/2007/02/jsdl-spmd/NAME`."""
     command: tuple[str, ...]
@@ -47,8 +47,8 @@ class Launcher:
         return words.filled(command, **for_launcher(job, spmd))
 
 
-def choose(launchers: Sequence[Launcher], variation: str, backend: str) -> Launcher:
-    offered: dict[str, Launcher] = {}
+def choose(launchers: Sequence[ParallelLauncher], variation: str, backend: str) -> ParallelLauncher:
+    offered: dict[str, ParallelLauncher] = {}
     for launcher in launchers:
         for name in launcher.variations if backend in (launcher.backends or [backend]) else ():
             offered.setdefault(short_name(name), launcher)
@@ -61,7 +61,7 @@ def choose(launchers: Sequence[Launcher], variation: str, backend: str) -> Launc
     return offered[variation]
 
 
-def advertise(launchers: Sequence[Launcher]) -> Iterator[Element]:
+def advertise(launchers: Sequence[ParallelLauncher]) -> Iterator[Element]:
     if not launchers:
         return
     extension = etree.Element(_BES_EXTENSION)

@@ -21,7 +21,7 @@ from besgate_launch import launchers
 from besgate_launch.attach import rest
 from besgate_launch.containers import ContainerExtension, Runtime
 from besgate_launch.interactive import InteractiveExtension
-from besgate_launch.launchers import Launcher
+from besgate_launch.launchers import ParallelLauncher
 from besgate_launch.sandboxes import Sandbox
 from besgate_launch.spmd import SpmdExtension, with_counts
 
@@ -29,14 +29,14 @@ _SPMD, _CONTAINER, _INTERACTIVE = SpmdExtension(), ContainerExtension(), Interac
 
 
 @frozen(kw_only=True)
-class Settings:
-    launchers: tuple[Launcher, ...] = ()
+class LaunchSettings:
+    launchers: tuple[ParallelLauncher, ...] = ()
     containers: Runtime = Runtime()
     sandboxes: tuple[Sandbox, ...] = ()
 
 
 class Launching:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: LaunchSettings) -> None:
         self._settings = settings
 
     @hookimpl
@@ -104,4 +104,4 @@ class Launching:
 
 @hookimpl
 def besgate_configure(site: Site) -> Launching:
-    return Launching(site.settings(Settings))
+    return Launching(site.settings(LaunchSettings))

@@ -22,8 +22,8 @@ from besgate.hookspecs import Context
 from besgate.model import BesgateError, Event, ServiceUnavailable, clock
 from besgate_notify import messages
 from besgate_notify.posting import Undelivered, post
-from besgate_notify.records import Archive, Record
-from besgate_notify.settings import Settings
+from besgate_notify.records import SubscriptionRecord, SubscriptionRecords
+from besgate_notify.settings import NotifySettings
 
 log = logging.getLogger(__name__)
 
@@ -32,16 +32,16 @@ _SAVE_SECONDS = 1
 """Each write is an fsync, so cursors are saved this often, and not after each event."""
 
 
-class Courier:
+class EventSender:
     """It changes records in memory only, and so never waits for the disk."""
 
     def __init__(
-        self, context: Context, settings: Settings, tls: ssl.SSLContext, substates: str
+        self, context: Context, settings: NotifySettings, tls: ssl.SSLContext, substates: str
     ) -> None:
         self._context, self._settings = context, settings
         self._tls, self._substates = tls, substates
 
-    async def serve(self, record: Record) -> None:
+    async def serve(self, record: SubscriptionRecord) -> None:
         """Returns once the job's end is delivered, or the subscription is given up or expired."""
         while not (record.given_up or record.expired):
             try:
@@ -54,17 +54,17 @@ class Courier:
                 failure = Undelivered("the service failed unexpectedly; its log has the cause")
                 await self._back_off(record, failure)
 
-    async def _follow(self, record: Record) -> None:
-        wish = record.wish
+    async def _follow(self, record: SubscriptionRecord) -> None:
+        spec = record.spec
         # Whether the owner may see a named job was settled when they subscribed.
-        owner, jobs = (wish.owner, []) if wish.job is None else (None, [wish.job])
-        events = self._context.events(record.cursor, owner=owner, jobs=jobs, members=wish.members)
+        owner, jobs = (spec.owner, []) if spec.job is None else (None, [spec.job])
+        events = self._context.events(record.cursor, owner=owner, jobs=jobs, members=spec.members)
         async for event in events:
-            if (event.outcome or not wish.ends_only) and not await self._deliver(record, event):
+            if (event.outcome or not spec.ends_only) and not await self._deliver(record, event):
                 return
             record.cursor = event.number
 
-    async def _deliver(self, record: Record, event: Event) -> bool:
+    async def _deliver(self, record: SubscriptionRecord, event: Event) -> bool:
         while not (record.given_up or record.expired):
             try:
                 await self._attempt(record, event)
@@ -75,14 +75,14 @@ class Courier:
                 return True
         return False
 
-    async def _attempt(self, record: Record, event: Event) -> None:
-        if any(map(self._context.is_barred, filter(None, (record.wish.owner, record.account)))):
+    async def _attempt(self, record: SubscriptionRecord, event: Event) -> None:
+        if any(map(self._context.is_barred, filter(None, (record.spec.owner, record.account)))):
             raise Undelivered("an administrator has barred its owner")
         try:
-            destination = self._settings.destination(record.wish.url)
+            destination = self._settings.destination(record.spec.url)
         except BesgateError as refusal:
             raise Undelivered(str(refusal)) from None
-        if record.wish.format == "wsn":
+        if record.spec.format == "wsn":
             headers, body = messages.notify(record, event, self._substates)
         else:
             headers, body = messages.webhook(record, event)
@@ -90,14 +90,14 @@ class Courier:
             destination, headers, body, self._tls, self._settings.timeout, self._settings.hosts
         )
 
-    async def _back_off(self, record: Record, failure: Undelivered) -> None:
+    async def _back_off(self, record: SubscriptionRecord, failure: Undelivered) -> None:
         settings, now = self._settings, clock.earliest()
         record.failures, record.last_error = record.failures + 1, str(failure)
         record.failing_since = record.failing_since or clock.latest()
         if failure.final or now - record.failing_since >= settings.give_up_after:
             record.given_up = True
             log.warning(
-                "giving up subscription %s of %r: %s", record.id, record.wish.owner, failure
+                "giving up subscription %s of %r: %s", record.id, record.spec.owner, failure
             )
             return
         doubled = settings.first_pause * 2 ** min(record.failures - 1, 40)
@@ -107,15 +107,15 @@ class Courier:
 
 
 @define
-class _Round:
-    own: Record
+class _Delivery:
+    own: SubscriptionRecord
     task: asyncio.Task[None]
 
-    def serves(self, stored: Record) -> bool:
+    def serves(self, stored: SubscriptionRecord) -> bool:
         """One that was removed and asked for again has the same id, and another secret."""
         return stored.secret == self.own.secret
 
-    def progress(self, stored: Record | None) -> Record | None:
+    def progress(self, stored: SubscriptionRecord | None) -> SubscriptionRecord | None:
         if not (stored and self.serves(stored)):
             return stored
         has_returned = self.task.done() and not self.task.cancelled()
@@ -124,12 +124,12 @@ class _Round:
         return attrs.evolve(self.own, expires_at=stored.expires_at)
 
 
-class Rounds:
+class Deliveries:
     def __init__(
-        self, context: Context, serve: Callable[[Record], Coroutine[Any, Any, None]]
+        self, context: Context, serve: Callable[[SubscriptionRecord], Coroutine[Any, Any, None]]
     ) -> None:
-        self._context, self._serve, self._archive = context, serve, Archive(context)
-        self._rounds: dict[str, _Round] = {}
+        self._context, self._serve, self._records = context, serve, SubscriptionRecords(context)
+        self._deliveries: dict[str, _Delivery] = {}
 
     async def run(self) -> None:
         save_at, is_failing = 0.0, False
@@ -152,33 +152,33 @@ class Rounds:
                     async with asyncio.timeout(save_at - time.monotonic() if stored else None):
                         await self._context.changed(stored)
         finally:
-            for each in self._rounds.values():
+            for each in self._deliveries.values():
                 each.task.cancel()
             try:
                 with contextlib.suppress(ServiceUnavailable):  # whoever is next then repeats some
                     await self._save()
             finally:
-                self._rounds.clear()
+                self._deliveries.clear()
 
     def _match_records(self) -> None:
-        records = self._archive.records
-        for key, each in list(self._rounds.items()):
+        records = self._records.by_id
+        for key, each in list(self._deliveries.items()):
             if key in records and each.serves(records[key]):
                 each.own.expires_at = records[key].expires_at
             else:
-                self._rounds.pop(key).task.cancel()
-        for key in records.keys() - self._rounds.keys():
+                self._deliveries.pop(key).task.cancel()
+        for key in records.keys() - self._deliveries.keys():
             if not (records[key].given_up or records[key].expired):
                 own = copy.copy(records[key])
-                self._rounds[key] = _Round(own, asyncio.create_task(self._serve(own)))
+                self._deliveries[key] = _Delivery(own, asyncio.create_task(self._serve(own)))
 
     async def _save(self) -> None:
-        records = self._archive.records
-        for key, each in list(self._rounds.items()):
+        records = self._records.by_id
+        for key, each in list(self._deliveries.items()):
             is_over = each.task.done()
             if is_over or each.own != records.get(key):
-                await self._archive.change(key, each.progress)
+                await self._records.change(key, each.progress)
             if is_over:
-                del self._rounds[key]
+                del self._deliveries[key]
         for key in [key for key, record in records.items() if record.expired]:
-            await self._archive.change(key, lambda now: None if now and now.expired else now)
+            await self._records.change(key, lambda now: None if now and now.expired else now)

@@ -8,7 +8,7 @@ from lxml import etree
 
 from besgate.hookspecs import Element, add_element
 from besgate.model import Event, printable
-from besgate_notify.records import Record
+from besgate_notify.records import SubscriptionRecord
 from besgate_notify.signatures import sign
 
 SOAP = "http://schemas.xmlsoap.org/soap/envelope/"
@@ -26,7 +26,7 @@ Message = tuple[dict[str, str], bytes]
 """Headers and a body."""
 
 
-def webhook(record: Record, event: Event) -> Message:
+def webhook(record: SubscriptionRecord, event: Event) -> Message:
     payload = {
         "type": "job.ended" if event.outcome else "job.changed",
         "timestamp": event.at,
@@ -38,15 +38,15 @@ def webhook(record: Record, event: Event) -> Message:
     return {"Content-Type": "application/json", **signed}, body
 
 
-def notify(record: Record, event: Event, substates: str) -> Message:
+def notify(record: SubscriptionRecord, event: Event, substates: str) -> Message:
     """`substates` is the namespace of the site's state model."""
     envelope = etree.Element(f"{{{SOAP}}}Envelope", nsmap=_PREFIXES | {"notify": NOTIFY})
     header = add_element(envelope, f"{{{SOAP}}}Header")
-    add_element(header, f"{{{WSA}}}To", record.wish.url)
+    add_element(header, f"{{{WSA}}}To", record.spec.url)
     add_element(header, f"{{{WSA}}}Action", _ACTION)
     add_element(header, f"{{{WSA}}}MessageID", f"{NOTIFY}:{_message_id(record, event)}")
-    if record.wish.parameters:
-        for parameter in list(etree.fromstring(record.wish.parameters)):
+    if record.spec.parameters:
+        for parameter in list(etree.fromstring(record.spec.parameters)):
             parameter.set(f"{{{WSA}}}IsReferenceParameter", "true")
             header.append(parameter)
 
@@ -61,7 +61,7 @@ def notify(record: Record, event: Event, substates: str) -> Message:
     return headers, etree.tostring(envelope, encoding="utf-8", xml_declaration=True)
 
 
-def add_subscription_reference(parent: Element, record: Record) -> None:
+def add_subscription_reference(parent: Element, record: SubscriptionRecord) -> None:
     address, parameter = f"{record.service_url}/bes", f"{{{NOTIFY}}}SubscriptionId"
     _add_reference(parent, "SubscriptionReference", address, parameter, record.id)
 
@@ -71,7 +71,7 @@ def timestamp(moment: datetime) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _message_id(record: Record, event: Event) -> str:
+def _message_id(record: SubscriptionRecord, event: Event) -> str:
     return f"{record.id}-{event.number}"
 
 

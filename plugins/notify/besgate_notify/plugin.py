@@ -8,19 +8,18 @@ from lxml import etree
 from besgate.hookspecs import Context, Element, Site, hookimpl
 from besgate.model import ConfigError
 from besgate_notify import rest
-from besgate_notify.delivery import Rounds
 from besgate_notify.messages import BES
-from besgate_notify.settings import Settings
+from besgate_notify.settings import NotifySettings
 from besgate_notify.soap import Producer
-from besgate_notify.subscriptions import Register
+from besgate_notify.subscriptions import SubscriptionOperations
 
 _EXTENSION = "http://schemas.ggf.org/bes/2006/08/bes-extensions/SupportsSubscriptions"
 
 
 class Notify:
     def __init__(self, site: Site) -> None:
-        self._settings, self._substates = site.settings(Settings), site.state_model.namespace
-        self._register = Register(self._settings)
+        self._settings, self._substates = site.settings(NotifySettings), site.state_model.namespace
+        self._subscriptions = SubscriptionOperations(self._settings)
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # it checks the chain and the host
         if self._settings.ca:
             try:
@@ -33,19 +32,20 @@ class Notify:
 
     @hookimpl
     def besgate_operations(self) -> list[object]:
-        return [*rest.operations(self._register), *Producer(self._register).operations()]
+        return [*rest.operations(self._subscriptions), *Producer(self._subscriptions).operations()]
 
     @hookimpl
     def besgate_tasks(self, context: Context) -> list[Callable[[], Awaitable[None]]]:
-        from besgate_notify.delivery import Courier  # workers load this module, and need no HTTP
+        # Workers load this module, and need no HTTP.
+        from besgate_notify.delivery import Deliveries, EventSender
 
-        courier = Courier(context, self._settings, self._tls, self._substates)
-        self._register.open(context)
-        return [Rounds(context, courier.serve).run]
+        sender = EventSender(context, self._settings, self._tls, self._substates)
+        self._subscriptions.open(context)
+        return [Deliveries(context, sender.serve).run]
 
     @hookimpl
     async def besgate_remove_user(self, is_theirs: Callable[[str], bool]) -> None:
-        await self._register.remove_all(is_theirs)
+        await self._subscriptions.remove_all(is_theirs)
 
     @hookimpl
     def besgate_factory_attributes(self) -> Iterator[Element]:

@@ -22,7 +22,7 @@ class Undelivered(Exception):
         self.retry_after, self.final = retry_after, final
 
 
-class _Rationed(httpcore2.AsyncNetworkStream):
+class _BoundedStream(httpcore2.AsyncNetworkStream):
     """httpcore limits each head, but would read interim (1xx) ones for as long as they come."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -78,22 +78,24 @@ async def post(
         )
 
 
-async def _connect(to: Destination, tls: ssl.SSLContext | None, listed: Sequence[str]) -> _Rationed:
+async def _connect(
+    to: Destination, tls: ssl.SSLContext | None, listed: Sequence[str]
+) -> _BoundedStream:
     host = to.host.strip("[]")
     *others, last = await asyncio.to_thread(allowed_addresses, host, listed)
     connect = partial(asyncio.open_connection, port=to.port, ssl=tls, server_hostname=tls and host)
     for address in others:
         try:
-            return _Rationed(*await connect(address))
+            return _BoundedStream(*await connect(address))
         except ssl.SSLError:
             raise
         except OSError:
             continue
-    return _Rationed(*await connect(last))
+    return _BoundedStream(*await connect(last))
 
 
 async def _exchange(
-    to: Destination, headers: Mapping[str, str], body: bytes, stream: _Rationed
+    to: Destination, headers: Mapping[str, str], body: bytes, stream: _BoundedStream
 ) -> httpcore2.Response:
     url = httpcore2.URL(scheme=to.scheme, host=to.host, port=to.port, target=to.path + to.query)
     sent = {"Host": to.authority, "User-Agent": "besgate-notify", "Connection": "close", **headers}

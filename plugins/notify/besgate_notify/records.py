@@ -13,10 +13,12 @@ from besgate.hookspecs import Context
 from besgate.model import clock
 from besgate_notify.values import Subscription
 
+_STORED_SPEC = "wish"  # the key that stored records have
+
 
 @frozen(kw_only=True)
-class Wish:
-    """Who wants what sent where. Equal wishes are one subscription, so a repeat is harmless."""
+class SubscriptionSpec:
+    """Who wants what sent where. Equal specs are one subscription, so a repeat is harmless."""
 
     owner: str
     url: str
@@ -33,9 +35,9 @@ class Wish:
 
 
 @define(kw_only=True)
-class Record:
+class SubscriptionRecord:
     id: str
-    wish: Wish
+    spec: SubscriptionSpec
     account: str | None
     """The owner's first. A bar on it keeps them out of the service, and so stops deliveries."""
     service_url: str
@@ -56,8 +58,13 @@ class Record:
 
     @classmethod
     def from_stored(cls, data: dict[str, Any]) -> Self:
-        fields: dict[str, Any] = data | {"wish": Wish(**data["wish"])}
-        return cls(**fields)
+        fields = dict(data)
+        return cls(spec=SubscriptionSpec(**fields.pop(_STORED_SPEC)), **fields)
+
+    def stored(self) -> dict[str, Any]:
+        fields = attrs.asdict(self)
+        fields[_STORED_SPEC] = fields.pop("spec")
+        return fields
 
     @property
     def expired(self) -> bool:
@@ -69,12 +76,12 @@ class Record:
     def describe(self, *, with_secret: bool = False) -> Subscription:
         return Subscription(
             id=self.id,
-            owner=self.wish.owner,
-            url=self.wish.url,
-            format=self.wish.format,
-            job=self.wish.job,
-            members=self.wish.members,
-            ends_only=self.wish.ends_only,
+            owner=self.spec.owner,
+            url=self.spec.url,
+            format=self.spec.format,
+            job=self.spec.job,
+            members=self.spec.members,
+            ends_only=self.spec.ends_only,
             expires_at=datetime.fromtimestamp(self.expires_at, UTC),
             failures=self.failures,
             last_error=self.last_error,
@@ -83,30 +90,34 @@ class Record:
         )
 
 
-class Archive:
+class SubscriptionRecords:
+    """The stored records, which all replicas share."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._stored: Mapping[str, Any] = {}
-        self._records: Mapping[str, Record] = {}
+        self._records: Mapping[str, SubscriptionRecord] = {}
 
     @property
-    def records(self) -> Mapping[str, Record]:
+    def by_id(self) -> Mapping[str, SubscriptionRecord]:
         """As they are now. They are for reading: see `change`."""
         if (stored := self._context.records()) is not self._stored:
             self._records = {
                 key: self._records[key]
                 if self._stored.get(key) == data
-                else Record.from_stored(data)
+                else SubscriptionRecord.from_stored(data)
                 for key, data in stored.items()
             }
             self._stored = stored
         return self._records
 
-    async def change(self, key: str, how: Callable[[Record | None], Record | None]) -> None:
+    async def change(
+        self, key: str, how: Callable[[SubscriptionRecord | None], SubscriptionRecord | None]
+    ) -> None:
         """None is no record. `how` is asked again if another has changed it meanwhile."""
         while True:
             old = self._context.records().get(key)
-            record = how(old and Record.from_stored(old))
-            new = record and attrs.asdict(record)
+            record = how(old and SubscriptionRecord.from_stored(old))
+            new = record and record.stored()
             if new == old or await self._context.swap(key, old, new, secret=True):
                 return

@@ -21,7 +21,7 @@ def _prefixes(_: object, __: object, urls: tuple[str, ...]) -> None:
 
 
 @frozen(kw_only=True)
-class Settings:
+class NotifySettings:
     allow: tuple[str, ...] = field(default=(), validator=_prefixes)
     """URL prefixes to deliver to. Scheme, host and port must be equal, and the path is matched by
     whole segments."""

@@ -9,7 +9,7 @@ from lxml import etree
 from besgate.hookspecs import Element, SoapCall, add_element, invalid_element, parse_time
 from besgate.model import UnsupportedFeature
 from besgate_notify.messages import BES, BESGATE, WSA
-from besgate_notify.records import Wish
+from besgate_notify.records import SubscriptionSpec
 
 _SUBSCRIBE = (
     *("ConsumerReference", "Filter", "InitialTerminationTime", "SubscriptionPolicy"),
@@ -55,11 +55,11 @@ def subscribe_parts(subscribe: Element, *others: str) -> dict[str, Element]:
     return parts
 
 
-def wish(parts: dict[str, Element], owner: str, job: int | None) -> Wish:
+def spec(parts: dict[str, Element], owner: str, job: int | None) -> SubscriptionSpec:
     consumer = children(parts["ConsumerReference"], ("Address", "ReferenceParameters", "Metadata"))
     if "Address" not in consumer:
         raise invalid_element(parts["ConsumerReference"], "needs an Address")
-    return Wish(
+    return SubscriptionSpec(
         owner=owner,
         url=text(consumer["Address"]),
         job=job,

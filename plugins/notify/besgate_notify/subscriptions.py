@@ -1,6 +1,6 @@
 """The subscriptions: who may have and see which."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import attrs
 
@@ -15,8 +15,8 @@ from besgate.model import (
     UnknownJob,
     clock,
 )
-from besgate_notify.records import Archive, Record, Wish
-from besgate_notify.settings import Settings
+from besgate_notify.records import SubscriptionRecord, SubscriptionRecords, SubscriptionSpec
+from besgate_notify.settings import NotifySettings
 from besgate_notify.signatures import new_secret
 
 
@@ -24,25 +24,21 @@ class UnknownSubscription(UnknownJob):
     code = "unknown-subscription"
 
 
-class Register:
+class SubscriptionOperations:
     """Its methods are for after `open`, which the service calls before the first request."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: NotifySettings) -> None:
         self._settings = settings
 
     def open(self, context: Context) -> None:
-        self._context, self._archive = context, Archive(context)
+        self._context, self._records = context, SubscriptionRecords(context)
 
-    @property
-    def _records(self) -> Mapping[str, Record]:
-        return self._archive.records
-
-    def visible_to(self, caller: CallerInfo) -> list[Record]:
-        records = (record for record in self._records.values() if _may_see(caller, record))
+    def visible_to(self, caller: CallerInfo) -> list[SubscriptionRecord]:
+        records = (record for record in self._records.by_id.values() if _may_see(caller, record))
         return sorted(records, key=lambda record: record.created_at)
 
-    def get(self, caller: CallerInfo, subscription_id: str) -> Record:
-        if (record := self._records.get(subscription_id)) and _may_see(caller, record):
+    def get(self, caller: CallerInfo, subscription_id: str) -> SubscriptionRecord:
+        if (record := self._records.by_id.get(subscription_id)) and _may_see(caller, record):
             return record
         message = f"you have no subscription {subscription_id!r:.80}; it may have ended"
         raise UnknownSubscription(message)
@@ -55,21 +51,25 @@ class Register:
             raise InvalidRequest(message, [name])
         return clock.latest() + (lifetime or longest)
 
-    def check(self, wish: Wish, *, slack: int = 1) -> None:
-        """Raises if the wish would be refused."""
-        self._check(wish, lambda record: record.wish == wish, slack)
+    def check(self, spec: SubscriptionSpec, *, slack: int = 1) -> None:
+        """Raises if the subscription would be refused."""
+        self._check(spec, lambda record: record.spec == spec, slack)
 
-    def check_ahead(self, wish: Wish, key: str | None) -> None:
+    def check_ahead(self, spec: SubscriptionSpec, key: str | None) -> None:
         """The same, for a job that is yet to be made. Only its key can tell a repeat."""
 
-        def is_repeat_of(record: Record) -> bool:
-            return bool(key) and key == record.key and attrs.evolve(record.wish, job=None) == wish
+        def is_repeat_of(record: SubscriptionRecord) -> bool:
+            return bool(key) and key == record.key and attrs.evolve(record.spec, job=None) == spec
 
-        self._check(wish, is_repeat_of, slack=1)
+        self._check(spec, is_repeat_of, slack=1)
 
-    def _check(self, wish: Wish, is_repeat_of: Callable[[Record], bool], slack: int) -> None:
-        self._settings.destination(wish.url)
-        own = [r for r in self._records.values() if r.wish.owner == wish.owner and not r.expired]
+    def _check(
+        self, spec: SubscriptionSpec, is_repeat_of: Callable[[SubscriptionRecord], bool], slack: int
+    ) -> None:
+        self._settings.destination(spec.url)
+        own = [
+            r for r in self._records.by_id.values() if r.spec.owner == spec.owner and not r.expired
+        ]
         limit = self._settings.max_per_user
         if len(own) >= limit * slack and not any(map(is_repeat_of, own)):
             message = f"this site allows {limit} subscriptions for each user; remove one of yours"
@@ -78,17 +78,17 @@ class Register:
     async def add(
         self,
         caller: CallerInfo,
-        wish: Wish,
+        spec: SubscriptionSpec,
         expires_at: float,
         key: str | None,
         service_url: str = "",
-    ) -> tuple[Record, bool]:
-        """Makes or renews a checked wish's subscription, and says whether this request made it."""
-        if caller.templates and wish.job is None:
+    ) -> tuple[SubscriptionRecord, bool]:
+        """Makes or renews a checked subscription, and says whether this request made it."""
+        if caller.templates and spec.job is None:
             raise NotAuthorized("this token can run only templates, and subscribe to single jobs")
-        record = new = Record(
-            id=wish.id,
-            wish=wish,
+        record = new = SubscriptionRecord(
+            id=spec.id,
+            spec=spec,
             account=next(iter(caller.accounts), None),
             service_url=service_url,
             secret=new_secret(),
@@ -97,33 +97,33 @@ class Register:
             token_id=caller.token_id,
             created_at=clock.latest(),
             expires_at=expires_at,
-            cursor=self._context.last_event() if wish.job is None else 0,
+            cursor=self._context.last_event() if spec.job is None else 0,
         )
 
-        def add_or_renew(stored: Record | None) -> Record:
+        def add_or_renew(stored: SubscriptionRecord | None) -> SubscriptionRecord:
             nonlocal record
             record = _renewed(stored, expires_at) if stored and not stored.expired else new
             return record
 
-        await self._archive.change(wish.id, add_or_renew)
+        await self._records.change(spec.id, add_or_renew)
         return record, record is new or (key is not None and key == record.key)
 
-    async def renew(self, record: Record, expires_at: float) -> Record:
-        await self._archive.change(
+    async def renew(self, record: SubscriptionRecord, expires_at: float) -> SubscriptionRecord:
+        await self._records.change(
             record.id, lambda stored: stored and _renewed(stored, expires_at)
         )
         return _renewed(record, expires_at)
 
-    async def remove(self, record: Record) -> None:
-        await self._archive.change(record.id, lambda _: None)
+    async def remove(self, record: SubscriptionRecord) -> None:
+        await self._records.change(record.id, lambda _: None)
 
     async def remove_all(self, is_theirs: Callable[[str], bool]) -> None:
-        for record in self._records.values():
-            if is_theirs(record.wish.owner) or is_theirs(record.account or ""):
+        for record in self._records.by_id.values():
+            if is_theirs(record.spec.owner) or is_theirs(record.account or ""):
                 await self.remove(record)
 
 
-def _renewed(record: Record, expires_at: float) -> Record:
+def _renewed(record: SubscriptionRecord, expires_at: float) -> SubscriptionRecord:
     """One that was given up goes on from where it stopped."""
     record = attrs.evolve(record, expires_at=expires_at)
     if record.given_up:
@@ -131,9 +131,9 @@ def _renewed(record: Record, expires_at: float) -> Record:
     return record
 
 
-def _may_see(caller: CallerInfo, record: Record) -> bool:
+def _may_see(caller: CallerInfo, record: SubscriptionRecord) -> bool:
     """A URL can hold a secret of its own, which is not for a limited token to read."""
     is_its_own = record.is_limited and record.token_id in (None, caller.token_id)
     if Permission.SUBMIT not in caller.permissions or (caller.templates and not is_its_own):
         return False
-    return not record.expired and (caller.role is Role.ADMIN or caller.name == record.wish.owner)
+    return not record.expired and (caller.role is Role.ADMIN or caller.name == record.spec.owner)

@@ -9,7 +9,7 @@ import pytest
 from besgate.config import Config
 from besgate.model import BesgateError, ConfigError
 from besgate_notify import BadSignature, verify
-from besgate_notify.settings import Settings
+from besgate_notify.settings import NotifySettings
 
 # Signed by the Standard Webhooks project's own Python library.
 SECRET, BODY = "whsec_AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=", b'{"a": 1}'
@@ -38,7 +38,7 @@ def test_signatures_are_the_standards():
 
 def test_the_allow_list(receiver):
     base, port = receiver.url, receiver.server_port
-    settings = Settings(allow=(f"{base}/in",))
+    settings = NotifySettings(allow=(f"{base}/in",))
     for url in (f"{base}/in", f"{base}/in/a%20b?to=/../x", f"HTTP://127.0.0.1:{port}/in/"):
         assert settings.destination(url).port == port
     steps_up = "..", "%2e%2E", ".%2e", "..;x", "%252e%252e", "..%2fout", "..%5cout", "..%20"
@@ -66,7 +66,7 @@ def test_the_allow_list(receiver):
             with pytest.raises(BesgateError, match=cause):
                 settings.destination(url)
     with pytest.raises(BesgateError, match="allow-list"):
-        Settings().destination(f"{base}/in")
+        NotifySettings().destination(f"{base}/in")
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from besgate.hookspecs import Submitter
 from besgate.model import Job, Resources, UnsupportedFeature
 from besgate_policy.demand import Demand, fields_behind, in_words
 from besgate_policy.pools import LICENCES, shares
-from besgate_policy.rules import Ceiling, Rule, Settings, Subject
+from besgate_policy.rules import Ceiling, PolicyRule, PolicySettings, Subject
 
 _GROWS_WITH_NODES = {"cpus", "nodes", "memory", "gpus"}
 _ALL_TAKEN_BY_EXCLUSIVE = {"cpus", "gpus"}
@@ -20,7 +20,7 @@ class _Problem(NamedTuple):
     fields: Sequence[str]
 
 
-def admit(settings: Settings, job: Job, submitter: Submitter, counted: Resources) -> Job:
+def admit(settings: PolicySettings, job: Job, submitter: Submitter, counted: Resources) -> Job:
     """The job, with nothing left open that a rule limits. Raises `UnsupportedFeature`.
 
     `counted` is its resources with what its native options add.
@@ -46,7 +46,7 @@ def admit(settings: Settings, job: Job, submitter: Submitter, counted: Resources
     return attrs.evolve(job, resources=wanted)
 
 
-def limit_on(settings: Settings, job: Job, submitter: Submitter) -> str | None:
+def limit_on(settings: PolicySettings, job: Job, submitter: Submitter) -> str | None:
     subject = _subject(job, submitter)
     for kind, rules in (("ceiling", settings.ceilings), ("quota", settings.quotas)):
         if any(rule.covers(subject) for rule in rules):
@@ -74,7 +74,7 @@ def _lowest(ceilings: Sequence[Ceiling]) -> dict[str, int]:
 
 
 def _filled(
-    wanted: Resources, counted: Resources, rules: Sequence[Rule], ceilings: Mapping[str, int]
+    wanted: Resources, counted: Resources, rules: Sequence[PolicyRule], ceilings: Mapping[str, int]
 ) -> dict[str, Any]:
     """Values for the fields that the job leaves open."""
     demand, whole = Demand.of(wanted), Demand.of(counted)
@@ -94,7 +94,7 @@ def _filled(
     return filled
 
 
-def _left_open(rules: Sequence[Rule], job: Subject) -> Iterator[_Problem]:
+def _left_open(rules: Sequence[PolicyRule], job: Subject) -> Iterator[_Problem]:
     """What is chosen later cannot be held to a rule."""
     for field, is_missed in (
         ("backend", not job.backend and any(rule.backends for rule in rules)),
@@ -105,7 +105,7 @@ def _left_open(rules: Sequence[Rule], job: Subject) -> Iterator[_Problem]:
             yield _Problem(f"the site has rules by {field}, so the job must name its own", [field])
 
 
-def _uncountable(rules: Sequence[Rule], wanted: Resources) -> Iterator[_Problem]:
+def _uncountable(rules: Sequence[PolicyRule], wanted: Resources) -> Iterator[_Problem]:
     strict = (rule for rule in rules if not rule.allow_exclusive)
     if wanted.exclusive and any(rule.limits.keys() & _ALL_TAKEN_BY_EXCLUSIVE for rule in strict):
         message = "the site limits this job's CPUs or GPUs, so it cannot have whole nodes"
@@ -130,7 +130,7 @@ def _spread_too_far(ceilings: Mapping[str, int], wanted: Resources) -> Iterator[
         yield _Problem(message, ["nodes"])
 
 
-def _over_pools(settings: Settings, job: Subject, wanted: Resources) -> Iterator[_Problem]:
+def _over_pools(settings: PolicySettings, job: Subject, wanted: Resources) -> Iterator[_Problem]:
     for pool, share in shares(settings, job, wanted).items():
         if share > pool.size:
             fields = [LICENCES] if pool.measure == LICENCES else fields_behind(pool.measure, wanted)

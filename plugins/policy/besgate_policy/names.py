@@ -8,7 +8,7 @@ from functools import partial
 
 from besgate.hookspecs import Context
 from besgate.model import ConfigError
-from besgate_policy.rules import REALMS, Settings
+from besgate_policy.rules import REALMS, PolicySettings
 
 _WILDCARD = re.compile(r"[*?\[]")
 _FORMS = {
@@ -18,7 +18,7 @@ _FORMS = {
 }
 
 
-def check_names(settings: Settings, context: Context) -> None:
+def check_names(settings: PolicySettings, context: Context) -> None:
     is_account = partial(_is_account, context.sole_account)
     tests: dict[str, Callable[[str], bool]] = {
         "users": partial(_is_owner, context.owners(), is_account),

@@ -6,12 +6,12 @@ from besgate.hookspecs import Context, Site, Submitter, hookimpl
 from besgate.model import Job, Resources
 from besgate_policy.admission import admit, limit_on
 from besgate_policy.names import check_names
-from besgate_policy.pools import Round
-from besgate_policy.rules import Settings
+from besgate_policy.pools import PoolFilter
+from besgate_policy.rules import PolicySettings
 
 
-class Policy:
-    def __init__(self, settings: Settings) -> None:
+class AdmissionPolicy:
+    def __init__(self, settings: PolicySettings) -> None:
         self._settings = settings
 
     @hookimpl(trylast=True)
@@ -32,14 +32,14 @@ class Policy:
         return limit_on(self._settings, job, submitter)
 
 
-class GatingPolicy(Policy):
+class ActivationPolicy(AdmissionPolicy):
     """A class of its own, since the activation hook alone sends every job through the gate."""
 
-    _round: Round | None = None
+    _round: PoolFilter | None = None
 
     @hookimpl
-    def besgate_activation_filter(self) -> Round:
-        self._round = Round(self._settings, previous=self._round)
+    def besgate_activation_filter(self) -> PoolFilter:
+        self._round = PoolFilter(self._settings, previous=self._round)
         return self._round
 
     @hookimpl
@@ -48,8 +48,8 @@ class GatingPolicy(Policy):
 
 
 @hookimpl
-def besgate_configure(site: Site) -> Policy | None:
-    settings = site.settings(Settings)
+def besgate_configure(site: Site) -> AdmissionPolicy | None:
+    settings = site.settings(PolicySettings)
     if settings.quotas or settings.licences:
-        return GatingPolicy(settings)
-    return Policy(settings) if settings.ceilings else None
+        return ActivationPolicy(settings)
+    return AdmissionPolicy(settings) if settings.ceilings else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from besgate.hookspecs import ActivationFilter, Applicant
 from besgate.model import Resources
 from besgate_policy.demand import Demand, in_words
-from besgate_policy.rules import Per, Quota, Settings, Subject
+from besgate_policy.rules import Per, PolicySettings, Quota, Subject
 
 LICENCES = "licences"
 
@@ -29,7 +29,7 @@ class Pool(NamedTuple):
         return f"the quota of {in_words(self.measure, self.size)} {self.name}"
 
 
-def shares(settings: Settings, job: Subject, wanted: Resources) -> dict[Pool, int]:
+def shares(settings: PolicySettings, job: Subject, wanted: Resources) -> dict[Pool, int]:
     """What the job holds of each pool while it is active."""
     demand = Demand.of(wanted)
     held = {
@@ -60,11 +60,11 @@ def _holders(quota: Quota, job: Subject) -> Iterator[str]:
             yield "in total"
 
 
-class Round(ActivationFilter):
+class PoolFilter(ActivationFilter):
     """Each pool has a line. A job stands only in that of the narrowest pool that it lacks, so one
     that is over its user's quota keeps nobody from a licence. Nobody overtakes in a line."""
 
-    def __init__(self, settings: Settings, previous: "Round | None" = None) -> None:
+    def __init__(self, settings: PolicySettings, previous: "PoolFilter | None" = None) -> None:
         self._settings = settings
         self._taken: Counter[Pool] = Counter()
         self._lined_up: set[Pool] = set()

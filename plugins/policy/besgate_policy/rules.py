@@ -67,7 +67,7 @@ def _limit(minimum: int) -> Any:
 
 
 @frozen(kw_only=True)
-class Rule:
+class PolicyRule:
     measures: ClassVar[tuple[str, ...]]
     """The fields that are limits. `Demand` has each under the same name."""
 
@@ -115,7 +115,7 @@ class Rule:
 
 
 @frozen(kw_only=True)
-class Ceiling(Rule):
+class Ceiling(PolicyRule):
     """The most that one job may ask for."""
 
     measures = ("wall_time", "cpus", "nodes", "memory", "gpus", "priority")
@@ -145,7 +145,7 @@ class Per(enum.StrEnum):
 
 
 @frozen(kw_only=True)
-class Quota(Rule):
+class Quota(PolicyRule):
     """The most that may be active at once."""
 
     measures = ("jobs", "cpus", "gpus")
@@ -176,7 +176,7 @@ def _licences(_: object, __: object, counts: Mapping[str, int]) -> None:
 
 
 @frozen(kw_only=True)
-class Settings:
+class PolicySettings:
     ceilings: tuple[Ceiling, ...] = ()
     quotas: tuple[Quota, ...] = ()
     licences: Mapping[str, int] = field(factory=dict, validator=_licences)

@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 from besgate.cli.filter_flags import pairs, where_option
-from besgate.cli.output import json_option, print_fields, print_json, print_table, warn
+from besgate.cli.output import format_size, json_option, print_fields, print_json, print_table, warn
 from besgate.cli.parameters import user_option
 from besgate.client import Client
 from besgate.model import Allowance, Queue, ServiceInfo
-from besgate.model.codec import format_duration, format_size
+from besgate.model.codec import format_duration
 
 
 def print_service(client: Client, info: ServiceInfo, as_json: bool) -> None:

@@ -9,9 +9,9 @@ from besgate.cli.output import warn
 from besgate.cli.parameters import warn_of_overrides
 from besgate.client import Client, saving, settings, tunnel
 from besgate.client.connections import TUNNELLED
-from besgate.client.handshake import Reply, Request
+from besgate.client.handshake import RelayReply, RelayRequest
 from besgate.client.settings import Address
-from besgate.client.ssh import Target
+from besgate.client.ssh import SshTarget
 from besgate.model import ConfigError, ServiceUnavailable
 
 
@@ -35,7 +35,7 @@ def connect_command(name: str, url: str | None, venv: str | None, backend: str |
     """
     url = _target(name, url, venv).url
     if backend:
-        _ask(url, Request(backend=backend))
+        _ask(url, RelayRequest(backend=backend))
     with Client(url) as client:
         backends = client.info().backends
     path = saving.save(name, Address(url=url))
@@ -46,7 +46,7 @@ def connect_command(name: str, url: str | None, venv: str | None, backend: str |
     warn_of_overrides("BESGATE_URL", "BESGATE_SERVICE", "BESGATE_TOKEN")
 
 
-def _target(name: str, url: str | None, venv: str | None) -> Target:
+def _target(name: str, url: str | None, venv: str | None) -> SshTarget:
     if "://" in name or not name.isprintable() or not name:
         raise click.UsageError("give a name first, as in: besgate connect hpc ssh://HOST")
     if venv and not venv.isprintable():
@@ -54,8 +54,8 @@ def _target(name: str, url: str | None, venv: str | None) -> Target:
     known = saving.saved().get(name)
     if known and not known.url.startswith("ssh:"):
         raise ConfigError(f"{name} is already the name of {known.url}; choose another")
-    before = Target.parse(known.url) if known else None
-    if not (target := Target.parse(url if "://" in url else f"ssh://{url}") if url else before):
+    before = SshTarget.parse(known.url) if known else None
+    if not (target := SshTarget.parse(url if "://" in url else f"ssh://{url}") if url else before):
         raise click.UsageError(f"{name} is new, so give its URL: ssh://[USER@]HOST[:PORT]")
     if before and attrs.evolve(before, venv=None) == target:
         target = before
@@ -73,19 +73,19 @@ def disconnect_command() -> None:
     if not url.startswith(TUNNELLED):
         raise ConfigError(f"{url} is not a service of `besgate connect`")
     try:
-        reply = _ask(url, Request(stop=True))
+        reply = _ask(url, RelayRequest(stop=True))
     finally:
         if url != settings.PERSONAL:
-            Target.parse(url).hang_up()
+            SshTarget.parse(url).hang_up()
     if reply.unfinished:
         more = reply.unfinished - len(reply.first_unfinished)
         jobs = ", ".join(map(str, reply.first_unfinished)) + (f" and {more:,} more" if more else "")
         warn(f"your service runs on for its unfinished jobs ({jobs}), and stops when idle")
 
 
-def _ask(url: str, request: Request) -> Reply:
+def _ask(url: str, request: RelayRequest) -> RelayReply:
     with contextlib.closing(tunnel.to(url, request)) as way:
         try:
-            return way.open().greeted.result()
+            return way.open().replied.result()
         except OSError as error:
             raise ServiceUnavailable(f"cannot reach {url}: {error}") from None

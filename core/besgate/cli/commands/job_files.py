@@ -7,12 +7,11 @@ import click
 
 from besgate.cli.copying import force_option, local_directory_option, print_copied
 from besgate.cli.in_and_out import by_name_in_job, sources
-from besgate.cli.output import json_option, print_json, print_table, warn
+from besgate.cli.output import format_size, json_option, print_json, print_table, warn
 from besgate.cli.parameters import JobId
 from besgate.cli.progress import progress_bars
 from besgate.client import Client
 from besgate.model import FileError, UnknownFile
-from besgate.model.codec import format_size
 
 
 @click.command("put")

@@ -2,10 +2,9 @@
 
 import click
 
-from besgate.cli.output import json_option, print_json, print_table, warn
+from besgate.cli.output import format_size, json_option, print_json, print_table, warn
 from besgate.cli.parameters import JobId
 from besgate.client import Client
-from besgate.model.codec import format_size
 
 
 @click.command("leftovers")

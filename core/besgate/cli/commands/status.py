@@ -10,6 +10,7 @@ from besgate.cli.filter_flags import Terms, selects_jobs
 from besgate.cli.outcomes import failed_members
 from besgate.cli.output import (
     change_of,
+    format_size,
     json_option,
     members_of,
     plain,
@@ -25,7 +26,7 @@ from besgate.cli.output import (
 from besgate.cli.parameters import JobId
 from besgate.client import Client
 from besgate.model import JobInfo, Outcome, State, Usage
-from besgate.model.codec import format_duration, format_size
+from besgate.model.codec import format_duration
 
 
 @click.command("status")

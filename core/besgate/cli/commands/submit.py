@@ -10,11 +10,11 @@ import click
 from besgate.cli import job_output, shell, warnings
 from besgate.cli.in_and_out import InAndOut, transfer_options
 from besgate.cli.job_command import DescribesJob
-from besgate.cli.origin import Origin
+from besgate.cli.origin import JobOrigin
 from besgate.cli.outcomes import OWN_FAILURE, ExitsWithJobsCode, exit_code, tell_failed_members
 from besgate.cli.output import json_option, print_json, summary, warn, warn_of
 from besgate.cli.private_service import default_driver, private_service
-from besgate.cli.submissions import Submissions
+from besgate.cli.submissions import SubmitFeedback
 from besgate.client import Client, settings
 from besgate.model import (
     FileError,
@@ -50,8 +50,8 @@ class _Submit(DescribesJob):
 @json_option
 def submit_command(
     job: Job | bytes,
-    more: list[tuple[Job | bytes, Origin]],
-    origin: Origin,
+    more: list[tuple[Job | bytes, JobOrigin]],
+    origin: JobOrigin,
     key: str | None,
     inputs: tuple[str | Staging, ...],
     outputs: tuple[str, ...],
@@ -73,44 +73,44 @@ def submit_command(
     """
     if more and (inputs or outputs):
         raise click.UsageError("--in, --link and --out are for one job")
-    if (trip := InAndOut.plan(job, inputs, outputs)).downloads:
+    if (in_and_out := InAndOut.plan(job, inputs, outputs)).downloads:
         raise click.UsageError("submit does not wait, so --out needs a URI; or use `besgate fetch`")
-    client, trip = Client(), trip.with_digest() if key else trip
+    client, in_and_out = Client(), in_and_out.with_digest() if key else in_and_out
     on_cluster = cache(partial(shell.is_on_cluster, client))
-    placed = origin.applied_to(trip.job, on_cluster, moves_files=bool(inputs or outputs))
+    placed = origin.applied_to(in_and_out.job, on_cluster, moves_files=bool(inputs or outputs))
     if more:
         others = [its_origin.applied_to(each, on_cluster) for each, its_origin in more]
         return _submit_all(client, [placed, *others], key, as_json)
     if not origin.is_document:
-        warn_of(warnings.unsent_files(placed, trip))
+        warn_of(warnings.unsent_files(placed, in_and_out))
     submitted = client.submit(placed, key=key)
-    (heard := Submissions(client)).note(submitted)
+    (feedback := SubmitFeedback(client)).note(submitted)
     start = not (isinstance(job, Job) and job.await_uploads)
-    trip.send(client, submitted, start=start, has_key=bool(key))
+    in_and_out.send(client, submitted, start=start, has_key=bool(key))
     try:
-        heard.await_scheduler([submitted.id])
+        feedback.await_scheduler([submitted.id])
     finally:  # after Ctrl-C too, as the job goes on
         if as_json:
-            print_json(heard.jobs[submitted.id])
-        elif not heard.is_wholly_refused(submitted.id):
+            print_json(feedback.jobs[submitted.id])
+        elif not feedback.is_wholly_refused(submitted.id):
             click.echo(submitted.id)
-    if refusal := heard.refusal(submitted.id):
+    if refusal := feedback.refusal(submitted.id):
         warn(refusal)
         raise SystemExit(1)
     return None
 
 
 def _submit_all(client: Client, jobs: list[Job | bytes], key: str | None, as_json: bool) -> None:
-    results, heard = client.submit_all(jobs, key=key), Submissions(client)
+    results, feedback = client.submit_all(jobs, key=key), SubmitFeedback(client)
     try:
-        heard.await_scheduler([result.id for result in results if result.id])
-        results = [_with_refusal(result, heard) for result in results]
+        feedback.await_scheduler([result.id for result in results if result.id])
+        results = [_with_refusal(result, feedback) for result in results]
     finally:
         if as_json:
             print_json(results)
         else:
             for result in results:
-                goes_on = result.id and not heard.is_wholly_refused(result.id)
+                goes_on = result.id and not feedback.is_wholly_refused(result.id)
                 click.echo(result.id if goes_on else "-")
     for number, result in enumerate(results, start=1):
         if result.error:
@@ -118,8 +118,8 @@ def _submit_all(client: Client, jobs: list[Job | bytes], key: str | None, as_jso
     raise SystemExit(any(result.error for result in results))
 
 
-def _with_refusal(result: Result, heard: Submissions) -> Result:
-    refusal = heard.refusal(result.id) if result.id else None
+def _with_refusal(result: Result, feedback: SubmitFeedback) -> Result:
+    refusal = feedback.refusal(result.id) if result.id else None
     return Result(result.id, refusal_of(UnsupportedFeature(refusal))) if refusal else result
 
 
@@ -130,7 +130,7 @@ def _with_refusal(result: Result, heard: Submissions) -> Result:
 @transfer_options
 def run_command(
     job: Job | bytes,
-    origin: Origin,
+    origin: JobOrigin,
     backend: str | None,
     inputs: tuple[str | Staging, ...],
     outputs: tuple[str, ...],
@@ -152,8 +152,8 @@ def run_command(
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    trip = InAndOut.plan(job, inputs, outputs)
-    job = trip.job
+    in_and_out = InAndOut.plan(job, inputs, outputs)
+    job = in_and_out.job
     with contextlib.ExitStack() as stack:
         if client := Client() if settings.configured() else _service_here():
             where, private = client.url, None
@@ -170,21 +170,21 @@ def run_command(
         on_cluster = partial(shell.is_on_cluster, client)
         job = origin.applied_to(job, on_cluster, moves_files=bool(inputs or outputs))
         if not origin.is_document:
-            warn_of(warnings.unsent_files(job, trip))
+            warn_of(warnings.unsent_files(job, in_and_out))
         submitted = client.submit(job)
         directory = f"in {submitted.directory}, " if submitted.directory else ""
         warn(f"job {submitted.id} runs {directory}on backend {submitted.backend} of {where}")
-        (heard := Submissions(client)).note(submitted)
-        trip.send(client, submitted)
-        heard.note(ended := _follow(client, submitted.id, heard))
+        (feedback := SubmitFeedback(client)).note(submitted)
+        in_and_out.send(client, submitted)
+        feedback.note(ended := _follow(client, submitted.id, feedback))
         if ended.state is not State.FINISHED or ended.exit_code is None:
             warn(summary(ended))
-        if ended.members and (refusal := heard.refusal(ended.id)):
+        if ended.members and (refusal := feedback.refusal(ended.id)):
             warn(refusal)
         tell_failed_members(client, ended)
-        whole = trip.bring_back(client, ended)
+        whole = in_and_out.bring_back(client, ended)
         if private and ended.directory.startswith(f"{private}/"):
-            trip.drop_copies(client, ended)
+            in_and_out.drop_copies(client, ended)
     raise SystemExit(exit_code(ended) or (0 if whole else OWN_FAILURE))
 
 
@@ -198,9 +198,9 @@ def _service_here() -> Client | None:
     return None
 
 
-def _follow(client: Client, job_id: int, heard: Submissions) -> JobInfo:
+def _follow(client: Client, job_id: int, feedback: SubmitFeedback) -> JobInfo:
     try:
-        heard.await_scheduler([job_id])
+        feedback.await_scheduler([job_id])
         try:
             return job_output.copy_output(client, job_id, job_output.to_own_streams, follow=True)
         except FileError as error:  # the job runs all the same

@@ -10,10 +10,9 @@ import attrs
 import click
 
 from besgate.cli.filter_flags import Terms, selects_jobs
-from besgate.cli.output import json_option, plain, print_json, print_table
+from besgate.cli.output import format_size, json_option, plain, print_json, print_table
 from besgate.client import Client
 from besgate.model import UsageTotal
-from besgate.model.codec import format_size
 
 
 @click.command("usage")

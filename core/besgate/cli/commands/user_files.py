@@ -12,12 +12,11 @@ from besgate.cli.copying import (
     local_directory_option,
     print_copied,
 )
-from besgate.cli.output import json_option, print_json, print_table
+from besgate.cli.output import format_size, json_option, print_json, print_table
 from besgate.cli.parameters import user_option
 from besgate.cli.progress import progress_bars
 from besgate.client import Client
 from besgate.client.transfers import from_home, last_part
-from besgate.model.codec import format_size
 
 
 @click.group("files")

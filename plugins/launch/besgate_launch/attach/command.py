@@ -6,7 +6,7 @@ import sys
 import click
 
 from besgate import BesgateError, Client, JobInfo, Outcome, State
-from besgate_launch.attach.session import Input, Keyboard, Output, Session
+from besgate_launch.attach.session import AttachSession, Input, JobOutput, Keyboard
 
 _OWN_FAILURE = 125
 
@@ -50,7 +50,7 @@ def attach(job_id: int, keep_open: bool, no_replay: bool) -> None:
 def _stay(client: Client, job_id: int, keep_open: bool, no_replay: bool) -> JobInfo:
     if client.request("GET", f"/jobs/{job_id}/input")["closed"]:
         _tell(f"the input of job {job_id} is closed, so you only get its output")
-    output = Output(client, job_id, {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer})
+    output = JobOutput(client, job_id, {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer})
     if no_replay:
         output.skip()
     if sys.stdin is None:
@@ -62,7 +62,7 @@ def _stay(client: Client, job_id: int, keep_open: bool, no_replay: bool) -> JobI
         _tell(f"{end} {'detaches' if keep_open else 'ends the input'}; Ctrl-C detaches at once")
     input_ = Input(client, job_id, Keyboard(source), keep_open=keep_open)
     try:
-        return Session(client, job_id, output, input_, _tell).run()
+        return AttachSession(client, job_id, output, input_, _tell).run()
     except KeyboardInterrupt:
         lost = ", and may not have got the last of your input" if input_.unsent else ""
         _tell(f"detached; job {job_id} goes on{lost}")

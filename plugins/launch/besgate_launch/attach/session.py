@@ -31,6 +31,8 @@ class Typed:
 
 
 class Keyboard:
+    """Our own standard input, read on a thread because Windows cannot poll it."""
+
     """A terminal, a pipe or a file. It has no buffer, whose lock would stop Python's exit."""
 
     def __init__(self, source: io.RawIOBase) -> None:
@@ -66,7 +68,7 @@ class Keyboard:
         return data.replace(os.linesep.encode(), b"\n")
 
 
-class Output:
+class JobOutput:
     def __init__(self, client: Client, job_id: int, sinks: Mapping[Stream, BinaryIO]) -> None:
         self._client, self._job_id, self._sinks = client, job_id, sinks
         self._offsets = dict.fromkeys(sinks, 0)
@@ -120,12 +122,12 @@ class Input:
         self.is_over, self.unsent, self.attempt = True, None, attempt
 
 
-class Session:
+class AttachSession:
     def __init__(
         self,
         client: Client,
         job_id: int,
-        output: Output,
+        output: JobOutput,
         input_: Input,
         tell: Callable[[str], None],
     ) -> None:
