@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,10 +22,14 @@ from besgate.model import (
     codec,
     own_files,
 )
-from besgate.model.own_files import default_state_directory
 from besgate.registry import Hooks
 from besgate.state.lease import StateLease
 
+T = TypeVar("T", "Config", "JobsConfig", "ServerConfig", "StagingConfig")
+
+SITE_STATE = Path("/var/lib/besgate")
+
+_OWN_RERUNS = 1000
 _DAY = 86400.0
 _FOREVER = 1000 * 365 * _DAY  # keeps every date within what `datetime` can hold
 _NOT_A_KEY = {"is_key": False}
@@ -245,7 +249,7 @@ class JobsConfig:
 
 @frozen(kw_only=True)
 class Config:
-    state: Path = field(factory=default_state_directory)
+    state: Path = field(factory=own_files.default_state_directory)
     """The directory of the database, the audit log and, by default, the jobs."""
     postgresql: PostgresqlConfig | None = None
     server: ServerConfig = ServerConfig()
@@ -327,22 +331,6 @@ class Config:
         return drivers.open_backend(name, self.backends[name])
 
 
-def keys() -> Iterator[str]:
-    """What the file may have at its top level, and as `table.key` in the tables with defaults."""
-    for member in attrs.fields(Config):
-        if member.metadata.get("is_key", True):
-            yield member.name
-            if isinstance(member.type, type) and attrs.has(member.type):
-                yield from (f"{member.name}.{key}" for key in attrs.fields_dict(member.type))
-
-
-T = TypeVar("T", Config, JobsConfig, ServerConfig, StagingConfig)
-
-SITE_STATE = Path("/var/lib/besgate")
-
-_OWN_RERUNS = 1000
-
-
 def load_config(
     path: Path | None = None,
     *,
@@ -381,7 +369,7 @@ def _check_keys(written: dict[str, Any]) -> None:
     """`Config` also has fields that the file cannot set, and a hint must not offer those."""
     if "service_user" in written:
         raise InvalidRequest("service_user is not a key, but the flag --service-user")
-    known = set(keys())
+    known = set(codec.keys(Config))
     for key in sorted(written.keys() - known):
         raise InvalidRequest(f"unknown key {key!r:.80}; {codec.suggest(key[:80], known)}")
 

@@ -188,16 +188,15 @@ class Translation:
     only what `besgate_count` counts."""
 
 
-# Giving a scheduler the request for CPUs and memory in its script's own words.
-#
-# The fields count a request, but options made from them would spell out what the script left to the
-# site's defaults. So a dialect also keeps the words, as the native option `as_written`, and its
-# JSDL filter passes them on for as long as they say what the fields say. A job under a limit loses
-# them, since it must get no more than was counted. Admission filters never see them.
-
-
 def keep_as_written(draft: ScriptDraft, options: Mapping[str, str]) -> None:
-    """For `Dialect.finish`. The options are named as the JSDL filter has them."""
+    """For `Dialect.finish`: keep a request for CPUs and memory in the script's own words. The
+    options are named as the JSDL filter has them.
+
+    The fields count a request, but options made from them would spell out what the script left to
+    the site's defaults. So the words are kept too, as the native option `as_written`, and the JSDL
+    filter passes them on for as long as they say what the fields say. A job under a limit loses
+    them, since it must get no more than was counted. Admission filters never see them.
+    """
     if draft.settings:
         draft.native[AS_WRITTEN] = shlex.join(f"{name}={text}" for name, text in options.items())
 

@@ -15,16 +15,20 @@ from attrs import field, frozen
 
 from besgate.model import FileSystem, Staging, StagingCredential
 
+if TYPE_CHECKING:
+    import ssl
+
+T = TypeVar("T")
+
 _LOCALHOST = ("127.0.0.1", "::1")
 
 
-# The addresses that the service does not connect to for a user, unless the site has listed them.
-#
-# What listens on loopback, or on a link as a cloud's metadata does, trusts whoever can reach it.
-
-
 class ForbiddenAddress(PermissionError):
-    """It is loopback or link-local, and the site has not listed it."""
+    """The address is loopback or link-local, and the site has not listed it.
+
+    What listens on loopback, or on a link as a cloud's metadata does, trusts whoever can reach it.
+    So the service does not connect there for a user.
+    """
 
 
 def _parsed(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
@@ -56,12 +60,6 @@ def allowed_addresses(host: str, listed: Iterable[str]) -> list[str]:
     for address in found:
         check_address(address, listed)
     return found
-
-
-if TYPE_CHECKING:
-    import ssl
-
-T = TypeVar("T")
 
 
 class TransferError(Exception):

@@ -1,7 +1,7 @@
 """A job's fields as they are gathered from a document, by the core and by plugins' extensions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import attrs
@@ -76,7 +76,7 @@ class Draft:
         self.refuse(name, f"{xml.describe(element)} on line {line}")
 
     def set(self, field: str, value: Any, source: Element) -> None:
-        if value is None:
+        if value in (None, ""):  # real documents use an empty element to mean nothing
             return
         if (earlier := self.values.get(field, value)) != value:
             value = self._reconcile(field, earlier, value, source)
@@ -97,19 +97,12 @@ class Draft:
         self.values.setdefault(field, []).append(value)
         self.sources.setdefault(field, source)
 
-    def put(
-        self,
-        field: str,
-        source: Element,
-        read: Callable[[Element], object] = xml.text,
-        *,
-        under: str | None = None,
-    ) -> None:
-        """Add to a mapping, by the element's `name`. The attribute `under` has an outer key."""
+    def put(self, field: str, value: object, source: Element) -> None:
+        """Add to a mapping, by the element's `name`."""
         entries = self.values.setdefault(field, {})
-        if under:
-            entries = entries.setdefault(xml.required_attribute(source, under), {})
-        name, value = xml.required_attribute(source, "name"), read(source)
+        if field == "native":
+            entries = entries.setdefault(xml.required_attribute(source, "driver"), {})
+        name = xml.required_attribute(source, "name")
         if entries.setdefault(name, value) != value:
             raise xml.invalid(source, f"gives {name!r:.60} a second value")
         self.sources.setdefault(field, source)

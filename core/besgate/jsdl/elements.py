@@ -1,4 +1,4 @@
-"""The elements with a structure of their own, read and written: DataStaging and Surroundings."""
+"""The elements with a structure of their own, read and written."""
 
 import re
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 from besgate.jsdl import xml
 from besgate.jsdl.vocabulary import BESGATE, JSDL
 from besgate.jsdl.xml import Element, add
-from besgate.model import Creation, InvalidRequest, Staging, StagingCredential, Surroundings, codec
+from besgate.model import Creation, Staging, StagingCredential, Substitution, Surroundings, codec
 
 Refuse = Callable[[Element], None]
 
@@ -26,7 +26,6 @@ _OWN_SECRETS = {
     "HostKey": "host_key",
     "Proxy": "proxy",
 }
-SURROUNDINGS = f"{{{BESGATE}}}Surroundings"
 
 _LIMIT, _EXPORTED = f"{{{BESGATE}}}Limit", f"{{{BESGATE}}}Exported"
 # The children that appear at most once, in the schema's order, each with its field and its reader.
@@ -78,10 +77,8 @@ def read_staging(element: Element, refuse: Refuse) -> Staging:
         raise xml.invalid(element, "needs a FileName")
     if values.get("file_system"):  # as in `filesystemName`, a path begins at its mount point
         values["file"] = values["file"].lstrip("/") or "."
-    try:
+    with xml.blaming(element):
         return Staging(**values)
-    except InvalidRequest as error:
-        raise xml.invalid(element, f"is not valid: {error}") from None
 
 
 def _creation(element: Element) -> Creation:
@@ -122,8 +119,7 @@ def _credential(element: Element, refuse: Refuse) -> StagingCredential | None:
     return StagingCredential(**given) if given else None
 
 
-def write_staging(parent: Element, entry: Staging) -> None:
-    element = add(parent, f"{{{JSDL}}}DataStaging")
+def write_staging(element: Element, entry: Staging) -> None:
     add(element, f"{{{JSDL}}}FileName", entry.file)
     if entry.file_system:
         add(element, f"{{{JSDL}}}FilesystemName", entry.file_system)
@@ -163,15 +159,12 @@ def read_surroundings(element: Element) -> Surroundings:
             raise xml.invalid(child, "does not belong in Surroundings")
     if "account" not in values:
         raise xml.invalid(element, "needs an Account")
-    try:
+    with xml.blaming(element):
         return Surroundings(**values)
-    except InvalidRequest as error:
-        invalid = xml.invalid(element, f"is not valid: {error}")
-        raise type(error)(str(invalid), invalid.names) from None
 
 
-def write_surroundings(parent: Element, surroundings: Surroundings) -> None:
-    element, values = add(parent, SURROUNDINGS), codec.dump(surroundings, defaults=False)
+def write_surroundings(element: Element, surroundings: Surroundings) -> None:
+    values = codec.dump(surroundings, defaults=False)
     for tag, (field, _) in _SINGLE.items():
         if field in values:
             add(element, tag, values[field])
@@ -179,3 +172,37 @@ def write_surroundings(parent: Element, surroundings: Surroundings) -> None:
         add(element, _LIMIT, limit, name=name)
     for name in surroundings.exported:
         add(element, _EXPORTED, name)
+
+
+def read_parameter(element: Element) -> str | list[str]:
+    if not len(element):
+        return xml.token(element)
+    return [xml.text(value) for value in _own_children(element, "Value")]
+
+
+def write_parameter(element: Element, values: str | tuple[str, ...]) -> None:
+    if isinstance(values, str):
+        element.text = values
+    else:
+        for value in values:
+            add(element, f"{{{BESGATE}}}Value", value)
+
+
+def read_substitution(element: Element) -> Substitution:
+    tokens = {t.get("name", ""): xml.text(t) for t in _own_children(element, "Token")}
+    with xml.blaming(element):
+        return Substitution(element.get("file", ""), tokens, file_system=element.get("fileSystem"))
+
+
+def write_substitution(element: Element, substitution: Substitution) -> None:
+    element.set("file", substitution.file)
+    if substitution.file_system:
+        element.set("fileSystem", substitution.file_system)
+    for token, value in substitution.tokens.items():
+        add(element, f"{{{BESGATE}}}Token", value, name=token)
+
+
+def _own_children(parent: Element, name: str) -> list[Element]:
+    if any(child.tag != f"{{{BESGATE}}}{name}" for child in xml.children(parent)):
+        raise xml.invalid(parent, f"can hold only {name} elements")
+    return list(parent)

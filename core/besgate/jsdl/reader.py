@@ -1,21 +1,27 @@
-"""JSDL to `Job`: which children each part of a document may have, and the walk that reads them.
+"""JSDL to `Job`: the walk that reads a document by the tables of `vocabulary`.
 
 Elements are read by name in any order, and none is passed over in silence.
 """
 
 import base64
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import attrs
 from attrs import frozen
 
-from besgate.jsdl import vocabulary, xml
-from besgate.jsdl import vocabulary as words
+from besgate.jsdl import elements, vocabulary, xml
 from besgate.jsdl.draft import Draft, Extensions
-from besgate.jsdl.elements import read_staging, read_surroundings
 from besgate.jsdl.sweep import Sweep
-from besgate.jsdl.vocabulary import BESGATE, HPCPA_SPELLINGS, JSDL, POSIX, Form, Term
+from besgate.jsdl.vocabulary import (
+    APPLICATION,
+    JSDL,
+    POSIX,
+    PROJECT,
+    RESOURCES,
+    Form,
+    Section,
+    Term,
+)
 from besgate.jsdl.xml import Element
 from besgate.model import (
     FileSystem,
@@ -26,51 +32,60 @@ from besgate.model import (
     UnsupportedFeature,
     codec,
 )
-from besgate.model.codec import is_script, script_text
 
-_Handler = Callable[[Draft, Element], None]
-_Section = Mapping[tuple[str, str], Term | _Handler]
-"""How to read each child of an element, by its namespace and name."""
+_DEFINITION = Section("JobDefinition", [vocabulary.DESCRIPTION])
+_CHANGED_RESOURCES = attrs.evolve(RESOURCES, parts=[*RESOURCES.parts, PROJECT])
 
 
-def read_section(draft: Draft, parent: Element, section: _Section) -> None:
+def _read_section(draft: Draft, parent: Element, section: Section) -> None:
     seen = set()
     for child in xml.children(parent):
         namespace, name = xml.split(child)
-        key = (POSIX if namespace in HPCPA_SPELLINGS else namespace, name)
-        if (handler := section.get(key)) is None:
+        key = (POSIX if namespace in vocabulary.HPCPA_SPELLINGS else namespace, name)
+        if (part := section.by_name.get(key)) is None:
             _read_foreign(draft, child, parent, section)
             continue
-        if key in seen and name not in _REPEATABLE:
+        # JSDL allows several projects. They must agree.
+        if key in seen and not (isinstance(part, Term) and (part.many or part is PROJECT)):
             raise xml.invalid(child, "is given twice")
         seen.add(key)
-        if isinstance(handler, Term):
-            draft.set(handler.field, _value(child, handler.form), child)
-        else:
-            handler(draft, child)
+        if isinstance(part, Section):
+            _read_section(draft, child, part)
+        elif part.form is Form.PROGRAM:
+            _read_program(draft, child)
+        elif part.form is not Form.REMARK:
+            keep = draft.put if part.many is dict else draft.append if part.many else draft.set
+            keep(part.field, _value(draft, child, part), child)
         if system := (xml.attribute(child, "filesystemName") or "").strip():
-            _anchor(draft, child, handler, system)
+            _anchor(draft, child, part, system)
 
 
-def _read_foreign(draft: Draft, child: Element, parent: Element, section: _Section) -> None:
+def _read_foreign(draft: Draft, child: Element, parent: Element, section: Section) -> None:
     """A child that the section does not list is an extension's, or else is refused."""
     for extension in draft.extensions:
-        if section is _APPLICATION and child.tag == extension.program:
+        if section is APPLICATION and child.tag == extension.program:
             draft.extension_elements.append(child)
-            return _program(draft, child)
-        at_home = parent.tag == extension.program if extension.program else section is _RESOURCES
+            return _read_program(draft, child)
+        at_home = parent.tag == extension.program if extension.program else section is RESOURCES
         if at_home and child.tag in extension.tags:
             return draft.extension_elements.append(child)
     return draft.refuse_element(child)
 
 
-def _anchor(draft: Draft, element: Element, handler: Term | _Handler, system: str) -> None:
+def _read_program(draft: Draft, element: Element) -> None:
+    if draft.program is not None:
+        raise xml.invalid(element, "is a second program in one Application")
+    draft.program = element
+    _read_section(draft, element, vocabulary.PROGRAM)
+
+
+def _anchor(draft: Draft, element: Element, part: Term | Section, system: str) -> None:
     """Note that the value just read is a path in this file system."""
-    if isinstance(handler, Term) and handler.form is Form.PATH:
-        draft.values.setdefault(place := handler.field, ".")
-    elif (name := xml.local_name(element)) == "Argument":
+    if isinstance(part, Term) and part.form is Form.PATH:
+        draft.values.setdefault(place := part.field, ".")
+    elif part.name == "Argument":
         place = f"arguments.{len(draft.values['arguments']) - 1}"
-    elif name == "Environment":
+    elif part.name == "Environment":
         place = f"environment.{xml.required_attribute(element, 'name')}"
     else:
         raise xml.invalid(element, "cannot have a filesystemName")
@@ -78,17 +93,16 @@ def _anchor(draft: Draft, element: Element, handler: Term | _Handler, system: st
     draft.sources.setdefault("relative_to", element)
 
 
-def _value(element: Element, form: Form) -> Any:
-    """None stands for an empty element, which real documents use to mean nothing."""
-    match form:
+def _value(draft: Draft, element: Element, term: Term) -> object:
+    match term.form:
         case Form.TEXT:
-            return xml.text(element) or None
+            return xml.text(element)
         case Form.SCRIPT:
-            return _script(element) or None
-        case Form.PATH if element.get(words.XML_SPACE) == "preserve":
-            return xml.text(element) or None
+            return _script(element)
+        case Form.PATH if element.get(vocabulary.XML_SPACE) == "preserve":
+            return xml.text(element)
         case Form.NAME | Form.PATH:
-            return xml.token(element) or None
+            return xml.token(element)
         case Form.FLAG:
             return xml.boolean(element)
         case Form.SIGNED:
@@ -99,8 +113,10 @@ def _value(element: Element, form: Form) -> Any:
             if not (number := vocabulary.number(element)).is_integer():
                 raise xml.invalid(element, f"needs a whole number, not {number}")
             return int(number)
+        case Form.STRUCTURE:
+            return _STRUCTURES[term.field](draft, element)
         case _:
-            return vocabulary.choose(element, form)
+            return vocabulary.choose(element, term.form)
 
 
 def _script(element: Element) -> str:
@@ -116,154 +132,23 @@ def _script(element: Element) -> str:
     return content.decode(errors="surrogateescape")
 
 
-def _section(*terms: Term, handlers: Iterable[tuple[str, str, _Handler]] = ()) -> _Section:
-    by_term: _Section = {(term.namespace, term.name): term for term in terms}
-    return {**by_term, **{(namespace, name): handler for namespace, name, handler in handlers}}
-
-
-def _inside(section: _Section) -> _Handler:
-    return lambda draft, element: read_section(draft, element, section)
-
-
-def _listed(field: str, read: Callable[[Element], object] = xml.text) -> _Handler:
-    return lambda draft, element: draft.append(field, read(element), element)
-
-
-def _remark(_: Draft, element: Element) -> None:
-    """A Description of a part is for the document's readers, and asks for nothing."""
-
-
-def _program(draft: Draft, element: Element) -> None:
-    if draft.program is not None:
-        raise xml.invalid(element, "is a second program in one Application")
-    draft.program = element
-    read_section(draft, element, _PROGRAM)
-
-
-def _file_system(draft: Draft, element: Element) -> None:
+def _file_system(draft: Draft, element: Element) -> FileSystem:
     parts = Draft()
-    read_section(parts, element, _FILE_SYSTEM)
+    _read_section(parts, element, vocabulary.FILE_SYSTEM)
     for name, description in parts.unsupported.items():
         draft.refuse(name, description)
     name, unique_id = xml.required_attribute(element, "name"), xml.attribute(element, "unique-id")
-    try:
-        system = FileSystem(name, unique_id=(unique_id or "").strip() or None, **parts.values)
-    except InvalidRequest as error:
-        raise xml.invalid(element, f"is not valid: {error}") from None
-    draft.append("file_systems", system, element)
+    with xml.blaming(element):
+        return FileSystem(name, unique_id=(unique_id or "").strip() or None, **parts.values)
 
 
-def _staging(draft: Draft, element: Element) -> None:
-    draft.append("staging", read_staging(element, draft.refuse_element), element)
-
-
-def _keyed(field: str, read: Callable[[Element], object]) -> _Handler:
-    return lambda draft, element: draft.put(field, element, read)
-
-
-def _sweep_values(parameter: Element) -> str | list[str]:
-    if not len(parameter):
-        return xml.token(parameter)
-    return [xml.text(value) for value in _own_children(parameter, "Value")]
-
-
-def _substitution(element: Element) -> Substitution:
-    tokens = {t.get("name", ""): xml.text(t) for t in _own_children(element, "Token")}
-    try:
-        return Substitution(element.get("file", ""), tokens, file_system=element.get("fileSystem"))
-    except InvalidRequest as error:
-        raise xml.invalid(element, f"is not valid: {error}") from None
-
-
-def _own_children(parent: Element, name: str) -> list[Element]:
-    if any(child.tag != f"{{{BESGATE}}}{name}" for child in xml.children(parent)):
-        raise xml.invalid(parent, f"can hold only {name} elements")
-    return list(parent)
-
-
-_REPEATABLE = {
-    *("Licence", "NamedResource", "Parameter", "Substitution", *words.DEPENDENCIES.values()),
-    *("JobAnnotation", "JobProject", "Label", "Setup", "Argument", "Environment"),
-    *(
-        "HostName",
-        "NativeOption",
-        "DataStaging",
-        "FileSystem",
-        "Pattern",
-        "SecretEnvironment",
-        "DefaultEnvironment",
-    ),
+_STRUCTURES: Mapping[str, Callable[[Draft, Element], object]] = {
+    "file_systems": _file_system,
+    "staging": lambda draft, element: elements.read_staging(element, draft.refuse_element),
+    "surroundings": lambda _, element: elements.read_surroundings(element),
+    "sweep": lambda _, element: elements.read_parameter(element),
+    "substitutions": lambda _, element: elements.read_substitution(element),
 }
-
-_IDENTIFICATION = _section(
-    *words.IDENTIFICATION,
-    words.PROJECT,
-    handlers=[
-        (JSDL, "JobAnnotation", _listed("annotations")),
-        (BESGATE, "Label", _keyed("labels", xml.text)),
-    ],
-)
-_PROGRAM = _section(
-    *(words.EXECUTABLE, *words.PATHS, words.USER, words.GROUP),
-    *(words.WALL_TIME_LIMIT, words.MEMORY_LIMIT, *words.LIMITS),
-    handlers=[
-        (POSIX, "Argument", _listed("arguments")),
-        (POSIX, "Environment", _keyed("environment", xml.text)),
-    ],
-)
-_APPLICATION = _section(
-    *words.APPLICATION,
-    handlers=[
-        (JSDL, "Description", _remark),
-        (POSIX, "POSIXApplication", _program),
-        (POSIX, "HPCProfileApplication", _program),
-        (BESGATE, "Surroundings", lambda d, e: d.set("surroundings", read_surroundings(e), e)),
-        (BESGATE, "Setup", _listed("setup")),
-        (BESGATE, "Pattern", _listed("patterns", xml.token)),
-        (BESGATE, "SecretEnvironment", _keyed("secret_environment", xml.text)),
-        (BESGATE, "DefaultEnvironment", _keyed("default_environment", xml.text)),
-    ],
-)
-_HOSTS = _section(handlers=[(JSDL, "HostName", _listed("resources.hosts", xml.token))])
-_SYSTEM = _section(
-    words.SYSTEM_VERSION,
-    handlers=[
-        (JSDL, "OperatingSystemType", _inside(_section(words.SYSTEM))),
-        (JSDL, "Description", _remark),
-    ],
-)
-_FILE_SYSTEM = _section(
-    Term(JSDL, "FileSystemType", "kind", Form.NAME),
-    Term(JSDL, "MountPoint", "mount_point", Form.PATH),
-    handlers=[(JSDL, "Description", _remark)],
-)
-_RESOURCES = _section(
-    *(words.EXCLUSIVE, *words.QUANTITIES, words.WALL_TIME, *words.OWN_RESOURCES),
-    *words.RESOURCE_ALIASES,
-    handlers=[
-        (JSDL, "CandidateHosts", _inside(_HOSTS)),
-        (JSDL, "FileSystem", _file_system),
-        (JSDL, "OperatingSystem", _inside(_SYSTEM)),
-        (JSDL, "CPUArchitecture", _inside(_section(words.ARCHITECTURE))),
-        (BESGATE, "Licence", _keyed("resources.licences", xml.integer)),
-        (BESGATE, "NamedResource", _keyed("resources.named", xml.token)),
-    ],
-)
-CHANGED_RESOURCES = {**_RESOURCES, **_section(words.PROJECT)}
-_DESCRIPTION = _section(
-    *words.DESCRIPTION,
-    handlers=[
-        (JSDL, "JobIdentification", _inside(_IDENTIFICATION)),
-        (JSDL, "Application", _inside(_APPLICATION)),
-        (JSDL, "Resources", _inside(_RESOURCES)),
-        (JSDL, "DataStaging", _staging),
-        (BESGATE, "NativeOption", lambda draft, e: draft.put("native", e, under="driver")),
-        (BESGATE, "Parameter", _keyed("sweep", _sweep_values)),
-        (BESGATE, "Substitution", _listed("substitutions", _substitution)),
-        *((BESGATE, name, _listed(f, xml.integer)) for f, name in words.DEPENDENCIES.items()),
-    ],
-)
-DEFINITION = _section(handlers=[(JSDL, "JobDescription", _inside(_DESCRIPTION))])
 
 
 @frozen
@@ -300,7 +185,7 @@ def _read_one(
     definition: Element, extensions: Extensions, substitutions: Sequence[Substitution]
 ) -> Reading:
     draft = Draft(extensions)
-    read_section(draft, definition, DEFINITION)
+    _read_section(draft, definition, _DEFINITION)
     for substitution in substitutions:
         draft.append("substitutions", substitution, definition)
     if not draft.values.keys() & {"executable", "script", "application", "staging"}:
@@ -316,7 +201,7 @@ def read_resources(element: Element) -> Resources:
     """A Resources element by itself, which says what to change in a job."""
     draft = Draft()
     draft.values["executable"] = "unused"
-    read_section(draft, element, CHANGED_RESOURCES)
+    _read_section(draft, element, _CHANGED_RESOURCES)
     job = draft.job()
     if refusal := draft.refusal():
         raise refusal
@@ -329,8 +214,8 @@ def read_description(
     content: bytes, charset: str | None = None, extensions: Extensions = ()
 ) -> Job | Reading:
     """A job from the bytes of a JSDL document, of its JSON twin, or of a script."""
-    if is_script(content):
-        return Job(script=script_text(content))
+    if codec.is_script(content):
+        return Job(script=codec.script_text(content))
     if codec.is_json(content):
         return codec.load(codec.parse_json(content), Job)
     return read_job(xml.parse(content, charset), extensions)

@@ -1,8 +1,12 @@
-"""Which element spells which field, and which number a RangeValue stands for."""
+"""Which element spells which field, and which number a RangeValue stands for.
+
+The reader and the writer both follow these tables, so a new field takes one line here.
+"""
 
 import enum
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
 from attrs import frozen
 
@@ -37,58 +41,50 @@ class Form(enum.Enum):
     WHOLE = enum.auto()  # a whole number
     SIGNED = enum.auto()  # that may be negative
     TIME = enum.auto()
-    # RangeValues, of which `ranges` picks one number:
+    # RangeValues, of which `choose` picks one number:
     COUNT = enum.auto()
     AMOUNT = enum.auto()  # that must be there
     ALLOWANCE = enum.auto()  # that must be there, and is also a limit
     CEILING = enum.auto()  # that is only a limit
+    STRUCTURE = enum.auto()  # by a function of its own
+    PROGRAM = enum.auto()  # as the section `PROGRAM`
+    REMARK = enum.auto()  # not at all: it is for the document's readers, and asks for nothing
 
 
 @frozen
 class Term:
-    """An element that appears at most once, and holds one field's value."""
+    """An element that holds a field's value, or one member of it."""
 
     namespace: str
     name: str
     field: str
     """A field of `Job`, or one of `resources.` or `limits.`."""
     form: Form
-
-    @property
-    def tag(self) -> str:
-        return f"{{{self.namespace}}}{self.name}"
+    many: type | None = None
+    """If it can be repeated: `list`, or `dict` where its `name` attribute is the key."""
 
 
-# Each table is in the order of its schema.
-IDENTIFICATION = (
-    Term(JSDL, "JobName", "name", Form.TEXT),
-    Term(JSDL, "Description", "description", Form.TEXT),
-)
+@frozen
+class Section:
+    """An element of JSDL's that only groups others."""
+
+    name: str
+    parts: Sequence["Term | Section"]
+    """In the order of the schema."""
+    also_read: Sequence[Term] = ()
+    """These are never written, or are written as the element that has the same effect."""
+    namespace = JSDL
+
+    @cached_property
+    def by_name(self) -> Mapping[tuple[str, str], "Term | Section"]:
+        return {(part.namespace, part.name): part for part in (*self.parts, *self.also_read)}
+
+
+_REMARK = Term(JSDL, "Description", "", Form.REMARK)
 PROJECT = Term(JSDL, "JobProject", "resources.project", Form.NAME)
-
-APPLICATION = (
-    Term(JSDL, "ApplicationName", "application", Form.NAME),
-    Term(JSDL, "ApplicationVersion", "application_version", Form.NAME),
-    Term(BESGATE, "Script", "script", Form.SCRIPT),
-    Term(BESGATE, "ScriptName", "script_name", Form.TEXT),
-    Term(BESGATE, "SubmitDirectory", "submit_directory", Form.PATH),
-    Term(BESGATE, "IgnoreDirectives", "ignore_directives", Form.FLAG),
-    Term(BESGATE, "CleanEnvironment", "clean_environment", Form.FLAG),
-    Term(BESGATE, "AppendOutput", "append_output", Form.FLAG),
-    Term(BESGATE, "WarningTime", "warning_time", Form.WHOLE),
-    Term(BESGATE, "WarningSignal", "warning_signal", Form.NAME),
-)
-
-# The children of POSIXApplication. HPCProfileApplication has some of them, by the same names.
-EXECUTABLE = Term(POSIX, "Executable", "executable", Form.PATH)
-PATHS = (
-    Term(POSIX, "Input", "stdin", Form.PATH),
-    Term(POSIX, "Output", "stdout", Form.PATH),
-    Term(POSIX, "Error", "stderr", Form.PATH),
-    Term(POSIX, "WorkingDirectory", "working_directory", Form.PATH),
-)
+WALL_TIME = Term(BESGATE, "WallTime", "resources.wall_time", Form.WHOLE)
 WALL_TIME_LIMIT = Term(POSIX, "WallTimeLimit", "resources.wall_time", Form.WHOLE)
-MEMORY_LIMIT = Term(POSIX, "MemoryLimit", "resources.memory_per_node", Form.WHOLE)
+GROUP = Term(POSIX, "GroupName", "group", Form.NAME)
 LIMITS = (
     Term(POSIX, "FileSizeLimit", "limits.file_size", Form.WHOLE),
     Term(POSIX, "CoreDumpLimit", "limits.core_dump", Form.WHOLE),
@@ -100,82 +96,147 @@ LIMITS = (
     Term(POSIX, "ProcessCountLimit", "limits.processes", Form.WHOLE),
     Term(POSIX, "VirtualMemoryLimit", "limits.virtual_memory", Form.WHOLE),
 )
-USER = Term(POSIX, "UserName", "user", Form.NAME)
-GROUP = Term(POSIX, "GroupName", "group", Form.NAME)
 
-EXCLUSIVE = Term(JSDL, "ExclusiveExecution", "resources.exclusive", Form.FLAG)
-SYSTEM = Term(JSDL, "OperatingSystemName", "resources.operating_system", Form.NAME)
-SYSTEM_VERSION = Term(
-    JSDL, "OperatingSystemVersion", "resources.operating_system_version", Form.NAME
+IDENTIFICATION = Section(
+    "JobIdentification",
+    [
+        Term(JSDL, "JobName", "name", Form.TEXT),
+        Term(JSDL, "Description", "description", Form.TEXT),
+        Term(JSDL, "JobAnnotation", "annotations", Form.TEXT, list),
+        PROJECT,
+        Term(BESGATE, "Label", "labels", Form.TEXT, dict),
+    ],
 )
-ARCHITECTURE = Term(JSDL, "CPUArchitectureName", "resources.architecture", Form.NAME)
-QUANTITIES = (
-    Term(JSDL, "IndividualCPUCount", "resources.cpus_per_node", Form.COUNT),
-    Term(JSDL, "IndividualPhysicalMemory", "resources.memory_per_node", Form.ALLOWANCE),
-    Term(JSDL, "IndividualDiskSpace", "resources.disk_per_node", Form.AMOUNT),
-    Term(JSDL, "TotalCPUCount", "resources.cpus", Form.COUNT),
-    Term(JSDL, "TotalPhysicalMemory", "resources.memory", Form.ALLOWANCE),
-    Term(JSDL, "TotalDiskSpace", "resources.disk", Form.AMOUNT),
-    Term(JSDL, "TotalResourceCount", "resources.nodes", Form.COUNT),
+APPLICATION = Section(
+    "Application",
+    [
+        Term(JSDL, "ApplicationName", "application", Form.NAME),
+        Term(JSDL, "ApplicationVersion", "application_version", Form.NAME),
+        Term(BESGATE, "Script", "script", Form.SCRIPT),
+        Term(BESGATE, "ScriptName", "script_name", Form.TEXT),
+        Term(BESGATE, "SubmitDirectory", "submit_directory", Form.PATH),
+        Term(BESGATE, "IgnoreDirectives", "ignore_directives", Form.FLAG),
+        Term(BESGATE, "CleanEnvironment", "clean_environment", Form.FLAG),
+        Term(BESGATE, "AppendOutput", "append_output", Form.FLAG),
+        Term(BESGATE, "WarningTime", "warning_time", Form.WHOLE),
+        Term(BESGATE, "WarningSignal", "warning_signal", Form.NAME),
+        Term(BESGATE, "Surroundings", "surroundings", Form.STRUCTURE),
+        Term(BESGATE, "Setup", "setup", Form.TEXT, list),
+        Term(BESGATE, "Pattern", "patterns", Form.NAME, list),
+        Term(BESGATE, "SecretEnvironment", "secret_environment", Form.TEXT, dict),
+        Term(BESGATE, "DefaultEnvironment", "default_environment", Form.TEXT, dict),
+    ],
+    also_read=[
+        _REMARK,
+        Term(POSIX, "POSIXApplication", "", Form.PROGRAM),
+        Term(POSIX, "HPCProfileApplication", "", Form.PROGRAM),
+    ],
 )
-WALL_TIME = Term(BESGATE, "WallTime", "resources.wall_time", Form.WHOLE)
-OWN_RESOURCES = (
-    Term(BESGATE, "Queue", "resources.queue", Form.NAME),
-    Term(BESGATE, "QOS", "resources.qos", Form.NAME),
-    Term(BESGATE, "Constraint", "resources.constraint", Form.NAME),
-    Term(BESGATE, "Tasks", "resources.tasks", Form.WHOLE),
-    Term(BESGATE, "TasksPerNode", "resources.tasks_per_node", Form.WHOLE),
-    Term(BESGATE, "CPUsPerTask", "resources.cpus_per_task", Form.WHOLE),
-    Term(BESGATE, "MemoryPerCPU", "resources.memory_per_cpu", Form.WHOLE),
-    Term(BESGATE, "GPUsPerNode", "resources.gpus_per_node", Form.WHOLE),
-    Term(BESGATE, "GPUType", "resources.gpu_type", Form.NAME),
-    Term(BESGATE, "Priority", "resources.priority", Form.SIGNED),
+# HPCProfileApplication has some of these children, by the same names.
+PROGRAM = Section(
+    "POSIXApplication",
+    [
+        Term(POSIX, "Executable", "executable", Form.PATH),
+        Term(POSIX, "Argument", "arguments", Form.TEXT, list),
+        Term(POSIX, "Input", "stdin", Form.PATH),
+        Term(POSIX, "Output", "stdout", Form.PATH),
+        Term(POSIX, "Error", "stderr", Form.PATH),
+        Term(POSIX, "WorkingDirectory", "working_directory", Form.PATH),
+        Term(POSIX, "Environment", "environment", Form.TEXT, dict),
+        WALL_TIME_LIMIT,
+        *LIMITS,
+        Term(POSIX, "UserName", "user", Form.NAME),
+        GROUP,
+    ],
+    also_read=[Term(POSIX, "MemoryLimit", "resources.memory_per_node", Form.WHOLE)],
 )
-# Read, but written as the element that has the same effect.
-RESOURCE_ALIASES = (
-    Term(JSDL, "QueueName", "resources.queue", Form.NAME),  # ARC's
-    Term(JSDL, "IndividualCPUTime", "limits.cpu_time", Form.CEILING),
-    Term(JSDL, "TotalCPUTime", "limits.cpu_time", Form.CEILING),
-    Term(JSDL, "IndividualVirtualMemory", "limits.virtual_memory", Form.CEILING),
-    Term(JSDL, "TotalVirtualMemory", "limits.virtual_memory", Form.CEILING),
+# Its fields are those of `FileSystem`.
+FILE_SYSTEM = Section(
+    "FileSystem",
+    [
+        Term(JSDL, "FileSystemType", "kind", Form.NAME),
+        Term(JSDL, "MountPoint", "mount_point", Form.PATH),
+    ],
+    also_read=[_REMARK],
 )
-
-DESCRIPTION = (
-    Term(BESGATE, "Rerunnable", "rerunnable", Form.FLAG),
-    Term(BESGATE, "AwaitUploads", "await_uploads", Form.FLAG),
-    Term(BESGATE, "Backend", "backend", Form.NAME),
-    Term(BESGATE, "Hold", "hold", Form.FLAG),
-    Term(BESGATE, "MaxConcurrent", "max_concurrent", Form.WHOLE),
-    Term(BESGATE, "TerminationTime", "termination_time", Form.TIME),
+_SYSTEM = Term(JSDL, "OperatingSystemName", "resources.operating_system", Form.NAME)
+_VERSION = Term(JSDL, "OperatingSystemVersion", "resources.operating_system_version", Form.NAME)
+_ARCHITECTURE = Term(JSDL, "CPUArchitectureName", "resources.architecture", Form.NAME)
+RESOURCES = Section(
+    "Resources",
+    [
+        Section("CandidateHosts", [Term(JSDL, "HostName", "resources.hosts", Form.NAME, list)]),
+        Term(JSDL, "FileSystem", "file_systems", Form.STRUCTURE, list),
+        Term(JSDL, "ExclusiveExecution", "resources.exclusive", Form.FLAG),
+        Section(
+            "OperatingSystem", [Section("OperatingSystemType", [_SYSTEM]), _VERSION], [_REMARK]
+        ),
+        Section("CPUArchitecture", [_ARCHITECTURE]),
+        Term(JSDL, "IndividualCPUCount", "resources.cpus_per_node", Form.COUNT),
+        Term(JSDL, "IndividualPhysicalMemory", "resources.memory_per_node", Form.ALLOWANCE),
+        Term(JSDL, "IndividualDiskSpace", "resources.disk_per_node", Form.AMOUNT),
+        Term(JSDL, "TotalCPUCount", "resources.cpus", Form.COUNT),
+        Term(JSDL, "TotalPhysicalMemory", "resources.memory", Form.ALLOWANCE),
+        Term(JSDL, "TotalDiskSpace", "resources.disk", Form.AMOUNT),
+        Term(JSDL, "TotalResourceCount", "resources.nodes", Form.COUNT),
+        WALL_TIME,
+        Term(BESGATE, "Queue", "resources.queue", Form.NAME),
+        Term(BESGATE, "QOS", "resources.qos", Form.NAME),
+        Term(BESGATE, "Constraint", "resources.constraint", Form.NAME),
+        Term(BESGATE, "Tasks", "resources.tasks", Form.WHOLE),
+        Term(BESGATE, "TasksPerNode", "resources.tasks_per_node", Form.WHOLE),
+        Term(BESGATE, "CPUsPerTask", "resources.cpus_per_task", Form.WHOLE),
+        Term(BESGATE, "MemoryPerCPU", "resources.memory_per_cpu", Form.WHOLE),
+        Term(BESGATE, "GPUsPerNode", "resources.gpus_per_node", Form.WHOLE),
+        Term(BESGATE, "GPUType", "resources.gpu_type", Form.NAME),
+        Term(BESGATE, "Priority", "resources.priority", Form.SIGNED),
+        Term(BESGATE, "Licence", "resources.licences", Form.SIGNED, dict),
+        Term(BESGATE, "NamedResource", "resources.named", Form.NAME, dict),
+    ],
+    also_read=[
+        Term(JSDL, "QueueName", "resources.queue", Form.NAME),  # ARC's
+        Term(JSDL, "IndividualCPUTime", "limits.cpu_time", Form.CEILING),
+        Term(JSDL, "TotalCPUTime", "limits.cpu_time", Form.CEILING),
+        Term(JSDL, "IndividualVirtualMemory", "limits.virtual_memory", Form.CEILING),
+        Term(JSDL, "TotalVirtualMemory", "limits.virtual_memory", Form.CEILING),
+    ],
 )
-DEPENDENCIES = {name: name.title().replace("_", "") for name in DEPENDENCY_FIELDS}
+_DEPENDENCIES = {name: name.title().replace("_", "") for name in DEPENDENCY_FIELDS}
+DESCRIPTION = Section(
+    "JobDescription",
+    [
+        IDENTIFICATION,
+        APPLICATION,
+        RESOURCES,
+        Term(JSDL, "DataStaging", "staging", Form.STRUCTURE, list),
+        Term(BESGATE, "Rerunnable", "rerunnable", Form.FLAG),
+        Term(BESGATE, "AwaitUploads", "await_uploads", Form.FLAG),
+        Term(BESGATE, "Backend", "backend", Form.NAME),
+        Term(BESGATE, "Hold", "hold", Form.FLAG),
+        Term(BESGATE, "MaxConcurrent", "max_concurrent", Form.WHOLE),
+        Term(BESGATE, "TerminationTime", "termination_time", Form.TIME),
+        Term(BESGATE, "NativeOption", "native", Form.TEXT, dict),  # under its `driver`
+        *(Term(BESGATE, name, field, Form.SIGNED, list) for field, name in _DEPENDENCIES.items()),
+        Term(BESGATE, "Parameter", "sweep", Form.STRUCTURE, dict),
+        Term(BESGATE, "Substitution", "substitutions", Form.STRUCTURE, list),
+    ],
+)
 
 _ELEMENT_OF = {
     term.field.rpartition(".")[2]: term.name
-    for terms in (
-        (PROJECT, EXCLUSIVE, SYSTEM_VERSION, WALL_TIME),
-        APPLICATION,
-        QUANTITIES,
-        OWN_RESOURCES,
-    )
-    for term in terms
+    for term in (PROJECT, _VERSION, *APPLICATION.parts, *RESOURCES.parts)
+    if isinstance(term, Term) and term.field not in ("patterns", "default_environment")
 } | {
     "hosts": "CandidateHosts",
     "operating_system": "OperatingSystem",
     "architecture": "CPUArchitecture",
-    "file_systems": "FileSystem",
-    "setup": "Setup",
-    "surroundings": "Surroundings",
-    "secret_environment": "SecretEnvironment",
     "staging": "DataStaging",
     "native": "NativeOption",
     "backend": "Backend",
-    "licences": "Licence",
-    "named": "NamedResource",
     "substitutions": "FileSweep",
     "sweep": "Sweep",
     "termination_time": "TerminationTime",
-    **DEPENDENCIES,
+    **_DEPENDENCIES,
 }
 
 

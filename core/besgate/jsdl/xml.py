@@ -1,7 +1,9 @@
 """Reading XML that other people wrote: liberal about form, and never reaching beyond the bytes."""
 
 import codecs
+import contextlib
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from lxml import etree
@@ -83,6 +85,16 @@ def invalid(element: Element, problem: str) -> InvalidRequest:
     """An error to raise. Its message is the element's name and line, and then the `problem`."""
     name = local_name(element)
     return InvalidRequest(f"{name} on line {element.sourceline} {problem}", [name])
+
+
+@contextlib.contextmanager
+def blaming(element: Element) -> Iterator[None]:
+    """Around the making of a value from the element, so that its checks' errors give the line."""
+    try:
+        yield
+    except InvalidRequest as error:
+        located = invalid(element, f"is not valid: {error}")
+        raise type(error)(str(located), located.names) from None
 
 
 def attribute(element: Element, name: str) -> str | None:

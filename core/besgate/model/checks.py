@@ -79,10 +79,11 @@ def names(instance: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
             raise invalid(field, f"needs a name on one line, with no padding, not {name[:80]!r}")
 
 
-def at_least(minimum: int) -> Validator:
+def at_least(minimum: int, *, up_to: int = MAX_NUMBER) -> Validator:
     def check(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
-        if value is not None and (type(value) is not int or not minimum <= value <= MAX_NUMBER):
-            raise invalid(field, f"must be a whole number from {minimum} to 2^53, not {value!r}")
+        if value is not None and (type(value) is not int or not minimum <= value <= up_to):
+            most = "2^53" if up_to == MAX_NUMBER else up_to
+            raise invalid(field, f"must be a whole number from {minimum} to {most}, not {value!r}")
 
     return check
 
@@ -107,7 +108,7 @@ def _amount(name: str, unit: codec.Unit) -> Callable[[Any], Any]:
         if isinstance(value, timedelta) and unit is codec.Unit.SECONDS:
             return math.ceil(value.total_seconds())
         try:
-            return math.ceil(codec.parse(unit, value)) if isinstance(value, str) else value
+            return math.ceil(codec.parse_amount(unit, value)) if isinstance(value, str) else value
         except ValueError as error:
             raise InvalidRequest(f"{name}: {error}", [name]) from None
 

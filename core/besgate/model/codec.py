@@ -25,6 +25,13 @@ import cattrs
 
 from besgate.model.errors import BesgateError, ConfigError, InvalidRequest, TooLarge
 
+T = TypeVar("T")
+_Hook = Callable[[Any, Any], Any]
+
+_NUMBER = r"[0-9]{1,19}(?:\.[0-9]+)?"
+_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_PREFIXES = "KMGTP"
+
 # A comment above JSON is a mistake, but must not make it a shell script or broken XML.
 _JSON = re.compile(r'[{[]|/[/*]|(?:#.*\n\s*)++\{\s*"\w+"\s*:')
 # Each is for the last character before the place where a parser stopped, and what follows.
@@ -34,8 +41,6 @@ _ADVICE = {
     ".['\u2018\u2019\u201c\u201d]": 'use straight double quotes (")',
     ".[\xa0\u200b\ufeff]": "an invisible character is there, such as a no-break space; remove it",
 }
-T = TypeVar("T")
-_Hook = Callable[[Any, Any], Any]
 
 _SCALARS = frozenset({NoneType, str, int, float, bool})
 _MAX_PROBLEMS = 10
@@ -59,10 +64,6 @@ class Unit(enum.Enum):
 Seconds = Annotated[int, Unit.SECONDS]
 Duration = Annotated[float, Unit.SECONDS]
 Bytes = Annotated[int, Unit.BYTES]
-
-_NUMBER = r"[0-9]{1,19}(?:\.[0-9]+)?"
-_SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_PREFIXES = "KMGTP"
 
 
 def parse_duration(text: str) -> float:
@@ -89,7 +90,7 @@ def parse_size(text: str) -> int:
     return math.ceil(float(size[1] or 0) * (1 << 10 * power))
 
 
-def parse(unit: Unit, text: str) -> float:
+def parse_amount(unit: Unit, text: str) -> float:
     return parse_duration(text) if unit is Unit.SECONDS else parse_size(text)
 
 
@@ -221,8 +222,8 @@ def _dumper(kind: type, defaults: bool) -> Callable[[Any], Any]:
         }
 
     if attrs.has(kind):
-        names = [field.name for field in _fields(kind)]
-        usual = [default_of(field) for field in _fields(kind)]
+        names = [field.name for field in attrs.fields(kind)]
+        usual = [default_of(field) for field in attrs.fields(kind)]
         values = attrgetter(*names, "__class__", "__class__")  # a tuple, however few the names
         if defaults:
             return lambda value: members(zip(names, values(value), strict=False))
@@ -284,11 +285,6 @@ def unwrap(annotation: Any) -> tuple[Any, Unit | None, bool]:
     return annotation, None, optional
 
 
-@cache
-def _fields(cls: type) -> "tuple[attrs.Attribute[Any], ...]":
-    return tuple(attrs.fields(cls))
-
-
 def _expect(value: Any, *kinds: type) -> Any:
     if type(value) not in kinds:
         found = _KINDS.get(type(value), type(value).__name__)
@@ -306,7 +302,7 @@ def _float(value: Any, _: Any) -> float:
 def _amount(value: Any, annotation: Any) -> Any:
     bare, unit, _ = unwrap(annotation)
     if unit and isinstance(value, str):
-        amount = parse(unit, value)
+        amount = parse_amount(unit, value)
         return math.ceil(amount) if bare is int else amount
     if isinstance(value, float) and value.is_integer():  # as `timedelta.total_seconds` gives
         value = int(value)
@@ -373,7 +369,7 @@ def _problems(error: BaseException, path: str) -> Iterator[tuple[str, str, BaseE
     elif isinstance(error, cattrs.ForbiddenExtraKeysError):
         others = []
         for key in sorted(error.extra_fields):
-            yield path, f"unknown key {key!r:.80}; {suggest(key[:80], _keys(error.cl))}", error
+            yield path, f"unknown key {key!r:.80}; {suggest(key[:80], keys(error.cl))}", error
     else:
         others = []
         what = "is required" if isinstance(error, KeyError) else str(error)
@@ -384,11 +380,12 @@ def _problems(error: BaseException, path: str) -> Iterator[tuple[str, str, BaseE
         yield from _problems(inner, path)
 
 
-def _keys(cls: type) -> Iterator[str]:
-    for field in _fields(cls):
+def keys(cls: type) -> Iterator[str]:
+    """What its data may have at the top level, and as `table.key` in the tables with defaults."""
+    for field in (each for each in attrs.fields(cls) if each.metadata.get("is_key", True)):
         yield field.name
         if isinstance(field.type, type) and attrs.has(field.type):
-            yield from (f"{field.name}.{inner.name}" for inner in _fields(field.type))
+            yield from (f"{field.name}.{inner.name}" for inner in attrs.fields(field.type))
 
 
 def _names(path: str, cause: BaseException) -> list[str]:

@@ -26,12 +26,6 @@ def _number(text: str, minimum: int = 1) -> Any:
     return field(default=None, validator=checks.at_least(minimum), metadata=doc(text))
 
 
-def _priority(_: object, member: "attrs.Attribute[int | None]", value: int | None) -> None:
-    if value is not None and (type(value) is not int or abs(value) > MAX_PRIORITY):
-        problem = f"must be a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}, not {value!r}"
-        raise checks.invalid(member, problem)
-
-
 def _words(_: object, member: "attrs.Attribute[Any]", values: Mapping[str, Any]) -> None:
     for word in (*values, *map(str, values.values())):
         if not _WORD.fullmatch(word):
@@ -85,7 +79,7 @@ class Resources:
     )
     priority: int | None = field(
         default=None,
-        validator=_priority,
+        validator=checks.at_least(-MAX_PRIORITY, up_to=MAX_PRIORITY),
         metadata=doc("From -1000 to 1000: of one user's jobs, the higher goes first."),
     )
     licences: Mapping[str, int] = field(
