@@ -2,7 +2,8 @@
 
 Subclass `BackendSuite`, and give it one fixture, `scheduler`. The suite then drives your backend
 through a real service, and a conformance report follows the results. `StateModelSuite`,
-`JobTermSuite` and `StagingSuite` do the same for a state model, a filter term and a protocol.
+`JsdlFilterSuite`, `JobTermSuite` and `StagingSuite` check a state model, a JSDL filter, a filter
+term and a staging protocol.
 
 The suites' cases, and the fixtures that they make for themselves, may change in any release.
 """
@@ -12,6 +13,7 @@ import pytest
 pytest.register_assert_rewrite(
     "besgate.testing.backend_suite",
     "besgate.testing.control_cases",
+    "besgate.testing.filter_suite",
     "besgate.testing.likeness_cases",
     "besgate.testing.plugin_cases",
     "besgate.testing.reservation_cases",
@@ -25,6 +27,7 @@ pytest.register_assert_rewrite(
 
 from besgate.testing.aids import eventually  # noqa: E402
 from besgate.testing.backend_suite import BackendSuite  # noqa: E402
+from besgate.testing.filter_suite import JsdlFilterSuite  # noqa: E402
 from besgate.testing.report import pytest_terminal_summary  # noqa: E402, F401
 from besgate.testing.scheduler import CommandScheduler, Scheduler  # noqa: E402
 from besgate.testing.staging_suite import FileServer, StagingSuite  # noqa: E402
@@ -36,6 +39,7 @@ __all__ = [
     "CommandScheduler",
     "FileServer",
     "JobTermSuite",
+    "JsdlFilterSuite",
     "Scheduler",
     "StagingSuite",
     "StateModelSuite",
