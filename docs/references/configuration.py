@@ -16,7 +16,7 @@ from besgate.config import Config
 from besgate.model import codec
 from references.common import attribute_docs, definition, own_entry_points, plugin_link, table
 
-_NOT_IN_THE_TOP_TABLE = {"backends", "plugins", "base", "service_user", "tenure"}
+_NOT_IN_THE_TOP_TABLE = {"backends", "plugins", "base", "service_user", "state_lease"}
 # By table and key: the defaults that depend on where this runs.
 _DEFAULTS = {("", "state"): '`"~/.local/state/besgate"`', ("backends.local", "slots"): "the CPUs"}
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", Path: "path"}

@@ -10,7 +10,7 @@ import attrs
 from besgate.config import Config
 from besgate.hookspecs import Site
 
-NOT_IN_THE_FILE = ("base", "service_user", "tenure")
+NOT_IN_THE_FILE = ("base", "service_user", "state_lease")
 
 
 def facts():
