@@ -53,7 +53,7 @@ def service(tmp_path_factory):
 
 
 @pytest.fixture
-def desk_of(service):
+def reservations_of(service):
     """A user's `Reservations`. What a test leaves is cancelled."""
     yield lambda name: Reservations(service.client_for(service.tokens[name]))
     everyone = Reservations(service.client)
@@ -63,8 +63,8 @@ def desk_of(service):
 
 
 @pytest.fixture
-def ann(desk_of):
-    return desk_of("ann")
+def ann(reservations_of):
+    return reservations_of("ann")
 
 
 @pytest.fixture

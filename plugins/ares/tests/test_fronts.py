@@ -50,7 +50,7 @@ def schema(service):
 
 
 @pytest.fixture
-def call(service, schema, desk_of):
+def call(service, schema, reservations_of):
     """Gives the reply's content, or its fault's detail, once that has proved valid."""
 
     def call(operation, content="", user="ann"):
@@ -105,7 +105,7 @@ def test_the_specifications_example_over_soap(service, call):
     assert texts(call("GetActiveReservations"), "ReservationId") == []
 
 
-def test_a_client_built_from_the_wsdl(service, desk_of, tomorrow):
+def test_a_client_built_from_the_wsdl(service, reservations_of, tomorrow):
     port = zeep.Client(
         f"{service.url}/ares?wsdl",
         transport=zeep.Transport(session=session()),

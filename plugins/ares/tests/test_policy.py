@@ -19,11 +19,11 @@ def job_in(reservation, **fields):
     return sh("true", extensions={"reservation": {"id": reservation.id}}, **fields)
 
 
-def test_who_may_reserve(service, desk_of, tomorrow):
+def test_who_may_reserve(service, reservations_of, tomorrow):
     with pytest.raises(NotAuthorized, match="no rule of this site lets cy reserve"):
-        desk_of("cy").create(duration="1h")
+        reservations_of("cy").create(duration="1h")
     with pytest.raises(NotAuthorized, match="on backend 'grid'"):
-        desk_of("student-1").create(duration="1h", backend="grid")
+        reservations_of("student-1").create(duration="1h", backend="grid")
     observer = service.client_for(service.add_user("watcher", Role.OBSERVER))
     with pytest.raises(NotAuthorized):
         Reservations(observer).create(duration="1h")
@@ -32,10 +32,10 @@ def test_who_may_reserve(service, desk_of, tomorrow):
     assert service.audit("reserve", user="admin", id=made.id)
 
 
-def test_how_much_how_long_and_how_far_ahead(desk_of, tomorrow):
+def test_how_much_how_long_and_how_far_ahead(reservations_of, tomorrow):
     def create(hours=0, duration="2h", slots=1):
         start = tomorrow + hours * HOUR
-        return desk_of("student-1").create(start=start, duration=duration, slots=slots)
+        return reservations_of("student-1").create(start=start, duration=duration, slots=slots)
 
     def refused(words, **request):
         with pytest.raises(UnsupportedFeature, match=words):
@@ -48,7 +48,7 @@ def test_how_much_how_long_and_how_far_ahead(desk_of, tomorrow):
     refused("beside the 3 that you have then", hours=-1, slots=2)
     create(hours=2, slots=4)
     refused("may hold 2 reservations", hours=10)
-    desk_of("student-1").cancel(first.id)
+    reservations_of("student-1").cancel(first.id)
     assert create(hours=10).state == "Booked"
 
 
@@ -71,16 +71,18 @@ def test_other_backends_refuse_by_name(ann):
         ann.create(duration="1h", backend="other")
 
 
-def test_a_key_belongs_to_one_request_of_one_user(ann, desk_of, tomorrow):
+def test_a_key_belongs_to_one_request_of_one_user(ann, reservations_of, tomorrow):
     request = {"start": tomorrow, "duration": "1h", "key": "k"}
     made = ann.create(**request)
     assert ann.create(**request).id == made.id
-    assert desk_of("ben").create(**request).id != made.id
+    assert reservations_of("ben").create(**request).id != made.id
     with pytest.raises(KeyConflict, match=made.id):
         ann.create(**request, slots=2)
 
 
-def test_only_its_users_may_use_it_and_only_its_owner_cancel_it(service, ann, desk_of, tomorrow):
+def test_only_its_users_may_use_it_and_only_its_owner_cancel_it(
+    service, ann, reservations_of, tomorrow
+):
     made = ann.create(start=tomorrow, duration="1h", users=["ben"])
     clients = {name: service.client_for(token) for name, token in service.tokens.items()}
     for name in ("ann", "cy"):
@@ -89,12 +91,12 @@ def test_only_its_users_may_use_it_and_only_its_owner_cancel_it(service, ann, de
     with pytest.raises(UnsupportedFeature, match="the service sets"):
         clients["cy"].submit(sh("true", labels={"ares.reservation": made.id}))
     job = clients["ben"].submit(job_in(made))
-    assert desk_of("ben").get(made.id).jobs == (job.id,)
+    assert reservations_of("ben").get(made.id).jobs == (job.id,)
     with pytest.raises(NotAuthorized, match="ann's to cancel"):
-        desk_of("ben").cancel(made.id)
+        reservations_of("ben").cancel(made.id)
     with pytest.raises(UnknownJob):
-        desk_of("cy").get(made.id)
-    assert not desk_of("cy").list()
+        reservations_of("cy").get(made.id)
+    assert not reservations_of("cy").list()
 
 
 def test_a_job_that_could_never_run_in_it_is_refused(service, ann, tomorrow):

@@ -101,11 +101,11 @@ def test_an_operators_change_shows_and_her_own_reservations_are_left_alone(servi
     service.slurm.run("scontrol", "delete", "ReservationName=bgrhers")
 
 
-def test_one_that_goes_a_moment_before_its_end_has_ended(service, desk_of):
-    made = desk_of("gus").create(duration=25)
+def test_one_that_goes_a_moment_before_its_end_has_ended(service, reservations_of):
+    made = reservations_of("gus").create(duration=25)
     assert made.backend == "grid"  # the first that he may reserve on
     service.grid.run("qrdel", made.native_id)
-    assert once(desk_of("gus"), made, "Ended").reason is None
+    assert once(reservations_of("gus"), made, "Ended").reason is None
 
 
 def test_at_its_end_only_the_jobs_that_wait_are_cancelled(service, ann, gate):

@@ -9,6 +9,7 @@ import pytest
 from besgate.config import Config
 from besgate.model import BesgateError, ConfigError
 from besgate_notify import BadSignature, verify
+from besgate_notify.records import SubscriptionRecord
 from besgate_notify.settings import NotifySettings
 
 # Signed by the Standard Webhooks project's own Python library.
@@ -89,3 +90,15 @@ def test_the_command_loads_no_server_code():
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "besgate.client" in loaded
     assert not loaded & {"besgate.hookspecs", "lxml", "httpcore2"}
+
+
+def test_a_record_keeps_the_keys_that_it_was_stored_with():
+    stored = {
+        "id": "1",
+        "wish": {"owner": "ann", "url": "https://example.org/", "job": 7},
+        **dict.fromkeys(("account", "service_url", "secret", "key"), "x"),
+        **dict.fromkeys(("created_at", "expires_at", "cursor"), 0),
+    }
+    again = SubscriptionRecord.from_stored(stored).stored()
+    assert again.keys() >= stored.keys()
+    assert again["wish"].items() >= stored["wish"].items()
