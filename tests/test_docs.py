@@ -19,7 +19,7 @@ from lxml import etree
 from besgate import Job, Limits, Outcome, Resources
 from besgate.cli import besgate
 from besgate.config import Config, load_config
-from besgate.fronts.rest.api import ENDPOINTS, PREFIX
+from besgate.fronts.rest import OPERATIONS
 from besgate.jsdl import read_description
 from besgate.model import (
     InvalidRequest,
@@ -142,7 +142,7 @@ def test_the_three_spellings_are_one_job(service):
     (command,), (twin,), (jsdl,) = (blocks("docs/jobs.md", kind) for kind in ("sh", "json", "xml"))
     job_id = int(service.cli_on("laptop", *command.split()[1:]).stdout)
     from_flags = service.client.description(job_id)
-    assert from_flags == read_description(twin.encode()) == read_description(jsdl.encode()).job
+    assert from_flags == read_description(twin.encode()).job == read_description(jsdl.encode()).job
     assert service.client.wait(job_id, 60).outcome == "succeeded"
 
 
@@ -150,7 +150,7 @@ def test_the_json_examples_are_jobs():
     examples = [block for page in PAGES for block in blocks(page, "json")]
     jobs = [example for example in examples if "executable" in json.loads(example)]
     assert len(jobs) > 4
-    assert {type(read_description(job.encode())) for job in jobs} == {Job}
+    assert {read_description(job.encode()).is_jsdl for job in jobs} == {False}
 
 
 def test_the_vendor_guide_quotes_the_example():
@@ -246,7 +246,7 @@ def names(*classes):
             ],
         ),
         ("staging", names(Staging, StagingCredential)),
-        ("api", [f"{endpoint.method} {PREFIX}{endpoint.path}" for endpoint in ENDPOINTS]),
+        ("api", [f"{each.method} {each.full_path}" for each in OPERATIONS if each.path[0] != "/"]),
     ],
     ids=["jobs", "filters", "staging", "api"],
 )

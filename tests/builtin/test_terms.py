@@ -339,5 +339,5 @@ def test_a_terms_own_mistake_is_not_blamed_on_the_user(caplog):
     said = "filter term OnHost failed: Equals cannot test 'hosts', but only owner, account, "
     queries = Queries(Config(), mock.Mock(), [term := OnHost()], list)
     with pytest.raises(BesgateError, match=said) as failure:
-        queries.prepare(mock.Mock(), [(term, "node1")])
+        queries.prepare(mock.Mock(), {term.name: "node1"})
     assert (failure.value.code, said in caplog.text) == ("internal-error", True)

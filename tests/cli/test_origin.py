@@ -19,7 +19,7 @@ from besgate.config import Config, ServerConfig
 from besgate.model import Job, Node, codec
 from besgate.model.access import Shell, boot_id
 from besgate.process.login import Login
-from besgate.service.cluster import Locality
+from besgate.service.cluster import Cluster
 from support.service import isolated_environment, run_cli, serving
 
 ME, HOST = Login.current().user, socket.gethostname()
@@ -97,19 +97,20 @@ def test_ssh_never_counts_and_costs_no_request():
 def test_the_nodes_that_have_our_files_count(host, backend, confinement, expected):
     nodes = {"near": ["n1", "n2.example.org", "localhost"], "far": ["far1"]}
     targets = {name: SimpleNamespace(shares_files=name == "near") for name in nodes}
-    locality = Locality(
-        Config(server=ServerConfig(), backends={name: {} for name in nodes}),
+    inventory = lambda name: SimpleNamespace(nodes=[Node(name=each) for each in nodes[name]])  # noqa: E731
+    cluster = Cluster(
+        Config(server=ServerConfig(), backends={name: {"driver": "local"} for name in nodes}),
+        SimpleNamespace(backends=SimpleNamespace(inventory=inventory)),
         SimpleNamespace(
             backends={name: SimpleNamespace(target=target) for name, target in targets.items()},
             confinement=lambda *_: confinement,
         ),
-        lambda name: SimpleNamespace(nodes=[Node(name=each) for each in nodes[name]]),
     )
     caller = SimpleNamespace(
         on_behalf_of=None, is_limited=False, submitter=None, login=lambda _: Login.current()
     )
     described = Shell(account=ME, host=host, boot_id="another", via="network")
-    assert locality.is_on_cluster(caller, described, None, backend) is expected
+    assert cluster.has_shell(caller, described, None, backend) is expected
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from besgate import Job, Staging
-from besgate.cli.sweep_values import sweep_values
+from besgate.cli.job_flags import sweep_values
+from besgate.jsdl import Reading
 from besgate.model import InvalidRequest
 from besgate.process.login import Login
 from besgate.service.submit import sweeps
@@ -15,8 +16,8 @@ from support import sh
 
 def values(text):
     job = Job("x", ["{x}"], sweep={"x": sweep_values("x", text)})
-    sweeps.check_size(job, 10_000)
-    return [member.arguments[0] for member in sweeps.members(job, ())]
+    sweeps.checked_size(Reading(job), 10_000)
+    return [member.job.arguments[0] for member in sweeps.members(Reading(job), ())]
 
 
 @pytest.mark.parametrize(

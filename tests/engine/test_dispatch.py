@@ -8,6 +8,7 @@ import pytest
 from besgate import Client, Resources
 from besgate.model import UnsupportedFeature
 from besgate.store import NewJob
+from besgate.store.records import NEW_ID
 from support import Gate, lines, sh
 from support.fixtures import LOCAL
 
@@ -116,11 +117,9 @@ def test_50000_waiting_jobs_do_not_come_before_anothers_first(with_slots, gate):
                 "native_id": None,
                 "started_at": None,
             }
-            return attrs.evolve(
-                like, id=number, home=f"{like.home}-{number}", idempotency_key=None, **fresh
-            )
+            return attrs.evolve(like, home=f"{like.home}-{number}", idempotency_key=None, **fresh)
 
-        new = NewJob(owner="admin", records=lambda n: [record(n)], descriptions=descriptions)
+        new = NewJob(owner="admin", records=[record(NEW_ID)], descriptions=descriptions)
         backlog = store.jobs.add([new] * 50_000)
     first = Client(service.url, service.add_user("newcomer")).submit(sh("true"))
     gate.open()

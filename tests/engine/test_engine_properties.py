@@ -24,6 +24,7 @@ from besgate.model import Action, Outcome, Phase, ServiceUnavailable, State, cod
 from besgate.registry import Hooks
 from besgate.store import Block, Description, JobRecord, NewJob, Request, Store
 from besgate.store.attempts import MAX_DOUBTS
+from besgate.store.records import NEW_ID
 from besgate.worker import submit as submitting
 from simulation.clock import Clock
 from simulation.engine import BACKEND, Engine, Workers
@@ -95,19 +96,19 @@ class Machine(RuleBasedStateMachine):
             Block.STAGE_IN * staged | Block.RELEASE * held | Block.DEPENDENCIES * bool(after)
         )
 
-        def records(job_id):
-            home = f"{self.jobs_root}/{group}/members/{job_id}"
+        def records():
+            home = f"{self.jobs_root}/{group}/members/{NEW_ID}"
             where = {"backend": BACKEND, "home": home, "directory": f"{home}/work"}
             what = {"array_key": group, "blocks": blocks}
             what |= {"has_staging": staged, "stages_out": staged}
             when = {"phase": blocks.phase, "state": State.PENDING, "created_at": self.clock.time()}
-            return [JobRecord(id=job_id, owner=owner, account=owner, **where, **what, **when)]
+            return [JobRecord(id=0, owner=owner, account=owner, **where, **what, **when)]
 
         for job_id in range(len(self.ids) + 1, len(self.ids) + 1 + count):
             job = sh(PROGRAM, environment={"BESGATE_SIMULATED": str(job_id)})
             new = NewJob(
                 owner=owner,
-                records=records,
+                records=records(),
                 descriptions=[Description(job=codec.dump(job, defaults=False))],
                 dependencies=[(on, "after_any") for on in after],
             )

@@ -13,6 +13,7 @@ from besgate.model import Phase, State, codec
 from besgate.registry import Hooks
 from besgate.service.jobs.reading import explained
 from besgate.store import Block, Description, JobRecord, NewJob, Store
+from besgate.store.records import NEW_ID
 from besgate.worker.tasks import Tasks
 from simulation.clock import Clock
 from simulation.engine import BACKEND, Engine, Workers
@@ -52,16 +53,16 @@ class World:
         self.engine = self.new_engine()
 
     def submit(self, owner, queue, count, *, blocks=0, as_array=True):
-        def records(job_id):
-            home, held_by = f"{self.root}/{queue}/{owner}/members/{job_id}", Block(blocks)
+        def records():
+            home, held_by = f"{self.root}/{queue}/{owner}/members/{NEW_ID}", Block(blocks)
             who = {"owner": owner, "account": owner, "line": f"{owner} {queue}"}
             where = {"backend": BACKEND, "home": home, "directory": f"{home}/work"}
             what = {"array_key": who["line"] if as_array else None, "blocks": held_by}
             when = {"phase": held_by.phase, "state": State.PENDING, "created_at": 1}
-            return [JobRecord(id=job_id, **who, **where, **what, **when)]
+            return [JobRecord(id=0, **who, **where, **what, **when)]
 
         description = Description(job=codec.dump(sh("true"), defaults=False))
-        new = NewJob(owner=owner, records=records, descriptions=[description])
+        new = NewJob(owner=owner, records=records(), descriptions=[description])
         ids = [job.id for job in self.store.jobs.add([new] * count)]
         self.engine.wake()
         self.engine.run_for(5)

@@ -5,15 +5,13 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from openapi_schema_validator import validate as validate_instance
 from openapi_spec_validator import validate as validate_document
 
 from besgate import Client
-from besgate.fronts.rest import openapi
-from besgate.fronts.rest.api import ENDPOINTS, PREFIX
+from besgate.fronts.rest import OPERATIONS, openapi
 from besgate.model import KeyConflict, ServiceUnavailable, UnknownJob
 from support import eventually, sh
 from support.service import free_port, http
@@ -196,8 +194,7 @@ def test_the_openapi_document_asks_for_no_more_than_the_service_does(service):
 
 
 def test_the_openapi_document_needs_no_database():
-    without_store = SimpleNamespace(version="1.2", queries=SimpleNamespace(terms=[]))
-    document = openapi.document(ENDPOINTS, PREFIX, "http://localhost", without_store)
+    document = openapi.document(OPERATIONS, [], "1.2", "http://localhost")
     assert document["info"]["version"] == "1.2"
 
 

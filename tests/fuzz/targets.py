@@ -44,7 +44,7 @@ def description(content, driver="slurm"):
     admission, extensions, jobs = _admission(driver), _hooks().job_extensions, []
     with contextlib.suppress(BesgateError):
         request, _ = admission.read_script(jsdl.read_description(content, None, extensions))
-        sweeps.check_size(request, 10_000)
+        sweeps.checked_size(request, 10_000)
         members = sweeps.members(request, extensions) if sweeps.size(request) else [request]
         for member in itertools.islice(members, 3):
             jobs.append(admission.admit(member, SUBMITTER, lambda _: Login.current())[0].job)

@@ -23,8 +23,7 @@ def declared(encoding):
 
 
 def job_in(content):
-    read = read_description(content)
-    return read if isinstance(read, Job) else read.job
+    return read_description(content).job
 
 
 def argument(content, _):

@@ -28,7 +28,7 @@ def test_one_id_never_selects_two_jobs_and_control_takes_only_ours(new_place):
 
         def listed_and_hit(value, caller):
             query = ask(queries, ("ActivityId", value), caller=caller)
-            return queries.ids(query), queries.targets(caller, query, Action.CANCEL, False)
+            return queries.ids(query), queries.targets(query, caller, Action.CANCEL, False)
 
         assert listed_and_hit("2", ADMIN) == ([2], [2])
         assert listed_and_hit("77", ADMIN) == ([4], [])

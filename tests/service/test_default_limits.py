@@ -13,9 +13,10 @@ from besgate import Job
 from besgate.backend import Settings
 from besgate.client import client, future, watcher, wire
 from besgate.config import Config
-from besgate.fronts.rest import endpoint
+from besgate.fronts.rest import parameters
 from besgate.fronts.soap.activities import MAX_IDENTIFIERS
 from besgate.http import connections
+from besgate.jsdl import Reading
 from besgate.jsdl.xml import MAX_TAGS
 from besgate.model.job import MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES
 from besgate.model.surroundings import MAX_VARIABLES_BYTES
@@ -38,7 +39,7 @@ def script(size):
 NEEDS = {
     "an array of 10,000": (10_000, SWEEP),
     "the largest sweep, with a script of 10 KB": (
-        sweeps.estimated_bytes(Job(script=script(10_000), sweep={"i": f"1..{SWEEP}"})),
+        sweeps.estimated_bytes(Reading(Job(script=script(10_000), sweep={"i": f"1..{SWEEP}"}))),
         sweeps.MAX_BYTES,
     ),
     "the largest sweep, sent whole to a worker": (2 * sweeps.MAX_BYTES, MAX_LINE),
@@ -55,9 +56,9 @@ NEEDS = {
     "naming a sweep's members in SOAP": (SWEEP, MAX_IDENTIFIERS),
     "their bytes": (MAX_IDENTIFIERS * len(reference(ID)), SERVER.max_request_size),
     "their tags": (MAX_IDENTIFIERS * reference(ID).count("<"), MAX_TAGS),
-    "watching 1,000 jobs by their ids": (1000, endpoint._MAX_JOBS),
+    "watching 1,000 jobs by their ids": (1000, parameters._MAX_JOBS),
     "their URL": (
-        len(urlencode({"jobs": ",".join([str(ID)] * endpoint._MAX_JOBS)})) + 8192,
+        len(urlencode({"jobs": ",".join([str(ID)] * parameters._MAX_JOBS)})) + 8192,
         connections._MAX_HEAD_BYTES,
     ),
     "the largest job": (
@@ -66,7 +67,7 @@ NEEDS = {
     ),
     "the client's batch": (wire.BATCH_JOBS, LIMITS.jobs_per_request),
     "its bytes": (2 * wire.BATCH_BYTES, SERVER.max_request_size),
-    "the client's page of submissions": (client._PAGE, endpoint._MAX_JOBS),
+    "the client's page of submissions": (client._PAGE, parameters._MAX_JOBS),
     "the futures' look-up": (watcher._IDS_IN_A_URL, queries.MAX_VALUES),
     "the futures' cancel": (future._IDS_IN_A_REQUEST, queries.MAX_REFERENCES),
     "hundreds of waiting clients": (900, LIMITS.connections),

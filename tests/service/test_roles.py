@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from besgate import Job
-from besgate.fronts.soap import control, factory, management
+from besgate.fronts.soap import control, factory
 from besgate.model import NotAuthorized, Role
 from besgate.process.login import Login
 from besgate.service.access.tokens import new_token
@@ -146,9 +146,9 @@ def test_the_table_has_every_operation(service):
     plugged_in = [name for name in names if f"/api/v1/{name}" not in paths]
     offered = {
         *(f"{m.upper()} {path.removeprefix('/api/v1')}" for path in paths for m in paths[path]),
-        *(f"bes:{name}" for name in factory.PORT_TYPE.operations),
-        *(f"mgmt:{name}" for name in management.PORT_TYPE.operations),
-        *(f"own:{name}" for name in (*plugged_in, *control.PORT_TYPE.operations)),
+        *(f"bes:{each.name}" for each in factory.factory({}, "")),
+        *(f"mgmt:{each.name}" for each in factory.MANAGING),
+        *(f"own:{name}" for name in (*plugged_in, *(each.name for each in control.OPERATIONS))),
     }
     assert offered == set(ROWS)
     assert set(CALLERS) >= set(Role)

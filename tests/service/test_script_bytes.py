@@ -81,7 +81,7 @@ def test_check_and_a_run_with_no_service(file):
 
     assert b"# caf\xe9 \x1b[1m\n" in printed("check")
     assert read_description(printed("check", "--jsdl")).job.script == TEXT
-    assert read_description(printed("check", "--json")).script == TEXT
+    assert read_description(printed("check", "--json")).job.script == TEXT
     assert printed("run", "--backend", "local") == SCRIPT
 
 
@@ -96,7 +96,7 @@ def test_check_and_a_run_with_no_service(file):
 )
 def test_a_directive_with_such_a_value_is_refused_by_name(directive, cause):
     with pytest.raises(BesgateError, match=cause):
-        dialects.read(read_description(b"#!/bin/sh\n#SBATCH %b\n" % directive), "slurm")
+        dialects.read(read_description(b"#!/bin/sh\n#SBATCH %b\n" % directive).job, "slurm")
 
 
 @pytest.mark.parametrize(

@@ -279,4 +279,4 @@ def test_check_prints_a_job_that_can_be_submitted(tmp_path, form):
     printed = run_cli("check", form, "-t", "5m", tmp_path / "job.sh", environment=environment)
     job = read_description(printed.stdout.encode())
     wanted = Job(script=HELLO, name="job.sh", resources=Resources(wall_time=300))
-    assert getattr(job, "job", job) == wanted
+    assert job.job == wanted

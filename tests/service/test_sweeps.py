@@ -22,7 +22,6 @@ from besgate.model import (
 from besgate.model.sweeps import Loop
 from besgate.process.channel import Failure
 from besgate.service.submit import sweeps
-from besgate.service.submit.submitted import job_of
 from besgate.worker.submit import Receipt
 from support import sh, workflow
 from support import soap as documents
@@ -55,8 +54,8 @@ def document(*sweeps, resources=""):
 
 
 def expand(request):
-    request = request if isinstance(request, Job) else jsdl.read_description(request)
-    members = [job_of(member) for member in sweeps.members(request, ())]
+    request = jsdl.Reading(request) if isinstance(request, Job) else jsdl.read_description(request)
+    members = [member.job for member in sweeps.members(request, ())]
     assert len(members) == sweeps.size(request)
     return members
 

@@ -16,7 +16,7 @@ from sqlalchemy import event
 
 from besgate import Client
 from besgate.config import Config
-from besgate.fronts.rest import problems
+from besgate.hookspecs.operations import problem_of
 from besgate.model import ConfigError, ServiceUnavailable
 from besgate.personal import locate as finder
 from besgate.state.lease import StateInUse, StateLease
@@ -87,8 +87,8 @@ def test_a_tenure_that_ends_during_a_commit_fails_it_and_the_client_asks_again(t
     ):
         event.listen(write, "commit", lambda _: state_lease.end())
 
-    refusal = problems.from_error(raised.value)
-    replies = iter([(refusal.body, refusal.status_code), (b'"from the successor"', 200)])
+    refusal = problem_of(raised.value)
+    replies = iter([(refusal.content.encode(), refusal.status), (b'"from the successor"', 200)])
     with scripted() as server:
         server.answers["/api/v1/any"] = lambda request: request.reply(*next(replies))
         assert Client(server.url, "token").request("PUT", "/any") == "from the successor"

@@ -55,7 +55,7 @@ def queries_over(place, jobs, nodes=()):
 
 
 def ask(queries, *terms, caller=ADMIN):
-    return queries.prepare(caller, [(queries.term(name), text) for name, text in terms])
+    return queries.prepare(caller, {a: [text for b, text in terms if a == b] for a, _ in terms})
 
 
 @pytest.fixture(scope="module")

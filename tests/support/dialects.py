@@ -9,6 +9,7 @@ from besgate.backend import open_driver
 from besgate.config import Config
 from besgate.hookspecs import Target
 from besgate.hookspecs.filters import without_written
+from besgate.jsdl import Reading
 from besgate.process.login import Login
 from besgate.service.submit.admission import Admission
 from besgate.service.submit.scripts import read_script
@@ -39,7 +40,7 @@ def arguments(job, driver, *, shared=False, from_fields=False, **settings):
     admission = Admission(
         Config(backends={driver: settings}), _hooks(), lambda _: Inventory(tuple(NODES))
     )
-    job, _ = admission.read_script(job)
+    job = admission.read_script(Reading(job))[0].job
     login = Login.current()
     submitter = attrs.evolve(SUBMITTER, shared_accounts=frozenset([login.user] if shared else []))
     admitted, _ = admission.admit(

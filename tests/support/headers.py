@@ -8,6 +8,7 @@ import pytest
 from besgate import Job
 from besgate.config import load_config
 from besgate.hookspecs import Identity
+from besgate.jsdl import Reading
 from besgate.model import BesgateError, Role
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
@@ -42,7 +43,7 @@ def headers():
 
 def submitted(admission, header):
     """Of an array, the first member."""
-    job, _ = admission.read_script(Job(script=header, submit_directory="/home/ann"))
+    job, _ = admission.read_script(Reading(Job(script=header, submit_directory="/home/ann")))
     if sweeps.size(job):
         job, _ = admission.read_script(next(sweeps.members(job, ())))
     return admission.admit(job, ANN.submitter, ANN.login)[0]

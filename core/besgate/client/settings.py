@@ -8,14 +8,7 @@ import attrs
 from attrs import field, frozen
 
 from besgate.client import starting
-from besgate.model import (
-    ConfigError,
-    InvalidRequest,
-    ServiceUnavailable,
-    codec,
-    decoding,
-    own_files,
-)
+from besgate.model import ConfigError, InvalidRequest, ServiceUnavailable, codec, own_files
 
 UNNAMED = "default"
 """The one service of a file that is a copy of what `besgate serve` writes."""
@@ -91,7 +84,8 @@ def site_service() -> Address | None:
 
 def refuse_if_site_is_down(otherwise: str) -> None:
     """For when no service was reached. Where a site has one, the user surely meant that."""
-    if own_files.site_is_installed():
+    # Unlike `Path.exists`, this does not raise if the directory is closed to users.
+    if os.access(own_files.SITE_CONFIG, os.F_OK) or own_files.site_has_served():
         raise ServiceUnavailable(
             f"this machine's service is down: nothing answers at {own_files.SITE_SOCKET}. Try "
             f"again later, or tell its administrator. {otherwise}"
@@ -119,7 +113,7 @@ def read(path: Path, service: str | None = None) -> Address:
 
 
 def read_all(path: Path) -> Services:
-    data = decoding.read_toml(path)
+    data = codec.read_toml(path)
     try:
         if "url" in data:
             named = Services(services={UNNAMED: codec.load(data, Address)})

@@ -39,7 +39,6 @@ from besgate.model import (
     Job,
     JobInfo,
     codec,
-    decoding,
 )
 from besgate.service.access.authorize import Connection
 from besgate.service.service import Service
@@ -134,7 +133,7 @@ class _Call(RestCall):
         sources = {"path": self._path, "query": dict(query), "header": self.headers}
         values = {p.keyword or p.name: _value(p, sources[p.place]) for p in operation.parameters}
         if operation.body and operation.body not in (bytes, Job):
-            self.body = codec.load(decoding.parse_json(await self.read() or b"{}"), operation.body)
+            self.body = codec.load(codec.parse_json(await self.read() or b"{}"), operation.body)
         if isinstance(answer := await operation.handler(self, **values), Reply):
             return _response(answer, operation.media_type)
 

@@ -1,6 +1,8 @@
-"""A reservation as the service keeps it, and what the scheduler's word does to it."""
+"""A reservation as the service stores it, and how the scheduler's answers change it."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -8,9 +10,11 @@ import attrs
 from attrs import field, frozen
 
 from besgate.backend import Booked
+from besgate.hookspecs import Context
 from besgate_ares.values import Reservation, ReservationState
 
 _EARLY_SECONDS = 30  # the scheduler's clock may be ahead of ours
+_PROBLEMS = "problems"  # which is no reservation's id
 
 
 def utc(seconds: float) -> datetime:
@@ -22,7 +26,7 @@ def in_words(seconds: float) -> str:
 
 
 @frozen(kw_only=True)
-class Record:
+class ReservationRecord:
     """Its times are Unix seconds."""
 
     id: str
@@ -133,3 +137,72 @@ class Record:
             hosts=self.hosts,
             jobs=None if jobs is None else tuple(jobs),
         )
+
+
+class ReservationRecords:
+    """The stored records, which all replicas share. Any thread may read them."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._writing = context, asyncio.Lock()
+        self._known: tuple[Mapping[str, Any], Mapping[str, ReservationRecord]] = {}, {}
+
+    @property
+    def by_id(self) -> Mapping[str, ReservationRecord]:
+        """The reservations by id. The mapping is replaced when one changes, and never changed."""
+        before, records = self._known
+        if (stored := self._context.records()) is not before:
+            records = {
+                key: records[key] if before.get(key) == data else ReservationRecord(**data)
+                for key, data in stored.items()
+                if key != _PROBLEMS
+            }
+            self._known = stored, records
+        return records
+
+    @property
+    def problems(self) -> Mapping[str, str]:
+        """By backend, why its scheduler could not be asked."""
+        gone = {r.backend for r in self.by_id.values() if not r.state.is_over} - {
+            backend for backend, calendar in self._context.calendars.items() if calendar
+        }
+        stored: dict[str, str] = self._context.records().get(_PROBLEMS, {})
+        return stored | dict.fromkeys(gone, "its backend is no longer configured")
+
+    def on(self, backend: str) -> list[ReservationRecord]:
+        return [record for record in self.by_id.values() if record.backend == backend]
+
+    async def add(self, make: Callable[[], ReservationRecord]) -> ReservationRecord:
+        """Store the record that `make` gives. No record changes between its last call and the
+        write."""
+        async with self._writing:
+            while True:
+                stored, record = self._context.records(), make()
+                if record == self.by_id.get(record.id) or await self._context.swap(
+                    record.id, stored.get(record.id), record.stored(), given=stored
+                ):
+                    return record
+
+    async def change(
+        self, record_id: str, how: Callable[[ReservationRecord], ReservationRecord]
+    ) -> ReservationRecord:
+        return await self.add(lambda: how(self.by_id[record_id]))
+
+    async def forget(self, record_id: str) -> None:
+        await self._context.swap(record_id, self._context.records().get(record_id), None)
+
+    async def set_problem(self, backend: str, problem: str | None) -> None:
+        async with self._writing:
+            old = self._context.records().get(_PROBLEMS)
+            new = {name: text for name, text in ((old or {}) | {backend: problem}).items() if text}
+            if new != (old or {}):
+                await self._context.swap(_PROBLEMS, old, new or None)
+
+    async def until(self, condition: Callable[[], object], seconds: float) -> None:
+        """Wait until the condition holds, or the time is up."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while True:
+                    stored = self._context.records()
+                    if condition():
+                        return
+                    await self._context.changed(stored)

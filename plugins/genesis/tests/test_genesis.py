@@ -11,6 +11,7 @@ from lxml import etree
 from besgate import Job
 from besgate.config import Config
 from besgate.hookspecs import Identity
+from besgate.jsdl import Reading
 from besgate.model import InvalidRequest, Role, UnsupportedFeature
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
@@ -69,8 +70,8 @@ def routed(config, parameters):
     router = BackendChooser(config, admission, lambda _: Standing.of(None, Counter()))
     own = Login.current()
     caller = Caller(name="ann", role=Role.USER, identity=Identity(""), accounts={own.user: own})
-    job = router.route(Job("true", extensions={"genesis": parameters}), caller).request
-    return admission.admit(job, caller.submitter, caller.login)[0].backend
+    job = Job("true", extensions={"genesis": parameters})
+    return router.route(Reading(job), caller).admitted.backend
 
 
 def test_a_job_is_routed_to_the_backend_that_matches():

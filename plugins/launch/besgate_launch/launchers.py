@@ -8,16 +8,16 @@ from lxml import etree
 
 from besgate.hookspecs import Element, add_element
 from besgate.model import Job, UnsupportedFeature
-from besgate_launch import counts, words
+from besgate_launch import words
 from besgate_launch.elements import OWN_NAMESPACE
-from besgate_launch.spmd import ELEMENTS, NAMESPACE, Spmd, short_name, uri
+from besgate_launch.spmd import ELEMENTS, NAMESPACE, Spmd, for_launcher, short_name, uri
 
 _COUNTS = ("processes", "cpus_per_process", "threads_per_process")
 _BES_EXTENSION = "{http://schemas.ggf.org/bes/2006/08/bes-factory}BESExtension"
 
 
 @frozen(kw_only=True)
-class Launcher:
+class ParallelLauncher:
     variations: tuple[str, ...]
     """URIs. A short name stands for `http://www.ogf.org/jsdl/2007/02/jsdl-spmd/NAME`."""
     command: tuple[str, ...]
@@ -44,11 +44,11 @@ class Launcher:
             message = "the launcher would take a lone ':' for the start of another program"
             raise UnsupportedFeature(message, ["arguments"])
         command = (*self.command, *(self.per_host if spmd.processes_per_host else ()))
-        return words.filled(command, **counts.for_launcher(job, spmd))
+        return words.filled(command, **for_launcher(job, spmd))
 
 
-def choose(launchers: Sequence[Launcher], variation: str, backend: str) -> Launcher:
-    offered: dict[str, Launcher] = {}
+def choose(launchers: Sequence[ParallelLauncher], variation: str, backend: str) -> ParallelLauncher:
+    offered: dict[str, ParallelLauncher] = {}
     for launcher in launchers:
         for name in launcher.variations if backend in (launcher.backends or [backend]) else ():
             offered.setdefault(short_name(name), launcher)
@@ -61,7 +61,7 @@ def choose(launchers: Sequence[Launcher], variation: str, backend: str) -> Launc
     return offered[variation]
 
 
-def advertise(launchers: Sequence[Launcher]) -> Iterator[Element]:
+def advertise(launchers: Sequence[ParallelLauncher]) -> Iterator[Element]:
     if not launchers:
         return
     extension = etree.Element(_BES_EXTENSION)

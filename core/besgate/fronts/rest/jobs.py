@@ -32,7 +32,7 @@ from besgate.model import (
     codec,
 )
 from besgate.model.checks import MAX_NUMBER, doc
-from besgate.model.decoding import is_script
+from besgate.model.codec import is_script
 
 _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
 

@@ -19,8 +19,8 @@ from besgate.hookspecs import FilterTerm, Parameter, Reply, RestCall, RestOperat
 from besgate.hookspecs.operations import API, PROBLEM
 from besgate.model import Job, codec
 from besgate.model.checks import doc
+from besgate.model.codec import Unit
 from besgate.model.errors import PROBLEM_TYPE
-from besgate.model.units import Unit
 
 _Schema = dict[str, Any]
 

@@ -242,7 +242,9 @@ class Submitting:
         own = {"idempotency_key": key, "request_digest": digest, "notices": choice.notices}
         if choice.size is None:
             lifetime = self._lifetime(caller, choice.admitted.job, rows[0].account)
-            records = [self._rows.job(caller, rows[0], batch.name if batch else None, own | lifetime)]
+            records = [
+                self._rows.job(caller, rows[0], batch.name if batch else None, own | lifetime)
+            ]
             descriptions = [rows[0].description]
         else:
             rows = _kept_apart(self._member_rows(caller, choice, rows, confinement), choice)
