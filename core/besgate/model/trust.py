@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from besgate.model.errors import ConfigError
 def check_trusted(path: Path, *, entries: bool = True) -> None:
     """Raise `ConfigError` if anyone but root and this account could change what `path` leads to, or
     a directory's `entries`. What is not there is left for its reader to report."""
+    if sys.platform == "win32":  # only the service has such files
+        raise NotImplementedError
     paths = [path.absolute()]
     with contextlib.suppress(OSError):
         paths += (e for e in paths[0].iterdir() if e.name[0] != ".") if entries else ()
@@ -62,6 +65,8 @@ def _fault(path: Path, owners: set[int], is_above: bool) -> str | None:
 def _has_private_group(path: Path, status: os.stat_result) -> bool:
     """Many systems give each account a group of its own, and a umask of 002. With an ACL, the
     group's bits stand for others as well."""
+    if sys.platform == "win32":
+        raise NotImplementedError
     import grp  # Windows has neither, and the client imports this module
     import pwd
 
