@@ -52,7 +52,7 @@ def load_driver(name: str) -> type[Backend[Any]]:
     driver: object = DriverManager(GROUP, name, on_load_failure_callback=failed_to_load).driver
     if not (inspect.isclass(driver) and issubclass(driver, Backend)):
         raise ConfigError(f"the driver {name!r} is not a subclass of besgate.backend.Backend")
-    if missing := driver.__abstractmethods__ | ({"id_variable"} - set(dir(driver))):
+    if missing := driver.__abstractmethods__:
         raise ConfigError(f"the driver {name!r} does not define {', '.join(sorted(missing))}")
     return driver
 

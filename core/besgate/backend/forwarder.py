@@ -36,7 +36,6 @@ class Forwarder(Backend[SettingsT]):
     about just now with no phase.
     """
 
-    id_variable = ""
     shares_files = False
 
     @staticmethod

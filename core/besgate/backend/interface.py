@@ -162,8 +162,9 @@ class Backend(ABC, Generic[SettingsT]):
 
     settings_class: ClassVar[type[Settings]] = Settings
     """The attrs class that the backend's table is read into, as `self.settings`."""
-    id_variable: str
-    """The environment variable in which a running job finds its native id."""
+    id_variable: str = ""
+    """The environment variable in which a running job finds its native id, if there is one.
+    Without it, a job that the scheduler starts a second time never runs, even if `rerunnable`."""
     capabilities: frozenset[Capability] = frozenset()
     """What it can do beyond running a job. An instance may set its own, by its settings."""
     operator_only: frozenset[Action] = frozenset()

@@ -8,7 +8,8 @@ script          the user's script, if the job has one
 job.N.sh        what the scheduler runs for attempt N
 claim.N         a symbolic link to "FORMAT:NATIVE_ID": the one job that may run attempt N;
                 the id is "-" if the engine has given the attempt up, "-+" if it did so to make
-                another, and "--" if a restore fenced it
+                another, and "--" if a restore fenced it; a job that is not told its id puts "@"
+                and a random word
 tag.N           the tag of that job, for a service that was restored from a backup
 start.N         what stopped the program from starting; empty once it has started, and missing if
                 there was no room for it
@@ -60,6 +61,9 @@ from besgate.model import Job, own_files
 FORMAT = "1"
 """The version of claims and exit records, which outlive an upgrade of the service."""
 
+ANONYMOUS = "@"
+"""What a claim's holder begins with if the job was not told its native id."""
+
 _REVOKED = "-"
 _WITHDRAWN = "-+"
 _FENCE = "--"
@@ -82,6 +86,8 @@ class Traces:
 
     holder: str | None = None
     """The native id that holds the claim."""
+    is_anonymous: bool = False
+    """The claim names no job, so if the scheduler has several copies, `holder` may be any."""
     revoked: bool = False
     """The engine holds the claim: the attempt never ran, and never will."""
     withdrawn: bool = False

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from besgate.backend import Handle, Inheritance, JobLines, tag_of
 from besgate.jobdir import shell as inheriting
-from besgate.jobdir.attempt_files import FORMAT
+from besgate.jobdir.attempt_files import ANONYMOUS, FORMAT
 from besgate.jobdir.shell import NOT_STARTED, quote
 from besgate.model import Job
 from besgate.process.login import Login
@@ -65,6 +65,13 @@ class Setting(NamedTuple):
     """As shell text."""
     lines: JobLines = JobLines()
     inheritance: Inheritance | None = None
+
+
+def own_id(variable: str) -> str:
+    """Shell text for the id under which a job takes its claim. No two copies may have the same."""
+    if variable:
+        return f"${{{variable}:?}}"
+    return f"{ANONYMOUS}$$.$(od -An -N8 -tx1 /dev/urandom | tr -dc 0-9a-f)"
 
 
 def _restart(attempt: str, reruns: str | None) -> str:

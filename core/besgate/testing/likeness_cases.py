@@ -18,7 +18,7 @@ class LikenessCases:
     def test_surroundings(self, rig: Rig) -> None:
         variables = {"PATH": "/bin:/usr/bin", "KEY": _SECRET, "LINES_OF": "a\n'b'", "odd.name": "1"}
         # Were these to reach the job script, it would take them for its own.
-        variables |= {getattr(rig.backend, "id_variable", "ID"): "0", "besgate_status": "7"}
+        variables |= {rig.backend.id_variable or "ID": "0", "besgate_status": "7"}
         shell = Surroundings(
             account=Login.current().user,
             variables=pack_variables(variables),

@@ -72,7 +72,7 @@ def _render(
     login, home, attempt = Login.current(), order.handle.directory, order.attempt
     submission = _submission(order, job, order.handle, login)
     submission = _showing(submission, order, job)
-    native_id, inherited = f"${{{backend.id_variable}:?}}", None
+    native_id, inherited = job_script.own_id(backend.id_variable), None
     if backend.courier:
         submission = attrs.evolve(submission, homes=(home,), inputs=no_shared_files.INPUTS)
         script = no_shared_files.script(

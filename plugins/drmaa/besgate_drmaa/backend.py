@@ -69,7 +69,6 @@ class DrmaaSettings(Settings):
 
 class DrmaaBackend(Backend[DrmaaSettings]):
     settings_class = DrmaaSettings
-    id_variable = ""  # each instance has its own
 
     def __init__(self, settings: DrmaaSettings, wake: Callable[[], None] = lambda: None) -> None:
         super().__init__(settings, wake)

@@ -315,6 +315,7 @@ class Follower:
                 for case, evidence in zip(cases, findings, strict=True)
                 for copy in case.copies
                 if evidence.traces.revoked or evidence.traces.holder not in (None, copy.native_id)
+                if not evidence.traces.is_anonymous  # a loser then ends by itself, at the claim
             )
             if losers:
                 await lane.call(account, Tasks.cancel, losers)
