@@ -94,3 +94,11 @@ def test_a_job_whose_claim_was_free_never_started(verdict):
     evidence = Evidence(traces=Traces(revoked=True), is_original=True)
     ending = endings.conclude(JOB.changed(verdict=verdict), None, evidence, overdue=True)
     assert (ending.outcome, "never started" in ending.reason) == ("start_failure", True)
+
+
+@pytest.mark.parametrize(("reports_cancels", "outcome"), [(True, "succeeded"), (False, "signal")])
+def test_success_after_sigterm_needs_a_scheduler_that_reports_cancels(reports_cancels, outcome):
+    traces = Traces(holder="7", exit=attrs.evolve(CLEAN, terminated=True))
+    evidence = Evidence(traces=traces, reports_cancels=reports_cancels)
+    job = JOB.changed(verdict=Outcome.SUCCEEDED)
+    assert endings.conclude(job, None, evidence, overdue=True).outcome == outcome

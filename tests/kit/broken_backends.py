@@ -5,7 +5,7 @@ import os
 import attrs
 from besgate_toy import ToyBackend, report
 
-from besgate.backend import BackendError, Rejected, Unavailable
+from besgate.backend import BackendError, Capability, Rejected, Unavailable
 from besgate.model import Outcome
 
 
@@ -79,6 +79,15 @@ class MistakesAFailureForAKill(Broken):
     def find(self, handles):
         found = super().find(handles)
         return [attrs.evolve(r, outcome=r.outcome and Outcome.SIGNAL) for r in found]
+
+
+class MistakesACancelForASuccess(Broken):
+    case = "cancel_behind_our_back"
+    capabilities = ToyBackend.capabilities | {Capability.CANCELS}
+
+    def find(self, handles):
+        found = super().find(handles)
+        return [attrs.evolve(r, outcome=r.outcome and Outcome.SUCCEEDED) for r in found]
 
 
 class DoesNotAwaitTheExitRecord(MistakesAFailureForAKill):

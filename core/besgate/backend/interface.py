@@ -118,6 +118,9 @@ class Capability(enum.StrEnum):
     """A scheduler of its own keeps jobs waiting, may refuse them, and may be unreachable."""
     LISTING = "listing"
     """It finds jobs by tag, polls them in batches, and lists its nodes."""
+    CANCELS = "cancels"
+    """A job that is cancelled in the scheduler is never reported as SUCCEEDED. Without that, a job
+    that exits with 0 after SIGTERM has the outcome `signal`, whatever the report says."""
     WALL_TIME_LIMIT = "wall_time_limit"
     """A job that is ended at its wall time has the outcome `time_limit`."""
     MEMORY_LIMIT = "memory_limit"

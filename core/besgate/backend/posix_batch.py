@@ -71,7 +71,7 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
         {
             *(Capability.QUEUEING, Capability.LISTING, Capability.WALL_TIME_LIMIT),
             *(Capability.USAGE, Capability.ARRAYS, Capability.OWN_INDICES),
-            *(Capability.HOLD, Capability.SUSPEND, Capability.MODIFY),
+            *(Capability.HOLD, Capability.SUSPEND, Capability.MODIFY, Capability.CANCELS),
         }
     )
     operator_only = frozenset({Action.SUSPEND, Action.RESUME, Action.MODIFY})

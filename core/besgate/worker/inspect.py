@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from besgate.backend import Backend, Handle, Report
+from besgate.backend import Backend, Capability, Handle, Report
 from besgate.jobdir import job_script, paths, roots
 from besgate.jobdir.attempt_files import ANONYMOUS, Home, Traces, check_not_squatted
 
@@ -47,6 +47,8 @@ class Evidence:
     fences: int = 0
     """How many of the next attempts a restore has made unusable."""
     postmortem: Report | None = None
+    reports_cancels: bool = False
+    """The backend has `Capability.CANCELS`."""
     unreadable: str | None = None
     """Why the directory could not be looked at. The rest then means nothing."""
     not_cancelled: str | None = None
@@ -110,7 +112,13 @@ def _inquire(
     except Exception:
         log.exception("the postmortem of %s failed, and is done without", home.path)
         postmortem = None
-    return Evidence(traces=traces, is_original=is_original, fences=fences, postmortem=postmortem)
+    return Evidence(
+        traces=traces,
+        is_original=is_original,
+        fences=fences,
+        postmortem=postmortem,
+        reports_cancels=Capability.CANCELS in backend.capabilities,
+    )
 
 
 @frozen(kw_only=True)

@@ -56,7 +56,7 @@ class CondorBackend(CommandBackend[CondorSettings]):
     capabilities = frozenset(
         {
             *(Capability.QUEUEING, Capability.LISTING, Capability.USAGE, Capability.ARRAYS),
-            *(Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT),
+            *(Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT, Capability.CANCELS),
             *(Capability.HOLD, Capability.SUSPEND, Capability.MODIFY),
         }
     )

@@ -38,7 +38,9 @@ _INHERITED = re.compile(
 # A library that is linked with jemalloc cannot otherwise be loaded into a running process.
 _TUNABLES = {"GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=16384"}
 _ERRORS = {"rejected": Rejected, "deferred": Deferred, "unavailable": Unavailable}
-_OF_THE_LIBRARY = frozenset({Capability.QUEUEING, Capability.HOLD, Capability.SUSPEND})
+_OF_THE_LIBRARY = frozenset(
+    {Capability.QUEUEING, Capability.CANCELS, Capability.HOLD, Capability.SUSPEND}
+)
 _OF_THE_PLUGINS_POLL = frozenset(
     {Capability.LISTING, Capability.USAGE, Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT}
 )

@@ -48,6 +48,7 @@ class LsfBackend(CommandBackend[LsfSettings]):
             *(Capability.QUEUEING, Capability.LISTING, Capability.USAGE, Capability.ARRAYS),
             *(Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT, Capability.OWN_INDICES),
             *(Capability.HOLD, Capability.SUSPEND, Capability.MODIFY, Capability.RESERVATIONS),
+            Capability.CANCELS,
         }
     )
     programs = (

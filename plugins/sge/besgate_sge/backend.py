@@ -50,7 +50,7 @@ class SgeBackend(CommandBackend[SgeSettings]):
         {
             *(Capability.QUEUEING, Capability.LISTING, Capability.USAGE, Capability.ARRAYS),
             *(Capability.WALL_TIME_LIMIT, Capability.HOLD, Capability.SUSPEND, Capability.MODIFY),
-            *(Capability.RESERVATIONS, Capability.OWN_INDICES),
+            *(Capability.RESERVATIONS, Capability.OWN_INDICES, Capability.CANCELS),
         }
     )
     programs = (

@@ -50,7 +50,7 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         {
             *(Capability.OWN_INDICES, Capability.OWN_REQUEUE, Capability.LOSSES),
             *(Capability.QUEUEING, Capability.LISTING, Capability.USAGE, Capability.ARRAYS),
-            *(Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT),
+            *(Capability.WALL_TIME_LIMIT, Capability.MEMORY_LIMIT, Capability.CANCELS),
             *(Capability.HOLD, Capability.SUSPEND, Capability.MODIFY, Capability.RESERVATIONS),
         }
     )

@@ -67,6 +67,7 @@ class LocalBackend(Backend[LocalSettings]):
     capabilities = frozenset(
         {
             Capability.LISTING,
+            Capability.CANCELS,
             Capability.WALL_TIME_LIMIT,
             Capability.MEMORY_LIMIT,
             Capability.USAGE,

@@ -90,7 +90,8 @@ def conclude(
     if ending is None and traces.exit:
         had_no_room = traces.exit.status == NOT_STARTED and not traces.started_at
         obstacle = _NO_ROOM if had_no_room else traces.obstacle
-        ending = _recorded(traces.exit, obstacle, job.verdict is Outcome.SUCCEEDED)
+        vouched_for = job.verdict is Outcome.SUCCEEDED and evidence.reports_cancels
+        ending = _recorded(traces.exit, obstacle, vouched_for)
     if ending is None:
         ending = _unrecorded(job, report, evidence, overdue)
     return ending and attrs.evolve(
