@@ -16,6 +16,7 @@ def suite(name):
             with toy_scheduler.serving() as server:
                 toy = Toy(server)
                 toy.driver, toy.patience = name, 10
+                toy.refuses_jobs = toy.has_outages = name != "Modest"
                 yield toy
 
     return type(f"Test{name}", (Suite,), {})

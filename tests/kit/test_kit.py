@@ -21,6 +21,8 @@ MODEST = {
     "requeue": "passed  requeue",
     "cpus": "skipped cpus (the backend's filter does not honour `cpus`)",
     "hosts_of_a_job": "skipped hosts of a job (the backend gives no `Report.hosts`",
+    "rejection": "skipped rejection (the scheduler refuses no job)",
+    "outage": "skipped outage (the scheduler has no outages)",
     "reservation": "passed  reservation (the backend has no reservations, and correctly refuses)",
 }
 

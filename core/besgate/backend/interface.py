@@ -115,7 +115,7 @@ class Capability(enum.StrEnum):
     """What a backend can do beyond running a job. The conformance kit tests each that it has."""
 
     QUEUEING = "queueing"
-    """A scheduler of its own keeps jobs waiting, may refuse them, and may be unreachable."""
+    """A scheduler of its own keeps jobs waiting, so besgate may submit more than can run."""
     LISTING = "listing"
     """It finds jobs by tag, polls them in batches, and lists its nodes."""
     CANCELS = "cancels"
@@ -170,6 +170,9 @@ class Backend(ABC, Generic[SettingsT]):
     Without it, a job that the scheduler starts a second time never runs, even if `rerunnable`."""
     capabilities: frozenset[Capability] = frozenset()
     """What it can do beyond running a job. An instance may set its own, by its settings."""
+    has_operators = True
+    """With QUEUEING: whether the scheduler itself checks who may act on a job. At a site, the
+    service's account then tries to cancel or control a job if its owner cannot."""
     operator_only: frozenset[Action] = frozenset()
     """The actions that the scheduler allows only its operators, and so the service only its
     administrators. MODIFY stands for giving a running job more wall time."""
@@ -220,7 +223,7 @@ class Backend(ABC, Generic[SettingsT]):
     @abstractmethod
     def cancel(self, handles: Sequence[Handle]) -> Sequence[BackendError | None]:
         """As the user: end each job whose id and tag both match, and return for each None or its
-        error. A job that is gone is no error. The service tries too, if the user cannot."""
+        error. A job that is gone is no error. See also `has_operators`."""
 
     @abstractmethod
     def nodes(self) -> Sequence[Node]:

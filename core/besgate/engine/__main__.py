@@ -114,6 +114,7 @@ class Engine:
             site_mode=at_a_site,
             capabilities=backend.capabilities,
             operator_only=backend.operator_only,
+            has_operators=backend.has_operators and Capability.QUEUEING in backend.capabilities,
             hides_jobs=at_a_site,
             forwards=forwards,
             index_variable=backend.index_variable if has_own_indices else None,

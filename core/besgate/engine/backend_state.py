@@ -95,6 +95,8 @@ class Lane:
     hides_jobs: bool
     """The service's account cannot see users' jobs. A site assumes so until it has asked."""
     forwards: bool
+    has_operators: bool = False
+    """There is a scheduler that checks who may act on a job, so the service's account may try."""
     index_variable: str | None = None
     """The backend's, if its arrays can have their users' own indices."""
     ordering_options: Sequence[str] = ()

@@ -234,12 +234,16 @@ class BackendSuite(ControlCases, WorkflowCases, LikenessCases, ReservationCases,
 
     def test_rejection(self, rig: Rig) -> None:
         rig.needs(Capability.QUEUEING)
+        if not rig.scheduler.refuses_jobs:
+            pytest.skip("the scheduler refuses no job")
         job = rig.run(rig.scheduler.refused(sh("true")))
         assert (job.outcome, job.attempts, bool(job.reason)) == ("rejected", 1, True), job.reason
         assert rig.run(sh("true")).outcome == "succeeded"
 
     def test_outage(self, rig: Rig) -> None:
         rig.needs(Capability.QUEUEING)
+        if not rig.scheduler.has_outages:
+            pytest.skip("the scheduler has no outages")
         client, before = rig.client, rig.running("exit 3")
         with rig.scheduler.outage():
             with pytest.raises(BackendError):  # an empty answer would mean that it is gone

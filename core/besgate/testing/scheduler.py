@@ -37,6 +37,10 @@ class Scheduler(ABC):
     """With `Capability.RESERVATIONS`: whether the tests' account may make reservations."""
     modifies_running_jobs = True
     """With `Capability.MODIFY`: whether a job's wall time can change once it has started."""
+    refuses_jobs = True
+    """With `Capability.QUEUEING`: whether there is any job that it refuses. See `refused`."""
+    has_outages = True
+    """With `Capability.QUEUEING`: whether it can be unreachable. See `outage`."""
     reports_signals = False
     """Whether the scheduler says which signal killed a job's script."""
 
@@ -67,11 +71,11 @@ class Scheduler(ABC):
         raise NotImplementedError
 
     def refused(self, job: Job) -> Job:
-        """The job, changed so that besgate takes it and the scheduler refuses it."""
+        """With `refuses_jobs`: the job, changed so that besgate takes it and `submit` rejects it."""
         return attrs.evolve(job, resources=attrs.evolve(job.resources, queue="nosuchqueue"))
 
     def outage(self) -> contextlib.AbstractContextManager[object]:
-        """While this is entered, the scheduler cannot be reached. Running jobs go on."""
+        """With `has_outages`: within this, the scheduler cannot be reached. Running jobs go on."""
         raise NotImplementedError
 
     def calls(self) -> int:

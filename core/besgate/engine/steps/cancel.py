@@ -94,7 +94,7 @@ class Canceller:
         operators; but with no scheduler, it would act on a user's files."""
         lane, handles = self._lane, tuple(handle_of(j, j.native_id) for j in jobs if j.native_id)
         try:
-            said = await lane.call(account, Tasks.cancel, handles) if lane.queueing else {}
+            said = await lane.call(account, Tasks.cancel, handles) if lane.has_operators else {}
         except BackendError as error:
             said = {handle.tag: str(error) for handle in handles}
         causes = ("; ".join(filter(None, (str(cause), said.get(j.tag or "")))) for j in jobs)

@@ -108,7 +108,7 @@ class Steward:
         stored = lane.store.jobs.descriptions([e.job.id for e in errands if e.request.revision])
         commands = [_command(errand, stored) for errand in errands]
         # Only a scheduler can vouch for a job. With none, the service would act on a user's files.
-        may_operate = lane.site_mode and lane.queueing and first.request.by_admin
+        may_operate = lane.site_mode and lane.has_operators and first.request.by_admin
         if may_operate and first.action in lane.operator_only - {Action.MODIFY}:
             return await self._call(None, first.action, commands)
         effects = await self._call(first.job.account, first.action, commands)
