@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -40,8 +40,8 @@ SettingsT = TypeVar("SettingsT", bound=CommandSettings)
 class CommandBackend(Backend[SettingsT]):
     """A backend that runs a scheduler's commands, with a time limit and a known environment.
 
-    A subclass sets `id_variable`, `programs` and the two `cancel_` attributes, and writes
-    `submit_one`, `find`, `nodes` and `queues`. Every pattern here is a regular expression.
+    A subclass writes `submit_one`, `find`, `nodes` and `queues`, and has `programs` and either
+    `cancel_program` or `cancel_commands`. Every pattern here is a regular expression.
     """
 
     settings_class: ClassVar[type[Settings]] = CommandSettings
@@ -56,8 +56,8 @@ class CommandBackend(Backend[SettingsT]):
     """The options by which a job can wait for those of some name that were submitted before it."""
     cancel_program: ClassVar[str]
     """The one of `programs` that takes job ids and ends those jobs."""
-    cancel_harmless: ClassVar[str]
-    """A pattern for the lines with which `cancel_program` fails for a job that is gone, or reports
+    cancel_harmless: ClassVar[str] = "(?!)"
+    """A pattern for the lines with which a cancel command fails for a job that is gone, or reports
     one that it has ended."""
     control_commands: ClassVar[Mapping[Action, Sequence[str]]] = {}
     """For each action that the scheduler has: one of `programs` and its options. Job ids are
@@ -80,26 +80,26 @@ class CommandBackend(Backend[SettingsT]):
 
     def cancel(self, handles: Sequence[Handle]) -> Sequence[BackendError | None]:
         wanted = {(handle.tag, handle.native_id) for handle in handles}
-        live = [
-            report.native_id
-            for report in self.find(handles)
-            if (report.tag, report.native_id) in wanted and report.needs_cancel
-        ]
-        for ids in in_batches(live):
-            self.ask(self.cancel_program, *ids, harmless=self.cancel_harmless)
+        live = [r for r in self.find(handles) if (r.tag, r.native_id) in wanted and r.needs_cancel]
+        self._ask_all(self.cancel_commands(live), self.cancel_harmless)
         return [None] * len(handles)
+
+    def cancel_commands(self, jobs: Sequence[Report]) -> Iterable[Sequence[str]]:
+        """The commands that end these jobs, each one of `programs` and its arguments. Override this
+        if a command takes only one job, or depends on the job's phase."""
+        return ([self.cancel_program, *ids] for ids in in_batches([j.native_id for j in jobs]))
 
     def control(self, action: Action, handles: Sequence[Handle]) -> None:
         if action not in self.control_commands:
             return super().control(action, handles)
-        name, *options = self.control_commands[action]
-        outputs = [
-            self.run([self.program(name), *options, *(handle.native_id or "" for handle in some)])
-            for some in in_batches(handles)
-        ]
+        batches = in_batches([handle.native_id or "" for handle in handles])
+        return self._ask_all([*self.control_commands[action], *ids] for ids in batches)
+
+    def _ask_all(self, commands: Iterable[Sequence[str]], harmless: str = "(?!)") -> None:
+        """All run before a complaint is raised, so that one job's trouble holds up no other."""
+        outputs = [self.run([self.program(name), *arguments]) for name, *arguments in commands]
         for output in outputs:
-            output.check()
-        return None
+            output.check(harmless)
 
     def output_file(self, handle: Handle) -> Path:
         """Where the scheduler is told to put the job script's own output."""
