@@ -5,7 +5,7 @@ import os
 import attrs
 from besgate_toy import ToyBackend, report
 
-from besgate.backend import BackendError, Capability, Rejected, Unavailable
+from besgate.backend import BackendError, Capability, JobLines, Rejected, Unavailable
 from besgate.model import Outcome
 
 
@@ -17,6 +17,15 @@ class Broken(ToyBackend):
 
 class NamesTheWrongVariable(Broken):
     case, id_variable = "result[zero]", "JOB_ID"
+
+
+class SpoilsTheProgram(Broken):
+    """The case times out, and only the start note says why."""
+
+    case = "suspend"
+
+    def job_lines(self, submission):
+        return JobLines(start="echo 'exit 1' >program.sh")
 
 
 class SwallowsOutages(Broken):

@@ -56,4 +56,6 @@ def test_each_broken_backend_fails_its_case(tmp_path):
     }
     assert verdicts == {name: ["failure"] for name in broken}, ran.stdout
     assert ran.stdout.count("does NOT conform") == len(broken) > 10
+    assert "start note: the shell ended before it reached the program" in ran.stdout
+    assert "its script has taken no claim" in ran.stdout
     assert [line for line in MODEST.values() if line not in ran.stdout] == [], ran.stdout

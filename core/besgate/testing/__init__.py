@@ -25,7 +25,10 @@ pytest.register_assert_rewrite(
 
 from besgate.testing.aids import eventually  # noqa: E402
 from besgate.testing.backend_suite import BackendSuite  # noqa: E402
-from besgate.testing.report import pytest_terminal_summary  # noqa: E402, F401
+from besgate.testing.report import (  # noqa: E402, F401
+    pytest_runtest_makereport,
+    pytest_terminal_summary,
+)
 from besgate.testing.scheduler import CommandScheduler, Scheduler  # noqa: E402
 from besgate.testing.staging_suite import FileServer, StagingSuite  # noqa: E402
 from besgate.testing.state_model_suite import StateModelSuite  # noqa: E402

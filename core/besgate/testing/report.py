@@ -1,13 +1,32 @@
-"""The conformance report, at the end of pytest's output."""
+"""What the kit adds to pytest's output: a failed case's jobs, and the conformance report."""
 
 from collections import defaultdict
+from collections.abc import Generator
 
 import pytest
+
+from besgate.testing.rig import Rig
 
 PROPERTY = "besgate_conformance"
 """A test's user property: the suite's name and the driver. It survives pytest-xdist."""
 REMARK = "besgate_remark"
 """Another: what a case that passed has shown, where its name would mislead."""
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """This comes before the case's teardown, which lets its jobs go on and cancels them."""
+    report = yield
+    rig = getattr(item, "funcargs", {}).get("rig")
+    if report.failed and report.when == "call" and isinstance(rig, Rig):
+        try:
+            jobs = rig.describe_jobs()
+        except Exception as error:  # in a hook, it would end the whole run
+            jobs = f"they cannot be read: {error!r}"
+        report.sections.append(("The jobs of this case", jobs))
+    return report
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -4,14 +4,17 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 
 import attrs
 import pytest
 
-from besgate.backend import Backend, Capability, Forwarder, Handle
+from besgate.backend import Backend, Capability, Forwarder, Handle, read_tail
 from besgate.client import Client
+from besgate.jobdir.attempt_files import Home
 from besgate.model import Job, JobInfo, Phase, UnsupportedFeature
+from besgate.store import JobRecord
 from besgate.store.attempts import handle_of
 from besgate.testing.aids import Gate, eventually
 from besgate.testing.scheduler import Scheduler
@@ -23,6 +26,8 @@ _LEGAL = {("Pending", "Running"), ("Pending", "Cancelled")} | {
     ("Running", end) for end in ("Finished", "Failed", "Cancelled")
 }
 _HOSTS_SECONDS = 5  # by which a running job's hosts may lag behind its phase
+_MAX_JOB_ID = 10_000  # far more than the whole suite submits
+_TAIL_BYTES = 1000
 
 
 @attrs.frozen
@@ -34,6 +39,7 @@ class Rig:
     gate: Gate
     remark: Callable[[str], None]
     """Adds to the case's line in the conformance report."""
+    began: float = attrs.field(factory=time.time)
 
     @property
     def client(self) -> Client:
@@ -106,6 +112,29 @@ class Rig:
 
     def reach(self, job_id: int, *substates: str) -> JobInfo:
         return self.service.reach(job_id, *substates, seconds=self.scheduler.patience)
+
+    def describe_jobs(self) -> str:
+        """How far each job of this case has got, to explain a failure."""
+        with self.service.store() as store:
+            jobs = store.jobs.get(range(1, _MAX_JOB_ID)).values()
+        own = (job for job in jobs if job.created_at >= self.began)
+        return "\n".join(line for job in own for line in self._describe(job))
+
+    def _describe(self, job: JobRecord) -> Iterator[str]:
+        yield f"job {job.id}: {job.phase}, native id {job.native_id}, reason: {job.reason}"
+        if self.forwards or not job.attempt:
+            return
+        home = Path(job.home)
+        traces = Home(home).traces(job.attempt)
+        if not traces.holder:
+            yield f"  its script has taken no claim in {home}: has it run, and found `id_variable`?"
+        elif not traces.started_at:
+            yield "  its script has taken the claim, and left no start note"
+        else:
+            yield f"  start note: {traces.obstacle or 'empty, so the program has started'}"
+        for path in (home / "stderr", *home.glob("scheduler.*.out")):
+            if text := read_tail(path, _TAIL_BYTES).strip():
+                yield f"  {path.name}: {text}"
 
     def handle(self, job: JobInfo) -> Handle:
         with self.service.store() as store:
