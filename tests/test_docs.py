@@ -154,7 +154,7 @@ def test_the_json_examples_are_jobs():
 
 
 def test_the_vendor_guide_quotes_the_example():
-    example = ROOT / "examples/besgate-toy"
+    example = ROOT / "examples/besgate-spooler"
     source = "".join(p.read_text() for p in (*example.rglob("*.py"), example / "pyproject.toml"))
     quoted = [*blocks("docs/vendors.md", "python"), *blocks("docs/vendors.md", "toml")]
     assert len(quoted) > 3

@@ -4,9 +4,10 @@ import pytest
 
 from besgate import Job, Resources
 from besgate.admin.preview import preview
-from besgate.backend import CommandBackend, CommandSettings
+from besgate.backend import BackendError, CommandBackend, CommandSettings, Handle, Report
 from besgate.builtin.local.backend import LocalBackend
 from besgate.cli.origin import Origin
+from besgate.model import Phase
 
 
 @pytest.mark.parametrize(
@@ -27,3 +28,23 @@ def test_check_shows_the_options_if_there_is_no_preview(monkeypatch):
     job = Job("true", resources=Resources(wall_time=60))
     shown = preview(job, Origin(None, is_document=True), None, None, None)
     assert "would submit the script, with these options\nwall_time=60" in shown
+
+
+def test_every_cancel_command_runs_before_a_complaint_is_raised(tmp_path):
+    phases = {"1": Phase.QUEUED, "2": Phase.EXECUTING, "3": Phase.DONE, "4": Phase.EXECUTING}
+
+    class TwoCommands(CommandBackend):
+        submit_one = nodes = queues = None
+
+        def find(self, handles):
+            return [Report(tag=f"t{n}", native_id=n, phase=phase) for n, phase in phases.items()]
+
+        def cancel_commands(self, jobs):
+            for job in jobs:
+                yield "rm" if job.phase is Phase.QUEUED else "touch", f"{tmp_path}/{job.native_id}"
+
+    tags = {"1": "t1", "2": "t2", "3": "t3", "4": "earlier"}
+    handles = [Handle(tag=t, native_id=n, account="a", directory=tmp_path) for n, t in tags.items()]
+    with pytest.raises(BackendError, match="rm: cannot remove"):
+        TwoCommands(CommandSettings()).cancel(handles)
+    assert [path.name for path in tmp_path.iterdir()] == ["2"]

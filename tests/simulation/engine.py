@@ -71,6 +71,7 @@ class Engine:
                 settings=scheduler.settings,
                 site_mode=site_mode,
                 capabilities=scheduler.capabilities,
+                has_operators=True,
                 operator_only=frozenset(),
                 hides_jobs=False,
                 forwards=False,

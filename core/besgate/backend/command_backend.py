@@ -16,7 +16,6 @@ from attrs.validators import gt
 from besgate.backend.attempts import BackendError, Handle, Rejected, Report, Submission
 from besgate.backend.commands import CommandOutput, in_batches, read_tail, run_command, submit_each
 from besgate.backend.interface import Backend, Settings
-from besgate.backend.options import as_arguments
 from besgate.model import Action, Outcome, Phase
 
 _OUTPUT_TAIL_BYTES = 8192
@@ -126,7 +125,11 @@ class CommandBackend(Backend[SettingsT]):
     def arguments(self, options: Mapping[str, str]) -> Sequence[str]:
         """Options as the submit command takes them. By default `h` is `-h`, `q` is `-q VALUE`,
         and `l.mem` is `-l mem=VALUE`."""
-        return list(as_arguments(options))
+        words: list[str] = []
+        for name, value in options.items():
+            letter, _, member = name.partition(".")
+            words += filter(None, (f"-{letter}", "=".join(filter(None, (member, value)))))
+        return words
 
     def native_specification(self, options: Mapping[str, str]) -> str:
         arguments = self.arguments(options)
@@ -151,7 +154,7 @@ class CommandBackend(Backend[SettingsT]):
     ) -> CommandOutput:
         """Run a command line that begins with `self.program(...)`, whatever its status. `group`
         is a `Submission.group`."""
-        environment = {**self._environment, **(variables or {})}
+        environment = {**self.environment, **(variables or {})}
         if group:
             # `sg` is setuid, and so loses these.
             lost = (
@@ -171,10 +174,12 @@ class CommandBackend(Backend[SettingsT]):
         `CommandOutput.check`."""
         return self.run([self.program(name), *arguments]).check(harmless)
 
-    @property
+    @cached_property
     def environment(self) -> Mapping[str, str]:
         """The variables that the commands get."""
-        return self._environment
+        inherited = re.compile(f"PATH|{self.inherited_variables}")
+        own = {name: value for name, value in os.environ.items() if inherited.fullmatch(name)}
+        return {**own, **dict(self.fixed_variables), **self.settings.environment}
 
     def run_in_utc(self, name: str, *arguments: str) -> CommandOutput:
         """Run one of `programs` that takes or prints local times, with UTC as its time zone. In
@@ -182,15 +187,9 @@ class CommandBackend(Backend[SettingsT]):
         return self.run([self.program(name), *arguments], variables={"TZ": "UTC0"})
 
     def diagnose(self) -> Iterator[str]:
-        path = self._environment.get("PATH", "")
+        path = self.environment.get("PATH", "")
         if absent := [p for p in self.programs if not shutil.which(self.program(p), path=path)]:
             yield (
                 f"cannot find {', '.join(absent)} in {self.settings.commands or 'PATH'}. Install "
                 "the scheduler's client, or set the backend's `commands` to its directory"
             )
-
-    @cached_property
-    def _environment(self) -> dict[str, str]:
-        inherited = re.compile(f"PATH|{self.inherited_variables}")
-        own = {name: value for name, value in os.environ.items() if inherited.fullmatch(name)}
-        return {**own, **dict(self.fixed_variables), **self.settings.environment}

@@ -1,11 +1,11 @@
-"""Help for JSDL filters: from a job's fields to options, and from options to arguments.
+"""Help for JSDL filters: from a job's fields to options.
 
 Options are a mapping of names to text, in which a flag's value is empty. A dot in a name marks
 one member of a list: `l.mem` is `-l mem=VALUE`.
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 
 from attrs import field, frozen
 
@@ -28,13 +28,6 @@ def changed_options(
     if all(name in alterable and name in new for name in changed):
         return {name: new[name] for name in changed}
     return None
-
-
-def as_arguments(options: Mapping[str, str]) -> Iterator[str]:
-    for name, value in options.items():
-        letter, _, member = name.partition(".")
-        yield f"-{letter}"
-        yield from filter(None, ["=".join(filter(None, (member, value)))])
 
 
 def check_forms(wanted: Resources, **patterns: str) -> None:

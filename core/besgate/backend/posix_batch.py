@@ -35,16 +35,7 @@ _PHASES = {
 }
 _PLAIN = re.compile(r"\w[\w.-]*(?:,\w[\w.-]*)*")
 _ALTERABLE = {"l.walltime", "p"}
-
-_COPIED = (
-    "HOME",
-    "LANG",
-    "LOGNAME",
-    "MAIL",
-    "PATH",
-    "SHELL",
-    "TZ",
-)  # by qsub, renamed
+_COPIED = ("HOME", "LANG", "LOGNAME", "MAIL", "PATH", "SHELL", "TZ")  # by qsub, renamed
 _OF_THE_ACCOUNT = ("HOME", "LOGNAME", "SHELL", "USER")
 _SET_ON_THE_NODE = ("ENVIRONMENT", "NCPUS", "TMPDIR")
 _NODES_DEFAULTS = re.compile(r"LANG|LC_\w+|LD_LIBRARY_PATH|TZ")  # sites often set these
@@ -141,8 +132,8 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
 
     def submit_one(self, submission: Submission) -> str:
         # A site can have qsub take its own group for the job's.
-        home, group = submission.handle.directory, submission.group
-        output = self.run(self.preview(submission), directory=home, group=group)
+        directory, group = submission.handle.directory, submission.group
+        output = self.run(self.preview(submission), directory=directory, group=group)
         if output.status in self.refusal_statuses:
             raise Rejected(output.message)
         number = r"\d+\[\]" if submission.array_size else r"\d+"
@@ -169,11 +160,8 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
 
     def inheritance(self, submission: Submission) -> Inheritance:
         """A node sets its defaults first, then what `qsub` has sent, and then its own variables."""
-        whole, shell, job = (
-            super().inheritance(submission),
-            submission.surroundings,
-            submission.first_job,
-        )
+        whole = super().inheritance(submission)
+        shell, job = submission.surroundings, submission.first_job
         assert shell
         defaults, overrides = dict(whole.defaults), dict(whole.overrides)
         for name, value in whole.defaults.items():

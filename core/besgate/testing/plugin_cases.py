@@ -69,7 +69,8 @@ class PluginCases:
     def test_launcher_and_container(self, rig: Rig) -> None:
         needs_plugin("launch")
         extensions = {"spmd": {"variation": "MPI"}, "container": {"image": "/an image"}}
-        job = rig.run(sh('printf %s "$LAUNCHED $IMAGE"', extensions=extensions))
+        with rig.needing("tasks"):
+            job = rig.run(sh('printf %s "$LAUNCHED $IMAGE"', extensions=extensions))
         assert rig.client.output(job.id) == b"1 /an image", job.reason
 
     def test_notifications(self, rig: Rig, besgate_receiver: Receiver) -> None:

@@ -25,7 +25,7 @@ def pytest_runtest_makereport(
             jobs = rig.describe_jobs()
         except Exception as error:  # in a hook, it would end the whole run
             jobs = f"they cannot be read: {error!r}"
-        report.sections.append(("The jobs of this case", jobs))
+        report.sections.append(("The jobs of this case", jobs or "none was accepted"))
     return report
 
 

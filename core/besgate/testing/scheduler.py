@@ -75,7 +75,7 @@ class Scheduler(ABC):
         return attrs.evolve(job, resources=attrs.evolve(job.resources, queue="nosuchqueue"))
 
     def outage(self) -> contextlib.AbstractContextManager[object]:
-        """With `has_outages`: within this, the scheduler cannot be reached. Running jobs go on."""
+        """With `has_outages`: within this, the scheduler is unreachable. Running jobs go on."""
         raise NotImplementedError
 
     def calls(self) -> int:

@@ -62,27 +62,10 @@ def inquire(backend: Backend[Any], inquiries: Sequence[Inquiry], site_mode: bool
         lost.update(backend.lost(missing) if missing else ())
     except Exception:
         log.exception("the scheduler cannot say what it has lost, so nothing is submitted again")
-    ids = _listed_ids(backend, [each.handle for each in inquiries])
-    return [_inquire(backend, each, each.handle in lost, ids, site_mode) for each in inquiries]
+    return [_inquire(backend, each, each.handle in lost, site_mode) for each in inquiries]
 
 
-def _listed_ids(backend: Backend[Any], handles: Sequence[Handle]) -> Mapping[str, str]:
-    """By tag, the native ids of the jobs that are known only by an anonymous claim."""
-    unnamed = [evolve(h, native_id=None) for h in handles if _is_anonymous(backend, h.native_id)]
-    try:
-        return {r.tag: r.native_id for r in backend.find(unnamed)} if unnamed else {}
-    except Exception:
-        log.exception("the scheduler cannot give the jobs' ids, so they are followed without")
-        return {}
-
-
-def _is_anonymous(backend: Backend[Any], holder: str | None) -> bool:
-    return not backend.id_variable and (holder or "").startswith(ANONYMOUS)
-
-
-def _inquire(
-    backend: Backend[Any], inquiry: Inquiry, is_lost: bool, ids: Mapping[str, str], site_mode: bool
-) -> Evidence:
+def _inquire(backend: Backend[Any], inquiry: Inquiry, is_lost: bool, site_mode: bool) -> Evidence:
     home = Home(inquiry.handle.directory)
     script = job_script.script_of(inquiry.handle, inquiry.attempt)
     try:
@@ -95,8 +78,8 @@ def _inquire(
         elif inquiry.take_claim:
             home.take_claim(inquiry.attempt)
         traces = home.traces(inquiry.attempt)
-        if _is_anonymous(backend, traces.holder):
-            holder = ids.get(inquiry.handle.tag) or inquiry.handle.native_id or traces.holder
+        if not backend.id_variable and (traces.holder or "").startswith(ANONYMOUS):
+            holder = inquiry.handle.native_id or traces.holder
             traces = evolve(traces, holder=holder, is_anonymous=True)
         if inquiry.seal and traces.holder == inquiry.handle.native_id:
             home.seal(inquiry.attempt)

@@ -344,6 +344,8 @@ class Follower:
         if case.may_be_lost:
             self._not_lost.add(job.id)
         holder = as_stored(evidence.traces.holder or "")
+        if evidence.traces.is_anonymous and case.copies and not (case.live or evidence.traces.exit):
+            holder = case.copies[0].native_id  # the copy that has ended may have been a loser
         if holder and holder != job.native_id:
             # What the scheduler said of another copy says nothing of the one that runs.
             job = changes.update(job, native_id=holder, verdict=None, reason=None, hosts=())
