@@ -5,7 +5,7 @@ import os
 import attrs
 from besgate_toy import ToyBackend, report
 
-from besgate.backend import BackendError, Rejected, Unavailable
+from besgate.backend import BackendError, Capability, JobLines, Rejected, Unavailable
 from besgate.model import Outcome
 
 
@@ -17,6 +17,15 @@ class Broken(ToyBackend):
 
 class NamesTheWrongVariable(Broken):
     case, id_variable = "result[zero]", "JOB_ID"
+
+
+class SpoilsTheProgram(Broken):
+    """The case times out, and only the start note says why."""
+
+    case = "suspend"
+
+    def job_lines(self, submission):
+        return JobLines(start="echo 'exit 1' >program.sh")
 
 
 class SwallowsOutages(Broken):
@@ -79,6 +88,15 @@ class MistakesAFailureForAKill(Broken):
     def find(self, handles):
         found = super().find(handles)
         return [attrs.evolve(r, outcome=r.outcome and Outcome.SIGNAL) for r in found]
+
+
+class MistakesACancelForASuccess(Broken):
+    case = "cancel_behind_our_back"
+    capabilities = ToyBackend.capabilities | {Capability.CANCELS}
+
+    def find(self, handles):
+        found = super().find(handles)
+        return [attrs.evolve(r, outcome=r.outcome and Outcome.SUCCEEDED) for r in found]
 
 
 class DoesNotAwaitTheExitRecord(MistakesAFailureForAKill):

@@ -21,6 +21,8 @@ MODEST = {
     "requeue": "passed  requeue",
     "cpus": "skipped cpus (the backend's filter does not honour `cpus`)",
     "hosts_of_a_job": "skipped hosts of a job (the backend gives no `Report.hosts`",
+    "rejection": "skipped rejection (the scheduler refuses no job)",
+    "outage": "skipped outage (the scheduler has no outages)",
     "reservation": "passed  reservation (the backend has no reservations, and correctly refuses)",
 }
 
@@ -54,4 +56,6 @@ def test_each_broken_backend_fails_its_case(tmp_path):
     }
     assert verdicts == {name: ["failure"] for name in broken}, ran.stdout
     assert ran.stdout.count("does NOT conform") == len(broken) > 10
+    assert "start note: the shell ended before it reached the program" in ran.stdout
+    assert "its script has taken no claim" in ran.stdout
     assert [line for line in MODEST.values() if line not in ran.stdout] == [], ran.stdout

@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, TypeVar
@@ -16,7 +16,6 @@ from attrs.validators import gt
 from besgate.backend.attempts import BackendError, Handle, Rejected, Report, Submission
 from besgate.backend.commands import CommandOutput, in_batches, read_tail, run_command, submit_each
 from besgate.backend.interface import Backend, Settings
-from besgate.backend.options import as_arguments
 from besgate.model import Action, Outcome, Phase
 
 _OUTPUT_TAIL_BYTES = 8192
@@ -40,8 +39,8 @@ SettingsT = TypeVar("SettingsT", bound=CommandSettings)
 class CommandBackend(Backend[SettingsT]):
     """A backend that runs a scheduler's commands, with a time limit and a known environment.
 
-    A subclass sets `id_variable`, `programs` and the two `cancel_` attributes, and writes
-    `submit_one`, `find`, `nodes` and `queues`. Every pattern here is a regular expression.
+    A subclass writes `submit_one`, `find`, `nodes` and `queues`, and has `programs` and either
+    `cancel_program` or `cancel_commands`. Every pattern here is a regular expression.
     """
 
     settings_class: ClassVar[type[Settings]] = CommandSettings
@@ -56,8 +55,8 @@ class CommandBackend(Backend[SettingsT]):
     """The options by which a job can wait for those of some name that were submitted before it."""
     cancel_program: ClassVar[str]
     """The one of `programs` that takes job ids and ends those jobs."""
-    cancel_harmless: ClassVar[str]
-    """A pattern for the lines with which `cancel_program` fails for a job that is gone, or reports
+    cancel_harmless: ClassVar[str] = "(?!)"
+    """A pattern for the lines with which a cancel command fails for a job that is gone, or reports
     one that it has ended."""
     control_commands: ClassVar[Mapping[Action, Sequence[str]]] = {}
     """For each action that the scheduler has: one of `programs` and its options. Job ids are
@@ -80,26 +79,26 @@ class CommandBackend(Backend[SettingsT]):
 
     def cancel(self, handles: Sequence[Handle]) -> Sequence[BackendError | None]:
         wanted = {(handle.tag, handle.native_id) for handle in handles}
-        live = [
-            report.native_id
-            for report in self.find(handles)
-            if (report.tag, report.native_id) in wanted and report.needs_cancel
-        ]
-        for ids in in_batches(live):
-            self.ask(self.cancel_program, *ids, harmless=self.cancel_harmless)
+        live = [r for r in self.find(handles) if (r.tag, r.native_id) in wanted and r.needs_cancel]
+        self._ask_all(self.cancel_commands(live), self.cancel_harmless)
         return [None] * len(handles)
+
+    def cancel_commands(self, jobs: Sequence[Report]) -> Iterable[Sequence[str]]:
+        """The commands that end these jobs, each one of `programs` and its arguments. Override this
+        if a command takes only one job, or depends on the job's phase."""
+        return ([self.cancel_program, *ids] for ids in in_batches([j.native_id for j in jobs]))
 
     def control(self, action: Action, handles: Sequence[Handle]) -> None:
         if action not in self.control_commands:
             return super().control(action, handles)
-        name, *options = self.control_commands[action]
-        outputs = [
-            self.run([self.program(name), *options, *(handle.native_id or "" for handle in some)])
-            for some in in_batches(handles)
-        ]
+        batches = in_batches([handle.native_id or "" for handle in handles])
+        return self._ask_all([*self.control_commands[action], *ids] for ids in batches)
+
+    def _ask_all(self, commands: Iterable[Sequence[str]], harmless: str = "(?!)") -> None:
+        """All run before a complaint is raised, so that one job's trouble holds up no other."""
+        outputs = [self.run([self.program(name), *arguments]) for name, *arguments in commands]
         for output in outputs:
-            output.check()
-        return None
+            output.check(harmless)
 
     def output_file(self, handle: Handle) -> Path:
         """Where the scheduler is told to put the job script's own output."""
@@ -126,7 +125,11 @@ class CommandBackend(Backend[SettingsT]):
     def arguments(self, options: Mapping[str, str]) -> Sequence[str]:
         """Options as the submit command takes them. By default `h` is `-h`, `q` is `-q VALUE`,
         and `l.mem` is `-l mem=VALUE`."""
-        return list(as_arguments(options))
+        words: list[str] = []
+        for name, value in options.items():
+            letter, _, member = name.partition(".")
+            words += filter(None, (f"-{letter}", "=".join(filter(None, (member, value)))))
+        return words
 
     def native_specification(self, options: Mapping[str, str]) -> str:
         arguments = self.arguments(options)
@@ -151,7 +154,7 @@ class CommandBackend(Backend[SettingsT]):
     ) -> CommandOutput:
         """Run a command line that begins with `self.program(...)`, whatever its status. `group`
         is a `Submission.group`."""
-        environment = {**self._environment, **(variables or {})}
+        environment = {**self.environment, **(variables or {})}
         if group:
             # `sg` is setuid, and so loses these.
             lost = (
@@ -171,10 +174,12 @@ class CommandBackend(Backend[SettingsT]):
         `CommandOutput.check`."""
         return self.run([self.program(name), *arguments]).check(harmless)
 
-    @property
+    @cached_property
     def environment(self) -> Mapping[str, str]:
         """The variables that the commands get."""
-        return self._environment
+        inherited = re.compile(f"PATH|{self.inherited_variables}")
+        own = {name: value for name, value in os.environ.items() if inherited.fullmatch(name)}
+        return {**own, **dict(self.fixed_variables), **self.settings.environment}
 
     def run_in_utc(self, name: str, *arguments: str) -> CommandOutput:
         """Run one of `programs` that takes or prints local times, with UTC as its time zone. In
@@ -182,15 +187,9 @@ class CommandBackend(Backend[SettingsT]):
         return self.run([self.program(name), *arguments], variables={"TZ": "UTC0"})
 
     def diagnose(self) -> Iterator[str]:
-        path = self._environment.get("PATH", "")
+        path = self.environment.get("PATH", "")
         if absent := [p for p in self.programs if not shutil.which(self.program(p), path=path)]:
             yield (
                 f"cannot find {', '.join(absent)} in {self.settings.commands or 'PATH'}. Install "
                 "the scheduler's client, or set the backend's `commands` to its directory"
             )
-
-    @cached_property
-    def _environment(self) -> dict[str, str]:
-        inherited = re.compile(f"PATH|{self.inherited_variables}")
-        own = {name: value for name, value in os.environ.items() if inherited.fullmatch(name)}
-        return {**own, **dict(self.fixed_variables), **self.settings.environment}

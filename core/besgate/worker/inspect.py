@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from besgate.backend import Backend, Handle, Report
+from besgate.backend import Backend, Capability, Handle, Report
 from besgate.jobdir import job_script, paths, roots
-from besgate.jobdir.attempt_files import Home, Traces, check_not_squatted
+from besgate.jobdir.attempt_files import ANONYMOUS, Home, Traces, check_not_squatted
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,8 @@ class Evidence:
     fences: int = 0
     """How many of the next attempts a restore has made unusable."""
     postmortem: Report | None = None
+    reports_cancels: bool = False
+    """The backend has `Capability.CANCELS`."""
     unreadable: str | None = None
     """Why the directory could not be looked at. The rest then means nothing."""
     not_cancelled: str | None = None
@@ -76,6 +78,9 @@ def _inquire(backend: Backend[Any], inquiry: Inquiry, is_lost: bool, site_mode: 
         elif inquiry.take_claim:
             home.take_claim(inquiry.attempt)
         traces = home.traces(inquiry.attempt)
+        if not backend.id_variable and (traces.holder or "").startswith(ANONYMOUS):
+            holder = inquiry.handle.native_id or traces.holder
+            traces = evolve(traces, holder=holder, is_anonymous=True)
         if inquiry.seal and traces.holder == inquiry.handle.native_id:
             home.seal(inquiry.attempt)
         fences = home.fences_after(inquiry.attempt) if traces.holder else 0
@@ -90,7 +95,13 @@ def _inquire(backend: Backend[Any], inquiry: Inquiry, is_lost: bool, site_mode: 
     except Exception:
         log.exception("the postmortem of %s failed, and is done without", home.path)
         postmortem = None
-    return Evidence(traces=traces, is_original=is_original, fences=fences, postmortem=postmortem)
+    return Evidence(
+        traces=traces,
+        is_original=is_original,
+        fences=fences,
+        postmortem=postmortem,
+        reports_cancels=Capability.CANCELS in backend.capabilities,
+    )
 
 
 @frozen(kw_only=True)
