@@ -27,6 +27,7 @@ from besgate.store import (
     Store,
 )
 from besgate.store.attempts import MAX_DOUBTS
+from besgate.worker.context import Context
 from besgate.worker.inspect import retrace
 
 TAG, OTHER = "bg" + "a" * 16, "bg" + "b" * 16
@@ -67,7 +68,7 @@ def home_with(folder, *holders, tag=None):
 
 def recovered(store, *ids, forwards=False):
     async def for_each(_, __, trails):
-        return [retrace(trail, site_mode=False) for trail in trails]
+        return retrace(Context({}, False, print), "b", trails)
 
     store.backups.go_on(time.time(), AuditReplay(), None, resume=True)
     ledger = Ledger("b", store, MODEL, JobsConfig(), gated=False, submit_horizon=1)

@@ -13,7 +13,7 @@ from besgate.model import Phase, State, codec
 from besgate.registry import Hooks
 from besgate.service.jobs.reading import explained
 from besgate.store import Block, Description, JobRecord, NewJob, Store
-from besgate.worker.tasks import Tasks
+from besgate.worker import tasks
 from simulation.clock import Clock
 from simulation.engine import BACKEND, Engine, Workers
 from simulation.scheduler import Scheduler
@@ -40,7 +40,7 @@ class Limited(Scheduler):
 
 class SlowTransfers(Workers):
     async def call(self, task, *arguments):
-        self.delays = (10_000, 0) if task is Tasks.stage_in else (0, 0)
+        self.delays = (10_000, 0) if task is tasks.stage_in else (0, 0)
         return await super().call(task, *arguments)
 
 

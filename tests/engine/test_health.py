@@ -15,12 +15,12 @@ from besgate.engine.backend_state import Lane
 from besgate.engine.meters import EngineMetrics
 from besgate.engine.steps.dispatch import Dispatcher
 from besgate.model import codec
-from besgate.process.channel import Failure
+from besgate.process.channel import Failure, Setup
 from besgate.process.pool import Worker
 from besgate.service.health import Health
 from besgate.store import Store
+from besgate.worker import tasks
 from besgate.worker.submit import Receipt
-from besgate.worker.tasks import Setup, Tasks
 from support.service import empty_database
 
 
@@ -54,7 +54,7 @@ def lane_that_starts_no_worker(store, site_mode=False):
 
 def fail_to_submit(lane, account):
     with pytest.raises(Unavailable) as raised:
-        asyncio.run(lane.call(account, Tasks.submit, ()))
+        asyncio.run(lane.call(account, tasks.submit, ()))
     job = SimpleNamespace(owner=account, account=account, line=account)
     Dispatcher(lane, None)._pace([job], [Receipt(failure=Failure.of(raised.value))])
 
@@ -89,7 +89,7 @@ def test_at_a_site_it_takes_two_accounts_and_no_answer_since(store):
     fail_to_submit(lane, "ben")
     assert examine(store, lane) == (False, True)
     with mock.patch.object(lane.workers.user("cy"), "call", mock.AsyncMock(return_value=())):
-        asyncio.run(lane.call("cy", Tasks.submit, ()))
+        asyncio.run(lane.call("cy", tasks.submit, ()))
     assert examine(store, lane) == (True, True)
 
 

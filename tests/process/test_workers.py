@@ -12,9 +12,11 @@ import pytest
 from besgate.backend import BackendError, read_count, read_seconds, read_size
 from besgate.jobdir.attempt_files import make_own_directory, make_private_directory
 from besgate.process import channel, launcher
+from besgate.process.channel import Setup
 from besgate.process.child import Child
 from besgate.process.pool import Worker
-from besgate.worker.tasks import Setup, Tasks
+from besgate.worker import tasks
+from besgate.worker.context import Context
 
 IMPOSTOR = """
 import os, sys
@@ -24,7 +26,7 @@ sys.stdin.read()
 """
 
 
-def answer_of(line, folder, task=Tasks.stream_size):
+def answer_of(line, folder, task=tasks.stream_size):
     async def ask():
         async def launch():
             return await Child.start("impostor", line, environment={"PYTHONPATH": str(folder)})
@@ -68,7 +70,7 @@ def test_any_other_fails_only_that_call(tmp_path, line):
 @pytest.mark.parametrize("batch", ["nonsense", "7", "[7]", "[" * 50_000], ids=lambda b: b[:10])
 def test_so_does_a_malformed_batch(tmp_path, batch):
     with pytest.raises(BackendError, match="malformed"):
-        answer_of(f'{{"id": 0, "bytes": {len(batch) + 1}}}\n{batch}', tmp_path, Tasks.poll)
+        answer_of(f'{{"id": 0, "bytes": {len(batch) + 1}}}\n{batch}', tmp_path, tasks.poll)
 
 
 @pytest.mark.parametrize("size", [0, 1, 1000, 2001])
@@ -81,7 +83,7 @@ def test_one_jobs_absurd_usage_does_not_spoil_a_poll(tmp_path):
     """On some schedulers, a user can set that figure."""
     usage = {"cpus": 2, "max_memory": 2**70}
     report = {"tag": "bg1", "native_id": "7", "phase": "done", "usage": usage}
-    (read,) = answer_of(json.dumps({"id": 0, "result": [report]}), tmp_path, Tasks.poll)
+    (read,) = answer_of(json.dumps({"id": 0, "result": [report]}), tmp_path, tasks.poll)
     assert (read.usage.cpus, read.usage.max_memory) == (2, None)
 
 
@@ -91,11 +93,11 @@ def test_an_absurd_amount_is_unknown(read):
 
 
 @pytest.mark.parametrize("name", ["7-ab", "group/members/7"])
-def test_a_directory_that_is_walled_up_cannot_be_made_anew(tmp_path, name):
-    tasks, home = Tasks(Setup({}, True), print, print), tmp_path / name
+def test_a_directory_that_has_a_tombstone_cannot_be_made_anew(tmp_path, name):
+    context, home = Context({}, True, print), tmp_path / name
     make_private_directory(home)
-    tasks.remove_homes({str(home): True})
-    tasks.wall_up((home,))
+    tasks.remove_homes(context, {str(home): True})
+    tasks.wall_up(context, (home,))
     with pytest.raises(FileExistsError):
         make_own_directory(home, site_mode=True)
 

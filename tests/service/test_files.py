@@ -11,10 +11,12 @@ import click
 import pytest
 
 from besgate import Job
+from besgate.backend import Rejected
 from besgate.cli.in_and_out import InAndOut
 from besgate.client.transfers import destinations
 from besgate.model import FileError, FileInfo, InvalidRequest, NotAuthorized, UnknownFile
 from besgate.worker import files
+from besgate.worker.context import Context
 from support import eventually, servers, sh
 from support.service import isolated_environment, run_cli
 
@@ -250,14 +252,15 @@ def test_a_link_that_is_swapped_in_during_an_upload_is_not_followed(tmp_path):
     upload = files.Upload(
         place=files.Place(tmp_path, work, "f"), token="0" * 24, modified=None, executable=False
     )
-    files.write(upload, 0, b"first", site_mode=False)
+    context = Context({}, False, print)
+    files.write_upload(context, upload, 0, b"first")
     (draft,) = work.iterdir()
     draft.unlink()
     draft.symlink_to(outside)
     for step in (
-        lambda: files.write(upload, 1, b"x", site_mode=False),
-        lambda: files.commit(upload),
+        lambda: files.write_upload(context, upload, 1, b"x"),
+        lambda: files.commit_upload(context, upload),
     ):
-        with pytest.raises(OSError, match="symbolic links"):
+        with pytest.raises(Rejected, match="symbolic links"):
             step()
     assert outside.read_text() == "kept"

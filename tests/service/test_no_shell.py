@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from besgate import FileSystem, Job, Resources, Staging
+from besgate.backend import Rejected
 from besgate.builtin.map.grid_mapfile import GridMapfile
 from besgate.hookspecs.staging import ForbiddenAddress, check_address
 from besgate.jobdir import confinement
@@ -175,8 +176,8 @@ def test_a_listing_follows_no_link_that_comes_after_its_check(tmp_path, monkeypa
     for module in (confinement, files):
         monkeypatch.setattr(module, "confined", check_and_swap)
     place = files.Place(None, own.parent, name)
-    with pytest.raises(NotADirectoryError):
-        files.listing(place, (), "") if name == "." else files.describe(place)
+    with pytest.raises(Rejected, match="Not a directory"):
+        files.list_files(None, place, (), "") if name == "." else files.describe_file(None, place)
 
 
 def test_whoever_has_lost_their_shell_reads_no_more_through_an_earlier_job(start_service, tmp_path):

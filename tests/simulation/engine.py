@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from pathlib import Path
-from unittest import mock
 
 from besgate.backend import BackendError
 from besgate.config import JobsConfig, StagingConfig
@@ -18,7 +17,7 @@ from besgate.engine.steps.unblock import Gatekeeper
 from besgate.store import SecretKey
 from besgate.store.attempts import submit_horizon
 from besgate.worker import tasks
-from besgate.worker.tasks import Setup, Tasks
+from besgate.worker.context import Context
 
 BACKEND = "simulated"
 
@@ -29,8 +28,7 @@ class Workers:
     broken = False
 
     def __init__(self, scheduler):
-        with mock.patch.object(tasks, "open_backend", return_value=scheduler):
-            self._tasks = Tasks(Setup({BACKEND: {}}, site_mode=False), print, print)
+        self._context = Context({BACKEND: scheduler}, site_mode=False, staged=print)
         self.delays = (0, 0)
         """Before a call has its effect, and after."""
         self.deaths = {}
@@ -48,8 +46,8 @@ class Workers:
         before, after = self.delays
         has_effect = self.deaths.pop(task.__name__, None)
         await asyncio.sleep(before)
-        is_transfer = task in (Tasks.stage_in, Tasks.stage_out, Tasks.tidy)
-        result = None if is_transfer or has_effect is False else task(self._tasks, *arguments)
+        is_transfer = task in (tasks.stage_in, tasks.stage_out, tasks.tidy)
+        result = None if is_transfer or has_effect is False else task(self._context, *arguments)
         await asyncio.sleep(after)
         if has_effect is not None:
             raise BackendError("the worker ended during the call")

@@ -34,6 +34,7 @@ from besgate.service.access.callers import Audit
 from besgate.state import backups
 from besgate.state.lease import StateLease
 from besgate.store import Store, copy_database
+from besgate.worker.context import Context
 from besgate.worker.inspect import Trail, retrace
 from support import Gate, eventually, lines, sh
 from support.fixtures import SLURM
@@ -271,10 +272,13 @@ def test_a_second_look_follows_the_same_attempt_and_fences_the_next(tmp_path):
     home = Home(tmp_path)
     trail = Trail(home=tmp_path, in_sweep=False, attempt=1, is_known=True)
     home.take_claim(1, "41")
-    assert [retrace(trail, False).holder for _ in range(2)] == ["41", "41"]
+    assert [retrace(Context({}, False, print), "b", (trail,))[0].holder for _ in range(2)] == [
+        "41",
+        "41",
+    ]
     assert home.fences_after(1) == 2
     home.take_claim(4, "42")
-    found = retrace(trail, False)
+    found = retrace(Context({}, False, print), "b", (trail,))[0]
     assert (found.attempt, found.holder, found.reruns, home.fences_after(4)) == (4, "42", 1, 1)
 
 

@@ -20,9 +20,9 @@ from besgate.service.submit.admission import Admission
 from besgate.state.opening import check_job_root
 from besgate.store import Inventory
 from besgate.store.attempts import new_tag
+from besgate.worker import tasks
 from besgate.worker.inspect import Evidence, Inquiry
 from besgate.worker.submit import Order
-from besgate.worker.tasks import Tasks
 
 _PROBE = Job("true", name="besgate-doctor", resources=Resources(wall_time=120))
 _LEAST_CALL_SECONDS = 10  # a busy scheduler must not pass for one that is down
@@ -93,7 +93,7 @@ async def _examine_place(config: Config, workers: Workers, account: str) -> Find
     try:
         login = await workers.login(account)
         root = config.job_root(login.user, login.home)
-        await workers.user(account).call(Tasks.remove_homes, {})
+        await workers.user(account).call(tasks.remove_homes, {})
     except BackendError as error:
         return Finding("account", False, f"{error}. Name an ordinary user with --account")
     if config.site_mode:
@@ -120,12 +120,12 @@ class _Examination:
     async def findings(self, patience: float) -> AsyncIterator[Finding]:
         name, at_a_site = self._name, self._config.site_mode
         try:
-            problems = await self._user.call(Tasks.diagnose, name)
+            problems = await self._user.call(tasks.diagnose, name)
             yield Finding(
                 f"{name}: installation", not problems, "; ".join(problems) or "all is there"
             )
-            nodes = await self._service.call(Tasks.nodes, name)
-            hidden = await self._service.call(Tasks.hides_jobs, name) if at_a_site else None
+            nodes = await self._service.call(tasks.nodes, name)
+            hidden = await self._service.call(tasks.hides_jobs, name) if at_a_site else None
         except BackendError as error:
             mend = (
                 "Check that it runs, and that this account and the backend's `environment` reach it"
@@ -160,8 +160,8 @@ class _Examination:
         handle = Handle(tag=tag, native_id=None, account=self._login.user, directory=home)
         order = Order(handle=handle, attempt=1, job=codec.dump(job), options=translation.options)
         try:
-            await self._user.call(Tasks.mark_root, name, home.parent, None, ())
-            (receipt,) = await self._user.call(Tasks.submit, name, (order,))
+            await self._user.call(tasks.mark_root, name, home.parent, None, ())
+            (receipt,) = await self._user.call(tasks.submit, name, (order,))
             if receipt.failure:
                 raise receipt.failure.error
             handle = attrs.evolve(handle, native_id=receipt.native_id)
@@ -170,13 +170,13 @@ class _Examination:
             return self._judge(*await self._await_end(handle, patience))
         finally:
             with contextlib.suppress(BackendError):
-                await self._user.call(Tasks.cancel, name, (handle,) if handle.native_id else ())
-                await self._user.call(Tasks.remove_homes, {str(home.parent): True})
+                await self._user.call(tasks.cancel, name, (handle,) if handle.native_id else ())
+                await self._user.call(tasks.remove_homes, {str(home.parent): True})
 
     async def _compare_views(self, handle: Handle) -> None:
         # The user looks before and after, as the job may show late or end meanwhile.
         lookers = (self._user, self._service, self._user)
-        seen = [bool(await worker.call(Tasks.poll, self._name, (handle,))) for worker in lookers]
+        seen = [bool(await worker.call(tasks.poll, self._name, (handle,))) for worker in lookers]
         if seen == [True, False, True]:
             self._hidden = "the service's account did not see the test job"
 
@@ -185,9 +185,9 @@ class _Examination:
         deadline = time.monotonic() + patience
         while True:
             await asyncio.sleep(settings.min_poll_interval)
-            report = next(iter(await self._user.call(Tasks.poll, self._name, (handle,))), None)
+            report = next(iter(await self._user.call(tasks.poll, self._name, (handle,))), None)
             inquiry = Inquiry(handle=handle, attempt=1)
-            (evidence,) = await self._user.call(Tasks.inquire, self._name, (inquiry,))
+            (evidence,) = await self._user.call(tasks.inquire, self._name, (inquiry,))
             if report and report.phase is Phase.DONE:
                 deadline = min(deadline, time.monotonic() + settings.grace)
             if evidence.traces.exit or time.monotonic() > deadline:

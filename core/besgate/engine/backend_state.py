@@ -21,7 +21,8 @@ from besgate.process.channel import Ineligible
 from besgate.process.pool import Worker, Workers
 from besgate.store import Delays, JobRecord, Store, Trouble
 from besgate.store.records import grouped
-from besgate.worker.tasks import Tasks
+from besgate.worker import tasks
+from besgate.worker.context import Context
 
 log = logging.getLogger(__name__)
 
@@ -165,7 +166,7 @@ class Lane:
     async def poll(self, handles: Iterable[Handle], account: str | None = None) -> Reports | None:
         """Poll as an account, or else as the service. None if the scheduler failed to answer."""
         try:
-            reports = await self.call(account, Tasks.poll, iter(handles))
+            reports = await self.call(account, tasks.poll, iter(handles))
         except Ineligible:
             raise
         except BackendError as error:
@@ -184,7 +185,7 @@ class Lane:
     async def for_each(
         self,
         account: str | None,
-        task: Callable[[Tasks, str, tuple[T, ...], *Ts], Sequence[R]],
+        task: Callable[[Context, str, tuple[T, ...], *Ts], Sequence[R]],
         members: Sequence[T],
         *more: *Ts,
     ) -> Sequence[R]:
@@ -223,7 +224,7 @@ async def mark_roots(
             job.account, f"{root}/", _WITNESSES, adopted=bool(known)
         )
         witnesses = tuple(map(Path, (*homes, *([job.home] if known and may_have_files else ()))))
-        mount = as_stored(await lane.call(job.account, Tasks.mark_root, root, known, witnesses))
+        mount = as_stored(await lane.call(job.account, tasks.mark_root, root, known, witnesses))
         if mount != known:
             lane.audit("mark root", key=key, mount=mount)
             lane.store.key_values.set(key, mount)

@@ -228,32 +228,6 @@ class Home:
             return "", None
         return content.decode(errors="replace"), status.st_mtime
 
-    def read_stream(self, path: Path, offset: int, limit: int) -> tuple[bytes, int]:
-        """A piece of one of the job's streams, and the stream's size so far."""
-        if (self.path / "streams").exists():
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                content, status = read_file(path, offset, limit)
-                return content, status.st_size if stat.S_ISREG(status.st_mode) else 0
-        return b"", 0
-
-
-def remove_home(path: Path) -> None:
-    """It is renamed first: in a half-removed sweep, a late member might make its home again."""
-    remove_tree(doomed := path.with_name(f".{path.name}.removed"))
-    with contextlib.suppress(FileNotFoundError):
-        path.rename(doomed)
-    remove_tree(doomed)
-
-
-def wall_up(removed: Path, site_mode: bool) -> None:
-    """Put a file in a home's place, or a late submission could make it anew, with a free claim."""
-    if removed.is_dir():  # it has leftovers, and nothing can be submitted without this file
-        return make_private_directory(removed / "program.sh")
-    make_own_directory(removed.parent, site_mode)  # a group goes with its last member
-    with contextlib.suppress(FileExistsError):
-        removed.touch(0o600, exist_ok=False)
-    return None
-
 
 def remove_tree(path: Path) -> None:
     for directory, names, _ in os.walk(path) if not path.is_symlink() else ():

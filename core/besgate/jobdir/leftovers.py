@@ -9,7 +9,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from besgate.jobdir.attempt_files import remove_tree
@@ -47,7 +47,7 @@ def note_copies(home: Path, path: Path) -> None:
 def copying_out(home: Path, path: Path) -> Iterator[None]:
     """As `note_copies` if the block succeeds, but for the files as they were before it."""
     home, path = Path(os.path.realpath(home)), Path(os.path.realpath(path.parent), path.name)
-    files = _files(path) if path.is_relative_to(home) else ()
+    files = files_in(path) if path.is_relative_to(home) else ()
     lines = [json.dumps((str(file.relative_to(home)), _version(status))) for file, status in files]
     yield
     if lines:
@@ -55,7 +55,7 @@ def copying_out(home: Path, path: Path) -> Iterator[None]:
             log.writelines(f"\n{line}" for line in lines)
 
 
-def _files(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
+def files_in(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
     """All but the directories. No link is followed."""
     pending = [path]
     while pending:
@@ -64,13 +64,6 @@ def _files(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
                 pending += path.iterdir()
             else:
                 yield path, status
-
-
-def size_of(home: Path) -> int | None:
-    """None if it is not there. A file with several names counts once."""
-    if not os.path.lexists(home):
-        return None
-    return sum({status.st_ino: status.st_size for _, status in _files(home)}.values())
 
 
 def keep_results(home: Path, of_sweep: Iterable[_Copy] = ()) -> None:
@@ -102,7 +95,7 @@ def keep_results(home: Path, of_sweep: Iterable[_Copy] = ()) -> None:
                     remove_tree(member)
                 elif member.name.isdecimal() and member.is_dir() and not member.is_symlink():
                     keep_results(member, copies)
-    if not any(_files(home)):
+    if not any(files_in(home)):
         for directory, _, _ in os.walk(home, topdown=False):
             Path(directory).rmdir()  # which fails on one that could not be read
 
@@ -133,15 +126,3 @@ def tidy_group(group: Path, left: Collection[str]) -> None:
             remove_tree(array)
         members.rmdir()
         group.rmdir()
-
-
-def users_of(homes: Iterable[str], used: Mapping[str, int]) -> dict[str, int]:
-    """For each home that one of these paths is in, or leads into, the job that uses the path."""
-    users: dict[Path, int] = {}
-    for text, job_id in used.items():
-        path = Path(text).expanduser()
-        # Each part by itself, as the way may go through a home and on by a link there.
-        for part in (path, *path.parents):
-            real = Path(os.path.realpath(part))
-            users |= dict.fromkeys((real, *real.parents), job_id)
-    return {home: user for home in homes if (user := users.get(Path(os.path.realpath(home))))}

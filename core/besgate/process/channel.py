@@ -10,7 +10,7 @@ import itertools
 import json
 import sys
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -19,9 +19,9 @@ from attrs import field, frozen
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.model import codec
 
-_MAX_MESSAGE = 4096
 T = TypeVar("T")
 
+_MAX_MESSAGE = 4096
 _SLICE = 1000
 MAX_LINE = 256 * 1024 * 1024
 _BRIEF = json.JSONEncoder(default=partial(codec.dump, defaults=False), separators=(",", ":"))
@@ -64,6 +64,15 @@ class Failure:
     @property
     def error(self) -> BackendError:
         return _ERRORS.get(self.kind, BackendError)(self.message)
+
+
+@frozen
+class Setup:
+    """All that a worker is told of the configuration, since its user can read it."""
+
+    backends: Mapping[str, Mapping[str, Any]]
+    site_mode: bool
+    forwards: bool = False
 
 
 def encode(message: object) -> bytes:

@@ -15,19 +15,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from besgate.backend import BackendError, Forwarder, Unavailable
 from besgate.config import Config
 from besgate.model import InvalidRequest, codec
-from besgate.process.channel import (
-    MAX_LINE,
-    Failure,
-    Ineligible,
-    encode,
-    encode_briefly,
-    pack,
-    unpack,
-)
+from besgate.process import channel
+from besgate.process.channel import Failure, Ineligible, Setup
 from besgate.process.child import Child
 from besgate.process.launcher_client import Bind, Launched, LauncherClient
 from besgate.process.login import Login, backend_of
-from besgate.worker.tasks import Setup
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +86,7 @@ class Worker:
                     child = await self._launch()
                 except OSError as error:
                     raise Unavailable(f"cannot start the {self._role}: {error}") from None
-                child.writer.write(encode(self._setup))
+                child.writer.write(channel.encode(self._setup))
                 replies: _Replies = {}
                 self._running = child, replies, asyncio.create_task(self._listen(child, replies))
             return self._running[:2]
@@ -102,7 +94,7 @@ class Worker:
     async def call(
         self, task: Callable[Concatenate[Any, P], T], *arguments: P.args, **_: P.kwargs
     ) -> T:
-        """Run one of the `Tasks`. Every way in which that can fail is a `BackendError`."""
+        """Run one of `worker.tasks`. Every way in which that can fail is a `BackendError`."""
         try:
             async with self._around_call():
                 reply = await self._exchange(task.__name__, arguments)
@@ -116,7 +108,7 @@ class Worker:
             if "bytes" not in reply:
                 return cast(T, b"" if kind is bytes else codec.load(reply.get("result"), kind))
             self._traffic["download"] += len(reply["bytes"]) if kind is bytes else 0
-            return cast(T, unpack(reply.pop("bytes"), kind, _DECODER.decode))
+            return cast(T, channel.unpack(reply.pop("bytes"), kind, _DECODER.decode))
         except (InvalidRequest, *_NONSENSE) as error:
             raise BackendError(f"the {self._role} gave a malformed answer: {error}") from None
 
@@ -137,10 +129,12 @@ class Worker:
     def _send(
         self, child: Child | Launched, request: dict[str, Any], arguments: tuple[object, ...]
     ) -> None:
-        if not arguments or (packed := pack(last := arguments[-1])) is None:
-            child.writer.write(encode_briefly({**request, "arguments": arguments}))
+        if not arguments or (packed := channel.pack(last := arguments[-1])) is None:
+            child.writer.write(channel.encode_briefly({**request, "arguments": arguments}))
             return
-        line = encode_briefly({**request, "arguments": arguments[:-1], "bytes": len(packed)})
+        line = channel.encode_briefly(
+            {**request, "arguments": arguments[:-1], "bytes": len(packed)}
+        )
         child.writer.write(line)
         child.writer.write(packed)
         self._traffic["upload"] += len(packed) if packed is last else 0
@@ -152,7 +146,7 @@ class Worker:
                 while line := await child.reader.readline():
                     message = _DECODER.decode(line.decode())
                     if "bytes" in message:
-                        size = range(MAX_LINE).index(message["bytes"])
+                        size = range(channel.MAX_LINE).index(message["bytes"])
                         message["bytes"] = await child.reader.readexactly(size)
                     if "wake" in message:
                         self._on_wake(str(message["wake"]))
@@ -274,7 +268,7 @@ class Workers:
         await self.login(account)
         worker = Worker(
             f"worker for {account}",
-            partial(self._launch_dedicated, account, job),
+            partial(self._launch, account, job),
             Setup({}, self._site_mode),
             patience=None,
             traffic=self.traffic,
@@ -284,11 +278,8 @@ class Workers:
         finally:
             worker.dismiss()
 
-    async def _launch_dedicated(self, account: str, job: int) -> Child | Launched:
+    async def _launch(self, account: str, job: int | None = None) -> Child | Launched:
         return await _start(_fields(account, job))
-
-    async def _launch(self, account: str) -> Child | Launched:
-        return await _start(_fields(account))
 
     @contextlib.asynccontextmanager
     async def _in_use(self, account: str) -> AsyncIterator[None]:
@@ -326,10 +317,9 @@ class SiteWorkers(Workers):
     async def warm_up(self) -> None:
         await self.service.start()
 
-    async def _launch_dedicated(self, account: str, job: int) -> Launched:
-        return await self._launcher.start(account, _fields(account, job), on_end=lambda: None)
-
-    async def _launch(self, account: str) -> Launched:
+    async def _launch(self, account: str, job: int | None = None) -> Launched:
+        if job is not None:  # a dedicated worker takes no seat
+            return await self._launcher.start(account, _fields(account, job), on_end=lambda: None)
         if self._seats.locked() and (idle := [a for a in self._idle if self._users[a].running]):
             self._dismiss(idle[0])
         self._waiting_for_seats += 1

@@ -21,7 +21,7 @@ from besgate.service.access.callers import Audit
 from besgate.service.event_feed import RECORDS, EventFeed, Interest
 from besgate.service.jobs.queries import MAX_REFERENCES
 from besgate.store import Scope, SecretKey, Store, is_barred
-from besgate.worker.tasks import Tasks
+from besgate.worker import tasks
 
 
 @define(slots=False)
@@ -31,13 +31,13 @@ class _Calendar(Calendar):
     default_queue: str | None
 
     async def reserve(self, booking: Booking) -> str:
-        return await self._worker.call(Tasks.reserve, self._backend, booking)
+        return await self._worker.call(tasks.reserve, self._backend, booking)
 
     async def reservations(self) -> Sequence[Booked]:
-        return await self._worker.call(Tasks.reservations, self._backend)
+        return await self._worker.call(tasks.reservations, self._backend)
 
     async def unreserve(self, native_id: str) -> None:
-        await self._worker.call(Tasks.unreserve, self._backend, native_id)
+        await self._worker.call(tasks.unreserve, self._backend, native_id)
 
 
 def _calendar(config: Config, worker: Worker, name: str) -> Calendar | None:

@@ -9,16 +9,17 @@ import sys
 import threading
 import typing
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from besgate.backend import BackendError
+from besgate.backend.drivers import open_backend
 from besgate.model import codec
 from besgate.process import channel
-from besgate.process.channel import Failure
+from besgate.process.channel import Failure, Setup
 from besgate.process.logs import become_child
-from besgate.worker.forwarding_tasks import ForwardingTasks
-from besgate.worker.tasks import Setup, Tasks
+from besgate.worker import forwarding, tasks
+from besgate.worker.context import Context
 
 log = logging.getLogger("besgate.worker")
 
@@ -36,7 +37,9 @@ def main(role: str) -> None:
 
     def answer(request: dict[str, Any], raw: list[bytes]) -> None:
         try:
-            if (packed := channel.pack(result := _perform(tasks, request, raw))) is None:
+            task = getattr(tasks, request["task"])
+            task = forwarding.REPLACEMENTS.get(task.__name__, task) if setup.forwards else task
+            if (packed := channel.pack(result := _perform(task, context, request, raw))) is None:
                 send({"id": request["id"], "result": result})
             else:
                 send({"id": request["id"], "bytes": len(packed)}, packed)
@@ -46,10 +49,11 @@ def main(role: str) -> None:
             send({"id": request["id"], "failure": Failure.of(error)})
 
     setup = channel.read_settings(requests.readline(), Setup)
-    tasks = (ForwardingTasks if setup.forwards else Tasks)(
-        setup,
-        wake=lambda backend: send({"wake": backend}),
-        staged=lambda size, inward: send({"staged": size, "inward": inward}),
+    backends = {
+        n: open_backend(n, t, partial(send, {"wake": n})) for n, t in setup.backends.items()
+    }
+    context = Context(
+        backends, setup.site_mode, lambda size, inward: send({"staged": size, "inward": inward})
     )
     with contextlib.suppress(ConnectionError):
         while (line := requests.readline()).endswith(b"\n"):
@@ -60,19 +64,20 @@ def main(role: str) -> None:
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
-def _perform(tasks: Tasks, request: dict[str, Any], raw: list[bytes]) -> object:
-    task = getattr(tasks, request["task"])
-    kinds = _parameter_types(task.__func__)
+def _perform(
+    task: Callable[..., Any], context: Context, request: dict[str, Any], raw: list[bytes]
+) -> object:
+    kinds = _parameter_types(task)
     arguments = list(map(codec.load, request["arguments"], kinds))
     if raw:  # it is taken out, so as not to be kept for as long as the task runs
         arguments.append(channel.unpack(raw.pop(), kinds[len(arguments)]))
-    return task(*arguments)
+    return task(context, *arguments)
 
 
 @cache
 def _parameter_types(task: Callable[..., Any]) -> list[Any]:
     hints = typing.get_type_hints(task)
-    return [kind for name, kind in hints.items() if name != "return"]
+    return [kind for name, kind in hints.items() if name != "return"][1:]  # less the context
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
-"""Holding, releasing, suspending, resuming and altering jobs that a scheduler has.
+"""Polling and cancelling a scheduler's jobs; holding, releasing, suspending, resuming, altering.
 
 Schedulers say yes to what they then do not do, so the effect is judged by polling again.
 """
 
 import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -15,6 +15,7 @@ from besgate.backend import Backend, BackendError, Handle, Report
 from besgate.jobdir.attempt_files import Home
 from besgate.model import Action, Phase
 from besgate.process.channel import Failure
+from besgate.worker.context import Context
 
 STARTED = (Phase.EXECUTING, Phase.SUSPENDED)
 STARTS_FROM = {
@@ -51,13 +52,43 @@ class Effect:
     """The scheduler released or resumed it. By the latest report it may have ended already."""
 
 
+def poll(context: Context, backend: str, handles: Iterable[Handle]) -> tuple[Report, ...]:
+    """In the service's worker. A user's polls too, for what the service's account cannot see."""
+    driver = context.backends[backend]
+    named: list[Handle] = []
+    unnamed: list[Handle] = []
+    for handle in handles:
+        (named if handle.native_id else unnamed).append(handle)
+    return (*(driver.poll(named) if named else ()), *(driver.find(unnamed) if unnamed else ()))
+
+
+def cancel(context: Context, backend: str, handles: tuple[Handle, ...]) -> Mapping[str, str]:
+    """Returns what went wrong, by tag."""
+    try:
+        errors = context.backends[backend].cancel(handles) if handles else ()
+    except Exception as error:
+        errors = [Failure.of(error).error] * len(handles)
+    return {handle.tag: str(e) for handle, e in zip(handles, errors, strict=True) if e}
+
+
+def control_as_operator(
+    context: Context, name: str, commands: tuple[Command, ...], action: Action
+) -> tuple[Effect, ...]:
+    return control(context, name, commands, action, as_operator=True)
+
+
 def control(
-    backend: Backend[Any], action: Action, commands: Sequence[Command], *, as_operator: bool
-) -> list[Effect]:
-    handles = [command.handle for command in commands]
+    context: Context,
+    name: str,
+    commands: tuple[Command, ...],
+    action: Action,
+    *,
+    as_operator: bool = False,
+) -> tuple[Effect, ...]:
+    backend, handles = context.backends[name], [command.handle for command in commands]
     reports = look(backend, handles, as_operator)
     if action is Action.MODIFY:
-        return [_alter(backend, command, reports.get(command.handle)) for command in commands]
+        return tuple(_alter(backend, command, reports.get(command.handle)) for command in commands)
 
     def in_phase(among: Sequence[Handle], *phases: Phase) -> list[Handle]:
         return [handle for handle in among if handle in reports and reports[handle].phase in phases]
@@ -78,7 +109,9 @@ def control(
     let_go = set[Handle]()
     if action in (Action.RELEASE, Action.RESUME) and not complaint:
         let_go = set(asked).difference(in_phase(asked, STARTS_FROM[action]))
-    return [Effect(report=reports.get(h), complaint=complaint, let_go=h in let_go) for h in handles]
+    return tuple(
+        Effect(report=reports.get(h), complaint=complaint, let_go=h in let_go) for h in handles
+    )
 
 
 def look(

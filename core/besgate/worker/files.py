@@ -1,4 +1,4 @@
-"""Files that a client puts, gets, lists and removes: a job's, or those within a user's roots."""
+"""Files that a client puts, gets, lists and removes: a job's, its streams, or a user's own."""
 
 import contextlib
 import errno
@@ -7,26 +7,23 @@ import os
 import posixpath
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import wraps
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from attrs import frozen
 
-from besgate.backend import Rejected
-from besgate.jobdir import confinement, inputs, roots
+from besgate.backend import BackendError, Rejected
+from besgate.jobdir import attempt_files, confinement, inputs, leftovers, roots
 from besgate.jobdir.attempt_files import make_own_directory
-from besgate.jobdir.confinement import (
-    bounded,
-    confined,
-    files_under,
-    held,
-    opened,
-    status_of,
-    unfollowed,
-)
+from besgate.jobdir.confinement import bounded, confined, files_under, held, opened, status_of
 from besgate.model import Directory, DirectoryEntry, FileInfo, FileList, modes, printable
 from besgate.process.channel import Missing
+from besgate.worker.context import Context
+
+Task = TypeVar("Task", bound=Callable[..., Any])
 
 MAX_LISTED = 100_000
 _MAX_SKIPPED = 100
@@ -74,21 +71,29 @@ class Upload:
     """The original's, after those of its directories."""
 
 
-@contextlib.contextmanager
-def in_words(verb: str, place: Place) -> Iterator[None]:
-    """Turn the system's errors into messages for the user."""
-    try:
-        if place.home and place.has_run:
-            roots.check_not_away(place.home)
-        yield
-    except FileNotFoundError:
-        nowhere = "the job has no file" if place.home else "there is no file"
-        raise Missing(f"{nowhere} {place.name}") from None
-    except OSError as error:
-        raise Rejected(f"cannot {verb} {place.name}: {error.strerror or error}") from None
+def _in_words(verb: str) -> Callable[[Task], Task]:
+    """For a task on a file or an upload: turn the system's errors into messages for the user."""
+
+    def decorate(task: Task) -> Task:
+        @wraps(task)
+        def worded(context: Context, subject: Place | Upload, *more: object) -> object:
+            place = subject.place if isinstance(subject, Upload) else subject
+            try:
+                if place.home and place.has_run:
+                    roots.check_not_away(place.home)
+                return task(context, subject, *more)
+            except FileNotFoundError:
+                nowhere = "the job has no file" if place.home else "there is no file"
+                raise Missing(f"{nowhere} {place.name}") from None
+            except OSError as error:
+                raise Rejected(f"cannot {verb} {place.name}: {error.strerror or error}") from None
+
+        return cast(Task, worded)
+
+    return decorate
 
 
-def modified(status: os.stat_result) -> datetime:
+def _modified(status: os.stat_result) -> datetime:
     return datetime.fromtimestamp(min(max(status.st_mtime, 0), _LATEST), UTC)
 
 
@@ -96,13 +101,14 @@ def _info(place: Place, name: str, status: os.stat_result) -> FileInfo:
     return FileInfo(
         path=posixpath.normpath(name),
         size=status.st_size,
-        modified=modified(status),
+        modified=_modified(status),
         executable=bool(status.st_mode & 0o100),
         mode=modes.describe(place.directory / name, len(Path(name).parts)),
     )
 
 
-def listing(place: Place, linked: tuple[Path, ...], after: str) -> FileList:
+@_in_words("list")
+def list_files(_: Context, place: Place, linked: tuple[Path, ...], after: str) -> FileList:
     """One page. A member's copies of its sweep's uploads are no part of it."""
     if place.path == place.directory.resolve() and not place.path.exists():
         return FileList(())  # the job has not started
@@ -125,7 +131,8 @@ def listing(place: Place, linked: tuple[Path, ...], after: str) -> FileList:
     return FileList(tuple(found), tuple(map(printable, skipped[:_MAX_SKIPPED])), after or None)
 
 
-def describe(place: Place) -> Version:
+@_in_words("read")
+def describe_file(_: Context, place: Place) -> Version:
     if not stat.S_ISREG(status_of(path := place.path).st_mode):
         raise Rejected(f"{place.name} is not a regular file")
     with opened(path, os.O_RDONLY) as file:  # so that a refusal comes before any reply
@@ -133,7 +140,8 @@ def describe(place: Place) -> Version:
     return Version(_info(place, place.name, status), str(status.st_ino), str(status.st_mtime_ns))
 
 
-def read(place: Place, version: Version, offset: int, limit: int) -> bytes:
+@_in_words("read")
+def read_file(_: Context, place: Place, version: Version, offset: int, limit: int) -> bytes:
     """The file may have grown since it was described, as a log does, but must be the same one."""
     with opened(place.path, os.O_RDONLY) as file:
         piece, status = os.pread(file, limit, offset), os.fstat(file)
@@ -143,11 +151,12 @@ def read(place: Place, version: Version, offset: int, limit: int) -> bytes:
     return piece
 
 
-def write(upload: Upload, offset: int, piece: bytes, site_mode: bool) -> None:
+@_in_words("write")
+def write_upload(context: Context, upload: Upload, offset: int, piece: bytes) -> None:
     place = upload.place
     if place.home and not offset:
         if place.directory.is_relative_to(place.home):
-            make_own_directory(bounded(place.directory, place.bounds), site_mode)
+            make_own_directory(bounded(place.directory, place.bounds), context.site_mode)
         if not place.directory.is_dir():
             raise Rejected(f"the working directory {place.directory} does not exist")
     if not offset and place.path.is_dir():
@@ -167,7 +176,8 @@ def write(upload: Upload, offset: int, piece: bytes, site_mode: bool) -> None:
         os.posix_fadvise(draft.fileno(), offset, len(piece), os.POSIX_FADV_DONTNEED)
 
 
-def commit(upload: Upload) -> FileInfo:
+@_in_words("write")
+def commit_upload(_: Context, upload: Upload) -> FileInfo:
     draft = confinement.beside(path := upload.place.path, upload.token)
     with opened(draft, os.O_RDONLY) as file, held(path.parent) as folder:
         os.fchmod(file, modes.of_copy(os.fstat(file).st_mode, path, *upload.modes[-1:]))
@@ -175,10 +185,19 @@ def commit(upload: Upload) -> FileInfo:
             os.utime(file, ns=(round(upload.modified * 1e6) * 1000,) * 2)
         os.fsync(file)
         os.replace(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
-        return _info(upload.place, upload.place.name, os.fstat(file))
+        info = _info(upload.place, upload.place.name, os.fstat(file))
+    if upload.place.home:
+        leftovers.note_copies(upload.place.home, upload.place.path)
+    return info
 
 
-def read_directory(place: Place) -> Directory:
+@_in_words("remove")
+def discard_upload(_: Context, upload: Upload) -> None:
+    confinement.beside(upload.place.path, upload.token).unlink(missing_ok=True)
+
+
+@_in_words("list")
+def list_directory(_: Context, place: Place) -> Directory:
     if stat.S_ISDIR((path := place.path).stat().st_mode):
         with os.scandir(path) as scan:
             names = sorted(entry.name for entry in itertools.islice(scan, MAX_LISTED + 1))
@@ -201,25 +220,27 @@ def _entry(folder: int, name: str) -> DirectoryEntry:
         name=printable(name),
         kind=kind,
         size=status.st_size,
-        modified=modified(status),
+        modified=_modified(status),
         mode=stat.filemode(status.st_mode),
         target=printable(os.readlink(name, dir_fd=folder)) if kind == "link" else None,
     )
 
 
-def make(place: Place) -> None:
+@_in_words("make")
+def make_directory(_: Context, place: Place) -> None:
     with held(place.path, create=True):
         pass
 
 
-def remove(place: Place, recursive: bool) -> None:
+@_in_words("remove")
+def remove_file(_: Context, place: Place, recursive: bool) -> None:
     """A link is removed itself, wherever it leads."""
     named = place.directory / place.name
     path = Path(os.path.realpath(named.parent), named.name)
     for kept in (*place.roots, place.directory):
         if kept == named or Path(os.path.realpath(kept)).is_relative_to(path):
             raise Rejected(f"{kept} cannot be removed: it is your home or one of the site's roots")
-    path = unfollowed(place.directory, place.name, place.roots)
+    path = confinement.unfollowed(place.directory, place.name, place.roots)
     with held(path.parent) as folder:
         if not stat.S_ISDIR(os.lstat(path.name, dir_fd=folder).st_mode):
             os.unlink(path.name, dir_fd=folder)
@@ -232,3 +253,31 @@ def remove(place: Place, recursive: bool) -> None:
                 if error.errno != errno.ENOTEMPTY:
                     raise
                 raise Rejected(f"{place.name} is not empty; ask for a recursive removal") from None
+
+
+def stream_size(
+    _: Context, home: Path, bounds: tuple[Path, ...] | None, path: Path, has_run: bool
+) -> int:
+    return _read_stream(home, bounded(path, bounds), 0, 0, has_run)[1]
+
+
+def read_stream(
+    _: Context, home: Path, bounds: tuple[Path, ...] | None, path: Path, offset: int, limit: int
+) -> bytes:
+    return _read_stream(home, bounded(path, bounds), offset, limit, has_run=True)[0]
+
+
+def _read_stream(
+    home: Path, path: Path, offset: int, limit: int, has_run: bool
+) -> tuple[bytes, int]:
+    """A piece of one of the job's streams, and the stream's size so far."""
+    try:
+        if has_run:
+            roots.check_not_away(home)
+        if (home / "streams").exists():
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                content, status = attempt_files.read_file(path, offset, limit)
+                return content, status.st_size if stat.S_ISREG(status.st_mode) else 0
+    except OSError as error:
+        raise BackendError(f"cannot read {path}: {error.strerror or error}") from None
+    return b"", 0

@@ -1,16 +1,19 @@
 """Looking into an attempt by its claim, its records and the scheduler; also after a restore."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import attrs
 from attrs import frozen
 
 from besgate.backend import Backend, Handle, Report
 from besgate.jobdir import job_script, paths, roots
 from besgate.jobdir.attempt_files import Home, Traces, check_not_squatted
+from besgate.worker.context import Context
+from besgate.worker.control import cancel
 
 log = logging.getLogger(__name__)
 
@@ -53,14 +56,26 @@ class Evidence:
     """Why the cancel failed."""
 
 
-def inquire(backend: Backend[Any], inquiries: Sequence[Inquiry], site_mode: bool) -> list[Evidence]:
+def inquire(context: Context, name: str, inquiries: tuple[Inquiry, ...]) -> tuple[Evidence, ...]:
+    backend, site_mode = context.backends[name], context.site_mode
     missing = {each.handle: each.unseen_for for each in inquiries if each.if_lost}
     lost = set[Handle]()
     try:
         lost.update(backend.lost(missing) if missing else ())
     except Exception:
         log.exception("the scheduler cannot say what it has lost, so nothing is submitted again")
-    return [_inquire(backend, each, each.handle in lost, site_mode) for each in inquiries]
+    findings = [_inquire(backend, each, each.handle in lost, site_mode) for each in inquiries]
+    doomed = tuple(
+        attrs.evolve(inquiry.handle, native_id=native_id)
+        for inquiry, evidence in zip(inquiries, findings, strict=True)
+        if inquiry.cancel
+        for native_id in {inquiry.handle.native_id, evidence.traces.holder} - {None}
+    )
+    failures = cancel(context, name, doomed)
+    return tuple(
+        attrs.evolve(evidence, not_cancelled=failures.get(inquiry.handle.tag))
+        for inquiry, evidence in zip(inquiries, findings, strict=True)
+    )
 
 
 def _inquire(backend: Backend[Any], inquiry: Inquiry, is_lost: bool, site_mode: bool) -> Evidence:
@@ -127,9 +142,9 @@ _Tags = Mapping[tuple[str, int], str]
 """By the name of a home, and an attempt."""
 
 
-def retrace_all(trails: Iterable[Trail], site_mode: bool) -> list[Retraced]:
+def retrace(context: Context, _: str, trails: tuple[Trail, ...]) -> tuple[Retraced, ...]:
     tags = cache(_submitted_tags)
-    return [retrace(trail, site_mode, tags) for trail in trails]
+    return tuple(_retrace(trail, context.site_mode, tags) for trail in trails)
 
 
 def _submitted_tags(folder: Path, pattern: str) -> _Tags:
@@ -146,9 +161,7 @@ def _queued_tag(home: Home, attempt: int, tags: Callable[[Path, str], _Tags]) ->
     return tags(home.path.parent, f"bg*/{job_script.ARRAY_SCRIPT}").get(key)
 
 
-def retrace(
-    trail: Trail, site_mode: bool, tags: Callable[[Path, str], _Tags] = _submitted_tags
-) -> Retraced:
+def _retrace(trail: Trail, site_mode: bool, tags: Callable[[Path, str], _Tags]) -> Retraced:
     """An attempt is only made once the one before has its claim, so the claims have no gap."""
     home, attempt, reruns = Home(trail.home), trail.attempt, 0
     try:

@@ -16,6 +16,7 @@ from besgate.jobdir.program_script import Inherited, Run, program_script
 from besgate.model import InvalidRequest, Job, Launch, Surroundings, codec, own_files
 from besgate.process.channel import Failure
 from besgate.process.login import Login
+from besgate.worker.context import Context
 
 _Answer = str | BackendError | None
 
@@ -91,9 +92,10 @@ def _render(
     return submission, files, inherited
 
 
-def submit(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> list[Receipt]:
+def submit(context: Context, name: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
+    backend, site_mode = context.backends[name], context.site_mode
     if orders and orders[0].handle.index is not None:
-        return _submit_array(backend, orders, site_mode)
+        return tuple(_submit_array(backend, orders, site_mode))
     prepared: list[Submission | BackendError] = []
     for order in orders:
         try:
@@ -114,10 +116,10 @@ def submit(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> l
     submissions = [each for each in prepared if isinstance(each, Submission)]
     tags = (submission.handle.tag for submission in submissions)
     answers = dict(zip(tags, backend.submit(submissions) if submissions else (), strict=True))
-    return [
+    return tuple(
         receipt(answers[each.handle.tag]) if isinstance(each, Submission) else _unoffered(each)
         for each in prepared
-    ]
+    )
 
 
 def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> list[Receipt]:

@@ -19,8 +19,8 @@ from besgate.model import Outcome, Phase
 from besgate.store import IN_FLIGHT, RESTORED, Block, JobRecord, Restored, Store
 from besgate.store.attempts import MAX_DOUBTS, TAG, new_tag, open_attempt
 from besgate.store.records import grouped
+from besgate.worker import tasks
 from besgate.worker.inspect import Retraced, Trail
-from besgate.worker.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class _Recovery:
                         with contextlib.suppress(Deferred):  # their trails then find no mark
                             await mark_roots(lane, batch, may_have_files=True)
                         trails = list(map(_trail, batch))
-                        findings = await lane.for_each(account, Tasks.retrace, trails)
+                        findings = await lane.for_each(account, tasks.retrace, trails)
                 except BackendError as error:
                     failure = Retraced(unreadable=str(error))
                 if failure:

@@ -14,8 +14,8 @@ from besgate.process.channel import Ineligible
 from besgate.store import IN_FLIGHT, Block, JobRecord, Stray
 from besgate.store.attempts import handle_of
 from besgate.store.records import grouped
+from besgate.worker import tasks
 from besgate.worker.inspect import Evidence, Inquiry
-from besgate.worker.tasks import Tasks
 
 _REPEAT_SECONDS = 30.0  # a scheduler can acknowledge a cancel, and then lose it in a crash
 _TIMEOUTS_UNTIL_STUCK = 10
@@ -72,7 +72,7 @@ class Canceller:
             for job in batch
         ]
         try:
-            findings = await lane.for_each(account, Tasks.inquire, inquiries)
+            findings = await lane.for_each(account, tasks.inquire, inquiries)
         except Ineligible as refusal:
             findings = await self._cancel_by_id(None, batch, refusal)
         except BackendError as error:  # as when the worker hangs on the jobs' file system
@@ -94,7 +94,7 @@ class Canceller:
         operators; but with no scheduler, it would act on a user's files."""
         lane, handles = self._lane, tuple(handle_of(j, j.native_id) for j in jobs if j.native_id)
         try:
-            said = await lane.call(account, Tasks.cancel, handles) if lane.queueing else {}
+            said = await lane.call(account, tasks.cancel, handles) if lane.queueing else {}
         except BackendError as error:
             said = {handle.tag: str(error) for handle in handles}
         causes = ("; ".join(filter(None, (str(cause), said.get(j.tag or "")))) for j in jobs)
@@ -178,7 +178,7 @@ async def _look_for(
 
     async def cancel(account: str, handles: list[Handle]) -> None:
         try:
-            await lane.call(account, Tasks.cancel, tuple(handles))
+            await lane.call(account, tasks.cancel, tuple(handles))
         except Ineligible:
             seen.difference_update(handle.tag for handle in handles)  # their claims keep them idle
         except BackendError as error:

@@ -29,9 +29,9 @@ from besgate.model import (
 from besgate.store import IN_FLIGHT, START, Block, Description, JobRecord, Request
 from besgate.store.attempts import handle_of, is_in_array
 from besgate.store.records import grouped
+from besgate.worker import tasks
 from besgate.worker.control import STARTED, STARTS_FROM, Command, Effect
 from besgate.worker.inspect import Evidence, Inquiry
-from besgate.worker.tasks import Tasks
 
 _TRIES_TO_WITHDRAW = 5
 log = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class Steward:
     async def _call(
         self, account: str | None, action: Action, commands: Sequence[Command]
     ) -> list[Effect]:
-        task = Tasks.control if account else Tasks.control_as_operator
+        task = tasks.control if account else tasks.control_as_operator
         return list(await self._lane.for_each(account, task, commands, action))
 
     def _take_in(self, changes: Transaction, errand: Errand, effect: Effect) -> bool:
@@ -186,11 +186,11 @@ class Steward:
         """This persists: a failed call may have taken some, and those jobs would queue in vain."""
         for _ in range(_TRIES_TO_WITHDRAW - 1):
             with contextlib.suppress(BackendError):
-                findings = await self._lane.for_each(account, Tasks.inquire, inquiries)
+                findings = await self._lane.for_each(account, tasks.inquire, inquiries)
                 if not any(evidence.unreadable for evidence in findings):
                     return findings
             await asyncio.sleep(self._lane.settings.max_poll_interval)
-        return await self._lane.for_each(account, Tasks.inquire, inquiries)
+        return await self._lane.for_each(account, tasks.inquire, inquiries)
 
     def _take_back(self, changes: Transaction, request: Request, job: JobRecord) -> None:
         changes.watch_for(job)

@@ -18,8 +18,8 @@ from besgate.process.channel import Failure
 from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, SecretKey
 from besgate.store.attempts import handle_of, is_in_array, new_tag, open_attempt
 from besgate.store.records import grouped
+from besgate.worker import tasks
 from besgate.worker.submit import Order, Receipt
-from besgate.worker.tasks import Tasks
 
 _BATCH = 16
 _MAX_NOTICES = 20
@@ -253,7 +253,7 @@ class Dispatcher:
                 if shell and not (is_array and orders):
                     order = attrs.evolve(order, surroundings=codec.load(shell, Surroundings))
                 orders.append(order)
-            answers = iter(await self._lane.for_each(account, Tasks.submit, orders))
+            answers = iter(await self._lane.for_each(account, tasks.submit, orders))
         except BackendError as error:
             return [Receipt(failure=Failure.of(error))] * len(batch)
         return [unopened.get(job.id) or next(answers) for job in batch]

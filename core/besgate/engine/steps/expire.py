@@ -25,8 +25,7 @@ from besgate.state.audit_log import AuditLog
 from besgate.store import JobRecord, Store
 from besgate.store.attempts import handle_of
 from besgate.store.records import grouped
-from besgate.worker.forwarding_tasks import ForwardingTasks
-from besgate.worker.tasks import Tasks
+from besgate.worker import tasks
 
 log = logging.getLogger(__name__)
 
@@ -143,7 +142,7 @@ class Expiry:
             runs = store.jobs.get([n for job in jobs if job.removes_results for n in job.run_ids])
             handles = tuple(handle_of(run, run.native_id) for run in runs.values() if run.native_id)
             if handles:
-                await worker.call(ForwardingTasks.forget, forwarder, handles)
+                await worker.call(tasks.forget, forwarder, handles)
             await removal.remove(store, worker, {job.home: True for job in jobs})
             return []
         stays = await removal.remove(store, worker, {job.home: job.removes_results for job in jobs})
@@ -153,7 +152,7 @@ class Expiry:
             raise BackendError(f"{away[0].home} is missing, as when it is not mounted")
         late = store.lease.unconfirmed_jobs() if store.lease else ()
         if homes := [Path(job.home) for job in jobs if any(n in job.run_ids for n in late)]:
-            await worker.call(Tasks.wall_up, tuple(homes))
+            await worker.call(tasks.wall_up, tuple(homes))
         # One that has run, and whose home cannot be seen, is listed once that is back.
         return [
             j.id for j in jobs if (j.started_at if stays.get(j.home) is None else stays[j.home])
@@ -177,7 +176,7 @@ async def _erase(lane: Lane, account: str, jobs: list[JobRecord]) -> None:
     """The row goes last, as it is what tells the next engine of the file."""
     homes = tuple(Path(job.home) for job in jobs)
     try:
-        await lane.workers.user(account).call(Tasks.remove_variables, homes)
+        await lane.workers.user(account).call(tasks.remove_variables, homes)
     except Ineligible:
         pass  # the file is for that account alone
     except BackendError as error:

@@ -14,8 +14,7 @@ from besgate.engine.transaction import Transaction
 from besgate.model import codec
 from besgate.store import IN_FLIGHT, Inventory
 from besgate.store.attempts import handle_of
-from besgate.worker.forwarding_tasks import ForwardingTasks
-from besgate.worker.tasks import Tasks
+from besgate.worker import tasks
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +32,12 @@ async def take_inventory(lane: Lane) -> None:
         lane.health.recheck.clear()
         try:
             if lane.site_mode:
-                lane.hides_jobs = bool(await lane.call(None, Tasks.hides_jobs))
-            nodes = await lane.call(None, Tasks.nodes)
-            queues = await lane.call(None, Tasks.queues)
+                lane.hides_jobs = bool(await lane.call(None, tasks.hides_jobs))
+            nodes = await lane.call(None, tasks.nodes)
+            queues = await lane.call(None, tasks.queues)
             inventory = Inventory(nodes, queues)
             if lane.forwards:
-                advertised = await lane.call(None, ForwardingTasks.advertisement)
+                advertised = await lane.call(None, tasks.advertisement)
                 inventory = Inventory(nodes, queues, advertised)
         except BackendError as error:
             lane.note_health(error)
@@ -79,7 +78,7 @@ async def read_access_rules(lane: Lane) -> None:
     settings, cache, failing = lane.settings, lane.store.backends, False
     while True:
         try:
-            rules = await lane.call(None, Tasks.access_rules)
+            rules = await lane.call(None, tasks.access_rules)
         except BackendError as error:
             if not failing:
                 log.warning("cannot read who may use the queues of %s: %s", lane.name, error)
@@ -117,7 +116,7 @@ async def collect_late_usage(lane: Lane) -> None:
         began, asked, found = time.monotonic(), dict(awaited), {}
         ids = {(handle.tag, handle.native_id): job_id for job_id, (handle, _) in asked.items()}
         with contextlib.suppress(BackendError):
-            for report in await lane.call(None, Tasks.poll, (h for h, _ in asked.values())):
+            for report in await lane.call(None, tasks.poll, (h for h, _ in asked.values())):
                 if report.usage and (job_id := ids.get((report.tag, report.native_id))):
                     found[job_id] = codec.dump(report.usage)
         if found:

@@ -19,8 +19,8 @@ from besgate.process.channel import Ineligible
 from besgate.store import IN_FLIGHT, JobRecord
 from besgate.store.attempts import MAX_DOUBTS, MAX_LOSSES, handle_of
 from besgate.store.records import grouped
+from besgate.worker import tasks
 from besgate.worker.inspect import Evidence, Inquiry
-from besgate.worker.tasks import Tasks
 
 _PAUSE_PER_QUIET_SECOND = 0.2
 _MAX_FENCES = 10_000  # a user's worker reports the number, and may lie
@@ -305,7 +305,7 @@ class Follower:
             if doubts := [case.job for case in cases if not case.job.native_id]:
                 with contextlib.suppress(Deferred):  # the inquiry then finds no mark
                     await mark_roots(lane, doubts, may_have_files=True)
-            findings = await lane.for_each(account, Tasks.inquire, [c.inquiry for c in cases])
+            findings = await lane.for_each(account, tasks.inquire, [c.inquiry for c in cases])
             with lane.ledger.transaction() as changes:
                 for case, evidence in zip(cases, findings, strict=True):
                     if job := lane.ledger.current(case.job):
@@ -317,7 +317,7 @@ class Follower:
                 if evidence.traces.revoked or evidence.traces.holder not in (None, copy.native_id)
             )
             if losers:
-                await lane.call(account, Tasks.cancel, losers)
+                await lane.call(account, tasks.cancel, losers)
         except Ineligible as refusal:
             self._note_out_of_reach((case.job for case in cases if not case.live), refusal)
         except BackendError as error:

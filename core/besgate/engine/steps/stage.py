@@ -23,8 +23,9 @@ from besgate.jobdir.roots import UNUSABLE, without_wait
 from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, codec
 from besgate.store import Block, Delays, JobRecord, SecretKey
 from besgate.store.records import grouped
+from besgate.worker import tasks
+from besgate.worker.context import Context
 from besgate.worker.staging.orders import Rules, StagingOrder
-from besgate.worker.tasks import Tasks
 
 _OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
 _TRANSFERS = (Phase.STAGING_OUT, Phase.STAGING_IN)
@@ -154,7 +155,7 @@ class Stager:
 
     async def _transfer(self, job: JobRecord, wanted: Job) -> None:
         lane = self._lane
-        task = Tasks.stage_out if job.phase is Phase.STAGING_OUT else Tasks.stage_in
+        task = tasks.stage_out if job.phase is Phase.STAGING_OUT else tasks.stage_in
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
         since = max(clock.earliest() - (job.ended_at or 0), 0)
         grace = lane.settings.grace - since if job.started_at else 0
@@ -175,7 +176,7 @@ class Stager:
     async def _once_usable(
         self,
         job: JobRecord,
-        task: Callable[[Tasks, StagingOrder, Rules], None],
+        task: Callable[[Context, StagingOrder, Rules], None],
         order: StagingOrder,
     ) -> None:
         """Make the pass, and wait for as long as the job's directory is what stops it."""
@@ -213,7 +214,7 @@ class Stager:
             wanted = self._description(job, with_secrets=False)
             order = StagingOrder(home=Path(job.home), job=wanted, reach=job.reach)
             ran = job.started_at is not None or not wanted.has_program
-            await self._lane.workers.user(job.account).call(Tasks.tidy, order, ran)
+            await self._lane.workers.user(job.account).call(tasks.tidy, order, ran)
 
 
 def _is_to_stop(job: JobRecord) -> bool:

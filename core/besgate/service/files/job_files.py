@@ -30,8 +30,8 @@ from besgate.service.jobs.reading import Jobs
 from besgate.service.submit.admission import Admission
 from besgate.store import Block, JobRecord
 from besgate.store.attempts import handle_of
+from besgate.worker import tasks
 from besgate.worker.files import Place
-from besgate.worker.forwarding_tasks import ForwardingTasks
 from besgate.worker.staging.orders import StagingOrder
 
 
@@ -114,13 +114,13 @@ async def far_output(worker: Worker, job: JobRecord, stream: str) -> Output:
 
     async def read(start: int, size: int) -> bytes:
         assert handle
-        task = ForwardingTasks.read_far_output
+        task = tasks.read_far_output
         return await worker.call(task, backend, handle, stream, start, size)
 
     if handle is None:
         return Output(0, read)
     with for_the_client():
-        end = await worker.call(ForwardingTasks.far_output_size, backend, handle, stream)
+        end = await worker.call(tasks.far_output_size, backend, handle, stream)
     return Output(end, read)
 
 
@@ -154,7 +154,7 @@ class FarFiles(WorkingFiles):
             return await super().list(path, after)
         name, backend = self._place(path).name, self._job.backend
         with for_the_client():
-            return await self._worker.call(ForwardingTasks.list_far_files, backend, handle, name)
+            return await self._worker.call(tasks.list_far_files, backend, handle, name)
 
     async def describe(self, path: str) -> FileInfo:
         if _far_handle(self._job) is None:
@@ -168,7 +168,7 @@ class FarFiles(WorkingFiles):
     def _reader(self, path: str) -> Reader:
         if (handle := _far_handle(self._job)) is None:
             return super()._reader(path)
-        task, backend, file = ForwardingTasks.read_far_file, self._job.backend, self._listed
+        task, backend, file = tasks.read_far_file, self._job.backend, self._listed
         return lambda start, size: self._worker.call(task, backend, handle, file, start, size)
 
 

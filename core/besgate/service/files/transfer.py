@@ -27,8 +27,8 @@ from besgate.model import (
 from besgate.process.channel import Missing
 from besgate.process.pool import Worker
 from besgate.store import JobRecord
+from besgate.worker import tasks
 from besgate.worker.files import Place, Upload, Version
-from besgate.worker.tasks import Tasks
 
 _PIECE_BYTES = 2 * 1024 * 1024
 
@@ -81,19 +81,19 @@ class FileAccess(ABC):
         """All of them; or with `after`, which begins empty, one page."""
         with for_the_client():
             place, links = self._place(path), self._links()
-            page = await self._worker.call(Tasks.list_files, place, links, after or "")
+            page = await self._worker.call(tasks.list_files, place, links, after or "")
         if page.next and after is None:
             raise TooLarge(f"{path} has over {len(page.files):,} files; list a part, or a page")
         return page
 
     async def describe(self, path: str) -> FileInfo:
         with for_the_client():
-            self._described[path] = await self._worker.call(Tasks.describe_file, self._place(path))
+            self._described[path] = await self._worker.call(tasks.describe_file, self._place(path))
         return self._described[path].file
 
     def _reader(self, path: str) -> Reader:
         place, version = self._place(path), self._described[path]
-        return lambda start, size: self._worker.call(Tasks.read_file, place, version, start, size)
+        return lambda start, size: self._worker.call(tasks.read_file, place, version, start, size)
 
     async def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
         """Read from the version of the file that `describe` last saw."""
@@ -126,10 +126,10 @@ class FileAccess(ABC):
         try:
             with for_the_client():
                 await self._write_draft(upload, content)
-                written = await self._worker.call(Tasks.commit_upload, upload)
+                written = await self._worker.call(tasks.commit_upload, upload)
         except Exception:
             with contextlib.suppress(BackendError):
-                await self._worker.call(Tasks.discard_upload, upload)
+                await self._worker.call(tasks.discard_upload, upload)
             raise
         self._audit_change("upload", upload.place)
         return written
@@ -143,7 +143,7 @@ class FileAccess(ABC):
                 if writing:
                     await writing
                 writing = asyncio.create_task(
-                    self._worker.call(Tasks.write_upload, upload, offset, piece)
+                    self._worker.call(tasks.write_upload, upload, offset, piece)
                 )
                 offset += len(piece)
         finally:
@@ -193,5 +193,5 @@ async def local_output(worker: Worker, record: JobRecord, job: Job, stream: str)
     has_run = record.started_at is not None
     with for_the_client():
         is_empty = is_merged or str(path) == os.devnull
-        end = 0 if is_empty else await worker.call(Tasks.stream_size, *file, has_run)
-    return Output(end, lambda start, size: worker.call(Tasks.read_stream, *file, start, size))
+        end = 0 if is_empty else await worker.call(tasks.stream_size, *file, has_run)
+    return Output(end, lambda start, size: worker.call(tasks.read_stream, *file, start, size))

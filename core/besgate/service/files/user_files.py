@@ -30,8 +30,8 @@ from besgate.service.files.transfer import FileAccess, check_printable, for_the_
 from besgate.service.submit.admission import Admission
 from besgate.store import Store
 from besgate.store.records import grouped
+from besgate.worker import tasks
 from besgate.worker.files import Place
-from besgate.worker.tasks import Tasks
 
 _ACTION = "use files without a job"
 
@@ -67,11 +67,11 @@ class UserFiles(FileAccess):
 
     async def list_directory(self, path: str) -> Directory:
         with for_the_client():
-            return await self._worker.call(Tasks.list_directory, self._place(path))
+            return await self._worker.call(tasks.list_directory, self._place(path))
 
     async def make_directory(self, path: str) -> None:
         with for_the_client():
-            await self._worker.call(Tasks.make_directory, place := self._place(path))
+            await self._worker.call(tasks.make_directory, place := self._place(path))
         self._audit_change("make directory", place)
 
     async def remove(self, path: str, *, recursive: bool) -> None:
@@ -79,7 +79,7 @@ class UserFiles(FileAccess):
         if recursive:  # first, since one that fails may have removed much
             self._audit_change("remove tree", place)
         with for_the_client():
-            await self._worker.call(Tasks.remove_file, place, recursive)
+            await self._worker.call(tasks.remove_file, place, recursive)
         if not recursive:
             self._audit_change("remove", place)
 
@@ -100,7 +100,7 @@ class Leftovers:
             homes = tuple(row.home for row in own)
             try:
                 _require_account(caller, account)
-                sizes |= await self._workers.user(account).call(Tasks.measure_homes, homes)
+                sizes |= await self._workers.user(account).call(tasks.measure_homes, homes)
             except (BackendError, NotAuthorized):
                 sizes |= dict.fromkeys(homes)
         shown = tuple(_shown(row, sizes[row.home]) for row in rows if row.home in sizes)

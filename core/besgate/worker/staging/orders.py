@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,6 @@ from besgate.jobdir import paths
 from besgate.jobdir.confinement import bounded
 from besgate.model import Job, Staging
 
-OnStaged = Callable[[int, bool], None]
-"""Takes the bytes of a transfer that has succeeded, and whether it was inward."""
 FORMAT = 1
 
 Step = tuple[str | int, ...]
@@ -70,17 +68,19 @@ class StagingOrder:
         return base
 
 
-# What has been done of a job's staging, kept in its directory so that a restart can go on.
-#
-# Each line is a step, as a JSON list. INDEX is an entry's place in `Job.staging`.
-#
-# in, out INDEX the entry has been staged in, or out linked, by_plugin INDEX how it came in, if we
-# did not copy it placing, fetched INDEX NAME one of its files is about to get its name; has got it
-# putting, put INDEX NAME one of its files may be at the target; is there delivered every target has
-# been staged out draft PATH a file that is to be removed if the job ends first
-
-
 class Journal:
+    """What has been done of a job's staging, kept in its directory so that a restart can go on.
+
+    Each line is a step, as a JSON list. INDEX is an entry's place in `Job.staging`.
+
+    in, out INDEX                the entry has been staged in, or out
+    linked, by_plugin INDEX      how it came in, if we did not copy it
+    placing, fetched INDEX NAME  one of its files is about to get its name; has got it
+    putting, put INDEX NAME      one of its files may be at the target; is there
+    delivered                    every target has been staged out
+    draft PATH                   a file that is to be removed if the job ends first
+    """
+
     def __init__(self, home: Path) -> None:
         self._path = home / f"staging.{FORMAT}.log"
         self.in_use = home / "staging.active"

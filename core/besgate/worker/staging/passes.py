@@ -18,10 +18,11 @@ from besgate.jobdir.leftovers import copying_out, note_copies
 from besgate.model import Creation, Staging
 from besgate.model.staging import redacted
 from besgate.registry import Hooks
-from besgate.worker.staging.orders import Journal, OnStaged, Rules, StagingOrder
+from besgate.worker.context import OnStaged
+from besgate.worker.directories import remove_staged
+from besgate.worker.staging.orders import Journal, Rules, StagingOrder
 from besgate.worker.staging.servers import Servers
-from besgate.worker.staging.stage_in import Fetch, link
-from besgate.worker.staging.stage_out import Delivery, tidy
+from besgate.worker.staging.transfers import Delivery, Fetch, link
 
 _MAX_NAMED = 5
 _LOOK_AGAIN_SECONDS = 0.2
@@ -129,7 +130,7 @@ class Pass:
                 roots.check_writable(order.home)
             else:
                 journal.note("delivered")
-            tidy(order, ran=True)
+            remove_staged(order, ran=True)
         if problems:
             more = [f"and {len(problems) - _MAX_NAMED} more"] if len(problems) > _MAX_NAMED else []
             raise Rejected("; ".join([*problems[:_MAX_NAMED], *more]))

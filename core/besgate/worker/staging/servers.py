@@ -26,10 +26,12 @@ from besgate.hookspecs import (
 )
 from besgate.jobdir.confinement import bounded
 from besgate.model import StagingCredential
-from besgate.worker.staging.orders import OnStaged, Rules
+from besgate.worker.context import OnStaged
+from besgate.worker.staging.orders import Rules
 
 # For the whole process, as libraries connect from threads of their own. It has only one transfer.
 _listed: list[Sequence[str]] = []
+
 T = TypeVar("T")
 
 _LONGEST_PAUSE = 60
@@ -66,20 +68,16 @@ def _install() -> None:
     sys.addaudithook(check)
 
 
+@attrs.define
 class Server:
     """A session that opens when it is needed, and again after a transient fault."""
 
-    def __init__(
-        self,
-        protocol: StagingProtocol,
-        remote: Remote,
-        rules: Rules,
-        staged: OnStaged,
-        host: str | None,
-    ) -> None:
-        self._host = host
-        self._protocol, self._remote, self._rules, self._staged = protocol, remote, rules, staged
-        self._session: StagingSession | None = None
+    _protocol: StagingProtocol
+    _remote: Remote
+    _rules: Rules
+    _staged: OnStaged
+    _host: str | None
+    _session: StagingSession | None = None
 
     def fetch(self, path: str, local: Path) -> None:
         self.do(lambda session: session.fetch(path, local))

@@ -1,4 +1,7 @@
-"""Staging in: by a link, or by a copy that is renamed once it is whole."""
+"""Staging one entry. Each step can be done twice with the same result.
+
+An input comes by a link, or by a copy that is renamed once it is whole.
+"""
 
 import contextlib
 import fcntl
@@ -13,7 +16,7 @@ from attrs import frozen
 
 from besgate.hookspecs import IsDirectory, NoSuchFile, StagingSession, TransferError
 from besgate.jobdir import confinement
-from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, unfollowed
+from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, files_under, unfollowed
 from besgate.model import Creation, Staging
 from besgate.process.login import Login
 from besgate.worker.staging.orders import Journal
@@ -47,14 +50,16 @@ def _original(entry: Staging) -> Path:
 
 
 @frozen
-class Fetch:
-    """The fetching of one entry's source, which may be a file or a tree."""
-
+class _Transfer:
     server: Server
     journal: Journal
     index: int
     base: Path
     creation: Creation
+
+
+class Fetch(_Transfer):
+    """The fetching of one entry's source, which may be a file or a tree."""
 
     def run(self, path: str, name: str) -> None:
         if self.creation is Creation.OVERWRITE:
@@ -142,3 +147,68 @@ def _locked(directory: Path) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+class Delivery(_Transfer):
+    """The sending of one entry, which may be a file or a tree, to its target."""
+
+    def run(self, path: str, name: str, linked: tuple[Path, ...]) -> None:
+        local = confined(self.base, name)
+        files = list(files_under(self.base, name, linked=linked))
+        if local.is_file() and (path.endswith("/") or not path):
+            path = _within(path, Path(name).name)
+        if self.creation is Creation.OVERWRITE and self.server.synchronise(
+            path, local, inward=False
+        ):
+            return
+        for folder in sorted({folder for inner, _ in files for folder in Path(inner).parents}):
+            there = _within(path, str(folder)) if folder.parts else path
+            self._directory(local / folder, there)
+        for inner, file in files:
+            try:
+                self._file(file, path if inner == "." else _within(path, inner), inner)
+            except TransferError as error:
+                raise error if inner == "." else TransferError(f"{inner}: {error}") from None
+
+    def _directory(self, local: Path, path: str) -> None:
+        mode = local.stat().st_mode & 0o777 | 0o700
+        self.server.do(lambda session: session.make_directory(path, mode))
+
+    def _file(self, file: Path, path: str, name: str) -> None:
+        if ("put", self.index, name) in self.journal:
+            return
+        key = hashlib.sha256(os.fsencode(f"{self.index} {name}")).hexdigest()[:24]
+        joined = confinement.beside(self.journal.in_use, key)
+        # Once this is noted, what is at the target may be ours, so it is not looked at again.
+        if (
+            self.creation is not Creation.OVERWRITE
+            and ("putting", self.index, name) not in self.journal
+        ):
+            if self.creation is Creation.APPEND:
+                self._join(path, file, joined)
+            elif self.server.do(lambda session: session.exists(path)):
+                raise TransferError("the target exists already, and its flag is dontOverwrite")
+            self.journal.note("putting", self.index, name, durable=True)
+        whole = joined if self.creation is Creation.APPEND else file
+        self.server.put(whole, path)
+        self.journal.note("put", self.index, name, durable=whole is joined)
+        joined.unlink(missing_ok=True)
+
+    def _join(self, path: str, file: Path, joined: Path) -> None:
+        """Few protocols can append, and none can say whether an append that was cut off arrived."""
+        self.journal.note("draft", str(joined))
+        try:
+            joined.unlink(missing_ok=True)  # an earlier try may have left it read-only
+            self.server.fetch(path, joined)
+            joined.chmod(0o600)
+        except NoSuchFile:
+            with contextlib.suppress(FileNotFoundError):
+                joined.unlink()
+        with joined.open("ab") as both, file.open("rb") as new:
+            shutil.copyfileobj(new, both)
+        shutil.copymode(file, joined)
+        confinement.flush(joined)
+
+
+def _within(path: str, name: str) -> str:
+    return f"{path.removesuffix('/')}/{quote(name, errors='surrogateescape')}"
