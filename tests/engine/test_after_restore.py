@@ -27,8 +27,8 @@ from besgate.store import (
     Store,
 )
 from besgate.store.attempts import MAX_DOUBTS
-from besgate.worker.context import Context
-from besgate.worker.inspect import retrace
+from besgate.worker.context import TaskContext
+from besgate.worker.inspect import find_last_attempts
 
 TAG, OTHER = "bg" + "a" * 16, "bg" + "b" * 16
 QUEUED = {"phase": Phase.QUEUED, "attempt": 1, "tag": TAG, "native_id": "7"}
@@ -68,7 +68,7 @@ def home_with(folder, *holders, tag=None):
 
 def recovered(store, *ids, forwards=False):
     async def for_each(_, __, trails):
-        return retrace(Context({}, False, print), "b", trails)
+        return find_last_attempts(TaskContext({}, False, print), "b", trails)
 
     store.backups.go_on(time.time(), AuditReplay(), None, resume=True)
     ledger = Ledger("b", store, MODEL, JobsConfig(), gated=False, submit_horizon=1)

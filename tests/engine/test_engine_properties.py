@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from besgate.backend import Capability, Settings
-from besgate.jobdir.attempt_files import Home
+from besgate.jobdir.attempt_files import JobDirectory
 from besgate.model import Action, Outcome, Phase, ServiceUnavailable, State, codec
 from besgate.registry import Hooks
 from besgate.store import Block, Description, JobRecord, NewJob, Request, Store
@@ -209,7 +209,8 @@ class Machine(RuleBasedStateMachine):
         self.workers.delays = before, after
 
     @rule(
-        task=st.sampled_from(["submit", "inquire", "poll", "control", "cancel"]), late=st.booleans()
+        task=st.sampled_from(["submit", "inspect_attempts", "poll", "control", "cancel"]),
+        late=st.booleans(),
     )
     def kill_a_worker(self, task, late):
         self.workers.deaths[task] = late
@@ -351,7 +352,7 @@ def test_a_copy_that_outlives_its_job_is_taken_out_though_the_first_cancel_fails
 def crash_once_the_claim_is_taken(machine, job_id):
     """The worker has done its part, and the engine does not live to store that."""
     machine.slow_down(before=0, after=2)
-    while not Home(Path(machine.jobs[job_id].home)).traces(1).revoked:
+    while not JobDirectory(Path(machine.jobs[job_id].home)).files_of(1).revoked:
         machine.engine.run_for(0.5)
     machine.engine.kill()
     machine.slow_down(before=0, after=0)
@@ -371,7 +372,7 @@ def test_a_late_copy_that_was_given_up_before_a_crash_is_replaced(machine):
 def test_a_job_that_was_taken_back_by_workers_that_crashed_still_runs(machine):
     machine.ask(1, Action.HOLD)
     while not machine.store.requests.all_answered(machine.asked[-1][0]):
-        machine.kill_a_worker("inquire", late=True)
+        machine.kill_a_worker("inspect_attempts", late=True)
         machine.go_on(1)
     assert not machine.granted_holds()
     machine.come_to_rest()

@@ -5,10 +5,10 @@ import pytest
 
 from besgate.backend import Report
 from besgate.engine.steps import outcome as endings
-from besgate.jobdir.attempt_files import ExitRecord, Traces
+from besgate.jobdir.attempt_files import AttemptFiles, ExitRecord
 from besgate.model import Outcome, Phase, State
 from besgate.store import JobRecord
-from besgate.worker.inspect import Evidence
+from besgate.worker.inspect import InspectionResult
 
 JOB = JobRecord(
     **dict.fromkeys(("owner", "account", "home", "directory", "backend"), "any"),
@@ -27,7 +27,7 @@ either_verdict = pytest.mark.parametrize("verdict", [Outcome.CANCELLED, Outcome.
 
 def conclude(verdict, record=CLEAN, postmortem=None, **facts):
     """The scheduler has forgotten the job since it gave its verdict."""
-    evidence = Evidence(traces=Traces(holder="7", exit=record), postmortem=postmortem)
+    evidence = InspectionResult(files=AttemptFiles(holder="7", exit=record), postmortem=postmortem)
     job = JOB.changed(verdict=verdict, **facts)
     return endings.conclude(job, None, evidence, overdue=True)
 
@@ -69,7 +69,7 @@ def test_other_verdicts_always_stand(verdict):
     assert conclude(verdict).outcome is verdict
 
 
-STARTED = Traces(holder="7", started_at=5)
+STARTED = AttemptFiles(holder="7", started_at=5)
 
 
 @pytest.mark.parametrize(
@@ -80,17 +80,17 @@ STARTED = Traces(holder="7", started_at=5)
         (None, STARTED, "lost"),
         (Outcome.SUCCEEDED, attrs.evolve(STARTED, requeued=True), "lost"),
         (Outcome.SUCCEEDED, attrs.evolve(STARTED, obstacle="no such directory"), "start_failure"),
-        (Outcome.SUCCEEDED, Traces(holder="7"), "start_failure"),
+        (Outcome.SUCCEEDED, AttemptFiles(holder="7"), "start_failure"),
     ],
 )
 def test_with_no_record_the_claim_and_the_scheduler_say_what_they_can(verdict, traces, outcome):
-    job, evidence = JOB.changed(verdict=verdict), Evidence(traces=traces, is_original=True)
+    job, evidence = JOB.changed(verdict=verdict), InspectionResult(files=traces, is_original=True)
     assert endings.conclude(job, None, evidence, overdue=False) is None
     assert endings.conclude(job, None, evidence, overdue=True).outcome == outcome
 
 
 @pytest.mark.parametrize("verdict", [Outcome.SUCCEEDED, Outcome.SIGNAL, None])
 def test_a_job_whose_claim_was_free_never_started(verdict):
-    evidence = Evidence(traces=Traces(revoked=True), is_original=True)
+    evidence = InspectionResult(files=AttemptFiles(revoked=True), is_original=True)
     ending = endings.conclude(JOB.changed(verdict=verdict), None, evidence, overdue=True)
     assert (ending.outcome, "never started" in ending.reason) == ("start_failure", True)

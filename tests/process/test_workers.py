@@ -16,7 +16,7 @@ from besgate.process.channel import Setup
 from besgate.process.child import Child
 from besgate.process.pool import Worker
 from besgate.worker import tasks
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 
 IMPOSTOR = """
 import os, sys
@@ -94,10 +94,10 @@ def test_an_absurd_amount_is_unknown(read):
 
 @pytest.mark.parametrize("name", ["7-ab", "group/members/7"])
 def test_a_directory_that_has_a_tombstone_cannot_be_made_anew(tmp_path, name):
-    context, home = Context({}, True, print), tmp_path / name
+    context, home = TaskContext({}, True, print), tmp_path / name
     make_private_directory(home)
-    tasks.remove_homes(context, {str(home): True})
-    tasks.wall_up(context, (home,))
+    tasks.remove_directories(context, {str(home): True})
+    tasks.leave_tombstones(context, (home,))
     with pytest.raises(FileExistsError):
         make_own_directory(home, site_mode=True)
 

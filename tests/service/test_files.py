@@ -16,7 +16,7 @@ from besgate.cli.in_and_out import InAndOut
 from besgate.client.transfers import destinations
 from besgate.model import FileError, FileInfo, InvalidRequest, NotAuthorized, UnknownFile
 from besgate.worker import files
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 from support import eventually, servers, sh
 from support.service import isolated_environment, run_cli
 
@@ -250,9 +250,9 @@ def test_a_link_that_is_swapped_in_during_an_upload_is_not_followed(tmp_path):
     (work := tmp_path / "work").mkdir()
     (outside := tmp_path / "outside").write_text("kept")
     upload = files.Upload(
-        place=files.Place(tmp_path, work, "f"), token="0" * 24, modified=None, executable=False
+        place=files.NamedFile(tmp_path, work, "f"), token="0" * 24, modified=None, executable=False
     )
-    context = Context({}, False, print)
+    context = TaskContext({}, False, print)
     files.write_upload(context, upload, 0, b"first")
     (draft,) = work.iterdir()
     draft.unlink()

@@ -175,7 +175,7 @@ def test_a_listing_follows_no_link_that_comes_after_its_check(tmp_path, monkeypa
         (folder / "f").touch()
     for module in (confinement, files):
         monkeypatch.setattr(module, "confined", check_and_swap)
-    place = files.Place(None, own.parent, name)
+    place = files.NamedFile(None, own.parent, name)
     with pytest.raises(Rejected, match="Not a directory"):
         files.list_files(None, place, (), "") if name == "." else files.describe_file(None, place)
 

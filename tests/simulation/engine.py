@@ -17,7 +17,7 @@ from besgate.engine.steps.unblock import Gatekeeper
 from besgate.store import SecretKey
 from besgate.store.attempts import submit_horizon
 from besgate.worker import tasks
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 
 BACKEND = "simulated"
 
@@ -28,7 +28,7 @@ class Workers:
     broken = False
 
     def __init__(self, scheduler):
-        self._context = Context({BACKEND: scheduler}, site_mode=False, staged=print)
+        self._context = TaskContext({BACKEND: scheduler}, site_mode=False, staged=print)
         self.delays = (0, 0)
         """Before a call has its effect, and after."""
         self.deaths = {}

@@ -18,7 +18,7 @@ from click.testing import CliRunner
 from besgate.admin import backup_commands
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
-from besgate.jobdir.attempt_files import Home
+from besgate.jobdir.attempt_files import JobDirectory
 from besgate.model import (
     Change,
     ConfigError,
@@ -34,8 +34,8 @@ from besgate.service.access.callers import Audit
 from besgate.state import backups
 from besgate.state.lease import StateLease
 from besgate.store import Store, copy_database
-from besgate.worker.context import Context
-from besgate.worker.inspect import Trail, retrace
+from besgate.worker.context import TaskContext
+from besgate.worker.inspect import AttemptSearch, find_last_attempts
 from support import Gate, eventually, lines, sh
 from support.fixtures import SLURM
 from support.monitoring import Metrics, readiness
@@ -264,21 +264,23 @@ def test_a_job_with_no_trace_is_held_and_its_queued_copy_cannot_run(story):
 
 def test_a_rerun_that_was_queued_cannot_run_beside_the_new_one(story):
     assert ending(story, "asks_again") == ("exit_nonzero", 3, ["asks_again"], 2)
-    home = Home(Path(story.asks_again.directory).parent)
-    assert [home.traces(attempt).revoked for attempt in (1, 2, 3)] == [False, True, False]
+    home = JobDirectory(Path(story.asks_again.directory).parent)
+    assert [home.files_of(attempt).revoked for attempt in (1, 2, 3)] == [False, True, False]
 
 
 def test_a_second_look_follows_the_same_attempt_and_fences_the_next(tmp_path):
-    home = Home(tmp_path)
-    trail = Trail(home=tmp_path, in_sweep=False, attempt=1, is_known=True)
+    home = JobDirectory(tmp_path)
+    trail = AttemptSearch(jobdir=tmp_path, in_sweep=False, attempt=1, is_known=True)
     home.take_claim(1, "41")
-    assert [retrace(Context({}, False, print), "b", (trail,))[0].holder for _ in range(2)] == [
+    assert [
+        find_last_attempts(TaskContext({}, False, print), "b", (trail,))[0].holder for _ in range(2)
+    ] == [
         "41",
         "41",
     ]
     assert home.fences_after(1) == 2
     home.take_claim(4, "42")
-    found = retrace(Context({}, False, print), "b", (trail,))[0]
+    found = find_last_attempts(TaskContext({}, False, print), "b", (trail,))[0]
     assert (found.attempt, found.holder, found.reruns, home.fences_after(4)) == (4, "42", 1, 1)
 
 

@@ -21,7 +21,7 @@ from besgate.state.opening import check_job_root
 from besgate.store import Inventory
 from besgate.store.attempts import new_tag
 from besgate.worker import tasks
-from besgate.worker.inspect import Evidence, Inquiry
+from besgate.worker.inspect import Inspection, InspectionResult
 from besgate.worker.submit import Order
 
 _PROBE = Job("true", name="besgate-doctor", resources=Resources(wall_time=120))
@@ -93,7 +93,7 @@ async def _examine_place(config: Config, workers: Workers, account: str) -> Find
     try:
         login = await workers.login(account)
         root = config.job_root(login.user, login.home)
-        await workers.user(account).call(tasks.remove_homes, {})
+        await workers.user(account).call(tasks.remove_directories, {})
     except BackendError as error:
         return Finding("account", False, f"{error}. Name an ordinary user with --account")
     if config.site_mode:
@@ -171,7 +171,7 @@ class _Examination:
         finally:
             with contextlib.suppress(BackendError):
                 await self._user.call(tasks.cancel, name, (handle,) if handle.native_id else ())
-                await self._user.call(tasks.remove_homes, {str(home.parent): True})
+                await self._user.call(tasks.remove_directories, {str(home.parent): True})
 
     async def _compare_views(self, handle: Handle) -> None:
         # The user looks before and after, as the job may show late or end meanwhile.
@@ -180,21 +180,23 @@ class _Examination:
         if seen == [True, False, True]:
             self._hidden = "the service's account did not see the test job"
 
-    async def _await_end(self, handle: Handle, patience: float) -> tuple[Evidence, Report | None]:
+    async def _await_end(
+        self, handle: Handle, patience: float
+    ) -> tuple[InspectionResult, Report | None]:
         settings = self._config.open_backend(self._name).settings
         deadline = time.monotonic() + patience
         while True:
             await asyncio.sleep(settings.min_poll_interval)
             report = next(iter(await self._user.call(tasks.poll, self._name, (handle,))), None)
-            inquiry = Inquiry(handle=handle, attempt=1)
-            (evidence,) = await self._user.call(tasks.inquire, self._name, (inquiry,))
+            inspection = Inspection(handle=handle, attempt=1)
+            (evidence,) = await self._user.call(tasks.inspect_attempts, self._name, (inspection,))
             if report and report.phase is Phase.DONE:
                 deadline = min(deadline, time.monotonic() + settings.grace)
-            if evidence.traces.exit or time.monotonic() > deadline:
+            if evidence.files.exit or time.monotonic() > deadline:
                 return evidence, report
 
-    def _judge(self, evidence: Evidence, report: Report | None) -> tuple[bool, str]:
-        traces, said = evidence.traces, f" ({report.reason})" if report and report.reason else ""
+    def _judge(self, evidence: InspectionResult, report: Report | None) -> tuple[bool, str]:
+        traces, said = evidence.files, f" ({report.reason})" if report and report.reason else ""
         if traces.exit and traces.exit.status == 0:
             return True, "it ran, so a node sees the job directory"
         if traces.exit:

@@ -159,7 +159,7 @@ def _submission(config: Config, admitted: AdmittedJob) -> dict[str, str]:
         launch=admitted.launch,
         reruns=config.jobs.max_reruns,
     )
-    submission, files = render(backend, order, shown)
+    submission, files, _ = render(backend, order, shown)
     if command := backend.preview(submission):
         verb, how = "run", shlex.join(command)
     else:

@@ -40,7 +40,7 @@ def hand_over(config: Config, file: Path | None, *arguments: str) -> NoReturn:
     # The front and the engine each have their workers and their checks.
     tethers = 2 * (config.site.max_workers + MAX_CHECKS) + MAX_CHECKS
     tethers += config.staging.concurrency * len(config.backends)
-    policy = launcher.Policy(account.pw_name, config.site.min_uid, config.site.group, tethers)
+    policy = launcher.LaunchRules(account.pw_name, config.site.min_uid, config.site.group, tethers)
     service = python_command("besgate.admin", *arguments)
     python = [sys.executable, "-I", "-S"]
     os.execv(sys.executable, [*python, launcher.__file__, json.dumps(policy), *service])

@@ -22,7 +22,7 @@ from besgate.process.pool import Worker, Workers
 from besgate.store import Delays, JobRecord, Store, Trouble
 from besgate.store.records import grouped
 from besgate.worker import tasks
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class Lane:
     spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
     """Run something alongside, so that one account's slow worker holds up no other account."""
     busy: set[str | None] = field(factory=set)
-    """The tags whose submission or inquiry is under way. No second one starts meanwhile."""
+    """The tags whose submission or inspection is under way. No second one starts meanwhile."""
     activity: Bell = field(factory=Bell)
     """It wakes the follower. See `wake`."""
     last_activity: dict[str | None, float] = field(factory=lambda: {None: time.monotonic()})
@@ -185,7 +185,7 @@ class Lane:
     async def for_each(
         self,
         account: str | None,
-        task: Callable[[Context, str, tuple[T, ...], *Ts], Sequence[R]],
+        task: Callable[[TaskContext, str, tuple[T, ...], *Ts], Sequence[R]],
         members: Sequence[T],
         *more: *Ts,
     ) -> Sequence[R]:

@@ -15,7 +15,7 @@ from besgate.model import Phase
 from besgate.process.channel import Ineligible
 from besgate.store import JobRecord
 from besgate.worker.control import Effect
-from besgate.worker.inspect import Evidence
+from besgate.worker.inspect import InspectionResult
 from besgate.worker.submit import Receipt
 
 T = TypeVar("T")
@@ -120,12 +120,12 @@ class Meters:
 
 
 def _call_of(task: str, arguments: Sequence[Any]) -> str | None:
-    if task != "inquire":
+    if task != "inspect_attempts":
         return _CALL_OF_TASK.get(task)
-    if any(inquiry.cancel for inquiry in arguments[0]):
+    if any(inspection.cancel for inspection in arguments[0]):
         return "cancel"
     # Any other only looks at directories.
-    return "postmortem" if any(inquiry.postmortem for inquiry in arguments[0]) else None
+    return "postmortem" if any(inspection.postmortem for inspection in arguments[0]) else None
 
 
 def _kind(error: BackendError) -> str:
@@ -141,5 +141,5 @@ def _errors_in(call: str, result: Any) -> Iterator[BackendError]:
             match answer:
                 case Receipt(failure=failure, offered=True) | Effect(complaint=failure) if failure:
                     yield failure.error
-                case Evidence(not_cancelled=str(problem)):
+                case InspectionResult(not_cancelled=str(problem)):
                     yield BackendError(problem)

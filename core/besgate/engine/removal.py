@@ -32,7 +32,7 @@ def _paths_in_use(store: Store, account: str) -> dict[str, int]:
 async def remove(
     store: Store, worker: Worker, homes: Mapping[str, bool]
 ) -> Mapping[str, bool | None]:
-    """`homes` says of each whether its results go too. See `tasks.remove_homes` for the answer."""
+    """`homes` says of each whether its results go too. See `tasks.remove_directories`."""
     groups = filter(None, set(map(group_of, homes)))
     left = tuple(home for group in groups for home in store.leftovers.homes_in(group))
-    return await worker.call(tasks.remove_homes, homes, left)
+    return await worker.call(tasks.remove_directories, homes, left)

@@ -19,8 +19,8 @@ profile.out     what the login profile printed, if the scheduler's output file i
 exit.N          "FORMAT STATUS [TERM]", renamed into place when the program has ended
 spare.N         room for that record, taken before the program starts, in case the disk is full
 copies          the files that are elsewhere too, as inputs or delivered; see `leftovers`
-staging.*       what has been staged so far; see `staging.journal`
-input.N/        where a plugin's feeder runs, if the job has one; see `feeding`
+staging.*       what has been staged so far; see `worker.staging.orders`
+input.N/        where a plugin's feeder runs, if the job has one; see `shell.connect`
 runs.N          a byte for each time that the scheduler has started attempt N, if it is rerunnable
 run.N.K.NAME    for the Kth run that the scheduler has started over: when it last wrote NAME
 pid.N           the program's process, if it is to get a warning signal
@@ -32,16 +32,16 @@ sealed.N        the result is stored, so attempt N may not run again
 shared          a member has its copies of the sweep's uploads; see `inputs`
 template.I      the original of the file that substitution I changes
 
-Where the nodes get only a copy of this directory, as `away` describes, there are also:
+Where the nodes get only a copy of this directory, as `no_shared_files` describes, there are also:
 
 FORMAT:ID       what the claim leads to if this job holds it, as a node can read files but not links
 began.N         a symbolic link that only the first start can make, unless the job is rerunnable
 stream.D        a link to the file of descriptor D, by which the node adds to it
 streams.sh      names those files to the node
 
-The homes of a sweep's members, or of jobs that came in one request, are GROUP/members/NUMBER. Their
+A sweep's members, or jobs that came in one request, are in GROUP/members/NUMBER. Their
 native arrays have directories beside them, named by tag, with one job script for all members.
-A sweep's own home is GROUP.
+A sweep's own directory is GROUP.
 """
 
 import contextlib
@@ -70,14 +70,14 @@ _MAX_NOTE = 4096
 class ExitRecord:
     status: int
     terminated: bool
-    """The job was sent SIGTERM while the program ran, so a status of 0 may be a mere farewell."""
+    """The job was sent SIGTERM while the program ran, so a status of 0 need not mean success."""
     at: float
     is_spare: bool = False
     """It is in the room that was kept for it, as no new file could be written."""
 
 
 @frozen(kw_only=True)
-class Traces:
+class AttemptFiles:
     """What one attempt has left in the job's directory."""
 
     holder: str | None = None
@@ -130,17 +130,17 @@ def make_own_directory(path: Path, site_mode: bool) -> None:
         check_not_squatted(path)
 
 
-def make_own_directories(home: Path, job: Job, site_mode: bool) -> None:
-    for directory in (home, *map(Path, own_directories(str(home), job))):
+def make_own_directories(jobdir: Path, job: Job, site_mode: bool) -> None:
+    for directory in (jobdir, *map(Path, own_directories(str(jobdir), job))):
         make_own_directory(directory, site_mode)
 
 
-class Home:
+class JobDirectory:
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def take_claim(self, attempt: int, holder: str = _REVOKED) -> None:
-        """Take it if it is free. Ask `traces` who has it, as NFS may misreport this call."""
+        """Take it if it is free. Ask `files_of` who has it, as NFS may misreport this call."""
         if self._holder(attempt) is not None:
             return
         make_private_directory(self.path)
@@ -181,16 +181,16 @@ class Home:
     def set_wall_time(self, attempt: int, seconds: int) -> None:
         own_files.replace_file(self.path / f"wall_time.{attempt}", str(seconds))
 
-    def traces(self, attempt: int) -> Traces:
+    def files_of(self, attempt: int) -> AttemptFiles:
         if (holder := self._holder(attempt)) is None:
-            return Traces()
+            return AttemptFiles()
         if holder in (_REVOKED, _WITHDRAWN, _FENCE):
-            return Traces(revoked=True, withdrawn=holder == _WITHDRAWN)
+            return AttemptFiles(revoked=True, withdrawn=holder == _WITHDRAWN)
         # In this order, an exit record is never paired with a start note that is older than it.
         record = self._record("exit", attempt) or self._record("spare", attempt)
         obstacle, started_at = self._note(f"start.{attempt}")
         requeued = (self.path / f"requeued.{attempt}").exists()
-        return Traces(
+        return AttemptFiles(
             holder=holder,
             started_at=started_at,
             obstacle=obstacle or None,

@@ -79,7 +79,7 @@ def bounded(path: Path, bounds: Sequence[Path] | None) -> Path:
         return path
     real = Path(os.path.realpath(path))
     for bound in bounds:
-        # Links above a job's home are the site's. From there down, the job could have made them.
+        # Links above a job's directory are the site's. Below, the job could have made them.
         above = Path(group_of(str(bound.parent)) or bound.parent).parent
         if real.is_relative_to(os.path.realpath(above) / bound.relative_to(above)):
             return real

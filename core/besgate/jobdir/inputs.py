@@ -20,7 +20,7 @@ _MAX_TEMPLATE_BYTES = 64 * 1024 * 1024
 _MAX_COPIED_BYTES = 64 * 1024 * 1024
 
 _SHARED = "shared"
-"""A file in a member's home, from the moment that it has its copies."""
+"""A file in a member's directory, from the moment that it has its copies."""
 
 # What is there already stays. Each copy is renamed into place, as the job may be run again.
 _SHARE = f"""\
@@ -50,47 +50,47 @@ true >"$4/{_SHARED}"
 """
 
 
-def sharing_command(home: str, job: Job) -> str | None:
+def sharing_command(jobdir: str, job: Job) -> str | None:
     """What a member runs as it starts, to get its sweep's uploads. So no one call pays for all.
 
     They are copies, which it may change. Only a large file is a hard link, and read-only.
     """
-    if not (job.await_uploads and paths.group_of(home)):
+    if not (job.await_uploads and paths.group_of(jobdir)):
         return None
-    uploads, own = paths.uploads_of_group(Path(home)), paths.working_directory(home, job)
-    draft = confinement.beside(uploads, hashlib.sha256(os.fsencode(home)).hexdigest()[:24]).name
-    words = map(quote, (_SHARE, "sh", str(uploads), posixpath.normpath(own), draft, home))
+    uploads, own = paths.uploads_of_group(Path(jobdir)), paths.working_directory(jobdir, job)
+    draft = confinement.beside(uploads, hashlib.sha256(os.fsencode(jobdir)).hexdigest()[:24]).name
+    words = map(quote, (_SHARE, "sh", str(uploads), posixpath.normpath(own), draft, jobdir))
     program = Path(job.executable or "")  # this runs outside any sandbox
     upload = "" if program.is_absolute() or ".." in program.parts else str(program)
     return f"/bin/sh -c {' '.join(words)} {quote(upload)}"
 
 
-def is_shared(home: Path, name: str, file: Path) -> bool:
+def is_shared(jobdir: Path, name: str, file: Path) -> bool:
     """Whether a file in a member's working directory is its sweep's upload, and untouched."""
     with contextlib.suppress(OSError):
-        if paths.group_of(str(home)):
-            theirs, ours = (paths.uploads_of_group(home) / name).stat(), file.lstat()
+        if paths.group_of(str(jobdir)):
+            theirs, ours = (paths.uploads_of_group(jobdir) / name).stat(), file.lstat()
             return os.path.samestat(theirs, ours) or (
                 (ours.st_size, ours.st_mtime_ns) == (theirs.st_size, theirs.st_mtime_ns)
                 # A program can put back a file's time of modification, but not this one.
-                and ours.st_ctime_ns <= (home / _SHARED).stat().st_mtime_ns
+                and ours.st_ctime_ns <= (jobdir / _SHARED).stat().st_mtime_ns
             )
     return False
 
 
-def remove_shared(home: Path, own: Path) -> None:
+def remove_shared(jobdir: Path, own: Path) -> None:
     """Once a member has ended, so that copies take space only while they are in use."""
-    if own.is_relative_to(home) and (home / _SHARED).exists():
-        for name, _ in files_under(paths.uploads_of_group(home), ".", skipped=[]):
-            file = Path(os.path.realpath(home), own.relative_to(home), name)
-            if file.resolve() == file and is_shared(home, name, file):
+    if own.is_relative_to(jobdir) and (jobdir / _SHARED).exists():
+        for name, _ in files_under(paths.uploads_of_group(jobdir), ".", skipped=[]):
+            file = Path(os.path.realpath(jobdir), own.relative_to(jobdir), name)
+            if file.resolve() == file and is_shared(jobdir, name, file):
                 file.unlink()
 
 
-def share_uploads(uploads: Path, home: Path, job: Job) -> None:
+def share_uploads(uploads: Path, jobdir: Path, job: Job) -> None:
     """For a member whose node gets a copy of its directory, and cannot see the sweep's."""
-    job = paths.with_plain_paths(str(home), job)
-    own = Path(paths.working_directory(str(home), job))
+    job = paths.with_plain_paths(str(jobdir), job)
+    own = Path(paths.working_directory(str(jobdir), job))
     if own == uploads or not uploads.is_dir():
         return
     for name, source in files_under(uploads, ".", skipped=[]):
@@ -101,19 +101,19 @@ def share_uploads(uploads: Path, home: Path, job: Job) -> None:
             _link_or_copy(source, link)
 
 
-def substitute(home: Path, job: Job) -> None:
+def substitute(jobdir: Path, job: Job) -> None:
     """Always from the originals, so that doing it again changes nothing."""
-    plain = paths.with_plain_paths(str(home), job)
+    plain = paths.with_plain_paths(str(jobdir), job)
     bases = {
-        "": paths.working_directory(str(home), plain),
-        **paths.mount_points(str(home), job),
+        "": paths.working_directory(str(jobdir), plain),
+        **paths.mount_points(str(jobdir), job),
     }
     for index, substitution in enumerate(job.substitutions):
         path = confined(Path(bases[substitution.file_system or ""]), substitution.file)
-        if not (original := home / f"template.{index}").exists():
+        if not (original := jobdir / f"template.{index}").exists():
             source = path
-            if paths.group_of(str(home)) and not (path.exists() or substitution.file_system):
-                source = confined(paths.uploads_of_group(home), substitution.file)
+            if paths.group_of(str(jobdir)) and not (path.exists() or substitution.file_system):
+                source = confined(paths.uploads_of_group(jobdir), substitution.file)
             if not source.is_file():
                 raise Rejected(f"the job has no file {substitution.file} to substitute in")
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -131,7 +131,7 @@ def substitute(home: Path, job: Job) -> None:
         is_program = Path(substitution.file) == Path(job.executable or "")
         draft.chmod(status.st_mode & 0o777 | 0o200 | 0o100 * is_program)
         draft.replace(path)
-        note_copies(home, path)
+        note_copies(jobdir, path)
 
 
 def _replaced(content: bytes, values: dict[bytes, bytes]) -> bytes:

@@ -1,8 +1,8 @@
 """The script that a scheduler runs. It is the same for every scheduler, and needs no Python.
 
 It has none of the user's text: no argument can be taken for a directive, or be refused for its line
-ends. It takes the claim, has a shell read the program script, and records the exit status. `home`
-describes the files that it writes.
+ends. It takes the claim, has a shell read the program script, and records the exit status.
+`attempt_files` describes the files that it writes.
 """
 
 import re
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from besgate.backend import Handle, Inheritance, JobLines, tag_of
-from besgate.jobdir import shell as inheriting
+from besgate.jobdir import shell
 from besgate.jobdir.attempt_files import FORMAT
 from besgate.jobdir.shell import NOT_STARTED, quote
 from besgate.model import Job
@@ -108,14 +108,14 @@ def for_one(
         attempt=str(attempt),
         reruns=str(reruns),
         program=quote(f"{handle.directory}/program.sh"),
-        tidy=f"rm -f {inheriting.FILE}\n" if is_last_run else "",
+        tidy=f"rm -f {shell.FILE}\n" if is_last_run else "",
     )
 
 
 class Member(NamedTuple):
     """One row of an array's table."""
 
-    home: str
+    jobdir: str
     """Its name, which is a number."""
     attempt: int
     reruns: int
@@ -131,15 +131,15 @@ def for_array(
     index: str,
     setting: Setting,
     *,
-    makes_homes: bool,
+    makes_jobdirs: bool,
 ) -> str:
     """The job script of every member, so that nothing need be written for each before it starts.
 
-    `job` is any of them. `makes_homes` is safe only if no home is ever removed without the others.
+    `job` is any of them. `makes_jobdirs` is safe only if they are only ever removed together.
     """
     rows = "".join(f"{n}) set -- {' '.join(map(str, row))} ;;\n" for n, row in members.items())
     group = quote(str(programs.parents[1]))
-    make = 'mkdir -m 700 "$1" 2>/dev/null\n' if makes_homes else ""
+    make = 'mkdir -m 700 "$1" 2>/dev/null\n' if makes_jobdirs else ""
     return _job_script(
         job,
         setting,
@@ -155,7 +155,7 @@ def for_array(
 
 
 def tags_in(script: Path) -> Iterator[tuple[str, int, str]]:
-    """From a job script that has been written: each home's name, with its attempt and its tag."""
+    """From a job script on disk: each directory's name, with its attempt and its tag."""
     text = script.read_text(errors="replace")
     if script.name == ARRAY_SCRIPT:
         for index, name, attempt in re.findall(r"(?m)^(\d+)\) set -- (\d+) (\d+) \d+ \d+ ", text):

@@ -26,10 +26,10 @@ _OWN = re.compile(
     | local\.(log|suspend|suspended|wall_time|cancel) | 1:.+""",
     re.VERBOSE,
 )
-"""The names that `home` lists."""
+"""The names that `attempt_files` lists."""
 
 _Copy = tuple[str, list[int]]
-"""A path from the home, and its `_version`."""
+"""A path from the directory, and its `_version`."""
 
 
 def _version(status: os.stat_result) -> list[int]:
@@ -37,21 +37,23 @@ def _version(status: os.stat_result) -> list[int]:
     return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def note_copies(home: Path, path: Path) -> None:
+def note_copies(jobdir: Path, path: Path) -> None:
     """The file, or each one in the tree, is elsewhere too. Without this note it merely stays."""
-    with copying_out(home, path):
+    with copying_out(jobdir, path):
         pass
 
 
 @contextlib.contextmanager
-def copying_out(home: Path, path: Path) -> Iterator[None]:
+def copying_out(jobdir: Path, path: Path) -> Iterator[None]:
     """As `note_copies` if the block succeeds, but for the files as they were before it."""
-    home, path = Path(os.path.realpath(home)), Path(os.path.realpath(path.parent), path.name)
-    files = files_in(path) if path.is_relative_to(home) else ()
-    lines = [json.dumps((str(file.relative_to(home)), _version(status))) for file, status in files]
+    jobdir, path = Path(os.path.realpath(jobdir)), Path(os.path.realpath(path.parent), path.name)
+    files = files_in(path) if path.is_relative_to(jobdir) else ()
+    lines = [
+        json.dumps((str(file.relative_to(jobdir)), _version(status))) for file, status in files
+    ]
     yield
     if lines:
-        with contextlib.suppress(OSError), (home / _COPIES).open("a") as log:
+        with contextlib.suppress(OSError), (jobdir / _COPIES).open("a") as log:
             log.writelines(f"\n{line}" for line in lines)
 
 
@@ -66,22 +68,22 @@ def files_in(path: Path) -> Iterator[tuple[Path, os.stat_result]]:
                 yield path, status
 
 
-def keep_results(home: Path, of_sweep: Iterable[_Copy] = ()) -> None:
+def keep_results(jobdir: Path, of_sweep: Iterable[_Copy] = ()) -> None:
     """Remove all else. It can be cut short, and done again."""
-    home, copies = Path(os.path.realpath(home)), _read_copies(home)
-    of_uploads = copies if (home / MEMBERS).is_dir() else of_sweep
+    jobdir, copies = Path(os.path.realpath(jobdir)), _read_copies(jobdir)
+    of_uploads = copies if (jobdir / MEMBERS).is_dir() else of_sweep
     # Members get hard links to a sweep's uploads, and making one counts as a change.
     for name, version in (*copies, *((name, version[:-1]) for name, version in of_uploads)):
         with contextlib.suppress(OSError):
-            status, folder = (file := home / name).lstat(), file.parent
+            status, folder = (file := jobdir / name).lstat(), file.parent
             # The job may have put a link to the originals in the place of their directory.
-            is_within = folder.resolve() == folder and folder.is_relative_to(home)
+            is_within = folder.resolve() == folder and folder.is_relative_to(jobdir)
             if is_within and version in (_version(status), _version(status)[:-1]):
                 file.unlink()
-                while folder != home:
+                while folder != jobdir:
                     folder.rmdir()
                     folder = folder.parent
-    for entry in list(home.iterdir()):
+    for entry in list(jobdir.iterdir()):
         status = entry.lstat()
         if not stat.S_ISDIR(status.st_mode):
             is_empty = not status.st_size and (entry.name in _STREAMS or entry.suffix == ".out")
@@ -95,8 +97,8 @@ def keep_results(home: Path, of_sweep: Iterable[_Copy] = ()) -> None:
                     remove_tree(member)
                 elif member.name.isdecimal() and member.is_dir() and not member.is_symlink():
                     keep_results(member, copies)
-    if not any(files_in(home)):
-        for directory, _, _ in os.walk(home, topdown=False):
+    if not any(files_in(jobdir)):
+        for directory, _, _ in os.walk(jobdir, topdown=False):
             Path(directory).rmdir()  # which fails on one that could not be read
 
 
@@ -107,9 +109,9 @@ def _is_own_directory(path: Path) -> bool:
     return bool(re.fullmatch(r"bg[0-9a-f]{16}(x\d+)?(\.d)?", path.name)) and not path.is_symlink()
 
 
-def _read_copies(home: Path) -> list[_Copy]:
+def _read_copies(jobdir: Path) -> list[_Copy]:
     copies = []
-    with contextlib.suppress(FileNotFoundError), (home / _COPIES).open("rb") as log:
+    with contextlib.suppress(FileNotFoundError), (jobdir / _COPIES).open("rb") as log:
         for line in log:
             with contextlib.suppress(ValueError, TypeError):  # cut short by a crash
                 name, version = json.loads(line)
@@ -118,7 +120,7 @@ def _read_copies(home: Path) -> list[_Copy]:
 
 
 def tidy_group(group: Path, left: Collection[str]) -> None:
-    """Remove the arrays of jobs that came together, once only those homes are there that are
+    """Remove the arrays of jobs that came together, once only those directories are there that are
     `left`. This fails if another of the group has just come."""
     entries = list((members := group / MEMBERS).iterdir())
     if all(str(entry) in left for entry in entries if entry.name.isdecimal()):

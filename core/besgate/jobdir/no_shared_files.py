@@ -1,14 +1,13 @@
-"""Running on a node that gets only a copy of the job's home.
+"""Running on a node that gets only a copy of the job's directory.
 
-The scheduler carries the files. The job script still takes the one claim, in the real home, through
-the backend's courier, so the engine treats such a job like any other.
+The scheduler carries the files. The job script still takes the one claim, in the real directory,
+through the backend's courier, so the engine treats such a job like any other.
 """
 
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 from besgate.jobdir import job_script, paths, shell
 from besgate.jobdir.attempt_files import FORMAT, make_private_directory
@@ -17,7 +16,7 @@ from besgate.jobdir.shell import NOT_STARTED, quote
 from besgate.model import Job
 from besgate.process.login import Login
 
-HOME = f"/{os.urandom(16).hex()}"
+NODE_COPY = f"/{os.urandom(16).hex()}"
 """Stands for the copy, whose path only the node knows. It is random, so no job's text has it."""
 
 _DIRECTORIES = ("work", "scratch")
@@ -29,7 +28,7 @@ _NOT_AGAIN = "the job lost its node, and was not started again as it is not reru
 _PIECE_BYTES = 128 * 1024
 """A courier may be slow, and the end of the job waits for the piece that is on its way."""
 
-# A job that is cancelled or evicted gets no files back, so its streams go home as they grow.
+# A job that is cancelled or evicted gets no files back, so its streams are sent as they grow.
 _FOLLOW = f"""\
 besgate_send() (
     [ -f "$2" ] && size=$(wc -c <"$2") || exit
@@ -60,18 +59,19 @@ besgate_catch_up
 besgate_follower=$!"""
 
 
-class Row(NamedTuple):
-    """Of the script's table, which has one for each member."""
-
-    attempt: int
-    reruns: int
-
-
 def script(
-    job: Job, courier: str, members: Mapping[int, Row], index: str, native_id: str, login: Login
+    job: Job,
+    courier: str,
+    members: Mapping[int, tuple[int, int]],
+    index: str,
+    native_id: str,
+    login: Login,
 ) -> str:
-    """The job script of one job, or of an array's members. `index` and `native_id` are shell."""
-    rows = "".join(f"{n}) set -- {row.attempt} {row.reruns} ;;\n" for n, row in members.items())
+    """The job script of one job, or of an array's members. `members` has each one's attempt and
+    reruns. `index` and `native_id` are shell."""
+    rows = "".join(
+        f"{n}) set -- {attempt} {reruns} ;;\n" for n, (attempt, reruns) in members.items()
+    )
     program = '"$besgate_home/program.sh"'
     logging_in = job_script.logging_in(f'{job_script.BECOME} "$besgate_shell"', program)
     command = f"{job_script.BECOME} /bin/sh {program}" if job.clean_environment else logging_in
@@ -139,10 +139,10 @@ fi >/dev/null 2>&1"""
 
 
 def files(job: Job, program: str) -> dict[str, str]:
-    """The inputs that are text, by name. `program` is a program script for `HOME`."""
+    """The inputs that are text, by name. `program` is a program script for `NODE_COPY`."""
     return {
         # A program script has paths only within single quotes.
-        "program.sh": program.replace(HOME, "'\"$besgate_home\"'"),
+        "program.sh": program.replace(NODE_COPY, "'\"$besgate_home\"'"),
         "streams.sh": "".join(f"besgate_send {n} {quote(name)}\n" for n, name in _streams(job)),
     }
 
@@ -156,26 +156,26 @@ def make_inputs(directory: Path) -> None:
             (directory / name).touch(0o600)
 
 
-def furnish(home: Path, job: Job) -> None:
+def prepare(jobdir: Path, job: Job) -> None:
     """The streams are opened here, and the node only ever adds to them."""
-    make_inputs(home)
-    if (marker := home / "streams").exists():
+    make_inputs(jobdir)
+    if (marker := jobdir / "streams").exists():
         return
     for descriptor, name in _streams(job):
-        path = confined(home, name)
+        path = confined(jobdir, name)
         with contextlib.suppress(OSError):  # the program script meets it too, and names it
             if not job.append_output:
                 path.unlink(missing_ok=True)  # it may be a link to a whole sweep's upload
             path.touch()
-            (home / f"stream.{descriptor}").symlink_to(name)
+            (jobdir / f"stream.{descriptor}").symlink_to(name)
     marker.touch()
 
 
 def _streams(job: Job) -> Iterator[tuple[int, str]]:
-    """Each descriptor that has a file of its own in the home, with that file's path from there."""
-    job = paths.with_plain_paths(HOME, job)
+    """Each descriptor that has a file of its own in the directory, with its path from there."""
+    job = paths.with_plain_paths(NODE_COPY, job)
     for descriptor, stream in enumerate(
-        _STREAMS[: 1 if paths.shares_one_file(HOME, job) else 2], 1
+        _STREAMS[: 1 if paths.shares_one_file(NODE_COPY, job) else 2], 1
     ):
-        if (path := paths.stream_path(HOME, job, stream)).startswith(f"{HOME}/"):
-            yield descriptor, path.removeprefix(f"{HOME}/")
+        if (path := paths.stream_path(NODE_COPY, job, stream)).startswith(f"{NODE_COPY}/"):
+            yield descriptor, path.removeprefix(f"{NODE_COPY}/")

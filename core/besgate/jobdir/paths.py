@@ -1,4 +1,4 @@
-"""Where a job's directories and streams are, given its `home`."""
+"""Where a job's directories and streams are."""
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
@@ -26,15 +26,15 @@ _NEXT = "besgate_copy=$((besgate_copy + 1)); besgate_suffix=.$besgate_copy"
 _FILE = '"$besgate_file$besgate_suffix"'
 
 
-def mount_points(home: str, job: Job) -> dict[str, str]:
-    return {s.name: posixpath.join(home, s.mount_point or "") for s in job.file_systems}
+def mount_points(jobdir: str, job: Job) -> dict[str, str]:
+    return {s.name: posixpath.join(jobdir, s.mount_point or "") for s in job.file_systems}
 
 
-def with_plain_paths(home: str, job: Job) -> Job:
+def with_plain_paths(jobdir: str, job: Job) -> Job:
     """An admitted job, with the whole path in place of each value that is in a file system."""
     if not job.relative_to:
         return job
-    mounts = mount_points(home, job)
+    mounts = mount_points(jobdir, job)
 
     def whole(place: str, value: str) -> str:
         if place not in job.relative_to:
@@ -54,80 +54,79 @@ def with_plain_paths(home: str, job: Job) -> Job:
     )
 
 
-def own_directories(home: str, job: Job) -> Iterator[str]:
+def own_directories(jobdir: str, job: Job) -> Iterator[str]:
     """The directories that are made for the job, if they are not there yet."""
-    if scratch := mount_points(home, job).get("SCRATCH"):
+    if scratch := mount_points(jobdir, job).get("SCRATCH"):
         yield scratch
     anchor = job.relative_to.get("working_directory")
     if anchor == "SCRATCH" or not (anchor or (job.working_directory or "").startswith("/")):
-        yield working_directory(home, with_plain_paths(home, job))
+        yield working_directory(jobdir, with_plain_paths(jobdir, job))
 
 
-def own_files(home: str) -> tuple[str, ...]:
-    """What in a home is its user's. The rest is the service's, and some of that is run."""
-    uploads = [f"{group}/work"] if (group := group_of(home)) else []
-    return (*(f"{home}/{name}" for name in ("work", "scratch", "stdout", "stderr")), *uploads)
+def own_files(jobdir: str) -> tuple[str, ...]:
+    """What in a directory is its user's. The rest is the service's, and some of that is run."""
+    uploads = [f"{group}/work"] if (group := group_of(jobdir)) else []
+    return (*(f"{jobdir}/{name}" for name in ("work", "scratch", "stdout", "stderr")), *uploads)
 
 
-def bounds(home: str, reach: Sequence[str] | None, place: str = "") -> tuple[Path, ...] | None:
+def bounds(jobdir: str, reach: Sequence[str] | None, place: str = "") -> tuple[Path, ...] | None:
     """What a job's files, or one `place` of it, must be within by its `reach`, if anything."""
     if reach is None or place in reach:
         return None
-    return tuple(map(Path, (*own_files(home), *(each for each in reach if each[0] == "/"))))
+    return tuple(map(Path, (*own_files(jobdir), *(each for each in reach if each[0] == "/"))))
 
 
-def working_directory(home: str, job: Job) -> str:
-    own = posixpath.join(home, "work")
+def working_directory(jobdir: str, job: Job) -> str:
+    own = posixpath.join(jobdir, "work")
     return posixpath.join(own, job.working_directory) if job.working_directory else own
 
 
-def feeder_directory(home: str, attempt: int) -> str:
-    return f"{home}/input.{attempt}"
+def feeder_directory(jobdir: str, attempt: int) -> str:
+    return f"{jobdir}/input.{attempt}"
 
 
-def member_home(group: str, number: int) -> str:
+def member_directory(group: str, number: int) -> str:
     return f"{group}/{MEMBERS}/{number}"
 
 
-def group_of(home: str) -> str | None:
-    """The home of the sweep, if this is a member's."""
-    group, folder = posixpath.split(posixpath.dirname(home))
-    return group if folder == MEMBERS and posixpath.basename(home).isdecimal() else None
+def group_of(jobdir: str) -> str | None:
+    """The directory of the sweep, if this is a member's."""
+    group, folder = posixpath.split(posixpath.dirname(jobdir))
+    return group if folder == MEMBERS and posixpath.basename(jobdir).isdecimal() else None
 
 
 def uploads_of_group(member: Path) -> Path:
     return member.parents[1] / "work"
 
 
-def stream_path(home: str, job: Job, stream: str) -> str:
+def stream_path(jobdir: str, job: Job, stream: str) -> str:
     """For a name that is a pattern, this is the link that the program script makes to the file."""
     if (named := getattr(job, stream)) is None:
-        return posixpath.join(home, stream)
+        return posixpath.join(jobdir, stream)
     if stream in job.patterns:
         same = "stdout" in job.patterns and named == job.stdout
-        return posixpath.join(home, "stdout" if same else stream)
+        return posixpath.join(jobdir, "stdout" if same else stream)
     if own := _OWN_STREAMS.get(named):  # to the worker that reads it, the name means its own log
         kept = getattr(job, own) in (None, *_OWN_STREAMS)
-        return posixpath.join(home, own) if kept else stream_path(home, job, own)
-    return posixpath.join(working_directory(home, job), named)
+        return posixpath.join(jobdir, own) if kept else stream_path(jobdir, job, own)
+    return posixpath.join(working_directory(jobdir, job), named)
 
 
-def shares_one_file(home: str, job: Job) -> bool:
-    stdout, stderr = (stream_path(home, job, stream).split("/") for stream in ("stdout", "stderr"))
+def shares_one_file(jobdir: str, job: Job) -> bool:
+    stdout, stderr = (
+        stream_path(jobdir, job, stream).split("/") for stream in ("stdout", "stderr")
+    )
     return [p for p in stdout if p not in ("", ".")] == [p for p in stderr if p not in ("", ".")]
 
 
-# Keeping an output file that is named by a job's id from replacing an earlier job's.
-#
-# Such a name is meant to be new, but ids repeat: each service counts from 1, as its scheduler does.
-
-
 def make_unused(
-    job: Job, home: str, stream: str, expand: Callable[[str], str], has_own_index: bool
+    job: Job, jobdir: str, stream: str, expand: Callable[[str], str], has_own_index: bool
 ) -> Iterator[str]:
     """Shell lines that add `.2`, `.3` and so on to `$besgate_file`, if that must be a new file.
 
-    They then set `besgate_new_STREAM`. `expand` makes a word of shell of a pattern.
+    A name with a job's id is meant to be new, but ids repeat: each service counts from 1, as its
+    scheduler does. The lines then set `besgate_new_STREAM`.
+    `expand` makes a word of shell of a pattern.
     """
     pattern = getattr(job, stream)
     # The files of a script's own array are replaced, as they would be under its scheduler.
@@ -138,7 +137,7 @@ def make_unused(
     always = _placeholders(job, path + pattern.rpartition("${end_if}")[2]) & _IDS
     yield "if true; then" if always else f"if [ -d {expand(path)} ]; then"
     yield _FIRST
-    group = group_of(home)
+    group = group_of(jobdir)
     if group and not names & {*_NATIVE_IDS, *job.environment}:
         # Several of a sweep's members may write to this file, so the first chooses for the rest.
         yield f'besgate_link={quote(group)}/output.$(printf %s "$besgate_file" | cksum | tr " " .)'

@@ -1,4 +1,4 @@
-"""The script that sets the stage and becomes the user's program. It has all their text, quoted."""
+"""The script that prepares the job and becomes its program. It has all the user's text, quoted."""
 
 import hashlib
 import posixpath
@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 from besgate.backend import Inheritance
 from besgate.backend.attempts import OUTPUT_UMASK
-from besgate.jobdir import inputs, paths
-from besgate.jobdir import shell as feeding
-from besgate.jobdir import shell as inheriting
+from besgate.jobdir import inputs, paths, shell
 from besgate.jobdir.job_script import logging_in
 from besgate.jobdir.shell import NOT_STARTED, SHELL_OWNED, quote
 from besgate.model import Job, Launch, Limits, patterns
@@ -26,7 +24,7 @@ _NO_JOBS_IDS = range(4_230_000_000, 4_290_000_000)
 # How another shell is handed what `_find_facts` has found.
 _FACTS = '"$besgate_id" "$besgate_node" "$besgate_array"'
 _TAKE_FACTS = "besgate_id=$1 besgate_node=$2 besgate_array=$3"
-# A sandbox need not show the job's home, so what stops the program there goes to its stderr.
+# A sandbox need not show the job's directory, so what stops the program there goes to its stderr.
 _NOTE_ALOUD = """besgate_note() { besgate_obstacle=$1; }
 trap 'printf "%s\\n" "$besgate_obstacle" >&2' EXIT"""
 
@@ -53,7 +51,7 @@ class Inherited(NamedTuple):
 
 class Run(NamedTuple):
     job: Job
-    home: str
+    jobdir: str
     attempt: int
     public_id: int
     inherited: Inherited | None = None
@@ -64,10 +62,10 @@ class Run(NamedTuple):
 
     @property
     def directory(self) -> str:
-        return paths.working_directory(self.home, self.job)
+        return paths.working_directory(self.jobdir, self.job)
 
     def own_file(self, name: str) -> str:
-        return quote(f"{self.home}/{name}")
+        return quote(f"{self.jobdir}/{name}")
 
 
 def program_script(run: Run, launch: Launch, makes_directory: bool) -> str:
@@ -86,9 +84,9 @@ def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[
         return [word.replace(Launch.DIRECTORY, run.directory) for word in words]
 
     outer, container = placed((*launch.launcher, *launch.sandbox)), placed(launch.container)
-    script = f"{run.home}/script"
-    if launch.sandbox or container:  # which need not show the job's home
-        script = f"./.besgate-script-{hashlib.sha256(run.home.encode()).hexdigest()[:12]}"
+    script = f"{run.jobdir}/script"
+    if launch.sandbox or container:  # which need not show the job's directory
+        script = f"./.besgate-script-{hashlib.sha256(run.jobdir.encode()).hexdigest()[:12]}"
     yield "set +eu"  # whatever the login profile chose
     yield "unset besgate_script"
     # The program must not run under a note that says otherwise, or fail under an empty one.
@@ -125,7 +123,7 @@ def _prepare(run: Run, feeder: Sequence[str], makes_directory: bool) -> Iterator
     yield "exec </dev/null"
     if makes_directory and not (job.working_directory or "").startswith("/"):
         yield f"(umask 077; mkdir -p -- {quote(directory)})"
-    if share := inputs.sharing_command(run.home, job):
+    if share := inputs.sharing_command(run.jobdir, job):
         yield _step(f"the sweep's uploads cannot be copied to {directory}", share)
     yield _step(
         f"the working directory {directory} does not exist or cannot be entered",
@@ -138,9 +136,9 @@ def _prepare(run: Run, feeder: Sequence[str], makes_directory: bool) -> Iterator
     yield from _streams(run)
     yield f'[ -z "${OUTPUT_UMASK}" ] || umask "$besgate_umask"; unset {OUTPUT_UMASK}'
     if feeder:
-        own = paths.feeder_directory(run.home, run.attempt)
-        obstacle = f"cannot make a pipe for the standard input in {run.home}"
-        yield _step(obstacle, feeding.connect(feeder, own))
+        own = paths.feeder_directory(run.jobdir, run.attempt)
+        obstacle = f"cannot make a pipe for the standard input in {run.jobdir}"
+        yield _step(obstacle, shell.connect(feeder, own))
 
 
 def _find_facts(run: Run) -> Iterator[str]:
@@ -149,7 +147,7 @@ def _find_facts(run: Run) -> Iterator[str]:
     yield "besgate_id=${besgate_id#*:}"
     yield "besgate_node=$(uname -n); besgate_node=${besgate_node%%.*}"
     stand_in = _NO_JOBS_IDS[run.public_id % len(_NO_JOBS_IDS)]
-    if not (group := paths.group_of(run.home)):
+    if not (group := paths.group_of(run.jobdir)):
         yield f"besgate_array={stand_in}"
         return
     # A member that is submitted again later is in another array, or in none.
@@ -172,7 +170,7 @@ def _inherit(run: Run, inherited: Inherited, prepare: list[str], has_input: bool
     lines = [] if inheritance.umask is None else [f"umask {inheritance.umask:03o}"]
     if inherited.group:
         again = f"exec {quote(inherited.shell)} -c {quote(f'. {program}')}"
-        change = inheriting.change_group(inherited.group, again)
+        change = shell.change_group(inherited.group, again)
         lines.append(_step(f"the job cannot change to the group {inherited.group}", change))
     file = quote(inherited.file)
     lines += [*prepare, _step("the submitter's variables cannot be read", f"[ -r {file} ]")]
@@ -182,10 +180,10 @@ def _inherit(run: Run, inherited: Inherited, prepare: list[str], has_input: bool
         yield from lines
         return
     # Only a shell that starts with these variables knows the functions among them.
-    shell = f'exec /usr/bin/env "$@" {quote(inherited.shell)}'
-    command = f"{shell}{' -l' * logs_in} -c {quote(f'set -- again; . {program}')}"
+    start = f'exec /usr/bin/env "$@" {quote(inherited.shell)}'
+    command = f"{start}{' -l' * logs_in} -c {quote(f'set -- again; . {program}')}"
     if logs_in and not has_input:
-        command = logging_in(shell, program, "again")
+        command = logging_in(start, program, "again")
     yield 'if [ "$1" != again ]; then'
     yield from lines
     yield "besgate_note 'the shell ended before it reached the program; see the login profile'"
@@ -200,7 +198,7 @@ def _own_lines(
     run: Run, script: str, launcher: Sequence[str], container: Sequence[str]
 ) -> Iterator[str]:
     """The part that the job's own text can affect, and so must be inside any sandbox."""
-    job, late = run.job, [f'"${holder}"' for holder in inheriting.holders(run.job)]
+    job, late = run.job, [f'"${holder}"' for holder in shell.holders(run.job)]
     early = []
     for name, value in job.environment.items():
         word = _expansion(run, value) if f"environment.{name}" in job.patterns else quote(value)
@@ -211,7 +209,7 @@ def _own_lines(
     if early:
         yield _step("the shell refused an environment variable", f"export {' '.join(early)}")
     inherited = run.inherited.inheritance.limits if run.inherited else {}
-    soft_limits = [_BLOCK, *inheriting.set_limits(inherited)] if inherited else []
+    soft_limits = [_BLOCK, *shell.set_limits(inherited)] if inherited else []
     if job.setup:  # which may change them. Otherwise they come late, as they can hinder the shell
         yield from soft_limits
         # A line may use the arguments for its own ends.
@@ -304,14 +302,14 @@ def _streams(run: Run) -> Iterator[str]:
     job, opened = run.job, run.own_file("streams")
     if job.stdin:
         yield from _link(run, "stdin")
-        path = paths.stream_path(run.home, job, "stdin")
+        path = paths.stream_path(run.jobdir, job, "stdin")
         obstacle = f"the input file {_shown(run, 'stdin')} does not exist or cannot be read"
         yield _step(obstacle, f"exec <{quote(path)}")
     for stream in ("stdout", "stderr"):  # first, as either can stand for the other
         yield from _link(run, stream)
     for descriptor, stream in ((1, "stdout"), (2, "stderr")):
-        path = quote(paths.stream_path(run.home, job, stream))
-        if descriptor == 2 and paths.shares_one_file(run.home, job):
+        path = quote(paths.stream_path(run.jobdir, job, stream))
+        if descriptor == 2 and paths.shares_one_file(run.jobdir, job):
             yield "exec 2>&1"
             continue
         # A job that is run again adds to its output, and so do members that share a new file.
@@ -321,21 +319,21 @@ def _streams(run: Run) -> Iterator[str]:
             yield f'mkdir -p -- "$(dirname -- {path})"'
         obstacle = f"the output file {_shown(run, stream)} cannot be written"
         yield _step(obstacle, f"{empty}exec {descriptor}>>{path}")
-    errors = "stdout" if paths.shares_one_file(run.home, job) else "stderr"
-    yield f"printf %s {quote(paths.stream_path(run.home, job, errors))} >|{opened}"
+    errors = "stdout" if paths.shares_one_file(run.jobdir, job) else "stderr"
+    yield f"printf %s {quote(paths.stream_path(run.jobdir, job, errors))} >|{opened}"
 
 
 def _shown(run: Run, stream: str) -> str:
     if stream in run.job.patterns:
         return posixpath.join(run.directory, getattr(run.job, stream))
-    return paths.stream_path(run.home, run.job, stream)
+    return paths.stream_path(run.jobdir, run.job, stream)
 
 
 def _link(run: Run, stream: str) -> Iterator[str]:
     """The service finds the file by this link, and a later attempt goes on in the same file."""
     if stream not in run.job.patterns:
         return
-    link = quote(paths.stream_path(run.home, run.job, stream))
+    link = quote(paths.stream_path(run.jobdir, run.job, stream))
     name = _expansion(run, pattern := getattr(run.job, stream))
     named = {part.name for part in patterns.parts(pattern) if not isinstance(part, str)}
     if run.secrets and named & run.job.secret_environment.keys():
@@ -348,10 +346,10 @@ def _link(run: Run, stream: str) -> Iterator[str]:
         yield 'mkdir -p -- "${besgate_file%/*}/"'
         expand = partial(_expansion, run)
         if renaming := list(
-            paths.make_unused(run.job, run.home, stream, expand, run.has_own_index)
+            paths.make_unused(run.job, run.jobdir, stream, expand, run.has_own_index)
         ):
             yield from (f"if [ ! -L {link} ]; then", *renaming, "fi")
-    obstacle = f"cannot make a link to {_shown(run, stream)} in {run.home}"
+    obstacle = f"cannot make a link to {_shown(run, stream)} in {run.jobdir}"
     yield _step(obstacle, f'[ -L {link} ] || ln -s -- "$besgate_file" {link}')
 
 

@@ -1,7 +1,7 @@
 """The directory that has an account's jobs: telling "cannot be read" from "not there".
 
-A file system that is away can look like an empty directory, so a root has a mark. Only where that
-shows is a job's directory that is missing known to have been removed, or never made.
+A file system that is not mounted can look like an empty directory, so a root has a mark. Only where
+that shows is a job's directory that is missing known to have been removed, or never made.
 """
 
 import contextlib
@@ -26,36 +26,36 @@ def without_wait(reason: str | None) -> str | None:
     return (reason or "").partition(UNUSABLE)[0].rstrip("; ") or None
 
 
-def top_of(home: Path) -> Path:
-    """The entry of the root that has the home."""
-    return Path(paths.group_of(str(home)) or home)
+def top_of(jobdir: Path) -> Path:
+    """The entry of the root that has the directory."""
+    return Path(paths.group_of(str(jobdir)) or jobdir)
 
 
-def away(root: Path) -> OSError:
+def unmounted(root: Path) -> OSError:
     return OSError(
         f"{root} has lost its files, as when it is not mounted; "
         f"if they are gone for good, make an empty file {MARK} there"
     )
 
 
-def check_not_away(home: Path) -> None:
-    """Raise `OSError` if the home is missing, and the mark with it."""
-    if not ((top := top_of(home)).exists() or top.with_name(MARK).exists()):
-        raise away(top.parent)
+def check_mounted(jobdir: Path) -> None:
+    """Raise `OSError` if the directory is missing, and the mark with it."""
+    if not ((top := top_of(jobdir)).exists() or top.with_name(MARK).exists()):
+        raise unmounted(top.parent)
 
 
 def mark(root: Path, known: str | None, witnesses: Sequence[Path], site_mode: bool) -> str:
-    """Make the root and its mark, unless it seems to be away, and return its mount point.
+    """Make the root and its mark, unless it seems unmounted, and return its mount point.
 
-    `known` is what that was before. The `witnesses` are homes that have been made in it.
+    `known` is what that was before. The `witnesses` are directories that have been made in it.
     """
     try:
         real = root.resolve()
         mount = next(str(path) for path in (real, *real.parents) if path.is_mount())
         if not (root / MARK).exists():
-            shows = [top_of(home).exists() for home in witnesses]
+            shows = [top_of(jobdir).exists() for jobdir in witnesses]
             if not any(shows) and (shows or known not in (None, mount)):
-                raise away(root)
+                raise unmounted(root)
             make_own_directory(root, site_mode)
             (root / MARK).touch(0o600)
     except OSError as error:
@@ -63,10 +63,10 @@ def mark(root: Path, known: str | None, witnesses: Sequence[Path], site_mode: bo
     return mount
 
 
-def check_writable(home: Path) -> None:
+def check_writable(jobdir: Path) -> None:
     try:
-        check_not_away(home)
-        with tempfile.TemporaryFile(dir=top_of(home).parent, buffering=0) as probe:
+        check_mounted(jobdir)
+        with tempfile.TemporaryFile(dir=top_of(jobdir).parent, buffering=0) as probe:
             probe.write(b"\n" * 8192)  # more than fits in an inode
             os.fsync(probe.fileno())
     except OSError as error:
@@ -74,24 +74,24 @@ def check_writable(home: Path) -> None:
 
 
 @contextlib.contextmanager
-def preparing(home: Path) -> Iterator[None]:
+def preparing(jobdir: Path) -> Iterator[None]:
     """An error is the job's own only if its root is in order. Otherwise the job waits."""
     try:
-        check_not_away(home)
+        check_mounted(jobdir)
         yield
     except OSError as error:
         if error.errno in _PASSING:
             raise Deferred(f"{UNUSABLE}: {error}") from None
-        check_writable(home)
+        check_writable(jobdir)
         raise Rejected(f"cannot prepare the job's directory: {error}") from None
 
 
 @contextlib.contextmanager
-def waiting_on_failure(home: Path) -> Iterator[None]:
+def waiting_on_failure(jobdir: Path) -> Iterator[None]:
     """The same for a pass of staging, which puts its errors into words itself."""
-    with preparing(home):
+    with preparing(jobdir):
         try:
             yield
         except Rejected:
-            check_writable(home)
+            check_writable(jobdir)
             raise

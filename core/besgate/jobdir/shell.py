@@ -59,7 +59,7 @@ fi
 """
 # It has the job's stdout and stderr open, so each `sleep` that ends closes them. That makes NFS
 # pass on what the program has written, which it would otherwise keep on the node for 30 s.
-_KEEPER = """\
+_FEEDER_MONITOR = """\
 program=$1 pipe=$2 directory=$3
 shift 3
 (cd "$directory" && exec "$@") >"$pipe" &
@@ -173,12 +173,18 @@ def change_group(group: str, again: str) -> str:
 def connect(feeder: Sequence[str], directory: str) -> str:
     """One command. Both ends of the FIFO are on this node, so it works on any file system.
 
-    The keeper is no child of the program, which might wait for all of those. It ignores the signals
-    that the whole job gets, or the program would take one for the end of its input.
+    The monitor is no child of the program, which might wait for all of those. It ignores the
+    signals that the whole job gets, or the program would take one for the end of its input.
     """
     pipe = quote(f"{directory}.pipe")
-    keeper = ["/bin/sh -c", quote(_KEEPER), "sh $$", pipe, *map(quote, (directory, *feeder))]
+    monitor = [
+        "/bin/sh -c",
+        quote(_FEEDER_MONITOR),
+        "sh $$",
+        pipe,
+        *map(quote, (directory, *feeder)),
+    ]
     return (
         f"mkdir -p -m 700 {quote(directory)} && rm -f {pipe} && mkfifo -m 600 {pipe} &&\n"
-        f"(trap '' TERM USR1 USR2 HUP INT; {' '.join(keeper)} </dev/null &) && exec <{pipe}"
+        f"(trap '' TERM USR1 USR2 HUP INT; {' '.join(monitor)} </dev/null &) && exec <{pipe}"
     )

@@ -1,4 +1,4 @@
-"""Starting a child process. It is apart from `start_up` so that workers need not load asyncio."""
+"""Starting a child process. `logs.become_child` is apart, so that workers load no asyncio."""
 
 import asyncio
 import contextlib

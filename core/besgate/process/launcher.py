@@ -1,6 +1,6 @@
 """The only part of a site's service that stays root. It uses the standard library alone.
 
-    python -I -S launcher.py POLICY_JSON COMMAND...
+    python -I -S launcher.py RULES_JSON COMMAND...
 
 It runs COMMAND as the service's account, passes signals on to it, and ends when that does. COMMAND
 gets a socket as descriptor 3, on which it can ask for one thing: a worker as some account.
@@ -36,14 +36,14 @@ _PASSED_ON = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 _MAX_NAME = 256
 
 
-class Policy(NamedTuple):
+class LaunchRules(NamedTuple):
     service_user: str
     min_uid: int
     group: str | None
     max_tethers: int
 
 
-class Refusal(Exception):
+class _NotEligible(Exception):
     pass
 
 
@@ -51,25 +51,25 @@ def login_environment(user: str, home: str, shell: str) -> dict[str, str]:
     return {"HOME": home, "USER": user, "LOGNAME": user, "SHELL": shell, "PATH": _PATH}
 
 
-def eligible(name: str, policy: Policy) -> pwd.struct_passwd:
+def eligible(name: str, rules: LaunchRules) -> pwd.struct_passwd:
     """The account, if a person could log in to it. A locked password alone does not stop a key."""
     try:
         account = pwd.getpwnam(name)
     except (KeyError, ValueError):
-        raise Refusal("there is no such account") from None
+        raise _NotEligible("there is no such account") from None
     if account.pw_name != name:  # a directory that ignores case must not give it a second name
-        raise Refusal(f"its name is {account.pw_name}")
-    if account.pw_uid == pwd.getpwnam(policy.service_user).pw_uid:
-        raise Refusal("it is the service's own")
-    if account.pw_uid < max(policy.min_uid, 1) or account.pw_uid in _NOBODY:
-        raise Refusal("it is a system account")
+        raise _NotEligible(f"its name is {account.pw_name}")
+    if account.pw_uid == pwd.getpwnam(rules.service_user).pw_uid:
+        raise _NotEligible("it is the service's own")
+    if account.pw_uid < max(rules.min_uid, 1) or account.pw_uid in _NOBODY:
+        raise _NotEligible("it is a system account")
     shell = account.pw_shell or "/bin/sh"
     if Path(shell).name in _NO_LOGIN or shell not in Path("/etc/shells").read_text().splitlines():
-        raise Refusal(f"its shell, {shell}, is not a login shell")
-    if policy.group and grp.getgrnam(policy.group).gr_gid not in _groups(account):
-        raise Refusal(f"it is not in the group {policy.group}")
+        raise _NotEligible(f"its shell, {shell}, is not a login shell")
+    if rules.group and grp.getgrnam(rules.group).gr_gid not in _groups(account):
+        raise _NotEligible(f"it is not in the group {rules.group}")
     if _has_expired(name):
-        raise Refusal("it has expired")
+        raise _NotEligible("it has expired")
     return account
 
 
@@ -127,23 +127,23 @@ def _kill(pid: int) -> None:
         os.killpg(pid, signal.SIGKILL)
 
 
-def _start_service(policy: Policy, command: list[str], requests: int) -> None:
-    account = pwd.getpwnam(policy.service_user)
+def _start_service(rules: LaunchRules, command: list[str], requests: int) -> None:
+    account = pwd.getpwnam(rules.service_user)
     os.dup2(requests, SOCKET)
     os.closerange(SOCKET + 1, os.sysconf("SC_OPEN_MAX"))
     own = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name}
     _run(account, command, {**os.environ, **own})
 
 
-def _start_worker(policy: Policy, name: str, tether: int, channel: int | None = None) -> None:
+def _start_worker(rules: LaunchRules, name: str, tether: int, channel: int | None = None) -> None:
     """In a process of its own, as a name service can take any time to answer."""
     os.dup2(tether, 1)
     os.dup2(tether, 2)
     os.dup2(os.open(os.devnull, os.O_RDONLY) if channel is None else channel, 0)
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     try:
-        account = eligible(name, policy)
-    except Refusal as refusal:
+        account = eligible(name, rules)
+    except _NotEligible as refusal:
         os.write(1, json.dumps({"refusal": str(refusal)}).encode() + b"\n")
         return
     login = {"user": name, "home": account.pw_dir, "shell": account.pw_shell or "/bin/sh"}
@@ -157,9 +157,9 @@ def _start_worker(policy: Policy, name: str, tether: int, channel: int | None = 
         _run(account, worker, login_environment(**login))
 
 
-class Launcher:
-    def __init__(self, policy: Policy, command: list[str]) -> None:
-        self._policy = policy
+class _RootProcess:
+    def __init__(self, rules: LaunchRules, command: list[str]) -> None:
+        self._rules = rules
         self._workers: dict[int, int] = {}
         """Pids by tether. Each is dropped as it is reaped, so none can be another process's."""
         self._signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -168,7 +168,7 @@ class Launcher:
             signal.signal(number, lambda *_: None)
         self._requests, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs:
-            self._service = _fork(lambda: _start_service(policy, command, theirs.fileno()))
+            self._service = _fork(lambda: _start_service(rules, command, theirs.fileno()))
 
     def run(self) -> NoReturn:
         while True:
@@ -191,10 +191,10 @@ class Launcher:
         if not (name or descriptors):
             self._requests.close()  # the service is ending
         whole = descriptors and not flags & (socket.MSG_TRUNC | socket.MSG_CTRUNC)
-        if whole and len(self._workers) < self._policy.max_tethers:
+        if whole and len(self._workers) < self._rules.max_tethers:
             account = os.fsdecode(name)
             with contextlib.suppress(OSError):  # the tether then closes with no verdict
-                pid = _fork(lambda: _start_worker(self._policy, account, *descriptors))
+                pid = _fork(lambda: _start_worker(self._rules, account, *descriptors))
                 self._workers[descriptors.pop(0)] = pid
         for descriptor in descriptors:
             os.close(descriptor)
@@ -218,4 +218,4 @@ class Launcher:
 
 
 if __name__ == "__main__":
-    Launcher(Policy(*json.loads(sys.argv[1])), sys.argv[2:]).run()
+    _RootProcess(LaunchRules(*json.loads(sys.argv[1])), sys.argv[2:]).run()

@@ -90,14 +90,11 @@ def pass_on(line: bytes, fields: Mapping[str, object]) -> None:
     log.log(level, "%s", text, extra=fields)
 
 
-# What a child process does first. `child` is the parent's side of this.
-#
-# A child's standard input is its end of a `channel`. It exits the moment that closes, so no process
-# outlives the one that started it.
-
-
 def become_child(role: str) -> socket.socket:
-    """Set up the log and the memory, and take over standard input as the socket to the parent."""
+    """Set up the log and the memory, and take over standard input as the socket to the parent.
+
+    A child exits the moment that closes, so no process outlives the one that started it.
+    """
     log_as(role)
     gc.set_threshold(50_000)
     gc.freeze()  # what the imports made will stay, so no collection need look at it

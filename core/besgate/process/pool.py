@@ -59,18 +59,18 @@ class Worker:
         role: str,
         launch: Callable[[], Awaitable[Child | Launched]],
         setup: Setup,
-        patience: float | None,
+        timeout: float | None,
         on_wake: Callable[[str], None] = lambda _: None,
         around_call: Callable[[], AbstractAsyncContextManager[None]] = contextlib.nullcontext,
         traffic: Counter[str] | None = None,
     ) -> None:
-        """A call that takes longer than `patience` ends the worker. `on_wake` gets the name of a
-        backend that has news, and `traffic` counts the bytes of users' files."""
+        """A call that takes longer than `timeout` ends the worker. `on_wake` gets the name of a
+        backend whose jobs have changed, and `traffic` counts the bytes of users' files."""
         self._traffic = Counter[str]() if traffic is None else traffic
         self.broken = False
         """Since its last answer, it has failed to start or has ended during a call."""
         self._role, self._launch, self._setup = role, launch, setup
-        self._patience, self._on_wake, self._around_call = patience, on_wake, around_call
+        self._timeout, self._on_wake, self._around_call = timeout, on_wake, around_call
         self._numbers = itertools.count()
         self._starting = asyncio.Lock()
         self._running: tuple[Child | Launched, _Replies, asyncio.Task[None]] | None = None
@@ -118,7 +118,7 @@ class Worker:
         self._send(child, {"id": number, "task": task}, arguments)
         replies[number] = asyncio.get_running_loop().create_future()
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 return await replies[number]
         except TimeoutError:
             child.kill()
@@ -167,7 +167,7 @@ class Worker:
                     self.broken = True
                     reply.set_exception(BackendError(f"the {self._role} ended during the call"))
 
-    def dismiss(self) -> None:
+    def kill(self) -> None:
         if self._running:
             self._running[0].kill()
 
@@ -197,7 +197,7 @@ class Workers:
 
     def __init__(self, config: Config) -> None:
         backends = {name: config.open_backend(name) for name in config.backends}
-        patience = _CALLS_PER_TASK * max(each.settings.timeout for each in backends.values())
+        timeout = _CALLS_PER_TASK * max(each.settings.timeout for each in backends.values())
         own = {n: t for n, t in config.backends.items() if not isinstance(backends[n], Forwarder)}
         self._forwarding = {n: table for n, table in config.backends.items() if n not in own}
         self.traffic: Counter[str] = Counter()
@@ -205,12 +205,12 @@ class Workers:
         self._new = partial(
             Worker,
             setup=Setup(own, config.site_mode),
-            patience=patience + _START_UP_SECONDS,
+            timeout=timeout + _START_UP_SECONDS,
             traffic=self.traffic,
         )
         self._forwarders: dict[str, Worker] = {}
         self.on_wake: Callable[[str, str | None], None] = lambda backend, account: None
-        """Called when a backend has news, with the account whose worker has brought it."""
+        """Called when a backend's jobs have changed, with the account whose worker has said so."""
         self.bind: Bind = lambda account, uid: 0
         self._own = Login.current()
         self._site_mode = config.site_mode
@@ -244,7 +244,7 @@ class Workers:
                 role := f"forwarder for {name}",
                 partial(_start, {"role": role}),
                 Setup(tables, site_mode=False, forwards=True),
-                patience=None,
+                timeout=None,
                 traffic=self.traffic,
                 on_wake=lambda backend: self.on_wake(backend, None),
             )
@@ -270,13 +270,13 @@ class Workers:
             f"worker for {account}",
             partial(self._launch, account, job),
             Setup({}, self._site_mode),
-            patience=None,
+            timeout=None,
             traffic=self.traffic,
         )
         try:
             yield worker
         finally:
-            worker.dismiss()
+            worker.kill()
 
     async def _launch(self, account: str, job: int | None = None) -> Child | Launched:
         return await _start(_fields(account, job))
@@ -296,8 +296,8 @@ class Workers:
 
 
 class SiteWorkers(Workers):
-    """At a site, each user's worker comes from the launcher. There are only so many seats, so a
-    worker leaves when it has been idle for a while, or when another needs its seat."""
+    """At a site, each user's worker comes from the launcher. Their number is limited, so a
+    worker is ended when it has been idle for a while, or when another needs its slot."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -305,8 +305,8 @@ class SiteWorkers(Workers):
             config.site.recheck_interval, lambda account, uid: self.bind(account, uid)
         )
         self._idle_seconds = config.site.worker_idle_timeout
-        self._seats = asyncio.Semaphore(config.site.max_workers)
-        self._waiting_for_seats = 0
+        self._slots = asyncio.Semaphore(config.site.max_workers)
+        self._waiting_for_slots = 0
         self._calls: Counter[str] = Counter()
         self._idle: dict[str, asyncio.TimerHandle] = {}
         """The longest idle comes first."""
@@ -318,19 +318,19 @@ class SiteWorkers(Workers):
         await self.service.start()
 
     async def _launch(self, account: str, job: int | None = None) -> Launched:
-        if job is not None:  # a dedicated worker takes no seat
+        if job is not None:  # a dedicated worker takes no slot
             return await self._launcher.start(account, _fields(account, job), on_end=lambda: None)
-        if self._seats.locked() and (idle := [a for a in self._idle if self._users[a].running]):
-            self._dismiss(idle[0])
-        self._waiting_for_seats += 1
+        if self._slots.locked() and (idle := [a for a in self._idle if self._users[a].running]):
+            self._end_idle(idle[0])
+        self._waiting_for_slots += 1
         try:
-            await self._seats.acquire()
+            await self._slots.acquire()
         finally:
-            self._waiting_for_seats -= 1
+            self._waiting_for_slots -= 1
         try:
-            return await self._launcher.start(account, _fields(account), on_end=self._seats.release)
+            return await self._launcher.start(account, _fields(account), on_end=self._slots.release)
         except BaseException:
-            self._seats.release()
+            self._slots.release()
             raise
 
     @contextlib.asynccontextmanager
@@ -345,10 +345,10 @@ class SiteWorkers(Workers):
             self._calls[account] -= 1
             if not self._calls[account]:
                 later = asyncio.get_running_loop().call_later
-                self._idle[account] = later(self._idle_seconds, self._dismiss, account)
-                if self._waiting_for_seats:
-                    self._dismiss(account)
+                self._idle[account] = later(self._idle_seconds, self._end_idle, account)
+                if self._waiting_for_slots:
+                    self._end_idle(account)
 
-    def _dismiss(self, account: str) -> None:
+    def _end_idle(self, account: str) -> None:
         self._idle.pop(account).cancel()
-        self._users[account].dismiss()
+        self._users[account].kill()

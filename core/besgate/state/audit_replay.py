@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
-from besgate.jobdir.paths import member_home
+from besgate.jobdir.paths import member_directory
 from besgate.model import ConfigError, Phase, State
 from besgate.store import PURGED, Accepted, AuditReplay, Block, JobRecord, Store
 from besgate.store.attempts import new_tag
@@ -132,7 +132,7 @@ def _stand_in(entry: dict[str, Any], at: float) -> Accepted:
         job.changed(**own, members={State.PENDING.value: size}, blocks=0, phase=Phase.WAITING)
     ]
     for number in range(1, size + 1):
-        place = member_home(home, number)
+        place = member_directory(home, number)
         directory = entry.get("directory", f"{place}/work")
         where = {"home": place, "directory": directory, "tag": new_tag()}
         records.append(job.changed(id=first + number, parent=first, **where))

@@ -1,8 +1,12 @@
-"""Whatever runs as a user, or calls a scheduler, does so in a worker process.
+"""What runs in a worker process: whatever acts as a user, or calls a scheduler.
 
-The caller's side   pool, remote, child; at a site also launching, which asks the launcher
-Between the two     channel, failures
-The worker's side   __main__ and start_up; tasks, file_tasks and forwarding_tasks list what it does
-A job's way there   submitting writes a job_script and a program_script into the job's home,
-                    where inquiring later finds the claim and the exit record
+`tasks` names all that a worker can be asked to do, and `__main__` answers the requests.
+
+submit       writes a job's scripts into its directory, and hands it to the scheduler
+control      polls, cancels, holds and alters it there
+inspect      reads an attempt's claim and exit record, also after a restore
+staging/     copies its inputs and outputs
+files        the files that a client puts and gets
+directories  tidies and removes its directory
+forwarding   takes the place of these for a job that another service runs
 """

@@ -19,7 +19,7 @@ from besgate.process import channel
 from besgate.process.channel import Failure, Setup
 from besgate.process.logs import become_child
 from besgate.worker import forwarding, tasks
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 
 log = logging.getLogger("besgate.worker")
 
@@ -50,9 +50,10 @@ def main(role: str) -> None:
 
     setup = channel.read_settings(requests.readline(), Setup)
     backends = {
-        n: open_backend(n, t, partial(send, {"wake": n})) for n, t in setup.backends.items()
+        name: open_backend(name, table, partial(send, {"wake": name}))
+        for name, table in setup.backends.items()
     }
-    context = Context(
+    context = TaskContext(
         backends, setup.site_mode, lambda size, inward: send({"staged": size, "inward": inward})
     )
     with contextlib.suppress(ConnectionError):
@@ -65,7 +66,7 @@ def main(role: str) -> None:
 
 
 def _perform(
-    task: Callable[..., Any], context: Context, request: dict[str, Any], raw: list[bytes]
+    task: Callable[..., Any], context: TaskContext, request: dict[str, Any], raw: list[bytes]
 ) -> object:
     kinds = _parameter_types(task)
     arguments = list(map(codec.load, request["arguments"], kinds))

@@ -12,7 +12,7 @@ OnStaged = Callable[[int, bool], None]
 
 
 @frozen
-class Context:
+class TaskContext:
     backends: Mapping[str, Backend[Any]]
     site_mode: bool
     staged: OnStaged

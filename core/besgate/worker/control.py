@@ -12,10 +12,10 @@ import attrs
 from attrs import field, frozen
 
 from besgate.backend import Backend, BackendError, Handle, Report
-from besgate.jobdir.attempt_files import Home
+from besgate.jobdir.attempt_files import JobDirectory
 from besgate.model import Action, Phase
 from besgate.process.channel import Failure
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 
 STARTED = (Phase.EXECUTING, Phase.SUSPENDED)
 STARTS_FROM = {
@@ -52,7 +52,7 @@ class Effect:
     """The scheduler released or resumed it. By the latest report it may have ended already."""
 
 
-def poll(context: Context, backend: str, handles: Iterable[Handle]) -> tuple[Report, ...]:
+def poll(context: TaskContext, backend: str, handles: Iterable[Handle]) -> tuple[Report, ...]:
     """In the service's worker. A user's polls too, for what the service's account cannot see."""
     driver = context.backends[backend]
     named: list[Handle] = []
@@ -62,7 +62,7 @@ def poll(context: Context, backend: str, handles: Iterable[Handle]) -> tuple[Rep
     return (*(driver.poll(named) if named else ()), *(driver.find(unnamed) if unnamed else ()))
 
 
-def cancel(context: Context, backend: str, handles: tuple[Handle, ...]) -> Mapping[str, str]:
+def cancel(context: TaskContext, backend: str, handles: tuple[Handle, ...]) -> Mapping[str, str]:
     """Returns what went wrong, by tag."""
     try:
         errors = context.backends[backend].cancel(handles) if handles else ()
@@ -72,13 +72,13 @@ def cancel(context: Context, backend: str, handles: tuple[Handle, ...]) -> Mappi
 
 
 def control_as_operator(
-    context: Context, name: str, commands: tuple[Command, ...], action: Action
+    context: TaskContext, name: str, commands: tuple[Command, ...], action: Action
 ) -> tuple[Effect, ...]:
     return control(context, name, commands, action, as_operator=True)
 
 
 def control(
-    context: Context,
+    context: TaskContext,
     name: str,
     commands: tuple[Command, ...],
     action: Action,
@@ -137,5 +137,5 @@ def _alter(backend: Backend[Any], command: Command, report: Report | None) -> Ef
         return Effect(report=report, complaint=Failure.of(error))
     if altered and command.wall_time:
         with contextlib.suppress(OSError):
-            Home(command.handle.directory).set_wall_time(command.attempt, command.wall_time)
+            JobDirectory(command.handle.directory).set_wall_time(command.attempt, command.wall_time)
     return Effect(report=report, altered=altered)

@@ -15,27 +15,27 @@ from besgate.jobdir.attempt_files import (
     remove_tree,
 )
 from besgate.jobdir.paths import group_of
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 from besgate.worker.staging.orders import Journal, StagingOrder
 
 log = logging.getLogger(__name__)
 
 
 def mark_root(
-    context: Context, _: str, root: Path, known: str | None, witnesses: tuple[Path, ...]
+    context: TaskContext, _: str, root: Path, known: str | None, witnesses: tuple[Path, ...]
 ) -> str:
     return roots.mark(root, known, witnesses, context.site_mode)
 
 
-def tidy(_: Context, order: StagingOrder, ran: bool) -> None:
+def tidy(_: TaskContext, order: StagingOrder, ran: bool) -> None:
     with contextlib.suppress(OSError):
         remove_staged(order, ran=ran)
-        inputs.remove_shared(order.home, order.working_directory)
+        inputs.remove_shared(order.jobdir, order.working_directory)
 
 
 def remove_staged(order: StagingOrder, *, ran: bool) -> None:
     """A file stays if it is not this job's doing. All stay if an output was not delivered."""
-    journal = Journal(order.home)
+    journal = Journal(order.jobdir)
     if not journal.in_use.exists():
         return
     for step in journal.steps:
@@ -58,12 +58,12 @@ def remove_staged(order: StagingOrder, *, ran: bool) -> None:
     journal.in_use.unlink(missing_ok=True)
 
 
-def remove_variables(_: Context, homes: tuple[Path, ...]) -> None:
-    for home in homes:
+def remove_variables(_: TaskContext, jobdirs: tuple[Path, ...]) -> None:
+    for jobdir in jobdirs:
         try:
             for file in (shell.FILE, shell.SECRETS):
-                (home / file).unlink(missing_ok=True)
-            for copy in home.glob(f"members/*/{shell.SECRETS}"):  # for nodes to be sent
+                (jobdir / file).unlink(missing_ok=True)
+            for copy in jobdir.glob(f"members/*/{shell.SECRETS}"):  # for nodes to be sent
                 copy.unlink(missing_ok=True)
         except NotADirectoryError:
             pass
@@ -71,68 +71,74 @@ def remove_variables(_: Context, homes: tuple[Path, ...]) -> None:
             raise BackendError(f"cannot remove a job's variables: {error}") from None
 
 
-def remove_homes(
-    context: Context, homes: Mapping[str, bool], left: tuple[str, ...] = ()
+def remove_directories(
+    context: TaskContext, jobdirs: Mapping[str, bool], left: tuple[str, ...] = ()
 ) -> Mapping[str, bool | None]:
     """Each wholly, or else but for its results. Returns whether anything of it stays, or None
-    if its mount may be away. `left` has the homes in their groups that are only leftovers."""
+    if it may be unmounted. `left` has those in their groups that are only leftovers."""
     stays: dict[str, bool | None] = {}
-    for name, wholly in homes.items():
-        is_there = os.path.lexists(home := Path(name))
+    for name, wholly in jobdirs.items():
+        is_there = os.path.lexists(jobdir := Path(name))
         try:
             if context.site_mode:
-                check_not_squatted(home)
-            (leftovers.keep_results if is_there and not wholly else _remove)(home)
-            is_mounted = is_there or roots.top_of(home).with_name(roots.MARK).exists()
-            stays[name] = os.path.lexists(home) if is_mounted else None
+                check_not_squatted(jobdir)
+            (leftovers.keep_results if is_there and not wholly else _remove)(jobdir)
+            is_mounted = is_there or roots.top_of(jobdir).with_name(roots.MARK).exists()
+            stays[name] = os.path.lexists(jobdir) if is_mounted else None
         except (OSError, RecursionError) as error:
-            log.warning("%s has expired, but cannot be removed: %s", home, error)
+            log.warning("%s has expired, but cannot be removed: %s", jobdir, error)
             stays[name] = True
-    for group in filter(None, set(map(group_of, homes))):
+    for group in filter(None, set(map(group_of, jobdirs))):
         with contextlib.suppress(OSError):
             if context.site_mode:
                 check_not_squatted(Path(group))
-            leftovers.tidy_group(Path(group), {*left, *homes})
+            leftovers.tidy_group(Path(group), {*left, *jobdirs})
     return stays
 
 
 def _remove(path: Path) -> None:
-    """It is renamed first: in a half-removed sweep, a late member might make its home again."""
+    """It is renamed first: in a half-removed sweep, a late member might make its own again."""
     remove_tree(doomed := path.with_name(f".{path.name}.removed"))
     with contextlib.suppress(FileNotFoundError):
         path.rename(doomed)
     remove_tree(doomed)
 
 
-def wall_up(context: Context, removed: tuple[Path, ...]) -> None:
+def leave_tombstones(context: TaskContext, removed: tuple[Path, ...]) -> None:
     """Put a file in each one's place, or a late submission could make it anew with a free claim."""
-    for home in removed:
+    for jobdir in removed:
         try:
-            if home.is_dir():  # it has leftovers, and nothing can be submitted without this file
-                make_private_directory(home / "program.sh")
+            if jobdir.is_dir():  # it has leftovers, and nothing can be submitted without this file
+                make_private_directory(jobdir / "program.sh")
             else:
-                make_own_directory(home.parent, context.site_mode)  # a group goes with its last job
+                make_own_directory(
+                    jobdir.parent, context.site_mode
+                )  # a group goes with its last job
                 with contextlib.suppress(FileExistsError):
-                    home.touch(0o600, exist_ok=False)
+                    jobdir.touch(0o600, exist_ok=False)
         except OSError as error:
-            log.warning("a late submission could make %s anew: %s", home, error)
+            log.warning("a late submission could make %s anew: %s", jobdir, error)
 
 
-def measure_homes(_: Context, homes: tuple[str, ...]) -> Mapping[str, int]:
+def measure_directories(_: TaskContext, jobdirs: tuple[str, ...]) -> Mapping[str, int]:
     """Of those that are there. A file with several names counts once."""
     return {
-        home: sum({s.st_ino: s.st_size for _, s in leftovers.files_in(Path(home))}.values())
-        for home in filter(os.path.lexists, homes)
+        jobdir: sum({s.st_ino: s.st_size for _, s in leftovers.files_in(Path(jobdir))}.values())
+        for jobdir in filter(os.path.lexists, jobdirs)
     }
 
 
-def users_of(_: Context, homes: tuple[str, ...], used: Mapping[str, int]) -> Mapping[str, int]:
-    """For each home that one of these paths is in, or leads into, the job that uses the path."""
+def users_of(
+    _: TaskContext, jobdirs: tuple[str, ...], used: Mapping[str, int]
+) -> Mapping[str, int]:
+    """For each directory that one of these paths is in, or leads into, the job that uses it."""
     users: dict[Path, int] = {}
     for text, job_id in used.items():
         path = Path(text).expanduser()
-        # Each part by itself, as the way may go through a home and on by a link there.
+        # Each part by itself, as the way may go through a directory and on by a link there.
         for part in (path, *path.parents):
             real = Path(os.path.realpath(part))
             users |= dict.fromkeys((real, *real.parents), job_id)
-    return {home: user for home in homes if (user := users.get(Path(os.path.realpath(home))))}
+    return {
+        jobdir: user for jobdir in jobdirs if (user := users.get(Path(os.path.realpath(jobdir))))
+    }

@@ -21,7 +21,7 @@ from besgate.jobdir.attempt_files import make_own_directory
 from besgate.jobdir.confinement import bounded, confined, files_under, held, opened, status_of
 from besgate.model import Directory, DirectoryEntry, FileInfo, FileList, modes, printable
 from besgate.process.channel import Missing
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 
 Task = TypeVar("Task", bound=Callable[..., Any])
 
@@ -32,10 +32,10 @@ _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "link"}
 
 
 @frozen
-class Place:
+class NamedFile:
     """A file as a client has named it."""
 
-    home: Path | None
+    jobdir: Path | None
     """The job's, if the file is a job's."""
     directory: Path
     name: str
@@ -44,7 +44,7 @@ class Place:
     bounds: tuple[Path, ...] | None = None
     """What `directory` itself must be within."""
     has_run: bool = False
-    """Then the job's `home` has been made."""
+    """Then the job's directory has been made."""
 
     @property
     def path(self) -> Path:
@@ -62,7 +62,7 @@ class Version:
 
 @frozen(kw_only=True)
 class Upload:
-    place: Place
+    place: NamedFile
     token: str
     """Names the draft."""
     modified: float | None
@@ -76,14 +76,14 @@ def _in_words(verb: str) -> Callable[[Task], Task]:
 
     def decorate(task: Task) -> Task:
         @wraps(task)
-        def worded(context: Context, subject: Place | Upload, *more: object) -> object:
+        def worded(context: TaskContext, subject: NamedFile | Upload, *more: object) -> object:
             place = subject.place if isinstance(subject, Upload) else subject
             try:
-                if place.home and place.has_run:
-                    roots.check_not_away(place.home)
+                if place.jobdir and place.has_run:
+                    roots.check_mounted(place.jobdir)
                 return task(context, subject, *more)
             except FileNotFoundError:
-                nowhere = "the job has no file" if place.home else "there is no file"
+                nowhere = "the job has no file" if place.jobdir else "there is no file"
                 raise Missing(f"{nowhere} {place.name}") from None
             except OSError as error:
                 raise Rejected(f"cannot {verb} {place.name}: {error.strerror or error}") from None
@@ -97,7 +97,7 @@ def _modified(status: os.stat_result) -> datetime:
     return datetime.fromtimestamp(min(max(status.st_mtime, 0), _LATEST), UTC)
 
 
-def _info(place: Place, name: str, status: os.stat_result) -> FileInfo:
+def _info(place: NamedFile, name: str, status: os.stat_result) -> FileInfo:
     return FileInfo(
         path=posixpath.normpath(name),
         size=status.st_size,
@@ -108,7 +108,7 @@ def _info(place: Place, name: str, status: os.stat_result) -> FileInfo:
 
 
 @_in_words("list")
-def list_files(_: Context, place: Place, linked: tuple[Path, ...], after: str) -> FileList:
+def list_files(_: TaskContext, place: NamedFile, linked: tuple[Path, ...], after: str) -> FileList:
     """One page. A member's copies of its sweep's uploads are no part of it."""
     if place.path == place.directory.resolve() and not place.path.exists():
         return FileList(())  # the job has not started
@@ -123,7 +123,7 @@ def list_files(_: Context, place: Place, linked: tuple[Path, ...], after: str) -
         with contextlib.suppress(FileNotFoundError):
             if inner != printable(inner):
                 skipped.append(f"{name} has a name that is not printable UTF-8")
-            elif not (place.home and inner != "." and inputs.is_shared(place.home, name, path)):
+            elif not (place.jobdir and inner != "." and inputs.is_shared(place.jobdir, name, path)):
                 found.append(_info(place, name, status_of(path)))
                 after = inner
     else:
@@ -132,7 +132,7 @@ def list_files(_: Context, place: Place, linked: tuple[Path, ...], after: str) -
 
 
 @_in_words("read")
-def describe_file(_: Context, place: Place) -> Version:
+def describe_file(_: TaskContext, place: NamedFile) -> Version:
     if not stat.S_ISREG(status_of(path := place.path).st_mode):
         raise Rejected(f"{place.name} is not a regular file")
     with opened(path, os.O_RDONLY) as file:  # so that a refusal comes before any reply
@@ -141,7 +141,7 @@ def describe_file(_: Context, place: Place) -> Version:
 
 
 @_in_words("read")
-def read_file(_: Context, place: Place, version: Version, offset: int, limit: int) -> bytes:
+def read_file(_: TaskContext, place: NamedFile, version: Version, offset: int, limit: int) -> bytes:
     """The file may have grown since it was described, as a log does, but must be the same one."""
     with opened(place.path, os.O_RDONLY) as file:
         piece, status = os.pread(file, limit, offset), os.fstat(file)
@@ -152,10 +152,10 @@ def read_file(_: Context, place: Place, version: Version, offset: int, limit: in
 
 
 @_in_words("write")
-def write_upload(context: Context, upload: Upload, offset: int, piece: bytes) -> None:
+def write_upload(context: TaskContext, upload: Upload, offset: int, piece: bytes) -> None:
     place = upload.place
-    if place.home and not offset:
-        if place.directory.is_relative_to(place.home):
+    if place.jobdir and not offset:
+        if place.directory.is_relative_to(place.jobdir):
             make_own_directory(bounded(place.directory, place.bounds), context.site_mode)
         if not place.directory.is_dir():
             raise Rejected(f"the working directory {place.directory} does not exist")
@@ -177,7 +177,7 @@ def write_upload(context: Context, upload: Upload, offset: int, piece: bytes) ->
 
 
 @_in_words("write")
-def commit_upload(_: Context, upload: Upload) -> FileInfo:
+def commit_upload(_: TaskContext, upload: Upload) -> FileInfo:
     draft = confinement.beside(path := upload.place.path, upload.token)
     with opened(draft, os.O_RDONLY) as file, held(path.parent) as folder:
         os.fchmod(file, modes.of_copy(os.fstat(file).st_mode, path, *upload.modes[-1:]))
@@ -186,18 +186,18 @@ def commit_upload(_: Context, upload: Upload) -> FileInfo:
         os.fsync(file)
         os.replace(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         info = _info(upload.place, upload.place.name, os.fstat(file))
-    if upload.place.home:
-        leftovers.note_copies(upload.place.home, upload.place.path)
+    if upload.place.jobdir:
+        leftovers.note_copies(upload.place.jobdir, upload.place.path)
     return info
 
 
 @_in_words("remove")
-def discard_upload(_: Context, upload: Upload) -> None:
+def discard_upload(_: TaskContext, upload: Upload) -> None:
     confinement.beside(upload.place.path, upload.token).unlink(missing_ok=True)
 
 
 @_in_words("list")
-def list_directory(_: Context, place: Place) -> Directory:
+def list_directory(_: TaskContext, place: NamedFile) -> Directory:
     if stat.S_ISDIR((path := place.path).stat().st_mode):
         with os.scandir(path) as scan:
             names = sorted(entry.name for entry in itertools.islice(scan, MAX_LISTED + 1))
@@ -227,13 +227,13 @@ def _entry(folder: int, name: str) -> DirectoryEntry:
 
 
 @_in_words("make")
-def make_directory(_: Context, place: Place) -> None:
+def make_directory(_: TaskContext, place: NamedFile) -> None:
     with held(place.path, create=True):
         pass
 
 
 @_in_words("remove")
-def remove_file(_: Context, place: Place, recursive: bool) -> None:
+def remove_file(_: TaskContext, place: NamedFile, recursive: bool) -> None:
     """A link is removed itself, wherever it leads."""
     named = place.directory / place.name
     path = Path(os.path.realpath(named.parent), named.name)
@@ -256,25 +256,30 @@ def remove_file(_: Context, place: Place, recursive: bool) -> None:
 
 
 def stream_size(
-    _: Context, home: Path, bounds: tuple[Path, ...] | None, path: Path, has_run: bool
+    _: TaskContext, jobdir: Path, bounds: tuple[Path, ...] | None, path: Path, has_run: bool
 ) -> int:
-    return _read_stream(home, bounded(path, bounds), 0, 0, has_run)[1]
+    return _read_stream(jobdir, bounded(path, bounds), 0, 0, has_run)[1]
 
 
 def read_stream(
-    _: Context, home: Path, bounds: tuple[Path, ...] | None, path: Path, offset: int, limit: int
+    _: TaskContext,
+    jobdir: Path,
+    bounds: tuple[Path, ...] | None,
+    path: Path,
+    offset: int,
+    limit: int,
 ) -> bytes:
-    return _read_stream(home, bounded(path, bounds), offset, limit, has_run=True)[0]
+    return _read_stream(jobdir, bounded(path, bounds), offset, limit, has_run=True)[0]
 
 
 def _read_stream(
-    home: Path, path: Path, offset: int, limit: int, has_run: bool
+    jobdir: Path, path: Path, offset: int, limit: int, has_run: bool
 ) -> tuple[bytes, int]:
     """A piece of one of the job's streams, and the stream's size so far."""
     try:
         if has_run:
-            roots.check_not_away(home)
-        if (home / "streams").exists():
+            roots.check_mounted(jobdir)
+        if (jobdir / "streams").exists():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 content, status = attempt_files.read_file(path, offset, limit)
                 return content, status.st_size if stat.S_ISREG(status.st_mode) else 0

@@ -8,50 +8,50 @@ import attrs
 
 from besgate.backend import BackendError, Forwarder, Handle, Parcel, Rejected
 from besgate.jobdir import paths
-from besgate.jobdir.attempt_files import Traces, make_private_directory
+from besgate.jobdir.attempt_files import AttemptFiles, make_private_directory
 from besgate.model import Action, FileInfo, FileList, Phase, UnknownFile
 from besgate.process.channel import Failure, Missing
 from besgate.process.login import resources_of
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 from besgate.worker.control import STARTED, Command, Effect, cancel, control, look, poll
-from besgate.worker.inspect import Evidence, Inquiry
+from besgate.worker.inspect import Inspection, InspectionResult
 from besgate.worker.submit import Order, Receipt, receipt
 
 log = logging.getLogger(__name__)
 
 
-def _forwarder(context: Context, backend: str) -> Forwarder[Any]:
+def _forwarder(context: TaskContext, backend: str) -> Forwarder[Any]:
     if not isinstance(driver := context.backends.get(backend), Forwarder):
         raise Rejected(f"the backend {backend!r} that forwarded the job is not configured")
     return driver
 
 
-def advertisement(context: Context, backend: str) -> str:
+def advertisement(context: TaskContext, backend: str) -> str:
     return _forwarder(context, backend).advertisement()
 
 
-def _submit(context: Context, backend: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
+def _submit(context: TaskContext, backend: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
     return tuple(map(receipt, _forwarder(context, backend).forward(list(map(_parcel, orders)))))
 
 
-def _inquire(
-    context: Context, backend: str, inquiries: tuple[Inquiry, ...]
-) -> tuple[Evidence, ...]:
+def _inspect(
+    context: TaskContext, backend: str, inspections: tuple[Inspection, ...]
+) -> tuple[InspectionResult, ...]:
     """Either all are to be cancelled, or all taken back."""
-    handles = [inquiry.handle for inquiry in inquiries]
-    if inquiries[0].cancel:
+    handles = [inspection.handle for inspection in inspections]
+    if inspections[0].cancel:
         failures = cancel(context, backend, _named(context, backend, handles))
-        return tuple(Evidence(not_cancelled=failures.get(h.tag)) for h in handles)
+        return tuple(InspectionResult(not_cancelled=failures.get(h.tag)) for h in handles)
     # A job that is held there never runs, and is then cancelled as a stray.
     effects = control(context, backend, tuple(Command(handle=h) for h in handles), Action.HOLD)
     reports = (effect.report for effect in effects)
     return tuple(
-        Evidence(traces=Traces(revoked=bool(report and report.phase is Phase.HELD)))
+        InspectionResult(files=AttemptFiles(revoked=bool(report and report.phase is Phase.HELD)))
         for report in reports
     )
 
 
-def _named(context: Context, backend: str, handles: Sequence[Handle]) -> tuple[Handle, ...]:
+def _named(context: TaskContext, backend: str, handles: Sequence[Handle]) -> tuple[Handle, ...]:
     unnamed = tuple(handle for handle in handles if not handle.native_id)
     ids = {report.tag: report.native_id for report in poll(context, backend, unnamed)}
     found = (attrs.evolve(h, native_id=h.native_id or ids.get(h.tag)) for h in handles)
@@ -59,7 +59,7 @@ def _named(context: Context, backend: str, handles: Sequence[Handle]) -> tuple[H
 
 
 def _control(
-    context: Context, backend: str, commands: tuple[Command, ...], action: Action
+    context: TaskContext, backend: str, commands: tuple[Command, ...], action: Action
 ) -> tuple[Effect, ...]:
     if action not in (Action.MODIFY, Action.REQUEUE):
         return control(context, backend, commands, action)
@@ -82,30 +82,30 @@ def _control(
 
 REPLACEMENTS: Mapping[str, Callable[..., Any]] = {
     "submit": _submit,
-    "inquire": _inquire,
+    "inspect_attempts": _inspect,
     "control": _control,
 }
 """What such a worker does in place of the tasks that have these names."""
 
 
-def forget(context: Context, backend: str, handles: tuple[Handle, ...]) -> None:
+def forget(context: TaskContext, backend: str, handles: tuple[Handle, ...]) -> None:
     try:
         _forwarder(context, backend).forget(handles)
     except BackendError as error:
         log.warning("%d expired jobs stay at the far side: %s", len(handles), error)
 
 
-def far_output_size(context: Context, backend: str, handle: Handle, stream: str) -> int:
+def far_output_size(context: TaskContext, backend: str, handle: Handle, stream: str) -> int:
     return _forwarder(context, backend).output_size(handle, stream)
 
 
 def read_far_output(
-    context: Context, backend: str, handle: Handle, stream: str, offset: int, limit: int
+    context: TaskContext, backend: str, handle: Handle, stream: str, offset: int, limit: int
 ) -> bytes:
     return _forwarder(context, backend).read_output(handle, stream, offset, limit)
 
 
-def list_far_files(context: Context, backend: str, handle: Handle, path: str) -> FileList:
+def list_far_files(context: TaskContext, backend: str, handle: Handle, path: str) -> FileList:
     try:
         return _forwarder(context, backend).list_files(handle, path)
     except UnknownFile as error:
@@ -113,15 +113,15 @@ def list_far_files(context: Context, backend: str, handle: Handle, path: str) ->
 
 
 def read_far_file(
-    context: Context, backend: str, handle: Handle, file: FileInfo, offset: int, limit: int
+    context: TaskContext, backend: str, handle: Handle, file: FileInfo, offset: int, limit: int
 ) -> bytes:
     return _forwarder(context, backend).read_file(handle, file, offset, limit)
 
 
 def _parcel(order: Order) -> Parcel:
-    job, home = order.load_job(), order.handle.directory
-    make_private_directory(home)
-    uploads = paths.uploads_of_group(home) if order.in_sweep else home / "work"
+    job, jobdir = order.load_job(), order.handle.directory
+    make_private_directory(jobdir)
+    uploads = paths.uploads_of_group(jobdir) if order.in_sweep else jobdir / "work"
     has_uploads = job.await_uploads and uploads.is_dir()
     return Parcel(
         handle=order.handle,

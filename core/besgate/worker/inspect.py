@@ -11,15 +11,15 @@ from attrs import frozen
 
 from besgate.backend import Backend, Handle, Report
 from besgate.jobdir import job_script, paths, roots
-from besgate.jobdir.attempt_files import Home, Traces, check_not_squatted
-from besgate.worker.context import Context
+from besgate.jobdir.attempt_files import AttemptFiles, JobDirectory, check_not_squatted
+from besgate.worker.context import TaskContext
 from besgate.worker.control import cancel
 
 log = logging.getLogger(__name__)
 
 
 @frozen(kw_only=True)
-class Inquiry:
+class Inspection:
     """A look at what an attempt has left in its directory."""
 
     handle: Handle
@@ -43,8 +43,8 @@ class Inquiry:
 
 
 @frozen(kw_only=True)
-class Evidence:
-    traces: Traces = Traces()
+class InspectionResult:
+    files: AttemptFiles = AttemptFiles()
     is_original: bool = False
     """The directory is the one from which the attempt was submitted, and was not made anew."""
     fences: int = 0
@@ -56,63 +56,69 @@ class Evidence:
     """Why the cancel failed."""
 
 
-def inquire(context: Context, name: str, inquiries: tuple[Inquiry, ...]) -> tuple[Evidence, ...]:
+def inspect_attempts(
+    context: TaskContext, name: str, inspections: tuple[Inspection, ...]
+) -> tuple[InspectionResult, ...]:
     backend, site_mode = context.backends[name], context.site_mode
-    missing = {each.handle: each.unseen_for for each in inquiries if each.if_lost}
+    missing = {each.handle: each.unseen_for for each in inspections if each.if_lost}
     lost = set[Handle]()
     try:
         lost.update(backend.lost(missing) if missing else ())
     except Exception:
         log.exception("the scheduler cannot say what it has lost, so nothing is submitted again")
-    findings = [_inquire(backend, each, each.handle in lost, site_mode) for each in inquiries]
+    results = [_inspect(backend, each, each.handle in lost, site_mode) for each in inspections]
     doomed = tuple(
-        attrs.evolve(inquiry.handle, native_id=native_id)
-        for inquiry, evidence in zip(inquiries, findings, strict=True)
-        if inquiry.cancel
-        for native_id in {inquiry.handle.native_id, evidence.traces.holder} - {None}
+        attrs.evolve(inspection.handle, native_id=native_id)
+        for inspection, result in zip(inspections, results, strict=True)
+        if inspection.cancel
+        for native_id in {inspection.handle.native_id, result.files.holder} - {None}
     )
     failures = cancel(context, name, doomed)
     return tuple(
-        attrs.evolve(evidence, not_cancelled=failures.get(inquiry.handle.tag))
-        for inquiry, evidence in zip(inquiries, findings, strict=True)
+        attrs.evolve(result, not_cancelled=failures.get(inspection.handle.tag))
+        for inspection, result in zip(inspections, results, strict=True)
     )
 
 
-def _inquire(backend: Backend[Any], inquiry: Inquiry, is_lost: bool, site_mode: bool) -> Evidence:
-    home = Home(inquiry.handle.directory)
-    script = job_script.script_of(inquiry.handle, inquiry.attempt)
+def _inspect(
+    backend: Backend[Any], inspection: Inspection, is_lost: bool, site_mode: bool
+) -> InspectionResult:
+    jobdir = JobDirectory(inspection.handle.directory)
+    script = job_script.script_of(inspection.handle, inspection.attempt)
     try:
         if not (is_original := script.exists()):
-            roots.check_not_away(home.path)
+            roots.check_mounted(jobdir.path)
         if site_mode:
-            check_not_squatted(home.path)
-        if inquiry.withdraw or (is_lost and is_original):
-            home.withdraw(inquiry.attempt)
-        elif inquiry.take_claim:
-            home.take_claim(inquiry.attempt)
-        traces = home.traces(inquiry.attempt)
-        if inquiry.seal and traces.holder == inquiry.handle.native_id:
-            home.seal(inquiry.attempt)
-        fences = home.fences_after(inquiry.attempt) if traces.holder else 0
-        if inquiry.handle.native_id and script.exists() != is_original:
-            raise OSError(f"{home.path} has just come or gone")
+            check_not_squatted(jobdir.path)
+        if inspection.withdraw or (is_lost and is_original):
+            jobdir.withdraw(inspection.attempt)
+        elif inspection.take_claim:
+            jobdir.take_claim(inspection.attempt)
+        files = jobdir.files_of(inspection.attempt)
+        if inspection.seal and files.holder == inspection.handle.native_id:
+            jobdir.seal(inspection.attempt)
+        fences = jobdir.fences_after(inspection.attempt) if files.holder else 0
+        if inspection.handle.native_id and script.exists() != is_original:
+            raise OSError(f"{jobdir.path} has just come or gone")
     except OSError as error:
-        return Evidence(unreadable=str(error))
+        return InspectionResult(unreadable=str(error))
     try:
-        if inquiry.was_killed and (messages := backend.last_messages(inquiry.handle)):
-            home.add_to_log(inquiry.attempt, messages)
-        postmortem = backend.postmortem(inquiry.handle) if inquiry.postmortem else None
+        if inspection.was_killed and (messages := backend.last_messages(inspection.handle)):
+            jobdir.add_to_log(inspection.attempt, messages)
+        postmortem = backend.postmortem(inspection.handle) if inspection.postmortem else None
     except Exception:
-        log.exception("the postmortem of %s failed, and is done without", home.path)
+        log.exception("the postmortem of %s failed, and is done without", jobdir.path)
         postmortem = None
-    return Evidence(traces=traces, is_original=is_original, fences=fences, postmortem=postmortem)
+    return InspectionResult(
+        files=files, is_original=is_original, fences=fences, postmortem=postmortem
+    )
 
 
 @frozen(kw_only=True)
-class Trail:
-    """Where to begin looking."""
+class AttemptSearch:
+    """Where to begin looking for what a job has done since the backup."""
 
-    home: Path
+    jobdir: Path
     in_sweep: bool
     attempt: int
     """The first attempt that was not over when the backup was made."""
@@ -123,7 +129,7 @@ class Trail:
 
 
 @frozen(kw_only=True)
-class Retraced:
+class LastAttempt:
     attempt: int = 0
     """The last attempt that has a claim, other than a fence. 0 if none has."""
     holder: str | None = None
@@ -134,17 +140,19 @@ class Retraced:
     reruns: int = 0
     """An upper bound on how often the job was run again before that attempt."""
     doubtful: bool = False
-    """The job may have been cancelled since. For a trail that `is_known`: its home is gone."""
+    """The job may have been cancelled since. If it `is_known`: its directory is gone."""
     unreadable: str | None = None
 
 
 _Tags = Mapping[tuple[str, int], str]
-"""By the name of a home, and an attempt."""
+"""By the name of a directory, and an attempt."""
 
 
-def retrace(context: Context, _: str, trails: tuple[Trail, ...]) -> tuple[Retraced, ...]:
+def find_last_attempts(
+    context: TaskContext, _: str, searches: tuple[AttemptSearch, ...]
+) -> tuple[LastAttempt, ...]:
     tags = cache(_submitted_tags)
-    return tuple(_retrace(trail, context.site_mode, tags) for trail in trails)
+    return tuple(_last_attempt(search, context.site_mode, tags) for search in searches)
 
 
 def _submitted_tags(folder: Path, pattern: str) -> _Tags:
@@ -153,48 +161,52 @@ def _submitted_tags(folder: Path, pattern: str) -> _Tags:
     return {(n, attempt): tag for each in scripts for n, attempt, tag in job_script.tags_in(each)}
 
 
-def _queued_tag(home: Home, attempt: int, tags: Callable[[Path, str], _Tags]) -> str | None:
-    key = home.path.name, attempt
-    tag = home.tag(attempt) or tags(home.path, "job.*.sh").get(key)
-    if tag or not paths.group_of(str(home.path)):
+def _queued_tag(
+    jobdir: JobDirectory, attempt: int, tags: Callable[[Path, str], _Tags]
+) -> str | None:
+    key = jobdir.path.name, attempt
+    tag = jobdir.tag(attempt) or tags(jobdir.path, "job.*.sh").get(key)
+    if tag or not paths.group_of(str(jobdir.path)):
         return tag
-    return tags(home.path.parent, f"bg*/{job_script.ARRAY_SCRIPT}").get(key)
+    return tags(jobdir.path.parent, f"bg*/{job_script.ARRAY_SCRIPT}").get(key)
 
 
-def _retrace(trail: Trail, site_mode: bool, tags: Callable[[Path, str], _Tags]) -> Retraced:
+def _last_attempt(
+    search: AttemptSearch, site_mode: bool, tags: Callable[[Path, str], _Tags]
+) -> LastAttempt:
     """An attempt is only made once the one before has its claim, so the claims have no gap."""
-    home, attempt, reruns = Home(trail.home), trail.attempt, 0
+    jobdir, attempt, reruns = JobDirectory(search.jobdir), search.attempt, 0
     try:
-        roots.check_not_away(home.path)
+        roots.check_mounted(jobdir.path)
         if site_mode:
-            check_not_squatted(home.path)
-        traces = home.traces(attempt)
-        if trail.is_known and not traces.is_claimed:
-            return Retraced(
-                doubtful=not (home.path.parent if trail.in_sweep else home.path).exists()
+            check_not_squatted(jobdir.path)
+        files = jobdir.files_of(attempt)
+        if search.is_known and not files.is_claimed:
+            return LastAttempt(
+                doubtful=not (jobdir.path.parent if search.in_sweep else jobdir.path).exists()
             )
-        while traces.is_claimed:
-            following = attempt + 1 + (home.fences_after(attempt) if traces.holder else 0)
-            if not (later := home.traces(following)).is_claimed:
-                if traces.holder:  # it may be over, and have been queued again
-                    home.fence(following)
-                if not (later := home.traces(following)).holder:
+        while files.is_claimed:
+            following = attempt + 1 + (jobdir.fences_after(attempt) if files.holder else 0)
+            if not (later := jobdir.files_of(following)).is_claimed:
+                if files.holder:  # it may be over, and have been queued again
+                    jobdir.fence(following)
+                if not (later := jobdir.files_of(following)).holder:
                     break
-            reruns += bool(traces.holder) + traces.restarts
-            attempt, traces = following, later
-        was_revoked = traces.revoked
-        if not traces.holder:  # the next may be in the scheduler's queue, under a tag that is lost
+            reruns += bool(files.holder) + files.restarts
+            attempt, files = following, later
+        was_revoked = files.revoked
+        if not files.holder:  # the next may be in the scheduler's queue, under a tag that is lost
             attempt += was_revoked
-            if trail.is_new and (tag := _queued_tag(home, attempt, tags)):
-                return Retraced(attempt=attempt, tag=tag)
-            home.take_claim(attempt)
-            traces = home.traces(attempt)
-        return Retraced(
+            if search.is_new and (tag := _queued_tag(jobdir, attempt, tags)):
+                return LastAttempt(attempt=attempt, tag=tag)
+            jobdir.take_claim(attempt)
+            files = jobdir.files_of(attempt)
+        return LastAttempt(
             attempt=attempt,
-            holder=traces.holder,
-            tag=traces.holder and _queued_tag(home, attempt, tags),
+            holder=files.holder,
+            tag=files.holder and _queued_tag(jobdir, attempt, tags),
             reruns=reruns,
             doubtful=was_revoked,
         )
     except OSError as error:
-        return Retraced(unreadable=str(error))
+        return LastAttempt(unreadable=str(error))

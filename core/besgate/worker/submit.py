@@ -1,4 +1,4 @@
-"""Writing a job's scripts into its home, and handing it to the scheduler."""
+"""Writing a job's scripts into its directory, and handing it to the scheduler."""
 
 import errno
 import os
@@ -16,9 +16,11 @@ from besgate.jobdir.program_script import Inherited, Run, program_script
 from besgate.model import InvalidRequest, Job, Launch, Surroundings, codec, own_files
 from besgate.process.channel import Failure
 from besgate.process.login import Login
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 
 _Answer = str | BackendError | None
+_have_links: set[int] = set()
+"""The devices that are known to have symbolic links."""
 
 
 @frozen(kw_only=True)
@@ -62,37 +64,33 @@ class Receipt:
     warnings: tuple[str, ...] = ()
 
 
-def render(backend: Backend[Any], order: Order, job: Job) -> tuple[Submission, dict[Path, str]]:
-    """What the backend is given for an order, and the scripts that must be in place by then."""
-    return _render(backend, order, job)[:2]
-
-
-def _render(
+def render(
     backend: Backend[Any], order: Order, job: Job
 ) -> tuple[Submission, dict[Path, str], Inherited | None]:
-    login, home, attempt = Login.current(), order.handle.directory, order.attempt
+    """What the backend is given for an order, and the scripts and variables that it needs."""
+    login, jobdir, attempt = Login.current(), order.handle.directory, order.attempt
     submission = _submission(order, job, order.handle, login)
     submission = _showing(submission, order, job)
     native_id, inherited = f"${{{backend.id_variable}:?}}", None
     if backend.courier:
-        submission = attrs.evolve(submission, homes=(home,), inputs=no_shared_files.INPUTS)
+        submission = attrs.evolve(submission, homes=(jobdir,), inputs=no_shared_files.INPUTS)
         script = no_shared_files.script(
-            job, backend.courier, _rows({1: order}), "1", native_id, login
+            job, backend.courier, {1: (attempt, order.reruns)}, "1", native_id, login
         )
-        own = _luggage(order, job)
+        own = _files_for_node(order, job)
     else:
         inherited = _inherited(backend, order, submission, login)
         setting = _setting(backend, submission, native_id, login, inherited)
         script = job_script.for_one(
             job, order.handle, attempt, order.reruns, setting, order.in_sweep
         )
-        own = {home / "program.sh": _program(order, job, str(home), inherited)}
-        own |= _secrets(_shared_home(order), job)
+        own = {jobdir / "program.sh": _program(order, job, str(jobdir), inherited)}
+        own |= _secrets(_variables_directory(order), job)
     files = {**_backends_files(backend, submission), submission.script: script, **own}
     return submission, files, inherited
 
 
-def submit(context: Context, name: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
+def submit(context: TaskContext, name: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
     backend, site_mode = context.backends[name], context.site_mode
     if orders and orders[0].handle.index is not None:
         return tuple(_submit_array(backend, orders, site_mode))
@@ -100,11 +98,11 @@ def submit(context: Context, name: str, orders: tuple[Order, ...]) -> tuple[Rece
     for order in orders:
         try:
             with roots.preparing(order.handle.directory):
-                _furnish(backend, order, job := _load(order), site_mode)
+                _make_directories(backend, order, job := _load(order), site_mode)
                 _check_links(order.handle.directory)
                 if order.surroundings:
                     job = attrs.evolve(job, surroundings=order.surroundings)
-                submission, scripts, inherited = _render(backend, order, job)
+                submission, scripts, inherited = render(backend, order, job)
                 _write(scripts, inherited)
                 for path in _backends_files(backend, submission):
                     if submission.handle.tag not in path.name:  # or else it is known to be ours
@@ -154,11 +152,11 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
 def _prepare_member(backend: Backend[Any], order: Order, site_mode: bool) -> Job:
     job = _load(order)
     # On a network file system, making a directory for each would take longer than all else.
-    needs_home = job.substitutions or job.file_systems
-    if backend.courier or needs_home or not order.in_sweep:
-        _furnish(backend, order, job, site_mode)
+    needs_jobdir = job.substitutions or job.file_systems
+    if backend.courier or needs_jobdir or not order.in_sweep:
+        _make_directories(backend, order, job, site_mode)
     if backend.courier:
-        _write(_luggage(order, job))
+        _write(_files_for_node(order, job))
     return job
 
 
@@ -184,13 +182,13 @@ def _write_array(
     else:
         array = attrs.evolve(array, array_size=max(*orders, 2))
     if backend.courier:
-        ready = {index: orders[index] for index in jobs}
+        rows = {n: (orders[n].attempt, orders[n].reruns) for n in jobs}
         no_shared_files.make_inputs(handle.directory)  # for the gaps
         every = array.indices or range(1, (array.array_size or 0) + 1)
-        places = ((ready[n].handle if n in ready else handle).directory for n in every)
+        places = ((orders[n].handle if n in jobs else handle).directory for n in every)
         array = attrs.evolve(array, homes=tuple(places), inputs=no_shared_files.INPUTS)
         variables = backend.array_index, backend.array_member_id, login
-        text = no_shared_files.script(job, backend.courier, _rows(ready), *variables)
+        text = no_shared_files.script(job, backend.courier, rows, *variables)
     else:
         inherited = _inherited(backend, first, array, login)
         programs = {
@@ -198,23 +196,23 @@ def _write_array(
             for n, each in jobs.items()
         }
         file = handle.directory / "programs"
-        _write({file: "".join(programs.values()), **_secrets(_shared_home(first), job)})
+        _write({file: "".join(programs.values()), **_secrets(_variables_directory(first), job)})
         text = job_script.for_array(
             job,
             file,
             _members(orders, programs),
             backend.array_index,
             _setting(backend, array, backend.array_member_id, login, inherited),
-            makes_homes=first.in_sweep,
+            makes_jobdirs=first.in_sweep,
         )
     _write({**_backends_files(backend, array), array.script: text}, inherited)
     return array
 
 
 def _places(order: Order, job: Job) -> tuple[object, ...]:
-    home = str(order.handle.directory)
-    job = paths.with_plain_paths(home, job)
-    return paths.working_directory(home, job), job.stdout, job.stderr, job.name
+    jobdir = str(order.handle.directory)
+    job = paths.with_plain_paths(jobdir, job)
+    return paths.working_directory(jobdir, job), job.stdout, job.stderr, job.name
 
 
 def _members(
@@ -228,12 +226,6 @@ def _members(
         )
         start += size
     return members
-
-
-def _rows(orders: Mapping[int, Order]) -> dict[int, no_shared_files.Row]:
-    return {
-        index: no_shared_files.Row(order.attempt, order.reruns) for index, order in orders.items()
-    }
 
 
 def _submission(order: Order, job: Job, handle: Handle, login: Login) -> Submission:
@@ -250,27 +242,27 @@ def _submission(order: Order, job: Job, handle: Handle, login: Login) -> Submiss
 
 def _showing(submission: Submission, order: Order, job: Job) -> Submission:
     """With what the scheduler may be told of the job, for those who ask it."""
-    home = order.handle.directory
-    job = paths.with_plain_paths(str(home), job)
+    jobdir = order.handle.directory
+    job = paths.with_plain_paths(str(jobdir), job)
     job = job.without_secret_fields()
     return attrs.evolve(
         submission,
         job=job,
         first_job=job,
-        working_directory=Path(paths.working_directory(str(home), job)),
-        is_first_run=order.attempt == 1 or not (home / "streams").exists(),
+        working_directory=Path(paths.working_directory(str(jobdir), job)),
+        is_first_run=order.attempt == 1 or not (jobdir / "streams").exists(),
     )
 
 
-def _shared_home(order: Order) -> str:
+def _variables_directory(order: Order) -> str:
     """Where its variables are kept: a sweep has one file for all members."""
-    home = str(order.handle.directory)
-    return (order.in_sweep and paths.group_of(home)) or home
+    jobdir = str(order.handle.directory)
+    return (order.in_sweep and paths.group_of(jobdir)) or jobdir
 
 
-def _secrets(home: str, job: Job) -> dict[Path, str]:
+def _secrets(jobdir: str, job: Job) -> dict[Path, str]:
     text = shell.secrets_file(job)
-    return {Path(home, shell.SECRETS): text} if text else {}
+    return {Path(jobdir, shell.SECRETS): text} if text else {}
 
 
 def _inherited(
@@ -278,7 +270,7 @@ def _inherited(
 ) -> Inherited | None:
     if not submission.surroundings:
         return None
-    file = f"{_shared_home(order)}/{shell.FILE}"
+    file = f"{_variables_directory(order)}/{shell.FILE}"
     inheritance = backend.inheritance(submission)
     group = submission.group if inheritance.has_group else None
     return Inherited(inheritance, file, group, job_script.posix_shell(login))
@@ -301,21 +293,26 @@ def _backends_files(backend: Backend[Any], submission: Submission) -> dict[Path,
 
 
 def _program(
-    order: Order, job: Job, home: str, inherited: Inherited | None = None, *, in_array: bool = False
+    order: Order,
+    job: Job,
+    jobdir: str,
+    inherited: Inherited | None = None,
+    *,
+    in_array: bool = False,
 ) -> str:
-    job = paths.with_plain_paths(home, job)
-    kept_in = home if home == no_shared_files.HOME else _shared_home(order)
+    job = paths.with_plain_paths(jobdir, job)
+    kept_in = jobdir if jobdir == no_shared_files.NODE_COPY else _variables_directory(order)
     secrets = next(map(str, _secrets(kept_in, job)), None)
-    run = Run(job, home, order.attempt, order.public_id, inherited, order.has_own_index, secrets)
+    run = Run(job, jobdir, order.attempt, order.public_id, inherited, order.has_own_index, secrets)
     return program_script(run, order.launch or Launch(), makes_directory=in_array)
 
 
-def _luggage(order: Order, job: Job) -> dict[Path, str]:
-    """The files for a node that gets only a copy of the home."""
-    texts = no_shared_files.files(job, _program(order, job, no_shared_files.HOME))
+def _files_for_node(order: Order, job: Job) -> dict[Path, str]:
+    """The files for a node that gets only a copy of the directory."""
+    texts = no_shared_files.files(job, _program(order, job, no_shared_files.NODE_COPY))
     texts |= {f"tag.{order.attempt}": order.handle.tag}
-    home = order.handle.directory
-    return {home / name: text for name, text in texts.items()} | _secrets(str(home), job)
+    jobdir = order.handle.directory
+    return {jobdir / name: text for name, text in texts.items()} | _secrets(str(jobdir), job)
 
 
 def _write(texts: Mapping[Path, str], inherited: Inherited | None = None) -> None:
@@ -324,10 +321,6 @@ def _write(texts: Mapping[Path, str], inherited: Inherited | None = None) -> Non
     if inherited:
         text = shell.variables_file(inherited.inheritance, Login.current().environment["PATH"])
         own_files.replace_file(Path(inherited.file), text, 0o600)
-
-
-_have_links: set[int] = set()
-"""The devices that have been seen to."""
 
 
 def _check_links(directory: Path) -> None:
@@ -347,18 +340,18 @@ def _check_links(directory: Path) -> None:
     _have_links.add(device)
 
 
-def _furnish(backend: Backend[Any], order: Order, job: Job, site_mode: bool) -> None:
+def _make_directories(backend: Backend[Any], order: Order, job: Job, site_mode: bool) -> None:
     """Make the job's directories, and put its inputs in them."""
-    home = order.handle.directory
-    make_own_directories(home, job, site_mode)
+    jobdir = order.handle.directory
+    make_own_directories(jobdir, job, site_mode)
     shares_uploads = order.in_sweep and job.await_uploads and backend.courier
     # Once it has run, a later attempt goes on with the files that it has left.
-    if (shares_uploads or job.substitutions) and not (home / "streams").exists():
+    if (shares_uploads or job.substitutions) and not (jobdir / "streams").exists():
         if shares_uploads:
-            inputs.share_uploads(paths.uploads_of_group(home), home, job)
-        inputs.substitute(home, job)
+            inputs.share_uploads(paths.uploads_of_group(jobdir), jobdir, job)
+        inputs.substitute(jobdir, job)
     if backend.courier:
-        no_shared_files.furnish(home, job)
+        no_shared_files.prepare(jobdir, job)
 
 
 def _load(order: Order) -> Job:

@@ -20,7 +20,7 @@ from besgate.store import IN_FLIGHT, RESTORED, Block, JobRecord, Restored, Store
 from besgate.store.attempts import MAX_DOUBTS, TAG, new_tag, open_attempt
 from besgate.store.records import grouped
 from besgate.worker import tasks
-from besgate.worker.inspect import Retraced, Trail
+from besgate.worker.inspect import AttemptSearch, LastAttempt
 
 log = logging.getLogger(__name__)
 
@@ -81,19 +81,19 @@ class _Recovery:
         self.held = 0
 
     async def look(self, lane: Lane, account: str, jobs: list[JobRecord]) -> None:
-        failure = Retraced(unreadable="it runs at another service") if lane.forwards else None
+        failure = LastAttempt(unreadable="it runs at another service") if lane.forwards else None
         async with self._turns:
             for start in range(0, len(jobs), _BATCH):
                 batch = jobs[start : start + _BATCH]
-                findings: Sequence[Retraced] = ()
+                findings: Sequence[LastAttempt] = ()
                 try:
                     if not failure:
                         with contextlib.suppress(Deferred):  # their trails then find no mark
                             await mark_roots(lane, batch, may_have_files=True)
                         trails = list(map(_trail, batch))
-                        findings = await lane.for_each(account, tasks.retrace, trails)
+                        findings = await lane.for_each(account, tasks.find_last_attempts, trails)
                 except BackendError as error:
-                    failure = Retraced(unreadable=str(error))
+                    failure = LastAttempt(unreadable=str(error))
                 if failure:
                     findings = [failure] * len(batch)
                 with lane.ledger.transaction() as changes:
@@ -105,7 +105,7 @@ class _Recovery:
                         else:
                             self._decide(changes, job, found)
 
-    def _decide(self, changes: Transaction, job: JobRecord, found: Retraced) -> None:
+    def _decide(self, changes: Transaction, job: JobRecord, found: LastAttempt) -> None:
         if Block.RETRACE in job.blocks:
             reason = outcome.with_wait(job, None)
             job = changes.update(job, blocks=job.blocks & ~Block.RETRACE, reason=reason)
@@ -127,7 +127,7 @@ class _Recovery:
         elif found.unreadable or found.doubtful:  # it is followed, but never submitted again
             changes.update(job, doubts=MAX_DOUBTS, reruns=changes.config.max_reruns, requeue=False)
 
-    def _adopt_unstarted(self, changes: Transaction, job: JobRecord, found: Retraced) -> None:
+    def _adopt_unstarted(self, changes: Transaction, job: JobRecord, found: LastAttempt) -> None:
         """If the scheduler turns out not to have it, it is rejected for want of a description."""
         if found.unreadable:
             changes.finish(job, outcome.Ending(Outcome.LOST, _FORWARDED))
@@ -141,7 +141,7 @@ class _Recovery:
         reason = _HELD.format(cause)
         changes.start_over(job, Block.RELEASE, phase=Phase.WAITING, attempt=attempt, reason=reason)
 
-    def _follow(self, changes: Transaction, job: JobRecord, found: Retraced) -> None:
+    def _follow(self, changes: Transaction, job: JobRecord, found: LastAttempt) -> None:
         if (found.attempt, found.holder) == (job.attempt, job.native_id):
             return
         changes.update(
@@ -159,7 +159,7 @@ class _Recovery:
             hosts=(),
         )
 
-    def _tag(self, job: JobRecord, found: Retraced) -> str:
+    def _tag(self, job: JobRecord, found: LastAttempt) -> str:
         """The tag that was found is in a user's file, so it is checked. With a made-up tag the
         scheduler never lists the job, and its result comes from its exit record."""
         if found.tag and TAG.fullmatch(found.tag) and found.tag not in self._tags:
@@ -174,9 +174,9 @@ def _is_new(job: JobRecord) -> bool:
     return job.phase in IN_FLIGHT and not job.attempt
 
 
-def _trail(job: JobRecord) -> Trail:
-    return Trail(
-        home=Path(job.home),
+def _trail(job: JobRecord) -> AttemptSearch:
+    return AttemptSearch(
+        jobdir=Path(job.home),
         in_sweep=job.parent is not None,
         attempt=open_attempt(job) or 1,
         is_new=_is_new(job),

@@ -15,7 +15,7 @@ from besgate.store import IN_FLIGHT, Block, JobRecord, Stray
 from besgate.store.attempts import handle_of
 from besgate.store.records import grouped
 from besgate.worker import tasks
-from besgate.worker.inspect import Evidence, Inquiry
+from besgate.worker.inspect import Inspection, InspectionResult
 
 _REPEAT_SECONDS = 30.0  # a scheduler can acknowledge a cancel, and then lose it in a crash
 _TIMEOUTS_UNTIL_STUCK = 10
@@ -62,8 +62,8 @@ class Canceller:
 
     async def _cancel(self, account: str, batch: list[JobRecord]) -> None:
         lane = self._lane
-        inquiries = [
-            Inquiry(
+        inspections = [
+            Inspection(
                 handle=handle_of(job, job.native_id),
                 attempt=job.attempt,
                 take_claim=True,
@@ -72,7 +72,7 @@ class Canceller:
             for job in batch
         ]
         try:
-            findings = await lane.for_each(account, tasks.inquire, inquiries)
+            findings = await lane.for_each(account, tasks.inspect_attempts, inspections)
         except Ineligible as refusal:
             findings = await self._cancel_by_id(None, batch, refusal)
         except BackendError as error:  # as when the worker hangs on the jobs' file system
@@ -89,7 +89,7 @@ class Canceller:
 
     async def _cancel_by_id(
         self, account: str | None, jobs: list[JobRecord], cause: BackendError
-    ) -> list[Evidence]:
+    ) -> list[InspectionResult]:
         """Without their directories. The service's own account can if it is one of the scheduler's
         operators; but with no scheduler, it would act on a user's files."""
         lane, handles = self._lane, tuple(handle_of(j, j.native_id) for j in jobs if j.native_id)
@@ -98,7 +98,7 @@ class Canceller:
         except BackendError as error:
             said = {handle.tag: str(error) for handle in handles}
         causes = ("; ".join(filter(None, (str(cause), said.get(j.tag or "")))) for j in jobs)
-        return [Evidence(not_cancelled=cause) for cause in causes]
+        return [InspectionResult(not_cancelled=cause) for cause in causes]
 
     def _note_stuck(self, jobs: list[JobRecord], now: float) -> None:
         """They stay unfinished, as they may be running. But they lose their slots, or a user could
@@ -121,10 +121,10 @@ class Canceller:
         if job.tag:  # the scheduler may have it and not list it yet
             changes.watch_for(job)
 
-    def _record(self, changes: Transaction, job: JobRecord, evidence: Evidence) -> None:
+    def _record(self, changes: Transaction, job: JobRecord, evidence: InspectionResult) -> None:
         # In a directory that was made anew, the claim says nothing of a job that was submitted.
         is_sure = evidence.is_original or not job.native_id
-        if evidence.traces.revoked and is_sure:  # it can never run, whatever the scheduler holds
+        if evidence.files.revoked and is_sure:  # it can never run, whatever the scheduler holds
             self._end(changes, job)
         elif problem := evidence.not_cancelled or evidence.unreadable:
             self._lane.health.complain("cancel a job", job.account, problem, job.id)

@@ -31,7 +31,7 @@ from besgate.store.attempts import handle_of, is_in_array
 from besgate.store.records import grouped
 from besgate.worker import tasks
 from besgate.worker.control import STARTED, STARTS_FROM, Command, Effect
-from besgate.worker.inspect import Evidence, Inquiry
+from besgate.worker.inspect import Inspection, InspectionResult
 
 _TRIES_TO_WITHDRAW = 5
 log = logging.getLogger(__name__)
@@ -161,12 +161,14 @@ class Steward:
     async def withdraw(self, errands: Sequence[Errand]) -> None:
         """Take the jobs back by taking their claims. Then it is safe to submit them anew."""
         lane = self._lane
-        inquiries = [
-            Inquiry(handle=handle_of(e.job, e.job.native_id), attempt=e.job.attempt, withdraw=True)
+        inspections = [
+            Inspection(
+                handle=handle_of(e.job, e.job.native_id), attempt=e.job.attempt, withdraw=True
+            )
             for e in errands
         ]
         try:
-            findings = await self._take_claims(errands[0].job.account, inquiries)
+            findings = await self._take_claims(errands[0].job.account, inspections)
         except BackendError as error:
             self._fail(errands, error)
             return
@@ -177,20 +179,22 @@ class Steward:
                     continue  # the controller looks at its request again
                 if evidence.unreadable:
                     changes.answer(request, _unavailable(errand, evidence.unreadable))
-                elif evidence.traces.revoked:
+                elif evidence.files.revoked:
                     self._take_back(changes, request, job)
                 else:
                     changes.answer(request, has_started(request, job))
 
-    async def _take_claims(self, account: str, inquiries: Sequence[Inquiry]) -> Sequence[Evidence]:
+    async def _take_claims(
+        self, account: str, inspections: Sequence[Inspection]
+    ) -> Sequence[InspectionResult]:
         """This persists: a failed call may have taken some, and those jobs would queue in vain."""
         for _ in range(_TRIES_TO_WITHDRAW - 1):
             with contextlib.suppress(BackendError):
-                findings = await self._lane.for_each(account, tasks.inquire, inquiries)
+                findings = await self._lane.for_each(account, tasks.inspect_attempts, inspections)
                 if not any(evidence.unreadable for evidence in findings):
                     return findings
             await asyncio.sleep(self._lane.settings.max_poll_interval)
-        return await self._lane.for_each(account, tasks.inquire, inquiries)
+        return await self._lane.for_each(account, tasks.inspect_attempts, inspections)
 
     def _take_back(self, changes: Transaction, request: Request, job: JobRecord) -> None:
         changes.watch_for(job)

@@ -152,7 +152,7 @@ class Expiry:
             raise BackendError(f"{away[0].home} is missing, as when it is not mounted")
         late = store.lease.unconfirmed_jobs() if store.lease else ()
         if homes := [Path(job.home) for job in jobs if any(n in job.run_ids for n in late)]:
-            await worker.call(tasks.wall_up, tuple(homes))
+            await worker.call(tasks.leave_tombstones, tuple(homes))
         # One that has run, and whose home cannot be seen, is listed once that is back.
         return [
             j.id for j in jobs if (j.started_at if stays.get(j.home) is None else stays[j.home])

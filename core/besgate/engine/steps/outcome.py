@@ -11,7 +11,7 @@ from besgate.jobdir.roots import UNUSABLE, without_wait
 from besgate.jobdir.shell import NOT_STARTED
 from besgate.model import Outcome
 from besgate.store import JobRecord
-from besgate.worker.inspect import Evidence
+from besgate.worker.inspect import InspectionResult
 
 VERDICTS = {
     Outcome.TIME_LIMIT: "the scheduler ended the job at its time limit",
@@ -75,7 +75,7 @@ def with_wait(job: JobRecord, cause: str | None) -> str | None:
 
 
 def conclude(
-    job: JobRecord, report: Report | None, evidence: Evidence, *, overdue: bool
+    job: JobRecord, report: Report | None, evidence: InspectionResult, *, overdue: bool
 ) -> Ending | None:
     """The ending of a job that its scheduler has ended or no longer lists, or None to wait on.
 
@@ -83,7 +83,7 @@ def conclude(
     """
     if report is None and job.rerunnable and not overdue:
         return None  # it may be back in the queue, and its record that of the run before
-    traces = evidence.traces
+    traces = evidence.files
     ending = _imposed(job, report, evidence)
     if ending is None and traces.refused and not _ran_to_its_end(traces.exit):
         ending = _NOT_RERUNNABLE
@@ -104,7 +104,7 @@ def conclude(
 
 
 def unasked_restart(
-    job: JobRecord, report: Report, evidence: Evidence, *, overdue: bool
+    job: JobRecord, report: Report, evidence: InspectionResult, *, overdue: bool
 ) -> Ending | None:
     """The ending of a job that is not rerunnable, and that its scheduler has in its queue again.
 
@@ -113,10 +113,10 @@ def unasked_restart(
     postmortem = evidence.postmortem
     if not (overdue or (postmortem and postmortem.outcome in VERDICTS)):
         return None
-    if not evidence.traces.holder:
+    if not evidence.files.holder:
         said = f" ({report.reason})" if report.reason else ""
         return Ending(Outcome.START_FAILURE, VERDICTS[Outcome.START_FAILURE] + said)
-    refused = attrs.evolve(evidence, traces=attrs.evolve(evidence.traces, refused=True))
+    refused = attrs.evolve(evidence, files=attrs.evolve(evidence.files, refused=True))
     return conclude(job, None, refused, overdue=True)
 
 
@@ -124,9 +124,9 @@ def _ran_to_its_end(record: ExitRecord | None) -> bool:
     return record is not None and not (record.terminated or record.status in _SIGNALS)
 
 
-def _imposed(job: JobRecord, report: Report | None, evidence: Evidence) -> Ending | None:
+def _imposed(job: JobRecord, report: Report | None, evidence: InspectionResult) -> Ending | None:
     """A verdict of the scheduler's, or our own stop, unless the job got to its end before that."""
-    record, postmortem = evidence.traces.exit, evidence.postmortem
+    record, postmortem = evidence.files.exit, evidence.postmortem
     ending = None
     if (verdict := verdict_of(job)) and not _ended_before_verdict(job, evidence):
         ending = Ending(verdict, with_wait(job, None))
@@ -138,7 +138,7 @@ def _imposed(job: JobRecord, report: Report | None, evidence: Evidence) -> Endin
     if (stop := stop_of(job)) and _was_cut_short(ending, record, report):
         ending = stopped(stop)
     # A program that is told to stop may exit with 0, which must not pass for success.
-    status = record.status if record and not evidence.traces.obstacle else None
+    status = record.status if record and not evidence.files.obstacle else None
     return ending and attrs.evolve(ending, exit_code=status or None)
 
 
@@ -152,9 +152,9 @@ def verdict_may_be_late(job: JobRecord) -> bool:
     return job.verdict is Outcome.CANCELLED
 
 
-def _ended_before_verdict(job: JobRecord, evidence: Evidence) -> bool:
+def _ended_before_verdict(job: JobRecord, evidence: InspectionResult) -> bool:
     """The two times are by different clocks, so the node must also have signalled nothing."""
-    record = evidence.traces.exit
+    record = evidence.files.exit
     if not (record and job.verdict_at and verdict_may_be_late(job)):
         return False
     was_signalled = not _ran_to_its_end(record) or evidence.postmortem
@@ -186,10 +186,10 @@ def _recorded(record: ExitRecord, obstacle: str | None, vouched_for: bool) -> En
 
 
 def _unrecorded(
-    job: JobRecord, report: Report | None, evidence: Evidence, overdue: bool
+    job: JobRecord, report: Report | None, evidence: InspectionResult, overdue: bool
 ) -> Ending | None:
     """`job.verdict` has the scheduler's plain ending, also once it has forgotten the job."""
-    traces, said = evidence.traces, f" ({report.reason})" if report and report.reason else ""
+    traces, said = evidence.files, f" ({report.reason})" if report and report.reason else ""
     is_unused = traces.revoked and evidence.is_original
     if traces.revoked and job.requeue:
         return stopped(job.stop or Outcome.CANCELLED)

@@ -20,7 +20,7 @@ from besgate.store import IN_FLIGHT, JobRecord
 from besgate.store.attempts import MAX_DOUBTS, MAX_LOSSES, handle_of
 from besgate.store.records import grouped
 from besgate.worker import tasks
-from besgate.worker.inspect import Evidence, Inquiry
+from besgate.worker.inspect import Inspection, InspectionResult
 
 _PAUSE_PER_QUIET_SECOND = 0.2
 _MAX_FENCES = 10_000  # a user's worker reports the number, and may lie
@@ -118,14 +118,14 @@ class _Case:
         return job.rerunnable or is_stopped or self.overdue
 
     @property
-    def inquiry(self) -> Inquiry:
+    def inspection(self) -> Inspection:
         job, report = self.job, self.report
         # Only what is certainly over, or is being given up, may lose its right to start.
         over = not self.live and (report is not None or job.native_id is None or self.overdue)
         succeeded = job.verdict is Outcome.SUCCEEDED
         is_judged = outcome.verdict_of(job) and not outcome.verdict_may_be_late(job)
         has_failed = bool(job.native_id) and (self.is_back or not (self.live or succeeded))
-        return Inquiry(
+        return Inspection(
             handle=handle_of(job, job.native_id),
             attempt=job.attempt,
             take_claim=over or (self.is_stuck and self.overdue),
@@ -138,10 +138,10 @@ class _Case:
         )
 
 
-def _is_owed_an_attempt(job: JobRecord, evidence: Evidence) -> bool:
+def _is_owed_an_attempt(job: JobRecord, evidence: InspectionResult) -> bool:
     """Whether it was withdrawn: as lost, or else a crash kept that from being stored."""
     is_wanted = not (outcome.verdict_of(job) or outcome.stop_of(job))
-    return evidence.traces.withdrawn and is_wanted and job.doubts < MAX_DOUBTS
+    return evidence.files.withdrawn and is_wanted and job.doubts < MAX_DOUBTS
 
 
 class Follower:
@@ -303,9 +303,11 @@ class Follower:
         lane = self._lane
         try:
             if doubts := [case.job for case in cases if not case.job.native_id]:
-                with contextlib.suppress(Deferred):  # the inquiry then finds no mark
+                with contextlib.suppress(Deferred):  # the inspection then finds no mark
                     await mark_roots(lane, doubts, may_have_files=True)
-            findings = await lane.for_each(account, tasks.inquire, [c.inquiry for c in cases])
+            findings = await lane.for_each(
+                account, tasks.inspect_attempts, [c.inspection for c in cases]
+            )
             with lane.ledger.transaction() as changes:
                 for case, evidence in zip(cases, findings, strict=True):
                     if job := lane.ledger.current(case.job):
@@ -314,7 +316,7 @@ class Follower:
                 handle_of(case.job, copy.native_id)
                 for case, evidence in zip(cases, findings, strict=True)
                 for copy in case.copies
-                if evidence.traces.revoked or evidence.traces.holder not in (None, copy.native_id)
+                if evidence.files.revoked or evidence.files.holder not in (None, copy.native_id)
             )
             if losers:
                 await lane.call(account, tasks.cancel, losers)
@@ -330,7 +332,7 @@ class Follower:
             lane.busy.difference_update(case.job.tag for case in cases)
 
     def _decide(
-        self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
+        self, changes: Transaction, job: JobRecord, case: _Case, evidence: InspectionResult
     ) -> None:
         if evidence.unreadable:
             return self._wait(changes, job, case, evidence.unreadable)
@@ -342,7 +344,7 @@ class Follower:
             return None
         if case.may_be_lost:
             self._not_lost.add(job.id)
-        holder = as_stored(evidence.traces.holder or "")
+        holder = as_stored(evidence.files.holder or "")
         if holder and holder != job.native_id:
             # What the scheduler said of another copy says nothing of the one that runs.
             job = changes.update(job, native_id=holder, verdict=None, reason=None, hosts=())
@@ -376,11 +378,11 @@ class Follower:
             lane.room.set()
 
     def _judge_restart(
-        self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
+        self, changes: Transaction, job: JobRecord, case: _Case, evidence: InspectionResult
     ) -> None:
         """Its script would not run it again unasked, so it ends now, and not after its wait."""
         assert case.report
-        if evidence.traces.requeued or not (evidence.traces.holder or case.is_stuck):
+        if evidence.files.requeued or not (evidence.files.holder or case.is_stuck):
             self._requeued[job.id] = case.report.restarts
             self._gone_since.pop(job.id, None)
             changes.note_progress(job, case.report)
@@ -389,7 +391,7 @@ class Follower:
             changes.watch_for(job)
 
     def _settle(
-        self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
+        self, changes: Transaction, job: JobRecord, case: _Case, evidence: InspectionResult
     ) -> None:
         if ending := outcome.conclude(job, case.report, evidence, overdue=case.overdue):
             changes.end_run(job, ending)
@@ -398,9 +400,11 @@ class Follower:
             if case.report is None or case.report.lingers or case.copies:
                 changes.watch_for(job)
 
-    def _resolve_doubt(self, changes: Transaction, job: JobRecord, evidence: Evidence) -> None:
+    def _resolve_doubt(
+        self, changes: Transaction, job: JobRecord, evidence: InspectionResult
+    ) -> None:
         """A submission may or may not have arrived. Once we hold its claim, either is safe."""
-        if not evidence.traces.revoked:
+        if not evidence.files.revoked:
             return
         changes.watch_for(job)
         if job.stop:

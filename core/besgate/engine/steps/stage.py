@@ -24,7 +24,7 @@ from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, cod
 from besgate.store import Block, Delays, JobRecord, SecretKey
 from besgate.store.records import grouped
 from besgate.worker import tasks
-from besgate.worker.context import Context
+from besgate.worker.context import TaskContext
 from besgate.worker.staging.orders import Rules, StagingOrder
 
 _OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
@@ -159,7 +159,7 @@ class Stager:
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
         since = max(clock.earliest() - (job.ended_at or 0), 0)
         grace = lane.settings.grace - since if job.started_at else 0
-        order = StagingOrder(home=Path(job.home), job=wanted, grace=grace, reach=job.reach)
+        order = StagingOrder(jobdir=Path(job.home), job=wanted, grace=grace, reach=job.reach)
         for attempts_left in reversed(range(self._config.attempts)):
             try:
                 return await self._once_usable(job, task, order)
@@ -176,7 +176,7 @@ class Stager:
     async def _once_usable(
         self,
         job: JobRecord,
-        task: Callable[[Context, StagingOrder, Rules], None],
+        task: Callable[[TaskContext, StagingOrder, Rules], None],
         order: StagingOrder,
     ) -> None:
         """Make the pass, and wait for as long as the job's directory is what stops it."""
@@ -212,7 +212,7 @@ class Stager:
         """For a job that did not stage out. If a crash prevents this, it leaves only litter."""
         with contextlib.suppress(BackendError, BesgateError):
             wanted = self._description(job, with_secrets=False)
-            order = StagingOrder(home=Path(job.home), job=wanted, reach=job.reach)
+            order = StagingOrder(jobdir=Path(job.home), job=wanted, reach=job.reach)
             ran = job.started_at is not None or not wanted.has_program
             await self._lane.workers.user(job.account).call(tasks.tidy, order, ran)
 

@@ -31,7 +31,7 @@ from besgate.service.submit.admission import Admission
 from besgate.store import Block, JobRecord
 from besgate.store.attempts import handle_of
 from besgate.worker import tasks
-from besgate.worker.files import Place
+from besgate.worker.files import NamedFile
 from besgate.worker.staging.orders import StagingOrder
 
 
@@ -49,7 +49,7 @@ class WorkingFiles(FileAccess, JobFiles):
         self._caller, self._job, self._description = caller, job, description
         self._audit, self._control = audit, control
 
-    def _place(self, name: str) -> Place:
+    def _place(self, name: str) -> NamedFile:
         caller, job = self._caller, self._job
         name, bounds = check_relative(check_printable(name)), paths.bounds(job.home, job.reach)
         # A job can run in a home directory, which is not the job's to show.
@@ -59,17 +59,17 @@ class WorkingFiles(FileAccess, JobFiles):
             if bounds and not any(map(Path(job.directory).is_relative_to, bounds)):
                 raise NotAuthorized(f"job {job.id} runs in a directory that is not yours alone")
         has_run = job.started_at is not None
-        return Place(Path(job.home), Path(job.directory), name, bounds=bounds, has_run=has_run)
+        return NamedFile(Path(job.home), Path(job.directory), name, bounds=bounds, has_run=has_run)
 
     def _runs_at_home(self) -> bool:
         """Whether the job runs in a directory that was made for it."""
         return Path(self._job.directory).is_relative_to(self._job.home)
 
-    def _audit_change(self, action: str, place: Place) -> None:
+    def _audit_change(self, action: str, place: NamedFile) -> None:
         self._audit.record(action, self._caller, job=self._job.id, file=place.name)
 
     def _links(self) -> tuple[Path, ...]:
-        return StagingOrder(home=Path(self._job.home), job=self._description()).links
+        return StagingOrder(jobdir=Path(self._job.home), job=self._description()).links
 
     def _require_to_upload(self) -> None:
         self._require_to_change("upload its files")
@@ -93,12 +93,12 @@ class FeederFiles(WorkingFiles):
         """Whoever writes a program's input can often run anything as its account."""
         self._require_to_change("reach its standard input")
 
-    def _place(self, name: str) -> Place:
+    def _place(self, name: str) -> NamedFile:
         directory = Path(paths.feeder_directory(self._job.home, self._job.attempt))
         name = check_relative(check_printable(name))
-        return Place(Path(self._job.home), directory, name, bounds=(directory,))
+        return NamedFile(Path(self._job.home), directory, name, bounds=(directory,))
 
-    def _audit_change(self, action: str, place: Place) -> None:
+    def _audit_change(self, action: str, place: NamedFile) -> None:
         self._audit.record("input", self._caller, job=self._job.id)
 
     def _links(self) -> tuple[Path, ...]:
@@ -127,7 +127,7 @@ async def far_output(worker: Worker, job: JobRecord, stream: str) -> Output:
 class FarFiles(WorkingFiles):
     _listed: FileInfo
 
-    def _place(self, name: str) -> Place:
+    def _place(self, name: str) -> NamedFile:
         """The job's `directory` is the far side's word, and means nothing on this machine."""
         return attrs.evolve(super()._place(name), directory=Path(self._job.home, "work"))
 

@@ -28,7 +28,7 @@ from besgate.process.channel import Missing
 from besgate.process.pool import Worker
 from besgate.store import JobRecord
 from besgate.worker import tasks
-from besgate.worker.files import Place, Upload, Version
+from besgate.worker.files import NamedFile, Upload, Version
 
 _PIECE_BYTES = 2 * 1024 * 1024
 
@@ -64,10 +64,10 @@ class FileAccess(ABC):
         self._described: dict[str, Version] = {}
 
     @abstractmethod
-    def _place(self, name: str) -> Place: ...
+    def _place(self, name: str) -> NamedFile: ...
 
     @abstractmethod
-    def _audit_change(self, action: str, place: Place) -> None:
+    def _audit_change(self, action: str, place: NamedFile) -> None:
         """Write it in the audit log."""
 
     def _require_to_upload(self) -> None:  # noqa: B027

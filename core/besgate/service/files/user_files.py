@@ -31,7 +31,7 @@ from besgate.service.submit.admission import Admission
 from besgate.store import Store
 from besgate.store.records import grouped
 from besgate.worker import tasks
-from besgate.worker.files import Place
+from besgate.worker.files import NamedFile
 
 _ACTION = "use files without a job"
 
@@ -56,12 +56,12 @@ class UserFiles(FileAccess):
         self._caller, self._audit = caller, audit
         self._roots = tuple(for_account(root, login.user, login.home) for root in config.roots)
 
-    def _place(self, name: str) -> Place:
+    def _place(self, name: str) -> NamedFile:
         if not check_printable(name) or ".." in name.split("/"):
             raise InvalidRequest(f"{name!r:.200} must be a path with no `..`", ["path"])
-        return Place(None, Path(self._login.home), name, self._roots)
+        return NamedFile(None, Path(self._login.home), name, self._roots)
 
-    def _audit_change(self, action: str, place: Place) -> None:
+    def _audit_change(self, action: str, place: NamedFile) -> None:
         file = place.directory / place.name
         self._audit.record(action, self._caller, account=self._login.user, file=file)
 
@@ -100,7 +100,7 @@ class Leftovers:
             homes = tuple(row.home for row in own)
             try:
                 _require_account(caller, account)
-                sizes |= await self._workers.user(account).call(tasks.measure_homes, homes)
+                sizes |= await self._workers.user(account).call(tasks.measure_directories, homes)
             except (BackendError, NotAuthorized):
                 sizes |= dict.fromkeys(homes)
         shown = tuple(_shown(row, sizes[row.home]) for row in rows if row.home in sizes)
@@ -143,7 +143,9 @@ class Leftovers:
                 message = f"job {users[row.home]} links to {row.home}, and has not ended"
                 refusals[row.id] = WrongState(message)
             elif left[row.home] is None:
-                refusals[row.id] = FileError(str(roots.away(roots.top_of(Path(row.home)).parent)))
+                refusals[row.id] = FileError(
+                    str(roots.unmounted(roots.top_of(Path(row.home)).parent))
+                )
             elif left[row.home]:
                 refusals[row.id] = FileError(f"cannot remove all of {row.home}; see the log")
         if gone := [row.id for row in rows if row.id not in refusals]:

@@ -11,7 +11,7 @@ import attrs
 
 from besgate.hookspecs import StagingSession
 from besgate.jobdir import paths as job_paths
-from besgate.jobdir.no_shared_files import HOME
+from besgate.jobdir.no_shared_files import NODE_COPY
 from besgate.model import FileSystem, Job, NotAuthorized, patterns
 from besgate.model.job import STREAMS
 from besgate.service.submit.admission import AdmittedJob
@@ -38,10 +38,10 @@ def reach_of(
     if admitted.forwarded:  # its file systems are the far side's, and none is known to be its own
         systems = [FileSystem(name, mount_point="/") for name in job.file_system_names]
         job = attrs.evolve(job, file_systems=systems)
-    order = StagingOrder(home=Path(HOME), job=job)
-    job = job_paths.with_plain_paths(HOME, job)
+    order = StagingOrder(jobdir=Path(NODE_COPY), job=job)
+    job = job_paths.with_plain_paths(NODE_COPY, job)
     reach = {system.mount_point or "" for system in job.file_systems if system.unique_id}
-    own, refused = (*job_paths.own_files(HOME), *reach), set()
+    own, refused = (*job_paths.own_files(NODE_COPY), *reach), set()
 
     def is_users(name: str) -> bool:
         return bool(getattr(admitted.job, name) == getattr(asked, name))
@@ -92,7 +92,7 @@ def _ids_in(path: str, root: Path) -> list[int]:
 def _forms(job: Job, pattern: str) -> list[str]:
     """The paths that a pattern can become. What cannot be foreseen is taken to lead out."""
     known = dict.fromkeys(("id", "node", "native_id", "native_number", "array_id"), "0")
-    known |= {"name": job.name or "job", "directory": job_paths.working_directory(HOME, job)}
+    known |= {"name": job.name or "job", "directory": job_paths.working_directory(NODE_COPY, job)}
 
     def filled(pattern: str, nested: bool) -> str:
         return "".join(

@@ -117,7 +117,7 @@ class RowMaker:
         job = draft.admitted.job
         is_alone = secret_fields(job) or (job.script and job.ignore_directives)
         group = None if is_alone else batch and f"{draft.root}/batch-{batch}"
-        home = paths.member_home(group, job_id) if group else _new_home(draft, job_id)
+        home = paths.member_directory(group, job_id) if group else _new_home(draft, job_id)
         expiry = job.termination_time
         more["expires_at"] = expiry and expiry.timestamp()
         return [self._record(caller, draft, job_id, home, group, more)]
@@ -130,7 +130,13 @@ class RowMaker:
         at_once = whole.max_concurrent or len(members)
         records = [
             self._record(
-                caller, draft, job_id + n, paths.member_home(home, n), home, shared, n > at_once
+                caller,
+                draft,
+                job_id + n,
+                paths.member_directory(home, n),
+                home,
+                shared,
+                n > at_once,
             )
             for n, draft in enumerate(members, start=1)
         ]

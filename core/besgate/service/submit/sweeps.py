@@ -165,7 +165,7 @@ def kept_apart(members: Sequence[Job], *, is_array: bool, in_turn: bool) -> list
     members = [_with_own_targets(job, folders) for job in members]
     first: dict[str, tuple[int, _Write]] = {}
     for number, job in enumerate(members, start=1):
-        for write in _writes(paths.member_home("/\0", number), job, is_array, in_turn):
+        for write in _writes(paths.member_directory("/\0", number), job, is_array, in_turn):
             other, earlier = first.setdefault(write.place, (number, write))
             if other != number and not (write.way and write.way == earlier.way):
                 raise _clash(other, number, write)

@@ -36,7 +36,7 @@ class Rules:
 
 @frozen(kw_only=True)
 class StagingOrder:
-    home: Path
+    jobdir: Path
     job: Job
     """With its credentials, if it is to be staged."""
     grace: float = 0
@@ -45,8 +45,8 @@ class StagingOrder:
 
     @property
     def working_directory(self) -> Path:
-        home = str(self.home)
-        return Path(paths.working_directory(home, paths.with_plain_paths(home, self.job)))
+        jobdir = str(self.jobdir)
+        return Path(paths.working_directory(jobdir, paths.with_plain_paths(jobdir, self.job)))
 
     @property
     def links(self) -> tuple[Path, ...]:
@@ -54,17 +54,17 @@ class StagingOrder:
         return tuple(self.base(entry) / entry.file for entry in self.job.staging if entry.link)
 
     def base(self, entry: Staging) -> Path:
-        mounts = paths.mount_points(str(self.home), self.job)
+        mounts = paths.mount_points(str(self.jobdir), self.job)
         return Path(mounts[entry.file_system]) if entry.file_system else self.working_directory
 
     def bounds(self, index: int) -> tuple[Path, ...] | None:
-        return paths.bounds(str(self.home), self.reach, f"staging.{index}")
+        return paths.bounds(str(self.jobdir), self.reach, f"staging.{index}")
 
     def checked_base(self, index: int) -> Path:
         """An entry's directory, unless a link has taken the place of one of the job's own."""
         base = self.base(self.job.staging[index])
-        own = paths.bounds(str(self.home), self.reach)
-        bounded(base, own if base.is_relative_to(self.home) else self.bounds(index))
+        own = paths.bounds(str(self.jobdir), self.reach)
+        bounded(base, own if base.is_relative_to(self.jobdir) else self.bounds(index))
         return base
 
 
@@ -81,9 +81,9 @@ class Journal:
     draft PATH                   a file that is to be removed if the job ends first
     """
 
-    def __init__(self, home: Path) -> None:
-        self._path = home / f"staging.{FORMAT}.log"
-        self.in_use = home / "staging.active"
+    def __init__(self, jobdir: Path) -> None:
+        self._path = jobdir / f"staging.{FORMAT}.log"
+        self.in_use = jobdir / "staging.active"
         self.steps: set[Step] = set()
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
             for line in file:

@@ -38,16 +38,16 @@ class Pass:
         """Lock the journal: the worker of an engine that was killed may need a moment to end."""
         with (
             contextlib.closing(self._servers),
-            (self._order.home / "staging.lock").open("a") as lock,
+            (self._order.jobdir / "staging.lock").open("a") as lock,
         ):
             with contextlib.suppress(OSError):  # a file system that has no locks
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            yield Journal(self._order.home)
+            yield Journal(self._order.jobdir)
 
     def stage_in(self, site_mode: bool) -> None:
         order = self._order
         with _failing("prepare the job's directory"):
-            make_own_directories(order.home, order.job, site_mode)
+            make_own_directories(order.jobdir, order.job, site_mode)
             with self._alone() as journal:
                 journal.in_use.touch()
                 for index, entry in enumerate(order.job.staging):
@@ -56,7 +56,7 @@ class Pass:
                             try:
                                 self._stage_in(journal, index, entry, entry.source)
                             finally:
-                                note_copies(order.home, order.base(entry) / entry.file)
+                                note_copies(order.jobdir, order.base(entry) / entry.file)
                             journal.note("in", index)
                 self._make_program_executable()
 
@@ -90,7 +90,7 @@ class Pass:
     def _make_program_executable(self) -> None:
         """Few protocols carry a file's mode."""
         order = self._order
-        job = paths.with_plain_paths(str(order.home), order.job)
+        job = paths.with_plain_paths(str(order.jobdir), order.job)
         program = (order.working_directory / (job.executable or "")).resolve()
         copies = (entry for entry in job.staging if entry.source and not entry.link)
         staged = [confined(order.base(entry), entry.file) for entry in copies]
@@ -99,7 +99,7 @@ class Pass:
             mode = program.stat().st_mode
             if not mode & 0o100:
                 program.chmod(mode | 0o100)
-                note_copies(order.home, program)
+                note_copies(order.jobdir, program)
 
     def stage_out(self) -> None:
         """Every target is tried, whatever became of the others."""
@@ -120,14 +120,14 @@ class Pass:
                         )
                         delivery = Delivery(server, journal, index, base, entry.creation)
                         # What an earlier pass has sent may have changed since.
-                        noting = copying_out(order.home, base / entry.file)
+                        noting = copying_out(order.jobdir, base / entry.file)
                         with contextlib.nullcontext() if index in begun else noting:
                             delivery.run(path, entry.file, order.links)
                         journal.note("out", index)
                 except Rejected as problem:
                     problems.append(str(problem))
             if problems:  # before tidying, which may free just enough room to pass
-                roots.check_writable(order.home)
+                roots.check_writable(order.jobdir)
             else:
                 journal.note("delivered")
             remove_staged(order, ran=True)
@@ -144,7 +144,7 @@ def _await_file(base: Path, name: str, deadline: float) -> None:
         time.sleep(_LOOK_AGAIN_SECONDS)
 
 
-class _Told(Rejected):
+class _Described(Rejected):
     """It says already what could not be done, so an outer `_failing` lets it pass."""
 
 
@@ -152,7 +152,7 @@ class _Told(Rejected):
 def _failing(action: str) -> Iterator[None]:
     try:
         yield
-    except _Told:
+    except _Described:
         raise
     except (TransferError, Rejected, OSError) as error:
-        raise _Told(f"cannot {action}: {getattr(error, 'strerror', None) or error}") from None
+        raise _Described(f"cannot {action}: {getattr(error, 'strerror', None) or error}") from None
