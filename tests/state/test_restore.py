@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -272,15 +273,11 @@ def test_a_second_look_follows_the_same_attempt_and_fences_the_next(tmp_path):
     home = JobDirectory(tmp_path)
     trail = AttemptSearch(jobdir=tmp_path, in_sweep=False, attempt=1, is_known=True)
     home.take_claim(1, "41")
-    assert [
-        find_last_attempts(TaskContext({}, False, print), "b", (trail,))[0].holder for _ in range(2)
-    ] == [
-        "41",
-        "41",
-    ]
+    search = partial(find_last_attempts, TaskContext({}, False, print), "b", (trail,))
+    assert [search()[0].holder for _ in range(2)] == ["41", "41"]
     assert home.fences_after(1) == 2
     home.take_claim(4, "42")
-    found = find_last_attempts(TaskContext({}, False, print), "b", (trail,))[0]
+    (found,) = search()
     assert (found.attempt, found.holder, found.reruns, home.fences_after(4)) == (4, "42", 1, 1)
 
 

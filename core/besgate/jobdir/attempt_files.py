@@ -39,9 +39,9 @@ began.N         a symbolic link that only the first start can make, unless the j
 stream.D        a link to the file of descriptor D, by which the node adds to it
 streams.sh      names those files to the node
 
-A sweep's members, or jobs that came in one request, are in GROUP/members/NUMBER. Their
-native arrays have directories beside them, named by tag, with one job script for all members.
-A sweep's own directory is GROUP.
+A sweep's members, or jobs that came in one request, are in GROUP/members/NUMBER. Their native
+arrays have directories beside them, named by tag, with one job script for all members. A sweep's
+own directory is GROUP.
 """
 
 import contextlib

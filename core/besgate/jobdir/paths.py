@@ -64,7 +64,7 @@ def own_directories(jobdir: str, job: Job) -> Iterator[str]:
 
 
 def own_files(jobdir: str) -> tuple[str, ...]:
-    """What in a directory is its user's. The rest is the service's, and some of that is run."""
+    """What in a job's directory is its user's. The rest is the service's, and some is run."""
     uploads = [f"{group}/work"] if (group := group_of(jobdir)) else []
     return (*(f"{jobdir}/{name}" for name in ("work", "scratch", "stdout", "stderr")), *uploads)
 

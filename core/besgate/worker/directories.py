@@ -110,10 +110,8 @@ def leave_tombstones(context: TaskContext, removed: tuple[Path, ...]) -> None:
         try:
             if jobdir.is_dir():  # it has leftovers, and nothing can be submitted without this file
                 make_private_directory(jobdir / "program.sh")
-            else:
-                make_own_directory(
-                    jobdir.parent, context.site_mode
-                )  # a group goes with its last job
+            else:  # its group may be gone too, as that goes with its last member
+                make_own_directory(jobdir.parent, context.site_mode)
                 with contextlib.suppress(FileExistsError):
                     jobdir.touch(0o600, exist_ok=False)
         except OSError as error:
