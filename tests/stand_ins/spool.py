@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-_SHEPHERD = Path(__file__).parents[2] / "core/besgate/builtin/local/shepherd.py"
+_SHEPHERD = Path(__file__).parents[2] / "core/besgate/builtin/local/job_monitor.py"
 
 
 def key_of(number, index):
