@@ -21,7 +21,8 @@ from besgate.process.channel import Ineligible
 from besgate.process.pool import Worker, Workers
 from besgate.store import Delays, JobRecord, Store, Trouble
 from besgate.store.records import grouped
-from besgate.worker.tasks import Tasks
+from besgate.worker import tasks
+from besgate.worker.context import TaskContext
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +111,7 @@ class Lane:
     spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
     """Run something alongside, so that one account's slow worker holds up no other account."""
     busy: set[str | None] = field(factory=set)
-    """The tags whose submission or inquiry is under way. No second one starts meanwhile."""
+    """The tags whose submission or inspection is under way. No second one starts meanwhile."""
     activity: Bell = field(factory=Bell)
     """It wakes the follower. See `wake`."""
     last_activity: dict[str | None, float] = field(factory=lambda: {None: time.monotonic()})
@@ -167,7 +168,7 @@ class Lane:
     async def poll(self, handles: Iterable[Handle], account: str | None = None) -> Reports | None:
         """Poll as an account, or else as the service. None if the scheduler failed to answer."""
         try:
-            reports = await self.call(account, Tasks.poll, iter(handles))
+            reports = await self.call(account, tasks.poll, iter(handles))
         except Ineligible:
             raise
         except BackendError as error:
@@ -186,7 +187,7 @@ class Lane:
     async def for_each(
         self,
         account: str | None,
-        task: Callable[[Tasks, str, tuple[T, ...], *Ts], Sequence[R]],
+        task: Callable[[TaskContext, str, tuple[T, ...], *Ts], Sequence[R]],
         members: Sequence[T],
         *more: *Ts,
     ) -> Sequence[R]:
@@ -225,7 +226,7 @@ async def mark_roots(
             job.account, f"{root}/", _WITNESSES, adopted=bool(known)
         )
         witnesses = tuple(map(Path, (*homes, *([job.home] if known and may_have_files else ()))))
-        mount = as_stored(await lane.call(job.account, Tasks.mark_root, root, known, witnesses))
+        mount = as_stored(await lane.call(job.account, tasks.mark_root, root, known, witnesses))
         if mount != known:
             lane.audit("mark root", key=key, mount=mount)
             lane.store.key_values.set(key, mount)

@@ -15,19 +15,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 from besgate.backend import BackendError, Forwarder, Unavailable
 from besgate.config import Config
 from besgate.model import InvalidRequest, codec
-from besgate.process.channel import (
-    MAX_LINE,
-    Failure,
-    Ineligible,
-    encode,
-    encode_briefly,
-    pack,
-    unpack,
-)
+from besgate.process import channel
+from besgate.process.channel import Failure, Ineligible, Setup
 from besgate.process.child import Child
 from besgate.process.launcher_client import Bind, Launched, LauncherClient
 from besgate.process.login import Login, backend_of
-from besgate.worker.tasks import Setup
 
 log = logging.getLogger(__name__)
 
@@ -67,18 +59,18 @@ class Worker:
         role: str,
         launch: Callable[[], Awaitable[Child | Launched]],
         setup: Setup,
-        patience: float | None,
+        timeout: float | None,
         on_wake: Callable[[str], None] = lambda _: None,
         around_call: Callable[[], AbstractAsyncContextManager[None]] = contextlib.nullcontext,
         traffic: Counter[str] | None = None,
     ) -> None:
-        """A call that takes longer than `patience` ends the worker. `on_wake` gets the name of a
-        backend that has news, and `traffic` counts the bytes of users' files."""
+        """A call that takes longer than `timeout` ends the worker. `on_wake` gets the name of a
+        backend whose jobs have changed, and `traffic` counts the bytes of users' files."""
         self._traffic = Counter[str]() if traffic is None else traffic
         self.broken = False
         """Since its last answer, it has failed to start or has ended during a call."""
         self._role, self._launch, self._setup = role, launch, setup
-        self._patience, self._on_wake, self._around_call = patience, on_wake, around_call
+        self._timeout, self._on_wake, self._around_call = timeout, on_wake, around_call
         self._numbers = itertools.count()
         self._starting = asyncio.Lock()
         self._running: tuple[Child | Launched, _Replies, asyncio.Task[None]] | None = None
@@ -94,7 +86,7 @@ class Worker:
                     child = await self._launch()
                 except OSError as error:
                     raise Unavailable(f"cannot start the {self._role}: {error}") from None
-                child.writer.write(encode(self._setup))
+                child.writer.write(channel.encode(self._setup))
                 replies: _Replies = {}
                 self._running = child, replies, asyncio.create_task(self._listen(child, replies))
             return self._running[:2]
@@ -102,7 +94,7 @@ class Worker:
     async def call(
         self, task: Callable[Concatenate[Any, P], T], *arguments: P.args, **_: P.kwargs
     ) -> T:
-        """Run one of the `Tasks`. Every way in which that can fail is a `BackendError`."""
+        """Run one of `worker.tasks`. Every way in which that can fail is a `BackendError`."""
         try:
             async with self._around_call():
                 reply = await self._exchange(task.__name__, arguments)
@@ -116,7 +108,7 @@ class Worker:
             if "bytes" not in reply:
                 return cast(T, b"" if kind is bytes else codec.load(reply.get("result"), kind))
             self._traffic["download"] += len(reply["bytes"]) if kind is bytes else 0
-            return cast(T, unpack(reply.pop("bytes"), kind, _DECODER.decode))
+            return cast(T, channel.unpack(reply.pop("bytes"), kind, _DECODER.decode))
         except (InvalidRequest, *_NONSENSE) as error:
             raise BackendError(f"the {self._role} gave a malformed answer: {error}") from None
 
@@ -126,7 +118,7 @@ class Worker:
         self._send(child, {"id": number, "task": task}, arguments)
         replies[number] = asyncio.get_running_loop().create_future()
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._timeout):
                 return await replies[number]
         except TimeoutError:
             child.kill()
@@ -137,10 +129,12 @@ class Worker:
     def _send(
         self, child: Child | Launched, request: dict[str, Any], arguments: tuple[object, ...]
     ) -> None:
-        if not arguments or (packed := pack(last := arguments[-1])) is None:
-            child.writer.write(encode_briefly({**request, "arguments": arguments}))
+        if not arguments or (packed := channel.pack(last := arguments[-1])) is None:
+            child.writer.write(channel.encode_briefly({**request, "arguments": arguments}))
             return
-        line = encode_briefly({**request, "arguments": arguments[:-1], "bytes": len(packed)})
+        line = channel.encode_briefly(
+            {**request, "arguments": arguments[:-1], "bytes": len(packed)}
+        )
         child.writer.write(line)
         child.writer.write(packed)
         self._traffic["upload"] += len(packed) if packed is last else 0
@@ -152,7 +146,7 @@ class Worker:
                 while line := await child.reader.readline():
                     message = _DECODER.decode(line.decode())
                     if "bytes" in message:
-                        size = range(MAX_LINE).index(message["bytes"])
+                        size = range(channel.MAX_LINE).index(message["bytes"])
                         message["bytes"] = await child.reader.readexactly(size)
                     if "wake" in message:
                         self._on_wake(str(message["wake"]))
@@ -173,7 +167,7 @@ class Worker:
                     self.broken = True
                     reply.set_exception(BackendError(f"the {self._role} ended during the call"))
 
-    def dismiss(self) -> None:
+    def kill(self) -> None:
         if self._running:
             self._running[0].kill()
 
@@ -203,7 +197,7 @@ class Workers:
 
     def __init__(self, config: Config) -> None:
         backends = {name: config.open_backend(name) for name in config.backends}
-        patience = _CALLS_PER_TASK * max(each.settings.timeout for each in backends.values())
+        timeout = _CALLS_PER_TASK * max(each.settings.timeout for each in backends.values())
         own = {n: t for n, t in config.backends.items() if not isinstance(backends[n], Forwarder)}
         self._forwarding = {n: table for n, table in config.backends.items() if n not in own}
         self.traffic: Counter[str] = Counter()
@@ -211,12 +205,12 @@ class Workers:
         self._new = partial(
             Worker,
             setup=Setup(own, config.site_mode),
-            patience=patience + _START_UP_SECONDS,
+            timeout=timeout + _START_UP_SECONDS,
             traffic=self.traffic,
         )
         self._forwarders: dict[str, Worker] = {}
         self.on_wake: Callable[[str, str | None], None] = lambda backend, account: None
-        """Called when a backend has news, with the account whose worker has brought it."""
+        """Called when a backend's jobs have changed, with the account whose worker has said so."""
         self.bind: Bind = lambda account, uid: 0
         self._own = Login.current()
         self._site_mode = config.site_mode
@@ -250,7 +244,7 @@ class Workers:
                 role := f"forwarder for {name}",
                 partial(_start, {"role": role}),
                 Setup(tables, site_mode=False, forwards=True),
-                patience=None,
+                timeout=None,
                 traffic=self.traffic,
                 on_wake=lambda backend: self.on_wake(backend, None),
             )
@@ -274,21 +268,18 @@ class Workers:
         await self.login(account)
         worker = Worker(
             f"worker for {account}",
-            partial(self._launch_dedicated, account, job),
+            partial(self._launch, account, job),
             Setup({}, self._site_mode),
-            patience=None,
+            timeout=None,
             traffic=self.traffic,
         )
         try:
             yield worker
         finally:
-            worker.dismiss()
+            worker.kill()
 
-    async def _launch_dedicated(self, account: str, job: int) -> Child | Launched:
+    async def _launch(self, account: str, job: int | None = None) -> Child | Launched:
         return await _start(_fields(account, job))
-
-    async def _launch(self, account: str) -> Child | Launched:
-        return await _start(_fields(account))
 
     @contextlib.asynccontextmanager
     async def _in_use(self, account: str) -> AsyncIterator[None]:
@@ -305,8 +296,8 @@ class Workers:
 
 
 class SiteWorkers(Workers):
-    """At a site, each user's worker comes from the launcher. There are only so many seats, so a
-    worker leaves when it has been idle for a while, or when another needs its seat."""
+    """At a site, each user's worker comes from the launcher. Their number is limited, so a
+    worker is ended when it has been idle for a while, or when another needs its slot."""
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
@@ -314,8 +305,8 @@ class SiteWorkers(Workers):
             config.site.recheck_interval, lambda account, uid: self.bind(account, uid)
         )
         self._idle_seconds = config.site.worker_idle_timeout
-        self._seats = asyncio.Semaphore(config.site.max_workers)
-        self._waiting_for_seats = 0
+        self._slots = asyncio.Semaphore(config.site.max_workers)
+        self._waiting_for_slots = 0
         self._calls: Counter[str] = Counter()
         self._idle: dict[str, asyncio.TimerHandle] = {}
         """The longest idle comes first."""
@@ -326,21 +317,20 @@ class SiteWorkers(Workers):
     async def warm_up(self) -> None:
         await self.service.start()
 
-    async def _launch_dedicated(self, account: str, job: int) -> Launched:
-        return await self._launcher.start(account, _fields(account, job), on_end=lambda: None)
-
-    async def _launch(self, account: str) -> Launched:
-        if self._seats.locked() and (idle := [a for a in self._idle if self._users[a].running]):
-            self._dismiss(idle[0])
-        self._waiting_for_seats += 1
+    async def _launch(self, account: str, job: int | None = None) -> Launched:
+        if job is not None:  # a dedicated worker takes no slot
+            return await self._launcher.start(account, _fields(account, job), on_end=lambda: None)
+        if self._slots.locked() and (idle := [a for a in self._idle if self._users[a].running]):
+            self._end_idle(idle[0])
+        self._waiting_for_slots += 1
         try:
-            await self._seats.acquire()
+            await self._slots.acquire()
         finally:
-            self._waiting_for_seats -= 1
+            self._waiting_for_slots -= 1
         try:
-            return await self._launcher.start(account, _fields(account), on_end=self._seats.release)
+            return await self._launcher.start(account, _fields(account), on_end=self._slots.release)
         except BaseException:
-            self._seats.release()
+            self._slots.release()
             raise
 
     @contextlib.asynccontextmanager
@@ -355,10 +345,10 @@ class SiteWorkers(Workers):
             self._calls[account] -= 1
             if not self._calls[account]:
                 later = asyncio.get_running_loop().call_later
-                self._idle[account] = later(self._idle_seconds, self._dismiss, account)
-                if self._waiting_for_seats:
-                    self._dismiss(account)
+                self._idle[account] = later(self._idle_seconds, self._end_idle, account)
+                if self._waiting_for_slots:
+                    self._end_idle(account)
 
-    def _dismiss(self, account: str) -> None:
+    def _end_idle(self, account: str) -> None:
         self._idle.pop(account).cancel()
-        self._users[account].dismiss()
+        self._users[account].kill()

@@ -32,8 +32,8 @@ from besgate.service.jobs.control import results
 from besgate.service.submit.admission import Admission
 from besgate.store import Store
 from besgate.store.records import grouped
-from besgate.worker.files import Place
-from besgate.worker.tasks import Tasks
+from besgate.worker import tasks
+from besgate.worker.files import NamedFile
 
 _ACTION = "use files without a job"
 
@@ -58,22 +58,22 @@ class AccountFiles(FileAccess):
         self._caller, self._audit = caller, audit
         self._roots = tuple(for_account(root, login.user, login.home) for root in config.roots)
 
-    def _place(self, name: str) -> Place:
+    def _place(self, name: str) -> NamedFile:
         if not check_printable(name) or ".." in name.split("/"):
             raise InvalidRequest(f"{name!r:.200} must be a path with no `..`", ["path"])
-        return Place(None, Path(self._login.home), name, self._roots)
+        return NamedFile(None, Path(self._login.home), name, self._roots)
 
-    def _audit_change(self, action: str, place: Place) -> None:
+    def _audit_change(self, action: str, place: NamedFile) -> None:
         file = place.directory / place.name
         self._audit.record(action, self._caller, account=self._login.user, file=file)
 
     async def list_directory(self, path: str) -> Directory:
         with for_the_client():
-            return await self._worker.call(Tasks.list_directory, self._place(path))
+            return await self._worker.call(tasks.list_directory, self._place(path))
 
     async def make_directory(self, path: str) -> None:
         with for_the_client():
-            await self._worker.call(Tasks.make_directory, place := self._place(path))
+            await self._worker.call(tasks.make_directory, place := self._place(path))
         self._audit_change("make directory", place)
 
     async def remove(self, path: str, *, recursive: bool) -> None:
@@ -81,7 +81,7 @@ class AccountFiles(FileAccess):
         if recursive:  # first, since one that fails may have removed much
             self._audit_change("remove tree", place)
         with for_the_client():
-            await self._worker.call(Tasks.remove_file, place, recursive)
+            await self._worker.call(tasks.remove_file, place, recursive)
         if not recursive:
             self._audit_change("remove", place)
 
@@ -102,7 +102,7 @@ class LeftoverFiles:
             homes = tuple(row.home for row in own)
             try:
                 _require_account(caller, account)
-                sizes |= await self._workers.user(account).call(Tasks.measure_homes, homes)
+                sizes |= await self._workers.user(account).call(tasks.measure_directories, homes)
             except (BackendError, NotAuthorized):
                 sizes |= dict.fromkeys(homes)
         shown = tuple(_shown(row, sizes[row.home]) for row in rows if row.home in sizes)
@@ -144,7 +144,9 @@ class LeftoverFiles:
                 message = f"job {users[row.home]} links to {row.home}, and has not ended"
                 refusals[row.id] = WrongState(message)
             elif left[row.home] is None:
-                refusals[row.id] = FileError(str(roots.away(roots.top_of(Path(row.home)).parent)))
+                refusals[row.id] = FileError(
+                    str(roots.unmounted(roots.top_of(Path(row.home)).parent))
+                )
             elif left[row.home]:
                 refusals[row.id] = FileError(f"cannot remove all of {row.home}; see the log")
         if gone := [row.id for row in rows if row.id not in refusals]:

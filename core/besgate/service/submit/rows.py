@@ -129,7 +129,7 @@ class RowMaker:
         home, shared = _new_home(members[0]), {"parent": 0, "created_at": _now()}
         at_once, group = whole.max_concurrent or len(members), secrets.token_hex(8)
         records = [
-            self._record(caller, row, paths.member_home(home, n), group, shared, n > at_once)
+            self._record(caller, row, paths.member_directory(home, n), group, shared, n > at_once)
             for n, row in enumerate(members, start=1)
         ]
         first = records[0]
