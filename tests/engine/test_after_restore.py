@@ -10,14 +10,14 @@ from unittest.mock import Mock
 import pytest
 
 from besgate.config import Config, JobsConfig
-from besgate.engine.active_jobs import Ledger
+from besgate.engine.active_jobs import ActiveJobs
 from besgate.engine.meters import Meters
-from besgate.engine.steps.after_restore import recover
+from besgate.engine.steps.after_restore import trace_restored_jobs
 from besgate.jobdir import roots
 from besgate.model import ConfigError, Phase, State
 from besgate.store import (
     RESTORED,
-    Accepted,
+    AdoptedJob,
     AuditReplay,
     Block,
     Description,
@@ -70,21 +70,21 @@ def recovered(store, *ids, forwards=False):
         return [retrace(trail, site_mode=False) for trail in trails]
 
     store.backups.go_on(time.time(), AuditReplay(), None, resume=True)
-    ledger = Ledger("b", store, MODEL, JobsConfig(), gated=False, submit_horizon=1)
+    active = ActiveJobs("b", store, MODEL, JobsConfig(), gated=False, submit_horizon=1)
 
     async def call(_, __, *arguments):
         return roots.mark(*arguments, site_mode=False)
 
-    lane = SimpleNamespace(forwards=forwards, ledger=ledger, for_each=for_each, call=call)
-    vars(lane).update(store=store, busy=set(), marked=set(), meters=Meters(), audit=Mock())
-    asyncio.run(recover(store, {"b": lane}))
+    backend = SimpleNamespace(forwards=forwards, active=active, for_each=for_each, call=call)
+    vars(backend).update(store=store, busy=set(), marked=set(), meters=Meters(), audit=Mock())
+    asyncio.run(trace_restored_jobs(store, {"b": backend}))
     assert store.key_values.get(RESTORED, Restored) is None
     return [store.jobs.get([job_id])[job_id] for job_id in ids]
 
 
 def test_numbers_go_on_from_the_clock_and_a_key_goes_to_its_last_job(store):
     expired_since, now = add(store, "/x", idempotency_key="k"), time.time()
-    accepted = {n: Accepted([record(n, "/y", idempotency_key="k")], {}) for n in (5, 6)}
+    accepted = {n: AdoptedJob([record(n, "/y", idempotency_key="k")], {}) for n in (5, 6)}
     replay = AuditReplay(accepted=accepted, last_id=6)
     with pytest.raises(ConfigError, match="clock is behind"):
         store.backups.go_on(now - 3600, replay, None, resume=False)

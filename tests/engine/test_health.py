@@ -11,7 +11,7 @@ import pytest
 
 from besgate.backend import Settings, Unavailable
 from besgate.engine import link
-from besgate.engine.backend_state import Lane
+from besgate.engine.backend_state import BackendState
 from besgate.engine.meters import EngineMetrics
 from besgate.engine.steps.dispatch import Dispatcher
 from besgate.model import codec
@@ -31,14 +31,14 @@ def store(tmp_path):
         yield store
 
 
-def lane_that_starts_no_worker(store, site_mode=False):
+def backend_that_starts_no_worker(store, site_mode=False):
     error = Unavailable("the launcher cannot check") if site_mode else OSError("no more processes")
     launch = mock.AsyncMock(side_effect=error)
     pool = defaultdict(
         lambda: Worker("worker", launch, Setup({}, site_mode), 1, print, contextlib.nullcontext)
     )
-    ledger = mock.Mock(in_flight={}, **{"slot_use.return_value.by_owner.total.return_value": 0})
-    return Lane(
+    active = mock.Mock(in_flight={}, **{"slot_use.return_value.by_owner.total.return_value": 0})
+    return BackendState(
         **dict.fromkeys(("capabilities", "operator_only"), frozenset()),
         name="hpc",
         settings=Settings(),
@@ -46,54 +46,54 @@ def lane_that_starts_no_worker(store, site_mode=False):
         hides_jobs=False,
         forwards=False,
         store=store,
-        ledger=ledger,
+        active=active,
         workers=SimpleNamespace(user=pool.__getitem__, of_backend=pool.__getitem__),
         spawn=asyncio.create_task,
     )
 
 
-def fail_to_submit(lane, account):
+def fail_to_submit(backend, account):
     with pytest.raises(Unavailable) as raised:
-        asyncio.run(lane.call(account, Tasks.submit, ()))
+        asyncio.run(backend.call(account, Tasks.submit, ()))
     job = SimpleNamespace(owner=account, account=account, line=account)
-    Dispatcher(lane, None)._pace([job], [Receipt(failure=Failure.of(raised.value))])
+    Dispatcher(backend, None)._pace([job], [Receipt(failure=Failure.of(raised.value))])
 
 
-def examine(store, lane=None):
-    """Whether the workers work, and the scheduler. With no lane, on a standby."""
-    reading = lane and codec.load(
-        codec.dump(link.reading_of({"hpc": lane}, {}, False)), EngineMetrics
+def examine(store, backend=None):
+    """Whether the workers work, and the scheduler. With no backend, on a standby."""
+    reading = backend and codec.load(
+        codec.dump(link.reading_of({"hpc": backend}, {}, False)), EngineMetrics
     )
     engine = SimpleNamespace(read=mock.AsyncMock(return_value=reading))
-    health = Health(SimpleNamespace(backends=["hpc"]), store, engine, lambda: not lane)
+    health = Health(SimpleNamespace(backends=["hpc"]), store, engine, lambda: not backend)
     findings = asyncio.run(health.examine())
     return findings.own["workers"], findings.schedulers["hpc"]
 
 
 def test_no_replica_blames_the_scheduler_for_the_services_worker(store):
-    lane = lane_that_starts_no_worker(store)
-    assert asyncio.run(lane.poll([])) is None
-    assert (examine(store, lane), examine(store)) == ((False, True), (True, True))
+    backend = backend_that_starts_no_worker(store)
+    assert asyncio.run(backend.poll([])) is None
+    assert (examine(store, backend), examine(store)) == ((False, True), (True, True))
 
 
 def test_a_users_worker_that_cannot_start_is_ours(store):
-    fail_to_submit(lane := lane_that_starts_no_worker(store), "ann")
-    assert (examine(store, lane), examine(store)) == ((False, True), (True, True))
-    lane.note_health(None)  # as the inventory does
-    assert examine(store, lane) == (False, True)
+    fail_to_submit(backend := backend_that_starts_no_worker(store), "ann")
+    assert (examine(store, backend), examine(store)) == ((False, True), (True, True))
+    backend.note_health(None)  # as the inventory does
+    assert examine(store, backend) == (False, True)
 
 
 def test_at_a_site_it_takes_two_accounts_and_no_answer_since(store):
-    fail_to_submit(lane := lane_that_starts_no_worker(store, site_mode=True), "ann")
-    assert examine(store, lane) == (True, True)
-    fail_to_submit(lane, "ben")
-    assert examine(store, lane) == (False, True)
-    with mock.patch.object(lane.workers.user("cy"), "call", mock.AsyncMock(return_value=())):
-        asyncio.run(lane.call("cy", Tasks.submit, ()))
-    assert examine(store, lane) == (True, True)
+    fail_to_submit(backend := backend_that_starts_no_worker(store, site_mode=True), "ann")
+    assert examine(store, backend) == (True, True)
+    fail_to_submit(backend, "ben")
+    assert examine(store, backend) == (False, True)
+    with mock.patch.object(backend.workers.user("cy"), "call", mock.AsyncMock(return_value=())):
+        asyncio.run(backend.call("cy", Tasks.submit, ()))
+    assert examine(store, backend) == (True, True)
 
 
 def test_a_failure_that_nothing_tries_again_is_forgotten(store):
-    fail_to_submit(lane := lane_that_starts_no_worker(store), "ann")
+    fail_to_submit(backend := backend_that_starts_no_worker(store), "ann")
     with mock.patch("time.monotonic", return_value=time.monotonic() + 3600):
-        assert not lane.health.user_workers_fail
+        assert not backend.health.user_workers_fail

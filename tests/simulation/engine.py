@@ -7,14 +7,14 @@ from unittest import mock
 
 from besgate.backend import BackendError
 from besgate.config import JobsConfig, StagingConfig
-from besgate.engine.active_jobs import Ledger
-from besgate.engine.backend_state import Lane
+from besgate.engine.active_jobs import ActiveJobs
+from besgate.engine.backend_state import BackendState
 from besgate.engine.steps.cancel import Canceller, cancel_strays
 from besgate.engine.steps.control import Controller
 from besgate.engine.steps.dispatch import Dispatcher
-from besgate.engine.steps.poll import Follower
+from besgate.engine.steps.poll import Poller
 from besgate.engine.steps.stage import Stager
-from besgate.engine.steps.unblock import Gatekeeper
+from besgate.engine.steps.unblock import Unblocker
 from besgate.store import SecretKey
 from besgate.store.attempts import submit_horizon
 from besgate.worker import tasks
@@ -58,15 +58,15 @@ class Workers:
 
 class Engine:
     def __init__(self, loop, store, hooks, scheduler, workers, site_mode):
-        self._bells, self.ledger = [], None
+        self._wakeups, self.ledger = [], None
         self._loop = loop
         self._task = loop.create_task(self._run(store, hooks, scheduler, workers, site_mode))
 
     async def _run(self, store, hooks, scheduler, workers, site_mode):
         model, horizon = hooks.state_model("smoa"), submit_horizon(scheduler.settings)
-        self.ledger = Ledger(BACKEND, store, model, JobsConfig(), False, horizon)
+        self.ledger = ActiveJobs(BACKEND, store, model, JobsConfig(), False, horizon)
         async with asyncio.TaskGroup() as group:
-            lane = Lane(
+            backend = BackendState(
                 name=BACKEND,
                 settings=scheduler.settings,
                 site_mode=site_mode,
@@ -75,21 +75,21 @@ class Engine:
                 hides_jobs=False,
                 forwards=False,
                 store=store,
-                ledger=self.ledger,
+                active=self.ledger,
                 workers=workers,
                 spawn=group.create_task,
             )
-            parts = [Canceller(lane), Controller(lane), Dispatcher(lane, SecretKey(Path()))]
-            parts += [Stager(lane, StagingConfig(), {}, None)]
-            parts += [Gatekeeper(store, {BACKEND: lane}, hooks)]
-            self._bells = [part.bell for part in parts]
-            for part in (*parts, Follower(lane)):
+            parts = [Canceller(backend), Controller(backend), Dispatcher(backend, SecretKey(Path()))]
+            parts += [Stager(backend, StagingConfig(), {}, None)]
+            parts += [Unblocker(store, {BACKEND: backend}, hooks)]
+            self._wakeups = [part.wakeup for part in parts]
+            for part in (*parts, Poller(backend)):
                 group.create_task(part.run())
-            group.create_task(cancel_strays(lane))
+            group.create_task(cancel_strays(backend))
 
     def wake(self):
-        for bell in self._bells:
-            bell.set()
+        for wakeup in self._wakeups:
+            wakeup.set()
 
     def run_for(self, seconds):
         """Raises what the engine has died of."""

@@ -17,9 +17,9 @@ pytestmark = pytest.mark.site
 
 # What a gateway without claims does: after a crash, it sends again whatever was in the scheduler.
 PLANTED = """
-    from besgate.engine.ledger import Ledger
+    from besgate.engine.active_jobs import ActiveJobs
 
-    sound = Ledger.__init__
+    sound = ActiveJobs.__init__
 
     def forgetful(self, *arguments):
         sound(self, *arguments)
@@ -27,7 +27,7 @@ PLANTED = """
             for job in list(self.in_flight.values()):
                 changes.start_over(job)
 
-    Ledger.__init__ = forgetful
+    ActiveJobs.__init__ = forgetful
 """
 
 

@@ -2,14 +2,14 @@
 
 In the order in which a job meets them:
 
-    gatekeeper   lets it go on, once its dependencies and the activation filters allow
+    unblocker   lets it go on, once its dependencies and the activation filters allow
     stager       fetches its inputs
     dispatcher   commits an attempt, and then submits it
-    follower     polls the scheduler, and has `endings` judge the evidence in the job's home
+    poller     polls the scheduler, and has `endings` judge the evidence in the job's home
     stager       delivers its outputs
     expiry       removes it
 
 At any point the `canceller` may stop it, and the `controller` hold, change or requeue it. No part
-calls another. Each moves jobs in a `transaction` of its backend's `ledger`, and the commit wakes
+calls another. Each moves jobs in a `transaction` of its backend's `active`, and the commit wakes
 the parts that it concerns. `assembly` puts them together.
 """

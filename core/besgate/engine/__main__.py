@@ -13,20 +13,20 @@ from typing import Any
 from besgate.backend import Backend, Capability, CommandBackend, Forwarder
 from besgate.config import Config
 from besgate.engine import link
-from besgate.engine.active_jobs import Ledger
-from besgate.engine.backend_state import Lane
-from besgate.engine.link import ASK, RING, WIND_DOWN
+from besgate.engine.active_jobs import ActiveJobs
+from besgate.engine.backend_state import BackendState
+from besgate.engine.link import ASK, WAKE, WIND_DOWN
 from besgate.engine.meters import EngineMetrics
-from besgate.engine.steps.after_restore import recover
+from besgate.engine.steps.after_restore import trace_restored_jobs
 from besgate.engine.steps.cancel import Canceller, cancel_strays
 from besgate.engine.steps.control import Controller
 from besgate.engine.steps.dispatch import Dispatcher
 from besgate.engine.steps.expire import Expiry, erase_secrets
-from besgate.engine.steps.forward import ForwardingDispatcher, ForwardingFollower
+from besgate.engine.steps.forward import ForwardingDispatcher, ForwardingPoller
 from besgate.engine.steps.inventory import collect_late_usage, read_access_rules, take_inventory
-from besgate.engine.steps.poll import Follower
+from besgate.engine.steps.poll import Poller
 from besgate.engine.steps.stage import Stager
-from besgate.engine.steps.unblock import Gatekeeper
+from besgate.engine.steps.unblock import Unblocker
 from besgate.engine.transaction import Transaction, log_changes
 from besgate.model import ServiceUnavailable, clock
 from besgate.model.errors import DatabaseUnavailable, Superseded
@@ -47,7 +47,7 @@ class Engine:
     def __init__(self, config: Config, workers: Workers, ring_front: Callable[[], None]) -> None:
         """This loads all that is slow to load, and changes nothing: a spare gets this far."""
         self._config, self._workers, self._ring_front = config, workers, ring_front
-        self._lanes: dict[str, Lane] = {}
+        self._backends: dict[str, BackendState] = {}
         workers.on_wake = self._wake
         self._store, self._hooks = Store(config.store), config.open_hooks()
         workers.bind = self._store.users.bind
@@ -56,43 +56,43 @@ class Engine:
         self._plugins = self._hooks.tables_for_workers(config.plugins)
         self._audit = audit = AuditLog(config.state, by_host=bool(config.postgresql))
         self._expiry = Expiry(self._store, workers, audit, config.jobs, self._wake_everyone)
-        self._bells = [self._expiry.bell]
+        self._wakeups = [self._expiry.wakeup]
         self._dispatching: list[asyncio.Task[None]] = []
         self._winding_down = False
 
     def start(self, tasks: asyncio.TaskGroup, epoch: int | None) -> None:
         keep_to_epoch(epoch)
         clock.resume(self._config.state)
-        recovery = tasks.create_task(recover(self._store, self._lanes))
+        search = tasks.create_task(trace_restored_jobs(self._store, self._backends))
 
         async def after_recovery(run: Callable[[], Awaitable[None]]) -> None:
-            await asyncio.shield(recovery)
+            await asyncio.shield(search)
             await run()
 
         for name in self._config.backends:
-            backend = self._config.open_backend(name)
-            self._lanes[name] = lane = self._open_lane(name, backend, tasks)
-            dispatcher, follower = self._dispatcher_and_follower(lane, backend)
-            canceller, controller = Canceller(lane), Controller(lane)
-            stager = Stager(lane, self._config.staging, self._plugins, self._secret_key)
-            self._bells += [canceller.bell, controller.bell, dispatcher.bell, stager.bell]
-            for part in (canceller, controller, dispatcher, stager, follower):
+            driver = self._config.open_backend(name)
+            self._backends[name] = backend = self._open_lane(name, backend, tasks)
+            dispatcher, poller = self._dispatcher_and_follower(backend, backend)
+            canceller, controller = Canceller(backend), Controller(backend)
+            stager = Stager(backend, self._config.staging, self._plugins, self._secret_key)
+            self._wakeups += [canceller.wakeup, controller.wakeup, dispatcher.wakeup, stager.wakeup]
+            for part in (canceller, controller, dispatcher, stager, poller):
                 task = tasks.create_task(after_recovery(part.run))
                 if part is dispatcher:
                     self._dispatching.append(task)
             for chore in (cancel_strays, erase_secrets, take_inventory, read_access_rules):
-                tasks.create_task(chore(lane))
-            tasks.create_task(collect_late_usage(lane))
-        gatekeeper = Gatekeeper(self._store, self._lanes, self._hooks)
-        self._bells.append(gatekeeper.bell)
-        tasks.create_task(after_recovery(gatekeeper.run))
+                tasks.create_task(chore(backend))
+            tasks.create_task(collect_late_usage(backend))
+        unblocker = Unblocker(self._store, self._backends, self._hooks)
+        self._wakeups.append(unblocker.wakeup)
+        tasks.create_task(after_recovery(unblocker.run))
         tasks.create_task(after_recovery(self._expiry.run))
         tasks.create_task(self._watch_lease(epoch))
 
     def wake(self) -> None:
         """Have every part look into the store for new work."""
-        for bell in self._bells:
-            bell.set()
+        for wakeup in self._wakeups:
+            wakeup.set()
 
     def wind_down(self) -> None:
         """Submit no more. Submissions that are under way go on."""
@@ -101,14 +101,14 @@ class Engine:
             task.cancel()
 
     def reading(self) -> EngineMetrics:
-        return link.reading_of(self._lanes, self._workers.traffic, self._winding_down)
+        return link.reading_of(self._backends, self._workers.traffic, self._winding_down)
 
-    def _open_lane(self, name: str, backend: Backend[Any], tasks: asyncio.TaskGroup) -> Lane:
+    def _open_lane(self, name: str, backend: Backend[Any], tasks: asyncio.TaskGroup) -> BackendState:
         config, forwards = self._config, isinstance(backend, Forwarder)
         gated, horizon = self._hooks.gates_jobs, submit_horizon(backend.settings)
         has_own_indices = Capability.OWN_INDICES in backend.capabilities
         at_a_site = config.site_mode and not forwards
-        lane = Lane(
+        backend = BackendState(
             name=name,
             settings=backend.settings,
             site_mode=at_a_site,
@@ -122,29 +122,29 @@ class Engine:
             ),
             audit=self._audit.add,
             store=self._store,
-            ledger=Ledger(name, self._store, self._model, config.jobs, gated, horizon),
+            active=ActiveJobs(name, self._store, self._model, config.jobs, gated, horizon),
             workers=self._workers,
             spawn=tasks.create_task,
         )
-        lane.ledger.observers += [
+        backend.active.observers += [
             self._tell_front,
             self._expiry.after_commit,
             log_changes,
-            lane.meters.after_commit,
+            backend.meters.after_commit,
         ]
-        return lane
+        return backend
 
     def _dispatcher_and_follower(
-        self, lane: Lane, backend: Backend[Any]
-    ) -> tuple[Dispatcher, Follower]:
+        self, backend: BackendState, backend: Backend[Any]
+    ) -> tuple[Dispatcher, Poller]:
         if not isinstance(backend, Forwarder):
-            return Dispatcher(lane, self._secret_key), Follower(lane)
-        dispatcher = ForwardingDispatcher(lane, self._secret_key, self._hooks.job_extensions)
-        return dispatcher, ForwardingFollower(lane, backend)
+            return Dispatcher(backend, self._secret_key), Poller(backend)
+        dispatcher = ForwardingDispatcher(backend, self._secret_key, self._hooks.job_extensions)
+        return dispatcher, ForwardingPoller(backend, backend)
 
     def _wake(self, backend: str, account: str | None) -> None:
-        if backend in self._lanes:
-            self._lanes[backend].wake(account)
+        if backend in self._backends:
+            self._backends[backend].wake(account)
 
     def _tell_front(self, changes: Transaction) -> None:
         if changes.steps or changes.answers:
@@ -165,7 +165,7 @@ class Engine:
 
 # The engine's process. It and the front ring each other with bytes; all else is in the store.
 #
-# It does not recover from an error of its own, such as a failed commit. It exits, the front starts
+# It does not trace_restored_jobs from an error of its own, such as a failed commit. It exits, the front starts
 # another, and that one reloads all that it needs.
 
 
@@ -182,12 +182,12 @@ async def _run(config: Config, reader: asyncio.StreamReader, writer: asyncio.Str
     await workers.warm_up()
     if not config.postgresql:
         _wait_for_predecessor(config)
-    engine = Engine(config, workers, ring_front=lambda: writer.write(RING))
+    engine = Engine(config, workers, ring_front=lambda: writer.write(WAKE))
     if not (epoch := await reader.readline()).endswith(b"\n"):  # a spare waits here
         os._exit(0)
     async with asyncio.TaskGroup() as tasks:
         engine.start(tasks, json.loads(epoch))
-        writer.write(RING)  # the first says that we are running
+        writer.write(WAKE)  # the first says that we are running
         with contextlib.suppress(ConnectionError):
             await _listen(engine, reader, writer)
         os._exit(0)  # the front has gone, and every change is on disk already
@@ -201,7 +201,7 @@ async def _listen(
             engine.wind_down()
         if ASK in heard:
             writer.write(channel.encode(engine.reading()))
-        if RING in heard:
+        if WAKE in heard:
             engine.wake()
             await asyncio.sleep(_SECONDS_BETWEEN_RINGS)
 

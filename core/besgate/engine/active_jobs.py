@@ -151,7 +151,7 @@ class SlotUse:
         return SlotUse(self.by_owner.copy(), self.by_line.copy(), self._halves_waiting.copy())
 
 
-class Ledger:
+class ActiveJobs:
     def __init__(
         self,
         backend: str,

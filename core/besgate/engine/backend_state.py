@@ -10,9 +10,9 @@ from typing import Any, TypeVar, TypeVarTuple
 from attrs import define, field
 
 from besgate.backend import BackendError, Capability, Handle, Report, Settings
-from besgate.engine.active_jobs import Ledger
+from besgate.engine.active_jobs import ActiveJobs
 from besgate.engine.meters import Meters
-from besgate.engine.rounds import Bell
+from besgate.engine.rounds import Wakeup
 from besgate.engine.transaction import as_stored
 from besgate.jobdir.roots import top_of
 from besgate.model import Action, Phase
@@ -39,8 +39,8 @@ class BackendHealth:
     def __init__(self, backend: str, settings: Settings, site_mode: bool, store: Store) -> None:
         self._backend, self._settings, self._site_mode = backend, settings, site_mode
         self._store = store
-        self.recheck = Bell()
-        """Ring it to have the service see for itself, soon, whether the scheduler answers."""
+        self.recheck = Wakeup()
+        """Set it to have the service see for itself, soon, whether the scheduler answers."""
         self.polls_fail = False
         """The service's own last poll has failed."""
         self._broken_at: dict[str, float] = {}
@@ -53,11 +53,11 @@ class BackendHealth:
         if trouble == self._store.backends.trouble(self._backend):
             return
         self._store.backends.set_trouble(self._backend, trouble)
-        feed = "answers again"
+        change = "answers again"
         if trouble:
-            feed = f"{'cannot be called' if is_ours else 'does not answer'}: {trouble.words}"
+            change = f"{'cannot be called' if is_ours else 'does not answer'}: {trouble.words}"
             self.recheck.set()
-        log.warning("the scheduler %s", feed, extra={"backend": self._backend})
+        log.warning("the scheduler %s", change, extra={"backend": self._backend})
 
     def note_user_worker(self, account: str, *, works: bool) -> None:
         if works:
@@ -85,7 +85,7 @@ class BackendHealth:
 
 
 @define(kw_only=True)
-class Lane:
+class BackendState:
     name: str
     settings: Settings
     site_mode: bool
@@ -103,17 +103,17 @@ class Lane:
     """Whether the activation filters would let all these go now."""
     audit: Callable[..., None] = lambda *_, **__: None
     store: Store
-    ledger: Ledger
+    active: ActiveJobs
     workers: Workers
     spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
     """Run something alongside, so that one account's slow worker holds up no other account."""
     busy: set[str | None] = field(factory=set)
     """The tags whose submission or inquiry is under way. No second one starts meanwhile."""
-    activity: Bell = field(factory=Bell)
-    """It wakes the follower. See `wake`."""
+    activity: Wakeup = field(factory=Wakeup)
+    """It wakes the poller. See `wake`."""
     last_activity: dict[str | None, float] = field(factory=lambda: {None: time.monotonic()})
     """By account. None is the backend as a whole."""
-    room: Bell = field(factory=Bell)
+    room: Wakeup = field(factory=Wakeup)
     """It wakes the dispatcher: a job may be ready, or a slot free."""
     marked: set[str] = field(factory=set)
     """See `roots`."""
@@ -123,7 +123,7 @@ class Lane:
 
     def __attrs_post_init__(self) -> None:
         self.health = BackendHealth(self.name, self.settings, self.site_mode, self.store)
-        self.meters.note_waits(self.ledger.in_flight.values())
+        self.meters.note_waits(self.active.in_flight.values())
 
     def wake(self, account: str | None) -> None:
         """Something has happened, so more is likely to: poll soon, and often for a while."""
@@ -210,21 +210,21 @@ class Lane:
 
 
 async def mark_roots(
-    lane: Lane, jobs: Sequence[JobRecord], *, may_have_files: bool = False
+    backend: BackendState, jobs: Sequence[JobRecord], *, may_have_files: bool = False
 ) -> None:
     """The jobs are of one account. Raises `Deferred` if they must wait."""
     for root, job in {top_of(Path(job.home)).parent: job for job in jobs}.items():
         key = f"mount:{job.account}:{root}"
-        if lane.forwards or (key in lane.marked and not lane.meters.awaiting_directory):
+        if backend.forwards or (key in backend.marked and not backend.meters.awaiting_directory):
             continue
-        known = lane.store.key_values.get(key, str)
+        known = backend.store.key_values.get(key, str)
         # No job has files in a root that was never marked, even if a restore has it as in flight.
-        homes = lane.store.jobs.homes_in_use(
+        homes = backend.store.jobs.homes_in_use(
             job.account, f"{root}/", _WITNESSES, adopted=bool(known)
         )
         witnesses = tuple(map(Path, (*homes, *([job.home] if known and may_have_files else ()))))
-        mount = as_stored(await lane.call(job.account, Tasks.mark_root, root, known, witnesses))
+        mount = as_stored(await backend.call(job.account, Tasks.mark_root, root, known, witnesses))
         if mount != known:
-            lane.audit("mark root", key=key, mount=mount)
-            lane.store.key_values.set(key, mount)
-        lane.marked.add(key)
+            backend.audit("mark root", key=key, mount=mount)
+            backend.store.key_values.set(key, mount)
+        backend.marked.add(key)

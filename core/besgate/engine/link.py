@@ -11,17 +11,17 @@ from collections.abc import Callable, Mapping
 import psutil
 
 from besgate.config import Config
-from besgate.engine.backend_state import Lane
+from besgate.engine.backend_state import BackendState
 from besgate.engine.meters import BackendReading, EngineMetrics
 from besgate.model import Phase, codec
 from besgate.process.channel import encode
 from besgate.process.child import Child
 from besgate.process.launcher import SOCKET
 
-RING = b"."
+WAKE = b"."
 """Look into the store: there is something new."""
 ASK = b"?"
-"""Send a `EngineMetrics`, which comes as a line of JSON between the rings."""
+"""Send an `EngineMetrics`, which comes as a line of JSON between the `WAKE` bytes."""
 WIND_DOWN = b"!"
 """Submit no more."""
 log = logging.getLogger(__name__)
@@ -43,9 +43,9 @@ class EngineLink:
 
     def hear(self, data: bytes) -> None:
         *lines, rest = (self._heard + data).split(b"\n")
-        self._heard = rest.lstrip(RING)
+        self._heard = rest.lstrip(WAKE)
         for line in lines:
-            self._settle(codec.load(json.loads(line.lstrip(RING)), EngineMetrics))
+            self._settle(codec.load(json.loads(line.lstrip(WAKE)), EngineMetrics))
 
     def hang_up(self) -> None:
         self._settle(None)
@@ -66,25 +66,25 @@ class EngineLink:
 
 
 def reading_of(
-    lanes: Mapping[str, Lane], traffic: Mapping[str, int], winding_down: bool
+    backends: Mapping[str, BackendState], traffic: Mapping[str, int], winding_down: bool
 ) -> EngineMetrics:
     """The engine's answer to `ASK`."""
     backends = {
         name: BackendReading(
-            calls=lane.meters.calls,
-            failures={call: dict(kinds) for call, kinds in lane.meters.failures.items()},
-            lag=lane.meters.lag,
-            slots=lane.settings.slots,
-            slots_used=lane.ledger.slot_use().by_owner.total(),
-            user_workers_fail=lane.health.user_workers_fail,
-            awaiting_directory=len(lane.meters.awaiting_directory),
+            calls=backend.meters.calls,
+            failures={call: dict(kinds) for call, kinds in backend.meters.failures.items()},
+            lag=backend.meters.lag,
+            slots=backend.settings.slots,
+            slots_used=backend.active.slot_use().by_owner.total(),
+            user_workers_fail=backend.health.user_workers_fail,
+            awaiting_directory=len(backend.meters.awaiting_directory),
         )
-        for name, lane in lanes.items()
+        for name, backend in backends.items()
     }
     wound_down = winding_down and not any(
-        job.phase is Phase.SUBMITTING and job.tag in lane.busy
-        for lane in lanes.values()
-        for job in lane.ledger.in_flight.values()
+        job.phase is Phase.SUBMITTING and job.tag in backend.busy
+        for backend in backends.values()
+        for job in backend.active.in_flight.values()
     )
     return EngineMetrics(backends=backends, traffic=dict(traffic), wound_down=wound_down)
 
@@ -102,19 +102,19 @@ class Pause:
 
 class EngineProcess:
     def __init__(self, config: Config, on_wake: Callable[[], None]) -> None:
-        """`on_wake` is called when the engine has started, and whenever it has news."""
+        """`on_wake` is called when the engine has started, and whenever it has changed a job."""
         self._config, self._on_wake = config, on_wake
         self._kept = (SOCKET,) if config.site_mode else ()
         self._spare: Child | None = None
         self._spare_due, self._spare_pause = 0.0, Pause()
         self._child: Child | None = None
-        self._intercom: EngineLink | None = None
+        self._link: EngineLink | None = None
         self._winding_down = False
         self.running, self.starts = False, 0
 
     def wake(self) -> None:
         """Say that there is new work in the store. A new engine looks for it unasked."""
-        self._send(RING)
+        self._send(WAKE)
 
     def kill(self) -> None:
         """Another starts, and reads everything anew."""
@@ -127,7 +127,7 @@ class EngineProcess:
 
     async def read(self, seconds: float) -> EngineMetrics | None:
         """None if no engine runs here, or it does not answer in time."""
-        return await self._intercom.ask(seconds) if self._intercom and self.running else None
+        return await self._link.ask(seconds) if self._link and self.running else None
 
     def wind_down(self) -> None:
         """This engine and any later one are to submit no more."""
@@ -194,17 +194,17 @@ class EngineProcess:
         child = self._spare or await self._start()
         self._child, self._spare = child, None
         child.writer.write(encode(epoch) + WIND_DOWN * self._winding_down)
-        self._intercom = intercom = EngineLink(self._send)
+        self._link = link = EngineLink(self._send)
         self.starts += 1
-        listening = asyncio.create_task(self._listen(child, intercom))
-        silence = asyncio.create_task(_until_silent(intercom))
+        listening = asyncio.create_task(self._listen(child, link))
+        silence = asyncio.create_task(_until_silent(link))
         try:
             ended, _ = await asyncio.wait((listening, silence), return_when=asyncio.FIRST_COMPLETED)
         finally:
             listening.cancel()
             silence.cancel()
             self.running = False
-            intercom.hang_up()
+            link.hang_up()
             child.kill()
             # One that hangs in the kernel may be slow to die, but it will do nothing more.
             with contextlib.suppress(TimeoutError):
@@ -214,21 +214,21 @@ class EngineProcess:
         listening.result()
         return f"the engine has ended with status {child.process.returncode}"
 
-    async def _listen(self, child: Child, intercom: EngineLink) -> None:
+    async def _listen(self, child: Child, link: EngineLink) -> None:
         with contextlib.suppress(ConnectionError):
             while heard := await child.reader.read(65536):
                 self.running = True
-                intercom.hear(heard)
+                link.hear(heard)
                 self._on_wake()
 
 
-async def _until_silent(intercom: EngineLink) -> None:
+async def _until_silent(link: EngineLink) -> None:
     """Return once the engine has stopped answering. The silence is counted in rounds, so that a
     time in which this process was frozen too counts as only one."""
     while True:
         await asyncio.sleep(_ASK_EVERY_SECONDS)
         for _ in range(_SILENT_ROUNDS):
-            if await intercom.ask(_SILENCE_SECONDS / _SILENT_ROUNDS):
+            if await link.ask(_SILENCE_SECONDS / _SILENT_ROUNDS):
                 break
         else:
             return

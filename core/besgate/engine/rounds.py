@@ -1,4 +1,4 @@
-"""What the engine's parts have in common: each works in rounds, and sleeps until it is rung."""
+"""What the engine's steps have in common: each works in rounds, and sleeps until it is woken."""
 
 import asyncio
 import contextlib
@@ -11,9 +11,9 @@ K = TypeVar("K")
 T = TypeVar("T")
 
 
-class Bell(asyncio.Event):
+class Wakeup(asyncio.Event):
     async def sleep(self, seconds: float | None) -> None:
-        """Wait for a ring, unless one has come since the last sleep. None sets no limit."""
+        """Wait until it is set, unless it has been since the last sleep. None sets no limit."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.wait()

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from attrs import define, frozen
 
 from besgate.backend import Rejected, Unavailable
-from besgate.engine.backend_state import Lane
+from besgate.engine.backend_state import BackendState
 from besgate.model import Phase
 from besgate.model.sweeps import values_of
 from besgate.store import Block, JobRecord
@@ -34,10 +34,10 @@ _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 class Slots:
     """Those of one round."""
 
-    def __init__(self, lane: Lane, heads: Sequence[JobRecord]) -> None:
+    def __init__(self, backend: BackendState, heads: Sequence[JobRecord]) -> None:
         """`heads` has the first job of each line that has any ready."""
-        self._lane, self._total = lane, lane.settings.slots
-        self._use = lane.ledger.slot_use()
+        self._backend, self._total = backend, backend.settings.slots
+        self._use = backend.active.slot_use()
         self._lines = Counter(job.owner for job in heads)
         self._free = self._total - self._use.by_owner.total()
 
@@ -53,14 +53,14 @@ class Slots:
         if min(job.slots, self._total) > self._free:
             return int(self._is_let_in(job))
         room: float = self._free
-        if self._lane.queueing:
+        if self._backend.queueing:
             rivals = len(self._lines) * self._lines[job.owner]
             room = (self._free - rivals * self._use.waiting(job.line)) / (rivals + 1)
         return max(math.ceil(room / job.slots), 0)
 
     def is_full_for(self, job: JobRecord) -> bool:
         """Whether its line can be passed over. With no scheduler, a wide job keeps its place."""
-        return not self.room_for(job) if self._lane.queueing else self._free <= 0
+        return not self.room_for(job) if self._backend.queueing else self._free <= 0
 
     @property
     def for_whole_array(self) -> int:
@@ -68,7 +68,7 @@ class Slots:
         return self._free - self._free // 10
 
     def why_none_for(self, job: JobRecord) -> str:
-        slots = f"the {self._total:,} slots of backend {self._lane.name}"
+        slots = f"the {self._total:,} slots of backend {self._backend.name}"
         if min(job.slots, self._total) > self._free:
             return f"it waits for room, as too few of {slots} are free"
         return (
@@ -78,7 +78,7 @@ class Slots:
     def _is_let_in(self, job: JobRecord) -> bool:
         """With a scheduler behind them, slots only limit its load, so a line's first job goes even
         when they are full. A user can make any number of lines, so for those there is a bound."""
-        if not self._lane.queueing or self._use.by_line[job.line]:
+        if not self._backend.queueing or self._use.by_line[job.line]:
             return False
         return self._free > -self._total or not self.used_by(job.owner)
 
@@ -98,13 +98,13 @@ class OwnArrays:
     """Such an array is offered only before any of its members has gone. The scheduler then gives
     out the turns, and every member has that block in case it comes back."""
 
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
+    def __init__(self, backend: BackendState) -> None:
+        self._backend = backend
         self._ruled_out: dict[int | None, None] = {}
 
     def of(self, job: JobRecord, slots: int) -> OwnArray | None:
         """That of a ready job, if it has one which fits in so many slots."""
-        if not (job.parent and self._lane.index_variable) or job.parent in self._ruled_out:
+        if not (job.parent and self._backend.index_variable) or job.parent in self._ruled_out:
             return None
         if not (array := self._find(job, job.parent, slots)):
             self.rule_out(job)
@@ -116,9 +116,9 @@ class OwnArrays:
         self._ruled_out[member.parent] = None
 
     def _find(self, job: JobRecord, parent: int, slots: int) -> OwnArray | None:
-        jobs = self._lane.store.jobs
+        jobs = self._backend.store.jobs
         asked, sweep = jobs.descriptions([parent])[parent].job, jobs.get([parent])[parent]
-        if list(parameters := asked.get("sweep", {})) != [self._lane.index_variable]:
+        if list(parameters := asked.get("sweep", {})) != [self._backend.index_variable]:
             return None
         throttle = asked.get("max_concurrent")
         at_once = min(throttle or math.inf, len(sweep.run_ids))
@@ -134,13 +134,13 @@ class OwnArrays:
             return None
         if any((m.phase, m.blocks & ~Block.ACTIVATION) != _AWAITS_TURN for m in waiting):
             return None
-        if waiting and self._lane.ledger.gated and not self._lane.would_activate(waiting):
+        if waiting and self._backend.active.gated and not self._backend.would_activate(waiting):
             return None
         return OwnArray(members, throttle, sweep.takes_turns)
 
 
 @define
-class _Lesson:
+class _Learnt:
     """What has been learnt about the arrays of one `array_key`."""
 
     size: int
@@ -153,11 +153,11 @@ class _Lesson:
 class ArraySizes:
     def __init__(self, largest: int) -> None:
         self._largest = largest
-        self._lessons: dict[str | None, _Lesson] = {}
+        self._learnt: dict[str | None, _Learnt] = {}
 
     def limit(self, key: str | None) -> int:
-        if key in self._lessons:
-            return self._lessons[key].size
+        if key in self._learnt:
+            return self._learnt[key].size
         return self._largest if key else 1
 
     def note(self, key: str | None, receipts: Sequence[Receipt]) -> bool:
@@ -165,17 +165,17 @@ class ArraySizes:
         error = next((r.failure.error for r in receipts if r.failure and r.offered), None)
         if key is None or isinstance(error, Unavailable):
             return False
-        if len(self._lessons) > _MAX_REMEMBERED:
-            del self._lessons[next(iter(self._lessons))]
-        lesson = self._lessons.setdefault(key, _Lesson(self._largest, self._largest))
+        if len(self._learnt) > _MAX_REMEMBERED:
+            del self._learnt[next(iter(self._learnt))]
+        learnt = self._learnt.setdefault(key, _Learnt(self._largest, self._largest))
         if any(receipt.native_id for receipt in receipts):
-            lesson.size = min(max(lesson.size, 2 * len(receipts)), lesson.ceiling)
-            lesson.hopeless = False
-        elif isinstance(error, Rejected) and (lesson.hopeless or len(receipts) == 1):
-            self._lessons[key] = _Lesson(self._largest, self._largest, hopeless=True)
+            learnt.size = min(max(learnt.size, 2 * len(receipts)), learnt.ceiling)
+            learnt.hopeless = False
+        elif isinstance(error, Rejected) and (learnt.hopeless or len(receipts) == 1):
+            self._learnt[key] = _Learnt(self._largest, self._largest, hopeless=True)
         elif error and len(receipts) > 1:
-            lesson.size = len(receipts) // 2
+            learnt.size = len(receipts) // 2
             if isinstance(error, Rejected):  # any other limit may pass
-                lesson.ceiling = lesson.size
+                learnt.ceiling = learnt.size
             return True
         return False

@@ -181,7 +181,7 @@ def log_changes(changes: Transaction) -> None:
     for job in changes.changed.values() if log.isEnabledFor(logging.INFO) else ():
         before = changes.before[job.id]
         if job.phase in _ON_ITS_WAY and before.phase in _ON_ITS_WAY:
-            # It goes back and forth throughout an outage, so only a new cause is news.
+            # It goes back and forth throughout an outage, so only a new cause is logged.
             if job.reason in (None, before.reason):
                 continue
         elif job.shown_phase is before.shown_phase and not job.outcome:

@@ -23,14 +23,14 @@ class AuditLog:
         """On a network file system, hosts that append to one file overwrite each other's lines."""
         self._path = state / (f"audit.{os.uname().nodename}.log" if by_host else "audit.log")
 
-    def add(self, action: str, /, **facts: object) -> None:
+    def add(self, action: str, /, **details: object) -> None:
         """What is already done, such as a cancel on a full disk, stands if this fails."""
         with contextlib.suppress(ServiceUnavailable):
-            self.add_all(action, [facts])
+            self.add_all(action, [details])
 
-    def add_all(self, action: str, facts: Iterable[Mapping[str, object]]) -> None:
+    def add_all(self, action: str, details: Iterable[Mapping[str, object]]) -> None:
         """Entries that a restore relies on are on disk when this returns."""
-        entries = ({"at": datetime.now(UTC), "action": action, **each} for each in facts)
+        entries = ({"at": datetime.now(UTC), "action": action, **each} for each in details)
         given = ({k: v for k, v in entry.items() if v is not None} for entry in entries)
         if not (lines := "".join(f"{json.dumps(codec.dump(entry))}\n" for entry in given)):
             return

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from besgate.jobdir.paths import member_home
 from besgate.model import ConfigError, Phase, State
-from besgate.store import PURGED, Accepted, AuditReplay, Block, JobRecord, Store
+from besgate.store import PURGED, AdoptedJob, AuditReplay, Block, JobRecord, Store
 from besgate.store.attempts import new_tag
 
 _TAIL_BYTES = 1 << 18
@@ -19,7 +19,7 @@ _ADOPTED = "it was accepted after the backup that was restored, so its descripti
 
 
 def read_replay(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> AuditReplay:
-    accepted: dict[int, Accepted] = {}
+    accepted: dict[int, AdoptedJob] = {}
     cancelled: list[int] = []
     purged: dict[int, float] = {}
     terminations: dict[int, float] = {}
@@ -106,8 +106,8 @@ def _entries(log: IO[bytes]) -> Iterator[tuple[float, dict[str, Any]]]:
         raise ConfigError(f"{log.name} is not an audit log of besgate's")
 
 
-def _stand_in(entry: dict[str, Any], at: float) -> Accepted:
-    """In flight with no attempt yet: the engine's `recovery` finds which it has."""
+def _stand_in(entry: dict[str, Any], at: float) -> AdoptedJob:
+    """In flight with no attempt yet: the engine's `after_restore` finds which it has."""
     first, home, size = entry["job"], entry["home"], entry.get("members")
     job = JobRecord(
         id=first,
@@ -127,7 +127,7 @@ def _stand_in(entry: dict[str, Any], at: float) -> Accepted:
     own = {"idempotency_key": entry.get("key"), "request_digest": entry.get("digest")}
     own["notices"] = (_ADOPTED,)
     if not size:
-        return Accepted([job.changed(tag=new_tag(), **own)], entry.get("streams", {}))
+        return AdoptedJob([job.changed(tag=new_tag(), **own)], entry.get("streams", {}))
     records = [
         job.changed(**own, members={State.PENDING.value: size}, blocks=0, phase=Phase.WAITING)
     ]
@@ -136,4 +136,4 @@ def _stand_in(entry: dict[str, Any], at: float) -> Accepted:
         directory = entry.get("directory", f"{place}/work")
         where = {"home": place, "directory": directory, "tag": new_tag()}
         records.append(job.changed(id=first + number, parent=first, **where))
-    return Accepted(records, {})
+    return AdoptedJob(records, {})

@@ -1,18 +1,18 @@
 """The lock on a state that several hosts can see. It relies on no file lock, and on no clock.
 
-Each service has a tenure: the directory `tenures/N`, with a copy of the database of its own.
+Each service holds a lease: the directory `tenures/N`, with a copy of the database of its own.
 
     holder.json   which process has it
-    pulse/        touched every second. Once it is removed the tenure has ended, for good
+    pulse/        the heartbeat, touched every second. Once it is removed the lease has ended, for good
     leave         not empty once someone has asked the holder to stop
     outdated      not empty once the next command is to replace the holder
     no-jobs       not empty if the holder stopped with no unfinished job
     address       where a personal service listens, once it is ready
 
-A successor ends the tenure first, and then copies the database. The holder commits first, and then
-checks that its tenure lasts. So whatever it acknowledges is in the copy, and one that was only
-frozen wakes up with files that nobody reads. The pulse says when a takeover is due, but a wrong
-guess costs only a restart.
+A successor ends the lease first, and then copies the database. The holder commits first, and then
+checks that its lease lasts. So whatever it acknowledges is in the copy, and one that was only
+frozen wakes up with files that nobody reads. The heartbeat says when a takeover is due, but a
+wrong guess costs only a restart.
 """
 
 import errno
@@ -31,7 +31,7 @@ from besgate.model import ConfigError, own_files
 
 BEAT_SECONDS = 1.0
 
-_TENURES = "tenures"
+_FOLDER = "tenures"
 _MARKS = ("leave", "outdated", "no-jobs")
 _LAPSE_SECONDS = 15.0
 _LEAST_WATCH_SECONDS = 3.0  # another host's clock may be far behind ours
@@ -76,12 +76,12 @@ class StateLease:
 
     @classmethod
     def numbered(cls, state: Path, number: int) -> Self:
-        return cls(state / _TENURES / str(number))
+        return cls(state / _FOLDER / str(number))
 
     @classmethod
     def all(cls, state: Path) -> list[Self]:
         """Newest first. The newest is never removed, so the numbers only grow."""
-        numbers = (int(path.name) for path in state.glob(f"{_TENURES}/*") if path.name.isdecimal())
+        numbers = (int(path.name) for path in state.glob(f"{_FOLDER}/*") if path.name.isdecimal())
         return [cls.numbered(state, number) for number in sorted(numbers, reverse=True)]
 
     @classmethod
@@ -90,14 +90,14 @@ class StateLease:
 
     @classmethod
     def of(cls, database: Path) -> Self | None:
-        """The tenure that a database is in. It goes by the path, as the files may be gone."""
+        """The lease that a database is in. It goes by the path, as the files may be gone."""
         folder = database.parent
-        return cls(folder) if folder.parent.name == _TENURES and folder.name.isdecimal() else None
+        return cls(folder) if folder.parent.name == _FOLDER and folder.name.isdecimal() else None
 
     @classmethod
     def begin(cls, state: Path) -> Self:
-        """Take the next tenure for this process, and end all before it."""
-        (state / _TENURES).mkdir(0o700, exist_ok=True)
+        """Take the next lease for this process, and end all before it."""
+        (state / _FOLDER).mkdir(0o700, exist_ok=True)
         last = cls.newest(state)
         if last and (holder := last.live_holder()):
             raise StateInUse(f"another service ({holder}) is already using {state}")
@@ -153,29 +153,29 @@ class StateLease:
 
     def _last_beat(self) -> float | None:
         with _UnlessGone():
-            pulse = os.open(self._pulse, os.O_RDONLY)  # NFS may answer a mere stat from its cache
+            opened = os.open(self._heartbeat, os.O_RDONLY)  # NFS may answer a stat from its cache
             try:
-                return os.fstat(pulse).st_mtime
+                return os.fstat(opened).st_mtime
             finally:
-                os.close(pulse)
+                os.close(opened)
         return None
 
     def beat(self) -> bool:
-        """Touch the pulse. False if the tenure has ended."""
+        """Touch the heartbeat. False if the lease has ended."""
         with _UnlessGone():
-            os.utime(self._pulse, (now := time.time(), now))
+            os.utime(self._heartbeat, (now := time.time(), now))
             return True
         return False
 
     def lasts(self) -> bool:
         with _UnlessGone():
-            self._pulse.chmod(0o700)  # a change, which no cache can answer for the server
+            self._heartbeat.chmod(0o700)  # a change, which no cache can answer for the server
             return True
         return False
 
     def end(self) -> None:
         with _UnlessGone():
-            self._pulse.rmdir()
+            self._heartbeat.rmdir()
 
     def ask_to_leave(self) -> None:
         self._mark("leave")
@@ -206,7 +206,7 @@ class StateLease:
         return Path(text) if (text := self._read("address")) else None
 
     @property
-    def _pulse(self) -> Path:
+    def _heartbeat(self) -> Path:
         return self.directory / "pulse"
 
     def _mark(self, name: str) -> None:

@@ -39,10 +39,10 @@ _LOCAL_FILE_SYSTEMS = {
 _JOURNALS = ("-journal", "-wal")
 MARK = "postgresql.id"
 STATE_ID = "state id"
-"""The store's fact that holds the same id as the mark."""
+"""The stored key that holds the same id as the mark."""
 _LOCAL_HOST = "host of local jobs"
 SITE_MODE = "site mode"
-"""The store's fact that the state was last served with --service-user."""
+"""The stored key that says that the state was last served with --service-user."""
 
 
 def unusable(state: Path, error: OSError) -> ConfigError:
@@ -78,7 +78,7 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def looks_shared(state: Path) -> bool:
-    """A state that has had a tenure stays shared, as to the file server itself it looks local."""
+    """A state that has had a lease stays shared, as to the file server itself it looks local."""
     place = state.resolve()
     kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
     kind = next((kinds[path] for path in (place, *place.parents) if path in kinds), None)
@@ -86,7 +86,7 @@ def looks_shared(state: Path) -> bool:
 
 
 def join(config: Config) -> Config | None:
-    """Share the tenure of a service that runs on this host, where its locks on the database hold.
+    """Share the lease of a service that runs on this host, where its locks on the database hold.
 
     None if there is no such service.
     """
@@ -99,7 +99,7 @@ def join(config: Config) -> Config | None:
 
 @contextlib.contextmanager
 def hold(config: Config) -> Iterator[Config]:
-    """Take the next tenure, and keep it for the block."""
+    """Take the next lease, and keep it for the block."""
     with contextlib.ExitStack() as stack:
         try:
             own_files.make_private(config.state)
@@ -252,7 +252,7 @@ def pair(config: Config, store: Store) -> None:
 
     A replica with a directory of its own would have another key, and miss the others' files.
     """
-    # Read before the fact, as a replica that starts beside us sets that before it writes the file.
+    # Read before the stored id, as a replica that starts beside us sets that before it writes the file.
     was_used = read_mark(config.state) and (config.state / own_files.CLIENT_FILE).exists()
     if not (known := store.key_values.get(STATE_ID, str)) and was_used:
         raise ConfigError(

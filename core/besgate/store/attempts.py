@@ -11,7 +11,7 @@ MAX_DOUBTS = 5
 """A job is rejected when so many of its submissions have failed in a way that nobody knows."""
 
 MAX_LOSSES = 3
-"""How often a job that its scheduler has lost is submitted again. Each counts as a doubt."""
+"""How often a job that its scheduler has lost is submitted again. Each adds to its `doubts`."""
 
 TAG = re.compile(r"bg[0-9a-f]{16}(x[0-9]{1,9})?")
 """What `new_tag` gives, with the index that `tag_of` adds for a member of an array."""

@@ -1,8 +1,8 @@
 """Copying a database that is in use, and making an old copy safe to serve.
 
 After the copy was made, the service gave out numbers and ran jobs that the copy knows nothing of.
-What can be mended without the jobs' directories is mended here. The engine's `recovery` does the
-rest, before it starts anything.
+What can be mended without the jobs' directories is mended here. The engine's `after_restore` does
+the rest, before it starts anything.
 """
 
 import contextlib
@@ -35,9 +35,9 @@ from besgate.store.users import Removal, begin_removal, set_bar
 
 BACKED_UP_AT = "backed up at"
 IS_BACKUP = "is a backup"
-"""The fact that only the copy has, which keeps it from being served as it is."""
+"""The key that only the copy has, which keeps it from being served as it is."""
 RESTORED = "restored"
-"""The fact of a `Restored`, until the engine has looked at the unfinished jobs."""
+"""The key of a `Restored`, until the engine has looked at the unfinished jobs."""
 
 # No service gives out a million numbers a second, so the clock is ahead of all that any has given:
 # also after an earlier restore, of this backup or another. That stays below 2**53 until 2255.
@@ -57,7 +57,7 @@ class Horizon:
 
 @frozen(kw_only=True)
 class Restored:
-    """What a restore leaves for the engine's `recovery`."""
+    """What a restore leaves for the engine's `after_restore`."""
 
     horizon: Horizon
     """The backup's own. It is kept because a restore changes the rows that it is read from, and
@@ -69,7 +69,7 @@ class Restored:
 
 
 @frozen
-class Accepted:
+class AdoptedJob:
     """What stands for a job that the backup lacks."""
 
     records: Sequence[JobRecord]
@@ -82,7 +82,7 @@ class Accepted:
 class AuditReplay:
     """What the audit log says has happened after the backup. A float is the time of that."""
 
-    accepted: Mapping[int, Accepted] = field(factory=dict)
+    accepted: Mapping[int, AdoptedJob] = field(factory=dict)
     cancelled: Sequence[int] = ()
     purged: Mapping[int, float] = field(factory=dict)
     """Jobs that were purged, or have expired."""
@@ -95,7 +95,7 @@ class AuditReplay:
     offboarded: Mapping[str, float] = field(factory=dict)
     barred: Mapping[str, bool] = field(factory=dict)
     mounts: Mapping[str, str] = field(factory=dict)
-    """The file systems of the roots of jobs, by the keys of their facts."""
+    """The file systems of the roots of jobs, by their keys in `KeyValues`."""
     last_id: int = 0
 
 
@@ -147,7 +147,7 @@ class Backups:
     def go_on(
         self, now: float, replay: AuditReplay, first_id: int | None, resume: bool
     ) -> Restored:
-        """Make the copy fit to serve, in one commit: skip the lost numbers, and redo the sequel."""
+        """Make the copy fit to serve, in one commit: skip lost numbers, and replay the audit log."""
         by_clock, last_id = int(now * _NUMBERS_A_SECOND), max(self.last_id(), replay.last_id)
         if now < self._known_until():
             raise ConfigError("this machine's clock is behind the backup's; set it first")
@@ -177,7 +177,7 @@ def _skip_events(write: Connection, number: int, now: float) -> None:
         write.execute(advance, {"number": number})
 
 
-def _add_accepted(write: Connection, accepted: Mapping[int, Accepted]) -> None:
+def _add_accepted(write: Connection, accepted: Mapping[int, AdoptedJob]) -> None:
     # The restore may be a repeat.
     kept = set(write.scalars(select(jobs.c.id).where(jobs.c.id >= min(accepted, default=0))))
     # A key belongs to the last job that had it. Any earlier one had expired by then.

@@ -64,7 +64,7 @@ class Topic(enum.StrEnum):
     WORK = "work"
     """A front has made it, so the engine may have something to do."""
     ENGINE = "engine"
-    """The engine has made it, so there may be news for clients."""
+    """The engine has made it, so there may be events for clients."""
     RECORDS = "records"
     """A plugin's records have changed."""
 

@@ -11,20 +11,20 @@ from besgate.model import Phase, ServiceUnavailable, codec
 from besgate.store.database import Database, Prepared, Topic
 from besgate.store.records import Delays, Inventory, Trouble
 from besgate.store.secrets import SecretKey
-from besgate.store.tables import counters, facts, plugin_records
+from besgate.store.tables import counters, key_values, plugin_records
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FACT = Prepared(select(facts.c.value).where(facts.c.key == bindparam("key")))
-log = logging.getLogger(__name__)
-
+_VALUE = Prepared(select(key_values.c.value).where(key_values.c.key == bindparam("key")))
 _REVISION = select(counters.c.value).where(counters.c.name == bindparam("name"))
 
 
 def set_value(write: Connection, key: str, value: object) -> None:
-    write.execute(facts.delete().where(facts.c.key == key))
+    write.execute(key_values.delete().where(key_values.c.key == key))
     if value is not None:
-        write.execute(facts.insert(), {"key": key, "value": codec.dump(value)})
+        write.execute(key_values.insert(), {"key": key, "value": codec.dump(value)})
 
 
 class KeyValues:
@@ -34,46 +34,46 @@ class KeyValues:
         self._database = database
 
     def get(self, key: str, kind: type[T]) -> T | None:
-        rows = self._database.look_up(_FACT, key=key)
+        rows = self._database.look_up(_VALUE, key=key)
         return codec.load(rows[0][0], kind) if rows else None
 
     def set(self, key: str, value: object) -> None:
-        """None removes the fact."""
+        """None removes the key."""
         with self._database.write() as write:
             set_value(write, key, value)
 
     def set_once(self, key: str, value: str) -> str:
         """Set it unless it is set already, and return what it now is."""
         with self._database.write() as write:
-            if (first := write.execute(_FACT.query, {"key": key}).scalar()) is None:
-                write.execute(facts.insert(), {"key": key, "value": value})
+            if (first := write.execute(_VALUE.query, {"key": key}).scalar()) is None:
+                write.execute(key_values.insert(), {"key": key, "value": value})
         return value if first is None else str(first)
 
 
 class Backends:
     """What the engine last heard from each scheduler."""
 
-    def __init__(self, facts: KeyValues) -> None:
-        self._facts = facts
+    def __init__(self, values: KeyValues) -> None:
+        self._values = values
         self._decoded: dict[str, tuple[float | None, Any]] = {}
 
     def problem(self, name: str) -> str | None:
         return trouble.words if (trouble := self.trouble(name)) else None
 
     def trouble(self, name: str) -> Trouble | None:
-        return self._facts.get(f"trouble:{name}", Trouble)
+        return self._values.get(f"trouble:{name}", Trouble)
 
     def set_trouble(self, name: str, trouble: Trouble | None) -> None:
-        self._facts.set(f"trouble:{name}", trouble)
+        self._values.set(f"trouble:{name}", trouble)
 
     def delays(self, name: str, phase: Phase) -> Delays:
-        return self._facts.get(f"delays:{phase}:{name}", Delays) or Delays()
+        return self._values.get(f"delays:{phase}:{name}", Delays) or Delays()
 
     def set_delays(self, name: str, phase: Phase, delays: Delays) -> None:
-        self._facts.set(f"delays:{phase}:{name}", delays)
+        self._values.set(f"delays:{phase}:{name}", delays)
 
     def inventory_at(self, name: str) -> float | None:
-        return self._facts.get(f"inventory_at:{name}", float)
+        return self._values.get(f"inventory_at:{name}", float)
 
     def inventory(self, name: str) -> Inventory | None:
         return self._large("inventory", name, Inventory)
@@ -87,17 +87,17 @@ class Backends:
     def set_access_rules(self, name: str, rules: Mapping[str, str], at: float) -> None:
         self._set_large("access_rules", name, rules, at)
 
-    def _large(self, fact: str, name: str, kind: type[T]) -> T | None:
+    def _large(self, what: str, name: str, kind: type[T]) -> T | None:
         """Thousands of nodes are too many to decode for each request, so this keeps the last."""
-        key, at = f"{fact}:{name}", self._facts.get(f"{fact}_at:{name}", float)
+        key, at = f"{what}:{name}", self._values.get(f"{what}_at:{name}", float)
         if key not in self._decoded or self._decoded[key][0] != at:
-            self._decoded[key] = at, self._facts.get(key, kind)
+            self._decoded[key] = at, self._values.get(key, kind)
         value: T | None = self._decoded[key][1]
         return value
 
-    def _set_large(self, fact: str, name: str, value: object, at: float) -> None:
-        self._facts.set(f"{fact}:{name}", value)
-        self._facts.set(f"{fact}_at:{name}", at)
+    def _set_large(self, what: str, name: str, value: object, at: float) -> None:
+        self._values.set(f"{what}:{name}", value)
+        self._values.set(f"{what}_at:{name}", at)
 
 
 class _Snapshot(dict[str, Any]):

@@ -33,7 +33,7 @@ from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.store.database import BUSY_SECONDS, Database, Topic, is_newest, own_epoch, upgrade
 from besgate.store.secrets import SecretKey
 from besgate.store.sqlite import Sqlite
-from besgate.store.tables import facts, from_json, metadata, to_json
+from besgate.store.tables import key_values, from_json, metadata, to_json
 
 log = logging.getLogger(__name__)
 
@@ -251,7 +251,7 @@ def _expected(error: Exception) -> Exception | None:
 def move(
     source: Path, theirs: Postgresql, key: str, earlier: str | None, mark: Callable[[], str]
 ) -> None:
-    """Copy all in one transaction, and store what `mark` then returns as the fact `key`.
+    """Copy all in one transaction, and store what `mark` then returns under `key`.
 
     If the target has the mark of an `earlier` run, that run got to its commit, and nothing is done.
     """
@@ -264,8 +264,8 @@ def move(
         try:
             with ours.write() as read, theirs.write() as write:  # the first keeps writers out
                 if present := inspect(write).get_table_names():
-                    fact = select(facts.c.value).where(facts.c.key == key)
-                    if earlier and facts.name in present and write.scalar(fact) == earlier:
+                    stored = select(key_values.c.value).where(key_values.c.key == key)
+                    if earlier and key_values.name in present and write.scalar(stored) == earlier:
                         return
                     raise ConfigError("the PostgreSQL database is not empty, so nothing was moved")
                 upgrade(write)
@@ -273,7 +273,7 @@ def move(
                     _copy(table, read, write)
                 for row in read.execute(_NUMBERED):
                     write.execute(_GO_ON_FROM, row._asdict())
-                write.execute(facts.insert(), {"key": key, "value": mark()})
+                write.execute(key_values.insert(), {"key": key, "value": mark()})
         except InvalidRequest as error:
             raise ConfigError(f"nothing was moved, as {error}") from None
 

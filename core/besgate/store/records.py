@@ -113,7 +113,7 @@ class JobRecord:
     """None while there is no open attempt."""
     native_id: str | None = None
     doubts: int = 0
-    """How many submissions ended in a time-out or a strange message."""
+    """Its unknown submits: how many ended in a time-out or a strange message."""
     reruns: int = 0
     """How often it has been run again, other than on request."""
     requeue: bool = False

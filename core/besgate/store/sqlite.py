@@ -104,13 +104,13 @@ class Reserve:
 class Sqlite(Database):
     """Each thread reads through a connection of its own.
 
-    In a tenure it may be on a network file system, and only the holder's host opens it.
+    In a state lease it may be on a network file system, and only the holder's host opens it.
     """
 
     def __init__(self, path: Path) -> None:
-        self._tenure = StateLease.of(path)
+        self._state_lease = StateLease.of(path)
         self._log = path.with_name(f"{path.name}-wal")
-        self._reserve = Reserve(path.parents[2] if self._tenure else path.parent)
+        self._reserve = Reserve(path.parents[2] if self._state_lease else path.parent)
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
             # No implicit transactions: a read sees the latest commit, and `write` begins its own.
@@ -128,7 +128,7 @@ class Sqlite(Database):
     def _configure(self, connection: sqlite3.Connection, _: object) -> None:
         for pragma in (
             # A write-ahead log needs shared memory, which only a local disk is sure to give.
-            f"journal_mode = {'TRUNCATE' if self._tenure else 'WAL'}",
+            f"journal_mode = {'TRUNCATE' if self._state_lease else 'WAL'}",
             "synchronous = FULL",
             "foreign_keys = ON",
             "secure_delete = ON",
@@ -154,9 +154,9 @@ class Sqlite(Database):
         try:
             with self._writing, self._noting_failure(), self._room(), self._writer.begin():
                 self._writer.exec_driver_sql("BEGIN IMMEDIATE")
-                self._check_tenure()  # so that a successor's copy races one commit at most
+                self._check_lease()  # so that a successor's copy races one commit at most
                 yield self._writer
-            self._check_tenure()  # else that copy may lack this one
+            self._check_lease()  # else that copy may lack this one
         except OperationalError as error:
             raise self._cannot_write(error) from None
 
@@ -187,8 +187,8 @@ class Sqlite(Database):
         if not self._reserve.has_room():
             raise ServiceUnavailable(_FULL)
 
-    def _check_tenure(self) -> None:
-        if self._tenure and not self._tenure.lasts():
+    def _check_lease(self) -> None:
+        if self._state_lease and not self._state_lease.lasts():
             raise Superseded("another service has taken over this one's state")
 
     def announce(self, write: Connection, topic: Topic) -> None:

@@ -392,7 +392,8 @@ plugin_records = Table(
     Column("sealed", LargeBinary),  # in place of the value
 )
 
-facts = Table(
+# The rows of `KeyValues`.
+key_values = Table(
     "facts",
     metadata,
     Column("key", Text, primary_key=True),

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from besgate.backend import BackendError, Deferred
-from besgate.engine.backend_state import Lane, mark_roots
+from besgate.engine.backend_state import BackendState, mark_roots
 from besgate.engine.steps import outcome
 from besgate.engine.transaction import Transaction
 from besgate.model import Outcome, Phase
@@ -33,55 +33,55 @@ _FORWARDED = (
 )
 
 
-async def recover(store: Store, lanes: Mapping[str, Lane]) -> None:
+async def trace_restored_jobs(store: Store, backends: Mapping[str, BackendState]) -> None:
     """An engine that dies in the middle of this leaves it for the next to do again."""
     if restored := store.key_values.get(RESTORED, Restored):
         jobs = store.jobs.unfinished_runs(below=restored.first_id)
-        recovery = _Recovery(store, lanes, restored.resume)
+        search = _Search(store, backends, restored.resume)
         # One that stages out has run, and has a journal of what it has delivered.
         doubtful = (job for job in jobs if job.phase is not Phase.STAGING_OUT)
         groups = grouped(doubtful, lambda job: (job.backend, job.account))
-        await asyncio.gather(*(recovery.look(lanes[b], a, own) for (b, a), own in groups.items()))
+        await asyncio.gather(*(search.look(backends[b], a, own) for (b, a), own in groups.items()))
         store.key_values.set(RESTORED, None)
         message = "after the restore, %d of %d unfinished jobs are held"
-        log.warning(message, recovery.held, len(jobs))
-    for lane in lanes.values():
-        left = [job for job in lane.ledger.in_flight.values() if Block.RETRACE in job.blocks]
-        lane.busy.update(job.tag for job in left)
+        log.warning(message, search.held, len(jobs))
+    for backend in backends.values():
+        left = [job for job in backend.active.in_flight.values() if Block.RETRACE in job.blocks]
+        backend.busy.update(job.tag for job in left)
         for account, own in grouped(left, lambda job: job.account).items():
-            lane.spawn(_until_retraced(lane, account, own))
+            backend.spawn(_until_retraced(backend, account, own))
 
 
-async def _until_retraced(lane: Lane, account: str, jobs: list[JobRecord]) -> None:
+async def _until_retraced(backend: BackendState, account: str, jobs: list[JobRecord]) -> None:
     """For those whose directories could not be read. They are not followed meanwhile, unless they
     are to be stopped and the backup has their ids."""
     while jobs:
-        lane.ledger.out_of_reach.update(job.id for job in lane.ledger.still_current(jobs))
-        await asyncio.sleep(lane.settings.max_poll_interval)
-        await _Recovery(lane.store, {lane.name: lane}, resume=False).look(lane, account, jobs)
-        lane.busy.difference_update(job.tag for job in jobs)
-        lane.ledger.out_of_reach.difference_update(job.id for job in jobs)
-        with lane.ledger.transaction() as changes:
-            for job in lane.ledger.still_current(jobs):
+        backend.active.out_of_reach.update(job.id for job in backend.active.still_current(jobs))
+        await asyncio.sleep(backend.settings.max_poll_interval)
+        await _Search(backend.store, {backend.name: backend}, resume=False).look(backend, account, jobs)
+        backend.busy.difference_update(job.tag for job in jobs)
+        backend.active.out_of_reach.difference_update(job.id for job in jobs)
+        with backend.active.transaction() as changes:
+            for job in backend.active.still_current(jobs):
                 if job.stop and job.native_id:
                     changes.update(job, blocks=job.blocks & ~Block.RETRACE)
-                    lane.wake(account)
-        jobs = [job for job in lane.ledger.still_current(jobs) if Block.RETRACE in job.blocks]
-        lane.busy.update(job.tag for job in jobs)
-    lane.wake(account)
+                    backend.wake(account)
+        jobs = [job for job in backend.active.still_current(jobs) if Block.RETRACE in job.blocks]
+        backend.busy.update(job.tag for job in jobs)
+    backend.wake(account)
 
 
-class _Recovery:
-    def __init__(self, store: Store, lanes: Mapping[str, Lane], resume: bool) -> None:
+class _Search:
+    def __init__(self, store: Store, backends: Mapping[str, BackendState], resume: bool) -> None:
         self._resume = resume
-        self._strays = {stray.tag for name in lanes for stray in store.strays.of(name)}
-        in_flight = (job for lane in lanes.values() for job in lane.ledger.in_flight.values())
+        self._strays = {stray.tag for name in backends for stray in store.strays.of(name)}
+        in_flight = (job for backend in backends.values() for job in backend.active.in_flight.values())
         self._tags = self._strays | {job.tag for job in in_flight}
         self._turns = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
         self.held = 0
 
-    async def look(self, lane: Lane, account: str, jobs: list[JobRecord]) -> None:
-        failure = Retraced(unreadable="it runs at another service") if lane.forwards else None
+    async def look(self, backend: BackendState, account: str, jobs: list[JobRecord]) -> None:
+        failure = Retraced(unreadable="it runs at another service") if backend.forwards else None
         async with self._turns:
             for start in range(0, len(jobs), _BATCH):
                 batch = jobs[start : start + _BATCH]
@@ -89,17 +89,17 @@ class _Recovery:
                 try:
                     if not failure:
                         with contextlib.suppress(Deferred):  # their trails then find no mark
-                            await mark_roots(lane, batch, may_have_files=True)
+                            await mark_roots(backend, batch, may_have_files=True)
                         trails = list(map(_trail, batch))
-                        findings = await lane.for_each(account, Tasks.retrace, trails)
+                        findings = await backend.for_each(account, Tasks.retrace, trails)
                 except BackendError as error:
                     failure = Retraced(unreadable=str(error))
                 if failure:
                     findings = [failure] * len(batch)
-                with lane.ledger.transaction() as changes:
+                with backend.active.transaction() as changes:
                     for asked, found in zip(batch, findings, strict=True):
-                        job = lane.ledger.current(asked) or asked
-                        if found.unreadable and job.phase in IN_FLIGHT and not lane.forwards:
+                        job = backend.active.current(asked) or asked
+                        if found.unreadable and job.phase in IN_FLIGHT and not backend.forwards:
                             reason = outcome.with_wait(job, found.unreadable)
                             changes.update(job, blocks=job.blocks | Block.RETRACE, reason=reason)
                         else:
@@ -170,7 +170,7 @@ class _Recovery:
 
 
 def _is_new(job: JobRecord) -> bool:
-    """Whether it stands for one that was accepted after the backup. See `replay`."""
+    """Whether it stands for one that was accepted after the backup. See `audit_replay`."""
     return job.phase in IN_FLIGHT and not job.attempt
 
 

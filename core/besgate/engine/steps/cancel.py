@@ -5,8 +5,8 @@ import time
 from functools import partial
 
 from besgate.backend import BackendError, Handle
-from besgate.engine.backend_state import Lane
-from besgate.engine.rounds import Bell, PerAccount
+from besgate.engine.backend_state import BackendState
+from besgate.engine.rounds import Wakeup, PerAccount
 from besgate.engine.steps import outcome
 from besgate.engine.transaction import Transaction
 from besgate.model import Outcome, Phase, clock
@@ -22,35 +22,35 @@ _TIMEOUTS_UNTIL_STUCK = 10
 
 
 class Canceller:
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
-        self.bell = Bell()
+    def __init__(self, backend: BackendState) -> None:
+        self._backend = backend
+        self.wakeup = Wakeup()
         self._next_try: dict[str | None, float] = {}
         """When to cancel again, by tag."""
         self._trying_since: dict[int, float] = {}
         self._cancelling: set[str] = set()
-        lane.ledger.observers.append(self._after_commit)
+        backend.active.observers.append(self._after_commit)
 
     def _after_commit(self, changes: Transaction) -> None:
         if any(job.requeue or (job.stop and not job.outcome) for job in changes.changed.values()):
-            self.bell.set()
+            self.wakeup.set()
 
     async def run(self) -> None:
         while True:
             self._stop_all()
-            await self.bell.sleep(self._lane.settings.min_poll_interval if self._next_try else None)
+            await self.wakeup.sleep(self._backend.settings.min_poll_interval if self._next_try else None)
 
     def _stop_all(self) -> None:
-        lane, now = self._lane, time.monotonic()
+        backend, now = self._backend, time.monotonic()
         doomed = []
-        with lane.ledger.transaction() as changes:
-            for job in lane.store.jobs.to_stop(lane.name):
+        with backend.active.transaction() as changes:
+            for job in backend.store.jobs.to_stop(backend.name):
                 if job.phase is Phase.READY:
                     self._end(changes, job)
                 elif job.phase in IN_FLIGHT:  # the rest are the stager's
-                    doomed.append(lane.ledger.note_stop(job))
+                    doomed.append(backend.active.note_stop(job))
         doomed = [job for job in doomed if Block.RETRACE not in job.blocks]
-        requeued = map(lane.ledger.in_flight.__getitem__, lane.ledger.to_requeue)
+        requeued = map(backend.active.in_flight.__getitem__, backend.active.to_requeue)
         doomed += [job for job in requeued if not job.stop]
         self._note_stuck(doomed, now)
         self._next_try = {job.tag: self._next_try.get(job.tag, now) for job in doomed}
@@ -58,10 +58,10 @@ class Canceller:
         for account, batch in grouped(due, lambda job: job.account).items():
             if account not in self._cancelling:
                 self._cancelling.add(account)
-                lane.spawn(self._cancel(account, batch))
+                backend.spawn(self._cancel(account, batch))
 
     async def _cancel(self, account: str, batch: list[JobRecord]) -> None:
-        lane = self._lane
+        backend = self._backend
         inquiries = [
             Inquiry(
                 handle=handle_of(job, job.native_id),
@@ -72,29 +72,29 @@ class Canceller:
             for job in batch
         ]
         try:
-            findings = await lane.for_each(account, Tasks.inquire, inquiries)
+            findings = await backend.for_each(account, Tasks.inquire, inquiries)
         except Ineligible as refusal:
             findings = await self._cancel_by_id(None, batch, refusal)
         except BackendError as error:  # as when the worker hangs on the jobs' file system
             findings = await self._cancel_by_id(account, batch, error)
-        self._try_again_in(lane.settings.max_poll_interval, batch)
-        with lane.ledger.transaction() as changes:
+        self._try_again_in(backend.settings.max_poll_interval, batch)
+        with backend.active.transaction() as changes:
             for asked, evidence in zip(batch, findings, strict=True):
-                if job := lane.ledger.current(asked):
+                if job := backend.active.current(asked):
                     self._record(changes, job, evidence)
         # Requests that come one by one meanwhile go to the scheduler together.
-        await asyncio.sleep(lane.settings.min_poll_interval)
+        await asyncio.sleep(backend.settings.min_poll_interval)
         self._cancelling.remove(account)
-        self.bell.set()
+        self.wakeup.set()
 
     async def _cancel_by_id(
         self, account: str | None, jobs: list[JobRecord], cause: BackendError
     ) -> list[Evidence]:
         """Without their directories. The service's own account can if it is one of the scheduler's
         operators; but with no scheduler, it would act on a user's files."""
-        lane, handles = self._lane, tuple(handle_of(j, j.native_id) for j in jobs if j.native_id)
+        backend, handles = self._backend, tuple(handle_of(j, j.native_id) for j in jobs if j.native_id)
         try:
-            said = await lane.call(account, Tasks.cancel, handles) if lane.queueing else {}
+            said = await backend.call(account, Tasks.cancel, handles) if backend.queueing else {}
         except BackendError as error:
             said = {handle.tag: str(error) for handle in handles}
         causes = ("; ".join(filter(None, (str(cause), said.get(j.tag or "")))) for j in jobs)
@@ -103,17 +103,17 @@ class Canceller:
     def _note_stuck(self, jobs: list[JobRecord], now: float) -> None:
         """They stay unfinished, as they may be running. But they lose their slots, or a user could
         keep those for ever, by keeping their worker from confirming the end."""
-        lane = self._lane
-        if not lane.site_mode or (jobs and lane.store.backends.problem(lane.name)):
+        backend = self._backend
+        if not backend.site_mode or (jobs and backend.store.backends.problem(backend.name)):
             self._trying_since.clear()  # only time with a scheduler that answers counts
         self._trying_since = {job.id: self._trying_since.get(job.id, now) for job in jobs}
-        limit = _TIMEOUTS_UNTIL_STUCK * lane.settings.timeout
+        limit = _TIMEOUTS_UNTIL_STUCK * backend.settings.timeout
         stuck = (job for job in jobs if now - self._trying_since[job.id] > limit)
-        with lane.ledger.transaction() as changes:
+        with backend.active.transaction() as changes:
             for job in stuck:
-                if job.id not in lane.ledger.out_of_reach:
-                    lane.ledger.out_of_reach.add(job.id)
-                    lane.room.set()
+                if job.id not in backend.active.out_of_reach:
+                    backend.active.out_of_reach.add(job.id)
+                    backend.room.set()
                     _say_why(changes, job, f"cancelling has had no effect for {limit:g} s")
 
     def _end(self, changes: Transaction, job: JobRecord) -> None:
@@ -127,11 +127,11 @@ class Canceller:
         if evidence.traces.revoked and is_sure:  # it can never run, whatever the scheduler holds
             self._end(changes, job)
         elif problem := evidence.not_cancelled or evidence.unreadable:
-            self._lane.health.complain("cancel a job", job.account, problem, job.id)
+            self._backend.health.complain("cancel a job", job.account, problem, job.id)
             _say_why(changes, job, problem)
-        else:  # the follower will see it end
+        else:  # the poller will see it end
             self._try_again_in(_REPEAT_SECONDS, [job])
-            self._lane.wake(job.account)
+            self._backend.wake(job.account)
 
     def _try_again_in(self, seconds: float, jobs: list[JobRecord]) -> None:
         self._next_try.update((job.tag, time.monotonic() + seconds) for job in jobs)
@@ -142,29 +142,29 @@ def _say_why(changes: Transaction, job: JobRecord, cause: str) -> None:
         changes.update(job, reason=f"it may still be in the scheduler; cancel it there, as {cause}")
 
 
-async def cancel_strays(lane: Lane) -> None:
-    bell, settings = Bell(), lane.settings
-    lane.ledger.observers.append(lambda changes: bell.set() if changes.strays else None)
+async def cancel_strays(backend: BackendState) -> None:
+    wakeup, settings = Wakeup(), backend.settings
+    backend.active.observers.append(lambda changes: wakeup.set() if changes.strays else None)
     pause, looks, cancels = settings.min_poll_interval, PerAccount(), PerAccount()
     while True:
-        if not lane.store.strays.of(lane.name):
+        if not backend.store.strays.of(backend.name):
             # A replica that has lost the lease adds some of its own.
-            await bell.sleep(settings.max_poll_interval if lane.store.lease else None)
+            await wakeup.sleep(settings.max_poll_interval if backend.store.lease else None)
             pause = settings.min_poll_interval
-        strays = lane.store.strays.of(lane.name)
-        by_viewer = grouped(strays, lambda stray: stray.account if lane.hides_jobs else None)
-        await looks.run(partial(_look_for, lane, cancels), by_viewer)
+        strays = backend.store.strays.of(backend.name)
+        by_viewer = grouped(strays, lambda stray: stray.account if backend.hides_jobs else None)
+        await looks.run(partial(_look_for, backend, cancels), by_viewer)
         await asyncio.sleep(pause)
         pause = min(2 * pause, settings.max_poll_interval)
 
 
 async def _look_for(
-    lane: Lane, cancels: PerAccount, viewer: str | None, strays: list[Stray]
+    backend: BackendState, cancels: PerAccount, viewer: str | None, strays: list[Stray]
 ) -> None:
     """Poll as `viewer`, cancel the strays that show, and forget those whose time is up."""
     began = clock.earliest()
     try:
-        if (reports := await lane.poll((handle_of(s, None) for s in strays), viewer)) is None:
+        if (reports := await backend.poll((handle_of(s, None) for s in strays), viewer)) is None:
             return
     except Ineligible:
         reports = {}
@@ -178,12 +178,12 @@ async def _look_for(
 
     async def cancel(account: str, handles: list[Handle]) -> None:
         try:
-            await lane.call(account, Tasks.cancel, tuple(handles))
+            await backend.call(account, Tasks.cancel, tuple(handles))
         except Ineligible:
             seen.difference_update(handle.tag for handle in handles)  # their claims keep them idle
         except BackendError as error:
-            lane.health.complain("cancel the strays", account, error)
+            backend.health.complain("cancel the strays", account, error)
 
     await cancels.run(cancel, grouped(live, lambda handle: handle.account))
     if gone := [s.tag for s in strays if s.watch_until < began and s.tag not in seen]:
-        lane.store.strays.forget(gone, began)
+        backend.store.strays.forget(gone, began)

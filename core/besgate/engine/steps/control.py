@@ -1,6 +1,7 @@
 """Carries out requests to hold, release, suspend, resume, requeue and modify jobs.
 
-What the scheduler must do is left to `Steward`. Each job's requests are taken one at a time.
+Each job's requests are taken one at a time. `Controller` does what needs only a commit, and
+`ControlCaller` what needs the scheduler or the job's directory.
 """
 
 import asyncio
@@ -13,8 +14,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from attrs import frozen
 
 from besgate.backend import BackendError, Capability, Rejected
-from besgate.engine.backend_state import Lane
-from besgate.engine.rounds import Bell
+from besgate.engine.backend_state import BackendState
+from besgate.engine.rounds import Wakeup
 from besgate.engine.transaction import Transaction
 from besgate.model import (
     Action,
@@ -43,7 +44,7 @@ _IN_PLACE = {"wall_time", "priority"}
 
 
 @frozen
-class Errand:
+class ControlCall:
     """A request, with its job as it was when the request was taken up."""
 
     request: Request
@@ -74,42 +75,42 @@ def has_not_started(job: JobRecord) -> WrongState:
     return WrongState(f"cannot suspend job {job.id}: it has not started, but can be held")
 
 
-class Steward:
-    """The errands of each call are all of one account."""
+class ControlCaller:
+    """The calls of each batch are all of one account."""
 
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
+    def __init__(self, backend: BackendState) -> None:
+        self._backend = backend
 
-    async def ask_scheduler(self, errands: Sequence[Errand]) -> list[Errand]:
-        """The errands have one action. Returns those that are better done by `withdraw`."""
+    async def ask_scheduler(self, calls: Sequence[ControlCall]) -> list[ControlCall]:
+        """The calls have one action. Returns those that are better done by `withdraw`."""
         # The controller looks again at the request of a job that has moved on meanwhile.
-        if not (errands := [errand for errand in errands if self._lane.ledger.current(errand.job)]):
+        if not (calls := [call for call in calls if self._backend.active.current(call.job)]):
             return []
         try:
-            effects = await self._effects(errands)
+            effects = await self._effects(calls)
         except BackendError as error:
-            self._fail(errands, error)
+            self._fail(calls, error)
             return []
         left = []
-        with self._lane.ledger.transaction() as changes:
-            for errand, effect in zip(errands, effects, strict=True):
+        with self._backend.active.transaction() as changes:
+            for call, effect in zip(calls, effects, strict=True):
                 try:
-                    if self._take_in(changes, errand, effect):
-                        changes.answer(errand.request)
+                    if self._take_in(changes, call, effect):
+                        changes.answer(call.request)
                     else:
-                        left.append(errand)
+                        left.append(call)
                 except BesgateError as refusal:
-                    changes.answer(errand.request, refusal)
+                    changes.answer(call.request, refusal)
         return left
 
-    async def _effects(self, errands: Sequence[Errand]) -> list[Effect]:
+    async def _effects(self, calls: Sequence[ControlCall]) -> list[Effect]:
         """Act as the owner. For an administrator, the service does what the owner may not."""
-        lane, first = self._lane, errands[0]
-        stored = lane.store.jobs.descriptions([e.job.id for e in errands if e.request.revision])
-        commands = [_command(errand, stored) for errand in errands]
+        backend, first = self._backend, calls[0]
+        stored = backend.store.jobs.descriptions([e.job.id for e in calls if e.request.revision])
+        commands = [_command(call, stored) for call in calls]
         # Only a scheduler can vouch for a job. With none, the service would act on a user's files.
-        may_operate = lane.site_mode and lane.queueing and first.request.by_admin
-        if may_operate and first.action in lane.operator_only - {Action.MODIFY}:
+        may_operate = backend.site_mode and backend.queueing and first.request.by_admin
+        if may_operate and first.action in backend.operator_only - {Action.MODIFY}:
             return await self._call(None, first.action, commands)
         effects = await self._call(first.job.account, first.action, commands)
         if may_operate and (refused := [n for n, effect in enumerate(effects) if effect.complaint]):
@@ -122,17 +123,17 @@ class Steward:
         self, account: str | None, action: Action, commands: Sequence[Command]
     ) -> list[Effect]:
         task = Tasks.control if account else Tasks.control_as_operator
-        return list(await self._lane.for_each(account, task, commands, action))
+        return list(await self._backend.for_each(account, task, commands, action))
 
-    def _take_in(self, changes: Transaction, errand: Errand, effect: Effect) -> bool:
+    def _take_in(self, changes: Transaction, call: ControlCall, effect: Effect) -> bool:
         """True if it is done, and False if the job is to be withdrawn. Raises a refusal."""
-        request, action, report = errand.request, errand.action, effect.report
-        job = self._lane.ledger.current(errand.job)
+        request, action, report = call.request, call.action, effect.report
+        job = self._backend.active.current(call.job)
         if job is None or report is None or report.phase in (None, Phase.DONE):
             if effect.let_go:
                 return True
             problem = "it is ending, or its scheduler does not list it"
-            raise WrongState(f"cannot {action} job {errand.job.id}: {problem}")
+            raise WrongState(f"cannot {action} job {call.job.id}: {problem}")
         job = changes.note_progress(job, report)
         if effect.altered and action is Action.REQUEUE:
             job = changes.update(job, attempt=job.attempt + 1, requeue_key=request.key)
@@ -143,10 +144,10 @@ class Steward:
         if action is Action.MODIFY and not effect.complaint:
             if job.phase not in STARTED:
                 return False
-            if errand.job.phase not in STARTED:
+            if call.job.phase not in STARTED:
                 raise has_started(request, job)
             message = f"backend {job.backend!r} cannot make this change to a job that runs"
-            raise UnsupportedFeature(message, sorted(errand.changed))
+            raise UnsupportedFeature(message, sorted(call.changed))
         if action is Action.HOLD and job.phase is not Phase.HELD:
             if job.phase in STARTED:
                 raise has_started(request, job)
@@ -158,25 +159,25 @@ class Steward:
             raise WrongState(f"the scheduler would not {action} job {job.id}: {said}")
         return True
 
-    async def withdraw(self, errands: Sequence[Errand]) -> None:
+    async def withdraw(self, calls: Sequence[ControlCall]) -> None:
         """Take the jobs back by taking their claims. Then it is safe to submit them anew."""
-        lane = self._lane
+        backend = self._backend
         inquiries = [
             Inquiry(handle=handle_of(e.job, e.job.native_id), attempt=e.job.attempt, withdraw=True)
-            for e in errands
+            for e in calls
         ]
         try:
-            findings = await self._take_claims(errands[0].job.account, inquiries)
+            findings = await self._take_claims(calls[0].job.account, inquiries)
         except BackendError as error:
-            self._fail(errands, error)
+            self._fail(calls, error)
             return
-        with lane.ledger.transaction() as changes:
-            for errand, evidence in zip(errands, findings, strict=True):
-                request, job = errand.request, lane.ledger.current(errand.job)
+        with backend.active.transaction() as changes:
+            for call, evidence in zip(calls, findings, strict=True):
+                request, job = call.request, backend.active.current(call.job)
                 if job is None:
                     continue  # the controller looks at its request again
                 if evidence.unreadable:
-                    changes.answer(request, _unavailable(errand, evidence.unreadable))
+                    changes.answer(request, _unavailable(call, evidence.unreadable))
                 elif evidence.traces.revoked:
                     self._take_back(changes, request, job)
                 else:
@@ -186,11 +187,11 @@ class Steward:
         """This persists: a failed call may have taken some, and those jobs would queue in vain."""
         for _ in range(_TRIES_TO_WITHDRAW - 1):
             with contextlib.suppress(BackendError):
-                findings = await self._lane.for_each(account, Tasks.inquire, inquiries)
+                findings = await self._backend.for_each(account, Tasks.inquire, inquiries)
                 if not any(evidence.unreadable for evidence in findings):
                     return findings
-            await asyncio.sleep(self._lane.settings.max_poll_interval)
-        return await self._lane.for_each(account, Tasks.inquire, inquiries)
+            await asyncio.sleep(self._backend.settings.max_poll_interval)
+        return await self._backend.for_each(account, Tasks.inquire, inquiries)
 
     def _take_back(self, changes: Transaction, request: Request, job: JobRecord) -> None:
         changes.watch_for(job)
@@ -201,20 +202,20 @@ class Steward:
         changes.start_over(job, Block.RELEASE if request.action == Action.HOLD else None)
         changes.answer(request)
 
-    def _fail(self, errands: Sequence[Errand], error: BackendError) -> None:
-        with self._lane.ledger.transaction() as changes:
-            for errand in errands:
-                refused = WrongState(f"cannot {errand.action} job {errand.job.id}: {error}")
+    def _fail(self, calls: Sequence[ControlCall], error: BackendError) -> None:
+        with self._backend.active.transaction() as changes:
+            for call in calls:
+                refused = WrongState(f"cannot {call.action} job {call.job.id}: {error}")
                 is_final = isinstance(error, Rejected)
-                changes.answer(errand.request, refused if is_final else _unavailable(errand, error))
+                changes.answer(call.request, refused if is_final else _unavailable(call, error))
 
 
-def _unavailable(errand: Errand, cause: object) -> ServiceUnavailable:
-    return ServiceUnavailable(f"cannot {errand.action} job {errand.job.id} just now: {cause}")
+def _unavailable(call: ControlCall, cause: object) -> ServiceUnavailable:
+    return ServiceUnavailable(f"cannot {call.action} job {call.job.id} just now: {cause}")
 
 
-def _command(errand: Errand, stored: Mapping[int, Description]) -> Command:
-    job, revision = errand.job, errand.request.revision
+def _command(call: ControlCall, stored: Mapping[int, Description]) -> Command:
+    job, revision = call.job, call.request.revision
     if revision is None:
         return Command(handle=handle_of(job, job.native_id))
     return Command(
@@ -228,21 +229,21 @@ def _command(errand: Errand, stored: Mapping[int, Description]) -> Command:
 
 
 class _Way(enum.Enum):
-    """How the `Steward` is to go about a request."""
+    """How the `ControlCaller` is to go about a request."""
 
     SCHEDULER = enum.auto()
     WITHDRAWAL = enum.auto()
 
 
 class Controller:
-    def __init__(self, lane: Lane) -> None:
-        self._lane, self._steward = lane, Steward(lane)
-        self.bell = Bell()
+    def __init__(self, backend: BackendState) -> None:
+        self._backend, self._caller = backend, ControlCaller(backend)
+        self.wakeup = Wakeup()
         self._busy_accounts: set[str] = set()
         self._open: dict[int, deque[Request]] = {}
         """The requests that have no answer yet, by job."""
         self._last_read = 0
-        lane.ledger.observers.append(self._after_commit)
+        backend.active.observers.append(self._after_commit)
 
     def _after_commit(self, changes: Transaction) -> None:
         if not changes.answers:
@@ -254,23 +255,23 @@ class Controller:
 
     async def run(self) -> None:
         while True:
-            with self._lane.ledger.transaction() as changes:
-                errands = list(self._take(changes))
-            for account, own in grouped(errands, lambda pair: pair[1].job.account).items():
+            with self._backend.active.transaction() as changes:
+                calls = list(self._take(changes))
+            for account, own in grouped(calls, lambda pair: pair[1].job.account).items():
                 self._busy_accounts.add(account)
-                self._lane.busy.update(errand.job.tag for _, errand in own)
-                self._lane.spawn(self._run_errands(account, own))
-            await self.bell.sleep(_LOOK_AGAIN_SECONDS if self._open else None)
+                self._backend.busy.update(call.job.tag for _, call in own)
+                self._backend.spawn(self._make_calls(account, own))
+            await self.wakeup.sleep(_LOOK_AGAIN_SECONDS if self._open else None)
 
-    def _take(self, changes: Transaction) -> Iterator[tuple[_Way, Errand]]:
-        """Answer each job's next request, or yield it as an errand for the steward."""
-        lane = self._lane
-        for request in lane.store.requests.open(lane.name, after=self._last_read):
+    def _take(self, changes: Transaction) -> Iterator[tuple[_Way, ControlCall]]:
+        """Answer each job's next request, or yield it as a call that is to be made."""
+        backend = self._backend
+        for request in backend.store.requests.open(backend.name, after=self._last_read):
             self._open.setdefault(request.job_id, deque()).append(request)
             self._last_read = request.number
-        in_flight = lane.ledger.in_flight
+        in_flight = backend.active.in_flight
         due = [n for n in self._open if not (n in in_flight and self._is_changing(in_flight[n]))]
-        jobs = lane.store.jobs.get(due) if due else {}
+        jobs = backend.store.jobs.get(due) if due else {}
         for job_id in due:
             request = self._open[job_id][0]
             try:
@@ -284,16 +285,16 @@ class Controller:
                 changes.answer(request, BesgateError("the service failed; its log has the cause"))
             else:
                 if way:
-                    yield way, Errand(request, jobs[job_id])
+                    yield way, ControlCall(request, jobs[job_id])
                 else:
                     changes.answer(request)
 
     def _is_changing(self, job: JobRecord) -> bool:
         is_between = job.phase is Phase.SUBMITTING or job.requeue
-        return is_between or job.tag in self._lane.busy or job.account in self._busy_accounts
+        return is_between or job.tag in self._backend.busy or job.account in self._busy_accounts
 
     def _carry_out(self, changes: Transaction, request: Request, job: JobRecord) -> _Way | None:
-        """Do what needs only a commit. Otherwise return the way in which the steward must."""
+        """Do what needs only a commit. Otherwise return the way to go about the call."""
         action, revision = request.action, request.revision
         if action == START:
             if Block.UPLOADS in job.blocks:
@@ -305,10 +306,10 @@ class Controller:
             fate = f"is already {job.state}" if job.outcome else "is coming to its end"
             raise WrongState(f"cannot {action} job {job.id}: it {fate}")
         if revision:
-            stored = self._lane.store.jobs.descriptions([job.id])[job.id]
+            stored = self._backend.store.jobs.descriptions([job.id])[job.id]
             if stored.revision + 1 != revision.description.revision:
                 raise WrongState(f"another request has just changed job {job.id}; try again")
-            if self._lane.forwards and job.tag and job.phase not in IN_FLIGHT:
+            if self._backend.forwards and job.tag and job.phase not in IN_FLIGHT:
                 changes.watch_for(job)  # the far side may hold it as it was, under this tag
                 job = changes.start_over(job)
         if action in (Action.SUSPEND, Action.RESUME):
@@ -333,25 +334,25 @@ class Controller:
 
     def _requeues_in_place(self, request: Request, job: JobRecord) -> bool:
         """The far side does that if it can: forwarded anew, the job would not find its files."""
-        lane = self._lane
-        changed = Errand(request, job).changed if request.revision and lane.ledger.gated else set()
-        can = lane.forwards and Capability.MODIFY in lane.capabilities
+        backend = self._backend
+        changed = ControlCall(request, job).changed if request.revision and backend.active.gated else set()
+        can = backend.forwards and Capability.MODIFY in backend.capabilities
         return can and job.phase in IN_FLIGHT and changed <= _IN_PLACE
 
     def _require_suspension(self, request: Request, job: JobRecord) -> None:
-        lane = self._lane
-        if Capability.SUSPEND not in lane.capabilities:
-            raise UnsupportedFeature(f"backend {lane.name!r} cannot suspend jobs", [request.action])
+        backend = self._backend
+        if Capability.SUSPEND not in backend.capabilities:
+            raise UnsupportedFeature(f"backend {backend.name!r} cannot suspend jobs", [request.action])
         self._require_operator(request, Action(request.action), f"{request.action} job {job.id}")
 
     def _require_operator(self, request: Request, action: Action, deed: str) -> None:
-        if action in self._lane.operator_only and not request.by_admin:
-            raise NotAuthorized(f"on backend {self._lane.name!r}, only an administrator may {deed}")
+        if action in self._backend.operator_only and not request.by_admin:
+            raise NotAuthorized(f"on backend {self._backend.name!r}, only an administrator may {deed}")
 
     def _way(self, request: Request, job: JobRecord) -> _Way | None:
-        can_hold = Capability.HOLD in self._lane.capabilities
-        if self._lane.forwards and not can_hold:  # and so it cannot be taken back either
-            message = f"backend {self._lane.name!r} cannot {request.action} a job that it has sent"
+        can_hold = Capability.HOLD in self._backend.capabilities
+        if self._backend.forwards and not can_hold:  # and so it cannot be taken back either
+            message = f"backend {self._backend.name!r} cannot {request.action} a job that it has sent"
             raise UnsupportedFeature(message, [request.action])
         match request.action:
             case Action.HOLD if not can_hold:
@@ -366,20 +367,20 @@ class Controller:
 
     def _way_to_modify(self, request: Request, job: JobRecord) -> _Way | None:
         assert request.revision
-        lane, changed = self._lane, Errand(request, job).changed
+        backend, changed = self._backend, ControlCall(request, job).changed
         if not changed:
             return None
-        can_alter = Capability.MODIFY in lane.capabilities
+        can_alter = Capability.MODIFY in backend.capabilities
         if job.phase not in STARTED:
-            in_place = _IN_PLACE if lane.ledger.gated else {*_IN_PLACE, "queue"}
+            in_place = _IN_PLACE if backend.active.gated else {*_IN_PLACE, "queue"}
             # Members go in one batch that way, rather than with a call for each.
             is_simple = changed <= in_place and not is_in_array(job)
-            is_simple |= lane.forwards and job.started_at is not None  # its files are there
+            is_simple |= backend.forwards and job.started_at is not None  # its files are there
             return _Way.SCHEDULER if can_alter and is_simple else _Way.WITHDRAWAL
         if changed - {"wall_time"}:
             raise has_started(request, job)
         if not can_alter:
-            message = f"backend {lane.name!r} cannot change the wall time of a job that runs"
+            message = f"backend {backend.name!r} cannot change the wall time of a job that runs"
             raise UnsupportedFeature(message, ["wall_time"])
         old = job.resources.get("wall_time")
         new = request.revision.columns["resources"]["wall_time"]
@@ -387,16 +388,16 @@ class Controller:
             self._require_operator(request, Action.MODIFY, "give a running job more time")
         return _Way.SCHEDULER
 
-    async def _run_errands(self, account: str, errands: list[tuple[_Way, Errand]]) -> None:
-        withdrawals = [errand for way, errand in errands if way is _Way.WITHDRAWAL]
-        native = (errand for way, errand in errands if way is _Way.SCHEDULER)
+    async def _make_calls(self, account: str, calls: list[tuple[_Way, ControlCall]]) -> None:
+        withdrawals = [call for way, call in calls if way is _Way.WITHDRAWAL]
+        native = (call for way, call in calls if way is _Way.SCHEDULER)
         for (action, _), batch in grouped(native, lambda e: (e.action, e.request.by_admin)).items():
             size = _ALTERATIONS_PER_CALL if action is Action.MODIFY else len(batch)
             for start in range(0, len(batch), size):
-                withdrawals += await self._steward.ask_scheduler(batch[start : start + size])
+                withdrawals += await self._caller.ask_scheduler(batch[start : start + size])
         if withdrawals:
-            await self._steward.withdraw(withdrawals)
-        self._lane.busy.difference_update(errand.job.tag for _, errand in errands)
+            await self._caller.withdraw(withdrawals)
+        self._backend.busy.difference_update(call.job.tag for _, call in calls)
         self._busy_accounts.remove(account)
-        self._lane.wake(account)
-        self.bell.set()
+        self._backend.wake(account)
+        self.wakeup.set()

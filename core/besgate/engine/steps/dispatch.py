@@ -9,7 +9,7 @@ import attrs
 from attrs import define, frozen
 
 from besgate.backend import BackendError, Capability, Deferred, Rejected, Unavailable, tag_of
-from besgate.engine.backend_state import Lane, mark_roots
+from besgate.engine.backend_state import BackendState, mark_roots
 from besgate.engine.slots import ArraySizes, OwnArray, OwnArrays, Slots
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction, as_stored
@@ -51,71 +51,71 @@ class _Unit:
 
 
 class Dispatcher:
-    def __init__(self, lane: Lane, secret_key: SecretKey) -> None:
-        self._lane, self._secret_key = lane, secret_key
-        self.bell = lane.room
+    def __init__(self, backend: BackendState, secret_key: SecretKey) -> None:
+        self._backend, self._secret_key = backend, secret_key
+        self.wakeup = backend.room
         self._submitting: set[str] = set()
         self._back_offs: dict[str, _BackOff] = {}
         """By line, as a scheduler's limit may be for one queue or one project."""
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
-        has_arrays = Capability.ARRAYS in lane.capabilities
-        self._arrays = ArraySizes(lane.settings.max_array_size if has_arrays else 1)
-        self._own_arrays = OwnArrays(lane)
-        lane.ledger.observers.append(self._after_commit)
+        has_arrays = Capability.ARRAYS in backend.capabilities
+        self._arrays = ArraySizes(backend.settings.max_array_size if has_arrays else 1)
+        self._own_arrays = OwnArrays(backend)
+        backend.active.observers.append(self._after_commit)
 
     async def run(self) -> None:
         while True:
             now = time.monotonic()
             self._dispatch(now)
             waits = [pause.until - now for pause in self._back_offs.values() if pause.until > now]
-            if BARRED in self._reasons.values():  # nothing rings when a bar is lifted
-                waits.append(self._lane.settings.max_poll_interval)
-            await self.bell.sleep(min(waits, default=None))
+            if BARRED in self._reasons.values():  # nothing wakes us when a bar is lifted
+                waits.append(self._backend.settings.max_poll_interval)
+            await self.wakeup.sleep(min(waits, default=None))
 
     @property
     def _reasons(self) -> Mapping[str, str]:
-        return self._lane.delays(Phase.READY).reasons
+        return self._backend.delays(Phase.READY).reasons
 
     def _after_commit(self, changes: Transaction) -> None:
         jobs = changes.changed.values()
         if self._reasons or any(job.phase not in IN_FLIGHT for job in jobs):
-            self.bell.set()
+            self.wakeup.set()
         ended = {job.owner for job in jobs if job.phase is Phase.DONE}
         for pause in self._back_offs.values():
             if pause.owner in ended:
                 pause.until = 0  # that may have made room under a limit
 
     def _dispatch(self, now: float) -> None:
-        lane = self._lane
-        heads = lane.store.jobs.heads(lane.name, Phase.READY)
+        backend = self._backend
+        heads = backend.store.jobs.heads(backend.name, Phase.READY)
         wanted = {_EVERYONE, *(head.line for head in heads)}
         self._back_offs = {
             line: pause
             for line, pause in self._back_offs.items()
             if line in wanted or pause.owner in self._submitting
         }
-        slots, reasons = Slots(lane, heads), dict[str, str]()
+        slots, reasons = Slots(backend, heads), dict[str, str]()
         # The intent is on disk before the scheduler hears of it, so a crash can be traced.
-        with lane.ledger.transaction() as changes:
+        with backend.active.transaction() as changes:
             chosen = self._choose(self._lines(heads, slots, now, reasons), slots, reasons)
             units = [_open_attempts(changes, unit) for unit in chosen]
         for owner, own in grouped(units, lambda unit: unit.jobs[0].owner).items():
             self._submitting.add(owner)
-            lane.busy.update(job.tag for unit in own for job in unit.jobs)
-            lane.spawn(self._submit_all(owner, own))
+            backend.busy.update(job.tag for unit in own for job in unit.jobs)
+            backend.spawn(self._submit_all(owner, own))
         for head in heads:  # a line that moves a little keeps its reason, which spares two writes
             earlier, is_moving = self._reasons.get(head.line), head.owner in self._submitting
             is_trying = self._back_offs.keys() & {_EVERYONE, head.line}
             if earlier and is_moving and (is_trying or earlier == slots.why_none_for(head)):
                 reasons.setdefault(head.line, earlier)
-        lane.note_delays(Phase.READY, Delays(reasons))
+        backend.note_delays(Phase.READY, Delays(reasons))
 
     def _lines(
         self, heads: Sequence[JobRecord], slots: Slots, now: float, reasons: dict[str, str]
     ) -> dict[str, list[JobRecord]]:
         """Each owner's next few jobs, from the lines that may go now. The others get `reasons`."""
-        store, lines = self._lane.store, dict[str, list[JobRecord]]()
+        store, lines = self._backend.store, dict[str, list[JobRecord]]()
         bars = store.users.bars() if heads else frozenset()
         is_trying = _EVERYONE in self._back_offs and self._submitting
         owners = grouped(sorted(heads, key=_place), lambda head: head.owner)
@@ -139,7 +139,7 @@ class Dispatcher:
     def _next_in_line(self, head: JobRecord, rival: JobRecord | None) -> list[JobRecord]:
         """`rival` is the first in its owner's other lines. A job that may wait for another by name
         must not overtake that, or the scheduler would find nothing for it to wait for."""
-        jobs, ordering = self._lane.store.jobs, self._lane.ordering_options
+        jobs, ordering = self._backend.store.jobs, self._backend.ordering_options
         first = jobs.line_of(head, _BATCH)
         if rival and ordering and jobs.descriptions([head.id])[head.id].options.keys() & ordering:
             return [job for job in first if _place(job) < _place(rival)]
@@ -162,7 +162,7 @@ class Dispatcher:
                     return
                 slots.take(job, len(unit.jobs))
                 del lines[owner][0]
-            elif self._lane.queueing:
+            elif self._backend.queueing:
                 reasons[job.line] = slots.why_none_for(job)
             else:  # with no scheduler to make room for a wide job, nothing may overtake it
                 behind = (other.line for jobs in lines.values() for other in jobs)
@@ -175,24 +175,24 @@ class Dispatcher:
 
     def _unit(self, job: JobRecord, room: int, slots: int) -> _Unit:
         """An array that can be cut gets `room` for so many jobs, and any other the `slots`."""
-        if self._lane.settings.max_array_size > 1 and (own := self._own_arrays.of(job, slots)):
+        if self._backend.settings.max_array_size > 1 and (own := self._own_arrays.of(job, slots)):
             return _Unit(list(own.members.values()), own)
         size = min(self._arrays.limit(job.array_key), room)
         # A cancel that has just come may have taken the job itself out of the array.
-        return _Unit((size > 1 and self._lane.store.jobs.array_from(job, size)) or [job])
+        return _Unit((size > 1 and self._backend.store.jobs.array_from(job, size)) or [job])
 
     async def _submit_all(self, owner: str, units: list[_Unit]) -> None:
         for batch in _batches(units):
             # Some may have been cancelled, and even removed, while the batch before was sent.
-            if left := [job for job in batch.jobs if self._lane.ledger.current(job)]:
+            if left := [job for job in batch.jobs if self._backend.active.current(job)]:
                 await self._submit(left, batch.own)
-            self._lane.busy.difference_update(job.tag for job in batch.jobs)
+            self._backend.busy.difference_update(job.tag for job in batch.jobs)
         self._submitting.discard(owner)
-        self.bell.set()
+        self.wakeup.set()
 
     async def _submit(self, batch: list[JobRecord], own: OwnArray | None) -> None:
         """The batch is single jobs of one account, or the members of one array."""
-        lane, account = self._lane, batch[0].account
+        backend, account = self._backend, batch[0].account
         is_array = is_in_array(batch[0])
         receipts = await self._receipts(account, batch, own)
         self._pace(batch, receipts)
@@ -206,33 +206,33 @@ class Dispatcher:
         else:
             for single, receipt in zip(batch, receipts, strict=True):
                 self._arrays.note(single.array_key, [receipt])
-        with lane.ledger.transaction() as changes:
+        with backend.active.transaction() as changes:
             for sent, receipt in zip(batch, receipts, strict=True):
-                if job := lane.ledger.current(sent):
+                if job := backend.active.current(sent):
                     _record(changes, job, receipt, again=again and receipt.offered)
                     if is_array and not receipt.offered:
                         changes.watch_for(job)  # the gap that it has left
-                    elif lane.forwards and job.doubts and changes.changed.get(job.id, job).outcome:
+                    elif backend.forwards and job.doubts and changes.changed.get(job.id, job).outcome:
                         changes.watch_for(job)  # an earlier try may be there
                     if receipt.warnings:
                         self._tell(changes, job.parent or job.id, receipt.warnings)
         if any(receipt.failure and receipt.failure.in_doubt for receipt in receipts):
-            lane.wake(account)
+            backend.wake(account)
 
     def _tell(self, changes: Transaction, job_id: int, warnings: Sequence[str]) -> None:
-        job = changes.changed.get(job_id) or self._lane.store.jobs.get([job_id])[job_id]
+        job = changes.changed.get(job_id) or self._backend.store.jobs.get([job_id])[job_id]
         notices = dict.fromkeys((*job.notices, *map(as_stored, warnings[:_MAX_NOTICES])))
         changes.update(job, notices=tuple(notices)[:_MAX_NOTICES])
 
     async def _receipts(
         self, account: str, batch: list[JobRecord], own: OwnArray | None
     ) -> Sequence[Receipt]:
-        jobs, is_array = self._lane.store.jobs, is_in_array(batch[0])
+        jobs, is_array = self._backend.store.jobs, is_in_array(batch[0])
         descriptions = jobs.descriptions([job.id for job in batch])
         sealed = jobs.surroundings(list({job.parent or job.id for job in batch}))
         orders, unopened, unseal = list[Order](), {}, cache(self._secret_key.open)
         try:
-            await mark_roots(self._lane, batch)
+            await mark_roots(self._backend, batch)
         except BackendError as error:  # nothing has been sent, whatever its kind
             return [Receipt(failure=Failure.of(Deferred(str(error))), offered=False)] * len(batch)
         try:
@@ -253,7 +253,7 @@ class Dispatcher:
                 if shell and not (is_array and orders):
                     order = attrs.evolve(order, surroundings=codec.load(shell, Surroundings))
                 orders.append(order)
-            answers = iter(await self._lane.for_each(account, Tasks.submit, orders))
+            answers = iter(await self._backend.for_each(account, Tasks.submit, orders))
         except BackendError as error:
             return [Receipt(failure=Failure.of(error))] * len(batch)
         return [unopened.get(job.id) or next(answers) for job in batch]
@@ -265,20 +265,20 @@ class Dispatcher:
             job=description.job,
             options=description.options,
             launch=Launch(**description.launch) if description.launch else None,
-            reruns=max(self._lane.ledger.config.max_reruns - job.reruns, 0),
+            reruns=max(self._backend.active.config.max_reruns - job.reruns, 0),
             public_id=job.parent or job.id,
             in_sweep=job.parent is not None,
         )
 
     def _pace(self, batch: Sequence[JobRecord], receipts: Sequence[Receipt]) -> None:
         """Back off after trouble. At a site, what one user's worker says stops only that user."""
-        lane, first = self._lane, batch[0]
+        backend, first = self._backend, batch[0]
         errors = [receipt.failure.error if receipt.failure else None for receipt in receipts]
         outage = next((error for error in errors if isinstance(error, Unavailable)), None)
-        if outage and lane.site_mode:
-            lane.health.recheck.set()
+        if outage and backend.site_mode:
+            backend.health.recheck.set()
         elif outage:
-            lane.note_health(outage, first.account)
+            backend.note_health(outage, first.account)
             self._back_off(_EVERYONE, "", outage)
             return
         self._back_offs.pop(_EVERYONE, None)
@@ -294,7 +294,7 @@ class Dispatcher:
                 self._back_offs.pop(line, None)
 
     def _back_off(self, line: str, owner: str, error: BackendError) -> None:
-        settings = self._lane.settings
+        settings = self._backend.settings
         # However many lines are at a limit, the scheduler is not asked much more often.
         others = sum(pause.owner == owner for key, pause in self._back_offs.items() if key != line)
         pause = self._back_offs.setdefault(line, _BackOff(owner, settings.min_poll_interval))
@@ -351,5 +351,5 @@ def _record(changes: Transaction, job: JobRecord, receipt: Receipt, *, again: bo
             changes.end_run(job, Ending(Outcome.REJECTED, str(error)))
         case Deferred() | Unavailable() as error:
             unsent(reason=str(error))
-        case error:  # it may or may not have arrived: the follower finds out
+        case error:  # it may or may not have arrived: the poller finds out
             changes.update(job, doubts=job.doubts + 1, reason=str(error))

@@ -13,8 +13,8 @@ from attrs import frozen
 from besgate.backend import BackendError
 from besgate.config import JobsConfig
 from besgate.engine import removal
-from besgate.engine.backend_state import Lane
-from besgate.engine.rounds import Bell, PerAccount
+from besgate.engine.backend_state import BackendState
+from besgate.engine.rounds import Wakeup, PerAccount
 from besgate.engine.transaction import Transaction
 from besgate.model import Outcome, clock
 from besgate.model.steady_clock import TICK_SECONDS
@@ -36,7 +36,7 @@ _ORPHANED_EVENT_SECONDS = 7 * 86400.0
 _OLD_ANSWER_SECONDS = 600.0
 _RETRY_SECONDS = 3600.0
 _SETTINGS = "lifetime settings"
-"""The store's fact of the `_Settings` that the stored jobs go by."""
+"""The stored key of the `_Settings` that the stored jobs go by."""
 _REST_SECONDS = 0.1
 
 
@@ -57,14 +57,14 @@ class Expiry:
         config: JobsConfig,
         on_change: Callable[[], None],
     ) -> None:
-        """It writes past the ledgers, so it calls `on_change` for the others to look."""
+        """It writes past `ActiveJobs`, so it calls `on_change` for the others to look."""
         self._store, self._workers, self._audit = store, workers, audit
         self._config, self._on_change = config, on_change
-        self.bell = Bell()
+        self.wakeup = Wakeup()
 
     def after_commit(self, changes: Transaction) -> None:
         if any(job.outcome for job in changes.changed.values()):
-            self.bell.set()  # it may be past its termination time, or have held up a removal
+            self.wakeup.set()  # it may be past its termination time, or have held up a removal
 
     async def run(self) -> None:
         store, config = self._store, self._config
@@ -91,7 +91,7 @@ class Expiry:
                 await asyncio.sleep(_SHORTEST_PAUSE + min(4 * (time.monotonic() - began), 2))
                 is_wiped = store.jobs.wipe_erased_secrets()
                 until_next = (store.jobs.next_expiry(now) or math.inf) - time.time()
-                await self.bell.sleep(min(until_next, interval if is_wiped else 1))
+                await self.wakeup.sleep(min(until_next, interval if is_wiped else 1))
 
     async def _apply_settings(self) -> None:
         """A change holds for the stored jobs too. The commits are small, for a full disk."""
@@ -160,26 +160,26 @@ class Expiry:
         ]
 
 
-async def erase_secrets(lane: Lane) -> None:
-    bell, removals, jobs = Bell(), PerAccount(), lane.store.jobs
-    lane.ledger.observers.append(
-        lambda changes: bell.set() if any(j.outcome for j in changes.changed.values()) else None
+async def erase_secrets(backend: BackendState) -> None:
+    wakeup, removals, jobs = Wakeup(), PerAccount(), backend.store.jobs
+    backend.active.observers.append(
+        lambda changes: wakeup.set() if any(j.outcome for j in changes.changed.values()) else None
     )
     while True:
-        ended = jobs.ended_with_surroundings(lane.name)
-        await removals.run(partial(_erase, lane), grouped(ended, lambda job: job.account))
+        ended = jobs.ended_with_surroundings(backend.name)
+        await removals.run(partial(_erase, backend), grouped(ended, lambda job: job.account))
         is_wiped = jobs.wipe_erased_secrets()
         await asyncio.sleep(_REST_SECONDS)
-        await bell.sleep((lane.settings.max_poll_interval if ended else None) if is_wiped else 1)
+        await wakeup.sleep((backend.settings.max_poll_interval if ended else None) if is_wiped else 1)
 
 
-async def _erase(lane: Lane, account: str, jobs: list[JobRecord]) -> None:
+async def _erase(backend: BackendState, account: str, jobs: list[JobRecord]) -> None:
     """The row goes last, as it is what tells the next engine of the file."""
     homes = tuple(Path(job.home) for job in jobs)
     try:
-        await lane.workers.user(account).call(Tasks.remove_variables, homes)
+        await backend.workers.user(account).call(Tasks.remove_variables, homes)
     except Ineligible:
         pass  # the file is for that account alone
     except BackendError as error:
-        return lane.health.complain("remove the ended jobs' variables", account, error)
-    return lane.store.jobs.erase_surroundings([job.id for job in jobs])
+        return backend.health.complain("remove the ended jobs' variables", account, error)
+    return backend.store.jobs.erase_surroundings([job.id for job in jobs])

@@ -1,4 +1,4 @@
-"""The engine's parts for a backend that hands its jobs to another service.
+"""The engine's steps for a backend that hands its jobs to another service.
 
 Nothing here can take a claim at the far side. So a job that may or may not have arrived is sent
 again only under the same tag, and only to a service that takes that for the same job.
@@ -11,11 +11,11 @@ from lxml import etree
 
 from besgate import jsdl
 from besgate.backend import Forwarder, Rejected, Report
-from besgate.engine.backend_state import Lane
+from besgate.engine.backend_state import BackendState
 from besgate.engine.steps import outcome
 from besgate.engine.steps.dispatch import Dispatcher
 from besgate.engine.steps.outcome import Ending
-from besgate.engine.steps.poll import Follower
+from besgate.engine.steps.poll import Poller
 from besgate.engine.transaction import Transaction, as_stored
 from besgate.jsdl import Extensions
 from besgate.model import BesgateError, Job, Outcome, Phase, Staging, codec
@@ -30,8 +30,8 @@ _HANDLED_HERE = ("backend", "hold", "termination_time", *DEPENDENCY_FIELDS)
 
 
 class ForwardingDispatcher(Dispatcher):
-    def __init__(self, lane: Lane, secret_key: SecretKey, extensions: Extensions) -> None:
-        super().__init__(lane, secret_key)
+    def __init__(self, backend: BackendState, secret_key: SecretKey, extensions: Extensions) -> None:
+        super().__init__(backend, secret_key)
         self._extensions = extensions
 
     def _order(self, job: JobRecord, description: Description) -> Order:
@@ -39,7 +39,7 @@ class ForwardingDispatcher(Dispatcher):
         try:
             far = _with_id(codec.load(fields, Job), job.parent or job.id)
             far = attrs.evolve(far, resources=resources_of(description.options))
-            if sealed := self._lane.store.jobs.sealed(job.id):
+            if sealed := self._backend.store.jobs.sealed(job.id):
                 far = attrs.evolve(
                     far, staging=self._secret_key.unseal(sealed, tuple[Staging, ...])
                 )
@@ -70,9 +70,9 @@ def _with_id(job: Job, public_id: int) -> Job:
     return attrs.evolve(job, environment=environment, **streams)
 
 
-class ForwardingFollower(Follower):
-    def __init__(self, lane: Lane, forwarder: Forwarder[Any]) -> None:
-        super().__init__(lane)
+class ForwardingPoller(Poller):
+    def __init__(self, backend: BackendState, forwarder: Forwarder[Any]) -> None:
+        super().__init__(backend)
         self._forwarder = forwarder
 
     def _observe(self, changes: Transaction, job: JobRecord, reports: list[Report]) -> None:
@@ -108,7 +108,7 @@ class ForwardingFollower(Follower):
             changes.finish(job, outcome.stopped(job.stop) if job.stop else lost)
 
     def _is_idempotent(self) -> bool:
-        inventory = self._lane.store.backends.inventory(self._lane.name)
+        inventory = self._backend.store.backends.inventory(self._backend.name)
         advertised = inventory.advertisement if inventory else None
         return bool(advertised and self._forwarder.is_idempotent(advertised))
 

@@ -8,8 +8,8 @@ import time
 import attrs
 
 from besgate.backend import BackendError, Capability, Handle
-from besgate.engine.backend_state import Lane
-from besgate.engine.rounds import Bell
+from besgate.engine.backend_state import BackendState
+from besgate.engine.rounds import Wakeup
 from besgate.engine.transaction import Transaction
 from besgate.model import codec
 from besgate.store import IN_FLIGHT, Inventory
@@ -26,33 +26,33 @@ _DRIFT = 0.05
 # reach the scheduler.
 
 
-async def take_inventory(lane: Lane) -> None:
+async def take_inventory(backend: BackendState) -> None:
     """This is also the service's own check that the scheduler answers."""
-    settings, stored = lane.settings, None
+    settings, stored = backend.settings, None
     while True:
-        lane.health.recheck.clear()
+        backend.health.recheck.clear()
         try:
-            if lane.site_mode:
-                lane.hides_jobs = bool(await lane.call(None, Tasks.hides_jobs))
-            nodes = await lane.call(None, Tasks.nodes)
-            queues = await lane.call(None, Tasks.queues)
+            if backend.site_mode:
+                backend.hides_jobs = bool(await backend.call(None, Tasks.hides_jobs))
+            nodes = await backend.call(None, Tasks.nodes)
+            queues = await backend.call(None, Tasks.queues)
             inventory = Inventory(nodes, queues)
-            if lane.forwards:
-                advertised = await lane.call(None, ForwardingTasks.advertisement)
+            if backend.forwards:
+                advertised = await backend.call(None, ForwardingTasks.advertisement)
                 inventory = Inventory(nodes, queues, advertised)
         except BackendError as error:
-            lane.note_health(error)
-            lane.health.recheck.set()  # an idle backend has no poll to show that it is well again
+            backend.note_health(error)
+            backend.health.recheck.set()  # an idle backend has no poll to show that it is well again
         else:
             if not (stored and _is_much_the_same(stored, inventory)):
-                lane.store.backends.set_inventory(lane.name, stored := inventory, time.time())
-            if lane.health.polls_fail and lane.ledger.in_flight and not lane.hides_jobs:
+                backend.store.backends.set_inventory(backend.name, stored := inventory, time.time())
+            if backend.health.polls_fail and backend.active.in_flight and not backend.hides_jobs:
                 # The next poll will tell, unless the jobs are cancelled and there is none.
-                lane.health.recheck.set()
+                backend.health.recheck.set()
             else:
-                lane.note_health(None)
+                backend.note_health(None)
         due = time.monotonic() + settings.inventory_interval
-        await lane.health.recheck.sleep(settings.inventory_interval)
+        await backend.health.recheck.sleep(settings.inventory_interval)
         await asyncio.sleep(min(due - time.monotonic(), settings.max_poll_interval))
 
 
@@ -74,21 +74,21 @@ def _is_much_the_same(old: Inventory, new: Inventory) -> bool:
     )
 
 
-async def read_access_rules(lane: Lane) -> None:
+async def read_access_rules(backend: BackendState) -> None:
     """Jobs run without these, so a failure is no outage: the last rules stay, or none."""
-    settings, cache, failing = lane.settings, lane.store.backends, False
+    settings, cache, failing = backend.settings, backend.store.backends, False
     while True:
         try:
-            rules = await lane.call(None, Tasks.access_rules)
+            rules = await backend.call(None, Tasks.access_rules)
         except BackendError as error:
             if not failing:
-                log.warning("cannot read who may use the queues of %s: %s", lane.name, error)
-                cache.set_access_rules(lane.name, cache.access_rules(lane.name) or {}, time.time())
+                log.warning("cannot read who may use the queues of %s: %s", backend.name, error)
+                cache.set_access_rules(backend.name, cache.access_rules(backend.name) or {}, time.time())
             failing = True
             await asyncio.sleep(min(settings.access_interval, settings.inventory_interval))
         else:
-            if rules != cache.access_rules(lane.name):
-                cache.set_access_rules(lane.name, rules, time.time())
+            if rules != cache.access_rules(backend.name):
+                cache.set_access_rules(backend.name, rules, time.time())
             failing = False
             await asyncio.sleep(settings.access_interval)
 
@@ -97,31 +97,31 @@ async def read_access_rules(lane: Lane) -> None:
 # only every 15 s or so, and no result should wait for that.
 
 
-async def collect_late_usage(lane: Lane) -> None:
-    bell, awaited = Bell(), dict[int, tuple[Handle, float]]()
+async def collect_late_usage(backend: BackendState) -> None:
+    wakeup, awaited = Wakeup(), dict[int, tuple[Handle, float]]()
 
     def after_commit(changes: Transaction) -> None:
         for job in changes.changed.values():
             has_just_ended = job.ended_at and changes.before[job.id].phase in IN_FLIGHT
             if has_just_ended and job.started_at and job.native_id and not job.usage:
-                deadline = time.monotonic() + lane.settings.grace
+                deadline = time.monotonic() + backend.settings.grace
                 awaited[job.id] = handle_of(job, job.native_id), deadline
-                bell.set()
+                wakeup.set()
 
-    if lane.forwards or not lane.capabilities >= {Capability.QUEUEING, Capability.USAGE}:
+    if backend.forwards or not backend.capabilities >= {Capability.QUEUEING, Capability.USAGE}:
         return
-    lane.ledger.observers.append(after_commit)
+    backend.active.observers.append(after_commit)
     while True:
-        await bell.sleep(0 if awaited else None)
-        await asyncio.sleep(lane.settings.max_poll_interval)
+        await wakeup.sleep(0 if awaited else None)
+        await asyncio.sleep(backend.settings.max_poll_interval)
         began, asked, found = time.monotonic(), dict(awaited), {}
         ids = {(handle.tag, handle.native_id): job_id for job_id, (handle, _) in asked.items()}
         with contextlib.suppress(BackendError):
-            for report in await lane.call(None, Tasks.poll, (h for h, _ in asked.values())):
+            for report in await backend.call(None, Tasks.poll, (h for h, _ in asked.values())):
                 if report.usage and (job_id := ids.get((report.tag, report.native_id))):
                     found[job_id] = codec.dump(report.usage)
         if found:
-            lane.store.jobs.set_usage(found)
+            backend.store.jobs.set_usage(found)
         for job_id, (_, deadline) in asked.items():
             if job_id in found or deadline < began:
                 del awaited[job_id]

@@ -9,7 +9,7 @@ import attrs
 from attrs import frozen
 
 from besgate.backend import BackendError, Capability, Deferred, Report
-from besgate.engine.backend_state import Lane, Reports, mark_roots
+from besgate.engine.backend_state import BackendState, Reports, mark_roots
 from besgate.engine.steps import outcome
 from besgate.engine.steps.outcome import VERDICTS, Ending
 from besgate.engine.transaction import Transaction, as_stored
@@ -34,7 +34,7 @@ _MAX_FENCES = 10_000  # a user's worker reports the number, and may lie
 
 
 @frozen
-class Survey:
+class ServicePoll:
     covered: Sequence[JobRecord]
     """The jobs for which the reports are the whole truth."""
     reports: Reports
@@ -42,9 +42,9 @@ class Survey:
     """Those that must be polled as their users."""
 
 
-class Surveyor:
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
+class ServicePoller:
+    def __init__(self, backend: BackendState) -> None:
+        self._backend = backend
         self._proven_ids: dict[int, str | None] = {}
         self._missed: set[int] = set()
 
@@ -55,26 +55,26 @@ class Surveyor:
     def forget(self, job: JobRecord) -> None:
         self._proven_ids.pop(job.id, None)
 
-    async def survey(self, jobs: Sequence[JobRecord]) -> Survey | None:
+    async def poll(self, jobs: Sequence[JobRecord]) -> ServicePoll | None:
         """None if the scheduler failed to answer."""
-        lane = self._lane
-        if lane.hides_jobs:
-            return Survey((), {}, jobs)
-        if lane.site_mode and not await self._prove_ids(jobs):
+        backend = self._backend
+        if backend.hides_jobs:
+            return ServicePoll((), {}, jobs)
+        if backend.site_mode and not await self._prove_ids(jobs):
             return None
-        asked = [job for job in jobs if not lane.site_mode or self._is_proven(job)]
-        reports = await lane.poll(handle_of(job, job.native_id) for job in asked) if asked else {}
+        asked = [job for job in jobs if not backend.site_mode or self._is_proven(job)]
+        reports = await backend.poll(handle_of(job, job.native_id) for job in asked) if asked else {}
         if reports is None:
             return None
-        covered = {job.id: job for job in asked if not lane.site_mode or _shows(reports, job)}
+        covered = {job.id: job for job in asked if not backend.site_mode or _shows(reports, job)}
         self._missed = {job.id for job in asked} - covered.keys()
-        return Survey([*covered.values()], reports, [job for job in jobs if job.id not in covered])
+        return ServicePoll([*covered.values()], reports, [job for job in jobs if job.id not in covered])
 
     async def _prove_ids(self, jobs: Sequence[JobRecord]) -> bool:
         unproven = [job for job in jobs if job.native_id and not self._is_proven(job)]
-        found = await self._lane.poll(handle_of(job, None) for job in unproven) if unproven else {}
+        found = await self._backend.poll(handle_of(job, None) for job in unproven) if unproven else {}
         for job in unproven:
-            if found and _shows(found, job) and self._lane.ledger.current(job):
+            if found and _shows(found, job) and self._backend.active.current(job):
                 self._proven_ids[job.id] = job.native_id
         return found is not None
 
@@ -144,9 +144,9 @@ def _is_owed_an_attempt(job: JobRecord, evidence: Evidence) -> bool:
     return evidence.traces.withdrawn and is_wanted and job.doubts < MAX_DOUBTS
 
 
-class Follower:
-    def __init__(self, lane: Lane) -> None:
-        self._lane, self._surveyor = lane, Surveyor(lane)
+class Poller:
+    def __init__(self, backend: BackendState) -> None:
+        self._backend, self._service = backend, ServicePoller(backend)
         self._gone_since: dict[int, float] = {}
         self._requeued: dict[int, int] = {}
         """The `Report.restarts` of the jobs that wait in their scheduler again on request."""
@@ -155,12 +155,12 @@ class Follower:
         self._not_lost: set[int] = set()
         """Those that are unlisted, and that the backend has been asked about."""
         self._polled_as: dict[str, float] = {}
-        lane.ledger.observers.append(self._after_commit)
+        backend.active.observers.append(self._after_commit)
 
     def _after_commit(self, changes: Transaction) -> None:
         for job in changes.changed.values():
             if job.phase not in (Phase.READY, Phase.SUBMITTING):  # those go on during an outage
-                self._lane.wake(job.account)
+                self._backend.wake(job.account)
             if job.native_id and job.phase is Phase.QUEUED:
                 if changes.before[job.id].phase is Phase.SUBMITTING:
                     self._seen_at[job.id] = time.monotonic()
@@ -169,49 +169,49 @@ class Follower:
                 self._seen_at.pop(job.id, None)
                 self._not_lost.discard(job.id)
                 self._requeued.pop(job.id, None)
-                self._surveyor.forget(job)
+                self._service.forget(job)
 
     async def run(self) -> None:
-        lane, shortest = self._lane, self._lane.settings.min_poll_interval
+        backend, shortest = self._backend, self._backend.settings.min_poll_interval
         while True:
-            if jobs := [job for job in lane.ledger.in_flight.values() if job.tag not in lane.busy]:
+            if jobs := [job for job in backend.active.in_flight.values() if job.tag not in backend.busy]:
                 await self._poll(jobs)
-                await asyncio.sleep(shortest)  # however often the bell rings
-            quiet = time.monotonic() - max(lane.last_activity.values())
+                await asyncio.sleep(shortest)  # however often it is woken
+            quiet = time.monotonic() - max(backend.last_activity.values())
             rest = self._rest_after(quiet) if jobs else shortest
-            await lane.activity.sleep(rest if lane.ledger.in_flight else None)
+            await backend.activity.sleep(rest if backend.active.in_flight else None)
 
     def _rest_after(self, quiet: float) -> float:
         """How much to add to the shortest pause, when nothing has happened for so long."""
-        settings = self._lane.settings
+        settings = self._backend.settings
         pause = min(quiet * _PAUSE_PER_QUIET_SECOND, settings.max_poll_interval)
         return max(pause - settings.min_poll_interval, 0)
 
     async def _poll(self, jobs: list[JobRecord]) -> None:
-        if (survey := await self._surveyor.survey(jobs)) is None:
+        if (polled := await self._service.poll(jobs)) is None:
             self._gone_since.clear()  # a scheduler that has just come back may not list all yet
             return
-        self._take_in(survey.covered, survey.reports)
-        unseen = (job for job in survey.unseen if job.tag not in self._lane.busy)
+        self._take_in(polled.covered, polled.reports)
+        unseen = (job for job in polled.unseen if job.tag not in self._backend.busy)
         for account, batch in grouped(unseen, lambda job: job.account).items():
             if self._is_due(account):
                 self._polled_as[account] = time.monotonic()
-                self._lane.busy.update(job.tag for job in batch)
-                self._lane.spawn(self._poll_as(account, batch))
+                self._backend.busy.update(job.tag for job in batch)
+                self._backend.spawn(self._poll_as(account, batch))
 
     def _is_due(self, account: str) -> bool:
         """Each account has its own pace, or one busy user would have all of them polled often."""
-        activity, last = self._lane.last_activity, self._polled_as.get(account, 0.0)
+        activity, last = self._backend.last_activity, self._polled_as.get(account, 0.0)
         quiet = last - max(activity[None], activity.get(account, 0.0))
         return time.monotonic() >= last + self._rest_after(quiet)
 
     async def _poll_as(self, account: str, jobs: list[JobRecord]) -> None:
         reports = None
         try:
-            reports = await self._lane.poll((handle_of(j, j.native_id) for j in jobs), account)
+            reports = await self._backend.poll((handle_of(j, j.native_id) for j in jobs), account)
         except Ineligible as refusal:
             self._note_out_of_reach(jobs, refusal)
-        self._lane.busy.difference_update(job.tag for job in jobs)
+        self._backend.busy.difference_update(job.tag for job in jobs)
         if reports is not None:
             self._take_in(jobs, reports)
             return
@@ -220,32 +220,32 @@ class Follower:
 
     def _note_out_of_reach(self, jobs: Iterable[JobRecord], refusal: Ineligible) -> None:
         """The jobs are not failed, because a name service that is down looks just the same."""
-        ledger = self._lane.ledger
-        with ledger.transaction() as changes:
-            for job in ledger.still_current(jobs):
-                if job.id not in ledger.out_of_reach:
-                    ledger.out_of_reach.add(job.id)
-                    self._lane.room.set()
-                if job.stop and (job.verdict or self._surveyor.has_missed(job)):
+        active = self._backend.active
+        with active.transaction() as changes:
+            for job in active.still_current(jobs):
+                if job.id not in active.out_of_reach:
+                    active.out_of_reach.add(job.id)
+                    self._backend.room.set()
+                if job.stop and (job.verdict or self._service.has_missed(job)):
                     changes.finish(job, outcome.stopped(job.stop))
                     changes.watch_for(job)
                 elif not (outcome.verdict_of(job) or job.stop):
                     changes.update(job, reason=f"the job cannot be followed: {refusal}")
 
     def _take_in(self, jobs: Iterable[JobRecord], reports: Reports) -> None:
-        lane = self._lane
-        with lane.ledger.transaction() as changes:
+        backend = self._backend
+        with backend.active.transaction() as changes:
             # One that has changed its phase meanwhile was held or the like, and the poll is stale.
-            pairs = ((polled, lane.ledger.current(polled)) for polled in jobs)
+            pairs = ((polled, backend.active.current(polled)) for polled in jobs)
             still = (
                 job
                 for polled, job in pairs
-                if job and job.phase is polled.phase and job.tag not in lane.busy
+                if job and job.phase is polled.phase and job.tag not in backend.busy
             )
             cases = [self._observe(changes, job, reports.get(job.tag or "", [])) for job in still]
         for account, batch in grouped(filter(None, cases), lambda case: case.job.account).items():
-            lane.busy.update(case.job.tag for case in batch)
-            lane.spawn(self._investigate(account, batch))
+            backend.busy.update(case.job.tag for case in batch)
+            backend.spawn(self._investigate(account, batch))
 
     def _observe(self, changes: Transaction, job: JobRecord, reports: list[Report]) -> _Case | None:
         """Take in the reports with the job's tag. Returns a case if its home must be looked at."""
@@ -260,7 +260,7 @@ class Follower:
         copies = [other for other in live if other.native_id != job.native_id]
         if report and report.phase is not Phase.DONE:
             if not job.stop:  # or else it is the canceller's to say
-                self._lane.ledger.out_of_reach.discard(job.id)
+                self._backend.active.out_of_reach.discard(job.id)
             self._not_lost.discard(job.id)
             if not job.started_at:
                 self._seen_at[job.id] = time.monotonic()
@@ -282,7 +282,7 @@ class Follower:
         return _Case(job, report, copies, self._overdue(job))
 
     def _unlisted(self, case: _Case) -> _Case:
-        job, can_tell = case.job, Capability.LOSSES in self._lane.capabilities
+        job, can_tell = case.job, Capability.LOSSES in self._backend.capabilities
         is_waiting = not (job.started_at or job.verdict or outcome.stop_of(job))
         if not (can_tell and is_waiting) or job.doubts >= MAX_LOSSES or job.id in self._not_lost:
             return case
@@ -297,18 +297,18 @@ class Follower:
     def _overdue(self, job: JobRecord) -> bool:
         """Whether the job has been gone for the grace period, which the first call starts."""
         now = time.monotonic()
-        return now - self._gone_since.setdefault(job.id, now) >= self._lane.settings.grace
+        return now - self._gone_since.setdefault(job.id, now) >= self._backend.settings.grace
 
     async def _investigate(self, account: str, cases: list[_Case]) -> None:
-        lane = self._lane
+        backend = self._backend
         try:
-            if doubts := [case.job for case in cases if not case.job.native_id]:
+            if unknown := [case.job for case in cases if not case.job.native_id]:
                 with contextlib.suppress(Deferred):  # the inquiry then finds no mark
-                    await mark_roots(lane, doubts, may_have_files=True)
-            findings = await lane.for_each(account, Tasks.inquire, [c.inquiry for c in cases])
-            with lane.ledger.transaction() as changes:
+                    await mark_roots(backend, unknown, may_have_files=True)
+            findings = await backend.for_each(account, Tasks.inquire, [c.inquiry for c in cases])
+            with backend.active.transaction() as changes:
                 for case, evidence in zip(cases, findings, strict=True):
-                    if job := lane.ledger.current(case.job):
+                    if job := backend.active.current(case.job):
                         self._decide(changes, job, case, evidence)
             losers = tuple(
                 handle_of(case.job, copy.native_id)
@@ -317,24 +317,24 @@ class Follower:
                 if evidence.traces.revoked or evidence.traces.holder not in (None, copy.native_id)
             )
             if losers:
-                await lane.call(account, Tasks.cancel, losers)
+                await backend.call(account, Tasks.cancel, losers)
         except Ineligible as refusal:
             self._note_out_of_reach((case.job for case in cases if not case.live), refusal)
         except BackendError as error:
-            lane.health.complain("look into the jobs", account, error)
-            with lane.ledger.transaction() as changes:  # a worker hangs on a mount that is away
+            backend.health.complain("look into the jobs", account, error)
+            with backend.active.transaction() as changes:  # a worker hangs on a mount that is away
                 for case in (case for case in cases if case.overdue):
-                    if job := lane.ledger.current(case.job):
+                    if job := backend.active.current(case.job):
                         self._wait(changes, job, case, str(error))
         finally:
-            lane.busy.difference_update(case.job.tag for case in cases)
+            backend.busy.difference_update(case.job.tag for case in cases)
 
     def _decide(
         self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
     ) -> None:
         if evidence.unreadable:
             return self._wait(changes, job, case, evidence.unreadable)
-        self._lane.ledger.out_of_reach.discard(job.id)
+        self._backend.active.out_of_reach.discard(job.id)
         if UNUSABLE in (job.reason or ""):
             job = changes.update(job, reason=outcome.with_wait(job, None))
             # Its files may be slow to show now that it is back, so the grace period starts anew.
@@ -350,7 +350,7 @@ class Follower:
             changes.update(job, phase=Phase.EXECUTING, started_at=started_at)
             self._gone_since.pop(job.id, None)
         elif job.native_id is None:
-            self._resolve_doubt(changes, job, evidence)
+            self._resolve_unknown_submit(changes, job, evidence)
         elif case.is_back:
             self._judge_restart(changes, job, case, evidence)
         elif not case.live and _is_owed_an_attempt(job, evidence):
@@ -363,7 +363,7 @@ class Follower:
 
     def _wait(self, changes: Transaction, job: JobRecord, case: _Case, cause: str) -> None:
         """What cannot be read is unknown. Only a request to stop the job ends the wait."""
-        lane = self._lane
+        backend = self._backend
         if case.live:
             return
         if job.stop and case.overdue:
@@ -371,9 +371,9 @@ class Follower:
             changes.watch_for(job)
             return
         changes.update(job, reason=outcome.with_wait(job, cause))
-        if job.id not in lane.ledger.out_of_reach:
-            lane.ledger.out_of_reach.add(job.id)
-            lane.room.set()
+        if job.id not in backend.active.out_of_reach:
+            backend.active.out_of_reach.add(job.id)
+            backend.room.set()
 
     def _judge_restart(
         self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
@@ -398,7 +398,7 @@ class Follower:
             if case.report is None or case.report.lingers or case.copies:
                 changes.watch_for(job)
 
-    def _resolve_doubt(self, changes: Transaction, job: JobRecord, evidence: Evidence) -> None:
+    def _resolve_unknown_submit(self, changes: Transaction, job: JobRecord, evidence: Evidence) -> None:
         """A submission may or may not have arrived. Once we hold its claim, either is safe."""
         if not evidence.traces.revoked:
             return

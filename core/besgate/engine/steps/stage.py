@@ -13,9 +13,9 @@ import attrs
 
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.config import StagingConfig
-from besgate.engine.backend_state import Lane, mark_roots
-from besgate.engine.rounds import Bell
-from besgate.engine.steps import outcome as endings
+from besgate.engine.backend_state import BackendState, mark_roots
+from besgate.engine.rounds import Wakeup
+from besgate.engine.steps import outcome
 from besgate.engine.steps.dispatch import BARRED
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction
@@ -28,43 +28,42 @@ from besgate.worker.tasks import Tasks
 
 _OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
 _TRANSFERS = (Phase.STAGING_OUT, Phase.STAGING_IN)
-
 _NO_WORKER_SECONDS = 60
 
 
 class Stager:
     def __init__(
         self,
-        lane: Lane,
+        backend: BackendState,
         config: StagingConfig,
         plugins: Mapping[str, Mapping[str, Any]],
         secret_key: SecretKey,
     ) -> None:
-        self._lane, self._config, self._secret_key = lane, config, secret_key
+        self._backend, self._config, self._secret_key = backend, config, secret_key
         shared = attrs.fields_dict(Rules).keys() - {"plugins", "proxies"}
         self._rules = Rules(
             **{name: getattr(config, name) for name in shared},
             plugins=plugins,
             proxies=getproxies(),
         )
-        self.bell = Bell()
+        self.wakeup = Wakeup()
         self._running: dict[int, tuple[JobRecord, asyncio.Task[None]]] = {}
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
-        lane.ledger.observers.append(self._after_commit)
+        backend.active.observers.append(self._after_commit)
 
     def _after_commit(self, changes: Transaction) -> None:
         for job in changes.changed.values():
             is_new = job.phase is not changes.before[job.id].phase
             if is_new and job.phase in _OWN_PHASES:
-                self.bell.set()
+                self.wakeup.set()
             elif job.phase is Phase.DONE and job.has_staging:
-                self._lane.spawn(self._tidy(job))
+                self._backend.spawn(self._tidy(job))
 
     async def run(self) -> None:
-        lane = self._lane
+        backend = self._backend
         while True:
-            with lane.ledger.transaction() as changes:
+            with backend.active.transaction() as changes:
                 self._stop(changes)
                 waiting = self._waiting()
                 for job in self._choose(waiting):
@@ -72,21 +71,21 @@ class Stager:
                         changes.update(job, phase=Phase.WAITING)
                         continue
                     shown = changes.show(job)
-                    self._running[job.id] = shown, lane.spawn(self._stage(shown))
-            are_barred = self._explain(waiting)  # nothing rings when a bar is lifted
-            await self.bell.sleep(lane.settings.max_poll_interval if are_barred else None)
+                    self._running[job.id] = shown, backend.spawn(self._stage(shown))
+            are_barred = self._explain(waiting)  # nothing wakes us when a bar is lifted
+            await self.wakeup.sleep(backend.settings.max_poll_interval if are_barred else None)
 
     def _stop(self, changes: Transaction) -> None:
-        for job in self._lane.store.jobs.to_stop(self._lane.name):
+        for job in self._backend.store.jobs.to_stop(self._backend.name):
             if job.phase in _OWN_PHASES and job.stop and _is_to_stop(job):
                 if running := self._running.pop(job.id, None):
                     running[1].cancel()
-                changes.finish(job, _with_result(job, endings.stopped(job.stop)))
+                changes.finish(job, _with_result(job, outcome.stopped(job.stop)))
 
     def _waiting(self) -> list[JobRecord]:
         """The first few of each line. Results go out before new inputs come in."""
-        jobs, few = self._lane.store.jobs, 2 * self._config.concurrency_per_user
-        heads = (head for phase in _TRANSFERS for head in jobs.heads(self._lane.name, phase))
+        jobs, few = self._backend.store.jobs, 2 * self._config.concurrency_per_user
+        heads = (head for phase in _TRANSFERS for head in jobs.heads(self._backend.name, phase))
         first = (job for head in heads for job in jobs.line_of(head, few))
         waiting = (job for job in first if not (_is_to_stop(job) or job.id in self._running))
         return sorted(waiting, key=lambda job: (_TRANSFERS.index(job.phase), -job.priority, job.id))
@@ -94,7 +93,7 @@ class Stager:
     def _choose(self, waiting: list[JobRecord]) -> Iterator[JobRecord]:
         """Owners take turns. A transfer can take days, so one who has none need not wait for
         others', up to as many again as the limit."""
-        bars = self._lane.store.users.bars() if waiting else frozenset()
+        bars = self._backend.store.users.bars() if waiting else frozenset()
         lines = grouped((job for job in waiting if not job.is_barred(bars)), lambda job: job.owner)
         used, limit = (
             Counter(job.owner for job, _ in self._running.values()),
@@ -111,7 +110,7 @@ class Stager:
     def _explain(self, waiting: list[JobRecord]) -> bool:
         """Store why those that have not begun wait. Returns whether any is barred."""
         left = [job for job in waiting if job.id not in self._running]
-        bars = self._lane.store.users.bars() if left else frozenset()
+        bars = self._backend.store.users.bars() if left else frozenset()
         busy = (
             f"it waits for its turn to stage files, which {self._config.concurrency} jobs can do "
             f"at once, and {self._config.concurrency_per_user} of one user's"
@@ -120,7 +119,7 @@ class Stager:
             own = (job for job in left if job.phase is phase)
             reasons = {job.line: BARRED if job.is_barred(bars) else busy for job in own}
             begun = (job.id for job, _ in self._running.values() if job.line in reasons)
-            self._lane.note_delays(phase, Delays(reasons, tuple(begun)))
+            self._backend.note_delays(phase, Delays(reasons, tuple(begun)))
         return any(job.is_barred(bars) for job in left)
 
     async def _stage(self, job: JobRecord) -> None:
@@ -133,11 +132,11 @@ class Stager:
             problem = str(error)
         del self._running[job.id]
         # The canceller may have looked while the job was still ours, and would not look again.
-        job = self._lane.store.jobs.get([job.id])[job.id]
-        with self._lane.ledger.transaction() as changes:
+        job = self._backend.store.jobs.get([job.id])[job.id]
+        with self._backend.active.transaction() as changes:
             job = changes.update(job, reason=without_wait(job.reason))
             if job.stop and job.phase is Phase.STAGING_IN:
-                changes.finish(job, endings.stopped(job.stop))
+                changes.finish(job, outcome.stopped(job.stop))
             elif problem:
                 changes.finish(job, _failed(job, problem))
             elif job.phase is Phase.STAGING_OUT:
@@ -150,14 +149,14 @@ class Stager:
                 changes.update(job, phase=Phase.WAITING)
             else:
                 changes.end_run(job, Ending(Outcome.SUCCEEDED, exit_code=0))
-        self.bell.set()
+        self.wakeup.set()
 
     async def _transfer(self, job: JobRecord, wanted: Job) -> None:
-        lane = self._lane
+        backend = self._backend
         task = Tasks.stage_out if job.phase is Phase.STAGING_OUT else Tasks.stage_in
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
         since = max(clock.earliest() - (job.ended_at or 0), 0)
-        grace = lane.settings.grace - since if job.started_at else 0
+        grace = backend.settings.grace - since if job.started_at else 0
         order = StagingOrder(home=Path(job.home), job=wanted, grace=grace, reach=job.reach)
         for attempts_left in reversed(range(self._config.attempts)):
             try:
@@ -179,25 +178,25 @@ class Stager:
         order: StagingOrder,
     ) -> None:
         """Make the pass, and wait for as long as the job's directory is what stops it."""
-        lane = self._lane
+        backend = self._backend
         while True:
             try:
                 if job.phase is Phase.STAGING_IN:
-                    await mark_roots(lane, [job], may_have_files=order.job.await_uploads)
-                async with lane.workers.dedicated(job.account, job.id) as worker:
+                    await mark_roots(backend, [job], may_have_files=order.job.await_uploads)
+                async with backend.workers.dedicated(job.account, job.id) as worker:
                     return await worker.call(task, order, self._rules)
             except Deferred as error:
                 if UNUSABLE not in str(error):
                     raise
                 self._show(job, "; ".join(filter(None, (without_wait(job.reason), str(error)))))
-            await asyncio.sleep(lane.settings.max_poll_interval)
+            await asyncio.sleep(backend.settings.max_poll_interval)
 
     def _show(self, job: JobRecord, reason: str) -> None:
-        with self._lane.ledger.transaction() as changes:
-            changes.update(self._lane.store.jobs.get([job.id])[job.id], reason=reason)
+        with self._backend.active.transaction() as changes:
+            changes.update(self._backend.store.jobs.get([job.id])[job.id], reason=reason)
 
     def _description(self, job: JobRecord, *, with_secrets: bool) -> Job:
-        jobs = self._lane.store.jobs
+        jobs = self._backend.store.jobs
         if not (description := jobs.descriptions([job.id]).get(job.id)):
             raise BesgateError("the job has been removed")
         wanted = codec.load(description.job, Job)
@@ -213,7 +212,7 @@ class Stager:
             wanted = self._description(job, with_secrets=False)
             order = StagingOrder(home=Path(job.home), job=wanted, reach=job.reach)
             ran = job.started_at is not None or not wanted.has_program
-            await self._lane.workers.user(job.account).call(Tasks.tidy, order, ran)
+            await self._backend.workers.user(job.account).call(Tasks.tidy, order, ran)
 
 
 def _is_to_stop(job: JobRecord) -> bool:
@@ -229,6 +228,6 @@ def _with_result(job: JobRecord, ending: Ending) -> Ending:
 def _failed(job: JobRecord, problem: str) -> Ending:
     """A job that had failed before keeps that outcome."""
     failed_before = job.verdict and job.verdict.state is not Outcome.SUCCEEDED.state
-    outcome = job.verdict if job.verdict and failed_before else Outcome.STAGING
+    result = job.verdict if job.verdict and failed_before else Outcome.STAGING
     earlier = job.reason if job.phase is Phase.STAGING_OUT else None
-    return _with_result(job, Ending(outcome, "; ".join(filter(None, (earlier, problem)))))
+    return _with_result(job, Ending(result, "; ".join(filter(None, (earlier, problem)))))

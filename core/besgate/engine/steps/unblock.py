@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from besgate.engine.backend_state import Lane
-from besgate.engine.rounds import Bell
+from besgate.engine.backend_state import BackendState
+from besgate.engine.rounds import Wakeup
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction
 from besgate.hookspecs import ActivationFilter, Applicant
@@ -25,17 +25,17 @@ _RECHECK_SECONDS = 5.0
 _REST_PER_BUSY_SECOND = 4
 
 
-class Gatekeeper:
+class Unblocker:
     """One for all backends, since a job may wait for a job or a licence on another."""
 
-    def __init__(self, store: Store, lanes: Mapping[str, Lane], hooks: Hooks) -> None:
-        self._store, self._lanes, self._hooks = store, lanes, hooks
-        self.bell = Bell()
+    def __init__(self, store: Store, backends: Mapping[str, BackendState], hooks: Hooks) -> None:
+        self._store, self._backends, self._hooks = store, backends, hooks
+        self.wakeup = Wakeup()
         self._still_in_use: dict[int, str] = {}
         """The old resources of jobs that are being requeued. Their records have the new ones."""
-        for lane in lanes.values():
-            lane.ledger.observers.append(self._after_commit)
-            lane.would_activate = self._would_activate
+        for backend in backends.values():
+            backend.active.observers.append(self._after_commit)
+            backend.would_activate = self._would_activate
 
     def _after_commit(self, changes: Transaction) -> None:
         for job in changes.changed.values():
@@ -43,7 +43,7 @@ class Gatekeeper:
             is_back = job.phase is Phase.WAITING and before.phase is not Phase.WAITING
             is_changed = (job.blocks, job.resources) != (before.blocks, before.resources)
             if job.ended_at or is_back or is_changed:
-                self.bell.set()
+                self.wakeup.set()
             if job.requeue:
                 self._still_in_use.setdefault(job.id, json.dumps(before.resources))
             else:
@@ -55,7 +55,7 @@ class Gatekeeper:
             self._settle_dependencies()
             any_kept = self._activate()
             await asyncio.sleep((time.monotonic() - began) * _REST_PER_BUSY_SECOND)
-            await self.bell.sleep(_RECHECK_SECONDS if any_kept else None)
+            await self.wakeup.sleep(_RECHECK_SECONDS if any_kept else None)
 
     def _settle_dependencies(self) -> None:
         store = self._store
@@ -63,8 +63,8 @@ class Gatekeeper:
             return
         by_job = grouped(settled, lambda dependency: dependency.job_id)
         unfinished = (job for job in store.jobs.get(list(by_job)).values() if not job.outcome)
-        for backend, jobs in grouped(unfinished, lambda job: job.backend).items():
-            with self._lanes[backend].ledger.transaction() as changes:
+        for name, jobs in grouped(unfinished, lambda job: job.backend).items():
+            with self._backends[name].active.transaction() as changes:
                 for job in jobs:
                     self._settle(changes, job, by_job[job.id])
         store.dependencies.forget(settled)
@@ -90,12 +90,12 @@ class Gatekeeper:
         except Exception as error:
             log.error("an activation filter failed, so jobs wait: %r", error)
             obstacles = {job.id: f"an activation filter failed: {error!r}" for job in waiting}
-        feed = [
+        changed = [
             job.id for job in waiting if not obstacles[job.id] or obstacles[job.id] != job.reason
         ]
-        records = self._store.jobs.get(feed).values()
-        for backend, jobs in grouped(records, lambda job: job.backend).items():
-            with self._lanes[backend].ledger.transaction() as changes:
+        records = self._store.jobs.get(changed).values()
+        for name, jobs in grouped(records, lambda job: job.backend).items():
+            with self._backends[name].active.transaction() as changes:
                 for job in jobs:
                     if obstacle := obstacles[job.id]:
                         changes.update(job, reason=obstacle)
