@@ -10,8 +10,7 @@ from unittest import mock
 import pytest
 
 from besgate.backend import Settings, Unavailable
-from besgate.engine import link
-from besgate.engine.backend_state import BackendState
+from besgate.engine.backend_state import BackendState, engine_metrics
 from besgate.engine.meters import EngineMetrics
 from besgate.engine.steps.dispatch import Dispatcher
 from besgate.model import codec
@@ -38,18 +37,10 @@ def backend_that_starts_no_worker(store, site_mode=False):
         lambda: Worker("worker", launch, Setup({}, site_mode), 1, print, contextlib.nullcontext)
     )
     active = mock.Mock(in_flight={}, **{"slot_use.return_value.by_owner.total.return_value": 0})
-    return BackendState(
-        **dict.fromkeys(("capabilities", "operator_only"), frozenset()),
-        name="hpc",
-        settings=Settings(),
-        site_mode=site_mode,
-        hides_jobs=False,
-        forwards=False,
-        store=store,
-        active=active,
-        workers=SimpleNamespace(user=pool.__getitem__, of_backend=pool.__getitem__),
-        spawn=asyncio.create_task,
-    )
+    active.store = store
+    driver = SimpleNamespace(settings=Settings(), capabilities=(), operator_only=())
+    workers = SimpleNamespace(user=pool.__getitem__, of_backend=pool.__getitem__)
+    return BackendState("hpc", driver, active, workers, asyncio.create_task, print, site_mode)
 
 
 def fail_to_submit(backend, account):
@@ -62,7 +53,7 @@ def fail_to_submit(backend, account):
 def examine(store, backend=None):
     """Whether the workers work, and the scheduler. With no backend, on a standby."""
     reading = backend and codec.load(
-        codec.dump(link.reading_of({"hpc": backend}, {}, False)), EngineMetrics
+        codec.dump(engine_metrics({"hpc": backend}, {}, False)), EngineMetrics
     )
     engine = SimpleNamespace(read=mock.AsyncMock(return_value=reading))
     health = Health(SimpleNamespace(backends=["hpc"]), store, engine, lambda: not backend)

@@ -4,7 +4,7 @@ import attrs
 import pytest
 
 from besgate.backend import Report
-from besgate.engine.steps import outcome as judging
+from besgate.engine.steps import outcome as step
 from besgate.jobdir.attempt_files import ExitRecord, Traces
 from besgate.model import Outcome, Phase, State
 from besgate.store import JobRecord
@@ -29,7 +29,7 @@ def conclude(verdict, record=CLEAN, postmortem=None, **facts):
     """The scheduler has forgotten the job since it gave its verdict."""
     evidence = Evidence(traces=Traces(holder="7", exit=record), postmortem=postmortem)
     job = JOB.changed(verdict=verdict, **facts)
-    return judging.conclude(job, None, evidence, overdue=True)
+    return step.conclude(job, None, evidence, overdue=True)
 
 
 @either_verdict
@@ -85,12 +85,12 @@ STARTED = Traces(holder="7", started_at=5)
 )
 def test_with_no_record_the_claim_and_the_scheduler_say_what_they_can(verdict, traces, outcome):
     job, evidence = JOB.changed(verdict=verdict), Evidence(traces=traces, is_original=True)
-    assert judging.conclude(job, None, evidence, overdue=False) is None
-    assert judging.conclude(job, None, evidence, overdue=True).outcome == outcome
+    assert step.conclude(job, None, evidence, overdue=False) is None
+    assert step.conclude(job, None, evidence, overdue=True).outcome == outcome
 
 
 @pytest.mark.parametrize("verdict", [Outcome.SUCCEEDED, Outcome.SIGNAL, None])
 def test_a_job_whose_claim_was_free_never_started(verdict):
     evidence = Evidence(traces=Traces(revoked=True), is_original=True)
-    ending = judging.conclude(JOB.changed(verdict=verdict), None, evidence, overdue=True)
+    ending = step.conclude(JOB.changed(verdict=verdict), None, evidence, overdue=True)
     assert (ending.outcome, "never started" in ending.reason) == ("start_failure", True)

@@ -67,19 +67,14 @@ class Engine:
         self.ledger = ActiveJobs(BACKEND, store, model, JobsConfig(), False, horizon)
         async with asyncio.TaskGroup() as group:
             backend = BackendState(
-                name=BACKEND,
-                settings=scheduler.settings,
-                site_mode=site_mode,
-                capabilities=scheduler.capabilities,
-                operator_only=frozenset(),
-                hides_jobs=False,
-                forwards=False,
-                store=store,
-                active=self.ledger,
-                workers=workers,
-                spawn=group.create_task,
+                BACKEND, scheduler, self.ledger, workers, group.create_task, mock.Mock(), site_mode
             )
-            parts = [Canceller(backend), Controller(backend), Dispatcher(backend, SecretKey(Path()))]
+            backend.hides_jobs = False  # as the inventory would find
+            parts = [
+                Canceller(backend),
+                Controller(backend),
+                Dispatcher(backend, SecretKey(Path())),
+            ]
             parts += [Stager(backend, StagingConfig(), {}, None)]
             parts += [Unblocker(store, {BACKEND: backend}, hooks)]
             self._wakeups = [part.wakeup for part in parts]

@@ -510,7 +510,7 @@ def test_a_restore_can_be_repeated_with_more_of_the_audit_log(new_place, tmp_pat
 
     def restore():
         with (elsewhere / "audit.log").open("rb") as given:
-            backups._go_on(config, store, [given], None, resume=False)
+            backups._go_on(config, store, [given], None, resume=False, warn=print)
 
     with contextlib.closing(Store(new_place())) as store:
         store.jobs.add([new_job()])
@@ -518,7 +518,7 @@ def test_a_restore_can_be_repeated_with_more_of_the_audit_log(new_place, tmp_pat
         log.record("bar", name="ben")
         hour_later = time.time() + 3600
         monkeypatch.setattr(time, "time", lambda: hour_later)
-        backups._go_on(config, store, [], None, resume=False)
+        backups._go_on(config, store, [], None, resume=False, warn=print)
         restore()
         assert (store.jobs.by_key("ann", "k").id, store.users.bars()) == (2, {"ben"})
         accepted(3, "l")

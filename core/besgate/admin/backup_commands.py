@@ -6,6 +6,7 @@ from typing import IO
 import click
 
 from besgate.admin.commands import names_a_state
+from besgate.cli.output import warn
 
 
 @click.command()
@@ -16,7 +17,7 @@ def backup(file: Path, config: Path | None, state: Path | None) -> None:
     from besgate.state.backups import back_up
     from besgate.state.opening import find_state
 
-    back_up(found := find_state(config, state), file.absolute())
+    back_up(found := find_state(config, state), file.absolute(), warn)
     click.echo(f"Backed up the state in {found.state} to {file}")
 
 
@@ -52,5 +53,5 @@ def restore(
     from besgate.state import backups
     from besgate.state.opening import find_state
 
-    report = backups.restore(find_state(config, state), file, logs, first_id, resume=no_hold)
+    report = backups.restore(find_state(config, state), file, logs, first_id, no_hold, warn)
     click.echo("\n".join(report))

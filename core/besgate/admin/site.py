@@ -93,17 +93,6 @@ def _make_socket_directory(path: Path, account: pwd.struct_passwd) -> None:
         _give_directory(path, account, 0o755)
 
 
-def become_owner_of(state: Path) -> bool:
-    """As root, become the account that owns the state, and say whether there was one to become.
-
-    Root must neither leave files of its own in a site's state, nor trust what is there.
-    """
-    owner = state.stat().st_uid if os.geteuid() == 0 and state.exists() else 0
-    if owner:
-        launcher.become(pwd.getpwuid(owner))
-    return bool(owner)
-
-
 def refuse_as_root(state: Path) -> None:
     if os.geteuid() == 0 and state.exists() and state.stat().st_uid:
         raise ConfigError(f"{state} belongs to another account; name that with --service-user")

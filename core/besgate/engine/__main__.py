@@ -1,4 +1,9 @@
-"""The engine's process: the steps for each backend, and those that all share."""
+"""The engine's process: the steps for each backend, and those that all share.
+
+It and the front wake each other with single bytes; all else is in the store. It does not recover
+from an error of its own, such as a failed commit. It exits, the front starts another, and that one
+reloads all that it needs.
+"""
 
 import asyncio
 import contextlib
@@ -10,13 +15,12 @@ import socket
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from besgate.backend import Backend, Capability, CommandBackend, Forwarder
+from besgate.backend import Backend, Forwarder
 from besgate.config import Config
-from besgate.engine import link
 from besgate.engine.active_jobs import ActiveJobs
-from besgate.engine.backend_state import BackendState
+from besgate.engine.backend_state import BackendState, engine_metrics
 from besgate.engine.link import ASK, WAKE, WIND_DOWN
-from besgate.engine.meters import EngineMetrics
+from besgate.engine.rounds import Wakeup
 from besgate.engine.steps.after_restore import trace_restored_jobs
 from besgate.engine.steps.cancel import Canceller, cancel_strays
 from besgate.engine.steps.control import Controller
@@ -27,7 +31,7 @@ from besgate.engine.steps.inventory import collect_late_usage, read_access_rules
 from besgate.engine.steps.poll import Poller
 from besgate.engine.steps.stage import Stager
 from besgate.engine.steps.unblock import Unblocker
-from besgate.engine.transaction import Transaction, log_changes
+from besgate.engine.transaction import Transaction
 from besgate.model import ServiceUnavailable, clock
 from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.process import channel
@@ -40,119 +44,97 @@ from besgate.store.attempts import submit_horizon
 
 log = logging.getLogger("besgate.engine")
 
-_SECONDS_BETWEEN_RINGS = 0.02  # at each, every part looks into the store
+_SECONDS_BETWEEN_WAKES = 0.02  # at each, every step looks into the store
+_CHORES = cancel_strays, erase_secrets, take_inventory, read_access_rules, collect_late_usage
 
 
 class Engine:
-    def __init__(self, config: Config, workers: Workers, ring_front: Callable[[], None]) -> None:
+    def __init__(self, config: Config, workers: Workers, front: asyncio.StreamWriter) -> None:
         """This loads all that is slow to load, and changes nothing: a spare gets this far."""
-        self._config, self._workers, self._ring_front = config, workers, ring_front
-        self._backends: dict[str, BackendState] = {}
-        workers.on_wake = self._wake
+        self._config, self._workers, self._front = config, workers, front
         self._store, self._hooks = Store(config.store), config.open_hooks()
-        workers.bind = self._store.users.bind
-        self._secret_key = SecretKey(config.state)
         self._model = self._hooks.state_model(config.jobs.state_model)
         self._plugins = self._hooks.tables_for_workers(config.plugins)
-        self._audit = audit = AuditLog(config.state, by_host=bool(config.postgresql))
-        self._expiry = Expiry(self._store, workers, audit, config.jobs, self._wake_everyone)
-        self._wakeups = [self._expiry.wakeup]
+        self._backends: dict[str, BackendState] = {}
+        self._wakeups: list[Wakeup] = []
         self._dispatching: list[asyncio.Task[None]] = []
-        self._winding_down = False
+        workers.on_wake, workers.bind = self._poll_soon, self._store.users.bind
 
     def start(self, tasks: asyncio.TaskGroup, epoch: int | None) -> None:
+        config, store, hooks = self._config, self._store, self._hooks
+        secret_key, audit = SecretKey(config.state), AuditLog.of(config)
         keep_to_epoch(epoch)
-        clock.resume(self._config.state)
-        search = tasks.create_task(trace_restored_jobs(self._store, self._backends))
+        clock.resume(config.state)
+        tracing = tasks.create_task(trace_restored_jobs(store, self._backends))
 
-        async def after_recovery(run: Callable[[], Awaitable[None]]) -> None:
-            await asyncio.shield(search)
+        async def after_tracing(run: Callable[[], Awaitable[None]]) -> None:
+            await asyncio.shield(tracing)
             await run()
 
-        for name in self._config.backends:
-            driver = self._config.open_backend(name)
-            self._backends[name] = backend = self._open_lane(name, backend, tasks)
-            dispatcher, poller = self._dispatcher_and_follower(backend, backend)
-            canceller, controller = Canceller(backend), Controller(backend)
-            stager = Stager(backend, self._config.staging, self._plugins, self._secret_key)
-            self._wakeups += [canceller.wakeup, controller.wakeup, dispatcher.wakeup, stager.wakeup]
-            for part in (canceller, controller, dispatcher, stager, poller):
-                task = tasks.create_task(after_recovery(part.run))
-                if part is dispatcher:
+        expiry = Expiry(store, self._workers, audit, config.jobs, self._wake_everyone)
+        for name in config.backends:
+            driver = config.open_backend(name)
+            horizon = submit_horizon(driver.settings)
+            active = ActiveJobs(name, store, self._model, config.jobs, hooks.gates_jobs, horizon)
+            active.observers.append(self._tell_front)
+            # A job that ends may be past its termination time, or have held up a removal.
+            active.wake_on(expiry.wakeup, lambda job: job.outcome)
+            self._backends[name] = backend = BackendState(
+                name, driver, active, self._workers, tasks.create_task, audit.add, config.site_mode
+            )
+            dispatcher, poller = self._dispatcher_and_poller(backend, driver, secret_key)
+            stager = Stager(backend, config.staging, self._plugins, secret_key)
+            for step in (Canceller(backend), Controller(backend), dispatcher, stager):
+                self._wakeups.append(step.wakeup)
+                task = tasks.create_task(after_tracing(step.run))
+                if step is dispatcher:
                     self._dispatching.append(task)
-            for chore in (cancel_strays, erase_secrets, take_inventory, read_access_rules):
+            tasks.create_task(after_tracing(poller.run))
+            for chore in _CHORES:
                 tasks.create_task(chore(backend))
-            tasks.create_task(collect_late_usage(backend))
-        unblocker = Unblocker(self._store, self._backends, self._hooks)
-        self._wakeups.append(unblocker.wakeup)
-        tasks.create_task(after_recovery(unblocker.run))
-        tasks.create_task(after_recovery(self._expiry.run))
+        for shared in (Unblocker(store, self._backends, hooks), expiry):
+            self._wakeups.append(shared.wakeup)
+            tasks.create_task(after_tracing(shared.run))
         tasks.create_task(self._watch_lease(epoch))
 
-    def wake(self) -> None:
-        """Have every part look into the store for new work."""
-        for wakeup in self._wakeups:
-            wakeup.set()
+    async def listen(self, front: asyncio.StreamReader) -> None:
+        """Returns when the front has gone."""
+        winding_down = False
+        while heard := await front.read(4096):
+            if WIND_DOWN in heard:  # submissions that are under way go on
+                winding_down = True
+                for task in self._dispatching:
+                    task.cancel()
+            if ASK in heard:
+                metrics = engine_metrics(self._backends, self._workers.traffic, winding_down)
+                self._front.write(channel.encode(metrics))
+            if WAKE in heard:
+                self._wake_steps()
+                await asyncio.sleep(_SECONDS_BETWEEN_WAKES)
 
-    def wind_down(self) -> None:
-        """Submit no more. Submissions that are under way go on."""
-        self._winding_down = True
-        for task in self._dispatching:
-            task.cancel()
-
-    def reading(self) -> EngineMetrics:
-        return link.reading_of(self._backends, self._workers.traffic, self._winding_down)
-
-    def _open_lane(self, name: str, backend: Backend[Any], tasks: asyncio.TaskGroup) -> BackendState:
-        config, forwards = self._config, isinstance(backend, Forwarder)
-        gated, horizon = self._hooks.gates_jobs, submit_horizon(backend.settings)
-        has_own_indices = Capability.OWN_INDICES in backend.capabilities
-        at_a_site = config.site_mode and not forwards
-        backend = BackendState(
-            name=name,
-            settings=backend.settings,
-            site_mode=at_a_site,
-            capabilities=backend.capabilities,
-            operator_only=backend.operator_only,
-            hides_jobs=at_a_site,
-            forwards=forwards,
-            index_variable=backend.index_variable if has_own_indices else None,
-            ordering_options=(
-                backend.ordering_options if isinstance(backend, CommandBackend) else ()
-            ),
-            audit=self._audit.add,
-            store=self._store,
-            active=ActiveJobs(name, self._store, self._model, config.jobs, gated, horizon),
-            workers=self._workers,
-            spawn=tasks.create_task,
-        )
-        backend.active.observers += [
-            self._tell_front,
-            self._expiry.after_commit,
-            log_changes,
-            backend.meters.after_commit,
-        ]
-        return backend
-
-    def _dispatcher_and_follower(
-        self, backend: BackendState, backend: Backend[Any]
+    def _dispatcher_and_poller(
+        self, backend: BackendState, driver: Backend[Any], secret_key: SecretKey
     ) -> tuple[Dispatcher, Poller]:
-        if not isinstance(backend, Forwarder):
-            return Dispatcher(backend, self._secret_key), Poller(backend)
-        dispatcher = ForwardingDispatcher(backend, self._secret_key, self._hooks.job_extensions)
-        return dispatcher, ForwardingPoller(backend, backend)
+        if not isinstance(driver, Forwarder):
+            return Dispatcher(backend, secret_key), Poller(backend)
+        dispatcher = ForwardingDispatcher(backend, secret_key, self._hooks.job_extensions)
+        return dispatcher, ForwardingPoller(backend, driver)
 
-    def _wake(self, backend: str, account: str | None) -> None:
-        if backend in self._backends:
-            self._backends[backend].wake(account)
+    def _poll_soon(self, name: str, account: str | None) -> None:
+        if name in self._backends:
+            self._backends[name].wake(account)
 
     def _tell_front(self, changes: Transaction) -> None:
         if changes.steps or changes.answers:
-            self._ring_front()
+            self._front.write(WAKE)
+
+    def _wake_steps(self) -> None:
+        for wakeup in self._wakeups:
+            wakeup.set()
 
     def _wake_everyone(self) -> None:
-        self.wake()
-        self._ring_front()
+        self._wake_steps()
+        self._front.write(WAKE)
 
     async def _watch_lease(self, epoch: int | None) -> None:
         """If only our front is frozen, we would go on polling and staging until our next write."""
@@ -163,47 +145,26 @@ class Engine:
                     raise Superseded("another replica has taken over the engine")
 
 
-# The engine's process. It and the front ring each other with bytes; all else is in the store.
-#
-# It does not trace_restored_jobs from an error of its own, such as a failed commit. It exits, the front starts
-# another, and that one reloads all that it needs.
-
-
 async def main(parent: socket.socket) -> None:
     reader, writer = await asyncio.open_connection(sock=parent, limit=channel.MAX_LINE)
     config = channel.read_settings(await reader.readline(), Config)
     log_as("engine", config.server.log_level)
     with _ending_quietly(config):
-        await _run(config, reader, writer)
-
-
-async def _run(config: Config, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    workers = open_workers(config)
-    await workers.warm_up()
-    if not config.postgresql:
-        _wait_for_predecessor(config)
-    engine = Engine(config, workers, ring_front=lambda: writer.write(WAKE))
-    if not (epoch := await reader.readline()).endswith(b"\n"):  # a spare waits here
-        os._exit(0)
-    async with asyncio.TaskGroup() as tasks:
-        engine.start(tasks, json.loads(epoch))
-        writer.write(WAKE)  # the first says that we are running
-        with contextlib.suppress(ConnectionError):
-            await _listen(engine, reader, writer)
-        os._exit(0)  # the front has gone, and every change is on disk already
-
-
-async def _listen(
-    engine: Engine, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-) -> None:
-    while heard := await reader.read(4096):
-        if WIND_DOWN in heard:
-            engine.wind_down()
-        if ASK in heard:
-            writer.write(channel.encode(engine.reading()))
-        if WAKE in heard:
-            engine.wake()
-            await asyncio.sleep(_SECONDS_BETWEEN_RINGS)
+        workers = open_workers(config)
+        await workers.warm_up()
+        if not config.postgresql:
+            # After a `kill -9` of the front, its engine may need a moment more to notice.
+            lock = config.database.with_name("engine.lock")
+            fcntl.flock(os.open(lock, os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX)
+        engine = Engine(config, workers, writer)
+        if not (epoch := await reader.readline()).endswith(b"\n"):  # a spare waits here
+            os._exit(0)
+        async with asyncio.TaskGroup() as tasks:
+            engine.start(tasks, json.loads(epoch))
+            writer.write(WAKE)  # the first says that we are running
+            with contextlib.suppress(ConnectionError):
+                await engine.listen(reader)
+            os._exit(0)  # the front has gone, and every change is on disk already
 
 
 @contextlib.contextmanager
@@ -222,12 +183,6 @@ def _ending_quietly(config: Config) -> Iterator[None]:
             cause = cause.exceptions[0]
         log.error("%s", cause)
         os._exit(1)
-
-
-def _wait_for_predecessor(config: Config) -> None:
-    """After a `kill -9` of the front, its engine may need a moment more to notice."""
-    lock = config.database.with_name("engine.lock")
-    fcntl.flock(os.open(lock, os.O_CREAT | os.O_RDWR, 0o600), fcntl.LOCK_EX)
 
 
 if __name__ == "__main__":

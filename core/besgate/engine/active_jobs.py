@@ -1,25 +1,31 @@
-"""One backend's jobs in flight: held in memory, and written to the store with their sweeps."""
+"""One backend's jobs in flight: held in memory, and written to the store with their sweeps.
+
+A transaction never spans an `await`, so at every `await` memory and disk agree. Whoever has waited
+asks `current` for the job again, because another step may have moved it on.
+"""
 
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from attrs import define, field
 
 from besgate.config import JobsConfig
+from besgate.engine.rounds import Wakeup
 from besgate.engine.steps.outcome import Ending
-from besgate.engine.transaction import Transaction
+from besgate.engine.transaction import Transaction, log_changes
 from besgate.hookspecs import StateModel
 from besgate.model import Outcome, Phase, State, clock
-from besgate.store import IN_FLIGHT, Block, JobRecord, Jobs, Store
+from besgate.store import IN_FLIGHT, Block, JobRecord, Store, StoredJobs
 from besgate.store.records import agreed, grouped
 
 _BY_GRAVITY = (State.FAILED, State.FINISHED, State.CANCELLED)
 _RUNNING = (Phase.EXECUTING, Phase.SUSPENDED)
 
 
-def follow_members(changes: Transaction, jobs: Jobs) -> None:
+def follow_members(changes: Transaction, jobs: StoredJobs) -> None:
     """Bring the sweeps up to date with the changes to their members."""
     moved = grouped(changes.changed.values(), lambda job: job.parent)
     if not (parents := [parent for parent in moved if parent]):
@@ -32,7 +38,9 @@ def follow_members(changes: Transaction, jobs: Jobs) -> None:
         _follow(changes, sweep, members)
 
 
-def _pass_turns_on(changes: Transaction, jobs: Jobs, members: list[JobRecord]) -> list[JobRecord]:
+def _pass_turns_on(
+    changes: Transaction, jobs: StoredJobs, members: list[JobRecord]
+) -> list[JobRecord]:
     """Let one member go for each that has ended. Returns `members` together with those."""
     ended = [j for j in members if j.outcome and Block.TURN not in changes.before[j.id].blocks]
     if not ended:
@@ -52,7 +60,7 @@ def is_throttled(job: JobRecord) -> bool:
 
 
 def _take_turns_back(
-    changes: Transaction, jobs: Jobs, sweep: JobRecord, members: list[JobRecord]
+    changes: Transaction, jobs: StoredJobs, sweep: JobRecord, members: list[JobRecord]
 ) -> list[JobRecord]:
     """Members that have left such an array get the turns that it has too few members to use. The
     scheduler does not count them, so any more would exceed the throttle."""
@@ -119,12 +127,6 @@ def _ending(sweep: JobRecord, counts: Mapping[str, int], last: JobRecord) -> End
     return Ending(sweep.stop if sweep.stop in others and sweep.stop else gravest, reason)
 
 
-# One backend's jobs in flight: held in memory, and written through to the store.
-#
-# A transaction never spans an `await`, so at every `await` memory and disk agree. Whoever has
-# waited asks `current` for the job again, because another part of the engine may have moved it on.
-
-
 @define
 class SlotUse:
     by_owner: Counter[str] = field(factory=Counter)
@@ -161,17 +163,25 @@ class ActiveJobs:
         gated: bool,
         submit_horizon: float,
     ) -> None:
-        self._store, self._model, self.config, self.gated = store, model, config, gated
-        self._submit_horizon = submit_horizon
+        self.store, self.config, self.gated = store, config, gated
+        self._begin = partial(
+            Transaction, model=model, config=config, gated=gated, submit_horizon=submit_horizon
+        )
         self.in_flight: dict[int, JobRecord] = {}
         self._use = SlotUse()
         self.out_of_reach: set[int] = set()
         """Jobs that cannot be followed or cancelled. They may never end, so they hold no slots."""
         self.to_requeue: set[int] = set()
-        self.observers: list[Callable[[Transaction], None]] = []
+        self.observers: list[Callable[[Transaction], None]] = [log_changes]
         """Called after each commit."""
         for job in store.jobs.in_flight(backend):
             self._remember(job)
+
+    def wake_on(self, wakeup: Wakeup, test: Callable[[JobRecord], object]) -> None:
+        """Set it after each commit that has changed such a job."""
+        self.observers.append(
+            lambda changes: wakeup.set() if any(map(test, changes.changed.values())) else None
+        )
 
     def slot_use(self) -> SlotUse:
         use = self._use.copy()
@@ -195,18 +205,11 @@ class ActiveJobs:
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        changes = Transaction(
-            now=clock.latest(),
-            model=self._model,
-            config=self.config,
-            gated=self.gated,
-            submit_horizon=self._submit_horizon,
-        )
-        yield changes
+        yield (changes := self._begin(now=clock.latest()))
         if not (changes.changed or changes.answers):
             return
-        follow_members(changes, self._store.jobs)
-        self._store.jobs.save(changes)
+        follow_members(changes, self.store.jobs)
+        self.store.jobs.save(changes)
         for job in changes.changed.values():
             self._remember(job)
         for observer in self.observers:

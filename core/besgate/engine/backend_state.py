@@ -3,23 +3,30 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
-from attrs import define, field
-
-from besgate.backend import BackendError, Capability, Handle, Report, Settings
+from besgate.backend import (
+    Backend,
+    BackendError,
+    Capability,
+    CommandBackend,
+    Forwarder,
+    Handle,
+    Report,
+    Settings,
+)
 from besgate.engine.active_jobs import ActiveJobs
-from besgate.engine.meters import Meters
+from besgate.engine.meters import BackendReading, EngineMetrics, Meters
 from besgate.engine.rounds import Wakeup
 from besgate.engine.transaction import as_stored
 from besgate.jobdir.roots import top_of
-from besgate.model import Action, Phase
+from besgate.model import Phase
 from besgate.model.checks import printable
 from besgate.process.channel import Ineligible
 from besgate.process.pool import Worker, Workers
-from besgate.store import Delays, JobRecord, Store, Trouble
+from besgate.store import Delays, JobRecord, Trouble
 from besgate.store.records import grouped
 from besgate.worker.tasks import Tasks
 
@@ -27,18 +34,17 @@ log = logging.getLogger(__name__)
 
 _COMPLAINT_SECONDS = 300
 _RETRIES_TO_FORGET = 3
+_WITNESSES = 10
 T = TypeVar("T")
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 Reports = dict[str, list[Report]]
 """By tag."""
-_WITNESSES = 10
 
 
 class BackendHealth:
-    def __init__(self, backend: str, settings: Settings, site_mode: bool, store: Store) -> None:
-        self._backend, self._settings, self._site_mode = backend, settings, site_mode
-        self._store = store
+    def __init__(self, backend: "BackendState") -> None:
+        self._backend = backend
         self.recheck = Wakeup()
         """Set it to have the service see for itself, soon, whether the scheduler answers."""
         self.polls_fail = False
@@ -49,15 +55,16 @@ class BackendHealth:
 
     def note_scheduler(self, error: BackendError | None, *, is_ours: bool) -> None:
         """Store and log any change. `is_ours` says that the worker failed, not the scheduler."""
+        name, stored = self._backend.name, self._backend.store.backends
         trouble = Trouble(printable(str(error)), is_ours) if error else None
-        if trouble == self._store.backends.trouble(self._backend):
+        if trouble == stored.trouble(name):
             return
-        self._store.backends.set_trouble(self._backend, trouble)
+        stored.set_trouble(name, trouble)
         change = "answers again"
         if trouble:
             change = f"{'cannot be called' if is_ours else 'does not answer'}: {trouble.words}"
             self.recheck.set()
-        log.warning("the scheduler %s", change, extra={"backend": self._backend})
+        log.warning("the scheduler %s", change, extra={"backend": name})
 
     def note_user_worker(self, account: str, *, works: bool) -> None:
         if works:
@@ -72,58 +79,69 @@ class BackendHealth:
         An old failure is forgotten. Its call would have been tried again by now if it were still
         needed, and otherwise nothing would ever show a recovery.
         """
-        since = time.monotonic() - _RETRIES_TO_FORGET * max(self._settings.max_poll_interval, 1)
-        return sum(at > since for at in self._broken_at.values()) >= (2 if self._site_mode else 1)
+        settings, enough = self._backend.settings, 2 if self._backend.site_mode else 1
+        since = time.monotonic() - _RETRIES_TO_FORGET * max(settings.max_poll_interval, 1)
+        return sum(at > since for at in self._broken_at.values()) >= enough
 
     def complain(self, action: str, account: str, problem: object, job: int | None = None) -> None:
         """Log it only once in a while, as one user's trouble must not fill the log."""
         if (now := time.monotonic()) > self._quiet_until.get((action, account), 0):
             self._quiet_until[action, account] = now + _COMPLAINT_SECONDS
             message = "cannot %s of %s, and will try again: %.1000r"
-            fields = {"backend": self._backend, "job": job}
+            fields = {"backend": self._backend.name, "job": job}
             log.warning(message, action, account, problem, extra=fields)
 
 
-@define(kw_only=True)
 class BackendState:
-    name: str
-    settings: Settings
-    site_mode: bool
-    """Then a user's worker speaks for that user's jobs alone, and never for the scheduler."""
-    capabilities: frozenset[Capability]
-    operator_only: frozenset[Action]
-    hides_jobs: bool
-    """The service's account cannot see users' jobs. A site assumes so until it has asked."""
-    forwards: bool
-    index_variable: str | None = None
-    """The backend's, if its arrays can have their users' own indices."""
-    ordering_options: Sequence[str] = ()
-    """The backend's, with which a job can wait for earlier ones by their name."""
-    would_activate: Callable[[Sequence[JobRecord]], bool] = lambda _: True
-    """Whether the activation filters would let all these go now."""
-    audit: Callable[..., None] = lambda *_, **__: None
-    store: Store
-    active: ActiveJobs
-    workers: Workers
-    spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
-    """Run something alongside, so that one account's slow worker holds up no other account."""
-    busy: set[str | None] = field(factory=set)
-    """The tags whose submission or inquiry is under way. No second one starts meanwhile."""
-    activity: Wakeup = field(factory=Wakeup)
-    """It wakes the poller. See `wake`."""
-    last_activity: dict[str | None, float] = field(factory=lambda: {None: time.monotonic()})
-    """By account. None is the backend as a whole."""
-    room: Wakeup = field(factory=Wakeup)
-    """It wakes the dispatcher: a job may be ready, or a slot free."""
-    marked: set[str] = field(factory=set)
-    """See `roots`."""
-    meters: Meters = field(factory=Meters)
-    health: BackendHealth = field(init=False)
-    _delays: dict[Phase, Delays] = field(factory=dict, init=False)
+    def __init__(
+        self,
+        name: str,
+        driver: Backend[Any],
+        active: ActiveJobs,
+        workers: Workers,
+        spawn: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]],
+        audit: Callable[..., None],
+        site_mode: bool,
+    ) -> None:
+        """`spawn` runs something alongside, so that one account's slow worker holds up no other."""
+        self.name, self.active, self.store = name, active, active.store
+        self.workers, self.spawn, self.audit = workers, spawn, audit
+        self.settings: Settings = driver.settings
+        self.capabilities = driver.capabilities
+        self.operator_only, self.forwards = driver.operator_only, isinstance(driver, Forwarder)
+        self.queueing = Capability.QUEUEING in driver.capabilities
+        """Whether the backend is a scheduler, with a queue of its own."""
+        self.site_mode = site_mode and not self.forwards
+        """Then a user's worker speaks for that user's jobs alone, and never for the scheduler."""
+        self.hides_jobs = self.site_mode
+        """The service's account cannot see users' jobs. A site assumes so until it has asked."""
+        has_own_indices = Capability.OWN_INDICES in driver.capabilities
+        self.index_variable = driver.index_variable if has_own_indices else None
+        """The backend's, if its arrays can have their users' own indices."""
+        self.ordering = driver.ordering_options if isinstance(driver, CommandBackend) else ()
+        """The backend's options with which a job can wait for earlier ones by their name."""
+        self.would_activate: Callable[[Sequence[JobRecord]], bool] = lambda _: True
+        """Whether the activation filters would let all these go now."""
+        self.busy: set[str | None] = set()
+        """The tags whose submission or inquiry is under way. No second one starts meanwhile."""
+        self.activity = Wakeup()
+        """It wakes the poller. See `wake`."""
+        self.last_activity: dict[str | None, float] = {None: time.monotonic()}
+        """By account. None is the backend as a whole."""
+        self.room = Wakeup()
+        """It wakes the dispatcher: a job may be ready, or a slot free."""
+        self.marked: set[str] = set()
+        """See `mark_roots`."""
+        self.meters, self.health = Meters(), BackendHealth(self)
+        self._delays: dict[Phase, Delays] = {}
+        self.meters.note_waits(active.in_flight.values())
+        active.observers.append(self.meters.after_commit)
 
-    def __attrs_post_init__(self) -> None:
-        self.health = BackendHealth(self.name, self.settings, self.site_mode, self.store)
-        self.meters.note_waits(self.active.in_flight.values())
+    def note_out_of_reach(self, job: JobRecord) -> None:
+        """It cannot be followed or cancelled, so its slots go to others."""
+        if job.id not in self.active.out_of_reach:
+            self.active.out_of_reach.add(job.id)
+            self.room.set()
 
     def wake(self, account: str | None) -> None:
         """Something has happened, so more is likely to: poll soon, and often for a while."""
@@ -140,11 +158,6 @@ class BackendState:
         if delays != self.delays(phase):
             self.store.backends.set_delays(self.name, phase, delays)
             self._delays[phase] = delays
-
-    @property
-    def queueing(self) -> bool:
-        """Whether the backend is a scheduler, with a queue of its own."""
-        return Capability.QUEUEING in self.capabilities
 
     async def call(
         self, account: str | None, task: Callable[[Any, str, *Ts], R], *arguments: *Ts
@@ -202,17 +215,38 @@ class BackendState:
         return self.workers.user(account) if account else self.workers.of_backend(self.name)
 
 
-# Marking an account's root of jobs before it is used. `worker.roots` says what the mark is for.
-#
-# A root that has lost its mark is either away or was removed, as by a purge of scratch. It is
-# marked anew only if it is on the file system that it was on, and no unfinished job misses its
-# files.
+def engine_metrics(
+    backends: Mapping[str, BackendState], traffic: Mapping[str, int], winding_down: bool
+) -> EngineMetrics:
+    readings = {
+        name: BackendReading(
+            calls=backend.meters.calls,
+            failures={call: dict(kinds) for call, kinds in backend.meters.failures.items()},
+            lag=backend.meters.lag,
+            slots=backend.settings.slots,
+            slots_used=backend.active.slot_use().by_owner.total(),
+            user_workers_fail=backend.health.user_workers_fail,
+            awaiting_directory=len(backend.meters.awaiting_directory),
+        )
+        for name, backend in backends.items()
+    }
+    wound_down = winding_down and not any(
+        job.phase is Phase.SUBMITTING and job.tag in backend.busy
+        for backend in backends.values()
+        for job in backend.active.in_flight.values()
+    )
+    return EngineMetrics(backends=readings, traffic=dict(traffic), wound_down=wound_down)
 
 
 async def mark_roots(
     backend: BackendState, jobs: Sequence[JobRecord], *, may_have_files: bool = False
 ) -> None:
-    """The jobs are of one account. Raises `Deferred` if they must wait."""
+    """Mark the roots of one account's jobs before they are used. Raises `Deferred` if the jobs must
+    wait. `jobdir.roots` says what the mark is for.
+
+    A root that has lost its mark is either not mounted or was removed, as by a purge of scratch. It
+    is marked anew only if it is on the same file system, and no unfinished job misses its files.
+    """
     for root, job in {top_of(Path(job.home)).parent: job for job in jobs}.items():
         key = f"mount:{job.account}:{root}"
         if backend.forwards or (key in backend.marked and not backend.meters.awaiting_directory):

@@ -6,14 +6,13 @@ import json
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import psutil
 
 from besgate.config import Config
-from besgate.engine.backend_state import BackendState
-from besgate.engine.meters import BackendReading, EngineMetrics
-from besgate.model import Phase, codec
+from besgate.engine.meters import EngineMetrics
+from besgate.model import codec
 from besgate.process.channel import encode
 from besgate.process.child import Child
 from besgate.process.launcher import SOCKET
@@ -63,30 +62,6 @@ class EngineLink:
         with contextlib.suppress(TimeoutError):
             return await asyncio.wait_for(asyncio.shield(self._answer), seconds)
         return None
-
-
-def reading_of(
-    backends: Mapping[str, BackendState], traffic: Mapping[str, int], winding_down: bool
-) -> EngineMetrics:
-    """The engine's answer to `ASK`."""
-    backends = {
-        name: BackendReading(
-            calls=backend.meters.calls,
-            failures={call: dict(kinds) for call, kinds in backend.meters.failures.items()},
-            lag=backend.meters.lag,
-            slots=backend.settings.slots,
-            slots_used=backend.active.slot_use().by_owner.total(),
-            user_workers_fail=backend.health.user_workers_fail,
-            awaiting_directory=len(backend.meters.awaiting_directory),
-        )
-        for name, backend in backends.items()
-    }
-    wound_down = winding_down and not any(
-        job.phase is Phase.SUBMITTING and job.tag in backend.busy
-        for backend in backends.values()
-        for job in backend.active.in_flight.values()
-    )
-    return EngineMetrics(backends=backends, traffic=dict(traffic), wound_down=wound_down)
 
 
 class Pause:

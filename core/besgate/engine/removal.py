@@ -13,8 +13,8 @@ from besgate.worker.tasks import Tasks
 async def users_of(
     store: Store, worker: Worker, account: str, homes: Iterable[str]
 ) -> Mapping[str, int]:
-    """For each home that an unfinished job links to, stages with or runs in, such a job. A home is
-    closed to other accounts."""
+    """For each job directory that an unfinished job links to, stages with or runs in, such a job.
+    They are closed to other accounts."""
     used = await asyncio.to_thread(_paths_in_use, store, account)
     return await worker.call(Tasks.users_of, tuple(homes), used) if used else {}
 

@@ -19,20 +19,16 @@ from besgate.worker.submit import Receipt
 
 _MAX_REMEMBERED = 1000
 _AWAITS_TURN = Phase.WAITING, Block.TURN
-
-
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
 
-# Sharing out a backend's slots, so that jobs which cannot start do not keep out those that can.
-#
-# A line may have only so much waiting in the scheduler: its share of the slots that are still free.
-# One line that cannot start therefore leaves half of them, two leave a third, and so on, while a
-# line whose jobs do start can fill them all.
-
-
 class Slots:
-    """Those of one round."""
+    """One round's slots, shared so that jobs which cannot start do not keep out those that can.
+
+    A line may have only so much waiting in the scheduler: its share of the slots that are still
+    free. One line that cannot start therefore leaves half of them, two leave a third, and so on,
+    while a line whose jobs do start can fill them all.
+    """
 
     def __init__(self, backend: BackendState, heads: Sequence[JobRecord]) -> None:
         """`heads` has the first job of each line that has any ready."""

@@ -18,6 +18,8 @@ from besgate.model.status import refusal_of
 from besgate.store import IN_FLIGHT, Block, Commit, JobRecord, Request, Revision, Stray, bes_states
 from besgate.store.usage import usage_so_far
 
+log = logging.getLogger(__name__)
+
 _FOREIGN_TEXT = ("reason", "queue", "native_id")
 _MAX_FOREIGN_TEXT = 4096
 _MAX_HOSTS = 20_000
@@ -31,8 +33,6 @@ _NO_ATTEMPT = {
     "doubts": 0,
     "requeue": False,
 }
-log = logging.getLogger(__name__)
-
 _ON_ITS_WAY = (Phase.READY, Phase.SUBMITTING)
 
 

@@ -1,1 +1,5 @@
-"""The state directory and its database: opening them, and backing up, restoring and moving them."""
+"""Owning a state directory.
+
+`opening` locks and upgrades it, with a `lease` where several hosts can see it. `backups` copies,
+restores and moves it. A restore reads the `audit_log` through `audit_replay`.
+"""

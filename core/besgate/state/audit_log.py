@@ -7,7 +7,9 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Self
 
+from besgate.config import Config
 from besgate.model import ServiceUnavailable, codec
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,10 @@ class AuditLog:
     def __init__(self, state: Path, *, by_host: bool = False) -> None:
         """On a network file system, hosts that append to one file overwrite each other's lines."""
         self._path = state / (f"audit.{os.uname().nodename}.log" if by_host else "audit.log")
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.state, by_host=bool(config.postgresql))
 
     def add(self, action: str, /, **details: object) -> None:
         """What is already done, such as a cancel on a full disk, stands if this fails."""

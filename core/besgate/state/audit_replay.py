@@ -11,62 +11,45 @@ from typing import IO, Any
 
 from besgate.jobdir.paths import member_home
 from besgate.model import ConfigError, Phase, State
-from besgate.store import PURGED, AdoptedJob, AuditReplay, Block, JobRecord, Store
+from besgate.store import PURGED, Block, JobRecord, Store
 from besgate.store.attempts import new_tag
+from besgate.store.backups import AdoptedJob, AuditReplay
 
 _TAIL_BYTES = 1 << 18
 _ADOPTED = "it was accepted after the backup that was restored, so its description is lost"
 
 
 def read_replay(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> AuditReplay:
-    accepted: dict[int, AdoptedJob] = {}
-    cancelled: list[int] = []
-    purged: dict[int, float] = {}
-    terminations: dict[int, float] = {}
-    revoked: list[str] = []
-    removed: dict[str, float] = {}
-    barred: dict[str, bool] = {}
-    offboarded: dict[str, float] = {}
-    mounts: dict[str, str] = {}
-    highest = 0
+    replay = AuditReplay()
     entries = (pair for log in logs for pair in _entries(log) if pair[0] >= since)
     for at, entry in sorted(entries, key=lambda pair: pair[0]):
         match entry:
             case {"action": "submit", "job": int(job_id), "home": str()} if job_id > last_id:
-                accepted[job_id] = accepted.get(job_id) or _stand_in(entry, at)
-                highest = max(highest, job_id + entry.get("members", 0))
+                replay.accepted[job_id] = replay.accepted.get(job_id) or _stand_in(entry, at)
+                replay.last_id = max(replay.last_id, job_id + entry.get("members", 0))
             case {"action": "cancel", "job": int(job_id)}:
-                cancelled.append(job_id)
+                replay.cancelled.append(job_id)
             case {"action": "cancel", "jobs": list(ids)}:
-                cancelled += ids
+                replay.cancelled += ids
             case {"action": "purge", "job": int(job_id)}:
-                purged[job_id], terminations[job_id] = at, PURGED
+                replay.purged[job_id], replay.terminations[job_id] = at, PURGED
             case {"action": "modify", "job": int(job_id), "termination_time": str(until)}:
-                terminations[job_id] = datetime.fromisoformat(until).timestamp()
+                replay.terminations[job_id] = datetime.fromisoformat(until).timestamp()
             case {"action": "expire", "jobs": list(ids)}:
-                purged |= dict.fromkeys(ids, at)
+                replay.purged |= dict.fromkeys(ids, at)
             case {"action": "mark root", "key": str(key), "mount": str(mount)}:
-                mounts[key] = mount
+                replay.mounts[key] = mount
             case {"action": "revoke token", "revoked": str(token_id)}:
-                revoked.append(token_id)
+                replay.revoked.append(token_id)
             case {"action": "remove user", "name": str(name)}:
-                removed[name] = at
+                replay.removed[name] = at
             case {"action": "offboard", "name": str(name)}:
-                offboarded[name], barred[name] = at, True
+                replay.offboarded[name], replay.barred[name] = at, True
             case {"action": "bar" | "unbar" as action, "name": str(name)}:
-                barred[name] = action == "bar"
-    return AuditReplay(
-        accepted={n: accepted[n] for n in sorted(accepted.keys() - purged.keys())},
-        cancelled=cancelled,
-        purged=purged,
-        terminations=terminations,
-        revoked=revoked,
-        removed=removed,
-        barred=barred,
-        offboarded=offboarded,
-        mounts=mounts,
-        last_id=highest,
-    )
+                replay.barred[name] = action == "bar"
+    kept = sorted(replay.accepted.keys() - replay.purged.keys())
+    replay.accepted = {job_id: replay.accepted[job_id] for job_id in kept}
+    return replay
 
 
 def is_behind(state: Path, store: Store) -> bool:

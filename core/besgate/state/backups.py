@@ -6,37 +6,31 @@ import pwd
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-from besgate.admin.site import become_owner_of
-from besgate.cli.output import warn
 from besgate.config import Config
 from besgate.model import BesgateError, ConfigError
-from besgate.service.access.callers import Audit
 from besgate.state import opening
+from besgate.state.audit_log import AuditLog
 from besgate.state.audit_replay import read_replay
-from besgate.state.opening import (
-    flush,
-    keep_others_out,
-    locked,
-    open_sqlite,
-    open_state,
-    require_state,
-)
-from besgate.store import BACKED_UP_AT, SecretKey, Store, copy_database, find_damage, migrate, move
+from besgate.store import BACKED_UP_AT, SecretKey, Store, copy_database, migrate
+from besgate.store.backups import find_damage
+from besgate.store.store import open_postgresql
+
+Warn = Callable[[str], None]
 
 _COMPANIONS = ("-wal", "-shm", "-journal")
 
 
-def back_up(config: Config, target: Path) -> None:
+def back_up(config: Config, target: Path, warn: Warn) -> None:
     if config.postgresql:
         raise ConfigError("back PostgreSQL up with its own tools, such as pg_dump")
-    is_anothers = become_owner_of(config.state)
-    require_state(config)
+    is_anothers = opening.become_owner_of(config.state)
+    opening.require_state(config)
     if is_anothers and not os.access(target.parent, os.W_OK | os.X_OK):
         account = pwd.getpwuid(os.geteuid()).pw_name
         raise ConfigError(
@@ -45,7 +39,10 @@ def back_up(config: Config, target: Path) -> None:
         )
     if os.path.lexists(target):
         raise ConfigError(f"{target} exists already, and a backup replaces nothing")
-    with open_state(config, exclusive=False) as (config, store), _draft_in(target.parent) as draft:
+    with (
+        opening.open_state(config, exclusive=False) as (config, store),
+        _draft_in(target.parent) as draft,
+    ):
         began = time.time()
         copy_database(config.database, draft)
         if damage := find_damage(draft):
@@ -63,26 +60,27 @@ def restore(
     logs: Sequence[IO[bytes]],
     first_id: int | None,
     resume: bool,
+    warn: Warn,
 ) -> list[str]:
     """Returns what to tell the administrator. The files come open, as root drops its rights."""
     if backup and config.postgresql:
         raise ConfigError("restore PostgreSQL with its own tools, and then run this with no FILE")
-    become_owner_of(config.state)
+    opening.become_owner_of(config.state)
     if not backup:
-        require_state(config)
-        with open_state(config, exclusive=True) as (config, store):
+        opening.require_state(config)
+        with opening.open_state(config, exclusive=True) as (config, store):
             if store.lease and (left := store.lease.seconds_left()) > 0:
                 raise ConfigError(f"a replica's lease has {left:.0f} s left; stop them all first")
-            return _go_on(config, store, logs, first_id, resume)
+            return _go_on(config, store, logs, first_id, resume, warn)
     opening.refuse_if_marked(config.state)
-    with keep_others_out(config) as config, _draft_in(config.state) as draft:
+    with opening.keep_others_out(config) as config, _draft_in(config.state) as draft:
         with draft.open("wb") as copy:
             shutil.copyfileobj(backup, copy)
         if damage := find_damage(draft):
             raise ConfigError(f"{backup.name} is not a whole backup of besgate's: {damage}")
         migrate(draft, SecretKey(config.state))
         with contextlib.closing(Store(draft)) as store:
-            report = _go_on(config, store, logs, first_id, resume)
+            report = _go_on(config, store, logs, first_id, resume, warn)
         if aside := _set_aside(config):
             report.append(f"The database that was there is now in {aside}.")
         _put_in_place(draft, config.database)
@@ -90,7 +88,12 @@ def restore(
 
 
 def _go_on(
-    config: Config, store: Store, given: Sequence[IO[bytes]], first_id: int | None, resume: bool
+    config: Config,
+    store: Store,
+    given: Sequence[IO[bytes]],
+    first_id: int | None,
+    resume: bool,
+    warn: Warn,
 ) -> list[str]:
     now, backups = time.time(), store.backups
     horizon = backups.horizon()
@@ -112,7 +115,7 @@ def _go_on(
             f"warning: the secrets of {sealed} unfinished jobs or webhooks need the secret.key "
             f"that the service had; put it in {config.state} before you start, or they fail"
         )
-    Audit.of(config).record("restore", first_id=restored.first_id)
+    AuditLog.of(config).add("restore", first_id=restored.first_id)
     fate = "go on" if resume else "be held"
     return [
         f"New jobs get ids from {restored.first_id}.",
@@ -146,35 +149,36 @@ def _set_aside(config: Config) -> Path | None:
 
 
 def _put_in_place(draft: Path, path: Path) -> None:
-    flush(draft)
+    opening.flush(draft)
     draft.rename(path)
-    flush(path.parent)
-
-
-# `besgate move-state`. At no point can a service start on both copies, or on a partial one:
-#
-# 1. The directory gets its mark, so that none starts on SQLite. 2. PostgreSQL commits the copy,
-# with that mark. 3. The SQLite file is set aside, and only then does one start on PostgreSQL.
-#
-# After a crash between any two, the command is run again.
+    opening.flush(path.parent)
 
 
 def move_state(config: Config) -> tuple[int, Path]:
-    """Returns the number of jobs, and where the SQLite file now is."""
+    """Returns the number of jobs, and where the SQLite file now is.
+
+    At no point can a service start on both copies, or on a partial one. After a crash between any
+    two of these steps, the command is run again.
+
+    1. The directory gets its mark, so that none starts on SQLite.
+    2. PostgreSQL commits the copy, with that mark.
+    3. The SQLite file is set aside, and only then does one start on PostgreSQL.
+    """
     if not (target := config.postgresql):
         raise ConfigError("there is nowhere to move to: give --config a file with postgresql.url")
-    become_owner_of(state := config.state)
+    opening.become_owner_of(state := config.state)
     if not opening.has_sqlite(config):
         raise ConfigError(f"{state} holds no SQLite database; name the service's with --state")
     with (
-        open_sqlite(config, exclusive=True) as held,
+        opening.open_sqlite(config, exclusive=True) as held,
         # The engine of a service that was killed may need a moment more to notice.
-        locked(held.database.parent, "engine.lock"),
+        opening.locked(held.database.parent, "engine.lock"),
     ):
         mark = partial(opening.make_mark, state)
-        move(held.database, target, opening.STATE_ID, opening.read_mark(state), mark)
+        with contextlib.closing(open_postgresql(target)) as database:
+            database.copy_from(held.database, opening.STATE_ID, opening.read_mark(state), mark)
         with contextlib.closing(Store(target)) as store:
             jobs = store.jobs.count(None)
         kept = held.database.rename(state / f"{held.database.name}.moved")
-    Audit.of(config).record("move state", jobs=jobs)
+    AuditLog.of(config).add("move state", jobs=jobs)
     return jobs, kept

@@ -3,7 +3,7 @@
 Each service holds a lease: the directory `tenures/N`, with a copy of the database of its own.
 
     holder.json   which process has it
-    pulse/        the heartbeat, touched every second. Once it is removed the lease has ended, for good
+    pulse/        the heartbeat, touched every second. Its removal ends the lease, for good
     leave         not empty once someone has asked the holder to stop
     outdated      not empty once the next command is to replace the holder
     no-jobs       not empty if the holder stopped with no unfinished job

@@ -1,10 +1,15 @@
-"""Opening a state and keeping others out of it: on a local disk, shared, or in PostgreSQL."""
+"""Opening a state and keeping others out of it: on a local disk, shared, or in PostgreSQL.
+
+With PostgreSQL, all replicas share the directory, which has the remaining files and a *mark*: a
+random id that the database has too, so that neither is ever used with another's other half.
+"""
 
 import contextlib
 import fcntl
 import filecmp
 import logging
 import os
+import pwd
 import secrets
 import shutil
 import signal
@@ -18,19 +23,19 @@ from pathlib import Path
 import attrs
 import psutil
 
-from besgate.admin.site import become_owner_of
 from besgate.admin.users import UserRegistry
 from besgate.cli.output import warn
 from besgate.config import SITE_STATE, Config, load_config
 from besgate.model import ConfigError, own_files
+from besgate.process import launcher
 from besgate.process.login import Login
 from besgate.service.access.callers import Audit
 from besgate.state.lease import BEAT_SECONDS, StateInUse, StateLease
 from besgate.store import Reserve, SecretKey, Store, is_current, migrate
 
-_LOCK_SECONDS = 2.0  # a service that has just been killed may hold the lock a moment longer
 log = logging.getLogger(__name__)
 
+_LOCK_SECONDS = 2.0  # a service that has just been killed may hold the lock a moment longer
 # Any other kind is taken to be a network's, which costs only some speed.
 _LOCAL_FILE_SYSTEMS = {
     *("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "jfs", "apfs"),
@@ -203,12 +208,6 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
-# A state whose database is in PostgreSQL.
-#
-# All replicas share its directory, which has the remaining files and a *mark*: a random id that the
-# database has too, so that neither is ever used with another's other half.
-
-
 def read_mark(state: Path) -> str | None:
     try:
         return (state / MARK).read_text().strip()
@@ -252,7 +251,7 @@ def pair(config: Config, store: Store) -> None:
 
     A replica with a directory of its own would have another key, and miss the others' files.
     """
-    # Read before the stored id, as a replica that starts beside us sets that before it writes the file.
+    # Read before the stored id, which a replica that starts beside us sets before the file.
     was_used = read_mark(config.state) and (config.state / own_files.CLIENT_FILE).exists()
     if not (known := store.key_values.get(STATE_ID, str)) and was_used:
         raise ConfigError(
@@ -404,3 +403,14 @@ def check_job_root(path: Path) -> None:
         tempfile.TemporaryFile(dir=path).close()
     except OSError as error:
         raise ConfigError(f"jobs.directory: cannot write in {path}: {error.strerror}") from None
+
+
+def become_owner_of(state: Path) -> bool:
+    """As root, become the account that owns the state, and say whether there was one to become.
+
+    Root must neither leave files of its own in a site's state, nor trust what is there.
+    """
+    owner = state.stat().st_uid if os.geteuid() == 0 and state.exists() else 0
+    if owner:
+        launcher.become(pwd.getpwuid(owner))
+    return bool(owner)

@@ -1,17 +1,17 @@
-"""What the service remembers. This is the only package with SQL in it."""
+"""What the service remembers. This is the only package with SQL in it.
 
-from besgate.store.backups import (
-    BACKED_UP_AT,
-    IS_BACKUP,
-    RESTORED,
-    AdoptedJob,
-    AuditReplay,
-    Restored,
-    copy_database,
-    find_damage,
-)
+`Store` has an object for each kind of thing, such as `store.jobs`. They all use one `Database`,
+which is `sqlite` or `postgresql`. `records` has the values that go in and out, `tables` today's
+format, and `writing` the two commits that carry a job's life.
+"""
+
+# All that is imported here is for the other packages.
+# ruff: noqa: F401
+# mypy: implicit-reexport
+
+from besgate.store.backups import BACKED_UP_AT, IS_BACKUP, copy_database
 from besgate.store.database import Topic, keep_to_epoch
-from besgate.store.jobs import Jobs
+from besgate.store.jobs import StoredJobs
 from besgate.store.records import (
     IN_FLIGHT,
     PURGED,
@@ -26,6 +26,7 @@ from besgate.store.records import (
     Inventory,
     JobRecord,
     NewJob,
+    Removal,
     Request,
     Revision,
     Stray,
@@ -37,49 +38,4 @@ from besgate.store.records import (
 from besgate.store.search import Clauses, Scope, Search
 from besgate.store.secrets import SecretKey
 from besgate.store.sqlite import Reserve, is_current
-from besgate.store.store import Store, migrate, move
-from besgate.store.users import Removal
-
-__all__ = [
-    "BACKED_UP_AT",
-    "IN_FLIGHT",
-    "IS_BACKUP",
-    "PURGED",
-    "RESTORED",
-    "START",
-    "VIA",
-    "AdoptedJob",
-    "ApplicantRow",
-    "AuditReplay",
-    "Block",
-    "Clauses",
-    "Commit",
-    "Delays",
-    "Dependency",
-    "Description",
-    "Inventory",
-    "JobRecord",
-    "Jobs",
-    "NewJob",
-    "Removal",
-    "Request",
-    "Reserve",
-    "Restored",
-    "Revision",
-    "Scope",
-    "Search",
-    "SecretKey",
-    "Store",
-    "Stray",
-    "TokenRecord",
-    "Topic",
-    "Trouble",
-    "User",
-    "copy_database",
-    "find_damage",
-    "is_barred",
-    "is_current",
-    "keep_to_epoch",
-    "migrate",
-    "move",
-]
+from besgate.store.store import Store, migrate

@@ -11,15 +11,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from attrs import field, frozen
+from attrs import define, field, frozen
 from sqlalchemy import Connection, bindparam, func, select, text
 
 from besgate.model import ConfigError, Outcome, State
 from besgate.store import writing
-from besgate.store.database import BUSY_SECONDS, Database
+from besgate.store.database import BUSY_SECONDS, Repository
 from besgate.store.events import NO_JOB
 from besgate.store.key_values import KeyValues, set_value
-from besgate.store.records import Description, JobRecord, NewJob
+from besgate.store.records import Description, JobRecord, NewJob, Removal
 from besgate.store.tables import (
     counters,
     events,
@@ -31,7 +31,7 @@ from besgate.store.tables import (
     tokens,
     users,
 )
-from besgate.store.users import Removal, begin_removal, set_bar
+from besgate.store.users import begin_removal, set_bar
 
 BACKED_UP_AT = "backed up at"
 IS_BACKUP = "is a backup"
@@ -78,23 +78,23 @@ class AdoptedJob:
     """The fields of its `Job` that say where its output is."""
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class AuditReplay:
     """What the audit log says has happened after the backup. A float is the time of that."""
 
-    accepted: Mapping[int, AdoptedJob] = field(factory=dict)
-    cancelled: Sequence[int] = ()
-    purged: Mapping[int, float] = field(factory=dict)
+    accepted: dict[int, AdoptedJob] = field(factory=dict)
+    cancelled: list[int] = field(factory=list)
+    purged: dict[int, float] = field(factory=dict)
     """Jobs that were purged, or have expired."""
-    terminations: Mapping[int, float] = field(factory=dict)
+    terminations: dict[int, float] = field(factory=dict)
     """When jobs are to go with all that they made, as their owners have asked."""
-    revoked: Sequence[str] = ()
+    revoked: list[str] = field(factory=list)
     """Tokens, by id."""
-    removed: Mapping[str, float] = field(factory=dict)
+    removed: dict[str, float] = field(factory=dict)
     """Users, by name."""
-    offboarded: Mapping[str, float] = field(factory=dict)
-    barred: Mapping[str, bool] = field(factory=dict)
-    mounts: Mapping[str, str] = field(factory=dict)
+    offboarded: dict[str, float] = field(factory=dict)
+    barred: dict[str, bool] = field(factory=dict)
+    mounts: dict[str, str] = field(factory=dict)
     """The file systems of the roots of jobs, by their keys in `KeyValues`."""
     last_id: int = 0
 
@@ -123,13 +123,10 @@ def find_damage(copy: Path) -> str | None:
     return None if verdict == "ok" else str(verdict)
 
 
-class Backups:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Backups(Repository):
     def last_id(self) -> int:
         query = select(counters.c.value).where(counters.c.name == "job")
-        return int(self._database.read(query)[0][0])
+        return int(self._database.value(query))
 
     def horizon(self) -> Horizon:
         if restored := KeyValues(self._database).get(RESTORED, Restored):
@@ -147,7 +144,7 @@ class Backups:
     def go_on(
         self, now: float, replay: AuditReplay, first_id: int | None, resume: bool
     ) -> Restored:
-        """Make the copy fit to serve, in one commit: skip lost numbers, and replay the audit log."""
+        """Make the copy fit to serve, in one commit: skip lost numbers, and replay the log."""
         by_clock, last_id = int(now * _NUMBERS_A_SECOND), max(self.last_id(), replay.last_id)
         if now < self._known_until():
             raise ConfigError("this machine's clock is behind the backup's; set it first")

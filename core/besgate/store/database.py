@@ -104,22 +104,36 @@ class Database(ABC):
     def require_room(self) -> None:  # noqa: B027
         """Raise if what room is left must be kept for stopping and removing jobs."""
 
+    def value(self, query: Executable, **parameters: object) -> Any:
+        """Of a query that gives one row of one column."""
+        return self.read(query, parameters)[0][0]
+
+    def commit(self, change: Executable, rows: Sequence[Mapping[str, Any]] | None = None) -> None:
+        """A `write` of one statement, which runs once for each of the `rows`."""
+        with self.write() as write:
+            write.execute(change, rows)
+
     def delete_any(self, table: Table, condition: ColumnElement[bool]) -> None:
         """It looks first, so that an idle service makes no commit."""
         if self.read(select(literal(1)).select_from(table).where(condition).limit(1)):
-            with self.write() as write:
-                write.execute(table.delete().where(condition))
+            self.commit(table.delete().where(condition))
 
-    @abstractmethod
-    def announce(self, write: Connection, topic: Topic) -> None:
+    def announce(self, write: Connection, topic: Topic) -> None:  # noqa: B027
         """Tell any other replicas of the write, once it is committed."""
 
-    @abstractmethod
     def empty_log(self) -> bool:
         """Drop the copies of deleted rows, where we can. False if that must be tried again."""
+        return True  # in PostgreSQL, only the server's administrator can
 
     @abstractmethod
     def close(self) -> None: ...
+
+
+class Repository:
+    """The queries about one kind of thing, as an attribute of `Store`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
 
 def is_newest(version: str, place: object) -> bool:

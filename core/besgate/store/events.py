@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
 
 from besgate.model import Event, State
-from besgate.store.database import Database, Prepared
+from besgate.store.database import Prepared, Repository
 from besgate.store.records import JobRecord
 from besgate.store.tables import events, rows_of
 
@@ -31,16 +31,13 @@ def log_steps(write: Connection, steps: Sequence[JobRecord], at: float | None = 
         write.execute(_INSERT, rows_of(("job_id", "at", *_COPIED), values))
 
 
-class Events:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Events(Repository):
     def last(self) -> int:
         return int(self._database.look_up(_LAST)[0][0] or 0)
 
     def first_after(self, number: int) -> int:
         query = select(func.min(events.c.number)).where(events.c.number > number)
-        return int(self._database.read(query)[0][0] or number + 1)
+        return int(self._database.value(query) or number + 1)
 
     def of(self, job_id: int) -> list[Event]:
         query = select(events).where(events.c.job_id == job_id).order_by(events.c.number)

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Row, Select, Text, bindparam, cast, exists
 
 from besgate.model import Outcome, Phase, State, clock
 from besgate.store import writing
-from besgate.store.database import Database, Prepared
+from besgate.store.database import Prepared, Repository
 from besgate.store.records import (
     IN_FLIGHT,
     ApplicantRow,
@@ -56,6 +56,7 @@ _SAME_ARRAY = _FIRST.where(
     jobs.c.stop.is_(None),
 )
 _UNFINISHED = jobs.c.outcome.is_(None)
+_AWAITS_TURN = jobs.c.blocks.bitwise_and(Block.TURN.value) != 0
 _RUNS = jobs.c.members.is_(None)
 _TO_STOP = JOBS.where(
     jobs.c.backend == bindparam("backend"), jobs.c.stop.is_not(None), _UNFINISHED, _RUNS
@@ -87,10 +88,8 @@ def _has_expired(now: float) -> ColumnElement[bool]:
     return jobs.c.expires_at.is_not(None) & (jobs.c.expires_at <= now) & is_sure
 
 
-class Jobs:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._log_has_secrets = True  # as a process that crashed may have left it
+class StoredJobs(Repository):
+    _log_has_secrets = True  # as a process that crashed may have left it
 
     def _select(self, query: Select[Any], **parameters: Any) -> list[JobRecord]:
         return [JobRecord.of(row) for row in self._database.read(query, parameters)]
@@ -120,9 +119,7 @@ class Jobs:
 
     def get(self, ids: Sequence[int]) -> dict[int, JobRecord]:
         if len(ids) == 1:
-            return {
-                job.id: job for job in map(JobRecord.of, self._database.look_up(_BY_ID, id=ids[0]))
-            }
+            return {row[0]: JobRecord.of(row) for row in self._database.look_up(_BY_ID, id=ids[0])}
         return {row.id: JobRecord.of(row) for row in self._by_ids(_BY_IDS, ids)}
 
     def unfinished_parts(self, job: JobRecord) -> list[JobRecord]:
@@ -133,14 +130,12 @@ class Jobs:
 
     def awaiting_turn(self, after: JobRecord, limit: int) -> list[JobRecord]:
         """The members of a sweep that wait for their turn, from the one after `after` on."""
-        waiting = jobs.c.blocks.bitwise_and(Block.TURN.value) != 0
-        query = JOBS.where(jobs.c.parent == after.parent, jobs.c.id > after.id, waiting)
+        query = JOBS.where(jobs.c.parent == after.parent, jobs.c.id > after.id, _AWAITS_TURN)
         return self._select(query.order_by(jobs.c.id).limit(limit))
 
     def throttled(self, sweep: int, limit: int) -> list[JobRecord]:
         """Some of a sweep's members that wait for their turn, or have it, in the scheduler."""
-        waiting = jobs.c.blocks.bitwise_and(Block.TURN.value) != 0
-        query = JOBS.where(jobs.c.parent == sweep, waiting, jobs.c.phase.in_(IN_FLIGHT))
+        query = JOBS.where(jobs.c.parent == sweep, _AWAITS_TURN, jobs.c.phase.in_(IN_FLIGHT))
         return self._select(query.order_by(jobs.c.id.desc()).limit(limit))
 
     def last_pending(self, sweep: int) -> JobRecord | None:
@@ -156,7 +151,7 @@ class Jobs:
         """A sweep counts as one."""
         query = select(func.sum(job_counts.c.jobs))
         query = query if owner is None else query.where(job_counts.c.owner == owner)
-        return int(self._database.read(query)[0][0] or 0)
+        return int(self._database.value(query) or 0)
 
     def descriptions(self, ids: Sequence[int]) -> dict[int, Description]:
         rows = self._by_ids(_DESCRIPTIONS, ids)
@@ -170,11 +165,9 @@ class Jobs:
         """Of the jobs that want a place in the backend's scheduler, or have one."""
         is_kept = (jobs.c.phase == Phase.WAITING) & (jobs.c.blocks == Block.ACTIVATION.value)
         wanting = (jobs.c.backend == backend) & (jobs.c.phase.in_(_WANTING) | is_kept)
-        query = (
-            select(jobs.c.phase, func.count().label("jobs")).where(wanting).group_by(jobs.c.phase)
-        )
+        query = select(jobs.c.phase, func.count().label("jobs")).where(wanting)
         counts: Counter[State] = Counter()
-        for row in self._database.read(query):
+        for row in self._database.read(query.group_by(jobs.c.phase)):
             counts[State.RUNNING if row.phase == Phase.EXECUTING else State.PENDING] += row.jobs
         return counts
 
@@ -185,8 +178,7 @@ class Jobs:
 
     def set_lifetime(self, ids: Sequence[int], **columns: object) -> None:
         change = jobs.update().where(jobs.c.id == bindparam("job")).values(columns)
-        with self._database.write() as write:
-            write.execute(change, [{"job": job_id} for job_id in ids])
+        self._database.commit(change, [{"job": job_id} for job_id in ids])
 
     def linked(self, ids: Sequence[int]) -> dict[int, int]:
         """For those whose removal waits for another job's end, that job."""
@@ -194,7 +186,7 @@ class Jobs:
         return {row.id: row.linked_by for row in self._by_ids(query, ids)}
 
     def foreign_directories(self, account: str) -> dict[str, int]:
-        """Where unfinished jobs run that is not in their own homes, each with one of those jobs."""
+        """Where unfinished jobs run outside their own directories, each with one of those jobs."""
         start = func.substr(jobs.c.directory, 1, func.length(jobs.c.home))
         query = select(jobs.c.directory, func.min(jobs.c.id).label("user")).group_by(
             jobs.c.directory
@@ -229,8 +221,7 @@ class Jobs:
     def set_usage(self, found: dict[int, Any]) -> None:
         """Of jobs whose runs have ended, by id."""
         change = jobs.update().where(jobs.c.id == bindparam("job"))
-        with self._database.write() as write:
-            write.execute(change, [{"job": n, "usage": usage} for n, usage in found.items()])
+        self._database.commit(change, [{"job": n, "usage": usage} for n, usage in found.items()])
 
     def save(self, commit: Commit) -> None:
         with self._database.write() as write:
@@ -280,8 +271,7 @@ class Jobs:
 
     def erase_surroundings(self, ids: Sequence[int]) -> None:
         erase = surroundings.delete().where(surroundings.c.job_id == bindparam("job"))
-        with self._database.write() as write:
-            write.execute(erase, [{"job": job_id} for job_id in ids])
+        self._database.commit(erase, [{"job": job_id} for job_id in ids])
         self._log_has_secrets = True
 
     def in_flight(self, backend: str) -> list[JobRecord]:
@@ -327,12 +317,12 @@ class Jobs:
         return last
 
     def next_expiry(self, now: float) -> float | None:
-        moment: float | None = self._database.read(_NEXT_EXPIRY, {"now": now})[0][0]
+        moment: float | None = self._database.value(_NEXT_EXPIRY, now=now)
         return moment
 
     def delete(self, ids: Sequence[int], left: Sequence[int] = ()) -> None:
         """A sweep's members go with it. Their usage stays, and for a while their events. Those
-        that are `left` still have something in their homes."""
+        that are `left` still have something in their directories."""
         doomed = jobs.c.id.in_(ids) | jobs.c.parent.in_(ids)
         theirs = events.c.job_id.in_(select(jobs.c.id).where(doomed))
         with self._database.write() as write:

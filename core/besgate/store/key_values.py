@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from sqlalchemy import Connection, Row, bindparam, select
 
 from besgate.model import Phase, ServiceUnavailable, codec
-from besgate.store.database import Database, Prepared, Topic
+from besgate.store.database import Database, Prepared, Repository, Topic
 from besgate.store.records import Delays, Inventory, Trouble
 from besgate.store.secrets import SecretKey
 from besgate.store.tables import counters, key_values, plugin_records
@@ -27,11 +27,8 @@ def set_value(write: Connection, key: str, value: object) -> None:
         write.execute(key_values.insert(), {"key": key, "value": codec.dump(value)})
 
 
-class KeyValues:
+class KeyValues(Repository):
     """Small values by key, such as whether jobs are accepted, or a backend's nodes."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     def get(self, key: str, kind: type[T]) -> T | None:
         rows = self._database.look_up(_VALUE, key=key)

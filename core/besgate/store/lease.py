@@ -32,10 +32,10 @@ class Lease:
         self._database, self.seconds = database, database.config.lease
 
     def seconds_left(self) -> float:
-        return float(self._database.read(_LEFT)[0][0])
+        return float(self._database.value(_LEFT))
 
     def epoch(self) -> int:
-        return int(self._database.read(_EPOCH)[0][0])
+        return int(self._database.value(_EPOCH))
 
     def take(self, holder: str) -> int | None:
         """Returns the new epoch, or None if another has the lease."""

@@ -7,13 +7,8 @@ import attrs
 from sqlalchemy import Connection, Row, bindparam, func, select, text
 
 from besgate.model import Outcome, Refusal, codec
-from besgate.store.database import Database
-from besgate.store.records import (
-    Dependency,
-    JobRecord,
-    Request,
-    Stray,
-)
+from besgate.store.database import Repository
+from besgate.store.records import Dependency, JobRecord, Request, Stray
 from besgate.store.tables import dependencies, jobs, leftovers, requests, strays
 
 _SETTLED = select(dependencies).where(dependencies.c.outcome.is_not(None))
@@ -52,10 +47,7 @@ def settle(write: Connection, ended: Sequence[JobRecord]) -> None:
     write.execute(_SETTLE, [{"ended": job.id, "outcome": job.outcome} for job in ended])
 
 
-class Dependencies:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Dependencies(Repository):
     def settled(self) -> list[Dependency]:
         return [Dependency(**row._asdict()) for row in self._database.read(_SETTLED)]
 
@@ -66,8 +58,8 @@ class Dependencies:
         row = dependencies.delete().where(
             dependencies.c.job_id == bindparam("job"), dependencies.c.awaited_id == bindparam("on")
         )
-        with self._database.write() as write:
-            write.execute(row, [{"job": each.job_id, "on": each.awaited_id} for each in settled])
+        pairs = [{"job": each.job_id, "on": each.awaited_id} for each in settled]
+        self._database.commit(row, pairs)
 
 
 def answer(write: Connection, answers: Mapping[int, Refusal | None], now: float) -> None:
@@ -76,10 +68,7 @@ def answer(write: Connection, answers: Mapping[int, Refusal | None], now: float)
         write.execute(_ANSWER, rows)
 
 
-class Requests:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Requests(Repository):
     def add(self, batch: Sequence[Request]) -> range:
         """Returns their numbers."""
         rows = [{"backend": r.backend, "request": codec.dump(r, defaults=False)} for r in batch]
@@ -114,10 +103,7 @@ def watch_for(write: Connection, given_up: Sequence[Stray]) -> None:
         write.execute(_WATCH, codec.dump(given_up))
 
 
-class Strays:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Strays(Repository):
     def of(self, backend: str) -> list[Stray]:
         rows = self._database.read(select(strays).where(strays.c.backend == backend))
         return [Stray(**row._asdict()) for row in rows]
@@ -126,14 +112,10 @@ class Strays:
         """One stays if another replica has just had it watched for longer."""
         is_over = strays.c.watch_until < now
         forget = strays.delete().where(strays.c.tag == bindparam("forgotten"), is_over)
-        with self._database.write() as write:
-            write.execute(forget, [{"forgotten": tag} for tag in tags])
+        self._database.commit(forget, [{"forgotten": tag} for tag in tags])
 
 
-class Leftovers:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class StoredLeftovers(Repository):
     def after(self, after: int, owner: str | None, limit: int) -> Sequence[Row[Any]]:
         """Oldest first. With no owner, everyone's."""
         query = select(leftovers).where(leftovers.c.id > after)

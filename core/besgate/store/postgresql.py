@@ -33,7 +33,7 @@ from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.store.database import BUSY_SECONDS, Database, Topic, is_newest, own_epoch, upgrade
 from besgate.store.secrets import SecretKey
 from besgate.store.sqlite import Sqlite
-from besgate.store.tables import key_values, from_json, metadata, to_json
+from besgate.store.tables import from_json, key_values, metadata, to_json
 
 log = logging.getLogger(__name__)
 
@@ -197,9 +197,6 @@ class Postgresql(Database):
     def announce(self, write: Connection, topic: Topic) -> None:
         write.exec_driver_sql(f"NOTIFY {CHANNEL}, '{topic}'")
 
-    def empty_log(self) -> bool:
-        return True  # only the server's administrator can
-
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
@@ -226,6 +223,38 @@ class Postgresql(Database):
             with self.write() as write:
                 upgrade(write, secret_key)
 
+    def copy_from(
+        self, source: Path, key: str, earlier: str | None, mark: Callable[[], str]
+    ) -> None:
+        """Copy all of a SQLite file in one transaction, and store what `mark` gives under `key`.
+
+        If the mark of an `earlier` run is here, that run got to its commit, and nothing is done.
+        """
+        with self.setting_up(), contextlib.closing(Sqlite(source)) as old:
+            if not old.empty_log():  # so that the one file is all of it
+                raise ConfigError(f"something else is using {source}, so nothing was moved")
+            try:
+                with old.write() as read, self.write() as write:  # the first keeps writers out
+                    if present := inspect(write).get_table_names():
+                        stored = select(key_values.c.value).where(key_values.c.key == key)
+                        if (
+                            earlier
+                            and key_values.name in present
+                            and write.scalar(stored) == earlier
+                        ):
+                            return
+                        raise ConfigError(
+                            "the PostgreSQL database is not empty, so nothing was moved"
+                        )
+                    upgrade(write)
+                    for table in metadata.sorted_tables:
+                        _copy(table, read, write)
+                    for row in read.execute(_NUMBERED):
+                        write.execute(_GO_ON_FROM, row._asdict())
+                    write.execute(key_values.insert(), {"key": key, "value": mark()})
+            except InvalidRequest as error:
+                raise ConfigError(f"nothing was moved, as {error}") from None
+
 
 def _is_lost(connection: Connection) -> bool:
     driver = None if connection.invalidated else connection.connection.driver_connection
@@ -246,36 +275,6 @@ def _expected(error: Exception) -> Exception | None:
         case psycopg.OperationalError() | psycopg.InternalError():
             return DatabaseUnavailable(f"the service cannot use its database: {cause_of(error)}")
     return None
-
-
-def move(
-    source: Path, theirs: Postgresql, key: str, earlier: str | None, mark: Callable[[], str]
-) -> None:
-    """Copy all in one transaction, and store what `mark` then returns under `key`.
-
-    If the target has the mark of an `earlier` run, that run got to its commit, and nothing is done.
-    """
-    with (
-        theirs.setting_up(),
-        contextlib.closing(Sqlite(source)) as ours,
-    ):
-        if not ours.empty_log():  # so that the one file is all of it
-            raise ConfigError(f"something else is using {source}, so nothing was moved")
-        try:
-            with ours.write() as read, theirs.write() as write:  # the first keeps writers out
-                if present := inspect(write).get_table_names():
-                    stored = select(key_values.c.value).where(key_values.c.key == key)
-                    if earlier and key_values.name in present and write.scalar(stored) == earlier:
-                        return
-                    raise ConfigError("the PostgreSQL database is not empty, so nothing was moved")
-                upgrade(write)
-                for table in metadata.sorted_tables:
-                    _copy(table, read, write)
-                for row in read.execute(_NUMBERED):
-                    write.execute(_GO_ON_FROM, row._asdict())
-                write.execute(key_values.insert(), {"key": key, "value": mark()})
-        except InvalidRequest as error:
-            raise ConfigError(f"nothing was moved, as {error}") from None
 
 
 def _copy(table: Table, read: Connection, write: Connection) -> None:

@@ -1,6 +1,7 @@
 """The values that go into the store and come out of it."""
 
 import enum
+import json
 import math
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
@@ -11,6 +12,9 @@ from attrs import Factory, field, fields, frozen
 from attrs.converters import optional
 
 from besgate.model import Node, Outcome, Phase, Queue, Refusal, Role, State
+
+K = TypeVar("K")
+T = TypeVar("T")
 
 IN_FLIGHT = (Phase.SUBMITTING, Phase.QUEUED, Phase.HELD, Phase.EXECUTING, Phase.SUSPENDED)
 """The phases in which the scheduler has the job, or may have."""
@@ -235,6 +239,10 @@ class ApplicantRow(NamedTuple):
     resources: str
     """As JSON."""
 
+    @classmethod
+    def of(cls, job: JobRecord) -> "ApplicantRow":
+        return cls._make([*attrgetter(*cls._fields[:-1])(job), json.dumps(job.resources)])
+
 
 @frozen(kw_only=True)
 class Dependency:
@@ -330,6 +338,15 @@ class Inventory:
     advertisement: str | None = None
 
 
+@frozen
+class Removal:
+    """A person who has gone: an administrator said so, or their account's name has a new uid."""
+
+    name: str
+    at: float
+    has_new_uid: bool
+
+
 @frozen(kw_only=True)
 class User:
     name: str
@@ -366,12 +383,6 @@ def by_state(counts: Mapping[str, int]) -> dict[str, int]:
 def agreed(values: Iterable[str | None]) -> str | None:
     """What all of a sweep's members have, if they have the same."""
     return distinct.pop() if len(distinct := set(values)) == 1 else None
-
-
-K = TypeVar("K")
-
-
-T = TypeVar("T")
 
 
 def grouped(members: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -19,7 +19,7 @@ from sqlalchemy import (
 )
 
 from besgate.model import Between, Condition, Equals, HasKey, HasLabel, UsageTotal
-from besgate.store.database import Database
+from besgate.store.database import Repository
 from besgate.store.records import JobRecord
 from besgate.store.tables import HEAD_LENGTH, INDEXED_BY_HEAD, JOBS, Head, jobs, labels, past_jobs
 from besgate.store.usage import USED
@@ -39,10 +39,7 @@ class Scope(enum.Enum):
     """As RUNS, but a sweep that is asked for by its own id is found too."""
 
 
-class Search:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Search(Repository):
     def newest(self, clauses: Clauses, limit: int, scope: Scope = Scope.LISTED) -> list[JobRecord]:
         query = self._newest(JOBS.where(_within(scope, clauses)), clauses, limit)
         return [JobRecord.of(row) for row in self._database.read(query)]
@@ -58,7 +55,7 @@ class Search:
 
     def count(self, clauses: Clauses) -> int:
         query = select(func.count()).select_from(jobs).where(_within(Scope.LISTED, clauses))
-        return int(self._database.read(query.where(self._where(clauses)))[0][0])
+        return int(self._database.value(query.where(self._where(clauses))))
 
     def has_other_owners(self, account: str, owner: str) -> bool:
         """Whether anyone else has a job on that account. Two ranges, so that an index tells."""

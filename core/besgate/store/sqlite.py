@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from besgate.model import ConfigError, ServiceUnavailable
 from besgate.model.errors import Superseded
 from besgate.state.lease import StateLease
-from besgate.store.database import BUSY_SECONDS, Database, Prepared, Topic, is_newest, upgrade
+from besgate.store.database import BUSY_SECONDS, Database, Prepared, is_newest, upgrade
 from besgate.store.secrets import SecretKey
 from besgate.store.tables import from_json, to_json
 
@@ -29,13 +29,12 @@ _FULL = (
 )
 
 
-# Room that is set aside on the state's disk, to stop and remove jobs when that is full.
-#
-# It is lent a little at a time, as a job that is filling the disk takes all that it can.
-
-
 class Reserve:
-    """Only a service makes the file. Without it, nothing here has any effect."""
+    """Room that is set aside on the state's disk, to stop and remove jobs when that is full.
+
+    It is lent a little at a time, as a job that is filling the disk takes all that it can. Only a
+    service makes the file. Without it, nothing here has any effect.
+    """
 
     def __init__(self, state: Path) -> None:
         self._path = state / "reserve"
@@ -190,9 +189,6 @@ class Sqlite(Database):
     def _check_lease(self) -> None:
         if self._state_lease and not self._state_lease.lasts():
             raise Superseded("another service has taken over this one's state")
-
-    def announce(self, write: Connection, topic: Topic) -> None:
-        """SQLite has no other replicas to tell."""
 
     def empty_log(self) -> bool:
         if not self._reserve.has_room():  # the log's room would be gone for good

@@ -1,7 +1,6 @@
 """The store as a whole: one database, and an object for each kind of thing in it."""
 
 import contextlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,16 +10,17 @@ from besgate.store import sqlite
 from besgate.store.backups import Backups
 from besgate.store.database import Database
 from besgate.store.events import Events
-from besgate.store.jobs import Jobs
+from besgate.store.jobs import StoredJobs
 from besgate.store.key_values import Backends, KeyValues, PluginRecords
-from besgate.store.pending import Dependencies, Leftovers, Requests, Strays
+from besgate.store.pending import Dependencies, Requests, StoredLeftovers, Strays
 from besgate.store.search import Search
 from besgate.store.secrets import SecretKey
 from besgate.store.sqlite import Sqlite
-from besgate.store.users import Tokens, Users
+from besgate.store.users import StoredTokens, Users
 from besgate.store.writing import Counts
 
 if TYPE_CHECKING:
+    from besgate.store.lease import Lease
     from besgate.store.postgresql import Postgresql
 
 Place = Path | PostgresqlConfig
@@ -38,26 +38,12 @@ def open_postgresql(config: PostgresqlConfig) -> "Postgresql":
 
 def migrate(place: Place, secret_key: SecretKey | None = None) -> None:
     """Create the tables or bring them up to date, in one transaction. A new database needs no
-    vault."""
+    key."""
     if isinstance(place, Path):
         sqlite.migrate(place, secret_key)
     else:
         with contextlib.closing(open_postgresql(place)) as database:
             database.migrate(secret_key)
-
-
-def move(
-    source: Path, target: PostgresqlConfig, key: str, earlier: str | None, mark: Callable[[], str]
-) -> None:
-    """See `moving.move`."""
-    with contextlib.closing(open_postgresql(target)) as database:
-        from besgate.store import postgresql
-
-        postgresql.move(source, database, key, earlier, mark)
-
-
-if TYPE_CHECKING:
-    from besgate.store.lease import Lease
 
 
 class Store:
@@ -71,15 +57,15 @@ class Store:
             from besgate.store import lease
 
             self.lease = lease.Lease(shared)
-        self.jobs = Jobs(self._database)
-        self.leftovers = Leftovers(self._database)
+        self.jobs = StoredJobs(self._database)
+        self.leftovers = StoredLeftovers(self._database)
         self.strays = Strays(self._database)
         self.events = Events(self._database)
         self.requests = Requests(self._database)
         self.dependencies = Dependencies(self._database)
         self.search = Search(self._database)
         self.users = Users(self._database)
-        self.tokens = Tokens(self._database)
+        self.tokens = StoredTokens(self._database)
         self.key_values = KeyValues(self._database)
         self.backends = Backends(self.key_values)
         self.counts = Counts(self._database)

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterable, Sequence
 from itertools import compress
-from typing import Any
+from types import NoneType
+from typing import Any, get_args, get_origin
 
+import attrs
 import sqlalchemy
 from sqlalchemy import (
     JSON,
@@ -12,11 +14,11 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    ForeignKeyConstraint,
     Index,
     LargeBinary,
     MetaData,
     Table,
-    false,
     select,
     text,
 )
@@ -24,13 +26,15 @@ from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
-from besgate.store.records import JOB_FIELDS, Block
+from besgate.store.records import Block, JobRecord, Removal, Stray, TokenRecord, User
 
 # 64 bits in both. Only a column declared INTEGER is SQLite's row id.
 Number = sqlalchemy.BigInteger().with_variant(sqlalchemy.Integer, "sqlite")
 
 # Ordered by code point in both, and so by no locale that an upgrade could change under an index.
 Text = sqlalchemy.Text().with_variant(sqlalchemy.Text(collation="C"), "postgresql")
+
+_KINDS: dict[type, Any] = {bool: Boolean, int: Number, float: Double, str: Text}
 
 HEAD_LENGTH = 256
 metadata = MetaData()
@@ -84,63 +88,26 @@ def _job_id() -> Column[int]:
     return Column("job_id", Number, owner, primary_key=True, nullable=False)
 
 
-jobs = Table(
+def _table_of(name: str, record: type[Any], key: Sequence[str], *more: Any) -> Table:
+    """A table with a column for each of the record's fields, in their order."""
+    columns: list[Column[Any]] = []
+    for field in attrs.fields(record):
+        is_optional = NoneType in get_args(field.type)
+        held = get_args(field.type)[0] if is_optional else field.type
+        plain = (
+            kind for base, kind in _KINDS.items() if issubclass(get_origin(held) or held, base)
+        )
+        kind, is_key = next(plain, JSON(none_as_null=is_optional)), field.name in key
+        columns.append(
+            Column(field.name, kind, nullable=is_optional, primary_key=is_key, autoincrement=False)
+        )
+    return Table(name, metadata, *columns, *more)
+
+
+jobs = _table_of(
     "jobs",
-    metadata,
-    Column("id", Number, primary_key=True, autoincrement=False),
-    Column("owner", Text, nullable=False),
-    Column("account", Text, nullable=False),
-    Column("backend", Text, nullable=False),
-    Column("identity", Text),
-    Column("parent", Number),
-    Column("members", JSON(none_as_null=True)),
-    Column("takes_turns", Boolean, nullable=False),
-    Column("name", Text),
-    Column("notices", JSON, nullable=False),
-    Column("project", Text),
-    Column("labels", JSON, nullable=False),
-    Column("idempotency_key", Text),
-    Column("request_digest", Text),
-    Column("slots", Number, nullable=False),
-    Column("priority", Number, nullable=False),
-    Column("resources", JSON, nullable=False),
-    Column("array_key", Text),
-    Column("line", Text, nullable=False, server_default=""),
-    Column("rerunnable", Boolean, nullable=False),
-    Column("has_staging", Boolean, nullable=False),
-    Column("stages_out", Boolean, nullable=False),
-    Column("home", Text, nullable=False),
-    Column("directory", Text, nullable=False),
-    Column("blocks", Number, nullable=False),
-    Column("phase", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("substate", Text),
-    Column("reason", Text),
-    Column("attempt", Number, nullable=False),
-    Column("tag", Text),
-    Column("native_id", Text),
-    Column("doubts", Number, nullable=False),
-    Column("reruns", Number, nullable=False),
-    Column("requeue", Boolean, nullable=False),
-    Column("requeue_key", Text),
-    Column("queue", Text),
-    Column("hosts", JSON, nullable=False),
-    Column("stop", Text),
-    Column("verdict", Text),
-    Column("verdict_at", Double),
-    Column("outcome", Text),
-    Column("exit_code", Number),
-    Column("usage", JSON(none_as_null=True)),
-    Column("earlier_usage", JSON(none_as_null=True)),
-    Column("created_at", Double, nullable=False),
-    Column("started_at", Double),
-    Column("ended_at", Double),
-    Column("expires_at", Double),
-    Column("has_termination", Boolean, nullable=False, server_default=false()),
-    Column("removes_results", Boolean, nullable=False, server_default=false()),
-    Column("linked_by", Number),
-    Column("reach", JSON(none_as_null=True)),
-    Column("template_token", Text),
+    JobRecord,
+    ["id"],
     Index("jobs_by_owner", "owner", "id"),
     Index("jobs_by_template_token", "template_token", **_where("template_token IS NOT NULL")),
     Index("jobs_by_account_and_owner", "account", "owner"),
@@ -169,7 +136,7 @@ for name in INDEXED_BY_HEAD:
 
 Index("jobs_by_phase", *jobs.c["backend", "phase", "line"], jobs.c.priority.desc(), jobs.c.id)
 
-JOBS = select(*(jobs.c[name] for name in JOB_FIELDS))
+JOBS = select(jobs)
 """Its rows are what `JobRecord.of` takes."""
 
 # The second condition is always true. It steers SQLite to the index of unfinished jobs.
@@ -220,7 +187,7 @@ past_jobs = Table(
     *(Index(f"past_jobs_by_{name}", name) for name in ("owner", "created_at")),
 )
 
-# The homes in which expired jobs have left results.
+# The directories in which expired jobs have left results.
 leftovers = Table(
     "leftovers",
     metadata,
@@ -293,15 +260,7 @@ events = Table(
 )
 
 # Attempts that can no longer run, but may still sit in a scheduler's queue. They outlive their job.
-strays = Table(
-    "strays",
-    metadata,
-    Column("tag", Text, primary_key=True),
-    Column("backend", Text, nullable=False),
-    Column("account", Text, nullable=False),
-    Column("home", Text, nullable=False),
-    Column("watch_until", Double, nullable=False),
-)
+strays = _table_of("strays", Stray, ["tag"])
 
 # One row: which replica runs the engine. No one does once it has expired, by the database's clock.
 lease = Table(
@@ -325,31 +284,13 @@ unconfirmed = Table(
     Column("since", Double, nullable=False),
 )
 
-users = Table(
-    "users",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("account", Text),
-    Column("role", Text, nullable=False),
-    Column("created_at", Double, nullable=False),
-)
+users = _table_of("users", User, ["name"])
 
-tokens = Table(
+tokens = _table_of(
     "tokens",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("hash", Text, nullable=False),
-    Column("identity", Text, nullable=False),
-    Column("account", Text),
-    Column("claims", JSON, nullable=False),
-    Column("role", Text, nullable=False),
-    Column("parent", Text, ForeignKey("tokens.id", ondelete="CASCADE")),
-    Column("label", Text),
-    Column("read_only", Boolean, nullable=False),
-    Column("templates", JSON, nullable=False),
-    Column("created_at", Double, nullable=False),
-    Column("expires_at", Double),
-    Column("metrics", Boolean, nullable=False, server_default=false()),
+    TokenRecord,
+    ["id"],
+    ForeignKeyConstraint(["parent"], ["tokens.id"], ondelete="CASCADE"),
     Index("tokens_by_hash", "hash", unique=True),
     Index("tokens_by_identity", "identity"),
 )
@@ -367,13 +308,7 @@ accounts = Table(
 )
 
 # Those whose jobs, tokens and plugins' records the service has yet to see to.
-removals = Table(
-    "removals",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("at", Double, primary_key=True),
-    Column("has_new_uid", Boolean, nullable=False),
-)
+removals = _table_of("removals", Removal, ["name", "at"])
 
 # The last job id that was given out, and the revision of each plugin's records.
 counters = Table(

@@ -7,8 +7,8 @@ import attrs
 from sqlalchemy import Connection, bindparam, func, select, union
 
 from besgate.model import clock
-from besgate.store.database import Database, Prepared
-from besgate.store.records import VIA, TokenRecord, User, is_barred
+from besgate.store.database import Prepared, Repository
+from besgate.store.records import VIA, Removal, TokenRecord, User, is_barred
 from besgate.store.tables import (
     EVERY_UNFINISHED,
     accounts,
@@ -24,15 +24,6 @@ from besgate.store.tables import (
 _TOKEN = Prepared(select(tokens).where(tokens.c.hash == bindparam("hash")))
 _TOKEN_FIELDS = tokens.c.keys()
 _BARS = Prepared(select(bars.c.name))
-
-
-@attrs.frozen
-class Removal:
-    """A person who has gone: an administrator said so, or their account's name has a new uid."""
-
-    name: str
-    at: float
-    has_new_uid: bool
 
 
 def begin_removal(write: Connection, removal: Removal) -> None:
@@ -65,10 +56,7 @@ def set_bar(write: Connection, name: str, barred: bool) -> None:
         write.execute(bars.insert(), {"name": name})
 
 
-class Users:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Users(Repository):
     def add(self, user: User, token: TokenRecord, *, replace: bool = False) -> bool:
         """False if the name is taken."""
         named = users.c.name == user.name
@@ -124,7 +112,7 @@ class Users:
                     begin_removal(write, Removal(name, now, has_new_uid=True))
         if any(each.name == name and each.has_new_uid for each in self.removals()):
             return None
-        return float(self._database.read(select(accounts.c.since).where(named))[0][0])
+        return float(self._database.value(select(accounts.c.since).where(named)))
 
     def removals(self) -> list[Removal]:
         return [
@@ -148,10 +136,7 @@ class Users:
         ]
 
 
-class Tokens:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class StoredTokens(Repository):
     def add(self, token: TokenRecord, limit: int) -> bool:
         """False if its identity has as many as the limit, or its parent has just been revoked."""
         own = tokens.c.identity == token.identity
@@ -177,5 +162,4 @@ class Tokens:
 
     def remove(self, token_id: str) -> None:
         """The tokens that were got with it go too."""
-        with self._database.write() as write:
-            write.execute(tokens.delete().where(tokens.c.id == token_id))
+        self._database.commit(tokens.delete().where(tokens.c.id == token_id))

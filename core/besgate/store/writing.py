@@ -1,4 +1,8 @@
-"""The two commits that carry a job's life, the front's and the engine's, and their counts."""
+"""The two commits that carry a job's life, the front's and the engine's.
+
+Each keeps the counts of the jobs, as counting rows is slow. A sweep is counted by its members,
+except in an owner's total, where it is one job.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,7 +12,7 @@ import attrs
 from sqlalchemy import Connection, Row, bindparam, func, select
 
 from besgate.store import events, pending
-from besgate.store.database import Database
+from besgate.store.database import Repository
 from besgate.store.pending import watch_for
 from besgate.store.records import (
     JOB_FIELDS,
@@ -71,11 +75,6 @@ _REVISE = descriptions.update().where(descriptions.c.job_id == bindparam("job"))
 _ERASE = secrets.delete().where(secrets.c.job_id == bindparam("job"))
 
 
-# How many jobs there are of each kind. Each commit keeps the counts, as counting rows is slow.
-#
-# A sweep is counted by its members, except in an owner's total, where it is one job.
-
-
 def unfinished_of(write: Connection, owner: str) -> int:
     return write.execute(_UNFINISHED_OF, {"owner": owner}).scalar() or 0
 
@@ -101,10 +100,7 @@ def count_ended(write: Connection, ended: Iterable[JobRecord | Row[Any]], step: 
             write.execute(ended_counts.insert(), first)
 
 
-class Counts:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Counts(Repository):
     def unfinished(self) -> Sequence[Sequence[Any]]:
         """Backend, phase, state, and how many."""
         return self._database.read(_UNFINISHED)

@@ -16,8 +16,9 @@ from besgate.engine.backend_state import BackendState, mark_roots
 from besgate.engine.steps import outcome
 from besgate.engine.transaction import Transaction
 from besgate.model import Outcome, Phase
-from besgate.store import IN_FLIGHT, RESTORED, Block, JobRecord, Restored, Store
+from besgate.store import IN_FLIGHT, Block, JobRecord, Store
 from besgate.store.attempts import MAX_DOUBTS, TAG, new_tag, open_attempt
+from besgate.store.backups import RESTORED, Restored
 from besgate.store.records import grouped
 from besgate.worker.inspect import Retraced, Trail
 from besgate.worker.tasks import Tasks
@@ -58,7 +59,8 @@ async def _until_retraced(backend: BackendState, account: str, jobs: list[JobRec
     while jobs:
         backend.active.out_of_reach.update(job.id for job in backend.active.still_current(jobs))
         await asyncio.sleep(backend.settings.max_poll_interval)
-        await _Search(backend.store, {backend.name: backend}, resume=False).look(backend, account, jobs)
+        search = _Search(backend.store, {backend.name: backend}, resume=False)
+        await search.look(backend, account, jobs)
         backend.busy.difference_update(job.tag for job in jobs)
         backend.active.out_of_reach.difference_update(job.id for job in jobs)
         with backend.active.transaction() as changes:
@@ -75,7 +77,7 @@ class _Search:
     def __init__(self, store: Store, backends: Mapping[str, BackendState], resume: bool) -> None:
         self._resume = resume
         self._strays = {stray.tag for name in backends for stray in store.strays.of(name)}
-        in_flight = (job for backend in backends.values() for job in backend.active.in_flight.values())
+        in_flight = (job for each in backends.values() for job in each.active.in_flight.values())
         self._tags = self._strays | {job.tag for job in in_flight}
         self._turns = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
         self.held = 0

@@ -6,7 +6,7 @@ from functools import partial
 
 from besgate.backend import BackendError, Handle
 from besgate.engine.backend_state import BackendState
-from besgate.engine.rounds import Wakeup, PerAccount
+from besgate.engine.rounds import PerAccount, Wakeup
 from besgate.engine.steps import outcome
 from besgate.engine.transaction import Transaction
 from besgate.model import Outcome, Phase, clock
@@ -29,16 +29,13 @@ class Canceller:
         """When to cancel again, by tag."""
         self._trying_since: dict[int, float] = {}
         self._cancelling: set[str] = set()
-        backend.active.observers.append(self._after_commit)
-
-    def _after_commit(self, changes: Transaction) -> None:
-        if any(job.requeue or (job.stop and not job.outcome) for job in changes.changed.values()):
-            self.wakeup.set()
+        backend.active.wake_on(self.wakeup, lambda j: j.requeue or (j.stop and not j.outcome))
 
     async def run(self) -> None:
         while True:
             self._stop_all()
-            await self.wakeup.sleep(self._backend.settings.min_poll_interval if self._next_try else None)
+            pause = self._backend.settings.min_poll_interval if self._next_try else None
+            await self.wakeup.sleep(pause)
 
     def _stop_all(self) -> None:
         backend, now = self._backend, time.monotonic()
@@ -92,7 +89,8 @@ class Canceller:
     ) -> list[Evidence]:
         """Without their directories. The service's own account can if it is one of the scheduler's
         operators; but with no scheduler, it would act on a user's files."""
-        backend, handles = self._backend, tuple(handle_of(j, j.native_id) for j in jobs if j.native_id)
+        backend = self._backend
+        handles = tuple(handle_of(job, job.native_id) for job in jobs if job.native_id)
         try:
             said = await backend.call(account, Tasks.cancel, handles) if backend.queueing else {}
         except BackendError as error:
@@ -112,8 +110,7 @@ class Canceller:
         with backend.active.transaction() as changes:
             for job in stuck:
                 if job.id not in backend.active.out_of_reach:
-                    backend.active.out_of_reach.add(job.id)
-                    backend.room.set()
+                    backend.note_out_of_reach(job)
                     _say_why(changes, job, f"cancelling has had no effect for {limit:g} s")
 
     def _end(self, changes: Transaction, job: JobRecord) -> None:

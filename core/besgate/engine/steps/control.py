@@ -34,9 +34,9 @@ from besgate.worker.control import STARTED, STARTS_FROM, Command, Effect
 from besgate.worker.inspect import Evidence, Inquiry
 from besgate.worker.tasks import Tasks
 
-_TRIES_TO_WITHDRAW = 5
 log = logging.getLogger(__name__)
 
+_TRIES_TO_WITHDRAW = 5
 _LOOK_AGAIN_SECONDS = 0.1
 _ALTERATIONS_PER_CALL = 20
 # The activation filters would have to see any other change first.
@@ -335,24 +335,28 @@ class Controller:
     def _requeues_in_place(self, request: Request, job: JobRecord) -> bool:
         """The far side does that if it can: forwarded anew, the job would not find its files."""
         backend = self._backend
-        changed = ControlCall(request, job).changed if request.revision and backend.active.gated else set()
+        is_gated = request.revision and backend.active.gated
+        changed = ControlCall(request, job).changed if is_gated else set()
         can = backend.forwards and Capability.MODIFY in backend.capabilities
         return can and job.phase in IN_FLIGHT and changed <= _IN_PLACE
 
     def _require_suspension(self, request: Request, job: JobRecord) -> None:
         backend = self._backend
         if Capability.SUSPEND not in backend.capabilities:
-            raise UnsupportedFeature(f"backend {backend.name!r} cannot suspend jobs", [request.action])
+            message = f"backend {backend.name!r} cannot suspend jobs"
+            raise UnsupportedFeature(message, [request.action])
         self._require_operator(request, Action(request.action), f"{request.action} job {job.id}")
 
     def _require_operator(self, request: Request, action: Action, deed: str) -> None:
         if action in self._backend.operator_only and not request.by_admin:
-            raise NotAuthorized(f"on backend {self._backend.name!r}, only an administrator may {deed}")
+            raise NotAuthorized(
+                f"on backend {self._backend.name!r}, only an administrator may {deed}"
+            )
 
     def _way(self, request: Request, job: JobRecord) -> _Way | None:
         can_hold = Capability.HOLD in self._backend.capabilities
         if self._backend.forwards and not can_hold:  # and so it cannot be taken back either
-            message = f"backend {self._backend.name!r} cannot {request.action} a job that it has sent"
+            message = f"backend {job.backend!r} cannot {request.action} a job that it has sent"
             raise UnsupportedFeature(message, [request.action])
         match request.action:
             case Action.HOLD if not can_hold:

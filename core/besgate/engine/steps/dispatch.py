@@ -139,7 +139,7 @@ class Dispatcher:
     def _next_in_line(self, head: JobRecord, rival: JobRecord | None) -> list[JobRecord]:
         """`rival` is the first in its owner's other lines. A job that may wait for another by name
         must not overtake that, or the scheduler would find nothing for it to wait for."""
-        jobs, ordering = self._backend.store.jobs, self._backend.ordering_options
+        jobs, ordering = self._backend.store.jobs, self._backend.ordering
         first = jobs.line_of(head, _BATCH)
         if rival and ordering and jobs.descriptions([head.id])[head.id].options.keys() & ordering:
             return [job for job in first if _place(job) < _place(rival)]
@@ -212,7 +212,9 @@ class Dispatcher:
                     _record(changes, job, receipt, again=again and receipt.offered)
                     if is_array and not receipt.offered:
                         changes.watch_for(job)  # the gap that it has left
-                    elif backend.forwards and job.doubts and changes.changed.get(job.id, job).outcome:
+                    elif (
+                        backend.forwards and job.doubts and changes.changed.get(job.id, job).outcome
+                    ):
                         changes.watch_for(job)  # an earlier try may be there
                     if receipt.warnings:
                         self._tell(changes, job.parent or job.id, receipt.warnings)

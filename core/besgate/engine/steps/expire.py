@@ -14,8 +14,7 @@ from besgate.backend import BackendError
 from besgate.config import JobsConfig
 from besgate.engine import removal
 from besgate.engine.backend_state import BackendState
-from besgate.engine.rounds import Wakeup, PerAccount
-from besgate.engine.transaction import Transaction
+from besgate.engine.rounds import PerAccount, Wakeup
 from besgate.model import Outcome, clock
 from besgate.model.steady_clock import TICK_SECONDS
 from besgate.process.channel import Ineligible
@@ -61,10 +60,6 @@ class Expiry:
         self._store, self._workers, self._audit = store, workers, audit
         self._config, self._on_change = config, on_change
         self.wakeup = Wakeup()
-
-    def after_commit(self, changes: Transaction) -> None:
-        if any(job.outcome for job in changes.changed.values()):
-            self.wakeup.set()  # it may be past its termination time, or have held up a removal
 
     async def run(self) -> None:
         store, config = self._store, self._config
@@ -154,7 +149,7 @@ class Expiry:
         late = store.lease.unconfirmed_jobs() if store.lease else ()
         if homes := [Path(job.home) for job in jobs if any(n in job.run_ids for n in late)]:
             await worker.call(Tasks.wall_up, tuple(homes))
-        # One that has run, and whose home cannot be seen, is listed once that is back.
+        # One that has run, and whose directory cannot be seen, is listed once that is back.
         return [
             j.id for j in jobs if (j.started_at if stays.get(j.home) is None else stays[j.home])
         ]
@@ -162,15 +157,14 @@ class Expiry:
 
 async def erase_secrets(backend: BackendState) -> None:
     wakeup, removals, jobs = Wakeup(), PerAccount(), backend.store.jobs
-    backend.active.observers.append(
-        lambda changes: wakeup.set() if any(j.outcome for j in changes.changed.values()) else None
-    )
+    backend.active.wake_on(wakeup, lambda job: job.outcome)
     while True:
         ended = jobs.ended_with_surroundings(backend.name)
         await removals.run(partial(_erase, backend), grouped(ended, lambda job: job.account))
         is_wiped = jobs.wipe_erased_secrets()
         await asyncio.sleep(_REST_SECONDS)
-        await wakeup.sleep((backend.settings.max_poll_interval if ended else None) if is_wiped else 1)
+        pause = backend.settings.max_poll_interval if ended else None
+        await wakeup.sleep(pause if is_wiped else 1)
 
 
 async def _erase(backend: BackendState, account: str, jobs: list[JobRecord]) -> None:

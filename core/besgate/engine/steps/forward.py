@@ -16,9 +16,10 @@ from besgate.engine.steps import outcome
 from besgate.engine.steps.dispatch import Dispatcher
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.steps.poll import Poller
+from besgate.engine.steps.stage import with_credentials
 from besgate.engine.transaction import Transaction, as_stored
 from besgate.jsdl import Extensions
-from besgate.model import BesgateError, Job, Outcome, Phase, Staging, codec
+from besgate.model import BesgateError, Job, Outcome, Phase, codec
 from besgate.model.job import DEPENDENCY_FIELDS, PATH_FIELDS
 from besgate.model.patterns import with_number
 from besgate.process.login import resources_of
@@ -30,7 +31,9 @@ _HANDLED_HERE = ("backend", "hold", "termination_time", *DEPENDENCY_FIELDS)
 
 
 class ForwardingDispatcher(Dispatcher):
-    def __init__(self, backend: BackendState, secret_key: SecretKey, extensions: Extensions) -> None:
+    def __init__(
+        self, backend: BackendState, secret_key: SecretKey, extensions: Extensions
+    ) -> None:
         super().__init__(backend, secret_key)
         self._extensions = extensions
 
@@ -39,10 +42,7 @@ class ForwardingDispatcher(Dispatcher):
         try:
             far = _with_id(codec.load(fields, Job), job.parent or job.id)
             far = attrs.evolve(far, resources=resources_of(description.options))
-            if sealed := self._backend.store.jobs.sealed(job.id):
-                far = attrs.evolve(
-                    far, staging=self._secret_key.unseal(sealed, tuple[Staging, ...])
-                )
+            far = with_credentials(far, self._backend.store.jobs.sealed(job.id), self._secret_key)
         except BesgateError as error:
             raise Rejected(str(error)) from None
         document = jsdl.write_job(

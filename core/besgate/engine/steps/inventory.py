@@ -1,4 +1,5 @@
-"""What is asked of a scheduler beside the poll: its nodes and queues, and usage that comes late."""
+"""What is asked of a scheduler beside the poll: usage that comes late, and its nodes, queues and
+access rules. Those are kept in the store, so that no client's request reaches the scheduler."""
 
 import asyncio
 import contextlib
@@ -22,10 +23,6 @@ log = logging.getLogger(__name__)
 _DRIFT = 0.05
 
 
-# Keeps a backend's nodes, queues and access rules in the store, so that no client's request has to
-# reach the scheduler.
-
-
 async def take_inventory(backend: BackendState) -> None:
     """This is also the service's own check that the scheduler answers."""
     settings, stored = backend.settings, None
@@ -42,7 +39,7 @@ async def take_inventory(backend: BackendState) -> None:
                 inventory = Inventory(nodes, queues, advertised)
         except BackendError as error:
             backend.note_health(error)
-            backend.health.recheck.set()  # an idle backend has no poll to show that it is well again
+            backend.health.recheck.set()  # an idle backend has no poll to show its recovery
         else:
             if not (stored and _is_much_the_same(stored, inventory)):
                 backend.store.backends.set_inventory(backend.name, stored := inventory, time.time())
@@ -83,7 +80,8 @@ async def read_access_rules(backend: BackendState) -> None:
         except BackendError as error:
             if not failing:
                 log.warning("cannot read who may use the queues of %s: %s", backend.name, error)
-                cache.set_access_rules(backend.name, cache.access_rules(backend.name) or {}, time.time())
+                last = cache.access_rules(backend.name) or {}
+                cache.set_access_rules(backend.name, last, time.time())
             failing = True
             await asyncio.sleep(min(settings.access_interval, settings.inventory_interval))
         else:
@@ -93,11 +91,9 @@ async def read_access_rules(backend: BackendState) -> None:
             await asyncio.sleep(settings.access_interval)
 
 
-# Asks again for the usage of jobs that have ended without any. A scheduler may write its accounts
-# only every 15 s or so, and no result should wait for that.
-
-
 async def collect_late_usage(backend: BackendState) -> None:
+    """Ask again for the usage of jobs that have ended without any. A scheduler may write its
+    accounts only every 15 s or so, and no result should wait for that."""
     wakeup, awaited = Wakeup(), dict[int, tuple[Handle, float]]()
 
     def after_commit(changes: Transaction) -> None:

@@ -26,13 +26,6 @@ _PAUSE_PER_QUIET_SECOND = 0.2
 _MAX_FENCES = 10_000  # a user's worker reports the number, and may lie
 
 
-# What the service's own account can learn of the jobs in flight.
-#
-# At a site, that poll serves every user, so nothing that one user says may go into it. A native id
-# is such a thing, until the scheduler itself has shown the service that id with the job's tag. And
-# a scheduler may hide jobs, so one that the service does not see is only gone if its user agrees.
-
-
 @frozen
 class ServicePoll:
     covered: Sequence[JobRecord]
@@ -43,6 +36,14 @@ class ServicePoll:
 
 
 class ServicePoller:
+    """What the service's own account can learn of the jobs in flight.
+
+    At a site, that poll serves every user, so nothing that one user says may go into it. A native
+    id is such a thing, until the scheduler itself has shown the service that id with the job's tag.
+    And a scheduler may hide jobs, so one that the service does not see is gone only if its user's
+    poll agrees.
+    """
+
     def __init__(self, backend: BackendState) -> None:
         self._backend = backend
         self._proven_ids: dict[int, str | None] = {}
@@ -63,16 +64,19 @@ class ServicePoller:
         if backend.site_mode and not await self._prove_ids(jobs):
             return None
         asked = [job for job in jobs if not backend.site_mode or self._is_proven(job)]
-        reports = await backend.poll(handle_of(job, job.native_id) for job in asked) if asked else {}
+        handles = (handle_of(job, job.native_id) for job in asked)
+        reports = await backend.poll(handles) if asked else {}
         if reports is None:
             return None
         covered = {job.id: job for job in asked if not backend.site_mode or _shows(reports, job)}
         self._missed = {job.id for job in asked} - covered.keys()
-        return ServicePoll([*covered.values()], reports, [job for job in jobs if job.id not in covered])
+        unseen = [job for job in jobs if job.id not in covered]
+        return ServicePoll([*covered.values()], reports, unseen)
 
     async def _prove_ids(self, jobs: Sequence[JobRecord]) -> bool:
         unproven = [job for job in jobs if job.native_id and not self._is_proven(job)]
-        found = await self._backend.poll(handle_of(job, None) for job in unproven) if unproven else {}
+        handles = (handle_of(job, None) for job in unproven)
+        found = await self._backend.poll(handles) if unproven else {}
         for job in unproven:
             if found and _shows(found, job) and self._backend.active.current(job):
                 self._proven_ids[job.id] = job.native_id
@@ -174,7 +178,8 @@ class Poller:
     async def run(self) -> None:
         backend, shortest = self._backend, self._backend.settings.min_poll_interval
         while True:
-            if jobs := [job for job in backend.active.in_flight.values() if job.tag not in backend.busy]:
+            in_flight = backend.active.in_flight.values()
+            if jobs := [job for job in in_flight if job.tag not in backend.busy]:
                 await self._poll(jobs)
                 await asyncio.sleep(shortest)  # however often it is woken
             quiet = time.monotonic() - max(backend.last_activity.values())
@@ -220,12 +225,9 @@ class Poller:
 
     def _note_out_of_reach(self, jobs: Iterable[JobRecord], refusal: Ineligible) -> None:
         """The jobs are not failed, because a name service that is down looks just the same."""
-        active = self._backend.active
-        with active.transaction() as changes:
-            for job in active.still_current(jobs):
-                if job.id not in active.out_of_reach:
-                    active.out_of_reach.add(job.id)
-                    self._backend.room.set()
+        with self._backend.active.transaction() as changes:
+            for job in self._backend.active.still_current(jobs):
+                self._backend.note_out_of_reach(job)
                 if job.stop and (job.verdict or self._service.has_missed(job)):
                     changes.finish(job, outcome.stopped(job.stop))
                     changes.watch_for(job)
@@ -248,7 +250,7 @@ class Poller:
             backend.spawn(self._investigate(account, batch))
 
     def _observe(self, changes: Transaction, job: JobRecord, reports: list[Report]) -> _Case | None:
-        """Take in the reports with the job's tag. Returns a case if its home must be looked at."""
+        """Take in the reports with the job's tag. Returns a case if its files must be read."""
         live = [report for report in reports if report.phase is not Phase.DONE]
         if job.native_id is None:
             # A job that the scheduler refused can linger as an ended one, but it had no hosts.
@@ -350,7 +352,7 @@ class Poller:
             changes.update(job, phase=Phase.EXECUTING, started_at=started_at)
             self._gone_since.pop(job.id, None)
         elif job.native_id is None:
-            self._resolve_unknown_submit(changes, job, evidence)
+            self._resolve_submit(changes, job, evidence)
         elif case.is_back:
             self._judge_restart(changes, job, case, evidence)
         elif not case.live and _is_owed_an_attempt(job, evidence):
@@ -363,7 +365,6 @@ class Poller:
 
     def _wait(self, changes: Transaction, job: JobRecord, case: _Case, cause: str) -> None:
         """What cannot be read is unknown. Only a request to stop the job ends the wait."""
-        backend = self._backend
         if case.live:
             return
         if job.stop and case.overdue:
@@ -371,9 +372,7 @@ class Poller:
             changes.watch_for(job)
             return
         changes.update(job, reason=outcome.with_wait(job, cause))
-        if job.id not in backend.active.out_of_reach:
-            backend.active.out_of_reach.add(job.id)
-            backend.room.set()
+        self._backend.note_out_of_reach(job)
 
     def _judge_restart(
         self, changes: Transaction, job: JobRecord, case: _Case, evidence: Evidence
@@ -398,7 +397,7 @@ class Poller:
             if case.report is None or case.report.lingers or case.copies:
                 changes.watch_for(job)
 
-    def _resolve_unknown_submit(self, changes: Transaction, job: JobRecord, evidence: Evidence) -> None:
+    def _resolve_submit(self, changes: Transaction, job: JobRecord, evidence: Evidence) -> None:
         """A submission may or may not have arrived. Once we hold its claim, either is safe."""
         if not evidence.traces.revoked:
             return

@@ -95,10 +95,8 @@ class Stager:
         others', up to as many again as the limit."""
         bars = self._backend.store.users.bars() if waiting else frozenset()
         lines = grouped((job for job in waiting if not job.is_barred(bars)), lambda job: job.owner)
-        used, limit = (
-            Counter(job.owner for job, _ in self._running.values()),
-            self._config.concurrency,
-        )
+        used = Counter(job.owner for job, _ in self._running.values())
+        limit = self._config.concurrency
         while used.total() < 2 * limit:
             most = self._config.concurrency_per_user if used.total() < limit else 1
             if not (owners := [o for o, line in lines.items() if line and used[o] < most]):
@@ -200,11 +198,8 @@ class Stager:
         if not (description := jobs.descriptions([job.id]).get(job.id)):
             raise BesgateError("the job has been removed")
         wanted = codec.load(description.job, Job)
-        if with_secrets and (sealed := jobs.sealed(job.id)):
-            return attrs.evolve(
-                wanted, staging=self._secret_key.unseal(sealed, tuple[Staging, ...])
-            )
-        return wanted
+        sealed = jobs.sealed(job.id) if with_secrets else None
+        return with_credentials(wanted, sealed, self._secret_key)
 
     async def _tidy(self, job: JobRecord) -> None:
         """For a job that did not stage out. If a crash prevents this, it leaves only litter."""
@@ -213,6 +208,10 @@ class Stager:
             order = StagingOrder(home=Path(job.home), job=wanted, reach=job.reach)
             ran = job.started_at is not None or not wanted.has_program
             await self._backend.workers.user(job.account).call(Tasks.tidy, order, ran)
+
+
+def with_credentials(job: Job, sealed: bytes | None, key: SecretKey) -> Job:
+    return attrs.evolve(job, staging=key.unseal(sealed, tuple[Staging, ...])) if sealed else job
 
 
 def _is_to_stop(job: JobRecord) -> bool:

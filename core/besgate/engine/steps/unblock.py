@@ -13,7 +13,7 @@ from besgate.engine.backend_state import BackendState
 from besgate.engine.rounds import Wakeup
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction
-from besgate.hookspecs import ActivationFilter, Applicant
+from besgate.hookspecs import Applicant
 from besgate.model import Outcome, Phase, Resources, codec
 from besgate.registry import Hooks
 from besgate.store import ApplicantRow, Block, Dependency, JobRecord, Store
@@ -86,7 +86,7 @@ class Unblocker:
         if not (waiting := self._store.jobs.to_activate()):
             return False
         try:
-            obstacles = dict(self._obstacles(waiting, self._hooks.activation_filters()))
+            obstacles = dict(self._obstacles(waiting))
         except Exception as error:
             log.error("an activation filter failed, so jobs wait: %r", error)
             obstacles = {job.id: f"an activation filter failed: {error!r}" for job in waiting}
@@ -104,30 +104,14 @@ class Unblocker:
         return any(obstacles.values())
 
     def _would_activate(self, jobs: Sequence[JobRecord]) -> bool:
-        rows = [
-            ApplicantRow(
-                j.id,
-                j.owner,
-                j.account,
-                j.backend,
-                j.identity,
-                j.priority,
-                None,
-                json.dumps(j.resources),
-            )
-            for j in jobs
-        ]
+        rows = list(map(ApplicantRow.of, jobs))
         try:
-            return not any(
-                why for _, why in self._obstacles(rows, self._hooks.activation_filters())
-            )
+            return not any(why for _, why in self._obstacles(rows))
         except Exception:  # `_activate` tells of it
             return False
 
-    def _obstacles(
-        self, waiting: Sequence[ApplicantRow], filters: Sequence[ActivationFilter]
-    ) -> Iterator[tuple[int, str | None]]:
-        active = Counter[str]()
+    def _obstacles(self, waiting: Sequence[ApplicantRow]) -> Iterator[tuple[int, str | None]]:
+        filters, active = self._hooks.activation_filters(), Counter[str]()
         for job in map(self._applicant, self._store.jobs.active() if filters else ()):
             active[job.owner] += 1
             for each in filters:
