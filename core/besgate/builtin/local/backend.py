@@ -46,7 +46,7 @@ from besgate.backend import (
 )
 from besgate.model import Action, Duration, Node, Outcome, Phase, Queue, Usage
 
-_SHEPHERD = Path(__file__).with_name("shepherd.py")
+_SHEPHERD = Path(__file__).with_name("job_monitor.py")
 _SILENCE_SECONDS = 300
 _ITS_OWN_DOING = (errno.ENOENT, errno.EACCES, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENXIO)
 
