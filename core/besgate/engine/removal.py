@@ -13,8 +13,8 @@ from besgate.worker import tasks
 async def users_of(
     store: Store, worker: Worker, account: str, homes: Iterable[str]
 ) -> Mapping[str, int]:
-    """For each home that an unfinished job links to, stages with or runs in, such a job. A home is
-    closed to other accounts."""
+    """For each job directory that an unfinished job links to, stages with or runs in, such a job.
+    They are closed to other accounts."""
     used = await asyncio.to_thread(_paths_in_use, store, account)
     return await worker.call(tasks.users_of, tuple(homes), used) if used else {}
 

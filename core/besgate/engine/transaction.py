@@ -18,6 +18,8 @@ from besgate.model.status import refusal_of
 from besgate.store import IN_FLIGHT, Block, Commit, JobRecord, Request, Revision, Stray, bes_states
 from besgate.store.usage import usage_so_far
 
+log = logging.getLogger(__name__)
+
 _FOREIGN_TEXT = ("reason", "queue", "native_id")
 _MAX_FOREIGN_TEXT = 4096
 _MAX_HOSTS = 20_000
@@ -31,8 +33,6 @@ _NO_ATTEMPT = {
     "doubts": 0,
     "requeue": False,
 }
-log = logging.getLogger(__name__)
-
 _ON_ITS_WAY = (Phase.READY, Phase.SUBMITTING)
 
 
@@ -181,7 +181,7 @@ def log_changes(changes: Transaction) -> None:
     for job in changes.changed.values() if log.isEnabledFor(logging.INFO) else ():
         before = changes.before[job.id]
         if job.phase in _ON_ITS_WAY and before.phase in _ON_ITS_WAY:
-            # It goes back and forth throughout an outage, so only a new cause is news.
+            # It goes back and forth throughout an outage, so only a new cause is logged.
             if job.reason in (None, before.reason):
                 continue
         elif job.shown_phase is before.shown_phase and not job.outcome:

@@ -1,8 +1,8 @@
 """Copying a database that is in use, and making an old copy safe to serve.
 
 After the copy was made, the service gave out numbers and ran jobs that the copy knows nothing of.
-What can be mended without the jobs' directories is mended here. The engine's `recovery` does the
-rest, before it starts anything.
+What can be mended without the jobs' directories is mended here. The engine's `after_restore` does
+the rest, before it starts anything.
 """
 
 import contextlib
@@ -11,15 +11,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from attrs import field, frozen
+from attrs import define, field, frozen
 from sqlalchemy import Connection, bindparam, func, select, text
 
 from besgate.model import ConfigError, Outcome, State
 from besgate.store import writing
-from besgate.store.database import BUSY_SECONDS, Database
+from besgate.store.database import BUSY_SECONDS, Repository
 from besgate.store.events import NO_JOB
 from besgate.store.key_values import KeyValues, set_value
-from besgate.store.records import Description, JobRecord, NewJob
+from besgate.store.records import Description, JobRecord, NewJob, Removal
 from besgate.store.tables import (
     counters,
     events,
@@ -31,13 +31,13 @@ from besgate.store.tables import (
     tokens,
     users,
 )
-from besgate.store.users import Removal, begin_removal, set_bar
+from besgate.store.users import begin_removal, set_bar
 
 BACKED_UP_AT = "backed up at"
 IS_BACKUP = "is a backup"
-"""The fact that only the copy has, which keeps it from being served as it is."""
+"""The key that only the copy has, which keeps it from being served as it is."""
 RESTORED = "restored"
-"""The fact of a `Restored`, until the engine has looked at the unfinished jobs."""
+"""The key of a `Restored`, until the engine has looked at the unfinished jobs."""
 
 # No service gives out a million numbers a second, so the clock is ahead of all that any has given:
 # also after an earlier restore, of this backup or another. That stays below 2**53 until 2255.
@@ -57,7 +57,7 @@ class Horizon:
 
 @frozen(kw_only=True)
 class Restored:
-    """What a restore leaves for the engine's `recovery`."""
+    """What a restore leaves for the engine's `after_restore`."""
 
     horizon: Horizon
     """The backup's own. It is kept because a restore changes the rows that it is read from, and
@@ -69,7 +69,7 @@ class Restored:
 
 
 @frozen
-class Accepted:
+class AdoptedJob:
     """What stands for a job that the backup lacks."""
 
     records: Sequence[JobRecord]
@@ -78,24 +78,24 @@ class Accepted:
     """The fields of its `Job` that say where its output is."""
 
 
-@frozen(kw_only=True)
+@define(kw_only=True)
 class AuditReplay:
     """What the audit log says has happened after the backup. A float is the time of that."""
 
-    accepted: Mapping[int, Accepted] = field(factory=dict)
-    cancelled: Sequence[int] = ()
-    purged: Mapping[int, float] = field(factory=dict)
+    accepted: dict[int, AdoptedJob] = field(factory=dict)
+    cancelled: list[int] = field(factory=list)
+    purged: dict[int, float] = field(factory=dict)
     """Jobs that were purged, or have expired."""
-    terminations: Mapping[int, float] = field(factory=dict)
+    terminations: dict[int, float] = field(factory=dict)
     """When jobs are to go with all that they made, as their owners have asked."""
-    revoked: Sequence[str] = ()
+    revoked: list[str] = field(factory=list)
     """Tokens, by id."""
-    removed: Mapping[str, float] = field(factory=dict)
+    removed: dict[str, float] = field(factory=dict)
     """Users, by name."""
-    offboarded: Mapping[str, float] = field(factory=dict)
-    barred: Mapping[str, bool] = field(factory=dict)
-    mounts: Mapping[str, str] = field(factory=dict)
-    """The file systems of the roots of jobs, by the keys of their facts."""
+    offboarded: dict[str, float] = field(factory=dict)
+    barred: dict[str, bool] = field(factory=dict)
+    mounts: dict[str, str] = field(factory=dict)
+    """The file systems of the roots of jobs, by their keys in `KeyValues`."""
     last_id: int = 0
 
 
@@ -123,13 +123,10 @@ def find_damage(copy: Path) -> str | None:
     return None if verdict == "ok" else str(verdict)
 
 
-class Backups:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Backups(Repository):
     def last_id(self) -> int:
         query = select(counters.c.value).where(counters.c.name == "job")
-        return int(self._database.read(query)[0][0])
+        return int(self._database.value(query))
 
     def horizon(self) -> Horizon:
         if restored := KeyValues(self._database).get(RESTORED, Restored):
@@ -147,7 +144,7 @@ class Backups:
     def go_on(
         self, now: float, replay: AuditReplay, first_id: int | None, resume: bool
     ) -> Restored:
-        """Make the copy fit to serve, in one commit: skip the lost numbers, and redo the sequel."""
+        """Make the copy fit to serve, in one commit: skip lost numbers, and replay the log."""
         by_clock, last_id = int(now * _NUMBERS_A_SECOND), max(self.last_id(), replay.last_id)
         if now < self._known_until():
             raise ConfigError("this machine's clock is behind the backup's; set it first")
@@ -177,7 +174,7 @@ def _skip_events(write: Connection, number: int, now: float) -> None:
         write.execute(advance, {"number": number})
 
 
-def _add_accepted(write: Connection, accepted: Mapping[int, Accepted]) -> None:
+def _add_accepted(write: Connection, accepted: Mapping[int, AdoptedJob]) -> None:
     # The restore may be a repeat.
     kept = set(write.scalars(select(jobs.c.id).where(jobs.c.id >= min(accepted, default=0))))
     # A key belongs to the last job that had it. Any earlier one had expired by then.

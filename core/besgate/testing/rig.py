@@ -12,7 +12,7 @@ import pytest
 
 from besgate.backend import Backend, Capability, Forwarder, Handle, read_tail
 from besgate.client import Client
-from besgate.jobdir.attempt_files import Home
+from besgate.jobdir.attempt_files import JobDirectory
 from besgate.model import Job, JobInfo, Phase, UnsupportedFeature
 from besgate.store import JobRecord
 from besgate.store.attempts import handle_of
@@ -125,7 +125,7 @@ class Rig:
         if self.forwards or not job.attempt:
             return
         home = Path(job.home)
-        traces = Home(home).traces(job.attempt)
+        traces = JobDirectory(home).traces(job.attempt)
         if not traces.holder:
             yield f"  its script has taken no claim in {home}: has it run, and found `id_variable`?"
         elif not traces.started_at:
