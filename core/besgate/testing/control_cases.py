@@ -57,14 +57,22 @@ class ControlCases:
             _needs_operator(rig, Action.SUSPEND)
             assert rig.client.suspend(job.id).substate == "Suspended"
             assert rig.client.resume(job.id).substate == "Executing"
-            rig.backend.control(Action.SUSPEND, [rig.handle(job)])  # behind the service's back
-            rig.reach(job.id, "Suspended")
-            rig.client.resume(job.id)
         else:
             with pytest.raises(UnsupportedFeature) as refusal:
                 rig.client.suspend(job.id)
             assert refusal.value.names == ("suspend",)
             rig.refused("suspend")
+        rig.gate.open()
+        assert (rig.ended(job).exit_code, rig.gate.starts) == (3, 1)
+
+    def test_suspend_behind_our_back(self, rig: Rig) -> None:
+        # With a job of its own: Slurm's node may carry out a quick second pair in the wrong order.
+        rig.needs(Capability.SUSPEND)
+        _needs_operator(rig, Action.SUSPEND)
+        job = rig.running("exit 3")
+        rig.backend.control(Action.SUSPEND, [rig.handle(job)])
+        rig.reach(job.id, "Suspended")
+        rig.client.resume(job.id)
         rig.gate.open()
         assert (rig.ended(job).exit_code, rig.gate.starts) == (3, 1)
 
