@@ -96,6 +96,11 @@ def test_a_job_whose_claim_was_free_never_started(verdict):
     assert (ending.outcome, "never started" in ending.reason) == ("start_failure", True)
 
 
+def test_a_signal_counts_only_once_the_claim_tells_whether_the_job_started():
+    job, unclaimed = JOB.changed(verdict=Outcome.SIGNAL), InspectionResult(is_original=True)
+    assert step.conclude(job, None, unclaimed, overdue=False) is None
+
+
 @pytest.mark.parametrize(("reports_cancels", "outcome"), [(True, "succeeded"), (False, "signal")])
 def test_success_after_sigterm_needs_a_scheduler_that_reports_cancels(reports_cancels, outcome):
     traces = AttemptFiles(holder="7", exit=attrs.evolve(CLEAN, terminated=True))

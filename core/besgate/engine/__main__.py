@@ -22,7 +22,7 @@ from besgate.engine.backend_state import BackendState, engine_metrics
 from besgate.engine.link import ASK, WAKE, WIND_DOWN
 from besgate.engine.rounds import Wakeup
 from besgate.engine.steps.after_restore import trace_restored_jobs
-from besgate.engine.steps.cancel import Canceller, cancel_strays
+from besgate.engine.steps.cancel import Canceller, cancel_strays, find_returned_jobs
 from besgate.engine.steps.control import Controller
 from besgate.engine.steps.dispatch import Dispatcher
 from besgate.engine.steps.expire import Expiry, erase_secrets
@@ -45,7 +45,14 @@ from besgate.store.attempts import submit_horizon
 log = logging.getLogger("besgate.engine")
 
 _SECONDS_BETWEEN_WAKES = 0.02  # at each, every step looks into the store
-_CHORES = cancel_strays, erase_secrets, take_inventory, read_access_rules, collect_late_usage
+_CHORES = (
+    cancel_strays,
+    find_returned_jobs,
+    erase_secrets,
+    take_inventory,
+    read_access_rules,
+    collect_late_usage,
+)
 
 
 class Engine:

@@ -125,7 +125,7 @@ class Rig:
         if self.forwards or not job.attempt:
             return
         home = Path(job.home)
-        traces = JobDirectory(home).traces(job.attempt)
+        traces = JobDirectory(home).files_of(job.attempt)
         if not traces.holder:
             yield f"  its script has taken no claim in {home}: has it run, and found `id_variable`?"
         elif not traces.started_at:

@@ -71,7 +71,7 @@ class Scheduler(ABC):
         raise NotImplementedError
 
     def refused(self, job: Job) -> Job:
-        """With `refuses_jobs`: the job, changed so that besgate takes it and `submit` rejects it."""
+        """With `refuses_jobs`: the job, changed so that besgate takes it and `submit` does not."""
         return attrs.evolve(job, resources=attrs.evolve(job.resources, queue="nosuchqueue"))
 
     def outage(self) -> contextlib.AbstractContextManager[object]:

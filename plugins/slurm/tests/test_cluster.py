@@ -147,6 +147,17 @@ def test_a_requeue_does_not_revive_a_job_that_has_ended(service, cluster, gate):
     assert (service.client.get(job.id), gate.starts) == (job, 1)
 
 
+def test_an_ended_job_that_is_back_and_held_is_cancelled(start_service, cluster):
+    tables = {"backends.slurm": SLURM | {"inventory_interval": 1}}
+    service = start_service(tables, cluster.environment)
+    job = service.run(sh("true"))
+    service.stop()
+    cluster.run("scontrol", "requeuehold", job.native_id)
+    service.start()
+    eventually(lambda: cluster.show(job.native_id)["JobState"] == "CANCELLED")
+    assert service.client.get(job.id) == job
+
+
 def test_other_peoples_job_names_cannot_confuse_the_poll(service, cluster, gate):
     job = service.reach(service.client.submit(gate.job()).id, "Executing")
     name = cluster.show(job.native_id)["StdIn"]

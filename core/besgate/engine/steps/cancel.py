@@ -1,10 +1,11 @@
 """Stops jobs, by taking the claim and then cancelling by id and tag; and cancels strays."""
 
 import asyncio
+import contextlib
 import time
 from functools import partial
 
-from besgate.backend import BackendError, Handle
+from besgate.backend import BackendError, Capability, Handle
 from besgate.engine.backend_state import BackendState
 from besgate.engine.rounds import PerAccount, Wakeup
 from besgate.engine.steps import outcome
@@ -19,6 +20,8 @@ from besgate.worker.inspect import Inspection, InspectionResult
 
 _REPEAT_SECONDS = 30.0  # a scheduler can acknowledge a cancel, and then lose it in a crash
 _TIMEOUTS_UNTIL_STUCK = 10
+_RECENT_EVENTS = 10_000
+_SETTLING_SECONDS = 5.0  # after a start, by when it is known whether the scheduler hides jobs
 
 
 class Canceller:
@@ -155,6 +158,27 @@ async def cancel_strays(backend: BackendState) -> None:
         await looks.run(partial(_look_for, backend, cancels), by_viewer)
         await asyncio.sleep(pause)
         pause = min(2 * pause, settings.max_poll_interval)
+
+
+async def find_returned_jobs(backend: BackendState) -> None:
+    """A scheduler that comes back from an old state has jobs again that have ended here. Their
+    scripts refuse to run, but one that it holds would stay for ever, and so becomes a stray."""
+    store, after = backend.store, 0
+    while Capability.LOSSES in backend.capabilities:
+        last = store.events.last()
+        ended = store.jobs.ended_between(backend.name, max(after, last - _RECENT_EVENTS), last)
+        await asyncio.sleep(backend.settings.inventory_interval if after else _SETTLING_SECONDS)
+        for viewer, jobs in grouped(ended, lambda j: backend.hides_jobs and j.account).items():
+            with contextlib.suppress(Ineligible):
+                reports = await backend.poll((handle_of(j, None) for j in jobs), viewer or None)
+                if reports is None:
+                    last = after
+                    continue
+                with backend.active.transaction() as changes:
+                    for job in jobs:
+                        if any(r.phase is Phase.HELD for r in reports.get(job.tag or "", ())):
+                            changes.watch_for(job)
+        after = last or 1
 
 
 async def _look_for(
