@@ -94,3 +94,8 @@ def test_a_job_whose_claim_was_free_never_started(verdict):
     evidence = Evidence(traces=Traces(revoked=True), is_original=True)
     ending = endings.conclude(JOB.changed(verdict=verdict), None, evidence, overdue=True)
     assert (ending.outcome, "never started" in ending.reason) == ("start_failure", True)
+
+
+def test_a_signal_counts_only_once_the_claim_tells_whether_the_job_started():
+    job, unclaimed = JOB.changed(verdict=Outcome.SIGNAL), Evidence(is_original=True)
+    assert endings.conclude(job, None, unclaimed, overdue=False) is None

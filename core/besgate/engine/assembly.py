@@ -26,7 +26,7 @@ from besgate.engine.ledger import Ledger
 from besgate.engine.meters import Reading
 from besgate.engine.recovery import recover
 from besgate.engine.stager import Stager
-from besgate.engine.strays import cancel_strays
+from besgate.engine.strays import cancel_strays, find_returned_jobs
 from besgate.engine.transaction import Transaction
 from besgate.model import clock
 from besgate.model.errors import DatabaseUnavailable, Superseded
@@ -74,6 +74,7 @@ class Engine:
             for chore in (cancel_strays, erase_secrets, take_inventory, read_access_rules):
                 tasks.create_task(chore(lane))
             tasks.create_task(collect_late_usage(lane))
+            tasks.create_task(find_returned_jobs(lane))
         gatekeeper = Gatekeeper(self._store, self._lanes, self._hooks)
         self._bells.append(gatekeeper.bell)
         tasks.create_task(after_recovery(gatekeeper.run))

@@ -201,7 +201,8 @@ def _unrecorded(
         )
     if traces.requeued and not overdue:
         return None
-    if job.verdict is Outcome.SIGNAL:  # the script that writes the record was killed
+    # The script that writes the record was killed. With a free claim, it may never have started.
+    if job.verdict is Outcome.SIGNAL and (traces.is_claimed or overdue):
         return Ending(Outcome.SIGNAL, (report and report.reason) or "a signal killed the job")
     if not overdue and not (report and traces.revoked):
         return None

@@ -98,7 +98,7 @@ class Ledger:
             submit_horizon=self._submit_horizon,
         )
         yield changes
-        if not (changes.changed or changes.answers):
+        if not (changes.changed or changes.answers or changes.strays):
             return
         sweeps.follow_members(changes, self._store.jobs)
         self._store.jobs.save(changes)

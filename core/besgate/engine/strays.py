@@ -1,16 +1,20 @@
 """Cancels attempts that were given up, wherever they still show in the scheduler."""
 
 import asyncio
+import contextlib
 from functools import partial
 
-from besgate.backend import BackendError, Handle
+from besgate.backend import BackendError, Capability, Handle
 from besgate.engine.attempts import handle_of
 from besgate.engine.lane import Lane
 from besgate.engine.rounds import Bell, PerAccount, grouped
-from besgate.model import clock
+from besgate.model import Phase, clock
 from besgate.store import Stray
 from besgate.worker.failures import Ineligible
 from besgate.worker.tasks import Tasks
+
+_RECENT_EVENTS = 10_000
+_SETTLING_SECONDS = 5.0  # after a start, by when it is known whether the scheduler hides jobs
 
 
 async def cancel_strays(lane: Lane) -> None:
@@ -27,6 +31,27 @@ async def cancel_strays(lane: Lane) -> None:
         await looks.run(partial(_look_for, lane, cancels), by_viewer)
         await asyncio.sleep(pause)
         pause = min(2 * pause, settings.max_poll_interval)
+
+
+async def find_returned_jobs(lane: Lane) -> None:
+    """A scheduler that comes back from an old state has jobs again that have ended here. Their
+    scripts refuse to run, but one that it holds would stay for ever, and so becomes a stray."""
+    store, after = lane.store, 0
+    while Capability.LOSSES in lane.capabilities:
+        last = store.events.last()
+        ended = store.jobs.ended_between(lane.name, max(after, last - _RECENT_EVENTS), last)
+        await asyncio.sleep(lane.settings.inventory_interval if after else _SETTLING_SECONDS)
+        for viewer, jobs in grouped(ended, lambda j: lane.hides_jobs and j.account).items():
+            with contextlib.suppress(Ineligible):
+                reports = await lane.poll((handle_of(j, None) for j in jobs), viewer or None)
+                if reports is None:
+                    last = after
+                    continue
+                with lane.ledger.transaction() as changes:
+                    for job in jobs:
+                        if any(r.phase is Phase.HELD for r in reports.get(job.tag or "", ())):
+                            changes.watch_for(job)
+        after = last or 1
 
 
 async def _look_for(

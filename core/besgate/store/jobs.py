@@ -293,6 +293,12 @@ class Jobs:
         every = self._select(JOBS.where(EVERY_UNFINISHED, _RUNS))
         return [job for job in every if job.id < below]
 
+    def ended_between(self, backend: str, after: int, last: int) -> list[JobRecord]:
+        """By the numbers of their last events. Only those that a scheduler has had."""
+        ends = select(events.c.job_id).where(events.c.number.between(after + 1, last))
+        ended = self._select(JOBS.where(jobs.c.id.in_(ends.where(events.c.outcome.is_not(None)))))
+        return [job for job in ended if job.backend == backend and job.tag and job.native_id]
+
     def to_stop(self, backend: str) -> list[JobRecord]:
         return self._select(_TO_STOP, backend=backend)
 

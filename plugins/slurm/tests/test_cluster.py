@@ -6,6 +6,7 @@ from besgate import Resources, Staging
 from besgate.backend import open_driver
 from besgate.model import Allowance, UnsupportedFeature
 from support import eventually, servers, sh
+from support.fixtures import SLURM
 from support.soap import Soap
 
 pytestmark = pytest.mark.slurm
@@ -145,6 +146,17 @@ def test_a_requeue_does_not_revive_a_job_that_has_ended(service, cluster, gate):
     cluster.requeue(job.native_id)()
     eventually(lambda: cluster.show(job.native_id)["JobState"] == "FAILED", 100)
     assert (service.client.get(job.id), gate.starts) == (job, 1)
+
+
+def test_an_ended_job_that_is_back_and_held_is_cancelled(start_service, cluster):
+    tables = {"backends.slurm": SLURM | {"inventory_interval": 1}}
+    service = start_service(tables, cluster.environment)
+    job = service.run(sh("true"))
+    service.stop()
+    cluster.run("scontrol", "requeuehold", job.native_id)
+    service.start()
+    eventually(lambda: cluster.show(job.native_id)["JobState"] == "CANCELLED")
+    assert service.client.get(job.id) == job
 
 
 def test_other_peoples_job_names_cannot_confuse_the_poll(service, cluster, gate):
