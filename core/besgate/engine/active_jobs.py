@@ -206,7 +206,7 @@ class ActiveJobs:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Transaction]:
         yield (changes := self._begin(now=clock.latest()))
-        if not (changes.changed or changes.answers):
+        if not (changes.changed or changes.answers or changes.strays):
             return
         follow_members(changes, self.store.jobs)
         self.store.jobs.save(changes)

@@ -6,6 +6,7 @@ from besgate import Resources, Staging
 from besgate.backend import open_driver
 from besgate.model import Allowance, UnsupportedFeature
 from support import eventually, servers, sh
+from support.fixtures import SLURM
 from support.soap import Soap
 
 pytestmark = pytest.mark.slurm
