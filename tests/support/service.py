@@ -27,14 +27,14 @@ def run_cli(*arguments, environment, **options):
     return subprocess.run(command, env=environment, **options)
 
 
-def install_plugin(root, source):
+def install_plugin(root, source, name="site"):
     """Returns the environment in which it is installed."""
     folder = root / "site-packages"
-    (metadata := folder / "site_plugin-1.0.dist-info").mkdir(parents=True)
-    (metadata / "METADATA").write_text("Name: site-plugin\nVersion: 1.0\n")
-    (metadata / "entry_points.txt").write_text("[besgate.plugins]\nsite = site_plugin\n")
+    (metadata := folder / f"{name}_plugin-1.0.dist-info").mkdir(parents=True)
+    (metadata / "METADATA").write_text(f"Name: {name}-plugin\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text(f"[besgate.plugins]\n{name} = {name}_plugin\n")
     imports = "from besgate.hookspecs import *\nfrom besgate.model import *\n"
-    (folder / "site_plugin.py").write_text(imports + textwrap.dedent(source))
+    (folder / f"{name}_plugin.py").write_text(imports + textwrap.dedent(source))
     return {"PYTHONPATH": str(folder)}
 
 

@@ -1,0 +1,104 @@
+"""The session that a plugin's background task can get for a job: its submitter's, and no more."""
+
+import pytest
+
+from besgate import Job
+from support.service import install_plugin, serving
+
+PLUGIN = """
+import attrs
+
+@attrs.frozen
+class Mark: ...
+
+class Marked(JobExtension):
+    name, value_class, tags = "marked", Mark, ()
+    def read(self, elements, job): return job
+    def write(self, value): return ()
+
+KEPT = {}
+CALLS = {
+    "whoami": lambda session, job: session.whoami(),
+    "submit": lambda session, job: session.submit(Job("true")),
+    "token": lambda session, job: session.create_token(),
+    "files": lambda session, job: session.job_files(job).list(),
+    "close": lambda session, job: session.set_accepting(False),
+}
+
+async def act(call, what):
+    if (job := int(call.id)) not in KEPT:
+        KEPT[job] = await KEPT["context"].session(job)
+    return await CALLS[what](KEPT[job], job)
+
+@hookimpl
+def besgate_job_extensions():
+    return [Marked()]
+
+@hookimpl
+def besgate_tasks(context):
+    KEPT["context"] = context
+    return ()
+
+@hookimpl
+def besgate_operations():
+    return [RestOperation("/as/{id}/{what}", act, None, parameters=[Parameter("what", "path")])]
+"""
+MARKED = Job("true", hold=True, extensions={"marked": {}})
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    root = tmp_path_factory.mktemp("tasks")
+    with serving(root, {}, install_plugin(root, PLUGIN)) as service:
+        yield service
+
+
+def new_user(service, name):
+    return service.client_for(service.add_user(name))
+
+
+def act(service, job, what):
+    return service.http("GET", f"/as/{job.id}/{what}")
+
+
+def refusal(service, job, what):
+    reply = act(service, job, what)
+    assert reply.status_code == 403, reply.text
+    return reply.json()["detail"]
+
+
+def test_it_acts_as_the_submitter_and_is_audited_as_the_plugin(service):
+    job = new_user(service, "ann").submit(MARKED)
+    child = act(service, job, "submit").json()
+    assert child["owner"] == "ann"
+    assert service.audit("submit", job=child["id"], user="ann", plugin="site")
+    assert act(service, job, "files").ok
+    assert refusal(service, job, "close")
+    assert service.audit("refused", job=job.id, plugin="site")
+
+
+def test_it_issues_no_token_even_for_an_administrator(service):
+    assert "token" in refusal(service, service.client.submit(MARKED), "token")
+
+
+def test_there_is_none_for_a_job_without_the_plugins_extension(service):
+    job = service.client.submit(Job("true", hold=True))
+    assert "no unfinished job with an extension of site" in refusal(service, job, "whoami")
+
+
+@pytest.mark.parametrize("what", ["submit", "files"])
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [("end", "no unfinished job"), ("revoke", "revoked"), ("bar", "barred")],
+)
+def test_one_that_is_kept_is_checked_at_each_call(service, what, change, cause):
+    client = new_user(service, name := f"{what}-{change}")
+    job = client.submit(MARKED)
+    assert act(service, job, what).ok
+    if change == "end":
+        client.wait(client.cancel(job.id).id, 60)
+    elif change == "revoke":
+        client.revoke_token(client.tokens()[0].id)
+    else:
+        assert service.cli("user", "bar", name, "--state", service.state).returncode == 0
+    assert cause in refusal(service, job, what)
