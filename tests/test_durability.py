@@ -229,3 +229,23 @@ def test_an_engine_that_cannot_write_says_so_in_one_line_and_loses_nothing(start
     assert service.client.wait(job.id, 60).exit_code == 4
     assert "cannot write its state" in service.log
     assert "Traceback" not in service.log
+
+
+def is_sleeping(script):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return any(child.name() == "sleep" for child in script.children())
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+def test_a_second_start_lasts_as_long_as_the_run_beside_it(service, gate, is_cancelled):
+    """A Slurm that comes back from an old state starts a running job again, and follows only that.
+    If it ended at once, so would the job."""
+    job = service.reach(service.client.submit(gate.job()).id, "Executing")
+    gate.wait_for_start()
+    (script,) = Path(job.directory).parent.glob("job.*.sh")
+    with psutil.Popen(["/bin/sh", script], env={"LOCAL_JOB_ID": job.native_id}) as second:
+        eventually(lambda: second.poll() or is_sleeping(second))
+        assert second.poll() is None
+        second.terminate() if is_cancelled else gate.open()
+    outcome = service.client.wait(job.id, 60).outcome
+    assert (outcome == "succeeded", gate.starts) == (not is_cancelled, 1)

@@ -99,3 +99,12 @@ def test_a_job_whose_claim_was_free_never_started(verdict):
 def test_a_signal_counts_only_once_the_claim_tells_whether_the_job_started():
     job, unclaimed = JOB.changed(verdict=Outcome.SIGNAL), Evidence(is_original=True)
     assert endings.conclude(job, None, unclaimed, overdue=False) is None
+
+
+def test_a_refused_restart_waits_for_the_first_runs_record():
+    job, traces = JOB.changed(verdict=Outcome.EXIT_NONZERO), attrs.evolve(STARTED, refused=True)
+    unrecorded = Evidence(traces=traces)
+    assert endings.conclude(job, None, unrecorded, overdue=False) is None
+    assert endings.conclude(job, None, unrecorded, overdue=True).outcome == "node_failure"
+    recorded = Evidence(traces=attrs.evolve(traces, exit=CLEAN))
+    assert endings.conclude(job, None, recorded, overdue=False).outcome == "succeeded"

@@ -86,6 +86,8 @@ def conclude(
     traces = evidence.traces
     ending = _imposed(job, report, evidence)
     if ending is None and traces.refused and not _ran_to_its_end(traces.exit):
+        if not (traces.exit or overdue):
+            return None  # the first run may be ending on another node
         ending = _NOT_RERUNNABLE
     if ending is None and traces.exit:
         had_no_room = traces.exit.status == NOT_STARTED and not traces.started_at

@@ -10,6 +10,7 @@ claim.N         a symbolic link to "FORMAT:NATIVE_ID": the one job that may run 
                 the id is "-" if the engine has given the attempt up, "-+" if it did so to make
                 another, and "--" if a restore fenced it
 tag.N           the tag of that job, for a service that was restored from a backup
+script.N        the process of its job script, for which a second start on that node waits
 start.N         what stopped the program from starting; empty once it has started, and missing if
                 there was no room for it
 streams         exists once the streams are this job's, and has the path of its standard error

@@ -200,7 +200,14 @@ ln -s "$besgate_claim" claim.{attempt} 2>/dev/null
 [ "$(readlink claim.{attempt})" = "$besgate_claim" ] || exit 1
 [ -s tag.{attempt} ] || echo "{tag}" >tag.{attempt} || exit 1
 
-# The scheduler may start the same job again.
+# The scheduler may start the same job again, even beside a run that it has forgotten.
+if read -r besgate_pid <script.{attempt} && [ "$besgate_pid" != $$ ] &&
+    [ "$besgate_pid" != $PPID ]; then
+    trap 'kill $besgate_pid; exit 1' TERM
+    while [ "/proc/$besgate_pid/cwd" -ef . ]; do sleep 1; done
+    trap - TERM
+fi 2>/dev/null
+{{ echo $$ >script.{attempt}; }} 2>/dev/null
 [ ! -e sealed.{attempt} ] || {{ echo {quote(_IS_FINAL)} >&2; exit 1; }}
 {_restart(attempt, reruns if job.rerunnable else None)}
 
