@@ -158,7 +158,9 @@ def test_the_vendor_guide_quotes_the_example():
     source = "".join(p.read_text() for p in (*example.rglob("*.py"), example / "pyproject.toml"))
     quoted = [*blocks("docs/vendors.md", "python"), *blocks("docs/vendors.md", "toml")]
     assert len(quoted) > 3
-    assert [block for block in quoted if block not in source] == []
+    # ruff lays a quoted method out as a function.
+    source = " ".join(source.split())
+    assert [block for block in quoted if " ".join(block.split()) not in source] == []
 
 
 def command_lines(page):

@@ -9,11 +9,11 @@ from click.testing import CliRunner
 
 from besgate import Client
 from besgate.admin import backup_commands, user_commands
+from besgate.admin import state as admin_state
 from besgate.cli.commands import submit
 from besgate.model import ConfigError, ServiceUnavailable
 from besgate.model import own_files as locations
 from besgate.process.login import Login
-from besgate.state import opening
 from support.service import isolated_environment
 
 
@@ -22,7 +22,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr("os.environ", isolated_environment(tmp_path))
     monkeypatch.setattr(locations, "SITE_CONFIG", tmp_path / "etc/besgate.toml")
     monkeypatch.setattr(locations, "SITE_SOCKET", tmp_path / "run/besgate.sock")
-    monkeypatch.setattr(opening, "SITE_STATE", tmp_path / "lib")
+    monkeypatch.setattr(admin_state, "SITE_STATE", tmp_path / "lib")
     locations.SITE_CONFIG.parent.mkdir()
 
 
@@ -87,7 +87,7 @@ def test_a_user_is_told_that_the_sites_service_is_down(monkeypatch, leave_sign):
 
 def test_a_backup_says_as_whom_it_could_not_write(monkeypatch, tmp_path):
     add_observer("--state", state := tmp_path / "state")
-    monkeypatch.setattr(opening, "become_owner_of", lambda _: True)
+    monkeypatch.setattr(admin_state, "become_owner_of", lambda _: True)
     monkeypatch.setattr("os.access", lambda path, _: path != tmp_path)
     with pytest.raises(ConfigError, match=f"as the service's account, .* write in {tmp_path};"):
         invoke(backup_commands.backup, tmp_path / "copy", "--state", state)

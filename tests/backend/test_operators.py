@@ -14,6 +14,6 @@ from besgate.engine.steps.cancel import Canceller
 def test_the_service_cancels_by_id_only_where_there_are_operators(has_operators):
     call = AsyncMock(return_value={})
     backend = SimpleNamespace(queueing=True, has_operators=has_operators, call=call)
-    canceller = SimpleNamespace(_lane=backend)
+    canceller = SimpleNamespace(_backend=backend)
     asyncio.run(Canceller._cancel_by_id(canceller, None, [], BackendError("no worker")))
     assert call.called is has_operators

@@ -201,7 +201,7 @@ def test_the_highest_version(folder):
     listed = hooks(folder).operations
     (catalogue,) = (
         asyncio.run(operation.handler(None))
-        for operation in listed
+        for _, operation in listed
         if operation.name == "templates"
     )
     assert [t.version for t in catalogue.templates if t.name == "x"] == rising

@@ -107,3 +107,12 @@ def test_success_after_sigterm_needs_a_scheduler_that_reports_cancels(reports_ca
     evidence = InspectionResult(files=traces, reports_cancels=reports_cancels)
     job = JOB.changed(verdict=Outcome.SUCCEEDED)
     assert step.conclude(job, None, evidence, overdue=True).outcome == outcome
+
+
+def test_a_refused_restart_waits_for_the_first_runs_record():
+    job, traces = JOB.changed(verdict=Outcome.EXIT_NONZERO), attrs.evolve(STARTED, refused=True)
+    unrecorded = InspectionResult(files=traces)
+    assert step.conclude(job, None, unrecorded, overdue=False) is None
+    assert step.conclude(job, None, unrecorded, overdue=True).outcome == "node_failure"
+    recorded = InspectionResult(files=attrs.evolve(traces, exit=CLEAN))
+    assert step.conclude(job, None, recorded, overdue=False).outcome == "succeeded"

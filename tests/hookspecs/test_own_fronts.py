@@ -68,7 +68,9 @@ def test_a_credential_becomes_a_session_with_its_holders_rights(service):
     assert (submit("bgt_wrong").status_code, service.run(sh("true")).id) == (418, job.id + 1)
 
 
-@pytest.mark.parametrize("path", ["jobs/{id}", "jobs/7", "/api/{path}", "/{path}", "/healthz", "/bes"])
+@pytest.mark.parametrize(
+    "path", ["jobs/{id}", "jobs/7", "/api/{path}", "/{path}", "/healthz", "/bes"]
+)
 def test_a_path_that_is_taken_stops_the_start(tmp_path, path):
     source = f"""
         async def shadow(call) -> Reply: ...

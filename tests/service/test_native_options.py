@@ -68,7 +68,8 @@ def admission_with(config, *plugins):
         hooks._entries.append(
             entry := EntryPoint(type(plugin).__name__, __name__, "besgate.plugins")
         )
-        hooks._register(entry, plugin)
+        hooks._add(entry, plugin)
+    hooks._register()
     return Admission(config, hooks, lambda _: None)
 
 

@@ -191,7 +191,7 @@ def test_too_large_a_sweep_is_refused_before_it_is_expanded(service, request_):
 
 
 def test_refused_sweeps_count_against_a_requests_limit(service):
-    late = sh("true", working_directory="{f}", sweep={"f": ["../x", "a"], "i": "1..3000"})
+    late = sh("true", working_directory="{f}", sweep={"f": ["a", "../x"], "i": "1..3000"})
     first, second = (result.error.detail for result in service.client.submit_all([late, late]))
     assert ("must stay inside" in first, "over 10,000 jobs" in second) == (True, True)
 

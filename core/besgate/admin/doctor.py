@@ -9,6 +9,7 @@ import attrs
 import click
 from attrs import frozen
 
+from besgate.admin.state import check_job_root
 from besgate.backend import BackendError, Forwarder, Handle, Report
 from besgate.cli.output import plain
 from besgate.config import Config
@@ -17,7 +18,6 @@ from besgate.model import BesgateError, Job, Node, Phase, Resources, codec, own_
 from besgate.process.login import Login
 from besgate.process.pool import Workers, open_workers
 from besgate.service.submit.admission import Admission
-from besgate.state.opening import check_job_root
 from besgate.store import Inventory
 from besgate.store.attempts import new_tag
 from besgate.worker import tasks

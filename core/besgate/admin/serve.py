@@ -16,6 +16,7 @@ import uvloop
 
 from besgate import fronts
 from besgate.admin.client_file import write_client_file
+from besgate.admin.state import SITE_MODE, check_job_root
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
 from besgate.http.connections import Connections, listening, listening_privately
@@ -31,7 +32,7 @@ from besgate.service.service import Service
 from besgate.state import opening
 from besgate.state.audit_replay import is_behind
 from besgate.state.lease import StateLease
-from besgate.state.opening import SITE_MODE, check_job_root, open_state
+from besgate.state.opening import open_state
 from besgate.store import IS_BACKUP
 
 log = logging.getLogger(__name__)
@@ -110,7 +111,7 @@ def _stop_when_closed(descriptor: int) -> None:
 
 
 def _announce(service: Service, listener: socket.socket) -> None:
-    """Tell clients where the service is: in the tenure if it is personal, else in client.toml."""
+    """Tell clients where the service is: in the state lease if it is personal, else in client.toml."""
     config, backends = service.config, ", ".join(service.config.backends)
     if listener.family == socket.AF_UNIX and (state_lease := StateLease.of(config.database)):
         state_lease.publish(path := Path(listener.getsockname()))

@@ -59,8 +59,8 @@ def add_user(
 ) -> None:
     """Add a user, and print their token. It is shown only this once."""
     from besgate.admin.client_file import ADMIN
+    from besgate.admin.state import open_users
     from besgate.process.login import Login
-    from besgate.state.opening import open_users
 
     if name == ADMIN:
         raise click.BadParameter(f"{ADMIN} is the user that `serve` makes", param_hint="NAME")
@@ -96,7 +96,7 @@ def add_user(
 @json_option
 def list_users(config: Path | None, state: Path | None, as_json: bool) -> None:
     """List the users that were added, and every name that is barred."""
-    from besgate.state.opening import open_users
+    from besgate.admin.state import open_users
 
     with open_users(config, state) as (users, _):
         added, bars = users.all(), users.bars()
@@ -124,7 +124,7 @@ def remove_user(name: str, config: Path | None, state: Path | None) -> None:
 
     Their jobs go on, and they can be added again. For a person who leaves, use `offboard`.
     """
-    from besgate.state.opening import open_users
+    from besgate.admin.state import open_users
 
     with open_users(config, state) as (users, _):
         users.remove(name)
@@ -142,8 +142,8 @@ def offboard_user(
 
     NAME is a Unix account, a user or an identity. Their files and finished jobs stay.
     """
+    from besgate.admin.state import find_state, open_users
     from besgate.hookspecs import Identity
-    from besgate.state.opening import find_state, open_users
 
     loaded = find_state(config, state)
     with open_users(config, state) as (users, site_mode):
@@ -180,7 +180,7 @@ def bar_user(name: str, config: Path | None, state: Path | None) -> None:
 
     Jobs that the scheduler already has go on, until you cancel them.
     """
-    from besgate.state.opening import open_users
+    from besgate.admin.state import open_users
 
     with open_users(config, state) as (users, _):
         users.bar(name)
@@ -193,7 +193,7 @@ def bar_user(name: str, config: Path | None, state: Path | None) -> None:
 @names_a_state
 def unbar_user(name: str, config: Path | None, state: Path | None) -> None:
     """Lift a bar."""
-    from besgate.state.opening import open_users
+    from besgate.admin.state import open_users
 
     with open_users(config, state) as (users, _):
         users.unbar(name)

@@ -11,6 +11,7 @@ claim.N         a symbolic link to "FORMAT:NATIVE_ID": the one job that may run 
                 another, and "--" if a restore fenced it; a job that is not told its id puts "@"
                 and a random word
 tag.N           the tag of that job, for a service that was restored from a backup
+script.N        the process of its job script, for which a second start on that node waits
 start.N         what stopped the program from starting; empty once it has started, and missing if
                 there was no room for it
 streams         exists once the streams are this job's, and has the path of its standard error

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,18 +31,18 @@ def mount_points(jobdir: str, job: Job) -> dict[str, str]:
     return {s.name: posixpath.join(jobdir, s.mount_point or "") for s in job.file_systems}
 
 
+def _whole_path(jobdir: str, job: Job, place: str, value: str) -> str:
+    if place not in job.relative_to:
+        return value
+    mount = mount_points(jobdir, job)[job.relative_to[place]]
+    return mount if value in ("", ".") else posixpath.join(mount, value.lstrip("/"))
+
+
 def with_plain_paths(jobdir: str, job: Job) -> Job:
     """An admitted job, with the whole path in place of each value that is in a file system."""
     if not job.relative_to:
         return job
-    mounts = mount_points(jobdir, job)
-
-    def whole(place: str, value: str) -> str:
-        if place not in job.relative_to:
-            return value
-        mount = mounts[job.relative_to[place]]
-        return mount if value in ("", ".") else posixpath.join(mount, value.lstrip("/"))
-
+    whole = partial(_whole_path, jobdir, job)
     paths: dict[str, Any] = {
         name: whole(name, getattr(job, name)) for name in PATH_FIELDS if getattr(job, name)
     }
@@ -60,7 +61,7 @@ def own_directories(jobdir: str, job: Job) -> Iterator[str]:
         yield scratch
     anchor = job.relative_to.get("working_directory")
     if anchor == "SCRATCH" or not (anchor or (job.working_directory or "").startswith("/")):
-        yield working_directory(jobdir, with_plain_paths(jobdir, job))
+        yield working_directory(jobdir, job)
 
 
 def own_files(jobdir: str) -> tuple[str, ...]:
@@ -78,7 +79,9 @@ def bounds(jobdir: str, reach: Sequence[str] | None, place: str = "") -> tuple[P
 
 def working_directory(jobdir: str, job: Job) -> str:
     own = posixpath.join(jobdir, "work")
-    return posixpath.join(own, job.working_directory) if job.working_directory else own
+    if not (named := job.working_directory):
+        return own
+    return posixpath.join(own, _whole_path(jobdir, job, "working_directory", named))
 
 
 def feeder_directory(jobdir: str, attempt: int) -> str:

@@ -49,7 +49,7 @@ _NO_CHANGE = Change()
 class Session:
     """The service as one caller may use it. The map, limits, permissions and audit are behind it.
 
-    Its methods have the names and values of [the `Client`'s](python.md), and are awaited on the
+    Its methods have the names and values of the `Client`'s, and are awaited on the
     front's event loop. Files go in and out as streams. A refusal is a `BesgateError`.
     """
 

@@ -66,7 +66,7 @@ class ControlCases:
         assert (rig.ended(job).exit_code, rig.gate.starts) == (3, 1)
 
     def test_suspend_behind_our_back(self, rig: Rig) -> None:
-        # With a job of its own: Slurm's node may carry out a quick second pair in the wrong order.
+        # With a job of its own: a node may carry out a quick second pair in the wrong order.
         rig.needs(Capability.SUSPEND)
         _needs_operator(rig, Action.SUSPEND)
         job = rig.running("exit 3")

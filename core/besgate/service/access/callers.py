@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import attrs
 from attrs import field, frozen
 
-from besgate.config import Config, JobsConfig
+from besgate.config import JobsConfig
 from besgate.hookspecs import Identity, Submitter
 from besgate.model import CallerInfo, Job, NotAuthorized, Permission, Role, Trait, codec
 from besgate.process.login import Login, backend_of
@@ -178,10 +178,6 @@ class Caller:
 
 
 class Audit(AuditLog):
-    @classmethod
-    def of(cls, config: Config) -> Self:
-        return cls(config.state, by_host=bool(config.postgresql))
-
     def record(self, action: str, caller: Caller | None = None, /, **facts: object) -> None:
         self.add(action, **(_who(caller) if caller else {}) | facts)
 

@@ -168,11 +168,7 @@ class RowMaker:
         job, is_ours = row.admitted.job, not row.admitted.forwarded
         # A member is given its sweep's uploads as it starts, and is tidied up like a staged job.
         staged = is_ours and (bool(job.staging) or (job.await_uploads and "parent" not in more))
-        directory = (
-            paths.working_directory(home, paths.with_plain_paths(home, job))
-            if is_ours
-            else ""  # until the far side says
-        )
+        directory = paths.working_directory(home, job) if is_ours else ""  # the far side will say
         awaited = {
             Block.UPLOADS: job.await_uploads,
             Block.RELEASE: job.hold,

@@ -48,7 +48,7 @@ from besgate.store import Description, JobRecord, NewJob, SecretKey, Store
 
 _Stored = list[JobRecord | None]
 _CLOSED = "closed"
-"""The store's fact that an administrator has stopped new jobs."""
+"""The stored key that says that an administrator has stopped new jobs."""
 _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
 _OF_THE_WHOLE_SWEEP = Job.fields_with(Trait.SWEEP_WIDE)
