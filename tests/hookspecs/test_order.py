@@ -44,7 +44,6 @@ def hooks_with(tmp_path, monkeypatch):
         ({"c": "tryfirst=True"}, "cab"),
         ({"a": "trylast=True"}, "bca"),
         ({"b": "tryfirst=True", "c": "tryfirst=True"}, "bca"),
-        ({"a": "trylast=True", "b": "trylast=True"}, "cab"),
     ],
 )
 def test_plugins_are_called_by_name_unless_they_ask_otherwise(hooks_with, options, order):

@@ -9,7 +9,8 @@ PLUGIN = """
 import attrs
 
 @attrs.frozen
-class Mark: ...
+class Mark:
+    on: bool = False
 
 class Marked(JobExtension):
     name, value_class, tags = "marked", Mark, ()
@@ -43,7 +44,7 @@ def besgate_tasks(context):
 def besgate_operations():
     return [RestOperation("/as/{id}/{what}", act, None, parameters=[Parameter("what", "path")])]
 """
-MARKED = Job("true", hold=True, extensions={"marked": {}})
+MARKED = Job("true", hold=True, extensions={"marked": {"on": True}})
 
 
 @pytest.fixture(scope="module")

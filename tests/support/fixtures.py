@@ -14,6 +14,7 @@ pytest.register_assert_rewrite(
 from besgate.config import PostgresqlConfig  # noqa: E402
 from besgate.store import migrate  # noqa: E402
 from support import ROOT, Gate, missing, postgresql, slurm  # noqa: E402
+from support.in_process import InProcess  # noqa: E402
 from support.service import Service  # noqa: E402
 from support.soap import Soap  # noqa: E402
 
@@ -95,6 +96,13 @@ def service(tmp_path_factory):
     with contextlib.closing(Service(root, tables)) as service:
         yield service.start()
         assert "Traceback" not in service.log
+
+
+@pytest.fixture
+def front(tmp_path):
+    """A front in the test's own process, where a debugger can follow it. It has no engine."""
+    with InProcess(tmp_path / "state") as front:
+        yield front
 
 
 @pytest.fixture

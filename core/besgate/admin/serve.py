@@ -111,7 +111,7 @@ def _stop_when_closed(descriptor: int) -> None:
 
 
 def _announce(service: Service, listener: socket.socket) -> None:
-    """Tell clients where the service is: in the state lease if it is personal, else in client.toml."""
+    """Tell clients where the service is: in client.toml, or a personal one's lease."""
     config, backends = service.config, ", ".join(service.config.backends)
     if listener.family == socket.AF_UNIX and (state_lease := StateLease.of(config.database)):
         state_lease.publish(path := Path(listener.getsockname()))
