@@ -113,8 +113,8 @@ def test_a_job_that_vanishes_is_lost_and_not_run_again(start_service, gate):
     service = start_service()
     job = service.client.submit(gate.job())
     gate.wait_for_start()
-    shepherd = psutil.Process(int(service.reach(job.id, "Executing").native_id))
-    for process in [shepherd, *shepherd.children(recursive=True)]:
+    monitor = psutil.Process(int(service.reach(job.id, "Executing").native_id))
+    for process in [monitor, *monitor.children(recursive=True)]:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
     ended = service.client.wait(job.id, 60)

@@ -279,9 +279,9 @@ class Machine(RuleBasedStateMachine):
         def own(job):
             return job.changed(stop=None)
 
-        if self.engine.ledger:
+        if self.engine.active:
             stored = {job.id: own(job) for job in self.store.jobs.in_flight(BACKEND)}
-            assert {n: own(job) for n, job in self.engine.ledger.in_flight.items()} == stored
+            assert {n: own(job) for n, job in self.engine.active.in_flight.items()} == stored
 
     def come_to_rest(self):
         """Once nothing goes wrong any more, every job ends, and nothing is left over."""

@@ -57,16 +57,16 @@ class Workers:
 
 class Engine:
     def __init__(self, loop, store, hooks, scheduler, workers, site_mode):
-        self._wakeups, self.ledger = [], None
+        self._wakeups, self.active = [], None
         self._loop = loop
         self._task = loop.create_task(self._run(store, hooks, scheduler, workers, site_mode))
 
     async def _run(self, store, hooks, scheduler, workers, site_mode):
         model, horizon = hooks.state_model("smoa"), submit_horizon(scheduler.settings)
-        self.ledger = ActiveJobs(BACKEND, store, model, JobsConfig(), False, horizon)
+        self.active = ActiveJobs(BACKEND, store, model, JobsConfig(), False, horizon)
         async with asyncio.TaskGroup() as group:
             backend = BackendState(
-                BACKEND, scheduler, self.ledger, workers, group.create_task, mock.Mock(), site_mode
+                BACKEND, scheduler, self.active, workers, group.create_task, mock.Mock(), site_mode
             )
             backend.hides_jobs = False  # as the inventory would find
             parts = [

@@ -182,7 +182,7 @@ def _hop_to(host: str) -> Tunnel | None:
 
 
 def _clear_away(state_lease: StateLease) -> None:
-    """End the tenure of a holder that has died, or is taken to have, and remove its socket."""
+    """End the lease of a holder that has died, or is taken to have, and remove its socket."""
     state_lease.end()
     if address := state_lease.address:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""What a personal service leaves behind when it is asked to stop: `standby TENURE`.
+"""What a personal service leaves behind when it is asked to stop: `standby LEASE`.
 
 Whoever asked may never start the next service, or may start it in a job that then ends. So while
 there are unfinished jobs, this starts the service again if it runs nowhere.

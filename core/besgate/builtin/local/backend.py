@@ -1,14 +1,14 @@
-"""Each job has a shepherd: a detached process that outlives the service and enforces the limits.
+"""Each job has a monitor: a detached process that outlives the service and enforces the limits.
 
-The shepherd's pid is the job's native id. The two talk through one file in the job's directory,
-`local.TAG`, which is locked for as long as the job lives. The shepherd writes its pid there when
+The monitor's pid is the job's native id. The two talk through one file in the job's directory,
+`local.TAG`, which is locked for as long as the job lives. The monitor writes its pid there when
 it starts. When the job has ended it adds two lines: "OUTCOME REASON", and "WALL_TIME CPU_TIME".
 
 Three more files there steer it. It keeps the job stopped while `local.suspend` exists, and shows
 that by `local.suspended`. `local.wall_time` replaces the limit that it was started with.
 
 A personal service may move to another host, where neither the lock nor the pid means anything. So
-`local.host` links to the host's name, the shepherd keeps touching its file, and `local.cancel`
+`local.host` links to the host's name, the monitor keeps touching its file, and `local.cancel`
 ends the job.
 """
 
@@ -46,7 +46,7 @@ from besgate.backend import (
 )
 from besgate.model import Action, Duration, Node, Outcome, Phase, Queue, Usage
 
-_SHEPHERD = Path(__file__).with_name("job_monitor.py")
+_MONITOR = Path(__file__).with_name("job_monitor.py")
 _SILENCE_SECONDS = 300
 _ITS_OWN_DOING = (errno.ENOENT, errno.EACCES, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENXIO)
 
@@ -82,8 +82,8 @@ class LocalBackend(Backend[LocalSettings]):
     def preview(self, submission: Submission) -> Sequence[str]:
         limits = (submission.options.get(name, "0") for name in ("wall_time", "memory"))
         variables = (f"{name}={value}" for name, value in submission.environment.items())
-        shepherd = (sys.executable, "-P", str(_SHEPHERD), str(submission.script))
-        return [*shepherd, *limits, str(self.settings.kill_wait), *variables]
+        monitor = (sys.executable, "-P", str(_MONITOR), str(submission.script))
+        return [*monitor, *limits, str(self.settings.kill_wait), *variables]
 
     def _start(self, submission: Submission) -> str:
         directory = submission.handle.directory
@@ -102,7 +102,7 @@ class LocalBackend(Backend[LocalSettings]):
                 (directory / "local.log").open("ab") as log,
             ):
                 fcntl.flock(status, fcntl.LOCK_EX)
-                shepherd = subprocess.Popen(
+                monitor = subprocess.Popen(
                     self.preview(submission),
                     stdin=status,  # the lock goes with the descriptor
                     stdout=log,
@@ -114,11 +114,11 @@ class LocalBackend(Backend[LocalSettings]):
                 )
         except OSError as error:
             raise Unavailable(f"cannot start a process: {error}") from None
-        threading.Thread(target=self._wake_after, args=[shepherd], daemon=True).start()
-        return str(shepherd.pid)
+        threading.Thread(target=self._wake_after, args=[monitor], daemon=True).start()
+        return str(monitor.pid)
 
-    def _wake_after(self, shepherd: subprocess.Popen[bytes]) -> None:
-        shepherd.wait()
+    def _wake_after(self, monitor: subprocess.Popen[bytes]) -> None:
+        monitor.wait()
         self.wake()
 
     def find(self, handles: Sequence[Handle]) -> Sequence[Report]:
@@ -174,7 +174,7 @@ class LocalBackend(Backend[LocalSettings]):
 
 @contextlib.contextmanager
 def _steering(handle: Handle) -> Iterator[None]:
-    """The shepherd looks at its files every second. SIGCONT, which is harmless, has it look now."""
+    """The monitor looks at its files every second. SIGCONT, which is harmless, has it look now."""
     try:
         yield
     except OSError as error:
@@ -240,10 +240,10 @@ def _by_process(handle: Handle) -> Report | None:
 def _end_session(leader: int) -> None:
     """The lock is held, so the session still exists and its id cannot have been reused."""
     with contextlib.suppress(psutil.NoSuchProcess):
-        if (shepherd := psutil.Process(leader)).status() != psutil.STATUS_ZOMBIE:
-            shepherd.terminate()
+        if (monitor := psutil.Process(leader)).status() != psutil.STATUS_ZOMBIE:
+            monitor.terminate()
             return
-    # Someone killed the shepherd, and the job ran on without it.
+    # Someone killed the monitor, and the job ran on without it.
     for pid in psutil.pids():
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if os.getsid(pid) == leader:

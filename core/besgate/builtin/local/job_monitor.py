@@ -1,6 +1,6 @@
 """Run one job, hold it to its limits, and leave none of its processes behind.
 
-    shepherd.py SCRIPT WALL_SECONDS MEMORY_BYTES KILL_WAIT_SECONDS [NAME=VALUE]...
+    job_monitor.py SCRIPT WALL_SECONDS MEMORY_BYTES KILL_WAIT_SECONDS [NAME=VALUE]...
 
 A limit of 0 is none. Standard input is the locked status file that `backend` describes. This
 starts once for every job, so it imports as little as it can, and nothing of besgate.
@@ -23,7 +23,7 @@ _MEMORY_CHECK_SECONDS = 0.2
 _TOUCH_SECONDS = 30
 
 
-class Shepherd:
+class JobMonitor:
     def __init__(self, script: str, environment: dict[str, str]) -> None:
         # Signals arrive as bytes on a pipe, so that none is missed between two waits.
         self._signals, writer = os.pipe()
@@ -68,7 +68,7 @@ class Shepherd:
                 _touch()
             signals = self._pause(_MEMORY_CHECK_SECONDS if memory else 1)
             if signal.SIGTERM in signals or os.access("local.cancel", os.F_OK):
-                return "cancelled the job's shepherd process was told to end it"
+                return "cancelled the job's monitor process was told to end it"
 
     def end_all(self, kill_wait: float) -> None:
         deadline = time.monotonic() + kill_wait
@@ -162,9 +162,9 @@ def _memory_in_use(limit: int) -> int:
 
 def main(script: str, wall_time: str, memory: str, kill_wait: str, *variables: str) -> None:
     began = os.times().elapsed
-    shepherd = Shepherd(script, dict(variable.split("=", 1) for variable in variables))
-    ending = shepherd.watch(int(wall_time), int(memory))
-    shepherd.end_all(float(kill_wait))
+    monitor = JobMonitor(script, dict(variable.split("=", 1) for variable in variables))
+    ending = monitor.watch(int(wall_time), int(memory))
+    monitor.end_all(float(kill_wait))
     now = os.times()
     used = f"{now.elapsed - began:.2f} {now.children_user + now.children_system:.2f}"
     os.write(_STATUS_FILE, f"{ending}\n{used}\n".encode())
