@@ -149,7 +149,7 @@ def _release_again(admin, evidence):
     ids, marks = ({request[name] for request in due} for name in ("id", "mark"))
     jobs = list(_pages(admin, "&state=Pending&state=Running"))
     for sweep in [job for job in jobs if job["members"]]:
-        jobs += _pages(admin, f"&parent={sweep['id']}&state=Pending")
+        jobs += _pages(admin, f"&parent={sweep['id']}&state=Pending&state=Running")
     held = [job for job in jobs if "release" in job["waits_for"] and not job["members"]]
     tasks = {job["id"]: job["labels"].get("task", "").partition(" ")[0] for job in held}
     if wanted := [job_id for job_id, mark in tasks.items() if job_id in ids or mark in marks]:
