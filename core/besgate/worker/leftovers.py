@@ -21,7 +21,8 @@ _STREAMS = ("stdout", "stderr")
 _OWN = re.compile(
     r"""(.*\W)?bg[0-9a-f]{16}.*  # named by a tag, as a backend's files are
     | \.?(claim|tag|start|exit|spare|runs|pid|wall_time|requeued|refused|told|sealed|began)\.\d{1,9}
-    | (stream|template)\.\d+ | run\.\d+\.\d+\.\w+ | job\.\d+\.sh | staging\.(\d\.log|lock|active)
+    | (stream|template|script)\.\d+ | run\.\d+\.\d+\.\w+
+    | job\.\d+\.sh | staging\.(\d\.log|lock|active)
     | program\.sh | script | streams(\.sh)? | environment | secrets | profile\.out | copies | shared
     | local\.(log|suspend|suspended|wall_time|cancel) | 1:.+""",
     re.VERBOSE,
