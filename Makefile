@@ -1,7 +1,7 @@
 # Each target sets up the Python packages that it needs, inside the checkout.
 PYTHON ?= python3
 
-.PHONY: demo dev test test-all soak fuzz bench bench-filters bench-staging clean
+.PHONY: demo dev quick test test-all soak fuzz bench bench-filters bench-staging clean
 
 demo: .venv/bin/besgate
 	.venv/bin/besgate run examples/hello.jsdl
@@ -11,6 +11,15 @@ dev: .venv/bin/pip
 	.venv/bin/pip install --quiet --group lint --group test pre-commit \
 		--editable ".[postgresql]" $(addprefix --editable=,$(wildcard plugins/*))
 	.venv/bin/pre-commit install
+
+# After `make dev`. It needs no root and no scheduler.
+quick:
+	.venv/bin/pytest --quiet -n 2 --dist loadfile \
+		-m "not (slurm or postgresql or all_plugins or own_service)" \
+		tests/backend tests/config tests/fronts tests/jsdl tests/model tests/store/test_store.py \
+		tests/builtin/test_map.py tests/builtin/test_terms.py tests/cli/test_typed_values.py \
+		tests/engine/test_engine_properties.py tests/engine/test_outcome.py \
+		tests/hookspecs/test_order.py tests/service/test_native_options.py tests/service/test_session.py
 
 test: .venv/bin/tox
 	.venv/bin/tox run-parallel --parallel 4 --parallel-no-spinner $(TOX_ARGS)

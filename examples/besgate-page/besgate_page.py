@@ -1,6 +1,6 @@
 """A front of its own: the page at `/page/` lists the caller's jobs, and submits a command.
 
-The browser asks for a name and a password. Give any name, and a token as the password.
+The browser asks for a name and a password. Give your own name, and a token as the password.
 """
 
 import secrets

@@ -11,7 +11,8 @@ from support.site import SERVICE, directory, gate_of, running
 
 pytestmark = pytest.mark.site
 
-LEAVER = "bg-cy"
+LEAVER = "bg-leaver"
+"""No other test uses it, as they run beside this one."""
 
 
 @pytest.mark.parametrize("may_cancel", [False, True], ids=["no operator", "operator"])

@@ -18,7 +18,8 @@ from support.site import ANN, BEN, SERVICE, Site, directory, finish, gate_of, ru
 
 pytestmark = pytest.mark.site
 
-CY = "bg-cy"
+LAPSER = "bg-lapser"
+"""No other test uses it, as they run beside these."""
 
 
 @pytest.fixture(scope="module")
@@ -98,19 +99,19 @@ def test_the_services_admin_can_run_nothing(site):
 
 
 def test_an_account_that_expires_is_out_and_its_job_is_not_lost(site):
-    gate, abandoned = gate_of(CY), gate_of(CY)
-    job, other = (site.of(CY).submit(each.job("exit 5")) for each in (gate, abandoned))
+    gate, abandoned = gate_of(LAPSER), gate_of(LAPSER)
+    job, other = (site.of(LAPSER).submit(each.job("exit 5")) for each in (gate, abandoned))
     site.reach(other.id, "Executing")
-    subprocess.run(["chage", "--expiredate", "0", CY], check=True)
+    subprocess.run(["chage", "--expiredate", "0", LAPSER], check=True)
     eventually(lambda: "has expired" in (site.client.get(job.id).reason or ""))
     with pytest.raises(NotAuthorized, match="has expired"):
-        eventually(lambda: not site.of(CY).info())
+        eventually(lambda: not site.of(LAPSER).info())
     assert finish(site.of(BEN), sh("true"))[0].outcome == "succeeded"  # in one of their two slots
     site.client.cancel(other.id)
     eventually(lambda: "may still be in the scheduler" in site.client.get(other.id).reason)
     assert site.client.get(other.id).state == "Running"
     gate.open()
-    subprocess.run(["chage", "--expiredate", "-1", CY], check=True)
+    subprocess.run(["chage", "--expiredate", "-1", LAPSER], check=True)
     assert site.client.wait(other.id, 60).outcome == "cancelled"
     assert site.client.wait(job.id, 60).exit_code == 5
 

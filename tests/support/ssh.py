@@ -85,7 +85,8 @@ class Node:
         found = []
         for front in self.processes("besgate.personal"):
             with contextlib.suppress(psutil.NoSuchProcess):
-                found += [front, *front.children(recursive=True)]
+                if "besgate.personal.standby" not in " ".join(front.cmdline()):
+                    found += [front, *front.children(recursive=True)]
         return found
 
     def power_off(self):

@@ -197,11 +197,13 @@ class _Relay:
             return ConfigError(self._route.if_not_installed)
         lines = self._said.decode(errors="replace").splitlines()
         said = printable("; ".join(filter(None, map(str.strip, lines[-3:]))))
-        if status == _SSH_FAILED and re.search(_REFUSED, said):
+        # On a busy machine, ssh may have said why and not yet have exited.
+        has_failed = status is None or status < 0 or status == _SSH_FAILED
+        if has_failed and re.search(_REFUSED, said):
             return ConfigError(f"cannot log in: {said}")
-        if status == _SSH_FAILED and re.search(_TOO_MANY_LOGINS, said) and "UNKNOWN" not in said:
+        if has_failed and re.search(_TOO_MANY_LOGINS, said) and "UNKNOWN" not in said:
             return OverLimit(f"sshd takes no more logins for now: {said}", retry_after=1)
-        if status is None or status < 0 or status == _SSH_FAILED:
+        if has_failed:
             return ConnectionError(said or "the connection has ended")
         return ConfigError(f"besgate did not start there, with status {status}: {said}")
 

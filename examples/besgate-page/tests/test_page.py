@@ -15,17 +15,18 @@ def service(tmp_path_factory):
         yield process.start()
 
 
-def visit(service, token, form=None, **headers):
+def visit(service, login, form=None, **headers):
     with requests.Session() as browser:
-        browser.trust_env, browser.auth = False, token and ("anyone", token)
+        browser.trust_env, browser.auth = False, login
         method = "POST" if form else "GET"
         return browser.request(method, f"{service.url}/page/", data=form, headers=headers)
 
 
 def test_the_form_submits_one_job_and_only_its_owner_sees_it(service):
-    key = re.search('name="key".*value="(.*)"', visit(service, service.token).text)[1]
+    admin = "admin", service.token
+    key = re.search('name="key".*value="(.*)"', visit(service, admin).text)[1]
     for _ in range(2):
-        page = visit(service, service.token, {"command": "echo '<b>'", "key": key})
+        page = visit(service, admin, {"command": "echo '<b>'", "key": key})
     (job,) = service.client.jobs()
     assert f"<td>{job.id}<td>echo &#x27;&lt;b&gt;&#x27;<td>" in page.text
     service.client.wait(job.id, 60)
@@ -33,12 +34,14 @@ def test_the_form_submits_one_job_and_only_its_owner_sees_it(service):
 
     add_bob = [*BESGATE, "user", "add", "bob", "--state", service.state]
     bob = subprocess.check_output(add_bob, env=service.environment, text=True).strip()
-    page = visit(service, bob)
+    page = visit(service, ("bob", bob))
     assert "Jobs of bob" in page.text
     assert "<td>" not in page.text
 
 
 def test_it_needs_a_login_and_takes_no_form_from_another_site(service):
     assert "Basic" in visit(service, None).headers["www-authenticate"]
-    forged = visit(service, service.token, {"command": "true"}, **{"Sec-Fetch-Site": "cross-site"})
+    admin = "admin", service.token
+    assert visit(service, admin).ok
+    forged = visit(service, admin, {"command": "true"}, **{"Sec-Fetch-Site": "cross-site"})
     assert forged.status_code == 401

@@ -32,6 +32,7 @@ from besgate.model import Action, Allowance, Node, Phase, Queue
 from besgate_sge import access, replies, reservations, submitting, surroundings
 from besgate_sge.settings import SgeSettings
 
+_UNEXPLAINED = "Grid Engine has put the job in an error state"
 _EXPLAINED_JOBS = 100
 """`qstat -j` is costly, so a poll asks about no more."""
 _ACCOUNTING_BYTES = 8 << 20
@@ -173,6 +174,8 @@ class SgeBackend(CommandBackend[SgeSettings]):
 
     def poll(self, handles: Sequence[Handle]) -> Sequence[Report]:
         reports = self._explained(self.find(handles))
+        if any(report.reason == _UNEXPLAINED for report in reports):
+            reports = self._explained(self.find(handles))  # it may have been cleared meanwhile
         missing = {(h.tag, h.native_id) for h in handles} - {(r.tag, r.native_id) for r in reports}
         last_runs = {}
         # Accounting is optional. It only ever adds to what a job's own files say.
@@ -267,5 +270,5 @@ def _reason(report: Report, reasons: Mapping[str, replies.Reasons]) -> str | Non
         error = said.errors.get(report.native_id.partition(".")[2] or "1")
         if error and replies.is_parked_by_itself(error):
             return f"`qmod -cj {report.native_id}` runs it again, as it is parked: {error}"
-        return error or "Grid Engine has put the job in an error state"
+        return error or _UNEXPLAINED
     return said.waiting if report.phase is Phase.QUEUED else report.reason

@@ -124,3 +124,11 @@ def test_a_new_wall_time_drops_no_other_request(sets, altered):
     assert backend.alter(handle("7", "bg1"), old, old | {"l.h_rt": "90"}) == altered
     qalter = [command for command in backend.ran if command.startswith("qalter")]
     assert qalter == ["qalter -l h_rt=90 -l h_vmem=1G -l gpu=1 7"] * altered
+
+
+@pytest.mark.parametrize(("then", "outcome"), [("qw", None), ("Eqw", "start_failure")])
+def test_an_error_that_is_cleared_during_a_poll_ends_no_job(then, outcome):
+    no_error = "job_number: 7\n"
+    said = listing(("Eqw", "")), no_error, listing((then, "")), no_error
+    backend = replaying("sge", *(CommandOutput("qstat", 0, text, "") for text in said))
+    assert [report.outcome for report in backend.poll([handle("7", "bg1")])] == [outcome]
