@@ -12,14 +12,8 @@ dev: .venv/bin/pip
 		--editable ".[postgresql]" $(addprefix --editable=,$(wildcard plugins/*))
 	.venv/bin/pre-commit install
 
-# After `make dev`. It needs no root and no scheduler.
-quick:
-	.venv/bin/pytest --quiet -n 2 --dist loadfile \
-		-m "not (slurm or postgresql or all_plugins or own_service)" \
-		tests/backend tests/config tests/fronts tests/jsdl tests/model tests/store/test_store.py \
-		tests/builtin/test_map.py tests/builtin/test_terms.py tests/cli/test_typed_values.py \
-		tests/engine/test_engine_properties.py tests/engine/test_outcome.py \
-		tests/hookspecs/test_order.py tests/service/test_native_options.py tests/service/test_session.py
+quick: .venv/bin/tox
+	.venv/bin/tox run -e quick
 
 test: .venv/bin/tox
 	.venv/bin/tox run-parallel --parallel 4 --parallel-no-spinner $(TOX_ARGS)
