@@ -3,6 +3,7 @@
 import pytest
 
 from besgate import Job
+from support import eventually
 from support.service import install_plugin, serving
 
 PLUGIN = """
@@ -26,6 +27,28 @@ CALLS = {
     "close": lambda session, job: session.set_accepting(False),
 }
 
+async def pieces(*chunks):
+    for chunk in chunks:
+        yield chunk
+
+async def read(session, job):
+    if (files := KEPT.get(("files", job))) is None:
+        KEPT["files", job] = files = session.job_files(job)
+        await files.write("a", pieces(b"text"))
+        await files.describe("a")
+    return Reply(b"".join([piece async for piece in files.read("a", 0, 4)]))
+
+async def watch(session, job):
+    if ("watch", job) not in KEPT:
+        KEPT["watch", job] = await session.watch(after=0)
+    else:
+        await KEPT["context"].cancel([job], list(Phase), "for an event")
+    async for events, _ in KEPT["watch", job]:
+        if events:
+            return Reply(str(events))
+
+CALLS |= {"read": read, "watch": watch}
+
 async def act(call, what):
     if (job := int(call.id)) not in KEPT:
         KEPT[job] = await KEPT["context"].session(job)
@@ -44,7 +67,7 @@ def besgate_tasks(context):
 def besgate_operations():
     return [RestOperation("/as/{id}/{what}", act, None, parameters=[Parameter("what", "path")])]
 """
-MARKED = Job("true", hold=True, extensions={"marked": {"on": True}})
+MARKED = Job("true", await_uploads=True, extensions={"marked": {"on": True}})
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +110,7 @@ def test_there_is_none_for_a_job_without_the_plugins_extension(service):
     assert "no unfinished job with an extension of site" in refusal(service, job, "whoami")
 
 
-@pytest.mark.parametrize("what", ["submit", "files"])
+@pytest.mark.parametrize("what", ["submit", "files", "read"])
 @pytest.mark.parametrize(
     ("change", "cause"),
     [("end", "no unfinished job"), ("revoke", "revoked"), ("bar", "barred")],
@@ -103,3 +126,17 @@ def test_one_that_is_kept_is_checked_at_each_call(service, what, change, cause):
     else:
         assert service.cli("user", "bar", name, "--state", service.state).returncode == 0
     assert cause in refusal(service, job, what)
+
+
+def test_it_ends_when_the_jobs_token_expires(service):
+    token = new_user(service, "brief").create_token(lifetime=3)
+    job = service.client_for(token.secret).submit(MARKED)
+    eventually(lambda: not act(service, job, "whoami").ok)
+    assert "expired" in refusal(service, job, "whoami")
+
+
+def test_an_open_stream_of_events_stops(service):
+    job = new_user(service, "watcher").submit(MARKED)
+    assert f"job={job.id}" in act(service, job, "watch").text
+    assert service.cli("user", "bar", "watcher", "--state", service.state).returncode == 0
+    assert refusal(service, job, "watch")

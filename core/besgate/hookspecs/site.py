@@ -160,8 +160,8 @@ class Context(ABC):
         """A session as the submitter of an unfinished job that has one of this plugin's extensions.
 
         It has no more rights than they had, and manages no tokens. Each call passes the map and the
-        bars anew, is refused once the job has ended or their token is revoked, and is audited under
-        the plugin's name.
+        bars anew, and is audited under the plugin's name. Calls and streams are refused once the
+        job has ended, or the token that it came with is revoked or has expired.
         """
 
     @abstractmethod

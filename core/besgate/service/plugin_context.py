@@ -4,11 +4,19 @@ import asyncio
 import contextlib
 import inspect
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Mapping,
+    Sequence,
+)
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from attrs import define
+from attrs import Factory, define
 
 from besgate.backend import Booked, Booking, Capability
 from besgate.config import Config
@@ -132,11 +140,12 @@ class PluginContext(Context):
             self.audit("cancel", jobs=due, reason=cause)
 
     async def session(self, job_id: int) -> Session:
-        async def renew() -> None:
-            session._proven = await self._submitter_of(job_id)
-
-        session = Session(self._service, await self._submitter_of(job_id))
-        return cast(Session, _Renewing(session, renew, partial(self.audit, "refused", job=job_id)))
+        rights = _Rights(
+            await self._submitter_of(job_id),
+            partial(self._submitter_of, job_id),
+            partial(self.audit, "refused", job=job_id),
+        )
+        return cast(Session, _TaskSession(rights, partial(Session, self._service)))
 
     async def _submitter_of(self, job_id: int) -> Caller:
         jobs, own = self._store.jobs, self._service.hooks.extensions_of(self._plugin)
@@ -154,25 +163,85 @@ class PluginContext(Context):
 
 
 @define
-class _Renewing:
-    """Stands for a task's session, or for its files: each call first checks the submitter anew."""
+class _Rights:
+    """What a job's submitter may do, as of the last look."""
 
-    _inner: object
-    _renew: Callable[[], Awaitable[None]]
+    caller: Caller
+    _look: Callable[[], Awaitable[Caller]]
     _audit_refusal: Callable[..., None]
 
+    @contextlib.asynccontextmanager
+    async def renewed(self) -> AsyncIterator[Caller]:
+        try:
+            self.caller = await self._look()
+            yield self.caller
+        except NotAuthorized as refusal:
+            self._audit_refusal(reason=str(refusal))
+            raise
+
+
+@define
+class _Checked:
+    """Stands for what `_open` makes for a caller. Each call passes the map and the bars anew."""
+
+    _rights: _Rights
+    _open: Callable[[Caller], Any]
+    _opened: tuple[Caller, Any] | None = None
+
+    def _of(self, caller: Caller) -> Any:
+        if not self._opened or self._opened[0] != caller:
+            self._opened = caller, self._open(caller)
+        return self._opened[1]
+
+    async def _call(self, name: str, /, *arguments: object, **keywords: object) -> object:
+        async with self._rights.renewed() as caller:
+            answer = await getattr(self._of(caller), name)(*arguments, **keywords)
+        is_stream = isinstance(answer, AsyncIterable)
+        return _CheckedStream(self._rights, caller, answer) if is_stream else answer
+
+
+class _TaskSession(_Checked):
     def __getattr__(self, name: str) -> Any:
-        async def checked(*arguments: object, **keywords: object) -> object:
-            try:
-                await self._renew()
-                return await member(*arguments, **keywords)
-            except NotAuthorized as refusal:
-                self._audit_refusal(reason=str(refusal))
-                raise
+        if inspect.iscoroutinefunction(getattr(Session, name)):
+            return partial(self._call, name)
+        return getattr(self._of(self._rights.caller), name)  # those reach no job and no file
 
-        def files(*arguments: object, **keywords: object) -> object:
-            return _Renewing(member(*arguments, **keywords), self._renew, self._audit_refusal)
+    def job_files(self, job_id: int) -> "_TaskFiles":
+        return _TaskFiles(self._rights, lambda caller: self._of(caller).job_files(job_id))
 
-        if inspect.iscoroutinefunction(member := getattr(self._inner, name)):
-            return checked
-        return files if name in ("job_files", "user_files") else member
+    def user_files(self, *, user: str | None = None) -> "_TaskFiles":
+        return _TaskFiles(self._rights, lambda caller: self._of(caller).user_files(user=user))
+
+
+class _TaskFiles(_Checked):
+    def __getattr__(self, name: str) -> Any:
+        return partial(self._call, name)
+
+    def read(self, path: str, start: int, end: int) -> "_CheckedStream":
+        assert self._opened, "call `describe` first"
+        caller, files = self._opened
+        return _CheckedStream(self._rights, caller, files.read(path, start, end))
+
+
+@define
+class _CheckedStream:
+    """It ends with a refusal once the submitter's rights differ from those that opened it."""
+
+    _rights: _Rights
+    _caller: Caller
+    _stream: Any
+    _pieces: AsyncIterator[object] = Factory(lambda self: aiter(self._stream), takes_self=True)
+
+    @property
+    def size(self) -> int:
+        return int(self._stream.size)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> object:
+        piece = await anext(self._pieces)
+        async with self._rights.renewed() as caller:
+            if caller != self._caller:
+                raise NotAuthorized("the rights of the job's submitter have changed")
+        return piece

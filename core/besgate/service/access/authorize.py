@@ -34,7 +34,7 @@ from besgate.process.pool import Workers
 from besgate.registry import Hooks
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.access.tokens import TokenAuthenticator, TokenHolder, holder_of
-from besgate.store import VIA, Store, TokenRecord, is_barred
+from besgate.store import VIA, Store, is_barred
 
 _MAX_NAME = 1024
 _NO_CREDENTIAL = Credential()
@@ -222,7 +222,7 @@ class Authorizer:
         self, config: Config, store: Store, hooks: Hooks, workers: Workers, audit: Audit
     ) -> None:
         self._users, self._hooks, self._workers, self._audit = store.users, hooks, workers, audit
-        self._tokens = store.tokens
+        self._tokens, self._enabled = store.tokens, set(config.server.authenticators)
         limits, names = config.limits, config.server.authenticators
         self.authentication = Authentication(
             hooks.authenticators(names, own=TokenAuthenticator(store, names)),
@@ -263,10 +263,15 @@ class Authorizer:
         """A job's submitter, with what they had then and still have by the map and the bars."""
         identity = Identity(**stored["identity"], claims=stored["claims"])
         if stored["token"]:
-            identity = holder_of(token := TokenRecord(**stored["token"]))
-            has_expired = (token.expires_at or math.inf) <= time.time()  # and may be forgotten
-            if not (has_expired or any(t.id == token.id for t in self._tokens.of(token.identity))):
-                raise NotAuthorized("the token that the job was submitted with is revoked")
+            tokens = (each for each in self._tokens.of(identity.name) if each.id == stored["token"])
+            if not (token := next(tokens, None)) or (token.expires_at or math.inf) <= time.time():
+                raise NotAuthorized("the job's token is revoked, or has expired")
+            identity = holder_of(token)
+        realm, colon, _ = identity.name.partition(":")
+        if {"token" if stored["token"] else realm, realm if colon else "token"} - self._enabled:
+            raise NotAuthorized("the job's submitter logged in by a way that is now off")
+        if self.authentication.is_revoked(str(identity.claims.get("certificate"))):
+            raise NotAuthorized("the certificate of the job's submitter is revoked")
         caller, grant = self._mapped(identity, None)
         if user := stored["on_behalf_of"]:
             if not grant.portal:

@@ -47,7 +47,7 @@ class Caller:
         return {
             "identity": {"name": identity.name, "account": identity.account},
             "claims": dict(identity.claims),
-            "token": self.token and attrs.asdict(self.token) | {"hash": ""},
+            "token": self.token and self.token.id,
             "on_behalf_of": user and user.partition(VIA)[0],
             "role": self.role,
             "accounts": list(self.accounts),

@@ -126,7 +126,7 @@ class _Batch:
         self._jobs = self._bytes = 0
 
     def count(self, request: Reading) -> None:
-        """A job that is later refused stays counted, as it has cost as much work."""
+        """A sweep that is refused at a later member stays counted, as it has cost as much work."""
         self._jobs += sweeps.size(request) or 1
         if self._jobs > self._limit:
             raise TooLarge(f"with this one, the request has over {self._limit:,} jobs to run")
