@@ -16,6 +16,7 @@ from besgate import Client
 from besgate.model import UnknownJob
 from support import eventually, lines, sh
 from support.fixtures import LOCAL
+from support.moody import Moods
 from support.service import http, run_cli
 
 JOBS = 200
@@ -249,3 +250,17 @@ def test_a_second_start_lasts_as_long_as_the_run_beside_it(service, gate, is_can
         second.terminate() if is_cancelled else gate.open()
     outcome = service.client.wait(job.id, 60).outcome
     assert (outcome == "succeeded", gate.starts) == (not is_cancelled, 1)
+
+
+def test_a_job_that_its_scheduler_forgets_is_waited_for(start_service, tmp_path, gate):
+    backend = LOCAL | {"driver": "moody", "grace": 0, "max_poll_interval": 0.2}
+    moods = Moods(tmp_path)
+    service = start_service({"backends.moody": backend}, moods.environment)
+    job = service.reach(service.client.submit(gate.job("exit 3")).id, "Executing")
+    gate.wait_for_start()
+    with moods.being("forgetful"):
+        eventually(lambda: service.client.get(job.id).reason)
+        assert "still runs" in service.client.get(job.id).reason
+        gate.open()
+        ended = service.client.wait(job.id, 60)
+    assert (ended.exit_code, ended.reason) == (3, "the program exited with status 3")

@@ -116,3 +116,17 @@ def test_a_refused_restart_waits_for_the_first_runs_record():
     assert step.conclude(job, None, unrecorded, overdue=True).outcome == "node_failure"
     recorded = InspectionResult(files=attrs.evolve(traces, exit=CLEAN))
     assert step.conclude(job, None, recorded, overdue=False).outcome == "succeeded"
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_a_job_whose_script_lives_has_not_ended(refused):
+    evidence = InspectionResult(files=attrs.evolve(STARTED, refused=refused), is_running=True)
+    assert step.conclude(JOB, None, evidence, overdue=True) is None
+    cancelled = JOB.changed(stop=Outcome.CANCELLED)
+    assert step.conclude(cancelled, None, evidence, overdue=True)
+
+
+def test_the_cancel_of_a_job_that_was_back_unasked_is_not_what_ended_it():
+    evidence = InspectionResult(files=attrs.evolve(STARTED, refused=True))
+    job = JOB.changed(verdict=Outcome.CANCELLED)
+    assert step.conclude(job, None, evidence, overdue=True).outcome == "node_failure"

@@ -166,3 +166,13 @@ def test_no_room_to_empty_the_log_is_an_outage(tmp_path):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         assert database.empty_log()
+
+
+def test_recent_ends_are_found_across_the_gap_that_a_restore_leaves(new_place):
+    with contextlib.closing(Store(place := new_place())) as store, database_at(place) as database:
+        ended, _ = store.jobs.add([new_job(tag="bg1", native_id="7"), new_job()])
+        with database.write() as write:
+            write.execute(text("UPDATE events SET outcome = 'succeeded' WHERE number = 1"))
+            write.execute(text("UPDATE events SET number = 1000000 WHERE number = 2"))
+        assert store.jobs.ended_between(ended.backend, 0, 1_000_000, 2) == [ended]
+        assert store.jobs.ended_between(ended.backend, 0, 1_000_000, 1) == []

@@ -41,7 +41,7 @@ class Moody(LocalBackend):
     def poll(self, handles):
         if (Path(os.environ["MOODS"]) / "unlisted").exists():
             raise Unavailable("the list of jobs is away")
-        return super().poll(handles)
+        return [] if (Path(os.environ["MOODS"]) / "forgetful").exists() else super().poll(handles)
 
     def control(self, action, handles):
         super().control(action, handles)

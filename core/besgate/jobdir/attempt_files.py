@@ -11,7 +11,7 @@ claim.N         a symbolic link to "FORMAT:NATIVE_ID": the one job that may run 
                 another, and "--" if a restore fenced it; a job that is not told its id puts "@"
                 and a random word
 tag.N           the tag of that job, for a service that was restored from a backup
-script.N        the process of its job script, for which a second start on that node waits
+script.N        the process of its job script, which keeps this file locked
 start.N         what stopped the program from starting; empty once it has started, and missing if
                 there was no room for it
 streams         exists once the streams are this job's, and has the path of its standard error
@@ -28,7 +28,7 @@ run.N.K.NAME    for the Kth run that the scheduler has started over: when it las
 pid.N           the program's process, if it is to get a warning signal
 wall_time.N     the wall time that this warning goes by, once that has been changed
 requeued.N      the job or its owner has asked the scheduler to start attempt N again
-refused.N       the scheduler started it again unasked, and the program was not run
+refused.N       the scheduler started or queued it again unasked, and it is not rerunnable
 told.N          the scheduler's last messages have been added to the job's log
 sealed.N        the result is stored, so attempt N may not run again
 shared          a member has its copies of the sweep's uploads; see `inputs`
@@ -47,6 +47,7 @@ own directory is GROUP.
 """
 
 import contextlib
+import fcntl
 import itertools
 import os
 import re
@@ -174,6 +175,22 @@ class JobDirectory:
 
     def seal(self, attempt: int) -> None:
         (self.path / f"sealed.{attempt}").touch()
+
+    def refuse(self, attempt: int) -> None:
+        with contextlib.suppress(OSError):  # only a restore needs it
+            (self.path / f"refused.{attempt}").touch()
+
+    def is_running(self, attempt: int) -> bool:
+        """Whether its job script is known to live. Not where hosts do not share their locks."""
+        with contextlib.suppress(OSError):
+            note = os.open(self.path / f"script.{attempt}", os.O_RDONLY | os.O_NONBLOCK)
+            try:
+                fcntl.flock(note, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+            finally:
+                os.close(note)
+        return False
 
     def add_to_log(self, attempt: int, text: str) -> None:
         """Once for each attempt, and only to a standard error that the program has had."""

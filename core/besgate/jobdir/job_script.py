@@ -214,7 +214,8 @@ if read -r besgate_pid <script.{attempt} && [ "$besgate_pid" != $$ ] &&
     while [ "/proc/$besgate_pid/cwd" -ef . ]; do sleep 1; done
     trap - TERM
 fi 2>/dev/null
-{{ echo $$ >script.{attempt}; }} 2>/dev/null
+# The lock shows that the script lives. It is not waited for, as a file system may have none.
+{{ command exec 7>script.{attempt} && echo $$ >&7 && {{ flock -n 7 & }}; }} 2>/dev/null
 [ ! -e sealed.{attempt} ] || {{ echo {quote(_IS_FINAL)} >&2; exit 1; }}
 {_restart(attempt, reruns if job.rerunnable else None)}
 
@@ -274,13 +275,13 @@ besgate_unignored='/usr/bin/env --default-signal=INT,QUIT'
 [ -z "$BASH_VERSION" ] && $besgate_unignored true 2>/dev/null || besgate_unignored=
 # A signal that has not ended this process was for the script alone, and is passed on.
 besgate_watch() {{
-    (trap - INT QUIT; ulimit -c 0; {BECOME} sleep 2147483647) </dev/null >/dev/null 2>&1 &
+    (trap - INT QUIT; ulimit -c 0; {BECOME} sleep 2147483647) </dev/null >/dev/null 2>&1 7>&- &
     besgate_witness=$!
 }}
 (
 trap - INT QUIT
 {command}
-) </dev/null 8>&- &
+) </dev/null 7>&- 8>&- &
 besgate_pid=$!
 besgate_watch
 while :; do
@@ -341,6 +342,6 @@ rm -f pid.{attempt}
     done
     kill -s {job.warning_signal or "USR1"} "$(cat pid.{attempt})"
     while :; do sleep 3600 & wait $!; done # so that its pid is still its own when it is ended
-) </dev/null >/dev/null 2>&1 &
+) </dev/null >/dev/null 2>&1 7>&- &
 besgate_timer=$!
 """

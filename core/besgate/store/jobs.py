@@ -282,10 +282,15 @@ class StoredJobs(Repository):
         every = self._select(JOBS.where(EVERY_UNFINISHED, _RUNS))
         return [job for job in every if job.id < below]
 
-    def ended_between(self, backend: str, after: int, last: int) -> list[JobRecord]:
-        """By the numbers of their last events. Only those that a scheduler has had."""
-        ends = select(events.c.job_id).where(events.c.number.between(after + 1, last))
-        ended = self._select(JOBS.where(jobs.c.id.in_(ends.where(events.c.outcome.is_not(None)))))
+    def ended_between(self, backend: str, after: int, last: int, limit: int) -> list[JobRecord]:
+        """Within the newest `limit` events between these numbers, in which a restore leaves a gap.
+        Only those that a scheduler has had."""
+        between = select(events.c["job_id", "outcome"]).where(
+            events.c.number.between(after + 1, last)
+        )
+        newest = between.order_by(events.c.number.desc()).limit(limit).subquery()
+        ends = select(newest.c.job_id).where(newest.c.outcome.is_not(None))
+        ended = self._select(JOBS.where(jobs.c.id.in_(ends)))
         return [job for job in ended if job.backend == backend and job.tag and job.native_id]
 
     def to_stop(self, backend: str) -> list[JobRecord]:

@@ -34,6 +34,8 @@ class Inspection:
     """For `Backend.lost`."""
     seal: bool = False
     """Keep the scheduler from starting it again, as its result is about to be stored."""
+    refuse: bool = False
+    """Note that it is back in the queue unasked, if so. Its cancel there is then no verdict."""
     postmortem: bool = False
     """Also ask the backend how it ended."""
     was_killed: bool = False
@@ -47,6 +49,8 @@ class InspectionResult:
     files: AttemptFiles = AttemptFiles()
     is_original: bool = False
     """The directory is the one from which the attempt was submitted, and was not made anew."""
+    is_running: bool = False
+    """With `seal`: its job script still lives, whatever the scheduler says."""
     fences: int = 0
     """How many of the next attempts a restore has made unusable."""
     postmortem: Report | None = None
@@ -96,12 +100,15 @@ def _inspect(
             jobdir.withdraw(inspection.attempt)
         elif inspection.take_claim:
             jobdir.take_claim(inspection.attempt)
+        is_running = inspection.seal and jobdir.is_running(inspection.attempt)  # before its record
         files = jobdir.files_of(inspection.attempt)
         if not backend.id_variable and (files.holder or "").startswith(ANONYMOUS):
             holder = inspection.handle.native_id or files.holder
             files = attrs.evolve(files, holder=holder, is_anonymous=True)
         if inspection.seal and files.holder == inspection.handle.native_id:
             jobdir.seal(inspection.attempt)
+        if inspection.refuse and files.holder and not files.requeued:
+            jobdir.refuse(inspection.attempt)
         fences = jobdir.fences_after(inspection.attempt) if files.holder else 0
         if inspection.handle.native_id and script.exists() != is_original:
             raise OSError(f"{jobdir.path} has just come or gone")
@@ -117,6 +124,7 @@ def _inspect(
     return InspectionResult(
         files=files,
         is_original=is_original,
+        is_running=is_running,
         fences=fences,
         postmortem=postmortem,
         reports_cancels=Capability.CANCELS in backend.capabilities,

@@ -166,7 +166,7 @@ async def find_returned_jobs(backend: BackendState) -> None:
     store, after = backend.store, 0
     while Capability.LOSSES in backend.capabilities:
         last = store.events.last()
-        ended = store.jobs.ended_between(backend.name, max(after, last - _RECENT_EVENTS), last)
+        ended = store.jobs.ended_between(backend.name, after, last, _RECENT_EVENTS)
         await asyncio.sleep(backend.settings.inventory_interval if after else _SETTLING_SECONDS)
         for viewer, jobs in grouped(ended, lambda j: backend.hides_jobs and j.account).items():
             with contextlib.suppress(Ineligible):

@@ -85,6 +85,8 @@ def conclude(
         return None  # it may be back in the queue, and its record that of the run before
     traces = evidence.files
     ending = _imposed(job, report, evidence)
+    if ending is None and evidence.is_running and not (traces.exit or stop_of(job)):
+        return None
     if ending is None and traces.refused and not _ran_to_its_end(traces.exit):
         if not (traces.exit or overdue):
             return None  # the first run may be ending on another node
@@ -131,7 +133,9 @@ def _imposed(job: JobRecord, report: Report | None, evidence: InspectionResult) 
     """A verdict of the scheduler's, or our own stop, unless the job got to its end before that."""
     record, postmortem = evidence.files.exit, evidence.postmortem
     ending = None
-    if (verdict := verdict_of(job)) and not _ended_before_verdict(job, evidence):
+    # A job that is back in the queue unasked is cancelled there only after its run has ended.
+    is_tidying = job.verdict is Outcome.CANCELLED and evidence.files.refused
+    if (verdict := verdict_of(job)) and not (is_tidying or _ended_before_verdict(job, evidence)):
         ending = Ending(verdict, with_wait(job, None))
     # A node may call any signal from outside a cancel, and the scheduler's own state knows better.
     if postmortem and report and (postmortem.outcome, report.outcome) == _ONLY_A_SIGNAL:

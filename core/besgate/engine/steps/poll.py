@@ -137,6 +137,7 @@ class _Case:
             if_lost=self.may_be_lost,
             unseen_for=self.unseen_for,
             seal=over and self.is_final,
+            refuse=self.is_back and self.overdue,
             postmortem=(has_failed or (succeeded and self.overdue)) and not is_judged,
             was_killed=has_failed,
         )
@@ -401,6 +402,8 @@ class Poller:
                 changes.update(again, attempt=job.attempt + min(evidence.fences, _MAX_FENCES))
             if case.report is None or case.report.lingers or case.copies:
                 changes.watch_for(job)
+        elif evidence.is_running and case.overdue:
+            changes.update(job, reason="the scheduler has lost track of the job, which still runs")
 
     def _resolve_submit(
         self, changes: Transaction, job: JobRecord, evidence: InspectionResult
