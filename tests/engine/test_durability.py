@@ -253,7 +253,7 @@ def test_a_second_start_lasts_as_long_as_the_run_beside_it(service, gate, is_can
 
 
 def test_a_job_that_its_scheduler_forgets_is_waited_for(start_service, tmp_path, gate):
-    backend = LOCAL | {"driver": "moody", "grace": 0, "max_poll_interval": 0.2}
+    backend = LOCAL | {"driver": "moody", "grace": 0.1, "max_poll_interval": 0.2}
     moods = Moods(tmp_path)
     service = start_service({"backends.moody": backend}, moods.environment)
     job = service.reach(service.client.submit(gate.job("exit 3")).id, "Executing")

@@ -11,7 +11,7 @@ from support.site import SERVICE, directory, gate_of, running
 
 pytestmark = pytest.mark.site
 
-LEAVER = "bg-leaver"
+LEAVER = "bg-quitter"
 """No other test uses it, as they run beside this one."""
 
 

@@ -285,7 +285,7 @@ class StoredJobs(Repository):
     def ended_between(self, backend: str, after: int, last: int, limit: int) -> list[JobRecord]:
         """Within the newest `limit` events between these numbers, in which a restore leaves a gap.
         Only those that a scheduler has had."""
-        between = select(events.c["job_id", "outcome"]).where(
+        between = select(events.c.job_id, events.c.outcome).where(
             events.c.number.between(after + 1, last)
         )
         newest = between.order_by(events.c.number.desc()).limit(limit).subquery()
