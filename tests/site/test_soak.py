@@ -10,7 +10,6 @@ import pytest
 
 from soak import checker, plan, run
 from soak.evidence import Evidence
-from soak.faults import Faults
 from support import eventually
 from support.service import install_plugin
 from support.site import directory
@@ -56,11 +55,8 @@ def test_every_promise_holds_through_a_short_soak(evidence):
 
 
 def test_the_checker_catches_a_bug_that_is_planted_in_the_engine(cluster, tmp_path, monkeypatch):
-    def once_a_job_runs(faults, fault, inflict=Faults.inflict):
-        eventually(faults._runs.read_text)
-        inflict(faults, fault)
-
-    monkeypatch.setattr(Faults, "inflict", once_a_job_runs)
+    # On a busy machine, a fault would otherwise fall before any job has started.
+    monkeypatch.setattr("soak.faults._within", lambda _, condition: eventually(condition))
     tasks = tuple(plan.Task(f"m{number}", 0, 3) for number in range(4))
     sweep, fault = (
         plan.Request("sweep", plan.ACCOUNTS[0], tasks, 0),

@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 import attrs
+import psutil
 import pytest
 
 from besgate.backend import BackendError, Capability, open_driver
@@ -272,8 +273,9 @@ class BackendSuite(ControlCases, WorkflowCases, LikenessCases, ReservationCases,
             assert client.get(job.id).native_id is None
         finally:
             service.kill()
-            engine.kill()
-            worker.kill()
+            for process in (worker, engine):
+                with contextlib.suppress(psutil.NoSuchProcess):  # each ends with its parent
+                    process.kill()
         service.start().reach(job.id, "Executing", seconds=rig.scheduler.patience)
         rig.gate.open()
         assert (rig.ended(job).exit_code, rig.gate.starts) == (3, 1)
