@@ -14,6 +14,7 @@ import pytest
 
 from besgate import Client
 from besgate.model import UnknownJob
+from besgate.testing.service import send_signal
 from support import eventually, lines, sh
 from support.fixtures import LOCAL
 from support.moody import Moods
@@ -45,9 +46,7 @@ def test_kill_9_at_random_moments_during_200_submissions(own_service, tmp_path):
             victims = [psutil.Process(service.process.pid)]
             if chance.random() < 0.5:
                 victims += service.descendants("besgate.engine") + service.descendants("worker for")
-            for victim in victims:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    victim.kill()
+            send_signal(victims)
             service.process.wait()
             service.start()
         list(submissions)
@@ -115,9 +114,7 @@ def test_a_job_that_vanishes_is_lost_and_not_run_again(start_service, gate):
     job = service.client.submit(gate.job())
     gate.wait_for_start()
     monitor = psutil.Process(int(service.reach(job.id, "Executing").native_id))
-    for process in [monitor, *monitor.children(recursive=True)]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+    send_signal([monitor, *monitor.children(recursive=True)])
     ended = service.client.wait(job.id, 60)
     assert (ended.state, ended.outcome, ended.exit_code) == ("Failed", "lost", None)
     assert (ended.attempts, gate.starts) == (1, 1)

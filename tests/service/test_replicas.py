@@ -6,6 +6,7 @@ Each fault waits for a lease of the default length. `-s` prints how long the tak
 import contextlib
 import json
 import os
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +16,7 @@ import pytest
 
 from besgate.model import NotAuthenticated, Staging, StagingCredential, codec, own_files
 from besgate.store import SecretKey
+from besgate.testing.service import send_signal
 from support import eventually, lines, postgresql, servers, sh, slurm
 from support.fixtures import LOCAL, SLURM
 from support.service import Service
@@ -110,9 +112,7 @@ def frozen(service, *, alone=False):
     try:
         yield time.monotonic()
     finally:
-        for process in reversed(processes):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.resume()
+        send_signal(reversed(processes), signal.SIGCONT)
 
 
 def noting(path, count):

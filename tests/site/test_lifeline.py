@@ -1,12 +1,11 @@
 """A site's service does not outlive its launcher, or it would keep its successor out."""
 
-import contextlib
 import signal
 
-import psutil
 import pytest
 import requests
 
+from besgate.testing.service import send_signal
 from support import eventually
 from support.site import ANN, running
 
@@ -26,5 +25,4 @@ def test_the_service_stops_when_its_launcher_dies_with_a_request_unread():
             eventually(lambda: not front.is_running(), 30)
         finally:
             site.kill()
-            with contextlib.suppress(psutil.NoSuchProcess):
-                front.kill()
+            send_signal([front])

@@ -10,6 +10,7 @@ import time
 
 import psutil
 
+from besgate.testing.service import send_signal
 from soak import disks
 
 GRACE = 5
@@ -59,10 +60,10 @@ class Faults:
         return False
 
     def kill_front(self, *_):
-        return _signal(self._find("serve"), signal.SIGKILL)
+        return send_signal(self._find("serve"))
 
     def kill_engine(self, *_):
-        return _signal(self._find("besgate.engine"), signal.SIGKILL)
+        return send_signal(self._find("besgate.engine"))
 
     def kill_launcher(self, *_):
         self._find("besgate.engine")
@@ -73,7 +74,7 @@ class Faults:
         self._find("besgate.engine")
         every = self._find("")
         self._site.process.kill()
-        return _signal(every, signal.SIGKILL)
+        return send_signal(every)
 
     def stop_service(self, *_):
         self._find("besgate.engine")
@@ -84,14 +85,14 @@ class Faults:
         hit = False
         for _ in range(3):
             workers = self._find("worker for", "service worker")
-            hit |= _signal(dice.sample(workers, (len(workers) + 1) // 2), signal.SIGKILL)
+            hit |= send_signal(dice.sample(workers, (len(workers) + 1) // 2))
             time.sleep(seconds / 6)
         return hit
 
     def freeze_engine(self, seconds, _):
-        hit = _signal(engines := self._find("besgate.engine"), signal.SIGSTOP)
+        hit = send_signal(engines := self._find("besgate.engine"), signal.SIGSTOP)
         time.sleep(seconds)
-        _signal(engines, signal.SIGCONT)
+        send_signal(engines, signal.SIGCONT)
         return hit
 
     def stop_scheduler(self, seconds, _):
@@ -192,12 +193,3 @@ def _within(seconds, condition):
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.1)
-
-
-def _signal(processes, number):
-    hit = False
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
-            hit = True
-    return hit

@@ -21,6 +21,7 @@ from pathlib import Path
 
 import psutil
 
+from besgate.testing.service import send_signal
 from support import eventually, lines, missing
 from support.servers import listening, program
 from support.service import BESGATE, free_port, isolated_environment, run_cli
@@ -246,6 +247,4 @@ def is_alive(process):
 
 def send(processes, number=signal.SIGKILL):
     assert processes
-    for process in processes:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
+    send_signal(processes, number)

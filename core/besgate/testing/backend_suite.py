@@ -9,7 +9,6 @@ from typing import Any
 from unittest import mock
 
 import attrs
-import psutil
 import pytest
 
 from besgate.backend import BackendError, Capability, open_driver
@@ -22,7 +21,7 @@ from besgate.testing.plugin_cases import PluginCases, Receiver, plugin_tables
 from besgate.testing.reservation_cases import ReservationCases
 from besgate.testing.rig import Rig
 from besgate.testing.scheduler import Scheduler
-from besgate.testing.service import ServiceProcess
+from besgate.testing.service import ServiceProcess, send_signal
 from besgate.testing.workflow_cases import ARRAY_SIZE, WorkflowCases
 
 # The state, outcome, exit code, output and errors of each file in jobs/.
@@ -273,9 +272,7 @@ class BackendSuite(ControlCases, WorkflowCases, LikenessCases, ReservationCases,
             assert client.get(job.id).native_id is None
         finally:
             service.kill()
-            for process in (worker, engine):
-                with contextlib.suppress(psutil.NoSuchProcess):  # each ends with its parent
-                    process.kill()
+            send_signal([worker, engine])
         service.start().reach(job.id, "Executing", seconds=rig.scheduler.patience)
         rig.gate.open()
         assert (rig.ended(job).exit_code, rig.gate.starts) == (3, 1)

@@ -4,10 +4,11 @@ import contextlib
 import itertools
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +40,16 @@ def isolated_environment(root: Path) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if not name.startswith("BESGATE_")}
     places = ("CONFIG", "STATE", "CACHE")
     return kept | {f"XDG_{place}_HOME": str(root / place.lower()) for place in places}
+
+
+def send_signal(processes: Iterable[psutil.Process], number: int = signal.SIGKILL) -> bool:
+    """Whether any was still there to get it. A service's processes end with their parent."""
+    hit = False
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+            hit = True
+    return hit
 
 
 def _toml(value: object) -> str:
