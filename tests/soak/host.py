@@ -3,22 +3,12 @@
 import contextlib
 import subprocess
 import threading
-from pathlib import Path
 
 import psutil
 
-from support import eventually, missing
+from support import eventually
+from support.jumping import preload
 from support.site import Site
-
-# libfaketime 0.9.10 shifts monotonic deadlines even when told not to, and `time.sleep` then fails.
-_TRUE_SLEEP = """
-#include <errno.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-int clock_nanosleep(int clock, int flags, const void *time, void *left) {
-    return syscall(SYS_clock_nanosleep, clock, flags, time, left) ? errno : 0;
-}
-"""
 
 
 class Host(Site):
@@ -37,15 +27,11 @@ class Host(Site):
         self._besgate = (*self._enter, "env", *self._fake_clock(), *Site._besgate)
 
     def _fake_clock(self):
-        if not (found := list(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))):
-            missing("libfaketime: apt-get install libfaketime")
-        compiler = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", sleep := self.root / "sleep.so"]
-        subprocess.run(compiler, input=_TRUE_SLEEP, text=True, check=True)
         # Or libfaketime would share a semaphore between processes, which a killed one may hold.
         self.mount("-t", "tmpfs", "-o", "ro", "soak", "/dev/shm")
         self.set_clock(0)
         return (
-            f"LD_PRELOAD={sleep} {found[0]}",
+            f"LD_PRELOAD={preload(self.root, 'libfaketimeMT.so.1')}",
             f"FAKETIME_TIMESTAMP_FILE={self.root / 'clock'}",
             *("FAKETIME_CACHE_DURATION=1", "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"),
         )
