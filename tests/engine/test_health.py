@@ -11,12 +11,12 @@ import pytest
 
 from besgate.backend import Settings, Unavailable
 from besgate.engine.backend_state import BackendState, engine_metrics
-from besgate.engine.meters import EngineMetrics
 from besgate.engine.steps.dispatch import Dispatcher
 from besgate.model import codec
+from besgate.model.metrics import EngineMetrics
 from besgate.process.channel import Failure, Setup
 from besgate.process.pool import Worker
-from besgate.service.health import Health
+from besgate.service.status import Status
 from besgate.store import Store
 from besgate.worker import tasks
 from besgate.worker.submit import Receipt
@@ -55,10 +55,10 @@ def examine(store, backend=None):
     reading = backend and codec.load(
         codec.dump(engine_metrics({"hpc": backend}, {}, False)), EngineMetrics
     )
-    engine = SimpleNamespace(read=mock.AsyncMock(return_value=reading))
-    health = Health(SimpleNamespace(backends=["hpc"]), store, engine, lambda: not backend)
-    findings = asyncio.run(health.examine())
-    return findings.own["workers"], findings.schedulers["hpc"]
+    engine = SimpleNamespace(read=mock.AsyncMock(return_value=reading), runs_elsewhere=not backend)
+    service = SimpleNamespace(config=SimpleNamespace(backends=["hpc"]), store=store, engine=engine)
+    health = asyncio.run(Status(service).health())
+    return health.checks["workers"], health.schedulers["hpc"]
 
 
 def test_no_replica_blames_the_scheduler_for_the_services_worker(store):

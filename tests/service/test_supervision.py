@@ -9,8 +9,8 @@ import pytest
 from besgate.config import Config
 from besgate.engine import link
 from besgate.engine.link import EngineProcess
-from besgate.engine.meters import EngineMetrics
 from besgate.model.errors import DatabaseUnavailable
+from besgate.model.metrics import EngineMetrics
 from besgate.process.channel import encode
 from besgate.process.child import Child
 from besgate.service.replica import Replica

@@ -31,7 +31,7 @@ class InProcess(contextlib.ExitStack):
         self.service = service = Service(config, store, hooks)
         self.callback(service.queries.close)
         self.callback(lambda: self.run(service.workers.close()))
-        routes = fronts.routes(hooks.operations, service.queries.terms, service.version)
+        routes = fronts.routes(hooks.operations, service.queries.terms, service.status.version)
         self._router = Router(service, routes)
 
     def add_user(self, name, role=Role.USER, **token):

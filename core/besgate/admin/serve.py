@@ -73,8 +73,13 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
             opening.keep_local_jobs_on_one_host(config, store)
         store.key_values.set(SITE_MODE, config.site_mode or None)
         state_lease = StateLease.of(config.database) if personal else None
+        if orphaned := sorted(store.jobs.backends_in_use() - set(config.backends)):
+            raise ConfigError(
+                f"there are unfinished jobs on the backend {orphaned[0]!r}, which is not "
+                "configured; keep it in the configuration until they have ended"
+            )
         service = Service(config, store, hooks)
-        routes = fronts.routes(hooks.operations, service.queries.terms, service.version)
+        routes = fronts.routes(hooks.operations, service.queries.terms, service.status.version)
         server = Server(
             Router(service, routes),
             service,

@@ -18,12 +18,13 @@ from besgate.backend import (
     Settings,
 )
 from besgate.engine.active_jobs import ActiveJobs
-from besgate.engine.meters import BackendReading, EngineMetrics, Meters
+from besgate.engine.meters import Meters
 from besgate.engine.rounds import Wakeup
 from besgate.engine.transaction import as_stored
 from besgate.jobdir.roots import top_of
 from besgate.model import Phase
 from besgate.model.checks import printable
+from besgate.model.metrics import BackendMetrics, EngineMetrics
 from besgate.process.channel import Ineligible
 from besgate.process.pool import Worker, Workers
 from besgate.store import Delays, JobRecord, Trouble
@@ -222,7 +223,7 @@ def engine_metrics(
     backends: Mapping[str, BackendState], traffic: Mapping[str, int], winding_down: bool
 ) -> EngineMetrics:
     readings = {
-        name: BackendReading(
+        name: BackendMetrics(
             calls=backend.meters.calls,
             failures={call: dict(kinds) for call, kinds in backend.meters.failures.items()},
             lag=backend.meters.lag,

@@ -11,8 +11,8 @@ from collections.abc import Callable
 import psutil
 
 from besgate.config import Config
-from besgate.engine.meters import EngineMetrics
 from besgate.model import codec
+from besgate.model.metrics import EngineMetrics
 from besgate.process.channel import encode
 from besgate.process.child import Child
 from besgate.process.launcher import SOCKET
@@ -30,38 +30,8 @@ _ASK_EVERY_SECONDS = 60.0
 _SILENCE_SECONDS = 120.0
 """An engine may rightly wait 30 s for the database, and then have 100,000 jobs to go through."""
 _SILENT_ROUNDS = 8
+_LOOK_AGAIN_SECONDS = 0.05
 _FROZEN = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-
-
-class EngineLink:
-    """The front's end, for the life of one engine."""
-
-    def __init__(self, send: Callable[[bytes], object]) -> None:
-        self._send, self._heard = send, b""
-        self._answer: asyncio.Future[EngineMetrics | None] | None = None
-
-    def hear(self, data: bytes) -> None:
-        *lines, rest = (self._heard + data).split(b"\n")
-        self._heard = rest.lstrip(WAKE)
-        for line in lines:
-            self._settle(codec.load(json.loads(line.lstrip(WAKE)), EngineMetrics))
-
-    def hang_up(self) -> None:
-        self._settle(None)
-
-    def _settle(self, reading: EngineMetrics | None) -> None:
-        if answer := self._answer:
-            self._answer = None
-            answer.set_result(reading)
-
-    async def ask(self, seconds: float) -> EngineMetrics | None:
-        """None if the engine does not answer in time. All who ask meanwhile share one question."""
-        if self._answer is None:
-            self._answer = asyncio.get_running_loop().create_future()
-            self._send(ASK)
-        with contextlib.suppress(TimeoutError):
-            return await asyncio.wait_for(asyncio.shield(self._answer), seconds)
-        return None
 
 
 class Pause:
@@ -83,13 +53,20 @@ class EngineProcess:
         self._spare: Child | None = None
         self._spare_due, self._spare_pause = 0.0, Pause()
         self._child: Child | None = None
-        self._link: EngineLink | None = None
+        self._answer: asyncio.Future[EngineMetrics | None] | None = None
         self._winding_down = False
         self.running, self.starts = False, 0
+        self.runs_elsewhere = False
+        """Whether another replica was last seen to have the lease."""
 
     def wake(self) -> None:
         """Say that there is new work in the store. A new engine looks for it unasked."""
         self._send(WAKE)
+
+    def announce(self) -> None:
+        """Say that new jobs are in the store, to the engine and to the front's own waiters."""
+        self.wake()
+        self._on_wake()
 
     def kill(self) -> None:
         """Another starts, and reads everything anew."""
@@ -102,12 +79,35 @@ class EngineProcess:
 
     async def read(self, seconds: float) -> EngineMetrics | None:
         """None if no engine runs here, or it does not answer in time."""
-        return await self._link.ask(seconds) if self._link and self.running else None
+        return await self._ask(seconds) if self.running else None
+
+    async def _ask(self, seconds: float) -> EngineMetrics | None:
+        """All who ask before the answer has come share one question."""
+        if self._answer is None:
+            self._answer = asyncio.get_running_loop().create_future()
+            self._send(ASK)
+        await asyncio.wait([answer := self._answer], timeout=seconds)
+        return answer.result() if answer.done() else None
+
+    def _settle(self, metrics: EngineMetrics | None) -> None:
+        if answer := self._answer:
+            self._answer = None
+            answer.set_result(metrics)
 
     def wind_down(self) -> None:
         """This engine and any later one are to submit no more."""
         self._winding_down = True
         self._send(WIND_DOWN)
+
+    async def finish_submissions(self, deadline: float) -> None:
+        """Wait for the submissions under way, so that the next start need not trace them."""
+        while self.running:
+            if (left := deadline - time.monotonic()) <= 0:
+                log.warning("the engine has not finished its submissions; the next one traces them")
+                return
+            if (metrics := await self._ask(left)) and metrics.wound_down:
+                return
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     @property
     def is_frozen(self) -> bool:
@@ -169,17 +169,16 @@ class EngineProcess:
         child = self._spare or await self._start()
         self._child, self._spare = child, None
         child.writer.write(encode(epoch) + WIND_DOWN * self._winding_down)
-        self._link = link = EngineLink(self._send)
         self.starts += 1
-        listening = asyncio.create_task(self._listen(child, link))
-        silence = asyncio.create_task(_until_silent(link))
+        listening = asyncio.create_task(self._listen(child))
+        silence = asyncio.create_task(self._until_silent())
         try:
             ended, _ = await asyncio.wait((listening, silence), return_when=asyncio.FIRST_COMPLETED)
         finally:
             listening.cancel()
             silence.cancel()
             self.running = False
-            link.hang_up()
+            self._settle(None)
             child.kill()
             # One that hangs in the kernel may be slow to die, but it will do nothing more.
             with contextlib.suppress(TimeoutError):
@@ -189,21 +188,21 @@ class EngineProcess:
         listening.result()
         return f"the engine has ended with status {child.process.returncode}"
 
-    async def _listen(self, child: Child, link: EngineLink) -> None:
+    async def _listen(self, child: Child) -> None:
+        rest = b""
         with contextlib.suppress(ConnectionError):
             while heard := await child.reader.read(65536):
                 self.running = True
-                link.hear(heard)
+                *lines, rest = (rest.lstrip(WAKE) + heard).split(b"\n")
+                for line in lines:
+                    self._settle(codec.load(json.loads(line.lstrip(WAKE)), EngineMetrics))
                 self._on_wake()
 
-
-async def _until_silent(link: EngineLink) -> None:
-    """Return once the engine has stopped answering. The silence is counted in rounds, so that a
-    time in which this process was frozen too counts as only one."""
-    while True:
-        await asyncio.sleep(_ASK_EVERY_SECONDS)
-        for _ in range(_SILENT_ROUNDS):
-            if await link.ask(_SILENCE_SECONDS / _SILENT_ROUNDS):
-                break
-        else:
-            return
+    async def _until_silent(self) -> None:
+        """Return once the engine has stopped answering. The silence is counted in rounds, so that a
+        time in which this process was frozen too counts as only one."""
+        silent_rounds = 0
+        while silent_rounds < _SILENT_ROUNDS:
+            await asyncio.sleep(0 if silent_rounds else _ASK_EVERY_SECONDS)
+            answer = await self._ask(_SILENCE_SECONDS / _SILENT_ROUNDS)
+            silent_rounds = 0 if answer else silent_rounds + 1

@@ -1,17 +1,15 @@
 """What the engine counts, in memory. The front asks for `EngineMetrics` when they are wanted."""
 
-import bisect
 import time
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from attrs import define, field, frozen
-
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.engine.transaction import Transaction
 from besgate.jobdir.roots import UNUSABLE
 from besgate.model import Phase
+from besgate.model.metrics import Histogram
 from besgate.process.channel import Ineligible
 from besgate.store import JobRecord
 from besgate.worker.control import Effect
@@ -19,9 +17,6 @@ from besgate.worker.inspect import InspectionResult
 from besgate.worker.submit import Receipt
 
 T = TypeVar("T")
-
-BOUNDS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 60.0, 300.0, 1800.0, 10800.0)
-"""The upper bounds of a histogram's buckets, in seconds."""
 
 _KINDS = {Unavailable: "unavailable", Deferred: "deferred", Rejected: "rejected"}
 _BY_GRAVITY = ("unavailable", "unknown", "deferred", "rejected")
@@ -32,37 +27,6 @@ _CALL_OF_TASK = {
     **dict.fromkeys(("nodes", "queues", "advertisement", "hides_jobs"), "inventory"),
     "access_rules": "access_rules",
 }
-
-
-@define
-class Histogram:
-    counts: list[int] = field(factory=lambda: [0] * (len(BOUNDS) + 1))
-    total: float = 0.0
-
-    def observe(self, seconds: float) -> None:
-        self.counts[bisect.bisect_left(BOUNDS, seconds)] += 1
-        self.total += seconds
-
-
-@frozen(kw_only=True)
-class BackendReading:
-    calls: Mapping[str, Histogram]
-    failures: Mapping[str, Mapping[str, int]]
-    """By call, and then by the kind of error."""
-    lag: Histogram
-    """From when a job is ready until the scheduler has it."""
-    slots: int
-    slots_used: int
-    user_workers_fail: bool
-    awaiting_directory: int
-
-
-@frozen(kw_only=True)
-class EngineMetrics:
-    backends: Mapping[str, BackendReading]
-    traffic: Mapping[str, int]
-    wound_down: bool
-    """It submits no more, and has recorded the answer to every submission."""
 
 
 class Meters:

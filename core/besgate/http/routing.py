@@ -212,10 +212,10 @@ class _Call(RestCall):
         return await self._service.authorizer.authentication.device_flows()
 
     def is_alive(self) -> bool:
-        return self._service.healthy
+        return self._service.status.is_alive()
 
     async def readiness(self) -> tuple[str, list[str]]:
-        return await self._service.readiness()
+        return await self._service.status.readiness()
 
     def job(self, job_id: int, /) -> JobInfo:
         return self._service.jobs.get(self._caller, job_id)

@@ -105,7 +105,8 @@ class Server(uvicorn.Server):
         deadline = time.monotonic() + seconds
         log.info("stopping, within %g s; jobs go on", seconds)
         _exit_after(seconds + _LAST_SECONDS)
-        self._service.wind_down()
+        self._service.feed.close()
+        self._service.engine.wind_down()
         self._on_stop()
         for task in self._accepting:
             task.cancel()
@@ -113,7 +114,7 @@ class Server(uvicorn.Server):
         self._connections.drop_idle()
         await super().shutdown(self._listeners)
         if not self.force_exit:
-            self._finishing = asyncio.create_task(self._service.finish_submissions(deadline))
+            self._finishing = asyncio.create_task(self._service.engine.finish_submissions(deadline))
             with contextlib.suppress(asyncio.CancelledError):  # by a second Ctrl-C
                 await self._finishing
 

@@ -4,13 +4,13 @@ import grp
 import os
 import pwd
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 
 import attrs
 
 from besgate.config import Config
-from besgate.model import NotAuthorized, Queue
+from besgate.model import Node, NotAuthorized, Queue
 from besgate.model.access import Shell, boot_id
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
@@ -23,6 +23,10 @@ class Cluster:
         self._config, self._cache, self._admission = config, store.backends, admission
         self._sharing = [n for n, each in admission.backends.items() if each.target.shares_files]
         self._backends = {name: config.open_backend(name) for name in config.backends}
+
+    def nodes(self, backends: Iterable[str] | None = None) -> list[Node]:
+        names = self._backends if backends is None else backends
+        return [n for each in map(self._cache.inventory, names) if each for n in each.nodes]
 
     def queues(self, caller: Caller, user: str | None) -> list[Queue]:
         """It asks the name service for the account's groups, so keep it off the event loop."""
@@ -69,8 +73,7 @@ class Cluster:
             return False
         if any(fnmatchcase(host, pattern.lower()) for pattern in self._config.server.login_nodes):
             return True
-        inventories = filter(None, map(self._cache.inventory, self._sharing))
-        return any(_is_same_host(host, n.name.lower()) for each in inventories for n in each.nodes)
+        return any(_is_same_host(host, node.name.lower()) for node in self.nodes(self._sharing))
 
 
 def _groups(login: Login) -> list[str]:

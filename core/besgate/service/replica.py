@@ -44,7 +44,6 @@ class Replica:
         )
         # Its own, as requests that wait for the database can take all of the loop's threads.
         self._thread = ThreadPoolExecutor(1, "lease")
-        self.another_leads = False
 
     async def listen(self) -> None:
         """Hear of every replica's commits, or poll while the database cannot be listened to."""
@@ -90,7 +89,7 @@ class Replica:
     async def _lead_once(self, duties: Sequence[Duty]) -> float:
         """Wait for the lease, and lead until that ends. Returns the seconds that it led."""
         epoch = await self._take()
-        began, self.another_leads = time.monotonic(), False
+        began, self._engine.runs_elsewhere = time.monotonic(), False
         log.info("this replica runs the engine, in epoch %d", epoch)
         try:
             cause = await self._lead(epoch, duties)
@@ -127,7 +126,7 @@ class Replica:
         left = None
         with contextlib.suppress(ServiceUnavailable):
             left = await self._call(self._lease.seconds_left)
-        self.another_leads = (left or 0) > 0
+        self._engine.runs_elsewhere = (left or 0) > 0
         return left
 
     async def _lead(self, epoch: int, duties: Sequence[Duty]) -> str:

@@ -29,6 +29,7 @@ from besgate.model import (
 )
 from besgate.model.access import Shell, TokenRequest
 from besgate.model.listings import LeftoverList
+from besgate.model.metrics import Metrics
 
 if TYPE_CHECKING:
     from besgate.hookspecs import Element, FilterTerm, JobFiles
@@ -283,20 +284,20 @@ class Session:
     async def info(self) -> ServiceInfo:
         """The service's version, and the health of its backends."""
         self.require(Permission.READ, "read about the service")
-        return self._service.info()
+        return self._service.status.info()
 
     async def factory_attributes(self) -> "list[Element]":
         """What the plugins add to BES's factory attributes."""
         return await asyncio.to_thread(self._service.factory_attributes)
 
-    async def metrics(self) -> bytes:
-        """In Prometheus's text format. They are for observers."""
-        return await self._service.metrics(self._proven)
+    async def metrics(self) -> Metrics:
+        """The figures that `/metrics` shows. They are for observers."""
+        return await self._service.status.metrics(self._proven)
 
     async def set_accepting(self, accepting: bool) -> ServiceInfo:
         """Start or stop accepting new jobs. This needs the admin role."""
         await self._service.submitting.set_accepting(self._caller, accepting)
-        return self._service.info()
+        return self._service.status.info()
 
     @property
     def substates(self) -> str:

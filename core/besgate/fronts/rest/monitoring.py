@@ -1,12 +1,12 @@
 """The paths that monitors and load balancers ask."""
 
+import asyncio
 import json
 from functools import partial
 
 from besgate.hookspecs import Reply, RestCall, RestOperation
-from besgate.model import (
-    ServiceUnavailable,
-)
+from besgate.model import ServiceUnavailable
+from besgate.model.metrics import Metrics
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _compact = partial(json.dumps, separators=(",", ":"))
@@ -25,7 +25,13 @@ async def _readiness(call: RestCall) -> Reply:
 
 async def _metrics(call: RestCall) -> Reply:
     async with call.log_in() as session:  # a token for metrics has no permission
-        return Reply(await session.metrics())
+        return Reply(await asyncio.to_thread(_as_text, await session.metrics()))
+
+
+def _as_text(metrics: Metrics) -> bytes:
+    from besgate.fronts.rest import prometheus  # its library would slow every start
+
+    return prometheus.text_of(metrics)
 
 
 OPERATIONS = (
