@@ -1,19 +1,18 @@
 """Who a caller is, what they may do, and their tokens."""
 
 import enum
-from collections.abc import Sized
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-from attrs import Attribute, field, frozen
+from attrs import field, frozen
 
 from besgate.model import checks
-from besgate.model.checks import doc
+from besgate.model.checks import doc, flag, optional
 from besgate.model.codec import Duration
 from besgate.model.errors import InvalidRequest
 
 _CENTURY = 100 * 366 * 86400
+_lifetime = checks.rule(lambda time: 0 < time <= _CENTURY, "must be over 0, and at most 100 years")
 
 
 def boot_id() -> str:
@@ -21,16 +20,7 @@ def boot_id() -> str:
 
 
 def _at_most(length: int) -> checks.Validator:
-    def check(_: object, member: "Attribute[Any]", value: Sized | None) -> None:
-        if len(value or ()) > length:
-            raise checks.invalid(member, f"is longer than {length}")
-
-    return check
-
-
-def _lifetime(_: object, member: "Attribute[Any]", seconds: float | None) -> None:
-    if seconds is not None and not 0 < seconds <= _CENTURY:
-        raise checks.invalid(member, "must be over 0, and at most 100 years")
+    return checks.rule(lambda value: len(value or ()) <= length, f"is longer than {length}")
 
 
 class Permission(enum.StrEnum):
@@ -64,9 +54,8 @@ class CallerInfo:
         metadata=doc("If there are any, the only applications that they may run.")
     )
     token_id: str | None = field(metadata=doc("If the credential is a token, its id."))
-    on_cluster: bool = field(
-        default=False,
-        metadata=doc("Whether the shell that the request describes is on the cluster itself."),
+    on_cluster: bool = flag(
+        "Whether the shell that the request describes is on the cluster itself."
     )
 
 
@@ -85,18 +74,10 @@ class Shell:
 class TokenRequest:
     """A token to issue to the caller."""
 
-    label: str | None = field(
-        default=None,
-        validator=[checks.text, _at_most(200)],
-        metadata=doc("What it is for."),
-    )
-    lifetime: Duration | None = field(
-        default=None,
-        validator=_lifetime,
-        metadata=doc("By default, the longest that the site allows."),
-    )
+    label: str | None = optional("What it is for.", [checks.text, _at_most(200)])
+    lifetime: Duration | None = optional("By default, the longest that the site allows.", _lifetime)
     read_only: bool = False
-    metrics: bool = field(default=False, metadata=doc("It can read `/metrics`, and nothing else."))
+    metrics: bool = flag("It can read `/metrics`, and nothing else.")
     templates: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
@@ -121,10 +102,8 @@ class Token:
     templates: tuple[str, ...]
     created_at: datetime
     expires_at: datetime | None
-    secret: str | None = field(
-        default=None,
-        repr=False,
-        metadata=doc("The token itself, which is given only when it is issued."),
+    secret: str | None = optional(
+        "The token itself, which is given only when it is issued.", secret=True
     )
 
 

@@ -1,4 +1,4 @@
-"""attrs validators for the fields of a job, and the field helper that documents them."""
+"""attrs validators for the fields of a job, and the helpers that make documented fields."""
 
 import math
 import re
@@ -13,6 +13,7 @@ from besgate.model.errors import InvalidRequest
 
 T = TypeVar("T")
 Validator = Callable[[Any, "attrs.Attribute[Any]", Any], None]
+_Checks = Validator | list[Validator] | None
 
 # Beyond this, a double (JSDL's only number) no longer holds every integer.
 MAX_NUMBER = 2**53
@@ -79,18 +80,36 @@ def names(instance: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
             raise invalid(field, f"needs a name on one line, with no padding, not {name[:80]!r}")
 
 
-def at_least(minimum: int, *, up_to: int = MAX_NUMBER) -> Validator:
+def rule(holds: Callable[[Any], object], problem: str) -> Validator:
+    """For a value that is not None. The `problem` follows the field's name, and `{!r}` in it
+    stands for the value."""
+
     def check(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
-        if value is not None and (type(value) is not int or not minimum <= value <= up_to):
-            most = "2^53" if up_to == MAX_NUMBER else up_to
-            raise invalid(field, f"must be a whole number from {minimum} to {most}, not {value!r}")
+        if value is not None and not holds(value):
+            raise invalid(field, problem.format(value))
 
     return check
 
 
-def zoned(_: Any, field: "attrs.Attribute[Any]", value: datetime | None) -> None:
-    if value is not None and not (isinstance(value, datetime) and value.tzinfo):
-        raise invalid(field, "must be a time with its zone, as 2026-01-31T12:00:00Z")
+def at_least(minimum: int, *, up_to: int = MAX_NUMBER) -> Validator:
+    most = "2^53" if up_to == MAX_NUMBER else up_to
+    return rule(
+        lambda value: type(value) is int and minimum <= value <= up_to,
+        f"must be a whole number from {minimum} to {most}, not {{!r}}",
+    )
+
+
+positive = at_least(1)
+zoned = rule(
+    lambda value: isinstance(value, datetime) and value.tzinfo,
+    "must be a time with its zone, as 2026-01-31T12:00:00Z",
+)
+
+
+def counts(instance: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
+    """Each number in a tuple or a mapping is 1 or more."""
+    for count in value if type(value) is tuple else value.values():
+        positive(instance, field, count)
 
 
 def as_tuple(strings: Sequence[str]) -> tuple[str, ...]:
@@ -135,5 +154,17 @@ def part(name: str, kind: type[T], value: object) -> T:
     raise InvalidRequest(f"{name} {problem}", [name])
 
 
-def name_field(text: str) -> Any:
-    return attrs.field(default=None, validator=names, metadata=doc(text))
+# Type checkers take a field that one of these makes for one that has a default and no converter.
+# So a field that is required, or has a converter, spells out `attrs.field`.
+
+
+def optional(text: str, check: _Checks = None, *, default: Any = None, secret: bool = False) -> Any:
+    return attrs.field(default=default, repr=not secret, validator=check, metadata=doc(text))
+
+
+def flag(text: str) -> Any:
+    return optional(text, default=False)
+
+
+def mapping(text: str, check: _Checks = None) -> Any:
+    return attrs.field(factory=dict, hash=False, validator=check, metadata=doc(text))

@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from besgate.model.checks import doc
+from besgate.model.checks import doc, flag, mapping, optional
 from besgate.model.codec import Bytes, Duration, Seconds
 
 _OPERATING_SYSTEMS = {"linux": "LINUX", "darwin": "MACOS", "freebsd": "FreeBSD", "aix": "AIX"}
@@ -34,7 +34,7 @@ def _jsdl_architecture(machine: str | None) -> str | None:
 
 
 def _limit(subject: str) -> Any:
-    return field(default=None, metadata=doc(f"The limit on the {subject}."))
+    return optional(f"The limit on the {subject}.")
 
 
 @frozen(kw_only=True)
@@ -42,15 +42,15 @@ class Node:
     """A compute node. Its system and architecture may be given as `uname` prints them."""
 
     name: str
-    backend: str = field(default="", metadata=doc("The backend that it belongs to."))
+    backend: str = optional("The backend that it belongs to.", default="")
     online: bool = True
-    state: str | None = field(default=None, metadata=doc("In the scheduler's words."))
+    state: str | None = optional("In the scheduler's words.")
     cpus: int | None = None
-    cpus_used: int | None = field(default=None, metadata=doc("The CPUs that jobs hold."))
-    load: float | None = field(default=None, metadata=doc("The load average."))
+    cpus_used: int | None = optional("The CPUs that jobs hold.")
+    load: float | None = optional("The load average.")
     memory: Bytes | None = None
-    memory_used: Bytes | None = field(default=None, metadata=doc("In use, or else held by jobs."))
-    disk: Bytes | None = field(default=None, metadata=doc("Temporary disk space."))
+    memory_used: Bytes | None = optional("In use, or else held by jobs.")
+    disk: Bytes | None = optional("Temporary disk space.")
     gpus: int = 0
     operating_system: str | None = field(default=None, converter=_jsdl_operating_system)
     operating_system_version: str | None = None
@@ -62,15 +62,10 @@ class Node:
 class Allowance:
     """One way in which a user may use a queue. A limit that is null is absent, or not known."""
 
-    project: str | None = field(default=None, metadata=doc("The project to charge."))
-    default_project: bool = field(
-        default=False, metadata=doc("Whether a job that names no project gets this one.")
-    )
+    project: str | None = optional("The project to charge.")
+    default_project: bool = flag("Whether a job that names no project gets this one.")
     qos: str | None = None
-    default_qos: bool = field(
-        default=False,
-        metadata=doc("Whether a job in this project that names no QOS gets this one."),
-    )
+    default_qos: bool = flag("Whether a job in this project that names no QOS gets this one.")
     max_wall_time: Seconds | None = _limit("wall time of one job")
     max_nodes: int | None = _limit("nodes of one job")
     max_cpus: int | None = _limit("CPUs of one job")
@@ -78,9 +73,7 @@ class Allowance:
     max_memory: Bytes | None = _limit("memory of one job")
     max_running: int | None = _limit("user's running jobs")
     max_submitted: int | None = _limit("user's jobs that wait or run")
-    other_limits: Mapping[str, str] = field(
-        factory=dict, hash=False, metadata=doc("Any other limits, by the scheduler's names.")
-    )
+    other_limits: Mapping[str, str] = mapping("Any other limits, by the scheduler's names.")
 
 
 @frozen(kw_only=True)
@@ -88,16 +81,14 @@ class Queue:
     """A queue, or partition."""
 
     name: str
-    backend: str = field(default="", metadata=doc("The backend that it belongs to."))
+    backend: str = optional("The backend that it belongs to.", default="")
     default: bool = False
-    open: bool = field(default=True, metadata=doc("Whether it takes and starts jobs."))
+    open: bool = optional("Whether it takes and starts jobs.", default=True)
     max_wall_time: Seconds | None = None
     nodes: int | None = None
-    allowed: bool | None = field(
-        default=None, metadata=doc("Whether the caller may use it; null if that is not known.")
-    )
-    allowances: tuple[Allowance, ...] = field(
-        default=(), metadata=doc("The ways in which the caller may use it.")
+    allowed: bool | None = optional("Whether the caller may use it; null if that is not known.")
+    allowances: tuple[Allowance, ...] = optional(
+        "The ways in which the caller may use it.", default=()
     )
 
 
@@ -121,12 +112,10 @@ class ServiceInfo:
     version: str
     accepting: bool = field(metadata=doc("Whether it takes new jobs."))
     backends: tuple[BackendInfo, ...]
-    state_problem: str | None = field(
-        default=None, metadata=doc("Why it cannot store new jobs, such as a full disk.")
-    )
-    keep_for: Duration | None = field(default=None, metadata=doc("How long an ended job is kept."))
-    staging: Mapping[str, tuple[str, ...]] = field(
-        factory=dict, hash=False, metadata=doc("The kinds of credential that each scheme takes.")
+    state_problem: str | None = optional("Why it cannot store new jobs, such as a full disk.")
+    keep_for: Duration | None = optional("How long an ended job is kept.")
+    staging: Mapping[str, tuple[str, ...]] = mapping(
+        "The kinds of credential that each scheme takes."
     )
 
 

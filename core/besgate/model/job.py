@@ -66,9 +66,13 @@ class Trait(enum.Flag):
     """It is only recorded, or chooses resources, or acts within a sandbox and its directory."""
 
 
+# What a token for templates may set, a sandbox allows too.
+_HARMLESS = Trait.FOR_TEMPLATES | Trait.SANDBOXED
+
+
 def _as_entries(entries: Iterable[Staging]) -> tuple[Staging, ...]:
     entries = tuple(entries)
-    if not all(isinstance(entry, Staging) for entry in entries):
+    if entries and not all(isinstance(entry, Staging) for entry in entries):
         raise InvalidRequest("staging must hold Staging values", ["staging"])
     return entries
 
@@ -79,6 +83,10 @@ def _as_systems(systems: Iterable[FileSystem]) -> tuple[FileSystem, ...]:
 
 def _as_substitutions(substitutions: Iterable[Substitution]) -> tuple[Substitution, ...]:
     return tuple(substitutions)
+
+
+def _as_sweep(parameters: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {} if parameters == {} else check_parameters(parameters)
 
 
 def _as_signal(name: str | None) -> str | None:
@@ -115,18 +123,30 @@ def _about(traits: Trait, text: str) -> dict[str, Any]:
     return {**doc(text), "traits": traits}
 
 
-def _ids(text: str) -> Any:
-    each = attrs.validators.deep_iterable(checks.at_least(1))
-    traits = Trait.DEPENDENCY | Trait.SWEEP_WIDE | Trait.FOR_TEMPLATES | Trait.SANDBOXED
-    return field(default=(), converter=_as_ids, validator=each, metadata=_about(traits, text))
+def _optional(traits: Trait, text: str, check: checks.Validator) -> Any:
+    return field(default=None, validator=check, metadata=_about(traits, text))
 
 
 def _text(traits: Trait, text: str) -> Any:
-    return field(default=None, validator=checks.filled, metadata=_about(traits, text))
+    return _optional(traits, text, checks.filled)
 
 
 def _name(traits: Trait, text: str) -> Any:
-    return field(default=None, validator=checks.names, metadata=_about(traits, text))
+    return _optional(traits, text, checks.names)
+
+
+def _flag(traits: Trait, text: str) -> Any:
+    return field(default=False, metadata=_about(traits, text))
+
+
+def _mapping(traits: Trait, text: str, check: checks.Validator | None = None) -> Any:
+    about, is_shown = _about(traits, text), Trait.SECRET not in traits
+    return field(factory=dict, hash=False, repr=is_shown, validator=check, metadata=about)
+
+
+def _ids(text: str) -> Any:
+    about = _about(Trait.DEPENDENCY | Trait.SWEEP_WIDE | _HARMLESS, text)
+    return field(default=(), converter=_as_ids, validator=checks.counts, metadata=about)
 
 
 # Without slots it is quicker to make, and a sweep makes thousands.
@@ -148,14 +168,10 @@ class Job:
         default=(),
         converter=checks.as_tuple,
         validator=checks.text,
-        metadata=_about(Trait.FOR_TEMPLATES | Trait.SANDBOXED, "The program's arguments."),
+        metadata=_about(_HARMLESS, "The program's arguments."),
     )
-    script: str | None = field(
-        default=None,
-        validator=_script,
-        metadata=_about(
-            Trait.SANDBOXED, "In place of an executable: a script's text, run by its #! line."
-        ),
+    script: str | None = _optional(
+        Trait.SANDBOXED, "In place of an executable: a script's text, run by its #! line.", _script
     )
     script_name: str | None = _text(
         Trait.NONE, "The script's file name, which names a job that has no name."
@@ -164,76 +180,47 @@ class Job:
         Trait.NONE,
         "Where a script runs, and its relative paths start, unless a working directory is given.",
     )
-    ignore_directives: bool = field(
-        default=False,
-        metadata=_about(Trait.SANDBOXED, "Ignore the scheduler's directives in the script."),
+    ignore_directives: bool = _flag(
+        Trait.SANDBOXED, "Ignore the scheduler's directives in the script."
     )
-    name: str | None = _text(Trait.FOR_TEMPLATES | Trait.SANDBOXED, "The job's name.")
-    description: str | None = _text(
-        Trait.FOR_TEMPLATES | Trait.SANDBOXED, "A description of the job, for people."
-    )
+    name: str | None = _text(_HARMLESS, "The job's name.")
+    description: str | None = _text(_HARMLESS, "A description of the job, for people.")
     annotations: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
         validator=checks.text,
-        metadata=_about(
-            Trait.FOR_TEMPLATES | Trait.SANDBOXED, "Free text that is kept with the job."
-        ),
+        metadata=_about(_HARMLESS, "Free text that is kept with the job."),
     )
-    labels: Mapping[str, str] = field(
-        factory=dict,
-        hash=False,
-        validator=checks.names,
-        metadata=_about(
-            Trait.FOR_TEMPLATES | Trait.SANDBOXED,
-            "Free names and values that are kept with the job.",
-        ),
+    labels: Mapping[str, str] = _mapping(
+        _HARMLESS, "Free names and values that are kept with the job.", checks.names
     )
     application: str | None = _name(
-        Trait.FOR_TEMPLATES | Trait.SANDBOXED,
+        _HARMLESS,
         "The application that the job runs. If the site has a template of this name, it applies.",
     )
     application_version: str | None = _name(
-        Trait.REPLACED | Trait.FOR_TEMPLATES | Trait.SANDBOXED, "The version of that application."
+        Trait.REPLACED | _HARMLESS, "The version of that application."
     )
-    environment: Mapping[str, str] = field(
-        factory=dict,
-        hash=False,
-        validator=checks.text,
-        metadata=_about(Trait.SANDBOXED, "Environment variables."),
+    environment: Mapping[str, str] = _mapping(
+        Trait.SANDBOXED, "Environment variables.", checks.text
     )
-    secret_environment: Mapping[str, str] = field(
-        factory=dict,
-        hash=False,
-        repr=False,
-        validator=checks.text,
-        metadata=_about(
-            Trait.SECRET | Trait.SWEEP_WIDE | Trait.SANDBOXED,
-            "Variables that are sealed until the job ends, and never given back.",
-        ),
+    secret_environment: Mapping[str, str] = _mapping(
+        Trait.SECRET | Trait.SWEEP_WIDE | Trait.SANDBOXED,
+        "Variables that are sealed until the job ends, and never given back.",
+        checks.text,
     )
-    default_environment: Mapping[str, str] = field(
-        factory=dict,
-        hash=False,
-        repr=False,
-        validator=checks.text,
-        metadata=_about(
-            Trait.SECRET | Trait.SWEEP_WIDE | Trait.SANDBOXED,
-            "Secret variables to set unless the scheduler or login profile sets them.",
-        ),
+    default_environment: Mapping[str, str] = _mapping(
+        Trait.SECRET | Trait.SWEEP_WIDE | Trait.SANDBOXED,
+        "Secret variables to set unless the scheduler or login profile sets them.",
+        checks.text,
     )
-    clean_environment: bool = field(
-        default=False,
-        metadata=_about(
-            Trait.REPLACED | Trait.IN_JOB_SCRIPT | Trait.SANDBOXED, "Do not read the login profile."
-        ),
+    clean_environment: bool = _flag(
+        Trait.REPLACED | Trait.IN_JOB_SCRIPT | Trait.SANDBOXED, "Do not read the login profile."
     )
-    surroundings: Surroundings | None = field(
-        default=None,
-        validator=attrs.validators.optional(attrs.validators.instance_of(Surroundings)),
-        metadata=_about(
-            Trait.SECRET, "The environment, limits, umask and group of the shell that submits it."
-        ),
+    surroundings: Surroundings | None = _optional(
+        Trait.SECRET,
+        "The environment, limits, umask and group of the shell that submits it.",
+        attrs.validators.optional(attrs.validators.instance_of(Surroundings)),
     )
     setup: tuple[str, ...] = field(
         default=(),
@@ -248,11 +235,8 @@ class Job:
     stdin: str | None = _text(Trait.PATH | Trait.REPLACED, "The file to read standard input from.")
     stdout: str | None = _text(Trait.PATH | Trait.REPLACED, "The file to write standard output to.")
     stderr: str | None = _text(Trait.PATH | Trait.REPLACED, "The file to write standard error to.")
-    append_output: bool = field(
-        default=False,
-        metadata=_about(
-            Trait.REPLACED | Trait.SANDBOXED, "Add to the output files, where they exist already."
-        ),
+    append_output: bool = _flag(
+        Trait.REPLACED | Trait.SANDBOXED, "Add to the output files, where they exist already."
     )
     patterns: tuple[str, ...] = field(
         default=(),
@@ -269,31 +253,21 @@ class Job:
         converter=_as_systems,
         metadata=_about(Trait.NONE, "The named file systems that the job needs."),
     )
-    relative_to: Mapping[str, str] = field(
-        factory=dict,
-        hash=False,
-        validator=checks.names,
-        metadata=_about(
-            Trait.NONE,
-            "The file system that a value is a path in, by the value's place: `executable`, "
-            "`working_directory`, a stream, `arguments.INDEX` or `environment.NAME`.",
-        ),
+    relative_to: Mapping[str, str] = _mapping(
+        Trait.NONE,
+        "The file system that a value is a path in, by the value's place: `executable`, "
+        "`working_directory`, a stream, `arguments.INDEX` or `environment.NAME`.",
+        checks.names,
     )
     staging: tuple[Staging, ...] = field(
         default=(),
         converter=_as_entries,
         metadata=_about(Trait.SANDBOXED, "Files to copy in before the job, and out after it."),
     )
-    await_uploads: bool = field(
-        default=False,
-        metadata=_about(
-            Trait.SWEEP_WIDE | Trait.SANDBOXED, "Wait for uploads, until the job is told to start."
-        ),
+    await_uploads: bool = _flag(
+        Trait.SWEEP_WIDE | Trait.SANDBOXED, "Wait for uploads, until the job is told to start."
     )
-    hold: bool = field(
-        default=False,
-        metadata=_about(Trait.SWEEP_WIDE | Trait.SANDBOXED, "Wait until the job is released."),
-    )
+    hold: bool = _flag(Trait.SWEEP_WIDE | Trait.SANDBOXED, "Wait until the job is released.")
     after_success: tuple[int, ...] = _ids("Wait until these jobs of yours have succeeded.")
     after_failure: tuple[int, ...] = _ids(
         "Wait until these jobs of yours have ended without succeeding."
@@ -302,7 +276,7 @@ class Job:
     sweep: Mapping[str, Any] = field(
         factory=dict,
         hash=False,
-        converter=check_parameters,
+        converter=_as_sweep,
         metadata={
             **_about(
                 Trait.SANDBOXED,
@@ -312,12 +286,10 @@ class Job:
             "accepts": Mapping[str, tuple[str | float, ...] | str],
         },
     )
-    max_concurrent: int | None = field(
-        default=None,
-        validator=checks.at_least(1),
-        metadata=_about(
-            Trait.SANDBOXED, "The most members of the sweep that may be under way at once."
-        ),
+    max_concurrent: int | None = _optional(
+        Trait.SANDBOXED,
+        "The most members of the sweep that may be under way at once.",
+        checks.positive,
     )
     substitutions: tuple[Substitution, ...] = field(
         default=(),
@@ -326,38 +298,27 @@ class Job:
             Trait.SANDBOXED, "Text to replace in the job's own copies of files, before it runs."
         ),
     )
-    termination_time: datetime | None = field(
-        default=None,
-        validator=checks.zoned,
-        metadata=_about(
-            Trait.FOR_TEMPLATES | Trait.SANDBOXED,
-            "When the job is removed, and cancelled if it has not ended.",
-        ),
+    termination_time: datetime | None = _optional(
+        _HARMLESS, "When the job is removed, and cancelled if it has not ended.", checks.zoned
     )
     resources: Resources = field(
         default=Resources(),
         converter=as_resources,
-        metadata=_about(Trait.FOR_TEMPLATES | Trait.SANDBOXED, "What the job needs."),
+        metadata=_about(_HARMLESS, "What the job needs."),
     )
     limits: Limits = field(
         default=Limits(),
         converter=as_limits,
-        metadata=_about(Trait.FOR_TEMPLATES | Trait.SANDBOXED, "Limits on each process."),
+        metadata=_about(_HARMLESS, "Limits on each process."),
     )
-    rerunnable: bool = field(
-        default=False,
-        metadata=_about(
-            Trait.REPLACED | Trait.FOR_TEMPLATES | Trait.IN_JOB_SCRIPT | Trait.SANDBOXED,
-            "Run it again after a node failure or pre-emption, or if it exits with 75.",
-        ),
+    rerunnable: bool = _flag(
+        Trait.REPLACED | Trait.IN_JOB_SCRIPT | _HARMLESS,
+        "Run it again after a node failure or pre-emption, or if it exits with 75.",
     )
-    warning_time: Seconds | None = field(
-        default=None,
-        validator=checks.at_least(1),
-        metadata=_about(
-            Trait.REPLACED | Trait.IN_JOB_SCRIPT,
-            "Send the program a signal this long before its wall time is up.",
-        ),
+    warning_time: Seconds | None = _optional(
+        Trait.REPLACED | Trait.IN_JOB_SCRIPT,
+        "Send the program a signal this long before its wall time is up.",
+        checks.positive,
     )
     warning_signal: str | None = field(
         default=None,
@@ -370,13 +331,8 @@ class Job:
         Trait.REPLACED | Trait.SWEEP_WIDE | Trait.SANDBOXED,
         "The backend to run on, where the service has several.",
     )
-    native: Mapping[str, Mapping[str, str]] = field(
-        factory=dict,
-        hash=False,
-        validator=checks.names,
-        metadata=_about(
-            Trait.NONE, "Scheduler options by driver and name; a flag's value is empty."
-        ),
+    native: Mapping[str, Mapping[str, str]] = _mapping(
+        Trait.NONE, "Scheduler options by driver and name; a flag's value is empty.", checks.names
     )
     user: str | None = _name(
         Trait.REPLACED | Trait.SWEEP_WIDE | Trait.SANDBOXED,
@@ -386,10 +342,8 @@ class Job:
         Trait.REPLACED | Trait.SANDBOXED,
         "The Unix group to run as, which must be the account's own.",
     )
-    extensions: Mapping[str, Any] = field(
-        factory=dict,
-        hash=False,
-        metadata=_about(Trait.NONE, "What plugins add to a job, by their names."),
+    extensions: Mapping[str, Any] = _mapping(
+        Trait.NONE, "What plugins add to a job, by their names."
     )
 
     def __attrs_post_init__(self) -> None:
@@ -465,9 +419,9 @@ class Job:
     def _check_size(self) -> None:
         environments = (self.environment, self.secret_environment, self.default_environment)
         variables = ("=".join(pair) for each in environments for pair in each.items())
-        sizes = list(
-            map(len, map(str.encode, (self.executable or "", *self.arguments, *variables)))
-        )
+        strings = (self.executable or "", *self.arguments, *variables)
+        sizes = list(map(len, map(str.encode, strings)))
+        labels = "".join(chain(*self.labels.items()))
         lists = (self.annotations, self.setup, self.resources.hosts)
         more = (self.file_systems, self.staging, self.substitutions, *self.native.values())
         after = (self.after_success, self.after_failure, self.after_any)
@@ -476,11 +430,7 @@ class Job:
             ("entries in its lists", entries, MAX_ENTRIES),
             ("arguments", len(self.arguments), MAX_ARGUMENTS),
             ("labels", len(self.labels), MAX_LABELS),
-            (
-                "bytes of labels",
-                len("".join(chain(*self.labels.items())).encode()),
-                MAX_LABEL_BYTES,
-            ),
+            ("bytes of labels", len(labels.encode()), MAX_LABEL_BYTES),
             ("bytes in its script", len(script_bytes(self.script or "")), MAX_SCRIPT_BYTES),
             ("bytes in its name", len((self.name or "").encode()), 4096),
             ("bytes in one argument or variable", max(sizes), MAX_STRING_BYTES),

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from attrs import field, frozen
 
-from besgate.model.checks import doc
+from besgate.model.checks import doc, optional
 from besgate.model.codec import Bytes
 
 LEFTOVERS_PER_REQUEST = 1000
@@ -19,7 +19,7 @@ class DirectoryEntry:
     size: Bytes
     modified: datetime
     mode: str = field(metadata=doc("As `ls -l` prints it, such as drwxr-x---."))
-    target: str | None = field(default=None, metadata=doc("For a link, the path that it holds."))
+    target: str | None = optional("For a link, the path that it holds.")
 
 
 @frozen
@@ -38,9 +38,8 @@ class FileInfo:
     size: Bytes
     modified: datetime
     executable: bool
-    mode: str | None = field(
-        default=None,
-        metadata=doc("The permissions of each part of its path, in octal, such as 750/640."),
+    mode: str | None = optional(
+        "The permissions of each part of its path, in octal, such as 750/640."
     )
 
 
@@ -49,12 +48,8 @@ class FileList:
     """The regular files at or under a path."""
 
     files: tuple[FileInfo, ...]
-    skipped: tuple[str, ...] = field(
-        default=(), metadata=doc("A message for each thing that was left out.")
-    )
-    next: str | None = field(
-        default=None, metadata=doc("The next page's `after`, if there is one.")
-    )
+    skipped: tuple[str, ...] = optional("A message for each thing that was left out.", default=())
+    next: str | None = optional("The next page's `after`, if there is one.")
 
 
 @frozen(kw_only=True)

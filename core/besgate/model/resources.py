@@ -9,7 +9,7 @@ import attrs
 from attrs import field, frozen
 
 from besgate.model import checks
-from besgate.model.checks import doc
+from besgate.model.checks import doc, flag, mapping, optional
 from besgate.model.codec import Bytes, Seconds
 from besgate.model.errors import InvalidRequest
 
@@ -23,7 +23,7 @@ _WORD = re.compile(r"\w[\w.@+-]{0,127}", re.ASCII)
 
 
 def _number(text: str, minimum: int = 1) -> Any:
-    return field(default=None, validator=checks.at_least(minimum), metadata=doc(text))
+    return optional(text, checks.at_least(minimum))
 
 
 def _words(_: object, member: "attrs.Attribute[Any]", values: Mapping[str, Any]) -> None:
@@ -32,21 +32,16 @@ def _words(_: object, member: "attrs.Attribute[Any]", values: Mapping[str, Any])
             raise checks.invalid(member, f"takes letters, digits and _.@+-, not {word!r:.80}")
 
 
-def _counts(instance: object, member: "attrs.Attribute[Any]", values: Mapping[str, int]) -> None:
-    for count in values.values():
-        checks.at_least(1)(instance, member, count)
-
-
 @frozen(kw_only=True, field_transformer=checks.with_units)
 class Resources:
     """What a job needs from the scheduler. None of it implies a launcher such as `mpirun`."""
 
-    queue: str | None = checks.name_field("The queue or partition.")
-    project: str | None = checks.name_field(
-        "The project to charge, which some schedulers call an account."
+    queue: str | None = optional("The queue or partition.", checks.names)
+    project: str | None = optional(
+        "The project to charge, which some schedulers call an account.", checks.names
     )
-    qos: str | None = checks.name_field("The quality of service.")
-    constraint: str | None = checks.name_field("Node features, in the scheduler's own syntax.")
+    qos: str | None = optional("The quality of service.", checks.names)
+    constraint: str | None = optional("Node features, in the scheduler's own syntax.", checks.names)
     wall_time: Seconds | None = _number("The longest that the job may run.")
     nodes: int | None = _number("The number of nodes.")
     tasks: int | None = _number("The number of tasks, such as MPI ranks.")
@@ -60,39 +55,32 @@ class Resources:
     disk: Bytes | None = _number("Temporary disk space for the whole job.")
     disk_per_node: Bytes | None = _number("Temporary disk space on each node.")
     gpus_per_node: int | None = _number("GPUs on each node.")
-    gpu_type: str | None = checks.name_field("The type of GPU, as the site names it.")
+    gpu_type: str | None = optional("The type of GPU, as the site names it.", checks.names)
     hosts: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
         validator=checks.names,
         metadata=doc("The nodes to choose from."),
     )
-    exclusive: bool = field(default=False, metadata=doc("Share the nodes with no other job."))
-    operating_system: str | None = checks.name_field(
-        "The operating system, as JSDL names it: LINUX."
+    exclusive: bool = flag("Share the nodes with no other job.")
+    operating_system: str | None = optional(
+        "The operating system, as JSDL names it: LINUX.", checks.names
     )
-    operating_system_version: str | None = checks.name_field(
-        "The release of the operating system's kernel."
+    operating_system_version: str | None = optional(
+        "The release of the operating system's kernel.", checks.names
     )
-    architecture: str | None = checks.name_field(
-        "The CPU architecture, as JSDL names it: x86_64, arm."
+    architecture: str | None = optional(
+        "The CPU architecture, as JSDL names it: x86_64, arm.", checks.names
     )
-    priority: int | None = field(
-        default=None,
-        validator=checks.at_least(-MAX_PRIORITY, up_to=MAX_PRIORITY),
-        metadata=doc("From -1000 to 1000: of one user's jobs, the higher goes first."),
+    priority: int | None = optional(
+        "From -1000 to 1000: of one user's jobs, the higher goes first.",
+        checks.at_least(-MAX_PRIORITY, up_to=MAX_PRIORITY),
     )
-    licences: Mapping[str, int] = field(
-        factory=dict,
-        hash=False,
-        validator=[_counts, _words],
-        metadata=doc("How many of each software licence the job holds."),
+    licences: Mapping[str, int] = mapping(
+        "How many of each software licence the job holds.", [checks.counts, _words]
     )
-    named: Mapping[str, str] = field(
-        factory=dict,
-        hash=False,
-        validator=[checks.text, _words],
-        metadata=doc("Resources that the site has defined, each with its amount or value."),
+    named: Mapping[str, str] = mapping(
+        "Resources that the site has defined, each with its amount or value.", [checks.text, _words]
     )
 
     def __attrs_post_init__(self) -> None:

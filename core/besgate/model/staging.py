@@ -9,7 +9,7 @@ import attrs
 from attrs import field, frozen
 
 from besgate.model import checks
-from besgate.model.checks import doc
+from besgate.model.checks import doc, flag, optional
 from besgate.model.errors import InvalidRequest
 
 CREDENTIAL_KINDS = ("password", "token", "private_key", "host_key", "proxy")
@@ -25,7 +25,7 @@ class Creation(enum.StrEnum):
 
 
 def _secret(text: str) -> Any:
-    return field(default=None, repr=False, validator=checks.text, metadata=doc(text))
+    return optional(text, checks.text, secret=True)
 
 
 @frozen(kw_only=True)
@@ -90,29 +90,17 @@ class Staging:
         validator=RELATIVE_FILE,
         metadata=doc("A path in the working directory, or in the `file_system`."),
     )
-    source: str | None = field(
-        default=None,
-        repr=False,
-        validator=_uri,
-        metadata=doc("The URI to copy it from, before the job."),
-    )
-    target: str | None = field(
-        default=None,
-        repr=False,
-        validator=_uri,
-        metadata=doc("The URI to copy it to, after the job."),
-    )
+    source: str | None = optional("The URI to copy it from, before the job.", _uri, secret=True)
+    target: str | None = optional("The URI to copy it to, after the job.", _uri, secret=True)
     file_system: str | None = field(default=None, validator=checks.names)
     creation: Creation = field(
         default=Creation.OVERWRITE,
         converter=Creation,
         metadata=doc("What to do where a file is there already."),
     )
-    delete: bool = field(default=False, metadata=doc("Remove it once the job has ended."))
+    delete: bool = flag("Remove it once the job has ended.")
     credential: StagingCredential | None = None
-    link: bool = field(
-        default=False, metadata=doc("Make a symbolic link to a `file:` source, and no copy.")
-    )
+    link: bool = flag("Make a symbolic link to a `file:` source, and no copy.")
 
     def __attrs_post_init__(self) -> None:
         if (self.delete or self.link) and set(self.file.split("/")) <= {"", "."}:
@@ -145,16 +133,12 @@ class FileSystem:
         validator=[checks.required, checks.names],
         metadata=doc("HOME, ROOT, TMP, SCRATCH, or one of the site's."),
     )
-    kind: str | None = field(default=None, metadata=doc(f"One of {', '.join(_KINDS)}."))
-    unique_id: str | None = field(
-        default=None,
-        validator=checks.names,
-        metadata=doc("For SCRATCH: all your jobs with this id get the same directory."),
+    kind: str | None = optional(f"One of {', '.join(_KINDS)}.")
+    unique_id: str | None = optional(
+        "For SCRATCH: all your jobs with this id get the same directory.", checks.names
     )
-    mount_point: str | None = field(
-        default=None,
-        validator=checks.filled,
-        metadata=doc("Filled in by the service. A relative one is in the job's own directory."),
+    mount_point: str | None = optional(
+        "Filled in by the service. A relative one is in the job's own directory.", checks.filled
     )
 
     def __attrs_post_init__(self) -> None:

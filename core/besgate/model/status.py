@@ -7,7 +7,7 @@ from datetime import datetime
 from attrs import field, frozen
 
 from besgate.model import checks
-from besgate.model.checks import doc, printable
+from besgate.model.checks import doc, flag, optional, printable
 from besgate.model.codec import Bytes, Duration
 from besgate.model.errors import PROBLEM_TYPE, BesgateError, from_problem
 from besgate.model.resources import Resources, as_resources
@@ -75,10 +75,10 @@ class Usage:
 
     wall_time: Duration | None = None
     cpu_time: Duration | None = None
-    cpus: int | None = field(default=None, metadata=doc("The CPUs that it was given."))
-    max_memory: Bytes | None = field(default=None, metadata=doc("Its peak resident memory."))
-    disk: Bytes | None = field(default=None, metadata=doc("The disk space that it took."))
-    network: Bytes | None = field(default=None, metadata=doc("What it sent and received."))
+    cpus: int | None = optional("The CPUs that it was given.")
+    max_memory: Bytes | None = optional("Its peak resident memory.")
+    disk: Bytes | None = optional("The disk space that it took.")
+    network: Bytes | None = optional("What it sent and received.")
 
 
 @frozen(kw_only=True)
@@ -106,13 +106,11 @@ class JobInfo:
     )
     labels: Mapping[str, str] = field(hash=False)
     attempts: int = field(metadata=doc("How often it was sent to the scheduler."))
-    waits_for: tuple[str, ...] = field(
-        default=(),
-        metadata=doc("What it waits for: uploads, release, dependencies, turn, activation."),
+    waits_for: tuple[str, ...] = optional(
+        "What it waits for: uploads, release, dependencies, turn, activation.", default=()
     )
-    notices: tuple[str, ...] = field(
-        default=(),
-        metadata=doc("Warnings about its script, such as what had to be changed to run it."),
+    notices: tuple[str, ...] = optional(
+        "Warnings about its script, such as what had to be changed to run it.", default=()
     )
     cancel_requested: bool
     usage: Usage | None = field(metadata=doc("Of all its runs."))
@@ -120,12 +118,9 @@ class JobInfo:
     started_at: datetime | None
     ended_at: datetime | None
     expires_at: datetime | None = field(metadata=doc("When its record and inputs are removed."))
-    removes_results: bool = field(
-        default=False, metadata=doc("Whether what it made and did not deliver is removed then too.")
-    )
-    linked_by: int | None = field(
-        default=None,
-        metadata=doc("A job that links to its directory, and so holds up its removal."),
+    removes_results: bool = flag("Whether what it made and did not deliver is removed then too.")
+    linked_by: int | None = optional(
+        "A job that links to its directory, and so holds up its removal."
     )
 
     @property
@@ -153,7 +148,7 @@ class Event:
 
     number: int = field(metadata=doc("Higher for each later event, of whichever job."))
     job: int
-    parent: int | None = field(default=None, metadata=doc("The sweep that the job is in."))
+    parent: int | None = optional("The sweep that the job is in.")
     at: datetime
     state: State
     substate: str | None
@@ -182,12 +177,8 @@ class Change:
     resources: Resources = field(
         default=Resources(), converter=as_resources, metadata=doc("The fields to replace.")
     )
-    termination_time: datetime | None = field(
-        default=None, validator=checks.zoned, metadata=doc("When the job is to be removed.")
-    )
-    elsewhere: bool = field(
-        default=False, metadata=doc("For `requeue`: avoid the nodes that the job runs on now.")
-    )
+    termination_time: datetime | None = optional("When the job is to be removed.", checks.zoned)
+    elsewhere: bool = flag("For `requeue`: avoid the nodes that the job runs on now.")
 
 
 @frozen

@@ -10,7 +10,7 @@ import attrs
 from attrs import field, frozen
 
 from besgate.model import checks
-from besgate.model.checks import doc
+from besgate.model.checks import doc, flag, mapping, optional
 from besgate.model.errors import TooLarge
 
 MAX_VARIABLES_BYTES = 2 * 1024 * 1024  # Linux starts no program with more
@@ -41,9 +41,10 @@ def _limits(_: object, member: "attrs.Attribute[Any]", values: Mapping[str, int]
             raise checks.invalid(member, f"needs a whole number from -1 up for {name}")
 
 
-def _umask(_: object, member: "attrs.Attribute[Any]", value: int | None) -> None:
-    if value is not None and (type(value) is not int or not 0 <= value <= 0o777):
-        raise checks.invalid(member, "must be a whole number from 0 to 511, which is 777 in octal")
+_umask = checks.rule(
+    lambda value: type(value) is int and 0 <= value <= 0o777,
+    "must be a whole number from 0 to 511, which is 777 in octal",
+)
 
 
 @frozen(kw_only=True, slots=False)
@@ -54,26 +55,20 @@ class Surroundings:
         validator=[checks.required, checks.names],
         metadata=doc("The shell's Unix account. A job that runs as another gets none of this."),
     )
-    variables: str = field(
-        default="",
-        repr=False,
-        validator=_packed,
-        metadata=doc("Its environment, as `env -0 | base64 -w0` prints it."),
+    variables: str = optional(
+        "Its environment, as `env -0 | base64 -w0` prints it.", _packed, default="", secret=True
     )
-    limits: Mapping[str, int] = field(
-        factory=dict,
-        hash=False,
-        validator=_limits,
-        metadata=doc("Its soft limits, named as `prlimit` does, in bytes or seconds; -1 for none."),
+    limits: Mapping[str, int] = mapping(
+        "Its soft limits, named as `prlimit` does, in bytes or seconds; -1 for none.", _limits
     )
-    umask: int | None = field(default=None, validator=_umask, metadata=doc("Its umask."))
-    group: str | None = checks.name_field("Its Unix group, which must be one of the account's.")
-    host: str | None = checks.name_field("The name of its machine.")
-    script_path: str | None = field(
-        default=None, validator=checks.filled, metadata=doc("The file that the script came from.")
+    umask: int | None = optional("Its umask.", _umask)
+    group: str | None = optional(
+        "Its Unix group, which must be one of the account's.", checks.names
     )
-    all_variables: bool = field(
-        default=True, metadata=doc("Whether the job gets every variable, or only those `exported`.")
+    host: str | None = optional("The name of its machine.", checks.names)
+    script_path: str | None = optional("The file that the script came from.", checks.filled)
+    all_variables: bool = optional(
+        "Whether the job gets every variable, or only those `exported`.", default=True
     )
     exported: tuple[str, ...] = field(
         default=(),
@@ -81,9 +76,7 @@ class Surroundings:
         validator=checks.names,
         metadata=doc("The variables that the job gets in any case."),
     )
-    login: bool = field(
-        default=False, metadata=doc("Read the login profile though it has `all_variables`.")
-    )
+    login: bool = flag("Read the login profile though it has `all_variables`.")
 
     def without(self, names: Collection[str]) -> "Surroundings":
         """The same, less these variables."""
