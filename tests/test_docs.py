@@ -17,8 +17,9 @@ import pytest
 from lxml import etree
 
 from besgate import Job, Limits, Outcome, Resources
+from besgate.admin.configuration import load_config
 from besgate.cli import besgate
-from besgate.config import Config, load_config
+from besgate.config import Config
 from besgate.fronts.rest import OPERATIONS
 from besgate.jsdl import read_description
 from besgate.model import (

@@ -6,7 +6,8 @@ import pwd
 
 import pytest
 
-from besgate.config import Config, load_config
+from besgate.admin.configuration import load_config
+from besgate.config import Config
 from besgate.hookspecs import Submitter
 from besgate.model import ConfigError, FileError, InvalidRequest, NotAuthorized, UnknownFile
 from besgate.service.submit.admission import Admission

@@ -9,6 +9,7 @@ import attrs
 import click
 from attrs import frozen
 
+from besgate.admin.configuration import check_files
 from besgate.admin.state import check_job_root
 from besgate.backend import BackendError, Forwarder, Handle, Report
 from besgate.cli.output import plain
@@ -66,7 +67,7 @@ def _hurried(config: Config, patience: float) -> Config:
 
 async def _examine(config: Config, patience: float, account: str) -> AsyncIterator[Finding]:
     try:
-        config.check_files()
+        check_files(config)
     except BesgateError as error:
         yield Finding("files", False, str(error))
     if config.server.certificate:

@@ -13,10 +13,11 @@ import attrs
 from lxml import etree
 
 from besgate import jsdl
+from besgate.admin.configuration import load_config
 from besgate.backend import BackendError, Forwarder, Handle
 from besgate.cli.origin import JobOrigin
 from besgate.cli.output import plain, warn
-from besgate.config import Config, load_config
+from besgate.config import Config
 from besgate.hookspecs import Identity
 from besgate.jsdl import Extensions, Reading
 from besgate.model import (

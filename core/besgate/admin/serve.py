@@ -16,6 +16,7 @@ import uvloop
 
 from besgate import fronts
 from besgate.admin.client_file import write_client_file
+from besgate.admin.configuration import check_files
 from besgate.admin.state import SITE_MODE, check_job_root
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
@@ -54,7 +55,7 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         raise ConfigError("postgresql: a service that is started on demand uses SQLite only")
     raise_open_files()
     # The settings are checked before the state is touched.
-    config.check_files()
+    check_files(config)
     hooks, connections = config.open_hooks(), Connections(config)
     with (
         open_state(config, exclusive=True, is_shared=personal) as (config, store),

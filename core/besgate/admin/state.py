@@ -8,9 +8,10 @@ from pathlib import Path
 
 import attrs
 
+from besgate.admin.configuration import SITE_STATE, load_config
 from besgate.admin.users import UserRegistry
 from besgate.cli.output import warn
-from besgate.config import SITE_STATE, Config, load_config
+from besgate.config import Config
 from besgate.model import ConfigError, own_files
 from besgate.process.login import Login
 from besgate.service.access.callers import Audit
