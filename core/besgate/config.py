@@ -11,12 +11,7 @@ from attrs import field, frozen
 from attrs.validators import ge, gt, le, lt, optional
 
 from besgate.backend import Backend, drivers
-from besgate.model import (
-    Bytes,
-    Duration,
-    checks,
-    own_files,
-)
+from besgate.model import Bytes, Duration, checks, own_files
 from besgate.registry import Hooks
 from besgate.state.lease import StateLease
 
@@ -38,14 +33,19 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def _public_url(_: object, __: object, url: str | None) -> None:
-    if url is not None and not re.fullmatch(r"https?://[^\s&?#<>]+", url):
-        raise ValueError(f"url {url!r} must have the form https://HOST[:PORT][/PATH]")
-
-
-def _log_level(_: object, __: object, level: str) -> None:
-    if level not in ("info", "warning", "error"):
-        raise ValueError(f"log_level {level!r} must be info, warning or error")
+_public_url = checks.rule(
+    re.compile(r"https?://[^\s&?#<>]+").fullmatch,
+    "{!r} must have the form https://HOST[:PORT][/PATH]",
+)
+_log_level = checks.rule(
+    lambda level: level in ("info", "warning", "error"), "{!r} must be info, warning or error"
+)
+# With a stray @ or /, libpq would take a part of the password for a name, and quote that.
+_database_url = checks.rule(
+    re.compile(r"postgres(ql)?://([^@/\0]*@)?[^@\0]*").fullmatch,
+    "must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any other @ written as "
+    "%40, and a / in the password as %2F",
+)
 
 
 def _proxies(_: object, __: object, proxies: tuple[str, ...]) -> None:
@@ -74,15 +74,6 @@ def _roots(_: object, __: object, roots: tuple[str, ...]) -> None:
             raise ValueError(f"roots: {root!r} must be printable, and have no `..`")
         if re.search(r"[{}*$]", root.replace("{account}", "")):
             raise ValueError(f"roots: {root!r} can have no pattern or variable but {{account}}")
-
-
-def _database_url(_: object, __: object, url: str) -> None:
-    """With a stray @ or /, libpq would take a part of the password for a name, and quote that."""
-    if not re.fullmatch(r"postgres(ql)?://([^@/\0]*@)?[^@\0]*", url):
-        raise ValueError(
-            "url must have the form postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any other "
-            "@ written as %40, and a / in the password as %2F"
-        )
 
 
 @frozen(kw_only=True)
@@ -269,10 +260,9 @@ class Config:
 
     @property
     def database(self) -> Path:
-        state_lease = (
-            StateLease.numbered(self.state, self.state_lease) if self.state_lease else None
-        )
-        return (state_lease.directory if state_lease else self.state) / "besgate.db"
+        if not self.state_lease:
+            return self.state / "besgate.db"
+        return StateLease.numbered(self.state, self.state_lease).directory / "besgate.db"
 
     @property
     def store(self) -> Path | PostgresqlConfig:

@@ -2,14 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
-from besgate.config import Config, JobsConfig, ServerConfig, StagingConfig
+from besgate.config import Config
 from besgate.model import ConfigError, InvalidRequest, check_trusted, codec, own_files
-
-T = TypeVar("T", Config, JobsConfig, ServerConfig, StagingConfig)
 
 SITE_STATE = Path("/var/lib/besgate")
 
@@ -35,7 +33,8 @@ def load_config(
         config = codec.load(written, Config)
         if service_user is not None:
             config = _for_a_site(attrs.evolve(config, service_user=service_user), written)
-        config = _anchored(config, path.absolute().parent if path else Path.cwd())
+        base = path.absolute().parent if path else Path.cwd()
+        config = attrs.evolve(_anchored(config, base), base=base)
         if state is not None:
             config = attrs.evolve(config, state=state.absolute())
         if port is not None:
@@ -81,27 +80,19 @@ def _for_oneself(config: Config, written: dict[str, Any]) -> Config:
     return attrs.evolve(config, jobs=attrs.evolve(config.jobs, max_reruns=reruns), for_oneself=True)
 
 
-def _anchored(config: Config, base: Path) -> Config:
-    """With each relative path made absolute."""
-
-    def anchored(table: T, *names: str) -> T:
-        paths = {key: path for key in names if (path := getattr(table, key))}
-        for key, path in paths.items():
+def _anchored(table: Any, base: Path) -> Any:
+    """With each relative path made absolute, in its tables too."""
+    changes: dict[str, Any] = {}
+    for key, value in attrs.asdict(table, recurse=False).items():
+        if attrs.has(type(value)):
+            changes[key] = _anchored(value, base)
+        # In `jobs.directory`, `~` is the home of the account that a job runs as.
+        elif isinstance(value, Path) and (key, value.parts[:1]) != ("directory", ("~",)):
             try:
-                paths[key] = base / path.expanduser()
+                changes[key] = base / value.expanduser()
             except RuntimeError:
-                raise InvalidRequest(f"{path}: there is no such home directory") from None
-        return attrs.evolve(table, **paths)
-
-    # Its `~` is the home of the account that a job runs as.
-    in_home = config.jobs.directory and config.jobs.directory.parts[:1] == ("~",)
-    return attrs.evolve(
-        anchored(config, "state"),
-        server=anchored(config.server, "socket", "certificate", "key", "client_ca"),
-        jobs=config.jobs if in_home else anchored(config.jobs, "directory"),
-        staging=anchored(config.staging, "ca", "known_hosts", "commands"),
-        base=base,
-    )
+                raise InvalidRequest(f"{value}: there is no such home directory") from None
+    return attrs.evolve(table, **changes)
 
 
 def _defaulting_to(config: Config, driver: str, keep_others: bool) -> Config:
