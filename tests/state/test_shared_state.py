@@ -16,7 +16,7 @@ from sqlalchemy import event
 
 from besgate import Client
 from besgate.config import Config
-from besgate.hookspecs.operations import problem_of
+from besgate.fronts.problems import problem_of
 from besgate.model import ConfigError, ServiceUnavailable
 from besgate.personal import locate as finder
 from besgate.state.lease import StateInUse, StateLease

@@ -8,13 +8,13 @@ from functools import partial
 from besgate import fronts
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
+from besgate.fronts.problems import no_operation, problem_of
 from besgate.hookspecs import Credential, Session
 from besgate.http.requests import Peer
 from besgate.http.routing import Router
 from besgate.model import Role
 from besgate.model.access import TokenRequest
 from besgate.process.login import Login
-from besgate.service.access.authorize import Connection
 from besgate.service.service import Service
 from besgate.store import Store
 from support.service import empty_database
@@ -32,7 +32,7 @@ class InProcess(contextlib.ExitStack):
         self.callback(service.queries.close)
         self.callback(lambda: self.run(service.workers.close()))
         routes = fronts.routes(hooks.operations, service.queries.terms, service.status.version)
-        self._router = Router(service, routes)
+        self._router = Router(service, routes, problem_of, no_operation)
 
     def add_user(self, name, role=Role.USER, **token):
         users = UserRegistry(self.service.store, self.service.audit)
@@ -42,9 +42,8 @@ class InProcess(contextlib.ExitStack):
         """A `Session` whose methods need no `await`."""
 
         async def call(name, *arguments, **keywords):
-            origin = Connection(address="127.0.0.1", on_behalf_of=None, key=None)
-            async with self.service.authorizer.enter(Credential(secret=token), origin) as caller:
-                return await getattr(Session(self.service, caller), name)(*arguments, **keywords)
+            caller = await self.service.authorizer.enter(Credential(secret=token), "::1", self)
+            return await getattr(Session(self.service, caller), name)(*arguments, **keywords)
 
         return _Awaiting(lambda *arguments, **keywords: self.run(call(*arguments, **keywords)))
 

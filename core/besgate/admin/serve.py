@@ -20,6 +20,7 @@ from besgate.admin.configuration import check_files
 from besgate.admin.state import SITE_MODE, check_job_root
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
+from besgate.fronts.problems import no_operation, problem_of
 from besgate.http.connections import Connections, listening, listening_privately
 from besgate.http.requests import url_of
 from besgate.http.routing import Router
@@ -82,7 +83,7 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         service = Service(config, store, hooks)
         routes = fronts.routes(hooks.operations, service.queries.terms, service.status.version)
         server = Server(
-            Router(service, routes),
+            Router(service, routes, problem_of, no_operation),
             service,
             connections,
             listeners,

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 from besgate.model import Equals, InvalidRequest, Role, codec
 from besgate.model.access import TokenRequest
+from besgate.service.access.authorize import token_hash
 from besgate.service.access.callers import Audit
-from besgate.service.access.tokens import find_token, new_token
+from besgate.service.access.tokens import new_token
 from besgate.store import Store, User
 
 # No colon and no space, which is what keeps them apart from all other identities.
@@ -55,7 +56,7 @@ class UserRegistry:
         return secret
 
     def has_token(self, secret: str, name: str, account: str) -> bool:
-        token = find_token(self._store, secret)
+        token = self._store.tokens.by_hash(token_hash(secret))
         return token is not None and (token.identity, token.account) == (name, account)
 
     def remove(self, name: str) -> None:

@@ -1,17 +1,14 @@
-"""How an operation is declared, by the core and by plugins, and how its failure is told."""
+"""How an operation is declared, by the core and by plugins."""
 
 import contextlib
-import json
 import logging
-import math
 import mimetypes
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from http import HTTPStatus
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import attrs
 from attrs import field, frozen
 
 from besgate.hookspecs.identities import Credential
@@ -25,32 +22,13 @@ from besgate.model import (
     FileList,
     InvalidRequest,
     JobInfo,
-    OverLimit,
     Permission,
 )
-from besgate.model.status import refusal_of
 from besgate.service.session import Session, Where
 
 log = logging.getLogger(__name__)
 
 API = "/api/v1"
-PROBLEM = "application/problem+json"
-_STATUSES = {
-    "invalid-request": HTTPStatus.BAD_REQUEST,
-    "not-authenticated": HTTPStatus.UNAUTHORIZED,
-    "not-authorized": HTTPStatus.FORBIDDEN,
-    "unknown-job": HTTPStatus.NOT_FOUND,
-    "unknown-file": HTTPStatus.NOT_FOUND,
-    "file-error": HTTPStatus.CONFLICT,
-    "wrong-state": HTTPStatus.CONFLICT,
-    "key-conflict": HTTPStatus.CONFLICT,
-    "too-large": HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-    "unsupported-feature": HTTPStatus.UNPROCESSABLE_ENTITY,
-    "over-limit": HTTPStatus.TOO_MANY_REQUESTS,
-    "not-accepting": HTTPStatus.SERVICE_UNAVAILABLE,
-    "service-unavailable": HTTPStatus.SERVICE_UNAVAILABLE,
-}
-_CHALLENGE = {"www-authenticate": 'Basic realm="besgate", Bearer realm="besgate"'}
 
 
 class JobFiles(ABC):
@@ -218,7 +196,7 @@ class RestOperation:
     on_error: Callable[[BesgateError], Reply] | None = field(default=None, kw_only=True)
     """Gives the answer to a failure, in place of a problem document."""
 
-    @property
+    @cached_property
     def full_path(self) -> str:
         """From the root."""
         return self.path if self.path.startswith("/") else f"{API}/{self.path}"
@@ -362,26 +340,3 @@ def expected(error: Exception, job: int | None = None) -> BesgateError:
         return error
     log.error("a request failed", exc_info=error, extra={"job": job})
     return BesgateError("the service failed unexpectedly; its log has the cause")
-
-
-def problem(
-    status: HTTPStatus, detail: str, headers: Mapping[str, str] | None = None, **more: object
-) -> Reply:
-    """As RFC 9457 has it."""
-    plain = {"type": "about:blank", "title": status.phrase, "status": status.value, "names": ()}
-    text = json.dumps(plain | {"detail": detail} | more)
-    return Reply(text, status, {"content-type": PROBLEM, **(headers or {})})
-
-
-def problem_of(error: BesgateError) -> Reply:
-    codes = (getattr(kind, "code", "") for kind in type(error).__mro__)
-    status = next(filter(None, map(_STATUSES.get, codes)), HTTPStatus.INTERNAL_SERVER_ERROR)
-    headers = _CHALLENGE if status is HTTPStatus.UNAUTHORIZED else retry_after(error)
-    title = error.code.replace("-", " ").capitalize()
-    return problem(status, headers=headers, title=title, **attrs.asdict(refusal_of(error)))
-
-
-def retry_after(error: BesgateError) -> dict[str, str]:
-    return (
-        {"retry-after": str(math.ceil(error.retry_after))} if isinstance(error, OverLimit) else {}
-    )

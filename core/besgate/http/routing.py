@@ -8,80 +8,69 @@ import itertools
 import json
 import logging
 import re
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
-from starlette.requests import Request
+from starlette.datastructures import QueryParams
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from besgate.hookspecs import (
-    Attachment,
     Credential,
     JobFiles,
     Parameter,
     Reply,
     ReportTerm,
-    RestCall,
     RestOperation,
     Session,
-    SoapPackaging,
 )
-from besgate.hookspecs.operations import API, PROBLEM, expected, problem, problem_of
-from besgate.http import requests
+from besgate.hookspecs.operations import API, expected
+from besgate.http.requests import Request
 from besgate.model import (
     BesgateError,
     CallerInfo,
-    ConfigError,
     DeviceFlow,
     InvalidRequest,
     Job,
     JobInfo,
+    NotAuthorized,
     codec,
 )
-from besgate.service.access.authorize import Connection
 from besgate.service.service import Service
 
 log = logging.getLogger(__name__)
 
 
-_NOTHING = f"there is nothing at this path; see {API}/openapi.json for REST, /bes?wsdl for SOAP"
-
-
 class Router:
-    def __init__(self, service: Service, declared: Sequence[tuple[str, RestOperation]]) -> None:
-        """`declared` has each operation with the name of the plugin that it is from."""
-        for (one, first), (other, second) in itertools.combinations(declared, 2):
-            if _clash(first, second, is_one_plugin=one == other):
-                raise ConfigError(
-                    f"the plugin {other!r} has the path {second.full_path}, which is taken: "
-                    f"{one!r} has {first.method} {first.full_path}"
-                )
+    def __init__(
+        self,
+        service: Service,
+        operations: Sequence[RestOperation],
+        on_error: Callable[[BesgateError], Reply],
+        on_no_operation: Callable[[str, Sequence[str]], Reply],
+    ) -> None:
+        """`on_no_operation` is given the request's method, and those that its path takes."""
+        self._on_error, self._on_no_operation = on_error, on_no_operation
         self._service, by_path = service, dict[str, dict[str, RestOperation]]()
-        for _, operation in declared:
+        for operation in operations:
             by_path.setdefault(operation.full_path, {})[operation.method] = operation
         self._plain = {path: each for path, each in by_path.items() if "{" not in path}
         self._patterns = [(_pattern(path), each) for path, each in by_path.items() if "{" in path]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope, receive, send)
-        await (await self._answer(request, scope["path"], scope["method"]))(scope, receive, send)
+        await (await self._answer(scope, receive))(scope, receive, send)
 
-    async def _answer(self, request: Request, path: str, method: str) -> Response:
-        allowed: dict[str, None] = {}
+    async def _answer(self, scope: Scope, receive: Receive) -> Response:
+        path, method, allowed = scope["path"], scope["method"], dict[str, None]()
         plain = [(dict[str, str](), self._plain[path])] if path in self._plain else []
         found = ((m.groupdict(), each) for p, each in self._patterns if (m := p.fullmatch(path)))
         for values, operations in itertools.chain(plain, found):
             if operation := operations.get("GET" if method == "HEAD" else method):
-                return await _Call(self._service, operation, request, values).answer()
+                call = _Call(scope, receive, self._service, operation, values)
+                return await call.answer(operation.on_error or self._on_error)
             allowed |= dict.fromkeys(operations)
-        if not (methods := ", ".join(allowed)):
-            return _response(problem(HTTPStatus.NOT_FOUND, _NOTHING), PROBLEM)
-        detail = f"this path takes {methods}, not {method}"
-        return _response(
-            problem(HTTPStatus.METHOD_NOT_ALLOWED, detail, {"allow": methods}), PROBLEM
-        )
+        return _response(self._on_no_operation(method, list(allowed)), "text/plain")
 
 
 def _pattern(path: str) -> re.Pattern[str]:
@@ -89,45 +78,36 @@ def _pattern(path: str) -> re.Pattern[str]:
     return re.compile("/".join(parts).replace("<path>[^/]+", "<path>.*"), re.DOTALL)
 
 
-def _clash(one: RestOperation, other: RestOperation, is_one_plugin: bool) -> bool:
-    """Whether one request could be meant for both. A prefix is its owner's for every method."""
-    if is_one_plugin:
-        return (one.method, one.full_path) == (other.method, other.full_path)
-    for a, b in itertools.zip_longest(one.full_path.split("/"), other.full_path.split("/")):
-        if a is None or b is None or (a != b and "{" not in a + b):
-            return False
-        if "{path}" in (a, b):
-            return True
-    return one.method == other.method
-
-
-class _Call(RestCall):
+class _Call(Request):
     def __init__(
-        self, service: Service, operation: RestOperation, request: Request, path: Mapping[str, str]
+        self,
+        scope: Scope,
+        receive: Receive,
+        service: Service,
+        operation: RestOperation,
+        path: Mapping[str, str],
     ) -> None:
-        self._service, self._operation, self._request = service, operation, request
-        self._server, self._path = service.config.server, path
-        self.id, self.body, self.where, self.headers = path.get("id"), None, {}, request.headers
+        super().__init__(scope, receive, service.config.server)
+        self._service, self._operation, self._path = service, operation, path
+        self.id, self.body, self.where = path.get("id"), None, {}
 
-    async def answer(self) -> Response:
+    async def answer(self, on_error: Callable[[BesgateError], Reply]) -> Response:
         operation = self._operation
         try:
             if operation.permission is None:
                 return await self._handle()
             async with self.log_in(is_control=operation.is_control) as session:
-                session.require(
-                    operation.permission, f"{operation.method.lower()} {operation.path}"
-                )
+                action = f"{operation.method.lower()} {operation.path}"
+                session.require(operation.permission, action)
                 return await self._handle()
         except Exception as error:
             is_a_job = operation.path.startswith("jobs/") and re.fullmatch("[0-9]+", self.id or "")
             failure = expected(error, int(is_a_job[0][:18]) if is_a_job else None)
-            return _response((operation.on_error or problem_of)(failure), operation.media_type)
+            return _response(on_error(failure), operation.media_type)
 
     async def _handle(self) -> Response:
-        operation, request = self._operation, self._request
-        # Even an empty query is slow to parse.
-        query = request.query_params.multi_items() if request.scope["query_string"] else ()
+        operation, written = self._operation, self._scope["query_string"]
+        query = QueryParams(written).multi_items() if written else ()  # even none is slow to parse
         if query and operation.full_path.startswith(API) and operation.permission:
             self.where = self._terms(query)
         sources = {"path": self._path, "query": dict(query), "header": self.headers}
@@ -168,45 +148,28 @@ class _Call(RestCall):
     async def log_in(
         self, credential: Credential | None = None, *, is_control: bool = False
     ) -> AsyncIterator[Session]:
-        request, authorizer = self._request, self._service.authorizer
-        peer = requests.peer_of(request)
-        connection = Connection(
-            address=requests.client_address(request),
-            on_behalf_of=requests.single_header(request, "besgate-on-behalf-of"),
-            key=None if peer.proxies else peer,
-            is_control=is_control,
-        )
-        credential = credential or requests.credential_of(request, self._server)
+        peer, authorizer = self._peer, self._service.authorizer
+        address, user = self._client_address(), self._single_header("besgate-on-behalf-of")
+        # Where many users share a connection, each request counts as one, while it lasts.
+        connection = object() if peer.proxies or user is not None else peer
+        caller, credential = None, credential or self._credential()
         try:
-            async with authorizer.enter(credential, connection) as self._caller:
-                peer.authenticated, self.session = True, Session(self._service, self._caller)
-                yield self.session
+            caller = await authorizer.enter(credential, address, connection, user, is_control)
+            self._caller, self.session = caller, Session(self._service, caller)
+            peer.authenticated = True
+            yield self.session
+        except NotAuthorized as refusal:
+            if caller:  # `enter` audits its own
+                self._service.audit.record("refused", caller, reason=str(refusal))
+            raise
         finally:
-            if peer.closed:  # it may have closed before it was counted, and so not been released
-                authorizer.connections.release(peer)
+            # A peer may have closed before it was counted, and so not have been released.
+            if connection is not peer or peer.closed:
+                authorizer.connections.release(connection)
 
     @property
     def caller(self) -> CallerInfo:
         return self._caller.info()
-
-    @property
-    def url(self) -> str:
-        return requests.base_url(self._request, self._server)
-
-    @property
-    def charset(self) -> str | None:
-        return requests.charset_of(self.headers.get("content-type", ""))
-
-    async def read(self) -> bytes:
-        return await requests.read_body(self._request, self._server)
-
-    def stream(self) -> AsyncIterator[bytes]:
-        return requests.stream_body(self._request, self._server)
-
-    async def unpack(self, packaging: SoapPackaging) -> tuple[bytes, AsyncIterator[Attachment]]:
-        kind, limit = self.headers.get("content-type", ""), self._server.max_request_size
-        async with requests.in_good_time(self._server):
-            return await packaging.unpack(kind, self.stream(), limit)
 
     async def device_flows(self) -> Sequence[DeviceFlow]:
         return await self._service.authorizer.authentication.device_flows()

@@ -18,7 +18,7 @@ from besgate.process.pool import open_workers
 from besgate.registry import Hooks
 from besgate.service.access.authorize import Authorizer
 from besgate.service.access.callers import Audit
-from besgate.service.access.removals import Removals
+from besgate.service.access.removals import carry_out_removals
 from besgate.service.access.tokens import TokenIssuer
 from besgate.service.cluster import Cluster
 from besgate.service.event_feed import EventFeed
@@ -56,10 +56,8 @@ class Service:
         self._replica = store.lease and Replica(config, store.lease, engine, feed)
         self.status = Status(self)
 
-        takes_tokens = "token" in config.server.authenticators
-        self.tokens = TokenIssuer(store, audit, config.limits.token_lifetime, takes_tokens)
+        self.tokens = TokenIssuer(config, store, audit)
         self.authorizer = Authorizer(config, store, hooks, workers, audit)
-        self._removals = Removals(store, hooks, audit, engine, self.authorizer.names_of)
 
         self.admission = admission = Admission(config, hooks, store.backends.inventory)
         self.cluster = Cluster(config, store, admission)
@@ -74,11 +72,8 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         """Keep the engine and the plugins' tasks alive. The block begins once the schedulers have
         been heard from, so that even the first client finds the nodes."""
-        context = partial(PluginContext, self)
-        duties = [
-            partial(_keep_running, task)
-            for task in (*self.hooks.tasks(context), self._removals.run)
-        ]
+        duties = [partial(_keep_running, t) for t in self.hooks.tasks(partial(PluginContext, self))]
+        duties.append(partial(_keep_running, partial(carry_out_removals, self)))
         if replica := self._replica:
             work = [replica.listen(), replica.lead_when_free(duties)]
         else:

@@ -5,9 +5,9 @@ from http import HTTPStatus
 
 from attrs import frozen
 
+from besgate.fronts.problems import problem
 from besgate.fronts.rest.parameters import BYTES, JOB_ID, RANGE, USER, flag, number, route
 from besgate.hookspecs import JobFiles, Parameter, Reply, RestCall
-from besgate.hookspecs.operations import problem
 from besgate.model import (
     Directory,
     FileInfo,

@@ -14,9 +14,10 @@ from typing import Any
 import attrs
 from attrs import field, frozen
 
+from besgate.fronts.problems import PROBLEM
 from besgate.fronts.rest.parameters import BYTES, RANGE
 from besgate.hookspecs import FilterTerm, Parameter, Reply, RestCall, RestOperation
-from besgate.hookspecs.operations import API, PROBLEM
+from besgate.hookspecs.operations import API
 from besgate.model import Job, codec
 from besgate.model.checks import doc
 from besgate.model.codec import Unit

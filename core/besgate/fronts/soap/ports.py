@@ -6,6 +6,7 @@ from http import HTTPStatus
 
 from lxml import etree
 
+from besgate.fronts.problems import retry_after
 from besgate.fronts.soap import control, factory, faults, security, wsdl
 from besgate.fronts.soap.activities import Identifier
 from besgate.fronts.soap.attributes import Wanted, add_factory_attributes
@@ -21,7 +22,7 @@ from besgate.hookspecs import (
     SoapOperation,
     SoapPort,
 )
-from besgate.hookspecs.operations import expected, retry_after
+from besgate.hookspecs.operations import expected
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element
 from besgate.model import InvalidRequest, codec

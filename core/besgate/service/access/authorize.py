@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import ipaddress
 import math
 import pwd
@@ -9,11 +10,11 @@ import re
 import time
 import weakref
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import attrs
-from attrs import frozen
+from attrs import field, frozen
 
 from besgate.backend import BackendError
 from besgate.config import Config
@@ -33,8 +34,9 @@ from besgate.process.login import Login
 from besgate.process.pool import Workers
 from besgate.registry import Hooks
 from besgate.service.access.callers import Audit, Caller
-from besgate.service.access.tokens import TokenAuthenticator, TokenHolder, holder_of
-from besgate.store import VIA, Store, is_barred
+from besgate.store import VIA, Store, TokenRecord, is_barred
+
+TOKEN_PREFIX = "bgt_"
 
 _MAX_NAME = 1024
 _NO_CREDENTIAL = Credential()
@@ -42,6 +44,43 @@ _PRUNE_AT = 10_000
 _BURST_SECONDS = 10
 # No space and no colon, so that nothing else can be named as a portal's user is.
 _PORTAL_USER = re.compile(r"[\w.@+=|~-]{1,128}", re.ASCII)
+
+
+def token_hash(secret: str) -> str:
+    # 256 random bits cannot be guessed, so a slow password hash would add only its cost.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+@frozen
+class TokenHolder(Identity):
+    """The identity that a token was issued to. Its name already has its authenticator's prefix."""
+
+    token: TokenRecord = field(kw_only=True)
+
+
+def holder_of(token: TokenRecord) -> TokenHolder:
+    return TokenHolder(token.identity, account=token.account, claims=token.claims, token=token)
+
+
+class TokenAuthenticator(Authenticator):
+    name = "token"
+
+    def __init__(self, store: Store, enabled: Collection[str]) -> None:
+        self._store, self._enabled = store, enabled
+
+    async def authenticate(self, credential: Credential) -> Identity | None:
+        if not (credential.secret and credential.secret.startswith(TOKEN_PREFIX)):
+            return None
+        token = self._store.tokens.by_hash(token_hash(credential.secret))
+        realm, _, name = token.identity.partition(":") if token else ("", "", "")
+        if token is None or credential.user not in (None, token.identity, name or realm):
+            what = "token" if credential.user is None else "user name or password"
+            raise NotAuthenticated(f"the {what} is not valid")
+        if token.expires_at is not None and token.expires_at <= time.time():
+            raise NotAuthenticated("the token has expired; `besgate login` gets another")
+        if name and realm not in self._enabled:
+            raise NotAuthenticated(f"the token came from a login by {realm}, which is now off")
+        return holder_of(token)
 
 
 class Authentication:
@@ -205,18 +244,6 @@ class ConnectionLimit:
                 del self._counts[claim]
 
 
-@frozen(kw_only=True)
-class Connection:
-    """Where a request comes from."""
-
-    address: str
-    on_behalf_of: str | None
-    key: Hashable | None
-    """None if many users share it. Each request then counts as a connection, while it lasts."""
-    is_control: bool = False
-    """The request cancels jobs, or the like. Such requests have limits of their own."""
-
-
 class Authorizer:
     def __init__(
         self, config: Config, store: Store, hooks: Hooks, workers: Workers, audit: Audit
@@ -235,29 +262,33 @@ class Authorizer:
             f"you are over the limit of {limits.requests_per_second:g} requests a second"
         )
         self._never_run_jobs = {"root", config.service_user} if config.site_mode else set()
+        self._own = {} if config.site_mode else {(own := Login.current()).user: own}
+        """Away from a site there is one login, and it cannot change."""
 
-    @contextlib.asynccontextmanager
-    async def enter(self, credential: Credential, origin: Connection) -> AsyncIterator[Caller]:
-        """Make a caller of a credential. Whatever is refused within the block is audited."""
-        identity = await self.authentication.identify(credential, origin.address)
-        caller, grant = self._mapped(identity, origin.address)
-        shared = origin.key is None or origin.on_behalf_of is not None
-        connection = object() if shared else origin.key
+    async def enter(
+        self,
+        credential: Credential,
+        address: str,
+        connection: Hashable,
+        on_behalf_of: str | None = None,
+        is_control: bool = False,
+    ) -> Caller:
+        """Make a caller of a credential. The connection counts as theirs until it is released.
+        A request that `is_control` cancels jobs, or the like, and has limits of its own."""
+        caller, grant = self.map(await self.authentication.identify(credential, address), address)
         try:
-            if origin.on_behalf_of is not None and grant.portal:
-                caller, grant = await self._on_behalf_of(origin.on_behalf_of, caller, grant)
+            if on_behalf_of is not None and grant.portal:
+                caller, grant = await self._on_behalf_of(on_behalf_of, caller, grant)
             if caller.role is not Role.ADMIN:  # who must get in even when the service is busiest
-                for_control = self.connections.claim(connection, caller.name, origin.is_control)
-                self._requests.take((caller.name, for_control or origin.is_control), self._too_fast)
-            if origin.on_behalf_of is not None and not caller.on_behalf_of:
+                for_control = self.connections.claim(connection, caller.name, is_control)
+                self._requests.take((caller.name, for_control or is_control), self._too_fast)
+            if on_behalf_of is not None and not caller.on_behalf_of:
                 raise NotAuthorized(f"{caller.name} is not a portal, and acts only for itself")
-            yield await self._with_accounts(caller, grant.accounts)
+            await self._give_accounts(caller, grant.accounts)
         except NotAuthorized as refusal:
             self._audit.record("refused", caller, reason=str(refusal))
             raise
-        finally:
-            if shared:
-                self.connections.release(connection)
+        return caller
 
     async def again(self, stored: Mapping[str, Any], plugin: str) -> Caller:
         """A job's submitter, with what they had then and still have by the map and the bars."""
@@ -272,23 +303,17 @@ class Authorizer:
             raise NotAuthorized("the job's submitter logged in by a way that is now off")
         if self.authentication.is_revoked(str(identity.claims.get("certificate"))):
             raise NotAuthorized("the certificate of the job's submitter is revoked")
-        caller, grant = self._mapped(identity, None)
+        caller, grant = self.map(identity)
         if user := stored["on_behalf_of"]:
             if not grant.portal:
                 raise NotAuthorized(f"{caller.name} is no longer a portal")
             caller, grant = await self._on_behalf_of(user, caller, grant)
-        accounts = [account for account in grant.accounts if account in stored["accounts"]]
-        caller = await self._with_accounts(caller, accounts)
+        await self._give_accounts(caller, [a for a in grant.accounts if a in stored["accounts"]])
         shells = [each for each in stored["shell_accounts"] if not caller.shares(each)]
         role = min(caller.role, Role(stored["role"]), key=list(Role).index)
         return attrs.evolve(caller, role=role, shell_accounts=shells, plugin=plugin)
 
-    def names_of(self, identity: Identity) -> tuple[str, str]:
-        """What the map makes of it: the owner of its jobs, and its default account, if any."""
-        caller, grant = self._mapped(identity, None)
-        return caller.name, next(iter(grant.accounts), "")
-
-    def _mapped(self, identity: Identity, address: str | None) -> tuple[Caller, Grant]:
+    def map(self, identity: Identity, address: str | None = None) -> tuple[Caller, Grant]:
         """Who the site's map says that an identity is. The caller has no accounts yet."""
         token = identity.token if isinstance(identity, TokenHolder) else None
         proven = [identity.account] if identity.account else []
@@ -310,7 +335,7 @@ class Authorizer:
     ) -> tuple[Caller, Grant]:
         """A user to whom the map gives no account runs under the portal's."""
         if portals.accounts:  # a portal that is barred, or has expired, brings nobody in
-            await self._with_accounts(portal, portals.accounts[:1])
+            await self._give_accounts(portal, portals.accounts[:1])
         if not _PORTAL_USER.fullmatch(user):
             raise InvalidRequest(
                 "a portal's user has a name of up to 128 letters, digits and _.@+=|~-"
@@ -324,11 +349,12 @@ class Authorizer:
             name=grant.owner or name,
             role=Role.USER,
             on_behalf_of=name,
+            accounts={},
             shell_accounts=grant.shell_accounts,
         )
         return caller, grant if grant.accounts else portals
 
-    async def _with_accounts(self, caller: Caller, accounts: Sequence[str]) -> Caller:
+    async def _give_accounts(self, caller: Caller, accounts: Sequence[str]) -> None:
         """Whoever cannot use their first account stays out, whatever others they share."""
         bars = self._users.bars()
         for name in (caller.name, caller.proven_name):
@@ -338,20 +364,19 @@ class Authorizer:
             accounts = [account for account in accounts if account not in self._never_run_jobs]
         elif not accounts:
             raise NotAuthorized(f"the site maps {caller.name} to no account")
-        logins = {account: await self._login(account, bars) for account in accounts}
-        caller = attrs.evolve(caller, accounts=logins)
+        for account in accounts:
+            caller.accounts[account] = await self._login(account, bars)
         if accounts:
             since = caller.login(None).since  # which raises if the first cannot be used
             if caller.token and caller.token.created_at < since and not caller.on_behalf_of:
                 raise NotAuthenticated("the token is from before its account got another uid")
-        return caller
 
     async def _login(self, account: str, bars: frozenset[str]) -> Login | str:
         """The account's login, or else why it may not be used."""
         if account in bars:
             return f"an administrator has barred the account {account}"
         try:
-            return await self._workers.login(account)
+            return self._own.get(account) or await self._workers.login(account)
         except Ineligible as refusal:
             return str(refusal)
         except BackendError as error:

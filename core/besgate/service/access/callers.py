@@ -33,9 +33,8 @@ class Caller:
     token: TokenRecord | None = None
     on_behalf_of: str | None = None
     address: str | None = None
-    accounts: Mapping[str, Login | str] = field(factory=dict)
+    accounts: dict[str, Login | str] = field(factory=dict)
     """All that the map gives them, the default first. One that cannot be used has the reason."""
-
     shell_accounts: Collection[str] = ()
     """Those on which the map says that they have a shell."""
     plugin: str | None = None

@@ -1,79 +1,34 @@
-"""The service's own tokens: checking, issuing and revoking them. The store keeps only hashes."""
+"""Issuing, listing and revoking the service's own tokens. The store keeps only their hashes."""
 
 import asyncio
-import hashlib
 import secrets
 import time
-from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
-from attrs import field, frozen
-
-from besgate.hookspecs import Authenticator, Credential, Identity
-from besgate.model import InvalidRequest, NotAuthenticated, NotAuthorized, Permission, Role, Token
+from besgate.config import Config
+from besgate.model import InvalidRequest, NotAuthorized, Permission, Role, Token
 from besgate.model.access import TokenRequest
 from besgate.model.codec import format_duration
+from besgate.service.access.authorize import TOKEN_PREFIX, token_hash
 from besgate.service.access.callers import Audit, Caller
 from besgate.store import Store, TokenRecord
 
 MAX_TOKENS = 100
 """The most that one identity may hold."""
 
-_PREFIX = "bgt_"
-
-
-def _hash(secret: str) -> str:
-    # 256 random bits cannot be guessed, so a slow password hash would add only its cost.
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-
 
 def new_token(**fields: Any) -> tuple[TokenRecord, str]:
     """The record to store, and the secret to hand out."""
-    secret = _PREFIX + secrets.token_urlsafe(32)
-    return TokenRecord(id=secrets.token_hex(6), hash=_hash(secret), **fields), secret
-
-
-def find_token(store: Store, secret: str) -> TokenRecord | None:
-    return store.tokens.by_hash(_hash(secret))
-
-
-@frozen
-class TokenHolder(Identity):
-    """The identity that a token was issued to. Its name already has its authenticator's prefix."""
-
-    token: TokenRecord = field(kw_only=True)
-
-
-def holder_of(token: TokenRecord) -> TokenHolder:
-    return TokenHolder(token.identity, account=token.account, claims=token.claims, token=token)
-
-
-class TokenAuthenticator(Authenticator):
-    name = "token"
-
-    def __init__(self, store: Store, enabled: Collection[str]) -> None:
-        self._store, self._enabled = store, enabled
-
-    async def authenticate(self, credential: Credential) -> Identity | None:
-        if not (credential.secret and credential.secret.startswith(_PREFIX)):
-            return None
-        token = find_token(self._store, credential.secret)
-        realm, _, name = token.identity.partition(":") if token else ("", "", "")
-        if token is None or credential.user not in (None, token.identity, name or realm):
-            what = "token" if credential.user is None else "user name or password"
-            raise NotAuthenticated(f"the {what} is not valid")
-        if token.expires_at is not None and token.expires_at <= time.time():
-            raise NotAuthenticated("the token has expired; `besgate login` gets another")
-        if name and realm not in self._enabled:
-            raise NotAuthenticated(f"the token came from a login by {realm}, which is now off")
-        return holder_of(token)
+    secret = TOKEN_PREFIX + secrets.token_urlsafe(32)
+    return TokenRecord(id=secrets.token_hex(6), hash=token_hash(secret), **fields), secret
 
 
 class TokenIssuer:
-    def __init__(self, store: Store, audit: Audit, longest: float, enabled: bool) -> None:
+    def __init__(self, config: Config, store: Store, audit: Audit) -> None:
         self._tokens, self._audit = store.tokens, audit
-        self._longest, self._enabled = longest, enabled
+        self._longest = config.limits.token_lifetime
+        self._enabled = "token" in config.server.authenticators
 
     async def issue(self, caller: Caller, request: TokenRequest) -> Token:
         _require_own_credential(caller)
