@@ -92,11 +92,12 @@ def rule(holds: Callable[[Any], object], problem: str) -> Validator:
 
 
 def at_least(minimum: int, *, up_to: int = MAX_NUMBER) -> Validator:
-    most = "2^53" if up_to == MAX_NUMBER else up_to
-    return rule(
-        lambda value: type(value) is int and minimum <= value <= up_to,
-        f"must be a whole number from {minimum} to {most}, not {{!r}}",
-    )
+    def check(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
+        if value is not None and (type(value) is not int or not minimum <= value <= up_to):
+            most = "2^53" if up_to == MAX_NUMBER else up_to
+            raise invalid(field, f"must be a whole number from {minimum} to {most}, not {value!r}")
+
+    return check
 
 
 positive = at_least(1)
