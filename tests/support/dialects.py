@@ -12,7 +12,7 @@ from besgate.hookspecs.filters import without_written
 from besgate.jsdl import Reading
 from besgate.process.login import Login
 from besgate.service.submit.admission import Admission
-from besgate.service.submit.scripts import read_script
+from besgate.builtin.scripts import read_script
 from besgate.store import Inventory
 from support.filters import NODES, SUBMITTER
 

@@ -29,7 +29,8 @@ from besgate.model import (
 )
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
-from besgate.service.submit import scripts, sweeps
+from besgate.builtin import scripts
+from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.routing import BackendChooser, Choice, Standing
 from besgate.service.submit.rows import without_secrets

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from besgate.jsdl import elements, vocabulary, xml
 from besgate.jsdl.draft import Draft, Extensions
-from besgate.jsdl.sweep import Sweep
+from besgate.builtin.jsdl_sweep import Sweep
 from besgate.jsdl.vocabulary import (
     APPLICATION,
     JSDL,

@@ -38,7 +38,7 @@ from besgate.service.submit.files import (
     with_home,
     with_mount_points,
 )
-from besgate.service.submit.scripts import ScriptReading, read_script
+from besgate.builtin.scripts import ScriptReading, read_script
 from besgate.store import Inventory
 
 Inventories = Callable[[str], Inventory | None]

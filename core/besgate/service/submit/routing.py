@@ -26,7 +26,7 @@ from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
-from besgate.service.submit.scripts import ScriptReading
+from besgate.builtin.scripts import ScriptReading
 from besgate.store import Inventory, Store
 
 _RECOUNT_SECONDS = 1.0
