@@ -18,6 +18,7 @@ from lxml import etree
 
 from besgate import Job, Limits, Outcome, Resources
 from besgate.admin.configuration import load_config
+from besgate.builtin.jsdl_sweep import besgate_sweep
 from besgate.cli import besgate
 from besgate.config import Config
 from besgate.fronts.rest import OPERATIONS
@@ -301,7 +302,7 @@ def test_the_table_of_jsdl_is_what_the_reader_does():
             document = f"<{outer} {xmlns} name='TMP'>{document}{needed.get(outer, '')}</{outer}>"
             outer = parent if outer == name else parents.get(outer)
         try:
-            refusal = read_description(document.encode()).refusal
+            refusal = read_description(document.encode(), sweep_of=besgate_sweep).refusal
         except UnsupportedFeature as error:
             refusal = error
         except InvalidRequest:

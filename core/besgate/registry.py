@@ -9,8 +9,8 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
+import attrs
 import pluggy
-from attrs import frozen
 
 from besgate.backend import drivers
 from besgate.hookspecs import (
@@ -23,11 +23,13 @@ from besgate.hookspecs import (
     Grant,
     Identity,
     JobExtension,
+    Rewrite,
     Site,
     StageIn,
     StagingProtocol,
     StateModel,
     Submitter,
+    Sweep,
     Target,
     Translation,
 )
@@ -58,10 +60,12 @@ _NAMED = {
     "staging_protocols": "staging protocol",
 }
 # Those that are chained, or give each plugin arguments of its own. pluggy calls all the others.
-_ONE_BY_ONE = ("configure", "load", "admit", "tasks", "remove_user", "stage_in")
+_ONE_BY_ONE = ("configure", "load", "rewrite", "admit", "tasks", "remove_user", "stage_in")
 # The hooks that are asked about each job or request, and what an implementation is called.
 _OTHERS = {
     "jsdl_filter": "JSDL filter",
+    "sweep": "kind of sweep",
+    "rewrite": "job rewriter",
     "admit": "admission filter",
     "route": "route filter",
     "activation_filter": "activation filter",
@@ -69,21 +73,6 @@ _OTHERS = {
     "map": "identity map",
     "stage_in": "stage-in filter",
 }
-
-
-@frozen
-class Provision:
-    """One thing that an installed distribution provides."""
-
-    distribution: str
-    version: str
-    kind: str
-    name: str
-
-
-def _provision(entry: EntryPoint, kind: str, name: str) -> Provision:
-    origin = (entry.dist.name, entry.dist.version) if entry.dist else (entry.module, "")
-    return Provision(*origin, kind, name)
 
 
 @contextlib.contextmanager
@@ -107,13 +96,13 @@ class Hooks:
         # A driver's own plugin has the driver's name, and comes before any that a site adds.
         installed = entry_points()  # only once, as it is slow
         own = installed.select(group=drivers.GROUP).names
-        self._entries = sorted(
+        self.entries = sorted(
             installed.select(group=_PLUGINS),
             key=lambda e: (not e.module.startswith("besgate."), e.name not in own, e.name),
         )
         self._plugins: dict[int, tuple[EntryPoint, object]] = {}
         self._named: dict[str, dict[str, tuple[Any, EntryPoint]]] = {hook: {} for hook in _NAMED}
-        for entry in self._entries:
+        for entry in self.entries:
             with _blaming(entry):
                 self._add(entry, entry.load())
         self._register()
@@ -172,7 +161,7 @@ class Hooks:
     def _register(self) -> None:
         """pluggy calls the last that was registered first, so they go in from the last."""
         self._manager = _new_manager()
-        in_order = sorted(self._plugins.values(), key=lambda pair: self._entries.index(pair[0]))
+        in_order = sorted(self._plugins.values(), key=lambda pair: self.entries.index(pair[0]))
         for entry, plugin in reversed(in_order):
             self._manager.register(plugin, f"{entry.name} {id(plugin)}")
         self._hook = self._manager.hook
@@ -183,6 +172,14 @@ class Hooks:
             for name, caller in vars(self._hook).items()
             if (calls := caller.get_hookimpls())
         }
+
+    def unread_fields(self) -> tuple[set[str], set[str]]:
+        """The fields of `Job` that no hook reads, unless the job has one of the second set."""
+        calls = (call for each in self._calls.values() for _, call in each)
+        readers: list[Any] = [call.function for call in calls if "job" in call.argnames]
+        every = set(attrs.fields_dict(Job))
+        unread = every.difference(*(getattr(each, "reads", every) for each in readers))
+        return unread, {name for each in readers for name in getattr(each, "reads_all_with", ())}
 
     def _offer(self, hook: str, offer: Any, entry: EntryPoint) -> None:
         name = offer.key if hook == "filter_terms" else offer.name
@@ -263,6 +260,18 @@ class Hooks:
         return [
             element for elements in self._hook.besgate_factory_attributes() for element in elements
         ]
+
+    def sweep(self, definition: Element) -> Sweep | None:
+        with failing_the_request(_OTHERS["sweep"]):
+            return next(iter(self._hook.besgate_sweep(definition=definition)), None)
+
+    def rewrite(self, job: Job, target: Target) -> Rewrite:
+        done = Rewrite(job)
+        with failing_the_request(_OTHERS["rewrite"]):
+            for _, call in self._calls.get("rewrite", ()):
+                if new := _invoke(call, job=done.job, target=target, dialects=self.dialects):
+                    done = Rewrite(new.job, done.notices + new.notices, done.steps + new.steps)
+        return done
 
     def admit(self, job: Job, submitter: Submitter, complete: Callable[[Job], Job]) -> Job:
         """`complete` adds the site's defaults, once the first plugin has had its say."""
@@ -380,21 +389,12 @@ class Hooks:
                 harmless=frozenset().union(*(share.harmless for share in shares)),
             )
 
-    def provisions(self) -> Iterator[Provision]:
-        yield from (provided := list(self._provided()))
-        for entry in self._entries:
-            idle = _provision(entry, "nothing, as it is configured", entry.name)
-            if all(each.distribution != idle.distribution for each in provided):
-                yield idle
-
-    def _provided(self) -> Iterator[Provision]:
-        for entry in entry_points(group=drivers.GROUP):
-            drivers.load_driver(entry.name)
-            yield _provision(entry, "backend driver", entry.name)
+    def provided(self) -> Iterator[tuple[EntryPoint, str, str]]:
+        """Each thing that a plugin provides: its kind, and its name."""
         for hook, kind in _OTHERS.items():
-            yield from (_provision(e, kind, e.name) for e, _ in self._calls.get(hook, ()))
+            yield from ((entry, kind, entry.name) for entry, _ in self._calls.get(hook, ()))
         for hook, kind in _NAMED.items():
-            yield from (_provision(e, kind, offer.name) for offer, e in self._named[hook].values())
+            yield from ((entry, kind, offer.name) for offer, entry in self._named[hook].values())
 
 
 def _new_manager() -> pluggy.PluginManager:

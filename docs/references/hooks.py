@@ -73,7 +73,7 @@ _TOPICS = {
     "site": "Settings and background work",
     **{family.module: family.title for family in _FAMILIES},
 }
-_ADMISSION = ("ActivationFilter", "Applicant", "Submitter")
+_ADMISSION = ("ActivationFilter", "Applicant", "Rewrite", "Submitter", "reads")
 _MAX_SHOWN_LINES = 30
 
 

@@ -43,7 +43,9 @@ def description(content, driver="slurm"):
     """It is refused with one of our errors, or else survives being stored and given back."""
     admission, extensions, jobs = _admission(driver), _hooks().job_extensions, []
     with contextlib.suppress(BesgateError):
-        request, _ = admission.read_script(jsdl.read_description(content, None, extensions))
+        request, _ = admission.rewrite(
+            jsdl.read_description(content, None, extensions, _hooks().sweep)
+        )
         sweeps.checked_size(request, 10_000)
         members = sweeps.members(request, extensions) if sweeps.size(request) else [request]
         for member in itertools.islice(members, 3):

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 from lxml import etree
 
 from besgate import Job, Limits, Resources
-from besgate.jsdl import read_description, write_job
+from besgate.jsdl import read_description, write_job, xml
 from besgate.model import InvalidRequest, Surroundings, TooLarge, codec
 from besgate.model.surroundings import LIMITS, MAX_VARIABLES_BYTES, pack_variables
+from besgate.service.submit import sweeps
 from support import ROOT
 from support.soap import jsdl, official_schema
 
@@ -271,7 +272,7 @@ def test_a_sweep_with_surroundings_is_not_to_be_kept_as_it_was_sent():
     def shows_secret(document):
         document = document.replace("</posix:Executable>", "</posix:Executable>" + variable)
         swept = document.replace("</jsdl:JobDefinition>", sweep)
-        return read_description(swept.encode()).sweep.shows_secret
+        return sweeps.shows_secret(xml.parse(swept.encode()))
 
     variable = "<posix:Environment name='N'/>"
     assert [shows_secret(each) for each in (jsdl(), surrounded(ACCOUNT))] == [False, True]

@@ -65,7 +65,7 @@ def admission_with(config, *plugins):
     """As if they were installed, which would take a service for each case."""
     hooks = config.open_hooks()
     for plugin in plugins:
-        hooks._entries.append(
+        hooks.entries.append(
             entry := EntryPoint(type(plugin).__name__, __name__, "besgate.plugins")
         )
         hooks._add(entry, plugin)

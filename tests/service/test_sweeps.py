@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from besgate import Change, Job, Resources, Staging, jsdl
+from besgate.builtin.jsdl_sweep import besgate_sweep
 from besgate.engine.slots import ArraySizes
 from besgate.model import (
     InvalidRequest,
@@ -53,8 +54,12 @@ def document(*sweeps, resources=""):
     )
 
 
+def read(content):
+    return jsdl.read_description(content, sweep_of=besgate_sweep)
+
+
 def expand(request):
-    request = jsdl.Reading(request) if isinstance(request, Job) else jsdl.read_description(request)
+    request = jsdl.Reading(request) if isinstance(request, Job) else read(request)
     members = [member.job for member in sweeps.members(request, ())]
     assert len(members) == sweeps.size(request)
     return members
@@ -120,7 +125,7 @@ def test_a_token_with_no_value_gets_its_default():
 )
 def test_a_wrong_sweep_is_refused_with_its_line(wrong, words):
     with pytest.raises(InvalidRequest, match=f"on line .*{words}"):
-        jsdl.read_description(document(wrong))
+        read(document(wrong))
 
 
 DECIMALS = st.decimals(-5, 5, places=1)

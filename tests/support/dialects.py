@@ -12,7 +12,6 @@ from besgate.hookspecs.filters import without_written
 from besgate.jsdl import Reading
 from besgate.process.login import Login
 from besgate.service.submit.admission import Admission
-from besgate.builtin.scripts import read_script
 from besgate.store import Inventory
 from support.filters import NODES, SUBMITTER
 
@@ -31,7 +30,7 @@ def read(job, driver, **settings):
     """As a backend with that driver and those settings would have it read."""
     settings = open_driver(driver, settings).settings
     target = Target(name=driver, driver=driver, settings=settings, nodes=lambda: None)
-    return read_script(job, _hooks().dialects, target)
+    return _hooks().rewrite(job, target)
 
 
 def arguments(job, driver, *, shared=False, from_fields=False, **settings):
@@ -40,7 +39,7 @@ def arguments(job, driver, *, shared=False, from_fields=False, **settings):
     admission = Admission(
         Config(backends={driver: settings}), _hooks(), lambda _: Inventory(tuple(NODES))
     )
-    job = admission.read_script(Reading(job))[0].job
+    job = admission.rewrite(Reading(job))[0].job
     login = Login.current()
     submitter = attrs.evolve(SUBMITTER, shared_accounts=frozenset([login.user] if shared else []))
     admitted, _ = admission.admit(

@@ -43,9 +43,9 @@ def headers():
 
 def submitted(admission, header):
     """Of an array, the first member."""
-    job, _ = admission.read_script(Reading(Job(script=header, submit_directory="/home/ann")))
+    job, _ = admission.rewrite(Reading(Job(script=header, submit_directory="/home/ann")))
     if sweeps.size(job):
-        job, _ = admission.read_script(next(sweeps.members(job, ())))
+        job, _ = admission.rewrite(next(sweeps.members(job, ())))
     return admission.admit(job, ANN.submitter, ANN.login)[0]
 
 

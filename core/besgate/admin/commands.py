@@ -167,10 +167,11 @@ def move_state(config: Path | None, state: Path | None) -> None:
 @json_option
 def plugins(as_json: bool) -> None:
     """List what is installed, and what each package provides."""
+    from besgate.admin.provisions import provisions
     from besgate.config import Config
 
-    provisions = sorted(Config().open_hooks().provisions(), key=attrs.astuple)
+    provided = provisions(Config().open_hooks())
     if as_json:
-        print_json(provisions)
+        print_json(provided)
     else:
-        print_table(("PACKAGE", "VERSION", "PROVIDES", "NAME"), map(attrs.astuple, provisions))
+        print_table(("PACKAGE", "VERSION", "PROVIDES", "NAME"), map(attrs.astuple, provided))

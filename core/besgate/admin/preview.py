@@ -15,10 +15,11 @@ from lxml import etree
 from besgate import jsdl
 from besgate.admin.configuration import load_config
 from besgate.backend import BackendError, Forwarder, Handle
+from besgate.builtin import scripts
 from besgate.cli.origin import JobOrigin
 from besgate.cli.output import plain, warn
 from besgate.config import Config
-from besgate.hookspecs import Identity
+from besgate.hookspecs import Identity, Rewrite
 from besgate.jsdl import Extensions, Reading
 from besgate.model import (
     BesgateError,
@@ -29,7 +30,6 @@ from besgate.model import (
 )
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
-from besgate.builtin import scripts
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.routing import BackendChooser, Choice, Standing
@@ -51,7 +51,7 @@ def preview(
     if isinstance(description, Job):
         request = Reading(job=description)
     else:
-        request = jsdl.read_description(description, extensions=hooks.job_extensions)
+        request = jsdl.read_description(description, None, hooks.job_extensions, hooks.sweep)
     if (text := request.job.script) and not (file or driver):
         config = load_config(driver=scripts.driver_for(text, hooks.dialects), for_oneself=True)
 
@@ -67,13 +67,13 @@ def preview(
             members = sweeps.members(choice.request, admission.extensions)
             jobs = [_admit(admission, member).job for member in members]
             in_turn = choice.request.job.max_concurrent == 1
-            sweeps.kept_apart(jobs, is_array=choice.script.is_array, in_turn=in_turn)
+            sweeps.kept_apart(jobs, is_array=choice.is_array, in_turn=in_turn)
     except BesgateError:
         with contextlib.suppress(BesgateError):  # how the script was read may explain the refusal
-            sections = _as_read(admission.read_script(request)[1])
+            sections = _as_read(admission.rewrite(request)[1])
             print(_joined({} if form else sections), end="")
         raise
-    request, sections = choice.request, _as_read(choice.script, choice.notices)
+    request, sections = choice.request, _as_read(choice.rewrite, choice.notices)
     if choice.candidates:
         sections["Where it would go"] = _choice(choice)
     if form:
@@ -83,11 +83,11 @@ def preview(
     return _joined(sections | _submission(config, choice.admitted))
 
 
-def _as_read(script: scripts.ScriptReading, notices: Sequence[str] = ()) -> dict[str, str]:
-    for notice in notices or script.notices:
+def _as_read(rewrite: Rewrite, notices: Sequence[str] = ()) -> dict[str, str]:
+    for notice in notices or rewrite.notices:
         warn(notice)
-    lines = (plain(f"line {d.line}: {d.text}  =>  {d.effect}") + "\n" for d in script.directives)
-    return {"How the script was read": "".join(lines)} if script.directives else {}
+    lines = "".join(f"{plain(step)}\n" for step in rewrite.steps)
+    return {"How the script was read": lines} if lines else {}
 
 
 def _from_this_shell(
@@ -130,7 +130,7 @@ def _caller() -> Caller:
 
 def _admit(admission: Admission, request: Reading) -> AdmittedJob:
     caller = _caller()
-    return admission.admit(admission.read_script(request)[0], caller.submitter, caller.login)[0]
+    return admission.admit(admission.rewrite(request)[0], caller.submitter, caller.login)[0]
 
 
 def _written(request: Reading, form: str, extensions: Extensions) -> str:

@@ -18,8 +18,8 @@ _SECONDS = 3
 
 def installed_driver(script: str) -> str | None:
     """That of the script's own scheduler, whose commands suffice."""
-    from besgate.config import Config  # too slow for a job with no directives
     from besgate.builtin.scripts import driver_for
+    from besgate.config import Config  # too slow for a job with no directives
 
     for dialect in Config().open_hooks().dialects:
         with contextlib.suppress(ConfigError):

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from besgate.hookspecs import Target, hookimpl
+from besgate.hookspecs import Target, hookimpl, reads
 from besgate.model import Job, Node, Queue, Resources, ServiceUnavailable, UnsupportedFeature
 
 
 @hookimpl
+@reads("resources", "file_systems", "relative_to", "staging", "substitutions")
 def besgate_route(job: Job, target: Target, is_choice: bool) -> None:
     offered = target.settings.file_systems
     if offered is not None and (lacking := sorted({*job.file_system_names} - {*offered})):

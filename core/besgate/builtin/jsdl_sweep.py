@@ -8,16 +8,24 @@ import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
-from itertools import islice
+from itertools import chain, islice
 
 from attrs import frozen
 from lxml import etree
 
-from besgate.jsdl import xml
-from besgate.jsdl.xml import Element
-from besgate.model import Substitution, TooLarge
-from besgate.model.staging import without_secrets
-from besgate.model.sweeps import Loop, size_of
+from besgate.hookspecs import (
+    Element,
+    Sweep,
+    add_element,
+    child_elements,
+    element_text,
+    hookimpl,
+    invalid_element,
+    optional_attribute,
+    parse_text,
+    required_attribute,
+)
+from besgate.model import Loop, TooLarge
 
 Value = str | Element
 """An element is a Value that holds elements."""
@@ -30,7 +38,8 @@ _PATH = re.compile(rf"(?P<element>/{{0,2}}{_STEP}(?://?{_STEP})*)(?:/text\(\)|/(
 _SUBSTRING = re.compile(r"(?:fn:)?substring\s*\((.*?),\s*([0-9]{1,9})\s*(?:,\s*([0-9]{1,9})\s*)?\)")
 _MAX_MATCH = 1000
 _SWEEP = "{http://schemas.ogf.org/jsdl/2009/03/sweep}Sweep"
-_SECRET_ELEMENTS = ("Credential", "Surroundings", "SecretEnvironment", "DefaultEnvironment")
+_DESCRIPTION = "{http://schemas.ggf.org/jsdl/2005/11/jsdl}JobDescription"
+_OURS = "{urn:besgate:jsdl:1}"
 _FUNCTIONS = ("Values", "LoopInteger", "LoopDouble")
 _MAX_PARAMETERS = 200
 # Each member's description is read by itself, so these bound the work.
@@ -89,45 +98,45 @@ Parameter = DocumentNode | FileToken
 
 
 def as_text(value: Value) -> str:
-    return value if isinstance(value, str) else xml.text(value)
+    return value if isinstance(value, str) else element_text(value)
 
 
 def read_document_node(element: Element, document: Element) -> DocumentNode:
     parts = children_by_name(element, "NamespaceBinding", "Match")
     if len(parts["Match"]) != 1:
-        raise xml.invalid(element, "needs one Match")
+        raise invalid_element(element, "needs one Match")
     bindings = {
-        xml.required_attribute(binding, "prefix"): xml.required_attribute(binding, "ns")
+        required_attribute(binding, "prefix"): required_attribute(binding, "ns")
         for binding in parts["NamespaceBinding"]
     }
     (match,) = parts["Match"]
-    if len(text := xml.token(match)) > _MAX_MATCH:
-        raise xml.invalid(match, f"is longer than {_MAX_MATCH} characters")
+    if len(text := parse_text(match)) > _MAX_MATCH:
+        raise invalid_element(match, f"is longer than {_MAX_MATCH} characters")
     if not (call := _SUBSTRING.fullmatch(text.replace("\n", " "))):
         return DocumentNode(_find(match, text, bindings, document), None)
     node = _find(match, call[1].strip(), bindings, document)
     if not isinstance(whole := node.content(), str):
-        raise xml.invalid(match, "takes a substring of an element that holds elements")
+        raise invalid_element(match, "takes a substring of an element that holds elements")
     start = int(call[2]) - 1
     end = start + int(call[3]) if call[3] else len(whole)
     if not 0 <= start < min(end, len(whole)):
-        raise xml.invalid(match, f"names no part of the node's {len(whole)} characters")
+        raise invalid_element(match, f"names no part of the node's {len(whole)} characters")
     return DocumentNode(node, (start, end))
 
 
 def _find(match: Element, path: str, bindings: dict[str, str], document: Element) -> XmlNode:
     """Of several nodes, the first."""
     if not (parts := _PATH.fullmatch(path)) or path.count("//") > 1:
-        raise xml.invalid(
+        raise invalid_element(
             match, "must be a path of names, with positions or [NAME='text'], and // once at most"
         )
     wanted = "/".join(filter(None, (parts["element"], parts["at"])))
     try:
         found = document.xpath(f"/{wanted}" if wanted[0] != "/" else wanted, namespaces=bindings)
     except etree.XPathError as error:
-        raise xml.invalid(match, f"cannot be evaluated: {error}") from None
+        raise invalid_element(match, f"cannot be evaluated: {error}") from None
     if not found:
-        raise xml.invalid(match, "matches nothing in the document")
+        raise invalid_element(match, "matches nothing in the document")
     return (
         XmlNode(found[0].getparent(), found[0].attrname) if parts["at"] else XmlNode(found[0], None)
     )
@@ -137,24 +146,24 @@ def read_file_sweep(element: Element) -> Iterator[tuple[FileToken, str | None]]:
     """Each token of each file, with its value for the members that give it none."""
     parts = children_by_name(element, "TemplateFile", "FileToken")
     if not all(parts.values()):
-        raise xml.invalid(element, "needs a TemplateFile and a FileToken")
+        raise invalid_element(element, "needs a TemplateFile and a FileToken")
     for template in parts["TemplateFile"]:
         names = children_by_name(template, "FileName", "FilesystemName")
         if len(names["FileName"]) != 1 or len(names["FilesystemName"]) > 1:
-            raise xml.invalid(template, "needs one FileName, and one FilesystemName at most")
-        file, system = (next(map(xml.token, found), "") for found in names.values())
+            raise invalid_element(template, "needs one FileName, and one FilesystemName at most")
+        file, system = (next(map(parse_text, found), "") for found in names.values())
         for token in parts["FileToken"]:
-            if not (text := xml.attribute(token, "value")):
-                raise xml.invalid(token, "needs a value attribute")
-            yield FileToken(file, system or None, text), xml.attribute(token, "assignDefault")
+            if not (text := optional_attribute(token, "value")):
+                raise invalid_element(token, "needs a value attribute")
+            yield FileToken(file, system or None, text), optional_attribute(token, "assignDefault")
 
 
 def children_by_name(parent: Element, *names: str) -> dict[str, list[Element]]:
     """The children, which must all have one of these local names."""
     found: dict[str, list[Element]] = {name: [] for name in names}
-    for child in xml.children(parent):
-        if (name := xml.local_name(child)) not in found:
-            raise xml.invalid(child, f"does not belong in {xml.local_name(parent)}")
+    for child in child_elements(parent):
+        if (name := _name(child)) not in found:
+            raise invalid_element(child, f"does not belong in {_name(parent)}")
         found[name].append(child)
     return found
 
@@ -171,7 +180,7 @@ class _Level:
 
     @property
     def size(self) -> int:
-        return size_of(self.values[0]) * (sum(level.size for level in self.nested) or 1)
+        return _size(self.values[0]) * (sum(level.size for level in self.nested) or 1)
 
     def listed(self) -> "_Level":
         """With each loop run once, rather than for each outer value."""
@@ -189,19 +198,18 @@ class _Level:
                 yield from level.choices(choice)
 
 
-class Sweep:
+@hookimpl
+def besgate_sweep(definition: Element) -> Sweep | None:
+    return None if definition.find(_SWEEP) is None else ParameterSweep(definition)
+
+
+class ParameterSweep(Sweep):
     """A document's sweeps. Reading them costs the same whatever their size."""
 
-    @classmethod
-    def read(cls, definition: Element) -> "Sweep | None":
-        return None if definition.find(_SWEEP) is None else cls(definition)
-
     def __init__(self, definition: Element) -> None:
-        self.document: bytes = etree.tostring(definition, encoding="utf-8", with_tail=False)
         # A document of its own, where a path from the root does not start at a SOAP envelope.
         self._member = copy.deepcopy(definition)
         sweeps = self._member.findall(_SWEEP)
-        self._sweeps = sweeps
         for sweep in sweeps:
             self._member.remove(sweep)
         self._count_elements()
@@ -214,21 +222,9 @@ class Sweep:
         self._own_children = {node: list(node.element) for node in self._originals}
         self._own_attributes = {node: dict(node.element.attrib) for node in self._originals}
         self.size = sum(level.size for level in self._levels)
-
-    @property
-    def fingerprint(self) -> object:
-        """What the sweeps say, however they are laid out."""
-        elements = (element for sweep in self._sweeps for element in sweep.iter())
-        return [(xml.local_name(e), (e.text or "").strip(), sorted(e.items())) for e in elements]
-
-    @property
-    def shows_secret(self) -> bool:
-        """Whether `document` has a credential or secret variables, even if no member uses them."""
-        return any(
-            xml.local_name(element) in _SECRET_ELEMENTS
-            or ("://" in (text := element.text or "") and without_secrets(text) != text)
-            for element in etree.fromstring(self.document).iter()
-        )
+        # What the sweeps say, however they are laid out.
+        said = (element for sweep in sweeps for element in sweep.iter())
+        self.fingerprint = [(_name(e), (e.text or "").strip(), sorted(e.items())) for e in said]
 
     def _count_elements(self) -> int:
         if (count := len(list(islice(self._member.iter(), _MAX_ELEMENTS + 1)))) > _MAX_ELEMENTS:
@@ -238,28 +234,32 @@ class Sweep:
     def _read_level(self, sweep: Element, outer: Sequence[Parameter]) -> _Level:
         parts, taken = children_by_name(sweep, "Assignment", "Sweep"), list(outer)
         if not parts["Assignment"]:
-            raise xml.invalid(sweep, "needs an Assignment")
+            raise invalid_element(sweep, "needs an Assignment")
         parameters, values = [], []
         for assignment in parts["Assignment"]:
             found = children_by_name(assignment, "DocumentNode", "FileSweep", *_FUNCTIONS)
             functions = [function for name in _FUNCTIONS for function in found.pop(name)]
             if len(functions) != 1 or not any(found.values()):
-                raise xml.invalid(assignment, "needs parameters, and one function")
+                raise invalid_element(assignment, "needs parameters, and one function")
             own = [p for kind in found.values() for e in kind for p in self._parameters(e, taken)]
             parameters.append(own)
             values.append(_function(functions[0]))
-            if (count := size_of(values[-1])) != (first := size_of(values[0])):
-                raise xml.invalid(functions[0], f"has {count} values, and the first has {first}")
+            if (count := _size(values[-1])) != (first := _size(values[0])):
+                raise invalid_element(
+                    functions[0], f"has {count} values, and the first has {first}"
+                )
         return _Level(parameters, values, [self._read_level(s, taken) for s in parts["Sweep"]])
 
     def _parameters(self, element: Element, taken: list[Parameter]) -> Iterator[Parameter]:
         found: Iterator[tuple[Parameter, str | None]]
-        if xml.local_name(element) == "FileSweep":
+        if _name(element) == "FileSweep":
             found = read_file_sweep(element)
         else:
             place = read_document_node(element, self._member)
-            if xml.local_name(place.node.element) == "TerminationTime":
-                raise xml.invalid(element, "names the termination time, which is the whole sweep's")
+            if _name(place.node.element) == "TerminationTime":
+                raise invalid_element(
+                    element, "names the termination time, which is the whole sweep's"
+                )
             self._originals.setdefault(place.node, place.node.content())
             found = iter([(place, None)])
         for parameter, default in found:
@@ -267,28 +267,22 @@ class Sweep:
             if self._count > _MAX_PARAMETERS:
                 raise TooLarge(f"the sweep has over {_MAX_PARAMETERS} parameters")
             if any(_overlap(parameter, other) for other in taken):
-                raise xml.invalid(element, "overlaps another parameter of the same members")
+                raise invalid_element(element, "overlaps another parameter of the same members")
             if default is not None:
                 self._defaults[parameter] = default
             taken.append(parameter)
             yield parameter
 
-    def first(self) -> tuple[Element, list[Substitution]]:
-        self._assign(choice := next(self._levels[0].choices(self._defaults)))
-        return self._member, _substitutions(choice)
-
-    def members(self) -> Iterator[tuple[Element, list[Substitution]]]:
-        """Each one's JobDefinition, which holds only until the next is asked for. Check `size`
-        first."""
+    def members(self) -> Iterator[Element]:
+        # No loop is listed for the first, which is read before the size has been checked.
+        first = next(self._levels[0].choices(self._defaults))
+        every = (each for level in self._levels for each in level.listed().choices(self._defaults))
         elements = 0
-        for level in self._levels:
-            for choice in level.listed().choices(self._defaults):
-                self._assign(choice)
-                if (elements := elements + self._count_elements()) > _MAX_ELEMENTS_IN_ALL:
-                    raise TooLarge(
-                        f"the members have over {_MAX_ELEMENTS_IN_ALL:,} elements in all"
-                    )
-                yield self._member, _substitutions(choice)
+        for choice in chain([first], islice(every, 1, None)):
+            self._assign(choice)
+            if (elements := elements + self._count_elements()) > _MAX_ELEMENTS_IN_ALL:
+                raise TooLarge(f"the members have over {_MAX_ELEMENTS_IN_ALL:,} elements in all")
+            yield _with_substitutions(self._member, choice)
 
     def _assign(self, choice: _Choice) -> None:
         for node, original in self._originals.items():
@@ -314,18 +308,33 @@ def _overlap(one: Parameter, other: Parameter) -> bool:
     return one == other
 
 
-def _substitutions(choice: _Choice) -> list[Substitution]:
+def _with_substitutions(member: Element, choice: _Choice) -> Element:
     files: dict[tuple[str, str | None], dict[str, str]] = {}
     for token, value in choice.items():
         if isinstance(token, FileToken):
             files.setdefault((token.file, token.file_system), {})[token.token] = as_text(value)
-    return [Substitution(file, tokens, file_system=on) for (file, on), tokens in files.items()]
+    member = copy.deepcopy(member) if files else member
+    for description in member.iterfind(_DESCRIPTION):
+        for (file, system), tokens in files.items():
+            where = {"file": file, "fileSystem": system} if system else {"file": file}
+            element = add_element(description, f"{_OURS}Substitution", **where)
+            for name, text in tokens.items():
+                add_element(element, f"{_OURS}Token", text, name=name)
+    return member
+
+
+def _name(element: Element) -> str:
+    return etree.QName(element).localname
+
+
+def _size(values: Loop | tuple[Value, ...]) -> int:
+    return values.size if isinstance(values, Loop) else len(values)
 
 
 def _function(element: Element) -> Loop | tuple[Value, ...]:
-    if (name := xml.local_name(element)) == "Values":
+    if (name := _name(element)) == "Values":
         if not (values := children_by_name(element, "Value")["Value"]):
-            raise xml.invalid(element, "needs a Value")
+            raise invalid_element(element, "needs a Value")
         if any(len(list(value.iter())) > _MAX_ELEMENTS for value in values):
             raise TooLarge(f"a Value can have {_MAX_ELEMENTS:,} elements")
         return tuple(value if len(value) else value.text or "" for value in values)
@@ -340,12 +349,12 @@ def _function(element: Element) -> Loop | tuple[Value, ...]:
         return value
 
     if stray := {str(key).rpartition("}")[2] for key in element.attrib} - {"start", "end", "step"}:
-        raise xml.invalid(element, f"has no attribute {min(stray)!r:.40}")
-    has_step = name == "LoopDouble" or xml.attribute(element, "step") is not None
-    start, end = (xml.required_attribute(element, bound) for bound in ("start", "end"))
-    step = xml.required_attribute(element, "step") if has_step else "1"
-    skipped = list(map(xml.token, children_by_name(element, "Exception")["Exception"]))
+        raise invalid_element(element, f"has no attribute {min(stray)!r:.40}")
+    has_step = name == "LoopDouble" or optional_attribute(element, "step") is not None
+    start, end = (required_attribute(element, bound) for bound in ("start", "end"))
+    step = required_attribute(element, "step") if has_step else "1"
+    skipped = list(map(parse_text, children_by_name(element, "Exception")["Exception"]))
     try:
         return Loop(number(start), number(end), number(step), frozenset(map(number, skipped)))
     except (ValueError, TypeError) as error:
-        raise xml.invalid(element, f"is not valid: {error}") from None
+        raise invalid_element(element, f"is not valid: {error}") from None

@@ -1,4 +1,4 @@
-"""Reading a batch script's directives into its job."""
+"""Reads a batch script's directives into its job, by the dialects that other plugins offer."""
 
 import posixpath
 import re
@@ -6,13 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
-from attrs import frozen
 
-from besgate.hookspecs import Dialect, ScriptDraft, Target
-from besgate.model import InvalidRequest, Job, Resources, Surroundings, UnsupportedFeature, codec
-from besgate.model.checks import printable
-from besgate.model.codec import interpreter
-from besgate.model.resources import MEMORY_FIELDS
+from besgate.hookspecs import Dialect, Rewrite, ScriptDraft, Target, hookimpl, reads
+from besgate.model import (
+    InvalidRequest,
+    Job,
+    Resources,
+    Surroundings,
+    UnsupportedFeature,
+    printable,
+)
 
 # What all schedulers' directives look like, so that those of one with no plugin here are noticed.
 _ANY_DIRECTIVE = re.compile(r"#(?!TODO|FIXME|NOTE|XXX)(?:[A-Z]{2,}|\$)(?=\s+--?[A-Za-z])")
@@ -21,30 +24,19 @@ _NO_LEADER = "the script does not lead its process group, so signal that as 0, a
 _MAX_DIRECTIVES = 1000
 _MAX_LINE = 16_384
 _MAX_NAMED = 10
+_UNSET = Job(script="#")
+
+_Lines = Sequence[tuple[int, str]]
+_Effects = dict[int, str]
+"""By the number of a directive's line: its text and what it became, in words."""
 
 
-@frozen
-class Directive:
-    line: int
-    text: str
-    effect: str
-    """What it became, in words."""
-
-
-@frozen
-class ScriptReading:
-    job: Job
-    notices: tuple[str, ...] = ()
-    directives: tuple[Directive, ...] = ()
-    is_array: bool = False
-    """Whether the sweep is the script's own array, or a choice of its indices."""
-
-
-def read_script(job: Job, dialects: Sequence[Dialect], target: Target) -> ScriptReading:
-    """Reading the result again changes nothing."""
+@hookimpl(tryfirst=True)
+@reads(all_with=("script", "surroundings"))
+def besgate_rewrite(job: Job, target: Target, dialects: Sequence[Dialect]) -> Rewrite | None:
     own = [each for each in dialects if each.name == target.driver and job.surroundings]
     if job.script is None:
-        return ScriptReading(_with_variables_read(job, own[0], target) if own else job)
+        return Rewrite(_with_variables_read(job, own[0], target)) if own else None
     text, notices = _mended(job.script)
     lines = list(enumerate(text.split("\n"), start=1))
     candidates = (
@@ -55,11 +47,12 @@ def read_script(job: Job, dialects: Sequence[Dialect], target: Target) -> Script
         notices += [_NO_LEADER] if _SIGNALS_ITS_GROUP.search(text) else []
         notices += [*draft.notices, *_passed_over(lines, dialect, directives, dialects)]
     job = _overridden(draft, dialect, _with_interpreter(text, draft))
-    if lost := Resources(**draft.resources).requested() - job.resources.requested() - MEMORY_FIELDS:
-        names = ", ".join(sorted(lost))
+    replaced = Resources(**draft.resources).requested() - job.resources.requested()
+    if names := ", ".join(sorted(name for name in replaced if not name.startswith("memory"))):
         notices.insert(0, f"the job's own counts contradict the script's, and replace its {names}")
     distinct = dict.fromkeys(map(printable, notices))
-    return ScriptReading(job, tuple(distinct)[:_MAX_NAMED], directives)
+    steps = tuple(f"line {number}: {effect}" for number, effect in directives.items())
+    return Rewrite(job, tuple(distinct)[:_MAX_NAMED], steps)
 
 
 def _with_variables_read(job: Job, dialect: Dialect, target: Target) -> Job:
@@ -100,9 +93,6 @@ def driver_for(script: str, dialects: Sequence[Dialect]) -> str | None:
     """The driver of the scheduler that a script was written for, if it has directives."""
     lines = list(enumerate(_mended(script)[0].split("\n"), start=1))
     return next((each.name for each in dialects if _own_lines(lines, each)), None)
-
-
-_Lines = Sequence[tuple[int, str]]
 
 
 def _mended(script: str) -> tuple[str, list[str]]:
@@ -159,7 +149,7 @@ def _dialects_of(lines: _Lines, dialects: Sequence[Dialect], driver: str) -> Seq
 
 def _best_reading(
     job: Job, lines: _Lines, dialects: Sequence[Dialect], target: Target
-) -> tuple[Dialect | None, ScriptDraft, tuple[Directive, ...]]:
+) -> tuple[Dialect | None, ScriptDraft, _Effects]:
     """Schedulers that share a prefix differ in their options, which tell whose script it is."""
     unportable, refusals = [], []
     for dialect in dialects:
@@ -184,13 +174,13 @@ def _best_reading(
     if refusals and (not unportable or dialects[0].name == target.driver):
         raise refusals[0]
     plain = ScriptDraft(job=job, settings=None, surroundings=job.surroundings)
-    return unportable[0] if unportable else (None, plain, ())
+    return unportable[0] if unportable else (None, plain, {})
 
 
-def _read_directives(lines: _Lines, dialect: Dialect, draft: ScriptDraft) -> tuple[Directive, ...]:
+def _read_directives(lines: _Lines, dialect: Dialect, draft: ScriptDraft) -> _Effects:
     if len(lines) > _MAX_DIRECTIVES:
         raise InvalidRequest(f"the script has over {_MAX_DIRECTIVES:,} directives", ["script"])
-    directives, problems = [], {}
+    directives, problems = _Effects(), {}
     for number, line in lines:
         before = dict(_said(draft))
         try:
@@ -199,8 +189,8 @@ def _read_directives(lines: _Lines, dialect: Dialect, draft: ScriptDraft) -> tup
             dialect.read(dialect.words(line.removeprefix(dialect.prefix)), draft)
         except ValueError as error:
             problems[line.strip()[:80]] = f"line {number} ({line.strip():.80}): {error}"
-        feed = (f"{key} = {value!r}" for key, value in _said(draft) if before.get(key) != value)
-        directives.append(Directive(number, line.strip(), ", ".join(feed) or "the default"))
+        changes = (f"{key} = {value!r}" for key, value in _said(draft) if before.get(key) != value)
+        directives[number] = f"{line.strip()}  =>  {', '.join(changes) or 'the default'}"
     if draft.settings is not None:
         problems |= _read_variables(dialect, draft)
     try:
@@ -211,7 +201,7 @@ def _read_directives(lines: _Lines, dialect: Dialect, draft: ScriptDraft) -> tup
     if problems:
         causes = "; ".join(list(problems.values())[:_MAX_NAMED])
         raise UnsupportedFeature(f"cannot honour the script: {causes}", list(problems)[:_MAX_NAMED])
-    return tuple(directives)
+    return directives
 
 
 def _said(draft: ScriptDraft) -> Iterator[tuple[str, object]]:
@@ -224,10 +214,10 @@ def _said(draft: ScriptDraft) -> Iterator[tuple[str, object]]:
 
 
 def _passed_over(
-    lines: _Lines, dialect: Dialect | None, read: Sequence[Directive], dialects: Sequence[Dialect]
+    lines: _Lines, dialect: Dialect | None, taken: _Effects, dialects: Sequence[Dialect]
 ) -> Iterator[str]:
     """Notices of the directives that count only as comments. A scheduler skips them silently."""
-    taken, head = {directive.line for directive in read}, len(_head(lines))
+    head = len(_head(lines))
     known, first = {each.prefix for each in dialects}, dict[tuple[str, str], int]()
     for number, line in lines:
         if number in taken or not (found := _ANY_DIRECTIVE.match(line.lstrip())):
@@ -242,8 +232,8 @@ def _passed_over(
 
 
 def _with_interpreter(text: str, draft: ScriptDraft) -> str:
-    if draft.interpreter and interpreter(text) != [draft.interpreter]:
-        rest = text.partition("\n")[2] if text.startswith("#!") else text
+    first, _, rest = text.partition("\n") if text.startswith("#!") else ("", "", text)
+    if draft.interpreter and first[2:].strip() != draft.interpreter:
         return f"#!{draft.interpreter}\n{rest}"
     return text
 
@@ -254,7 +244,7 @@ def _overridden(draft: ScriptDraft, dialect: Dialect | None, script: str) -> Job
     own = {
         member.name: value
         for member in attrs.fields(Job)
-        if (value := getattr(job, member.name)) != codec.default_of(member)
+        if (value := getattr(job, member.name)) != getattr(_UNSET, member.name)
     }
     given = (*job.environment, *job.secret_environment)
     taken = {*own, *(f"environment.{name}" for name in given)}

@@ -11,11 +11,13 @@ from besgate.hookspecs.filters import (
     NODE_REQUIREMENTS,
     ActivationFilter,
     Applicant,
+    Rewrite,
     Submitter,
     Target,
     Translation,
     keep_as_written,
     options_as_written,
+    reads,
 )
 from besgate.hookspecs.hooks import hookimpl
 from besgate.hookspecs.identities import Authenticator, Credential, Grant, Identity
@@ -48,13 +50,16 @@ from besgate.hookspecs.staging import (
 )
 from besgate.hookspecs.states import StateModel, Status
 from besgate.hookspecs.terms import FilterTerm, JobTerm, NodeTerm, ReportTerm, Selection
-from besgate.jsdl import JobExtension
+from besgate.jsdl import JobExtension, Sweep
 from besgate.jsdl.vocabulary import parse_limit
 from besgate.jsdl.xml import Element, required_attribute
 from besgate.jsdl.xml import add as add_element
+from besgate.jsdl.xml import attribute as optional_attribute
+from besgate.jsdl.xml import children as child_elements
 from besgate.jsdl.xml import invalid as invalid_element
 from besgate.jsdl.xml import moment as parse_time
 from besgate.jsdl.xml import parse as parse_xml
+from besgate.jsdl.xml import text as element_text
 from besgate.jsdl.xml import token as parse_text
 from besgate.service.session import Session
 
@@ -87,6 +92,7 @@ __all__ = [
     "ReportTerm",
     "RestCall",
     "RestOperation",
+    "Rewrite",
     "ScriptDraft",
     "Selection",
     "Session",
@@ -102,19 +108,24 @@ __all__ = [
     "StateModel",
     "Status",
     "Submitter",
+    "Sweep",
     "Target",
     "TransferError",
     "Translation",
     "add_element",
     "allowed_addresses",
+    "child_elements",
+    "element_text",
     "hookimpl",
     "invalid_element",
     "keep_as_written",
+    "optional_attribute",
     "options_as_written",
     "parse_integer",
     "parse_limit",
     "parse_text",
     "parse_time",
     "parse_xml",
+    "reads",
     "required_attribute",
 ]

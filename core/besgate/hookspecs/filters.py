@@ -4,6 +4,7 @@ import random
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeVar
 
 import attrs
 from attrs import field, frozen
@@ -23,6 +24,36 @@ from besgate.model import (
 from besgate.model.resources import with_totals
 
 AS_WRITTEN = "as_written"
+
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+
+
+def reads(*fields: str, all_with: Collection[str] = ()) -> Callable[[Hook], Hook]:
+    """Under `@hookimpl`: say which fields of `Job` the hook's answer depends on.
+
+    Of a job that has a field in `all_with`, it may read any. If every hook that takes a job has
+    said what it reads, one user's jobs that differ only in unread values, such as their arguments,
+    share one answer for up to a second. Otherwise the hooks see each job.
+    """
+    if unknown := {*fields, *all_with} - attrs.fields_dict(Job).keys():
+        raise TypeError(f"a job has no field {min(unknown)!r}")
+
+    def mark(hook: Hook) -> Hook:
+        vars(hook).update(reads=fields, reads_all_with=all_with)
+        return hook
+
+    return mark
+
+
+@frozen
+class Rewrite:
+    """A job as `besgate_rewrite` has made it."""
+
+    job: Job
+    notices: tuple[str, ...] = ()
+    """Warnings for the user, which are kept with the job."""
+    steps: tuple[str, ...] = ()
+    """How it was read, in lines for `besgate check`."""
 
 
 @frozen

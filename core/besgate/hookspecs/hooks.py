@@ -1,19 +1,19 @@
 """The hooks themselves."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 import pluggy
 
 from besgate.hookspecs.dialects import Dialect
-from besgate.hookspecs.filters import ActivationFilter, Submitter, Target, Translation
+from besgate.hookspecs.filters import ActivationFilter, Rewrite, Submitter, Target, Translation
 from besgate.hookspecs.identities import Authenticator, Grant, Identity
 from besgate.hookspecs.operations import ActivityOption, RestOperation, SoapOperation, SoapPort
 from besgate.hookspecs.site import Context, Site
 from besgate.hookspecs.staging import StageIn, StagingProtocol
 from besgate.hookspecs.states import StateModel
 from besgate.hookspecs.terms import FilterTerm
-from besgate.jsdl import JobExtension
+from besgate.jsdl import JobExtension, Sweep
 from besgate.jsdl.xml import Element
 from besgate.model import Job, Launch, Resources
 
@@ -60,12 +60,32 @@ def besgate_map(identity: Identity) -> Iterable[Grant]:
 
 
 @_hookspec
+def besgate_sweep(definition: Element) -> Sweep | None:
+    """Return the jobs that a JobDefinition stands for, if it has your kind of sweep, or else None.
+
+    Called before the document is read, and the first answer counts.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
+def besgate_rewrite(job: Job, target: Target, dialects: Sequence[Dialect]) -> Rewrite | None:
+    """Return the job that the user meant, as with a script's directives in its fields, or None.
+
+    Called before admission, for each backend that is tried, with what the plugin before returned.
+    The result counts as the user's own request, and may be a sweep. Each member is then given
+    again, so rewriting a result must change nothing. `dialects` has those of all plugins.
+    """
+    raise NotImplementedError
+
+
+@_hookspec
 def besgate_admit(job: Job, submitter: Submitter, counted: Resources) -> Job | None:
     """Return a changed job, or None to pass. Raise `UnsupportedFeature` to refuse it.
 
-    Called for every new job, before its JSDL filters, with what the plugin before returned:
-    built-in plugins first, then the others by name. The last result is the job that is stored, so
-    a filter that enforces limits should be a `hookimpl(trylast=True)`, and come after the rest.
+    Called for every new job (but see `reads`), before its JSDL filters, with what the plugin before
+    returned: built-in plugins first, then the others by name. The last result is the job that is
+    stored, so a filter that enforces limits should be a `hookimpl(trylast=True)`.
     From the second plugin on, the job has its backend, and that one's default queue.
 
     The job's `surroundings`, `secret_environment` and `default_environment` hold secrets, so copy

@@ -1,7 +1,7 @@
 """JSDL to `Job` and back."""
 
 from besgate.jsdl.draft import Extensions, JobExtension
-from besgate.jsdl.reader import Reading, read_description, read_job, read_resources
+from besgate.jsdl.reader import Reading, Sweep, read_description, read_job, read_resources
 from besgate.jsdl.vocabulary import element_names
 from besgate.jsdl.writer import write_job
 
@@ -9,6 +9,7 @@ __all__ = [
     "Extensions",
     "JobExtension",
     "Reading",
+    "Sweep",
     "element_names",
     "read_description",
     "read_job",

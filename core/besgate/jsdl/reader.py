@@ -4,14 +4,14 @@ Elements are read by name in any order, and none is passed over in silence.
 """
 
 import base64
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 from attrs import frozen
 
 from besgate.jsdl import elements, vocabulary, xml
 from besgate.jsdl.draft import Draft, Extensions
-from besgate.builtin.jsdl_sweep import Sweep
 from besgate.jsdl.vocabulary import (
     APPLICATION,
     JSDL,
@@ -23,15 +23,7 @@ from besgate.jsdl.vocabulary import (
     Term,
 )
 from besgate.jsdl.xml import Element
-from besgate.model import (
-    FileSystem,
-    InvalidRequest,
-    Job,
-    Resources,
-    Substitution,
-    UnsupportedFeature,
-    codec,
-)
+from besgate.model import FileSystem, InvalidRequest, Job, Resources, UnsupportedFeature, codec
 
 _DEFINITION = Section("JobDefinition", [vocabulary.DESCRIPTION])
 _CHANGED_RESOURCES = attrs.evolve(RESOURCES, parts=[*RESOURCES.parts, PROJECT])
@@ -151,6 +143,19 @@ _STRUCTURES: Mapping[str, Callable[[Draft, Element], object]] = {
 }
 
 
+class Sweep(ABC):
+    """A JSDL document that stands for many jobs."""
+
+    size: int
+    """How many. It is checked against the site's limit before any but the first is asked for."""
+    fingerprint: object
+    """Plain JSON data that, with the first member, tells a repeated request from another."""
+
+    @abstractmethod
+    def members(self) -> Iterator[Element]:
+        """Each one's JobDefinition, which need hold only until the next is asked for."""
+
+
 @frozen
 class Reading:
     """What was made of one document."""
@@ -163,6 +168,8 @@ class Reading:
     """What the document asked for beyond the job. Admission adds its own, to name all at once."""
     sweep: Sweep | None = None
     """Set if the document is a parameter sweep. The other fields are then its first member's."""
+    document: Element | None = None
+    """With a `sweep`, the whole of it."""
 
     def with_job(self, job: Job) -> "Reading":
         return attrs.evolve(self, job=job)
@@ -173,31 +180,22 @@ class Reading:
             return self
         return self.with_job(attrs.evolve(self.job, backend=backend))
 
-    def members(self, extensions: Extensions) -> Iterator["Reading"]:
-        assert self.sweep
-        for definition, substitutions in self.sweep.members():
-            yield _read_one(definition, extensions, substitutions)
 
-
-def read_job(definition: Element, extensions: Extensions = ()) -> Reading:
+def read_job(
+    definition: Element,
+    extensions: Extensions = (),
+    sweep_of: Callable[[Element], Sweep | None] = lambda _: None,
+) -> Reading:
     if xml.split(definition) != (JSDL, "JobDefinition"):
         raise InvalidRequest(
             f"expected JobDefinition in namespace {JSDL}, not {xml.describe(definition)}",
             [xml.local_name(definition)],
         )
-    if (sweep := Sweep.read(definition)) is None:
-        return _read_one(definition, extensions, ())
-    first, substitutions = sweep.first()
-    return attrs.evolve(_read_one(first, extensions, substitutions), sweep=sweep)
-
-
-def _read_one(
-    definition: Element, extensions: Extensions, substitutions: Sequence[Substitution]
-) -> Reading:
+    if sweep := sweep_of(definition):
+        first = read_job(next(sweep.members()), extensions)
+        return attrs.evolve(first, sweep=sweep, document=definition)
     draft = Draft(extensions)
     _read_section(draft, definition, _DEFINITION)
-    for substitution in substitutions:
-        draft.append("substitutions", substitution, definition)
     if not draft.values.keys() & {"executable", "script", "application", "staging"}:
         raise draft.refusal() or InvalidRequest(
             f"JobDefinition on line {definition.sourceline} has no Executable: nothing to run",
@@ -221,11 +219,14 @@ def read_resources(element: Element) -> Resources:
 
 
 def read_description(
-    content: bytes, charset: str | None = None, extensions: Extensions = ()
+    content: bytes,
+    charset: str | None = None,
+    extensions: Extensions = (),
+    sweep_of: Callable[[Element], Sweep | None] = lambda _: None,
 ) -> Reading:
     """A job from the bytes of a JSDL document, of its JSON twin, or of a script."""
     if codec.is_script(content):
         return Reading(job=Job(script=codec.script_text(content)))
     if codec.is_json(content):
         return Reading(job=codec.load(codec.parse_json(content), Job))
-    return read_job(xml.parse(content, charset), extensions)
+    return read_job(xml.parse(content, charset), extensions, sweep_of)

@@ -98,7 +98,7 @@ def blaming(element: Element) -> Iterator[None]:
 
 
 def attribute(element: Element, name: str) -> str | None:
-    """By local name, because BES++ puts a namespace on attributes that should have none."""
+    """An attribute's value or None, in whatever namespace: BES++ puts one where none belongs."""
     if (plain := element.get(name)) is not None:
         return plain
     return next((value for key, value in element.items() if key.endswith("}" + name)), None)
@@ -123,7 +123,7 @@ def children(element: Element) -> list[Element]:
 
 
 def text(element: Element) -> str:
-    """The text, exactly as it is."""
+    """An element's text, exactly as it is. Raises `InvalidRequest` if it holds an element."""
     if len(element):
         raise invalid(element, f"holds the element {local_name(element[0])} where text belongs")
     return element.text or ""

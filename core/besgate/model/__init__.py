@@ -44,7 +44,7 @@ from besgate.model.status import (
 )
 from besgate.model.steady_clock import clock
 from besgate.model.surroundings import Surroundings
-from besgate.model.sweeps import Substitution
+from besgate.model.sweeps import Loop, Substitution
 
 __all__ = [
     "Action",
@@ -77,6 +77,7 @@ __all__ = [
     "Launch",
     "Leftover",
     "Limits",
+    "Loop",
     "Node",
     "NotAccepting",
     "NotAuthenticated",

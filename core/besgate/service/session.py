@@ -67,10 +67,10 @@ class Session:
 
     def read(self, document: "bytes | Element", charset: str | None = None) -> jsdl.Reading:
         """Read JSDL, JSON or a script, with every plugin's extensions, for `submit`."""
-        extensions = self._service.admission.extensions
+        hooks = self._service.hooks
         if not isinstance(document, bytes):
-            return jsdl.read_job(document, extensions)
-        return jsdl.read_description(document, charset, extensions)
+            return jsdl.read_job(document, hooks.job_extensions, hooks.sweep)
+        return jsdl.read_description(document, charset, hooks.job_extensions, hooks.sweep)
 
     async def submit(self, job: _Submission, *, key: str | None = None) -> JobInfo:
         """Submit a `Job` or a document. It is on disk when this returns."""

@@ -17,7 +17,7 @@ CEILING = {"ceilings": [{"gpus": 4, "cpus": 16, "memory": "64G"}]}
 def admitted(line, policy, driver="slurm", prefix="#SBATCH", **settings):
     config = Config(backends={driver: settings}, plugins={"policy": policy})
     admission = Admission(config, config.open_hooks(), lambda _: None)
-    job, _ = admission.read_script(Reading(script(prefix, line)))
+    job, _ = admission.rewrite(Reading(script(prefix, line)))
     return admission.admit(job, SUBMITTER, lambda _: Login.current())[0]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import attrs
 
 from besgate.backend import as_options, read_size, round_up
-from besgate.hookspecs import NODE_REQUIREMENTS, Dialect, Target, Translation, hookimpl
+from besgate.hookspecs import NODE_REQUIREMENTS, Dialect, Target, Translation, hookimpl, reads
 from besgate.model import Job, Resources, UnsupportedFeature
 from besgate_slurm import command_line, host_lists
 from besgate_slurm.directives import SlurmDialect
@@ -63,6 +63,7 @@ def besgate_dialects() -> list[Dialect]:
 
 
 @hookimpl
+@reads("resources", "native", "rerunnable")
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if target.driver != "slurm":
         return None
@@ -98,6 +99,7 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
 
 
 @hookimpl
+@reads("resources", "native")
 def besgate_count(job: Job) -> Resources | None:
     if not (asked := _counted(job.native.get("slurm", {}))):
         return None

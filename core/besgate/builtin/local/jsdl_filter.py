@@ -1,6 +1,6 @@
 """What one machine can honour of a job's resources."""
 
-from besgate.hookspecs import NODE_REQUIREMENTS, Target, Translation, hookimpl
+from besgate.hookspecs import NODE_REQUIREMENTS, Target, Translation, hookimpl, reads
 from besgate.model import Job, UnsupportedFeature
 
 _CPUS = {"tasks", "tasks_per_node", "cpus", "cpus_per_node", "cpus_per_task"}
@@ -13,6 +13,7 @@ _HONOURED = NODE_REQUIREMENTS | _CPUS | _MEMORY | _DISK | _OTHERS
 
 
 @hookimpl
+@reads("resources")
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if target.driver != "local":
         return None

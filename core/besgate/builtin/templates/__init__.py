@@ -18,6 +18,7 @@ from besgate.hookspecs import (
     Submitter,
     add_element,
     hookimpl,
+    reads,
 )
 from besgate.model import ConfigError, Job, Template, UnsupportedFeature
 
@@ -63,6 +64,7 @@ class Templates:
             self._catalogue = Catalogue.read(folder, self._settings.defaults, self._site, check)
 
     @hookimpl
+    @reads("setup", "user", all_with=("application",))
     def besgate_admit(self, job: Job, submitter: Submitter) -> Job | None:
         template = self._catalogue.match(job.application, job.application_version)
         if self._settings.only and not (template and template.has_program):
@@ -98,6 +100,7 @@ class Templates:
         return "this site runs only its templates' programs" if self._settings.only else None
 
     @hookimpl
+    @reads("application", "application_version")
     def besgate_limits(self, job: Job) -> str | None:
         template = self._catalogue.match(job.application, job.application_version)
         return "the job uses a template" if template else None

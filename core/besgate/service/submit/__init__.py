@@ -1,5 +1,5 @@
 """Whether a job can be honoured, and where.
 
-`routing` picks a backend, `scripts` reads a batch script's directives, `sweeps` gives a sweep's
-members, and `admitted` admits each job. Nothing here writes, so `besgate check` uses it too.
+`routing` picks a backend, `admission` has the plugins admit each job, and `sweeps` gives a sweep's
+members. None of them writes, so `besgate check` uses them too. `submit` then stores the `rows`.
 """

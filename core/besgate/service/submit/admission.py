@@ -11,7 +11,7 @@ from attrs import frozen
 from besgate import jsdl
 from besgate.backend import Forwarder, Settings
 from besgate.config import Config
-from besgate.hookspecs import Submitter, Target, Translation
+from besgate.hookspecs import Rewrite, Submitter, Target, Translation
 from besgate.hookspecs.filters import AS_WRITTEN, with_written, without_written
 from besgate.jsdl import Reading, xml
 from besgate.jsdl.xml import Element
@@ -31,14 +31,13 @@ from besgate.model import (
 from besgate.model.codec import format_duration
 from besgate.model.resources import MEMORY_FIELDS, with_totals
 from besgate.process.login import Login, options_of
-from besgate.registry import Hooks, failing_the_request
+from besgate.registry import Hooks
 from besgate.service.submit.files import (
     StagingPolicy,
     check_own_copies,
     with_home,
     with_mount_points,
 )
-from besgate.builtin.scripts import ScriptReading, read_script
 from besgate.store import Inventory
 
 Inventories = Callable[[str], Inventory | None]
@@ -197,21 +196,21 @@ class Admission:
         }
         self.forwards = any(backend.target.forwards for backend in self.backends.values())
         self._counted_licences = hooks.counted_licences()
+        self.unread, self.all_read_with = hooks.unread_fields()
+        self.reloads = 0
         hooks.load(self._try_out)
 
     def reload(self) -> None:
         """Have the plugins read their files again, such as the templates."""
         self._hooks.load(self._try_out, again=True)
+        self.reloads += 1
 
-    def read_script(self, request: Reading) -> tuple[Reading, ScriptReading]:
-        """This comes before all else, since directives can make a job a sweep."""
-        if (job := request.job).script is None and not job.surroundings:
-            return request, ScriptReading(job)
-        with failing_the_request("script dialect"):
-            script = read_script(job, self._hooks.dialects, self._backend(job).target)
-        if job.script and list(job.sweep) in ([], [self._backend(job).index_variable]):
-            script = attrs.evolve(script, is_array=bool(script.job.sweep))
-        return request.with_job(script.job), script
+    def rewrite(self, request: Reading) -> tuple[Reading, Rewrite]:
+        """This comes before all else, since it can make a job a sweep."""
+        if not (backend := self.backends.get(request.job.backend or self._config.default_backend)):
+            return request, Rewrite(request.job)  # `admit` refuses it
+        done = self._hooks.rewrite(request.job, backend.target)
+        return request if done.job is request.job else request.with_job(done.job), done
 
     def admit(
         self,

@@ -4,6 +4,7 @@ what the site has put into the job. Only names are judged here; the worker follo
 import itertools
 import re
 from collections.abc import Callable, Iterable
+from operator import attrgetter
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,6 +22,9 @@ _NO_FILES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 _STEPS = re.compile(r"/|^\.+$")
 # A node's variables that no user can make into a path.
 _PLAIN = re.compile(r"USER|\w+_(ID|SLUID|COUNT)")
+
+places_of = attrgetter(*STREAMS, "working_directory", "staging", "file_systems", "relative_to")
+"""All that `reach_of` judges. A job that has none of these reaches nothing."""
 
 
 def reach_of(

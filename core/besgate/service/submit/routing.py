@@ -4,13 +4,14 @@ import contextlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, Self
 
 import attrs
 from attrs import frozen
 
 from besgate.config import Config
+from besgate.hookspecs import Rewrite, Submitter
 from besgate.jsdl import Reading
 from besgate.model import (
     BesgateError,
@@ -21,15 +22,17 @@ from besgate.model import (
     ServiceUnavailable,
     State,
     UnsupportedFeature,
+    codec,
 )
+from besgate.model.job import SECRET_FIELDS
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
-from besgate.builtin.scripts import ScriptReading
 from besgate.store import Inventory, Store
 
-_RECOUNT_SECONDS = 1.0
+_RECOUNT_SECONDS = _REUSE_SECONDS = 1.0
+_OWN_VALUES = ("name", "description", "annotations", "labels", "arguments", "environment")
 _OTHER_ACCOUNT = "it does not run as the account of that shell"
 # If no backend takes the job, the first of these that any has raised is the kind of the fault.
 _REFUSALS = (NotAccepting, ServiceUnavailable, UnsupportedFeature, InvalidRequest, NotAuthorized)
@@ -121,8 +124,10 @@ class Choice:
     """A job, as its backend has admitted it."""
 
     request: Reading
-    """With its script read. It names its backend, if there was a choice."""
-    script: ScriptReading
+    """As it was rewritten. It names its backend, if there was a choice."""
+    rewrite: Rewrite
+    is_array: bool
+    """Whether a sweep is a script's own array, or a choice of its indices."""
     size: int | None
     """The number of members, if it is a sweep."""
     first: Reading
@@ -143,6 +148,11 @@ class BackendChooser:
         self._jobs_per_request = config.limits.jobs_per_request
         self._choices = config.routed_backends
         self._choosing = threading.Lock()
+        self._own_values = admission.unread.intersection(_OWN_VALUES)
+        # Secrets are not kept, and admission compares a job's arguments with its template's.
+        self._never_alike = {*admission.all_read_with, *SECRET_FIELDS, "staging", "application"}
+        self._answers: dict[Hashable, Any] = {}
+        self._period = 0, 0
 
     def route(
         self, request: Reading, caller: Caller, add: Callable[[str, int], None] = lambda *_: None
@@ -152,11 +162,11 @@ class BackendChooser:
             if extension.name in request.job.extensions:
                 request = request.bound_for(extension.backend(extension.value(request.job)))
         if len(self._choices) == 1 or request.job.backend:
-            return self._admit(request, caller, is_choice=False)
+            return self._admit_like(request, caller, is_choice=False)
         willing, refusals = dict[str, Choice](), dict[str, BesgateError]()
         for name in self._choices:
             try:
-                choice = self._admit(request.bound_for(name), caller, is_choice=True)
+                choice = self._admit_like(request.bound_for(name), caller, is_choice=True)
             except _REFUSALS as refusal:
                 refusals[name] = refusal
             else:  # a template that names a backend makes every try end there
@@ -171,30 +181,66 @@ class BackendChooser:
         self._admission.confirm(best.admitted, request, caller.submitter)
         return attrs.evolve(best, candidates=ranked, refusals=refusals)
 
+    def confinement(self, submitter: Submitter, account: str) -> str | None:
+        """As `Admission.confinement`."""
+        if (key := (submitter, account)) not in (recent := self._recent()):
+            recent[key] = self._admission.confinement(submitter, account)
+        why: str | None = recent[key]
+        return why
+
+    def _recent(self) -> dict[Hashable, Any]:
+        """What the plugins have answered within this second, and since they last reloaded."""
+        period = int(time.monotonic() / _REUSE_SECONDS), self._admission.reloads
+        if period != self._period:
+            self._answers, self._period = {}, period
+        return self._answers
+
+    def _admit_like(self, request: Reading, caller: Caller, is_choice: bool) -> Choice:
+        """As a recent job was, if that differed only in values of its own which no hook reads."""
+        job, is_plain = request.job, not (request.refusal or request.sweep)
+        fields = codec.dump(job, defaults=False) if self._own_values and is_plain else {}
+        if not fields or fields.keys() & self._never_alike:
+            return self._admit(request, caller, is_choice)
+        own = {name: getattr(job, name) for name in self._own_values}
+        shared = repr([pair for pair in fields.items() if pair[0] not in own])
+        key, recent = (shared, request.is_jsdl, caller.submitter, is_choice), self._recent()
+        like: Choice | None = recent.get(key)
+        if like and caller.accounts.get(like.login.user) == like.login:
+            admitted = attrs.evolve(like.admitted, job=Job(**vars(like.admitted.job) | own))
+            return attrs.evolve(like, request=request, first=request, admitted=admitted)
+        choice = self._admit(request, caller, is_choice)
+        if choice.first is request and own.items() <= vars(choice.admitted.job).items():
+            recent[key] = choice
+        return choice
+
     def _admit(self, asked: Reading, caller: Caller, is_choice: bool, why: str = "") -> Choice:
         """`why` says that the job must go without its submitter's surroundings."""
         admission, shell = self._admission, asked.job.surroundings
         if shell and (why := why or self._without_surroundings(asked.job, caller)):
             asked = asked.with_job(attrs.evolve(asked.job, surroundings=None))
-        request, script = admission.read_script(asked)
+        request, rewrite = admission.rewrite(asked)
         first, size = request, None
         if request.sweep or request.job.sweep:
             size = sweeps.checked_size(request, self._jobs_per_request)
-            first, _ = admission.read_script(next(sweeps.members(request, admission.extensions)))
+            first, _ = admission.rewrite(next(sweeps.members(request, admission.extensions)))
         admitted, login = admission.admit(
             first, caller.submitter, caller.login, is_choice=is_choice
         )
         if shell and not why and (late := self._obstacle(admitted, login.user == shell.account)):
             return self._admit(asked, caller, is_choice, late)  # a script reads otherwise then
         notice = f"the job has a login's environment, and not your shell's, as {why}"
+        index = admission.backends[admitted.backend].index_variable
         return Choice(
             request=request,
-            script=script,
+            rewrite=rewrite,
+            is_array=bool(
+                asked.job.script and request.job.sweep and asked.job.sweep.keys() <= {index}
+            ),
             size=size,
             first=first,
             admitted=admitted,
             login=login,
-            notices=(notice, *script.notices) if why else tuple(script.notices),
+            notices=(notice, *rewrite.notices) if why else rewrite.notices,
         )
 
     def _without_surroundings(self, job: Job, caller: Caller) -> str:
@@ -202,7 +248,7 @@ class BackendChooser:
         assert job.surroundings
         if (account := job.surroundings.account) not in caller.accounts:
             return _OTHER_ACCOUNT
-        return self._admission.confinement(caller.submitter, account) or ""
+        return self.confinement(caller.submitter, account) or ""
 
     def _obstacle(self, admitted: AdmittedJob, is_same_account: bool) -> str | None:
         """What only admission can tell against the surroundings."""

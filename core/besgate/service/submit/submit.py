@@ -8,11 +8,12 @@ import hashlib
 import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
 
 import attrs
+from lxml import etree
 
 from besgate.config import Config
 from besgate.jsdl import Reading
@@ -33,14 +34,14 @@ from besgate.model import (
 from besgate.model.job import DEPENDENCY_FIELDS, MAX_KEY
 from besgate.model.staging import redacted
 from besgate.model.status import refusal_of
-from besgate.process.login import Login, account_of, backend_of
+from besgate.process.login import Login, account_of
 from besgate.registry import Hooks
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.jobs.reading import job_info
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.files import with_home
-from besgate.service.submit.reach import reach_of
+from besgate.service.submit.reach import places_of, reach_of
 from besgate.service.submit.routing import BackendChooser, Choice, Standings
 from besgate.service.submit.rows import NewRow, RowMaker, describe, secret_fields, without_secrets
 from besgate.service.turns import Turns
@@ -57,8 +58,6 @@ _NONE = Description(job={})
 
 _Add = Callable[[str, int], None]
 """Adds jobs to a backend's standing."""
-_Confinement = Callable[[str], str | None]
-"""Why the caller has no shell on an account, if they have none."""
 
 
 def check_key(key: str | None) -> str | None:
@@ -235,20 +234,20 @@ class Submitting:
         request, job = choice.request, choice.request.job
         if batch:
             batch.count(request)
-        self._admission.check_termination(job.termination_time)
+        if job.termination_time:
+            self._admission.check_termination(job.termination_time)
         dependencies = self._dependencies(caller, job)
-        confinement = cache(partial(self._admission.confinement, caller.submitter))
-        rows = [self._row(caller, choice.first, choice.admitted, choice.login, confinement)]
+        rows = [self._row(caller, choice.first, choice.admitted, choice.login)]
         own = {"idempotency_key": key, "request_digest": digest, "notices": choice.notices}
         if choice.size is None:
-            lifetime = self._lifetime(caller, choice.admitted.job, rows[0].account)
+            lifetime = self._lifetime(caller, choice.admitted.job, rows[0])
             records = [
                 self._rows.job(caller, rows[0], batch.name if batch else None, own | lifetime)
             ]
             descriptions = [rows[0].description]
         else:
-            rows = _kept_apart(self._member_rows(caller, choice, rows, confinement), choice)
-            lifetime = self._lifetime(caller, job, rows[0].account)
+            rows = _kept_apart(self._member_rows(caller, choice, rows), choice)
+            lifetime = self._lifetime(caller, job, rows[0])
             records = self._rows.sweep(caller, job, rows, own | lifetime)
             descriptions = [_describe_sweep(request, rows), *(row.description for row in rows)]
         if any(row.admitted.job.extensions for row in rows):
@@ -272,10 +271,10 @@ class Submitting:
         )
         return _Prepared(digest, new)
 
-    def _lifetime(self, caller: Caller, job: Job, account: str) -> dict[str, Any]:
+    def _lifetime(self, caller: Caller, job: Job, row: NewRow) -> dict[str, Any]:
         if (removes := self._config.jobs.remove_results) is None:
             # A forwarded job's account is the far side's to judge.
-            removes = not backend_of(account) and caller.shares(account)
+            removes = not row.admitted.forwarded and caller.shares(row.account)
         end = job.termination_time
         return {
             "has_termination": bool(end),
@@ -283,19 +282,15 @@ class Submitting:
             "expires_at": end and end.timestamp(),
         }
 
-    def _row(
-        self,
-        caller: Caller,
-        request: Reading,
-        admitted: AdmittedJob,
-        login: Login,
-        confinement: _Confinement,
-    ) -> NewRow:
-        account, root, reach = login.user, self._job_root(login.user, login.home), None
-        if why := confinement(account):
-            self._admission.staging.check_addresses(request.job)
-            asked = with_home(request.job)
-            reach = reach_of(asked, admitted, root, partial(self._homes, caller), why)
+    def _row(self, caller: Caller, request: Reading, admitted: AdmittedJob, login: Login) -> NewRow:
+        account, root = login.user, self._job_root(login.user, login.home)
+        reach: tuple[str, ...] | None = None
+        if why := self._chooser.confinement(caller.submitter, account):
+            reach = ()
+            if any(places_of(request.job)) or any(places_of(admitted.job)):
+                self._admission.staging.check_addresses(request.job)
+                asked = with_home(request.job)
+                reach = reach_of(asked, admitted, root, partial(self._homes, caller), why)
         if admitted.forwarded:
             account = account_of(admitted.backend, caller.name)
             root = self._config.state / "forwarded"
@@ -304,9 +299,7 @@ class Submitting:
     def _homes(self, caller: Caller, ids: list[int]) -> list[str]:
         return [job.home for job in self._store.jobs.get(ids).values() if caller.owns(job)]
 
-    def _member_rows(
-        self, caller: Caller, choice: Choice, rows: list[NewRow], confinement: _Confinement
-    ) -> list[NewRow]:
+    def _member_rows(self, caller: Caller, choice: Choice, rows: list[NewRow]) -> list[NewRow]:
         """`rows` has the first member's, which routing has admitted."""
         admission, submitter, size = self._admission, caller.submitter, 0
         members = sweeps.members(choice.request, admission.extensions)
@@ -316,9 +309,9 @@ class Submitting:
                 if caller.is_limited:  # routing, and not the caller, has named its backend
                     caller.require_template(attrs.evolve(member.job, backend=None))
                 if number > 1:
-                    member, _ = admission.read_script(member)
+                    member, _ = admission.rewrite(member)
                     admitted, login = admission.admit(member, submitter, caller.login)
-                    rows.append(self._row(caller, member, admitted, login, confinement))
+                    rows.append(self._row(caller, member, admitted, login))
                     _check_alike(choice.admitted.job, admitted.job)
                 sweeps.check_bytes(size := size + len(repr(rows[-1].description.job)))
             except BesgateError as error:
@@ -402,7 +395,7 @@ def _check_alike(first: Job, member: Job) -> None:
 
 def _kept_apart(rows: list[NewRow], choice: Choice) -> list[NewRow]:
     members, in_turn = [row.admitted.job for row in rows], choice.request.job.max_concurrent == 1
-    members = sweeps.kept_apart(members, is_array=choice.script.is_array, in_turn=in_turn)
+    members = sweeps.kept_apart(members, is_array=choice.is_array, in_turn=in_turn)
     for at, (row, job) in enumerate(zip(rows, members, strict=True)):
         if job is not row.admitted.job:
             admitted = attrs.evolve(row.admitted, job=job)
@@ -417,11 +410,11 @@ def _has_secrets(job: Job) -> bool:
 
 def _describe_sweep(request: Reading, members: Sequence[NewRow]) -> Description:
     """As it was asked for. Where that may show a secret, its first member stands for it."""
-    sweep = request.sweep
-    if (sweep and sweep.shows_secret) or any(_has_secrets(each.admitted.job) for each in members):
+    whole, jobs = request.document, (each.admitted.job for each in members)
+    if (whole is not None and sweeps.shows_secret(whole)) or any(map(_has_secrets, jobs)):
         return members[0].description
     return Description(
         job=codec.dump(without_secrets(request.job), defaults=False),
         posix=members[0].description.posix,
-        document=sweep.document.decode() if sweep else None,
+        document=None if whole is None else etree.tostring(whole, encoding=str, with_tail=False),
     )

@@ -12,8 +12,9 @@ from urllib.parse import quote, unquote, urlsplit
 
 import attrs
 
+from besgate import jsdl
 from besgate.jobdir import paths
-from besgate.jsdl import Extensions, Reading
+from besgate.jsdl import Extensions, Reading, xml
 from besgate.model import (
     Creation,
     FileSystem,
@@ -33,6 +34,7 @@ from besgate.model.sweeps import PLACEHOLDER, lacks_step, size_of, values_of
 MAX_BYTES = 128 * 1024 * 1024
 """The most that the descriptions of one request's jobs may come to."""
 
+_SECRET_ELEMENTS = ("Credential", "Surroundings", "SecretEnvironment", "DefaultEnvironment")
 _MAX_FILLED = 2 * 1024 * 1024
 # Only the node can tell whether a name with no final slash is a directory's.
 _IF_DIRECTORY = re.compile(r"\$\{if_directory\}.*\$\{end_if\}")
@@ -78,11 +80,21 @@ def check_bytes(total: int) -> None:
 def members(request: Reading, extensions: Extensions) -> Iterator[Reading]:
     """In a sweep by `Job.sweep`, the last parameter changes fastest."""
     if request.sweep:
-        yield from (each.bound_for(request.job.backend) for each in request.members(extensions))
+        readings = (jsdl.read_job(each, extensions) for each in request.sweep.members())
+        yield from (read.bound_for(request.job.backend) for read in readings)
         return
     _check_placeholders(job := request.job)
     for values in itertools.product(*map(values_of, job.sweep.values())):
         yield request.with_job(_member(job, dict(zip(job.sweep, values, strict=True))))
+
+
+def shows_secret(document: xml.Element) -> bool:
+    """Whether it has a credential or secret variables, even if no member uses them."""
+    return any(
+        xml.local_name(element) in _SECRET_ELEMENTS
+        or ("://" in (text := element.text or "") and without_secrets(text) != text)
+        for element in document.iter()
+    )
 
 
 def _check_placeholders(job: Job) -> None:

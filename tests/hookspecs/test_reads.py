@@ -1,0 +1,105 @@
+"""Jobs share an admission only where no plugin could tell them apart."""
+
+import sys
+
+import pytest
+
+from besgate import Job, Resources
+from besgate.hookspecs import reads
+from besgate.model import UnsupportedFeature
+from besgate.service.submit import routing
+from support.in_process import InProcess
+from support.service import install_plugin
+
+ADMIT = """
+import attrs
+
+seen, closed = [], []
+
+@hookimpl
+{declaration}
+def besgate_admit(job):
+    seen.append(job.name)
+    if closed or job.name == "bad":
+        raise UnsupportedFeature("not that")
+    return attrs.evolve(job, {change})
+"""
+REWRITE = """
+import attrs
+
+@hookimpl
+def besgate_rewrite(job):
+    if not job.sweep and "n" not in job.environment:
+        return Rewrite(attrs.evolve(job, sweep={"n": "1..3"}), notices=("it runs three times",))
+"""
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch, request):
+    monkeypatch.setattr(routing, "_REUSE_SECONDS", 10**9)
+
+    def start(declaration="", change="setup=['true']", source=ADMIT):
+        source = source.replace("{declaration}", declaration).replace("{change}", change)
+        monkeypatch.syspath_prepend(install_plugin(tmp_path, source)["PYTHONPATH"])
+        monkeypatch.delitem(sys.modules, "site_plugin", raising=False)
+        request.addfinalizer((front := InProcess(tmp_path / "state")).close)
+        return front, front.session(front.add_user("ann")), sys.modules["site_plugin"]
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("declaration", "asked_about"),
+    [
+        ("", "abc"),
+        ("@reads('name')", "abc"),
+        ("@reads('setup', all_with=['hold'])", "abc"),
+        ("@reads('setup')", "a"),
+    ],
+)
+def test_a_hook_sees_every_job_unless_it_has_said_what_it_reads(start, declaration, asked_about):
+    _, ann, plugin = start(declaration)
+    for name in "abc":
+        job = ann.submit(Job("echo", [name], name=name, environment={"N": name}, hold=True))
+        stored = ann.description(job.id)
+        assert (job.name, stored.arguments, stored.environment) == (name, (name,), {"N": name})
+        assert stored.setup == ("true",)
+    assert "".join(filter(None, plugin.seen)) == asked_about
+
+
+def test_other_resources_and_other_users_are_asked_about(start):
+    front, ann, plugin = start("@reads('resources')")
+    ann.submit(Job("true", name="a"))
+    ann.submit(Job("true", name="b", resources=Resources(wall_time=60)))
+    front.session(front.add_user("bob")).submit(Job("true", name="c"))
+    assert "".join(filter(None, plugin.seen)) == "abc"
+
+
+def test_what_a_hook_writes_is_not_lost_on_the_next_job(start):
+    _, ann, _ = start("@reads()", "labels={'site': 'yes'}")
+    assert [ann.submit(Job("true", name=name)).labels for name in "ab"] == [{"site": "yes"}] * 2
+
+
+@pytest.mark.parametrize("event", ["reload", "time"])
+def test_an_answer_is_not_kept_past_a_reload_or_its_second(start, monkeypatch, event):
+    front, ann, plugin = start("@reads()")
+    ann.submit(Job("true"))
+    plugin.closed.append(True)
+    if event == "reload":
+        front.service.admission.reload()
+    else:
+        monkeypatch.setattr(routing, "_REUSE_SECONDS", 1e-3)
+    with pytest.raises(UnsupportedFeature, match="not that"):
+        ann.submit(Job("true"))
+
+
+def test_a_misspelt_field_is_an_error():
+    with pytest.raises(TypeError, match="no field 'argument'"):
+        reads("argument")
+
+
+def test_a_plugin_can_rewrite_a_job_into_a_sweep(start):
+    _, ann, _ = start(source=REWRITE)
+    sweep = ann.submit(Job("echo", ["{n}"]))
+    assert sweep.notices == ("it runs three times",)
+    assert [ann.description(n).arguments for n in sweep.member_ids] == [("1",), ("2",), ("3",)]
