@@ -13,8 +13,10 @@ from urllib.parse import quote
 import pytest
 
 from besgate import Client
+from besgate.admin.certificates import certificate_faults
+from besgate.builtin.revocation import honour_lists
 from besgate.config import ServerConfig
-from besgate.http.tls import Tls, certificate_faults
+from besgate.http.tls import Tls
 from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, ServiceUnavailable
 from support import ROOT, eventually, missing, sh
 from support.servers import listening, program
@@ -189,7 +191,8 @@ def test_login_with_a_certificate(service, ca, tmp_path):
 def test_a_change_within_a_directory_of_authorities_is_noticed(ca, tmp_path):
     (folder := tmp_path / "authorities").mkdir()
     (folder / "hash.r0").write_text("old")
-    tls = Tls(ServerConfig(certificate=ca.server(tmp_path / "s.pem"), client_ca=folder), False)
+    server = ServerConfig(certificate=ca.server(tmp_path / "s.pem"), client_ca=folder)
+    tls = Tls(server, False, honour_lists)
     assert not tls.is_stale
     (folder / "hash.r0").write_text("newer")
     assert tls.is_stale
@@ -203,7 +206,7 @@ def test_files_that_cannot_be_used_are_named(ca, tmp_path):
         ({"certificate": good, "key": ca.client(ANN)}, "no pair"),
     ):
         with pytest.raises(ConfigError, match=said):
-            Tls(ServerConfig(**files), site_mode=False)
+            Tls(ServerConfig(**files), False, honour_lists)
 
 
 NGINX = """

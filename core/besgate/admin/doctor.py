@@ -9,12 +9,14 @@ import attrs
 import click
 from attrs import frozen
 
+from besgate.admin.certificates import certificate_faults
 from besgate.admin.configuration import check_files
 from besgate.admin.state import check_job_root
 from besgate.backend import BackendError, Forwarder, Handle, Report
+from besgate.builtin.revocation import honour_lists
 from besgate.cli.output import plain
 from besgate.config import Config
-from besgate.http.tls import Tls, certificate_faults
+from besgate.http.tls import Tls
 from besgate.model import BesgateError, Job, Node, Phase, Resources, codec, own_files
 from besgate.process.login import Login
 from besgate.process.pool import Workers, open_workers
@@ -72,7 +74,7 @@ async def _examine(config: Config, patience: float, account: str) -> AsyncIterat
         yield Finding("files", False, str(error))
     if config.server.certificate:
         try:
-            Tls(config.server, config.site_mode)
+            Tls(config.server, config.site_mode, honour_lists)
             faults = "; ".join(certificate_faults(config.server))
             yield Finding("TLS", not faults, faults or "the certificate is valid, and has its key")
         except BesgateError as error:

@@ -7,7 +7,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,13 +17,14 @@ import attrs
 import uvloop
 
 from besgate import fronts
+from besgate.admin.certificates import open_tls
 from besgate.admin.client_file import write_client_file
 from besgate.admin.configuration import check_files
 from besgate.admin.state import SITE_MODE, check_job_root
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
 from besgate.fronts.problems import no_operation, problem_of
-from besgate.http.connections import Connections, listening, listening_privately
+from besgate.http.connections import Connections, listening, unix_listener
 from besgate.http.requests import url_of
 from besgate.http.routing import Router
 from besgate.http.server import Server
@@ -57,10 +60,11 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
     raise_open_files()
     # The settings are checked before the state is touched.
     check_files(config)
-    hooks, connections = config.open_hooks(), Connections(config)
+    hooks, tls = config.open_hooks(), open_tls(config)
+    connections = Connections(config.server, tls)
     with (
         open_state(config, exclusive=True, is_shared=personal) as (config, store),
-        listening_privately() if personal else listening(config.server) as listeners,
+        _listening_privately() if personal else listening(config.server) as listeners,
     ):
         if store.key_values.get(IS_BACKUP, bool) or is_behind(config.state, store):
             raise ConfigError(
@@ -81,6 +85,8 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
                 "configured; keep it in the configuration until they have ended"
             )
         service = Service(config, store, hooks)
+        if tls:
+            service.authorizer.authentication.is_revoked = tls.is_revoked
         routes = fronts.routes(hooks.operations, service.queries.terms, service.status.version)
         server = Server(
             Router(service, routes, problem_of, no_operation),
@@ -93,6 +99,17 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         uvloop.run(server.run_with_engine())
         if state_lease and not store.jobs.backends_in_use():
             state_lease.mark_no_jobs()
+
+
+@contextlib.contextmanager
+def _listening_privately() -> Iterator[list[socket.socket]]:
+    """Only on a Unix socket, in a directory that is closed to other users."""
+    # A home or TMPDIR may be too long a path or take no sockets, and /run/user goes at logout.
+    with (
+        tempfile.TemporaryDirectory(prefix="besgate-", dir="/tmp") as directory,
+        unix_listener(Path(directory, "socket")) as listener,
+    ):
+        yield [listener]
 
 
 def _leave_a_standby(state_lease: StateLease | None) -> None:

@@ -11,7 +11,6 @@ import resource
 import socket
 import ssl
 import struct
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -22,7 +21,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from besgate.config import Config, ServerConfig
+from besgate.config import ServerConfig
 from besgate.http.requests import Peer, Proxies
 from besgate.http.tls import Tls
 from besgate.model import ConfigError
@@ -40,20 +39,9 @@ def listening(server: ServerConfig) -> Iterator[list[socket.socket]]:
     with contextlib.ExitStack() as stack:
         listeners = [stack.enter_context(_tcp(server.host, server.port))]
         if server.socket:
-            listeners.append(stack.enter_context(_unix(server.socket)))
+            listeners.append(stack.enter_context(unix_listener(server.socket)))
             stack.callback(server.socket.unlink, missing_ok=True)
         yield listeners
-
-
-@contextlib.contextmanager
-def listening_privately() -> Iterator[list[socket.socket]]:
-    """Only on a Unix socket, in a directory that is closed to other users."""
-    # A home or TMPDIR may be too long a path or take no sockets, and /run/user goes at logout.
-    with (
-        tempfile.TemporaryDirectory(prefix="besgate-", dir="/tmp") as directory,
-        _unix(Path(directory, "socket")) as listener,
-    ):
-        yield [listener]
 
 
 def _tcp(host: str, port: int) -> socket.socket:
@@ -67,7 +55,7 @@ def _tcp(host: str, port: int) -> socket.socket:
         raise ConfigError(f"cannot listen on {host}, port {port}: {_reason(error)}") from None
 
 
-def _unix(path: Path) -> socket.socket:
+def unix_listener(path: Path) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX)
     try:
         if path.is_socket():
@@ -171,12 +159,9 @@ class Http(HttpToolsProtocol):
 
 
 class Connections:
-    def __init__(self, config: Config) -> None:
-        server = config.server
+    def __init__(self, server: ServerConfig, tls: Tls | None) -> None:
         self._timeout, self._proxies = server.client_timeout, Proxies(server.proxies)
-        self._tls = Tls(server, config.site_mode) if server.certificate else None
-        if self._tls:
-            self._tls.warn()
+        self._tls = tls
         self._open: dict[Peer, tuple[asyncio.Task[None], Http]] = {}
         self._strangers: dict[Peer, None] = {}
         """Those not yet seen to have authenticated, oldest first."""
@@ -280,9 +265,6 @@ class Connections:
             self._drop(peer)
         if self._tls and self._tls.is_stale:
             self.reload()
-
-    def is_revoked(self, certificate_id: str) -> bool:
-        return self._tls is not None and certificate_id in self._tls.revoked
 
     def were_used(self) -> bool:
         """Whether any connection has been open since this was last asked."""

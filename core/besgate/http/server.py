@@ -50,7 +50,6 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         self._service, self._connections, self._listeners = service, connections, listeners
-        service.authorizer.authentication.is_revoked = connections.is_revoked
         self._accepting: list[asyncio.Task[None]] = []
         self._finishing: asyncio.Task[None] | None = None
         self._store, self._last_busy = service.store, time.monotonic()
