@@ -1,10 +1,14 @@
 """The session that a plugin's background task can get for a job: its submitter's, and no more."""
 
+from functools import partial
+
 import pytest
 
-from besgate import Job
+from besgate import Client, Job
+from besgate.process.login import Login
 from support import eventually
 from support.service import install_plugin, serving
+from support.tls import Authority, TlsService
 
 PLUGIN = """
 import attrs
@@ -47,7 +51,14 @@ async def watch(session, job):
         if events:
             return Reply(str(events))
 
-CALLS |= {"read": read, "watch": watch}
+async def output(session, job):
+    if (kept := KEPT.get(("output", job))) is None:
+        if (kept := await session.read_output(job)).size:
+            KEPT["output", job] = kept
+        return Reply(str(kept.size))
+    return Reply(b"".join([piece async for piece in kept]))
+
+CALLS |= {"read": read, "watch": watch, "output": output}
 
 async def act(call, what):
     if (job := int(call.id)) not in KEPT:
@@ -140,3 +151,36 @@ def test_an_open_stream_of_events_stops(service):
     assert f"job={job.id}" in act(service, job, "watch").text
     assert service.cli("user", "bar", "watcher", "--state", service.state).returncode == 0
     assert refusal(service, job, "watch")
+
+
+def test_open_output_has_its_size_and_stops(service):
+    client = new_user(service, "reader")
+    job = client.submit(Job("sh", ["-c", "echo text; sleep 60"], extensions=MARKED.extensions))
+    eventually(lambda: act(service, job, "output").text == "5")
+    client.revoke_token(client.tokens()[0].id)
+    assert "revoked" in refusal(service, job, "output")
+    service.client.cancel(job.id)
+
+
+def test_it_ends_when_the_submitters_certificate_is_revoked(tmp_path):
+    ca, rule = Authority(tmp_path), {"identity": "x509:*", "accounts": [Login.current().user]}
+    server = {"certificate": ca.server(tmp_path / "server.pem"), "client_ca": ca.path}
+    tables = {"server": server, "plugins.map": {"rules": [rule]}}
+    with serving(tmp_path, tables, install_plugin(tmp_path, PLUGIN), TlsService) as service:
+        job = service.client_for(None, certificate=(path := ca.client("CN=Ann"))).submit(MARKED)
+        whoami = partial(service.http, "GET", f"/as/{job.id}/whoami", verify=ca.path)
+        assert whoami().json()["name"] == "x509:/CN=Ann"
+        ca.revoke(path)
+        eventually(lambda: whoami().status_code == 403)
+        assert "certificate of the job's submitter is revoked" in whoami().json()["detail"]
+
+
+def test_it_ends_when_the_submitters_way_to_log_in_is_turned_off(tmp_path):
+    tables = {"server": {"socket": tmp_path / "s", "authenticators": ["token", "unix"]}}
+    with serving(tmp_path, tables, install_plugin(tmp_path, PLUGIN)) as service:
+        job = Client(f"unix:{tmp_path}/s").submit(MARKED)
+        assert act(service, job, "whoami").json()["name"].startswith("unix:")
+        service.stop()
+        service.config.write_text(service.config.read_text().replace(', "unix"', ""))
+        service.start()
+        assert "a way that is now off" in refusal(service, job, "whoami")

@@ -37,6 +37,7 @@ from besgate.model import (
     NotAuthorized,
     codec,
 )
+from besgate.service.files.job_files import feeder_files
 from besgate.service.service import Service
 
 log = logging.getLogger(__name__)
@@ -184,7 +185,7 @@ class _Call(Request):
         return self._service.jobs.get(self._caller, job_id)
 
     def feeder_files(self, job_id: int, /) -> JobFiles | None:
-        return self._service.files.of_feeder(self._caller, job_id)
+        return feeder_files(self._service, self._caller, job_id)
 
 
 def _value(parameter: Parameter, source: Mapping[str, str]) -> Any:

@@ -10,29 +10,32 @@ from collections.abc import (
     Awaitable,
     Callable,
     Collection,
+    Iterator,
     Mapping,
     Sequence,
 )
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from attrs import Factory, define
+from attrs import define, evolve
 
 from besgate.backend import Booked, Booking, Capability
-from besgate.config import Config
-from besgate.hookspecs import Calendar, Context, Session
+from besgate.hookspecs import Calendar, Context, JobFiles, Session
 from besgate.model import Condition, Event, NotAuthorized, Outcome, Phase
 from besgate.model.errors import DatabaseUnavailable
 from besgate.process.login import Login
 from besgate.process.pool import Worker
 from besgate.service.access.callers import Caller
 from besgate.service.event_feed import RECORDS, Interest
+from besgate.service.files.job_files import Output
 from besgate.service.jobs.queries import MAX_REFERENCES
 from besgate.store import Scope, SecretKey, is_barred
 from besgate.worker import tasks
 
 if TYPE_CHECKING:
     from besgate.service.service import Service
+
+T = TypeVar("T")
 
 
 @define(slots=False)
@@ -51,12 +54,6 @@ class _Calendar(Calendar):
         await self._worker.call(tasks.unreserve, self._backend, native_id)
 
 
-def _calendar(config: Config, worker: Worker, name: str) -> Calendar | None:
-    backend = config.open_backend(name)
-    has_one = Capability.RESERVATIONS in backend.capabilities
-    return _Calendar(worker, name, backend.settings.default_queue) if has_one else None
-
-
 class PluginContext(Context):
     def __init__(self, service: "Service", plugin: str) -> None:
         self._service, self._plugin, config = service, plugin, service.config
@@ -64,7 +61,12 @@ class PluginContext(Context):
         self._records = service.store.plugin_records(SecretKey(config.state))
         self.sole_account = None if config.site_mode else Login.current().user
         names = sorted(config.backends, key=lambda name: name != config.default_backend)
-        self.calendars = {name: _calendar(config, worker, name) for name in names}
+        self.calendars = {
+            name: _Calendar(worker, name, backend.settings.default_queue)
+            if Capability.RESERVATIONS in (backend := config.open_backend(name)).capabilities
+            else None
+            for name in names
+        }
 
     def records(self) -> Mapping[str, Any]:
         return self._records.all(self._plugin)
@@ -115,13 +117,10 @@ class PluginContext(Context):
     def owners(self) -> Collection[str]:
         if self._service.hooks.has_foreign_map:
             return super().owners()
-        rules = self._service.config.plugins.get("map", {}).get("rules", ())
+        config = self._service.config
+        rules = config.plugins.get("map", {}).get("rules", ())
         return {
-            *(
-                f"{name}:*"
-                for name in self._service.config.server.authenticators
-                if name != "token"
-            ),
+            *(f"{name}:*" for name in config.server.authenticators if name != "token"),
             *(re.sub(r"\{\w+\}", "*", rule["owner"]) for rule in rules if "owner" in rule),
             *self._store.users.names(),
             "admin",
@@ -140,12 +139,9 @@ class PluginContext(Context):
             self.audit("cancel", jobs=due, reason=cause)
 
     async def session(self, job_id: int) -> Session:
-        rights = _Rights(
-            await self._submitter_of(job_id),
-            partial(self._submitter_of, job_id),
-            partial(self.audit, "refused", job=job_id),
-        )
-        return cast(Session, _TaskSession(rights, partial(Session, self._service)))
+        look, open_for = partial(self._submitter_of, job_id), partial(Session, self._service)
+        caller, audit_refusal = await look(), partial(self.audit, "refused", job=job_id)
+        return cast(Session, _Checked(look, audit_refusal, open_for, caller, open_for(caller)))
 
     async def _submitter_of(self, job_id: int) -> Caller:
         jobs, own = self._store.jobs, self._service.hooks.extensions_of(self._plugin)
@@ -163,85 +159,52 @@ class PluginContext(Context):
 
 
 @define
-class _Rights:
-    """What a job's submitter may do, as of the last look."""
+class _Checked:
+    """Stands for the session of a job's submitter, or for files that come from it. Each call, and
+    each piece of a stream, passes the map and the bars anew."""
 
-    caller: Caller
     _look: Callable[[], Awaitable[Caller]]
     _audit_refusal: Callable[..., None]
+    _open_for: Callable[[Caller], Any]
+    _caller: Caller | None = None
+    _opened: Any = None
+    """What `_open_for` has made for that caller. Files are not opened until their first call."""
 
-    @contextlib.asynccontextmanager
-    async def renewed(self) -> AsyncIterator[Caller]:
+    def __getattr__(self, name: str) -> Any:
+        if name in ("job_files", "user_files"):
+            return partial(self._files, name)
+        if not self._opened or inspect.iscoroutinefunction(member := getattr(self._opened, name)):
+            return partial(self._call, name)
+        if isinstance(self._opened, JobFiles):  # `read`, which follows `describe`
+            return lambda *args, **keywords: self._pieces(member(*args, **keywords), self._caller)
+        return member  # the session's others reach no job and no file
+
+    def _files(self, name: str, /, *args: object, **keywords: object) -> "_Checked":
+        def open_for(caller: Caller) -> object:
+            return getattr(self._open_for(caller), name)(*args, **keywords)
+
+        return _Checked(self._look, self._audit_refusal, open_for)
+
+    async def _call(self, name: str, /, *args: object, **keywords: object) -> object:
+        with self._auditing():
+            if (caller := await self._look()) != self._caller:
+                self._caller, self._opened = caller, self._open_for(caller)
+            answer = await getattr(self._opened, name)(*args, **keywords)
+        if isinstance(answer, Output):
+            return evolve(answer, pieces=self._pieces(answer.pieces, caller))
+        return self._pieces(answer, caller) if isinstance(answer, AsyncIterable) else answer
+
+    async def _pieces(self, stream: AsyncIterable[T], opener: Caller | None) -> AsyncIterator[T]:
+        async for piece in stream:
+            with self._auditing():
+                if await self._look() != opener:
+                    raise NotAuthorized("the rights of the job's submitter have changed")
+            yield piece
+
+    @contextlib.contextmanager
+    def _auditing(self) -> Iterator[None]:
         try:
-            self.caller = await self._look()
-            yield self.caller
+            yield
         except NotAuthorized as refusal:
             self._audit_refusal(reason=str(refusal))
             raise
-
-
-@define
-class _Checked:
-    """Stands for what `_open` makes for a caller. Each call passes the map and the bars anew."""
-
-    _rights: _Rights
-    _open: Callable[[Caller], Any]
-    _opened: tuple[Caller, Any] | None = None
-
-    def _of(self, caller: Caller) -> Any:
-        if not self._opened or self._opened[0] != caller:
-            self._opened = caller, self._open(caller)
-        return self._opened[1]
-
-    async def _call(self, name: str, /, *arguments: object, **keywords: object) -> object:
-        async with self._rights.renewed() as caller:
-            answer = await getattr(self._of(caller), name)(*arguments, **keywords)
-        is_stream = isinstance(answer, AsyncIterable)
-        return _CheckedStream(self._rights, caller, answer) if is_stream else answer
-
-
-class _TaskSession(_Checked):
-    def __getattr__(self, name: str) -> Any:
-        if inspect.iscoroutinefunction(getattr(Session, name)):
-            return partial(self._call, name)
-        return getattr(self._of(self._rights.caller), name)  # those reach no job and no file
-
-    def job_files(self, job_id: int) -> "_TaskFiles":
-        return _TaskFiles(self._rights, lambda caller: self._of(caller).job_files(job_id))
-
-    def user_files(self, *, user: str | None = None) -> "_TaskFiles":
-        return _TaskFiles(self._rights, lambda caller: self._of(caller).user_files(user=user))
-
-
-class _TaskFiles(_Checked):
-    def __getattr__(self, name: str) -> Any:
-        return partial(self._call, name)
-
-    def read(self, path: str, start: int, end: int) -> "_CheckedStream":
-        assert self._opened, "call `describe` first"
-        caller, files = self._opened
-        return _CheckedStream(self._rights, caller, files.read(path, start, end))
-
-
-@define
-class _CheckedStream:
-    """It ends with a refusal once the submitter's rights differ from those that opened it."""
-
-    _rights: _Rights
-    _caller: Caller
-    _stream: Any
-    _pieces: AsyncIterator[object] = Factory(lambda self: aiter(self._stream), takes_self=True)
-
-    @property
-    def size(self) -> int:
-        return int(self._stream.size)
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> object:
-        piece = await anext(self._pieces)
-        async with self._rights.renewed() as caller:
-            if caller != self._caller:
-                raise NotAuthorized("the rights of the job's submitter have changed")
-        return piece

@@ -22,8 +22,8 @@ from besgate.service.access.removals import carry_out_removals
 from besgate.service.access.tokens import TokenIssuer
 from besgate.service.cluster import Cluster
 from besgate.service.event_feed import EventFeed
-from besgate.service.files.job_files import Files
-from besgate.service.files.user_files import LeftoverFiles
+from besgate.service.files.job_files import job_files
+from besgate.service.files.user_files import AccountFiles, LeftoverFiles
 from besgate.service.jobs.control import Control
 from besgate.service.jobs.queries import Queries
 from besgate.service.jobs.reading import JobReader
@@ -62,10 +62,10 @@ class Service:
         self.admission = admission = Admission(config, hooks, store.backends.inventory)
         self.cluster = Cluster(config, store, admission)
         self.submitting = Submitting(config, store, admission, hooks, audit, engine.announce)
-        self.jobs = jobs = JobReader(config, store, hooks.job_extensions, feed, audit)
-        self.control = Control(config.jobs, store, admission, jobs, feed, engine.wake, audit)
+        self.jobs = JobReader(config, store, hooks.job_extensions, feed, audit)
+        self.control = Control(self)
         self.queries = Queries(config, store, hooks.filter_terms, self.cluster.nodes)
-        self.files = Files(config.files, admission, self.jobs, self.control, workers, audit)
+        self.job_files, self.user_files = partial(job_files, self), partial(AccountFiles, self)
         self.leftovers = LeftoverFiles(store, workers, audit)
 
     @contextlib.asynccontextmanager

@@ -34,7 +34,7 @@ from besgate.model.metrics import Metrics
 if TYPE_CHECKING:
     from besgate.hookspecs import Element, FilterTerm, JobFiles
     from besgate.service.access.callers import Caller
-    from besgate.service.files.transfer import Output
+    from besgate.service.files.job_files import Output
     from besgate.service.files.user_files import AccountFiles
     from besgate.service.service import Service
 
@@ -158,7 +158,8 @@ class Session:
         self, job_id: int, stream: str = "stdout", *, offset: int = 0
     ) -> "Output":
         """The same from byte `offset` on, as pieces for `async for`. It has their `size`."""
-        return await self._service.files.output(self._caller, job_id, stream, offset)
+        files = self._service.job_files(self._caller, job_id, "read output")
+        return await files.output(stream, offset)
 
     async def usage(
         self, where: Where | None = None, *, by: Literal["owner", "project"] = "owner"
@@ -243,7 +244,7 @@ class Session:
 
     def job_files(self, job_id: int) -> "JobFiles":
         """The job's working directory, for more than `files`, `put` and `fetch` do."""
-        return self._service.files.of_job(self._caller, job_id)
+        return self._service.job_files(self._caller, job_id, "read files")
 
     async def files(self, job_id: int, path: str = ".") -> tuple[FileInfo, ...]:
         """The regular files at or under a path in the job's working directory."""
@@ -266,7 +267,7 @@ class Session:
     def user_files(self, *, user: str | None = None) -> "AccountFiles":
         """The caller's files without a job, as `JobFiles` that also have `list_directory`,
         `make_directory` and `remove`."""
-        return self._service.files.of_user(self._caller, user)
+        return self._service.user_files(self._caller, user)
 
     # The service and its cluster
 

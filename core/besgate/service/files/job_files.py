@@ -1,62 +1,96 @@
 """A job's files: its output, its working directory and its feeder's, here or at another service."""
 
+import os
 import posixpath
-from collections.abc import Callable
-from functools import partial
+from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 
 from besgate.backend import Handle
-from besgate.config import FilesConfig
-from besgate.hookspecs import JobFiles
 from besgate.jobdir import paths
 from besgate.model import (
     FileError,
     FileInfo,
     FileList,
     InvalidRequest,
-    Job,
     NotAuthorized,
     Permission,
+    Phase,
     WrongState,
 )
 from besgate.model.staging import check_relative
 from besgate.process.login import backend_of
-from besgate.process.pool import Worker, Workers
-from besgate.service.access.callers import Audit, Caller
-from besgate.service.files.transfer import (
-    FileAccess,
-    Output,
-    Reader,
-    check_printable,
-    for_the_client,
-    local_output,
-)
-from besgate.service.files.user_files import AccountFiles
-from besgate.service.jobs.control import Control
-from besgate.service.jobs.reading import JobReader
-from besgate.service.submit.admission import Admission
+from besgate.service.access.callers import Caller
+from besgate.service.files import transfer
+from besgate.service.files.transfer import FileAccess, Reader, check_printable, for_the_client
 from besgate.store import Block, JobRecord
 from besgate.store.attempts import handle_of
 from besgate.worker import tasks
 from besgate.worker.files import NamedFile
 from besgate.worker.staging.orders import StagingOrder
 
+if TYPE_CHECKING:
+    from besgate.service.service import Service
+
+
+def job_files(service: "Service", caller: Caller, job_id: int, action: str) -> "WorkingFiles":
+    job = service.jobs.own_record(caller, job_id, action)
+    caller.require_files_of(job)
+    # The job may be from the first format, or from before they lost their shell.
+    if job.reach is None and job.account in caller.accounts and caller.shares(job.account):
+        job = attrs.evolve(job, reach=())
+    return (FarFiles if backend_of(job.account) else WorkingFiles)(service, caller, job)
+
+
+def feeder_files(service: "Service", caller: Caller, job_id: int) -> "FeederFiles | None":
+    """None if the job has no feeder."""
+    files = FeederFiles(service, caller, job := service.jobs.record(caller, job_id))
+    # Whoever writes a program's input can often run anything as its account.
+    files.require_owner("reach its standard input")
+    caller.login(job.account)
+    return files if "feeder" in (service.jobs.description_of(job).launch or ()) else None
+
+
+@attrs.frozen
+class Output:
+    """One of a job's streams, as far as it went when it was asked for."""
+
+    size: int
+    pieces: AsyncIterator[bytes]
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self.pieces
+
 
 class WorkingFiles(FileAccess):
-    def __init__(
-        self,
-        caller: Caller,
-        job: JobRecord,
-        description: Callable[[], Job],
-        workers: Workers,
-        audit: Audit,
-        control: Control,
-    ) -> None:
-        super().__init__(workers.user(job.account))
-        self._caller, self._job, self._description = caller, job, description
-        self._audit, self._control = audit, control
+    def __init__(self, service: "Service", caller: Caller, job: JobRecord) -> None:
+        super().__init__(service, caller, job.account)
+        self._job = job
+
+    async def output(self, stream: str, offset: int) -> Output:
+        if stream not in ("stdout", "stderr") or offset < 0:
+            raise InvalidRequest("give the stream stdout or stderr, and no negative offset")
+        if (job := self._job).members:
+            members = f"{job.id + 1} to {job.id + sum(job.members.values())}"
+            raise WrongState(f"job {job.id} is a sweep; its members, {members}, have the output")
+        with for_the_client():
+            end, read = await self._open_stream(stream)
+        return Output(max(end - offset, 0), transfer.read_in_pieces(read, offset, end))
+
+    async def _open_stream(self, stream: str) -> tuple[int, Reader]:
+        """Its size so far, and how to read it."""
+        record, home, call = self._job, self._job.home, self._worker.call
+        job = paths.with_plain_paths(home, self._service.jobs.job_of(record))
+        path, named = Path(paths.stream_path(home, job, stream)), getattr(job, stream)
+        place = named.removeprefix("/dev/") if named in ("/dev/stdout", "/dev/stderr") else stream
+        file = Path(home), paths.bounds(home, record.reach, place), path
+        # Where both streams go to one file, that file is the standard output.
+        is_merged = stream == "stderr" and paths.shares_one_file(home, job)
+        is_empty = is_merged or str(path) == os.devnull
+        end = 0 if is_empty else await call(tasks.stream_size, *file, record.started_at is not None)
+        return end, lambda start, size: call(tasks.read_stream, *file, start, size)
 
     def _place(self, name: str) -> NamedFile:
         caller, job = self._caller, self._job
@@ -75,32 +109,32 @@ class WorkingFiles(FileAccess):
         return Path(self._job.directory).is_relative_to(self._job.home)
 
     def _audit_change(self, action: str, place: NamedFile) -> None:
-        self._audit.record(action, self._caller, job=self._job.id, file=place.name)
+        self._service.audit.record(action, self._caller, job=self._job.id, file=place.name)
 
     def _links(self) -> tuple[Path, ...]:
-        return StagingOrder(jobdir=Path(self._job.home), job=self._description()).links
+        job = self._service.jobs.job_of(self._job)
+        return StagingOrder(jobdir=Path(self._job.home), job=job).links
 
     def _require_to_upload(self) -> None:
-        self._require_to_change("upload its files")
-        self._control.require_open_to_uploads(self._job)
+        self.require_owner("upload its files")
+        job, backend = self._job, self._service.admission.backends.get(self._job.backend)
+        if job.phase in (Phase.EXECUTING, Phase.SUSPENDED) and backend and backend.runs_in_copies:
+            message = f"backend {job.backend!r} does not share the service's file system"
+            raise WrongState(f"an upload cannot reach job {job.id} while it runs: {message}")
 
-    def _require_to_change(self, action: str) -> None:
+    def require_owner(self, action: str) -> None:
         caller = self._caller
         caller.require(Permission.SUBMIT, action)
         if caller.is_limited or caller.name != self._job.owner:
             raise NotAuthorized(f"only a job's owner may {action}, and not by a limited token")
 
     async def start(self) -> None:
-        self._require_to_change("start it")
-        await self._control.start(self._caller, self._job)
+        self.require_owner("start it")
+        await self._service.control.start(self._caller, self._job)
 
 
 class FeederFiles(WorkingFiles):
     """Those through which a plugin's operation reaches its feeder, in a running job."""
-
-    def require_owner(self) -> None:
-        """Whoever writes a program's input can often run anything as its account."""
-        self._require_to_change("reach its standard input")
 
     def _place(self, name: str) -> NamedFile:
         directory = Path(paths.feeder_directory(self._job.home, self._job.attempt))
@@ -108,33 +142,29 @@ class FeederFiles(WorkingFiles):
         return NamedFile(Path(self._job.home), directory, name, bounds=(directory,))
 
     def _audit_change(self, action: str, place: NamedFile) -> None:
-        self._audit.record("input", self._caller, job=self._job.id)
+        self._service.audit.record("input", self._caller, job=self._job.id)
 
     def _links(self) -> tuple[Path, ...]:
         return ()
 
 
-def _far_handle(job: JobRecord) -> Handle | None:
-    return handle_of(job, job.native_id) if job.native_id else None
-
-
-async def far_output(worker: Worker, job: JobRecord, stream: str) -> Output:
-    handle, backend = _far_handle(job), job.backend
-
-    async def read(start: int, size: int) -> bytes:
-        assert handle
-        task = tasks.read_far_output
-        return await worker.call(task, backend, handle, stream, start, size)
-
-    if handle is None:
-        return Output(0, read)
-    with for_the_client():
-        end = await worker.call(tasks.far_output_size, backend, handle, stream)
-    return Output(end, read)
-
-
 class FarFiles(WorkingFiles):
+    """Those of a forwarded job. They are here until the other service has it."""
+
     _listed: FileInfo
+
+    @property
+    def _handle(self) -> Handle | None:
+        return handle_of(self._job, self._job.native_id) if self._job.native_id else None
+
+    async def _open_stream(self, stream: str) -> tuple[int, Reader]:
+        call, backend, handle = self._worker.call, self._job.backend, self._handle
+
+        async def read(start: int, size: int) -> bytes:
+            assert handle
+            return await call(tasks.read_far_output, backend, handle, stream, start, size)
+
+        return await call(tasks.far_output_size, backend, handle, stream) if handle else 0, read
 
     def _place(self, name: str) -> NamedFile:
         """The job's `directory` is the far side's word, and means nothing on this machine."""
@@ -142,7 +172,7 @@ class FarFiles(WorkingFiles):
 
     def _runs_at_home(self) -> bool:
         """A template of the far side's may have chosen any directory."""
-        job = self._description()
+        job = self._service.jobs.job_of(self._job)
         is_placed = (
             "working_directory" in job.relative_to
             or Path(job.working_directory or "").is_absolute()
@@ -159,14 +189,14 @@ class FarFiles(WorkingFiles):
             raise WrongState(f"job {self._job.id} {message}")
 
     async def list(self, path: str = ".", after: str | None = None) -> FileList:
-        if (handle := _far_handle(self._job)) is None:
+        if (handle := self._handle) is None:
             return await super().list(path, after)
         name, backend = self._place(path).name, self._job.backend
         with for_the_client():
             return await self._worker.call(tasks.list_far_files, backend, handle, name)
 
     async def describe(self, path: str) -> FileInfo:
-        if _far_handle(self._job) is None:
+        if self._handle is None:
             return await super().describe(path)
         for file in (await self.list(path)).files:
             if file.path == posixpath.normpath(path):
@@ -175,65 +205,7 @@ class FarFiles(WorkingFiles):
         raise FileError(f"{path} is not a regular file")
 
     def _reader(self, path: str) -> Reader:
-        if (handle := _far_handle(self._job)) is None:
+        if (handle := self._handle) is None:
             return super()._reader(path)
         task, backend, file = tasks.read_far_file, self._job.backend, self._listed
         return lambda start, size: self._worker.call(task, backend, handle, file, start, size)
-
-
-class Files:
-    def __init__(
-        self,
-        config: FilesConfig,
-        admission: Admission,
-        jobs: JobReader,
-        control: Control,
-        workers: Workers,
-        audit: Audit,
-    ) -> None:
-        self._config, self._admission, self._jobs = config, admission, jobs
-        self._control, self._workers, self._audit = control, workers, audit
-
-    async def output(self, caller: Caller, job_id: int, stream: str, offset: int) -> Output:
-        if stream not in ("stdout", "stderr") or offset < 0:
-            raise InvalidRequest("give the stream stdout or stderr, and no negative offset")
-        record = self._open(caller, job_id, "read output")
-        if record.members:
-            members = f"{record.id + 1} to {record.id + sum(record.members.values())}"
-            raise WrongState(f"job {record.id} is a sweep; its members, {members}, have the output")
-        worker = self._workers.user(record.account)
-        if backend_of(record.account):
-            whole = await far_output(worker, record, stream)
-        else:
-            whole = await local_output(worker, record, self._jobs.job_of(record), stream)
-        return attrs.evolve(whole, start=offset)
-
-    def of_job(self, caller: Caller, job_id: int) -> JobFiles:
-        record = self._open(caller, job_id, "read files")
-        kind = FarFiles if backend_of(record.account) else WorkingFiles
-        job = partial(self._jobs.job_of, record)
-        return kind(caller, record, job, self._workers, self._audit, self._control)
-
-    def of_feeder(self, caller: Caller, job_id: int) -> JobFiles | None:
-        """None if the job has no feeder."""
-        record = self._jobs.record(caller, job_id)
-        job = partial(self._jobs.job_of, record)
-        files = FeederFiles(caller, record, job, self._workers, self._audit, self._control)
-        files.require_owner()
-        caller.login(record.account)
-        return files if "feeder" in (self._jobs.description_of(record).launch or ()) else None
-
-    def of_user(self, caller: Caller, user: str | None) -> AccountFiles:
-        return AccountFiles(caller, user, self._config, self._admission, self._workers, self._audit)
-
-    def _open(self, caller: Caller, job_id: int, action: str) -> JobRecord:
-        record = self._jobs.own_record(caller, job_id, action)
-        caller.require_files_of(record)
-        # The job may be from the first format, or from before they lost their shell.
-        if (
-            record.reach is None
-            and record.account in caller.accounts
-            and caller.shares(record.account)
-        ):
-            return attrs.evolve(record, reach=())
-        return record

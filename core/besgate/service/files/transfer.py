@@ -2,23 +2,19 @@
 
 import asyncio
 import contextlib
-import os
 import secrets
 from abc import abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
-
-from attrs import frozen
+from typing import TYPE_CHECKING
 
 from besgate.backend import BackendError, Rejected
 from besgate.hookspecs import JobFiles
-from besgate.jobdir import paths
 from besgate.model import (
     FileError,
     FileInfo,
     FileList,
     InvalidRequest,
-    Job,
     ServiceUnavailable,
     TooLarge,
     UnknownFile,
@@ -27,16 +23,17 @@ from besgate.model import (
     printable,
 )
 from besgate.process.channel import Missing
-from besgate.process.pool import Worker
-from besgate.store import JobRecord
+from besgate.service.access.callers import Caller
 from besgate.worker import tasks
 from besgate.worker.files import NamedFile, Upload, Version
+
+if TYPE_CHECKING:
+    from besgate.service.service import Service
 
 _PIECE_BYTES = 2 * 1024 * 1024
 
 Reader = Callable[[int, int], Awaitable[bytes]]
 """Takes an offset and a limit."""
-_CHUNK_BYTES = 512 * 1024
 
 
 @contextlib.contextmanager
@@ -58,11 +55,22 @@ def check_printable(name: str) -> str:
     return name
 
 
+async def read_in_pieces(read: Reader, start: int, end: int) -> AsyncIterator[bytes]:
+    """It stops early if the file does."""
+    while (size := min(end - start, _PIECE_BYTES)) > 0:
+        with for_the_client():
+            piece = (await read(start, size))[:size]
+        if not piece:
+            return
+        start += len(piece)
+        yield piece
+
+
 class FileAccess(JobFiles):
     """A subclass says where a file's name leads, and who may go there."""
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    def __init__(self, service: "Service", caller: Caller, account: str) -> None:
+        self._service, self._caller, self._worker = service, caller, service.workers.user(account)
         self._described: dict[str, Version] = {}
 
     @abstractmethod
@@ -102,14 +110,11 @@ class FileAccess(JobFiles):
 
     async def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
         """Read from the version of the file that `describe` last saw."""
-        read = self._reader(path)
-        while (size := min(end - start, _PIECE_BYTES)) > 0:
-            with for_the_client():
-                piece = (await read(start, size))[:size]
-            if not piece:
-                raise FileError(f"{path} has become shorter while it was being sent")
+        async for piece in read_in_pieces(self._reader(path), start, end):
             start += len(piece)
             yield piece
+        if start < end:
+            raise FileError(f"{path} has become shorter while it was being sent")
 
     async def write(
         self,
@@ -165,41 +170,3 @@ async def _in_pieces(content: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
             yield b"".join(parts)
             parts, size = [], 0
     yield b"".join(parts)
-
-
-@frozen
-class Output:
-    """One of a job's streams, as far as it went when it was asked for."""
-
-    _end: int
-    _read: Reader
-    _start: int = 0
-
-    @property
-    def size(self) -> int:
-        return max(self._end - self._start, 0)
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        offset = self._start
-        while (size := min(self._end - offset, _CHUNK_BYTES)) > 0:
-            with for_the_client():
-                chunk = await self._read(offset, size)
-            if not chunk:
-                return
-            yield chunk[:size]
-            offset += len(chunk)
-
-
-async def local_output(worker: Worker, record: JobRecord, job: Job, stream: str) -> Output:
-    job = paths.with_plain_paths(record.home, job)
-    home, path = Path(record.home), Path(paths.stream_path(record.home, job, stream))
-    # Where both streams go to one file, that file is the standard output.
-    is_merged = stream == "stderr" and paths.shares_one_file(record.home, job)
-    named = getattr(job, stream) or ""
-    place = named.removeprefix("/dev/") if named in ("/dev/stdout", "/dev/stderr") else stream
-    file = home, paths.bounds(record.home, record.reach, place), path
-    has_run = record.started_at is not None
-    with for_the_client():
-        is_empty = is_merged or str(path) == os.devnull
-        end = 0 if is_empty else await worker.call(tasks.stream_size, *file, has_run)
-    return Output(end, lambda start, size: worker.call(tasks.read_stream, *file, start, size))

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from besgate.backend import BackendError
-from besgate.config import FilesConfig, for_account
+from besgate.config import for_account
 from besgate.engine import removal
 from besgate.jobdir import roots
 from besgate.model import (
@@ -29,34 +29,27 @@ from besgate.process.pool import Workers
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.files.transfer import FileAccess, check_printable, for_the_client
 from besgate.service.jobs.control import results
-from besgate.service.submit.admission import Admission
 from besgate.store import Store
 from besgate.store.records import grouped
 from besgate.worker import tasks
 from besgate.worker.files import NamedFile
 
+if TYPE_CHECKING:
+    from besgate.service.service import Service
+
 _ACTION = "use files without a job"
 
 
 class AccountFiles(FileAccess):
-    def __init__(
-        self,
-        caller: Caller,
-        user: str | None,
-        config: FilesConfig,
-        admission: Admission,
-        workers: Workers,
-        audit: Audit,
-    ) -> None:
-        if not config.roots:
+    def __init__(self, service: "Service", caller: Caller, user: str | None) -> None:
+        if not (allowed := service.config.files.roots):
             raise NotAuthorized(f"this site lets nobody {_ACTION}: its files.roots is empty")
         caller.require(Permission.SUBMIT, _ACTION)
         self._login = login = caller.login(user)
-        if confinement := admission.confinement(caller.submitter, login.user):
+        if confinement := service.admission.confinement(caller.submitter, login.user):
             raise NotAuthorized(f"you may not {_ACTION}, as {confinement}")
-        super().__init__(workers.user(login.user))
-        self._caller, self._audit = caller, audit
-        self._roots = tuple(for_account(root, login.user, login.home) for root in config.roots)
+        super().__init__(service, caller, login.user)
+        self._roots = tuple(for_account(root, login.user, login.home) for root in allowed)
 
     def _place(self, name: str) -> NamedFile:
         if not check_printable(name) or ".." in name.split("/"):
@@ -65,7 +58,7 @@ class AccountFiles(FileAccess):
 
     def _audit_change(self, action: str, place: NamedFile) -> None:
         file = place.directory / place.name
-        self._audit.record(action, self._caller, account=self._login.user, file=file)
+        self._service.audit.record(action, self._caller, account=self._login.user, file=file)
 
     async def list_directory(self, path: str) -> Directory:
         with for_the_client():

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import attrs
 
-from besgate.config import JobsConfig
 from besgate.hookspecs import Submitter
 from besgate.model import (
     Action,
@@ -20,7 +20,6 @@ from besgate.model import (
     NotYetDone,
     Outcome,
     Permission,
-    Phase,
     Result,
     ServiceUnavailable,
     State,
@@ -30,18 +29,21 @@ from besgate.model import (
 )
 from besgate.model.errors import unknown_job
 from besgate.model.status import refusal_of
-from besgate.service.access.callers import Audit, Caller
-from besgate.service.event_feed import ENGINE, EventFeed
+from besgate.service.access.callers import Caller
+from besgate.service.event_feed import ENGINE
 from besgate.service.jobs.queries import MAX_REFERENCES
-from besgate.service.jobs.reading import JobReader
-from besgate.service.submit.admission import Admission
 from besgate.service.submit.rows import columns, describe
 from besgate.service.submit.submit import check_key
 from besgate.service.turns import Turns
-from besgate.store import PURGED, START, JobRecord, Request, Revision, Store
+from besgate.store import PURGED, START, JobRecord, Request, Revision
+
+if TYPE_CHECKING:
+    from besgate.service.service import Service
 
 Refusals = dict[int, BesgateError]
 """By job id."""
+_Parts = Mapping[int, Sequence[JobRecord]]
+"""For each job that the caller named: itself, and any unfinished members."""
 
 _ANSWER_SECONDS = 25.0  # below a client's time limit, or it would send the request again
 _LARGE_REQUESTS = 2
@@ -49,33 +51,12 @@ _NO_CHANGE = Change()
 _CHANGE_THE_WAIT = (Action.HOLD, Action.RELEASE, START)
 
 
-@attrs.frozen(kw_only=True)
-class _Asked:
-    """What has been put to the engine."""
-
-    runs: Mapping[int, Sequence[int]]
-    """For each job that the caller named: its unfinished members, or else itself."""
-    refusals: Refusals
-    """Of those for which no request was stored."""
-    job_ids: Sequence[int]
-    numbers: range
-    """Of the stored requests, in the order of `job_ids`."""
-
-
 class Control:
-    def __init__(
-        self,
-        config: JobsConfig,
-        store: Store,
-        admission: Admission,
-        jobs: JobReader,
-        feed: EventFeed,
-        wake_engine: Callable[[], None],
-        audit: Audit,
-    ) -> None:
-        self._config, self._store, self._admission = config, store, admission
-        self._feed, self._wake_engine, self._audit = feed, wake_engine, audit
-        self._jobs, self._turns = jobs, Turns(_LARGE_REQUESTS)
+    def __init__(self, service: "Service") -> None:
+        self._config, self._store, self._jobs = service.config.jobs, service.store, service.jobs
+        self._admission, self._audit = service.admission, service.audit
+        self._feed, self._wake_engine = service.feed, service.engine.wake
+        self._turns = Turns(_LARGE_REQUESTS)
 
     async def apply_to_one(
         self, caller: Caller, action: Action, job_id: int, change: Change, key: str | None
@@ -137,13 +118,6 @@ class Control:
         for refusal in (await self._ask_engine(caller, START, [job], _NO_CHANGE, None)).values():
             if not isinstance(refusal, NotYetDone) and not job.outcome:
                 raise refusal
-
-    def require_open_to_uploads(self, job: JobRecord) -> None:
-        is_running = job.phase in (Phase.EXECUTING, Phase.SUSPENDED)
-        backend = self._admission.backends.get(job.backend)
-        if is_running and backend and backend.runs_in_copies:
-            message = f"backend {job.backend!r} does not share the service's file system"
-            raise WrongState(f"an upload cannot reach job {job.id} while it runs: {message}")
 
     def _check(self, action: Action, change: Change) -> None:
         if action is Action.MODIFY and change == _NO_CHANGE:
@@ -210,69 +184,42 @@ class Control:
         key: str | None,
     ) -> Refusals:
         """Store a request for each job, or each member of a sweep, and wait for the answers."""
-        store_requests = partial(self._store_requests, caller, action, jobs, change, key)
-        asked = await self._turns.in_thread(caller.name, store_requests)
-        refusals, requests = dict(asked.refusals), self._store.requests
-        if numbers := asked.numbers:
+        stored, is_admin = self._store.requests, Permission.MANAGE in caller.permissions
+
+        def store_requests() -> tuple[_Parts, list[Request], Refusals, range]:
+            parts = {job.id: self._store.jobs.unfinished_parts(job) or [job] for job in jobs}
+            requests, refusals = self._requests(parts, action, change, key, is_admin)
+            return parts, requests, refusals, stored.add(requests) if requests else range(0)
+
+        parts, requests, refusals, numbers = await self._turns.in_thread(
+            caller.name, store_requests
+        )
+        if numbers:
             self._wake_engine()
-            await self._feed.until(
-                lambda: requests.all_answered(numbers), [ENGINE], _ANSWER_SECONDS
-            )
-            answers = requests.answers(numbers)
-            for number, job_id in zip(numbers, asked.job_ids, strict=True):
+            await self._feed.until(lambda: stored.all_answered(numbers), [ENGINE], _ANSWER_SECONDS)
+            answers = stored.answers(numbers)
+            for number, request in zip(numbers, requests, strict=True):
                 if number not in answers:
-                    refusals[job_id] = _not_yet(action, job_id)
+                    refusals[request.job_id] = _not_yet(action, request.job_id)
                 elif answer := answers[number]:
-                    refusals[job_id] = answer.exception
-        verdicts = {job_id: _verdict(job_id, runs, refusals) for job_id, runs in asked.runs.items()}
+                    refusals[request.job_id] = answer.exception
+        verdicts = {job_id: _verdict(job_id, own, refusals) for job_id, own in parts.items()}
         return {job_id: refusal for job_id, refusal in verdicts.items() if refusal}
 
-    def _store_requests(
-        self,
-        caller: Caller,
-        action: str,
-        jobs: Sequence[JobRecord],
-        change: Change,
-        key: str | None,
-    ) -> _Asked:
-        parts = {job.id: self._store.jobs.unfinished_parts(job) or [job] for job in jobs}
-        targets = {part.id: part for own in parts.values() for part in own}
-        requests, refusals = self._requests(caller, action, targets.values(), change, key)
-        return _Asked(
-            runs={n: [p.id for p in own if p.members is None] or [n] for n, own in parts.items()},
-            refusals=refusals,
-            job_ids=[request.job_id for request in requests],
-            numbers=self._store.requests.add(requests) if requests else range(0),
-        )
-
     def _requests(
-        self,
-        caller: Caller,
-        action: str,
-        jobs: Iterable[JobRecord],
-        change: Change,
-        key: str | None,
+        self, parts: _Parts, action: str, change: Change, key: str | None, by_admin: bool
     ) -> tuple[list[Request], Refusals]:
         requests, refusals = [], Refusals()
-        is_admin = Permission.MANAGE in caller.permissions
+        request = partial(Request, action=action, by_admin=by_admin, key=key)
         revises = change.elsewhere or change.resources != _NO_CHANGE.resources
-        for job in jobs:
+        for job in {part.id: part for own in parts.values() for part in own}.values():
             if job.members and not job.outcome and action not in _CHANGE_THE_WAIT:
                 continue  # a sweep itself never runs, and only shows what it waits for
             try:
                 revision = self._revision(job, change) if revises and not job.outcome else None
+                requests.append(request(job_id=job.id, backend=job.backend, revision=revision))
             except BesgateError as refusal:
                 refusals[job.id] = refusal
-                continue
-            request = Request(
-                job_id=job.id,
-                backend=job.backend,
-                action=action,
-                by_admin=is_admin,
-                key=key,
-                revision=revision,
-            )
-            requests.append(request)
         return requests, refusals
 
     def _revision(self, job: JobRecord, change: Change) -> Revision:
@@ -319,10 +266,9 @@ def _not_yet(action: str, job_id: int) -> NotYetDone:
     return NotYetDone(f"the request to {action} job {job_id} is stored, but not carried out yet")
 
 
-def _verdict(
-    job_id: int, runs: Sequence[int], refusals: Mapping[int, BesgateError]
-) -> BesgateError | None:
+def _verdict(job_id: int, parts: Sequence[JobRecord], refusals: Refusals) -> BesgateError | None:
     """One answer for a job or a sweep. Members in the wrong state do not count, unless all are."""
+    runs = [part.id for part in parts if part.members is None] or [job_id]
     found = [refusals[run] for run in runs if run in refusals]
     grave = next((refusal for refusal in found if not isinstance(refusal, WrongState)), None)
     if (refusal := grave or (found[0] if len(found) == len(runs) else None)) and job_id not in runs:
