@@ -477,7 +477,7 @@ def test_a_backup_is_of_one_commit_while_another_is_open(state, tmp_path):
     with contextlib.closing(Store(state / "besgate.db")) as store:
         store.key_values.set("committed", "yes")
         with store._database.write() as write:
-            write.exec_driver_sql("DELETE FROM facts")
+            write.run("DELETE FROM facts")
             copy_database(state / "besgate.db", tmp_path / "copy")
     with contextlib.closing(sqlite3.connect(tmp_path / "copy")) as copy:
         assert ("committed",) in copy.execute("SELECT key FROM facts").fetchall()

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tomlkit
-from sqlalchemy import event
 
 from besgate import Client
 from besgate.config import Config
@@ -56,8 +55,8 @@ def test_a_commit_that_a_takeover_overtakes_is_neither_acknowledged_nor_inherite
         import sys, pathlib
         from besgate.store.sqlite import Sqlite
         with Sqlite(pathlib.Path(sys.argv[1])).write() as write:
-            write.exec_driver_sql("PRAGMA cache_size = 1")  # so that it spills into the file
-            write.exec_driver_sql("UPDATE facts SET value = json_quote(hex(zeroblob(500000)))")
+            write.run("PRAGMA cache_size = 1")  # so that it spills into the file
+            write.run("UPDATE facts SET value = json_quote(hex(zeroblob(500000)))")
             print(flush=True), input()
         print("acknowledged")
     """
@@ -85,7 +84,7 @@ def test_a_tenure_that_ends_during_a_commit_fails_it_and_the_client_asks_again(t
         pytest.raises(ServiceUnavailable, match="taken over") as raised,
         database.write() as write,
     ):
-        event.listen(write, "commit", lambda _: state_lease.end())
+        write.driver.set_trace_callback(lambda sql: sql == "COMMIT" and state_lease.end())
 
     refusal = problem_of(raised.value)
     replies = iter([(refusal.content.encode(), refusal.status), (b'"from the successor"', 200)])

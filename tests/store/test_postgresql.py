@@ -5,10 +5,10 @@ import contextvars
 import socket
 import sqlite3
 from pathlib import Path
+from unittest import mock
 
 import attrs
 import pytest
-from sqlalchemy import event, select, text
 
 from besgate.config import Config, PostgresqlConfig
 from besgate.model import ConfigError, Equals, HasKey, HasLabel, Staging, StagingCredential
@@ -16,11 +16,12 @@ from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.state import opening
 from besgate.state.backups import move_state
 from besgate.state.opening import open_state
-from besgate.store import Commit, Store, keep_to_epoch, migrate, tables
+from besgate.store import Commit, Store, keep_to_epoch, migrate
+from besgate.store.database import from_json
 from support import eventually, servers, sh
 from support.fixtures import LOCAL
 from support.service import Service
-from support.store import database_at, new_job
+from support.store import columns_of, database_at, new_job
 
 pytestmark = pytest.mark.postgresql
 
@@ -58,7 +59,7 @@ def test_the_servers_settings_cannot_cost_a_commit_or_a_character(database_serve
     name = place.url.rpartition("/")[2]
     database_server.sql(f"ALTER DATABASE {name} SET synchronous_commit = off")
     with database_at(place) as database:
-        assert database.read(text("SHOW synchronous_commit")) == [("on",)]
+        assert database.read("SHOW synchronous_commit") == [("on",)]
     database_server.sql("CREATE DATABASE latin TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'")
     with pytest.raises(ConfigError, match="must have UTF8"):
         migrate(PostgresqlConfig(url=database_server.url("latin")))
@@ -96,7 +97,7 @@ def test_a_leader_that_wakes_has_the_attempts_that_are_over_watched_for(place):
         jobs = store.jobs.add([new_job(phase="submitting", tag=tag) for tag in fates])
         first = store.lease.take("one")
         with store._database.write() as write:
-            write.execute(tables.lease.update().values(expires_at=0))
+            write.run("UPDATE lease SET expires_at = 0")
         store.lease.take("another")
         changed = {job.id: job.changed(**fates[job.tag]) for job in jobs}
         store.jobs.save(Commit(now=2, changed=changed, before={job.id: job for job in jobs}))
@@ -109,7 +110,7 @@ def test_a_writer_that_stalls_within_a_pipeline_is_ended(place):
 
     def stall():
         with database.write() as write:
-            driver = write.connection.driver_connection
+            driver = write.driver
             with driver.pipeline():
                 driver.execute("INSERT INTO bars VALUES ('stalled') RETURNING name").fetchall()
                 store.users.set_barred("next", True)
@@ -117,21 +118,20 @@ def test_a_writer_that_stalls_within_a_pipeline_is_ended(place):
     with database_at(place) as database, contextlib.closing(Store(place)) as store:
         with pytest.raises(DatabaseUnavailable):
             stall()
-        assert database.read(select(tables.bars)) == [("next",)]
+        assert database.read("SELECT name FROM bars") == [("next",)]
 
 
 def test_searches_and_the_engines_rounds_use_their_indexes(database_server, place):
     def plan(ask):
-        asked.clear()
-        ask()
-        statement, parameters = asked[-1]
-        with database_server.connect(place.url) as session:
-            return str(session.execute(f"EXPLAIN {statement}", parameters).fetchall())
+        with mock.patch.object(store._database, "read", wraps=store._database.read) as read:
+            ask()
+        statement, *values = read.call_args.args
+        return str(store._database.read(f"EXPLAIN {statement}", *values))
 
     ended = {"phase": "done", "state": "Finished", "outcome": "succeeded", "expires_at": 9e9}
     named = ("name", "project", "queue", "native_id", "idempotency_key")
     with contextlib.closing(Store(place)) as store:
-        jobs, newest, asked = store.jobs, store.search.newest_ids, []
+        jobs, newest = store.jobs, store.search.newest_ids
         jobs.add(
             [
                 new_job(**ended, **dict.fromkeys(named, str(n)), labels={"n": str(n)})
@@ -139,8 +139,6 @@ def test_searches_and_the_engines_rounds_use_their_indexes(database_server, plac
             ]
         )
         database_server.sql("ANALYZE", place.url)
-        engine = store._database._engine
-        event.listen(engine, "before_cursor_execute", lambda *call: asked.append(call[2:4]))
         wanted = {
             **{f"jobs_by_{n}": lambda n=n: newest([[Equals(n, "7")]], 9) for n in named[:-1]},
             "jobs_by_key": lambda: newest([[HasKey("7", "ann")]], 9),
@@ -175,11 +173,17 @@ def test_local_jobs_keep_the_replicas_on_their_host(place, monkeypatch):
 
 
 def rows_in(place):
+    def shown(row, columns):
+        readers = [{"JSON": from_json, "BOOLEAN": bool}.get(kind) for kind, _ in columns.values()]
+        return repr([read(v) if read else v for read, v in zip(readers, row, strict=True)])
+
+    rows = {}
     with database_at(place) as database:
-        return {
-            table.name: sorted(map(repr, database.read(select(table))))
-            for table in tables.metadata.sorted_tables
-        }
+        for table, columns in columns_of(place).items():
+            columns = dict(sorted(columns.items()))
+            found = database.read(f"SELECT {', '.join(columns)} FROM {table}")
+            rows[table] = sorted(shown(row, columns) for row in found)
+    return rows
 
 
 def test_a_state_is_moved_whole_while_a_job_runs(database_server, empty, place, tmp_path, gate):

@@ -4,18 +4,16 @@ import contextlib
 import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from typing import get_origin
 
 import attrs
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import text
 
-from besgate.model import ConfigError, Outcome, ServiceUnavailable
-from besgate.store import Block, Commit, Request, SecretKey, Store, Stray, migrate, tables
+from besgate.model import ConfigError, Outcome, ServiceUnavailable, codec
+from besgate.store import Block, Commit, Request, SecretKey, Store, Stray, migrate, pending, users
+from besgate.store.commits import JOBS
 from besgate.store.sqlite import Sqlite
-from support.store import database_at, new_job
+from support.store import columns_of, database_at, new_job
 
 
 @pytest.fixture
@@ -26,29 +24,47 @@ def stores(new_place):
         yield one, other
 
 
-@pytest.mark.filterwarnings("ignore:.*expression-based index")
-def test_the_migrations_give_the_tables_that_the_code_uses(new_place):
-    with database_at(place := new_place()) as database, database.write() as write:
-        options = {"include_object": lambda _, __, kind, *___: kind != "index"}
-        context = MigrationContext.configure(write, opts=options)
-        assert compare_metadata(context, tables.metadata) == []
-        indexes = text(
-            "SELECT sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL"
-            if isinstance(place, Path)
-            else "SELECT indexdef FROM pg_indexes WHERE schemaname = 'public'"
-        )
-        migrated = set(write.scalars(indexes))
-        tables.metadata.drop_all(write)
-        for index in (each for table in tables.metadata.tables.values() for each in table.indexes):
-            index.dialect_options["postgresql"]["where"] = index.dialect_options["sqlite"]["where"]
-        tables.metadata.create_all(write)
-        assert migrated == set(write.scalars(indexes))
-        assert any("jobs_to_stop" in index and " WHERE " in index for index in migrated)
+@pytest.mark.parametrize(
+    "table",
+    [JOBS, users._USERS, users._TOKENS, users._REMOVALS, pending._STRAYS],
+    ids=lambda table: table.name,
+)
+def test_the_migrations_give_a_column_for_each_field_of_a_record(new_place, table):
+    def column_for(annotation):
+        bare, _, is_optional = codec.unwrap(annotation)
+        kinds = {bool: "BOOLEAN", int: "INTEGER", float: "DOUBLE", str: "TEXT"}
+        held = (kind for base, kind in kinds.items() if issubclass(get_origin(bare) or bare, base))
+        return next(held, "JSON"), is_optional
+
+    wanted = {field.name: column_for(field.type) for field in attrs.fields(table.record)}
+    assert columns_of(new_place())[table.name] == wanted
+
+
+def test_a_former_holder_of_a_name_is_set_aside_in_every_table(new_place):
+    tables = columns_of(new_place())
+    for column, listed in users._NAMED_IN.items():
+        having = {name for name, columns in tables.items() if column in columns}
+        assert set(listed) == having - {"users", "tokens"}
+
+
+def test_a_list_of_ids_may_be_longer_than_a_statement_has_room_for(stores):
+    one, other = stores
+    one.jobs.add([new_job(), new_job(), new_job()])
+    many = range(2, 300_000)
+    assert other.jobs.existing(many) == other.jobs.get(many).keys() == {2, 3}
+    assert (other.jobs.existing([]), other.leftovers.get([])) == (set(), [])
+
+
+def test_a_value_that_looks_like_sql_or_is_a_bare_number_reads_back(stores):
+    one, other = stores
+    for value in ("%s ? head(x) IN ? TEXT '; --", 1_700_000_000.123456, 2**53 + 1, False):
+        one.key_values.set(str(value), value)
+        assert other.key_values.get(str(value), type(value)) == value
 
 
 def test_a_newer_format_is_refused(new_place):
     with database_at(place := new_place()) as database, database.write() as write:
-        write.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+        write.run("UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(ConfigError, match="newer version"):
         migrate(place)
 
@@ -105,7 +121,7 @@ def test_a_reader_of_the_log_skips_nothing_and_a_key_makes_one_job(stores):
         seen, cursor = [], 0
         while True:
             is_last_round, last = done.is_set(), stores[0].events.last()
-            seen += [row.job_id for row in stores[0].events.subjects(cursor + 1, last)]
+            seen += [job_id for job_id, _, _ in stores[0].events.subjects(cursor + 1, last)]
             cursor = last
             if is_last_round:
                 return seen
@@ -140,9 +156,7 @@ def test_plugins_records_are_current_in_every_process(stores, tmp_path):
 def test_sqlites_commits_are_durable(tmp_path):
     migrate(path := tmp_path / "db")
     with database_at(path) as database:
-        pragmas = [
-            database.read(text(f"PRAGMA {n}"))[0][0] for n in ("journal_mode", "synchronous")
-        ]
+        pragmas = [database.value(f"PRAGMA {n}") for n in ("journal_mode", "synchronous")]
     assert pragmas == ["wal", 2]  # FULL
 
 
@@ -158,7 +172,7 @@ def test_no_room_to_empty_the_log_is_an_outage(tmp_path):
     migrate(path := tmp_path / "state.db")
     with contextlib.closing(Sqlite(path)) as database:
         with database.write() as write:
-            write.execute(text("CREATE TABLE filler AS SELECT zeroblob(1000000)"))
+            write.run("CREATE TABLE filler AS SELECT zeroblob(1000000)")
         resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size, limits[1]))
         try:
             with pytest.raises(ServiceUnavailable, match="cannot write its state"):
@@ -172,7 +186,7 @@ def test_recent_ends_are_found_across_the_gap_that_a_restore_leaves(new_place):
     with contextlib.closing(Store(place := new_place())) as store, database_at(place) as database:
         ended, _ = store.jobs.add([new_job(tag="bg1", native_id="7"), new_job()])
         with database.write() as write:
-            write.execute(text("UPDATE events SET outcome = 'succeeded' WHERE number = 1"))
-            write.execute(text("UPDATE events SET number = 1000000 WHERE number = 2"))
+            write.run("UPDATE events SET outcome = 'succeeded' WHERE number = 1")
+            write.run("UPDATE events SET number = 1000000 WHERE number = 2")
         assert store.jobs.ended_between(ended.backend, 0, 1_000_000, 2) == [ended]
         assert store.jobs.ended_between(ended.backend, 0, 1_000_000, 1) == []

@@ -23,7 +23,7 @@ PHASES = {
 
 
 def test_each_format_has_its_archive():
-    migrations = (files("besgate.store") / "migrations/versions").glob("[0-9]*.py")
+    migrations = (files("besgate.store") / "migrations").glob("[0-9]*.sql")
     assert [path.name for path in ARCHIVES] == sorted(f"{m.stem}.tar.gz" for m in migrations)
 
 

@@ -1,8 +1,8 @@
 """What the service remembers. This is the only package with SQL in it.
 
 `Store` has an object for each kind of thing, such as `store.jobs`. They all use one `Database`,
-which is `sqlite` or `postgresql`. `records` has the values that go in and out, `tables` today's
-format, and `writing` the two commits that carry a job's life.
+which is `sqlite` or `postgresql`. `records` has the values that go in and out, `migrations` the
+schema, and `commits` the writes that carry a job's life.
 """
 
 # All that is imported here is for the other packages.

@@ -12,25 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from attrs import define, field, frozen
-from sqlalchemy import Connection, bindparam, func, select, text
 
 from besgate.model import ConfigError, Outcome, State
-from besgate.store import writing
-from besgate.store.database import BUSY_SECONDS, Repository
-from besgate.store.events import NO_JOB
-from besgate.store.key_values import KeyValues, set_value
+from besgate.store.commits import JOBS, NO_JOB, insert_jobs, request_stop
+from besgate.store.database import BUSY_SECONDS, Connection, Repository
+from besgate.store.key_values import get_value, set_value
 from besgate.store.records import Description, JobRecord, NewJob, Removal
-from besgate.store.tables import (
-    counters,
-    events,
-    jobs,
-    plugin_records,
-    requests,
-    secrets,
-    surroundings,
-    tokens,
-    users,
-)
 from besgate.store.users import begin_removal, set_bar
 
 BACKED_UP_AT = "backed up at"
@@ -125,21 +112,21 @@ def find_damage(copy: Path) -> str | None:
 
 class Backups(Repository):
     def last_id(self) -> int:
-        query = select(counters.c.value).where(counters.c.name == "job")
-        return int(self._database.value(query))
+        return int(self._database.value("SELECT value FROM counters WHERE name = 'job'"))
 
     def horizon(self) -> Horizon:
-        if restored := KeyValues(self._database).get(RESTORED, Restored):
+        if restored := get_value(self._database, RESTORED, Restored):
             return restored.horizon
         return Horizon(time=self._known_until(), last_id=self.last_id())
 
     def _known_until(self) -> float:
-        rows = self._database.read(select(events.c.at).order_by(events.c.number.desc()).limit(1))
-        return float(rows[0].at) - _CLOCKS_DIFFER_SECONDS if rows else 0.0
+        at = self._database.value("SELECT at FROM events ORDER BY number DESC LIMIT 1")
+        return 0.0 if at is None else float(at) - _CLOCKS_DIFFER_SECONDS
 
     def sealed(self) -> list[bytes]:
-        queries = (select(table.c.sealed) for table in (secrets, surroundings, plugin_records))
-        return [row.sealed for query in queries for row in self._database.read(query) if row.sealed]
+        tables = ("secrets", "surroundings", "plugin_records")
+        query = " UNION ALL ".join(f"SELECT sealed FROM {table}" for table in tables)
+        return list(filter(None, self._database.column(query)))
 
     def go_on(
         self, now: float, replay: AuditReplay, first_id: int | None, resume: bool
@@ -153,10 +140,9 @@ class Backups(Repository):
         first_id = first_id or max(by_clock, last_id + 1)
         restored = Restored(horizon=self.horizon(), first_id=first_id, resume=resume)
         with self._database.write() as write:
-            job_counter = counters.update().where(counters.c.name == "job")
-            write.execute(job_counter.values(value=restored.first_id - 1))
+            write.run("UPDATE counters SET value = ? WHERE name = 'job'", first_id - 1)
             _skip_events(write, by_clock, now)
-            write.execute(requests.delete())  # each may have been carried out since
+            write.run("DELETE FROM requests")  # each may have been carried out since
             _add_accepted(write, replay.accepted)
             _do_again(write, replay)
             set_value(write, IS_BACKUP, None)
@@ -166,51 +152,41 @@ class Backups(Repository):
 
 def _skip_events(write: Connection, number: int, now: float) -> None:
     """The newest row says how far a cursor may have got, so one stands for all that were lost."""
-    number = max(number, (write.scalar(select(func.max(events.c.number))) or 0) + 1)
+    number = max(number, (write.value("SELECT max(number) FROM events") or 0) + 1)
     mark = {"job_id": NO_JOB, "owner": "", "state": State.PENDING, "at": now, "orphaned_at": now}
-    write.execute(events.insert(), {"number": number, **mark})
-    if write.dialect.name == "postgresql":  # SQLite goes on from the highest by itself
-        advance = text("SELECT setval(pg_get_serial_sequence('events', 'number'), :number)")
-        write.execute(advance, {"number": number})
+    write.insert("events", number=number, **mark)
+    write.number_after("events", number)
 
 
 def _add_accepted(write: Connection, accepted: Mapping[int, AdoptedJob]) -> None:
     # The restore may be a repeat.
-    kept = set(write.scalars(select(jobs.c.id).where(jobs.c.id >= min(accepted, default=0))))
+    kept = write.column("SELECT id FROM jobs WHERE id IN ?", list(accepted))
     # A key belongs to the last job that had it. Any earlier one had expired by then.
     last = {(a.records[0].owner, a.records[0].idempotency_key): n for n, a in accepted.items()}
-    same = (jobs.c.owner == bindparam("whose")) & (jobs.c.idempotency_key == bindparam("key"))
-    added, keys = [], []
+    free_key = "UPDATE jobs SET idempotency_key = NULL WHERE owner = ? AND idempotency_key = ?"
+    added = {}
     for job_id in sorted(accepted.keys() - kept):
         (job, *members), streams = accepted[job_id].records, accepted[job_id].streams
         if last[job.owner, job.idempotency_key] != job_id:
             job = job.changed(idempotency_key=None)
-        keys.append({"whose": job.owner, "key": job.idempotency_key})
+        write.run(free_key, job.owner, job.idempotency_key)
         descriptions = [Description(job={**_UNKNOWN, **streams})] * (1 + len(members))
-        new = NewJob(owner=job.owner, records=(), descriptions=descriptions)
-        added.append(([job, *members], new))
-    if added:
-        write.execute(jobs.update().where(same).values(idempotency_key=None), keys)
-        writing.insert(write, added)
+        added[job_id] = NewJob(owner=job.owner, records=[job, *members], descriptions=descriptions)
+    insert_jobs(write, added)
 
 
 def _do_again(write: Connection, replay: AuditReplay) -> None:
-    if stopped := [{"job": job_id} for job_id in (*replay.cancelled, *replay.purged)]:
-        for column in (jobs.c.id, jobs.c.parent):
-            unfinished = jobs.update().where(column == bindparam("job"), jobs.c.outcome.is_(None))
-            write.execute(unfinished.values(stop=Outcome.CANCELLED), stopped)
-    if ends := [{"job": job_id, "expires_at": at} for job_id, at in replay.terminations.items()]:
-        asked = jobs.update().values(has_termination=True, removes_results=True)
-        write.execute(asked.where(jobs.c.id == bindparam("job")), ends)
-    if purged := [{"job": job_id, "expires_at": at} for job_id, at in replay.purged.items()]:
-        write.execute(jobs.update().where(jobs.c.id == bindparam("job")), purged)
+    request_stop(write, [*replay.cancelled, *replay.purged], Outcome.CANCELLED, "true")
+    asked = {"has_termination": True, "removes_results": True}
+    JOBS.update(write, {n: {"expires_at": at, **asked} for n, at in replay.terminations.items()})
+    JOBS.update(write, {n: {"expires_at": at} for n, at in replay.purged.items()})
     for key, mount in replay.mounts.items():
         set_value(write, key, mount)
     for token_id in replay.revoked:
-        write.execute(tokens.delete().where(tokens.c.id == token_id))
+        write.run("DELETE FROM tokens WHERE id = ?", token_id)
     for name, at in replay.removed.items():
-        write.execute(tokens.delete().where(tokens.c.identity == name, tokens.c.created_at < at))
-        write.execute(users.delete().where(users.c.name == name, users.c.created_at < at))
+        write.run("DELETE FROM tokens WHERE identity = ? AND created_at < ?", name, at)
+        write.run("DELETE FROM users WHERE name = ? AND created_at < ?", name, at)
     for name, at in replay.offboarded.items():
         begin_removal(write, Removal(name, at, has_new_uid=False))
     for name, is_barred in replay.barred.items():

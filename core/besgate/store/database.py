@@ -1,55 +1,53 @@
-"""What the store asks of a database, which `sqlite` and `postgresql` provide, and its format."""
+"""How the store speaks to a database, which `sqlite` and `postgresql` provide.
+
+A statement has one text for both, with a `?` for each value. Nothing that a user wrote is ever
+part of the text.
+"""
 
 import contextlib
 import enum
+import json
+import re
 import sqlite3
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any, Generic, TypeVar, get_origin
 
-from sqlalchemy import ColumnElement, Connection, Executable, Row, Select, Table, literal, select
-from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import OperationalError
+import attrs
 
-from besgate.model import ConfigError, ServiceUnavailable
-from besgate.store.secrets import SecretKey
-from besgate.store.tables import from_json
+from besgate.model import ServiceUnavailable, codec
 
-_OPTIONS: dict[str, Any] = {"paramstyle": "named", "json_deserializer": from_json}
-_DIALECT = sqlite.dialect(**_OPTIONS)
+T = TypeVar("T", bound=attrs.AttrsInstance)
+Row = tuple[Any, ...]
+
 BUSY_SECONDS = 30
 """For how long a write waits for its turn."""
+CHANNEL = "besgate"
+"""In PostgreSQL every commit is announced on it, by the writer's name or as the engine's."""
+HEAD_LENGTH = 256
+
+# Where the two differ: what we write, and what SQLite and PostgreSQL get instead, if anything.
+_DIALECTS = (
+    # A list of ids, of any length.
+    (r"\bIN \?", "IN (SELECT value FROM json_each(?))", "= ANY(?)"),
+    # As much of a text as goes into an index. PostgreSQL refuses an entry of over 2,704 bytes.
+    (r"\bhead\((.+?)\)", r"\1", rf"left(\1, {HEAD_LENGTH})"),
+    (r"(\w+) ->> '(\w+)'", r"json_extract(\1, '$.\2')", None),
+    # Ordered by code point in both, and so by no locale that an upgrade could change.
+    (r"(?<!AS )\bTEXT\b", None, 'TEXT COLLATE "C"'),
+    (r"\bINTEGER (.*) AUTOINCREMENT", None, r"BIGSERIAL \1"),
+    (r"\bINTEGER\b", None, "BIGINT"),
+    (r"\bDOUBLE\b", None, "DOUBLE PRECISION"),
+    (r"\bBLOB\b", None, "BYTEA"),
+    ("%", None, "%%"),
+    (r"\?", None, "%s"),
+)
 
 own_epoch: ContextVar[int | None] = ContextVar("own_epoch", default=None)
-_MIGRATIONS = Path(__file__).with_name("migrations")
-
-
-class Prepared:
-    """Its parameters must be all of its values, and each a plain string or number."""
-
-    def __init__(self, query: Select[Any]) -> None:
-        self.query = query
-
-    @cached_property
-    def _sql(self) -> str:
-        return str(self.query.compile(dialect=_DIALECT))
-
-    @cached_property
-    def _converters(self) -> list[tuple[int, Any]]:
-        kinds = (column.type.dialect_impl(_DIALECT) for column in self.query.selected_columns)
-        every = (kind.result_processor(_DIALECT, None) for kind in kinds)
-        return [(index, convert) for index, convert in enumerate(every) if convert]
-
-    def run(self, driver: sqlite3.Connection, values: Mapping[str, Any]) -> list[Sequence[Any]]:
-        rows: list[Any] = list(map(list, driver.execute(self._sql, values)))
-        for row in rows:
-            for index, convert in self._converters:
-                row[index] = convert(row[index])
-        return rows
 
 
 def keep_to_epoch(epoch: int | None) -> None:
@@ -69,7 +67,81 @@ class Topic(enum.StrEnum):
     """A plugin's records have changed."""
 
 
-class Database(ABC):
+@lru_cache(maxsize=512)
+def _in_dialect(sql: str, is_sqlite: bool) -> str:
+    for ours, in_sqlite, in_postgresql in _DIALECTS:
+        if theirs := in_sqlite if is_sqlite else in_postgresql:
+            sql = re.sub(ours, theirs, sql)
+    return sql
+
+
+# Most of a job's JSON columns are empty, and `json` is slow to find that out.
+def to_json(value: object) -> str:
+    return "{}" if value == {} else "[]" if value == () else json.dumps(value)
+
+
+def from_json(stored: str | float | None) -> Any:
+    if not isinstance(stored, str):  # SQLite keeps a bare number as a number
+        return stored
+    return {} if stored == "{}" else [] if stored == "[]" else json.loads(stored)
+
+
+class Reader(ABC):
+    @abstractmethod
+    def read(self, sql: str, *values: object) -> list[Row]:
+        """As of the latest commit. JSON comes as text, and from SQLite a boolean as a number."""
+
+    def value(self, sql: str, *values: object) -> Any:
+        """The first column of the first row, or None if there is no row."""
+        return rows[0][0] if (rows := self.read(sql, *values)) else None
+
+    def column(self, sql: str, *values: object) -> list[Any]:
+        return [row[0] for row in self.read(sql, *values)]
+
+
+class Connection(Reader):
+    """One of `sqlite3`'s or `psycopg`'s, for one thread at a time."""
+
+    def __init__(self, driver: Any) -> None:
+        self.driver, self.is_sqlite = driver, isinstance(driver, sqlite3.Connection)
+
+    def run(self, sql: str, *values: object) -> Any:
+        """Returns the driver's cursor."""
+        if self.is_sqlite and "IN ?" in sql:
+            values = tuple(json.dumps(each) if type(each) is list else each for each in values)
+        return self.driver.execute(_in_dialect(sql, self.is_sqlite), values)
+
+    def read(self, sql: str, *values: object) -> list[Row]:
+        rows: list[Row] = self.run(sql, *values).fetchall()
+        return rows
+
+    def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        if len(rows) == 1:  # for which PostgreSQL's pipeline would only cost time
+            self.run(sql, *rows[0])
+        elif rows:
+            self.driver.cursor().executemany(_in_dialect(sql, self.is_sqlite), rows)
+
+    def insert(self, table: str, /, **row: object) -> None:
+        self.insert_many(table, {name: [value] for name, value in row.items()})
+
+    def insert_many(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
+        """With all the values of each column. One that is all null is left out, to save time."""
+        if filled := {n: each for n, each in columns.items() if each.count(None) < len(each)}:
+            sql = f"INSERT INTO {table} ({', '.join(filled)}) VALUES (?{', ?' * (len(filled) - 1)})"
+            self.run_many(sql, list(zip(*filled.values(), strict=True)))
+
+    def number_after(self, table: str, last: int) -> None:
+        """Have a table's `number` go on from there. SQLite goes on from the highest by itself."""
+        if not self.is_sqlite:
+            self.run("SELECT setval(pg_get_serial_sequence(?, 'number'), ?)", table, last)
+
+    def announce(self, topic: Topic) -> None:
+        """Tell any other replicas of this write, once it is committed."""
+        if not self.is_sqlite:
+            self.run(f"NOTIFY {CHANNEL}, '{topic}'")
+
+
+class Database(Reader):
     """Any thread may use it. What cannot be done just now raises `ServiceUnavailable`."""
 
     last_write_failed = False
@@ -78,48 +150,27 @@ class Database(ABC):
     def _noting_failure(self) -> Iterator[None]:
         try:
             yield
-        except (ServiceUnavailable, OperationalError):
+        except (ServiceUnavailable, sqlite3.OperationalError):
             self.last_write_failed = True
             raise
         self.last_write_failed = False
 
     @abstractmethod
-    def read(
-        self, query: Executable, parameters: Mapping[str, Any] | None = None
-    ) -> Sequence[Row[Any]]:
-        """The rows, as of the latest commit."""
-
-    def look_up(self, prepared: "Prepared", **values: object) -> Sequence[Sequence[Any]]:
-        """As `read`, but faster where the database allows."""
-        return self.read(prepared.query, values)
-
-    @abstractmethod
-    def write(self) -> AbstractContextManager[Connection]:
+    def write(self) -> contextlib.AbstractContextManager[Connection]:
         """A transaction that is on disk by the time the block has ended.
 
         There is one at a time among all processes. So what it reads stays true until it ends, and
         the numbers that it gives out are in the order of the commits.
         """
 
-    def require_room(self) -> None:  # noqa: B027
+    def require_room(self) -> None:
         """Raise if what room is left must be kept for stopping and removing jobs."""
 
-    def value(self, query: Executable, **parameters: object) -> Any:
-        """Of a query that gives one row of one column."""
-        return self.read(query, parameters)[0][0]
-
-    def commit(self, change: Executable, rows: Sequence[Mapping[str, Any]] | None = None) -> None:
-        """A `write` of one statement, which runs once for each of the `rows`."""
-        with self.write() as write:
-            write.execute(change, rows)
-
-    def delete_any(self, table: Table, condition: ColumnElement[bool]) -> None:
-        """It looks first, so that an idle service makes no commit."""
-        if self.read(select(literal(1)).select_from(table).where(condition).limit(1)):
-            self.commit(table.delete().where(condition))
-
-    def announce(self, write: Connection, topic: Topic) -> None:  # noqa: B027
-        """Tell any other replicas of the write, once it is committed."""
+    def delete_any(self, rows: str, *values: object) -> None:
+        """`rows` is a table and a WHERE. It looks first, so an idle service makes no commit."""
+        if self.read(f"SELECT 1 FROM {rows} LIMIT 1", *values):
+            with self.write() as write:
+                write.run(f"DELETE FROM {rows}", *values)
 
     def empty_log(self) -> bool:
         """Drop the copies of deleted rows, where we can. False if that must be tried again."""
@@ -136,24 +187,45 @@ class Repository:
         self._database = database
 
 
-def is_newest(version: str, place: object) -> bool:
-    """Whether a format is today's. Refuses a newer one."""
-    known = sorted(script.stem for script in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
-    if version not in known:
-        raise ConfigError(
-            f"{place} was written by a newer version of besgate (format {version}; this one reads "
-            f"up to {known[-1]}). It has been left as it is: upgrade besgate to use it"
-        )
-    return version == known[-1]
+class Table(Generic[T]):
+    """A table with a column for each field of a record. A field of a generic type is JSON."""
 
+    def __init__(self, name: str, record: type[T], **decoders: Callable[[Any], Any]) -> None:
+        kinds = {field.name: codec.unwrap(field.type)[0] for field in attrs.fields(record)}
+        self.name, self.record, self.fields = name, record, tuple(kinds)
+        self.values_of = attrgetter(*kinds)
+        self._select = f"SELECT {', '.join(kinds)} FROM {name} "
+        self._json = {field for field, kind in kinds.items() if get_origin(kind)}
+        booleans = {field: bool for field, kind in kinds.items() if kind is bool}
+        self._decoders = (dict.fromkeys(self._json, from_json) | booleans | decoders).items()
 
-def upgrade(write: Connection, secret_key: SecretKey | None = None) -> None:
-    """Create the tables, or bring them up to date."""
-    # Alembic takes longer to import than the rest of a start-up does.
-    from alembic import command
-    from alembic.config import Config
+    def select(self, source: Reader, rest: str, *values: object) -> list[T]:
+        """`rest` is what follows the table's name."""
+        records = []
+        for row in source.read(self._select + rest, *values):
+            fields = dict(zip(self.fields, row, strict=True))
+            for name, decode in self._decoders:
+                if fields[name] is not None:
+                    fields[name] = decode(fields[name])
+            records.append(self.record(**fields))
+        return records
 
-    config = Config()
-    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    config.attributes.update(connection=write, secret_key=secret_key)
-    command.upgrade(config, "head")
+    def insert(self, write: Connection, records: Iterable[T], **instead: Sequence[Any]) -> None:
+        """Of at least one record. `instead` has columns that are not to be taken from them."""
+        by_field = zip(*map(self.values_of, records), strict=True)
+        columns: dict[str, Sequence[Any]] = dict(zip(self.fields, by_field, strict=True))
+        for name in self._json:
+            columns[name] = [None if each is None else to_json(each) for each in columns[name]]
+        write.insert_many(self.name, columns | instead)
+
+    def update(self, write: Connection, changes: Mapping[int, Mapping[str, Any]]) -> None:
+        """Set some fields of each row, by its id."""
+        alike = defaultdict(list)
+        for row_id, change in changes.items():
+            stored = [
+                to_json(value) if name in self._json and value is not None else value
+                for name, value in change.items()
+            ]
+            alike[", ".join(f"{name} = ?" for name in change)].append([*stored, row_id])
+        for assignments in filter(None, alike):
+            write.run_many(f"UPDATE {self.name} SET {assignments} WHERE id = ?", alike[assignments])

@@ -5,34 +5,42 @@ import logging
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Row, bindparam, select
-
 from besgate.model import Phase, ServiceUnavailable, codec
-from besgate.store.database import Database, Prepared, Repository, Topic
+from besgate.store.database import (
+    Connection,
+    Database,
+    Reader,
+    Repository,
+    Topic,
+    from_json,
+    to_json,
+)
 from besgate.store.records import Delays, Inventory, Trouble
 from besgate.store.secrets import SecretKey
-from besgate.store.tables import counters, key_values, plugin_records
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_VALUE = Prepared(select(key_values.c.value).where(key_values.c.key == bindparam("key")))
-_REVISION = select(counters.c.value).where(counters.c.name == bindparam("name"))
+_REVISION = "SELECT value FROM counters WHERE name = ?"
+
+
+def get_value(source: Reader, key: str, kind: type[T]) -> T | None:
+    stored = source.value("SELECT value FROM facts WHERE key = ?", key)
+    return None if stored is None else codec.load(from_json(stored), kind)
 
 
 def set_value(write: Connection, key: str, value: object) -> None:
-    write.execute(key_values.delete().where(key_values.c.key == key))
+    write.run("DELETE FROM facts WHERE key = ?", key)
     if value is not None:
-        write.execute(key_values.insert(), {"key": key, "value": codec.dump(value)})
+        write.insert("facts", key=key, value=to_json(codec.dump(value)))
 
 
 class KeyValues(Repository):
     """Small values by key, such as whether jobs are accepted, or a backend's nodes."""
 
     def get(self, key: str, kind: type[T]) -> T | None:
-        rows = self._database.look_up(_VALUE, key=key)
-        return codec.load(rows[0][0], kind) if rows else None
+        return get_value(self._database, key, kind)
 
     def set(self, key: str, value: object) -> None:
         """None removes the key."""
@@ -42,9 +50,9 @@ class KeyValues(Repository):
     def set_once(self, key: str, value: str) -> str:
         """Set it unless it is set already, and return what it now is."""
         with self._database.write() as write:
-            if (first := write.execute(_VALUE.query, {"key": key}).scalar()) is None:
-                write.execute(key_values.insert(), {"key": key, "value": value})
-        return value if first is None else str(first)
+            if (first := get_value(write, key, str)) is None:
+                set_value(write, key, value)
+        return value if first is None else first
 
 
 class Backends:
@@ -109,19 +117,20 @@ class PluginRecords:
         self._known: dict[str, _Snapshot] = {}
 
     def all(self, plugin: str) -> Mapping[str, Any]:
-        rows = self._database.read(_REVISION, {"name": _counter(plugin)})
-        revision, known = rows[0].value if rows else 0, self._known.get(plugin)
-        if known is None or known.revision != revision:
-            query = select(plugin_records).where(plugin_records.c.plugin == plugin)
-            values = ((row.key, self._value(row)) for row in self._database.read(query))
+        revision = self._database.value(_REVISION, _counter(plugin)) or 0
+        if (known := self._known.get(plugin)) is None or known.revision != revision:
+            query = "SELECT key, value, sealed FROM plugin_records WHERE plugin = ?"
+            values = (
+                (key, self._value(*held)) for key, *held in self._database.read(query, plugin)
+            )
             known = _Snapshot(pair for pair in values if pair[1] is not None)
             known.revision, self._known[plugin] = revision, known
         return known
 
-    def _value(self, row: Row[Any] | None) -> Any:
+    def _value(self, value: str, sealed: bytes | None) -> Any:
         """One that cannot be opened counts as none, and stays, in case its key is put back."""
         try:
-            return row and (self._secret_key.open(row.sealed) if row.sealed else row.value)
+            return self._secret_key.open(sealed) if sealed else from_json(value)
         except ServiceUnavailable:
             log.error("a plugin's record is left out, as the service's secret.key has changed")
             return None
@@ -140,25 +149,23 @@ class PluginRecords:
     ) -> bool:
         """Replace a record if it still is `old`, and if none has changed since `given` was read.
         None stands for no record."""
-        row = (plugin_records.c.plugin == plugin) & (plugin_records.c.key == key)
-        name = _counter(plugin)
+        row, counter = "plugin_records WHERE plugin = ? AND key = ?", _counter(plugin)
         with self._database.write() as write:
-            revision = write.execute(_REVISION, {"name": name}).scalar() or 0
+            revision = write.value(_REVISION, counter) or 0
             if given is not None and _revision_of(given) != revision:
                 return False
-            if self._value(write.execute(select(plugin_records).where(row)).first()) != old:
+            held = write.read(f"SELECT value, sealed FROM {row}", plugin, key)
+            if (self._value(*held[0]) if held else None) != old:
                 return False
-            write.execute(plugin_records.delete().where(row))
+            write.run(f"DELETE FROM {row}", plugin, key)
             if new is not None:
-                held = (
-                    {"value": None, "sealed": self._secret_key.seal(new)}
-                    if secret
-                    else {"value": new}
+                value, sealed = (
+                    ("null", self._secret_key.seal(new)) if secret else (to_json(new), None)
                 )
-                write.execute(plugin_records.insert(), {"plugin": plugin, "key": key, **held})
-            write.execute(counters.delete().where(counters.c.name == name))
-            write.execute(counters.insert(), {"name": name, "value": revision + 1})
-            self._database.announce(write, Topic.RECORDS)
+                write.insert("plugin_records", plugin=plugin, key=key, value=value, sealed=sealed)
+            write.run("DELETE FROM counters WHERE name = ?", counter)
+            write.insert("counters", name=counter, value=revision + 1)
+            write.announce(Topic.RECORDS)
         if (known := self._known.get(plugin)) is not None and known.revision == revision:
             known = _Snapshot(known | {key: json.loads(json.dumps(new))})  # as a read would give it
             if new is None:

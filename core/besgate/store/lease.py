@@ -4,25 +4,27 @@ import time
 from collections.abc import AsyncIterator
 
 import psycopg
-from sqlalchemy import Double, bindparam, cast, exists, extract, func, literal, select
 
 from besgate.model import Phase
 from besgate.model.errors import DatabaseUnavailable
-from besgate.store.database import Topic
-from besgate.store.pending import watch_for
-from besgate.store.postgresql import CHANNEL, Postgresql, cause_of
-from besgate.store.records import Stray
-from besgate.store.tables import jobs, lease, unconfirmed
+from besgate.store.commits import watch_for
+from besgate.store.database import CHANNEL, Topic
+from besgate.store.postgresql import Postgresql, cause_of
 
 _KEEP_UNCONFIRMED_SECONDS = 30 * 86400.0
 
 # One clock decides, so the replicas' own may differ.
-_NOW = cast(extract("epoch", func.clock_timestamp()), Double)
-_LEFT = select(lease.c.expires_at - _NOW)
-_EPOCH = select(lease.c.epoch)
-_OURS = lease.update().where(lease.c.epoch == bindparam("ours"), lease.c.holder.is_not(None))
-_RENEW = _OURS.values(expires_at=_NOW + bindparam("seconds")).returning(lease.c.epoch)
-_WHERE = ("tag", "backend", "account", "home")
+_NOW = "CAST(extract(epoch FROM clock_timestamp()) AS DOUBLE)"
+_OURS = "epoch = ? AND holder IS NOT NULL"
+_NOTE_UNCONFIRMED = f"""
+    INSERT INTO unconfirmed (tag, backend, account, home, job_id, epoch, since)
+    SELECT tag, backend, account, home, id, ?, ? FROM jobs
+    WHERE outcome IS NULL AND phase = '{Phase.SUBMITTING}'"""
+# A job that is past its run keeps its last tag, though it no longer uses it.
+_GIVEN_UP = f"""
+    SELECT tag, backend, account, home, ? FROM unconfirmed WHERE epoch = ? AND NOT EXISTS (
+        SELECT 1 FROM jobs WHERE id = job_id AND jobs.tag = unconfirmed.tag
+            AND phase NOT IN ('{Phase.STAGING_OUT}', '{Phase.DONE}'))"""
 
 
 class Lease:
@@ -32,56 +34,42 @@ class Lease:
         self._database, self.seconds = database, database.config.lease
 
     def seconds_left(self) -> float:
-        return float(self._database.value(_LEFT))
+        return float(self._database.value(f"SELECT expires_at - {_NOW} FROM lease"))
 
     def epoch(self) -> int:
-        return int(self._database.value(_EPOCH))
+        return int(self._database.value("SELECT epoch FROM lease"))
 
     def take(self, holder: str) -> int | None:
         """Returns the new epoch, or None if another has the lease."""
         with self._database.write() as write:
-            last = write.execute(
-                select(lease).where(lease.c.expires_at <= _NOW).with_for_update()
-            ).first()
-            if not last:
+            expired = f"SELECT epoch, holder FROM lease WHERE expires_at <= {_NOW} FOR UPDATE"
+            if not (rows := write.read(expired)):
                 return None
-            if last.holder:  # it has not let go, and may only be frozen
-                now = time.time()
-                forgotten = unconfirmed.c.since < now - _KEEP_UNCONFIRMED_SECONDS
-                write.execute(unconfirmed.delete().where(forgotten))
-                under_way = select(*jobs.c[_WHERE], jobs.c.id, literal(last.epoch), literal(now))
-                under_way = under_way.where(
-                    jobs.c.outcome.is_(None), jobs.c.phase == Phase.SUBMITTING
-                )
-                names = (*_WHERE, "job_id", "epoch", "since")
-                write.execute(unconfirmed.insert().from_select(names, under_way))
-            ours = {"epoch": last.epoch + 1, "holder": holder, "expires_at": _NOW + self.seconds}
-            write.execute(lease.update().values(ours))
-        return int(last.epoch + 1)
+            ((epoch, last_holder),) = rows
+            if last_holder:  # it has not let go, and may only be frozen
+                forgotten = (now := time.time()) - _KEEP_UNCONFIRMED_SECONDS
+                write.run("DELETE FROM unconfirmed WHERE since < ?", forgotten)
+                write.run(_NOTE_UNCONFIRMED, epoch, now)
+            take = f"UPDATE lease SET epoch = epoch + 1, holder = ?, expires_at = {_NOW} + ?"
+            write.run(take, holder, self.seconds)
+        return int(epoch + 1)
 
     def unconfirmed_jobs(self) -> set[int]:
         """The jobs that an engine of an earlier epoch would still submit if it woke."""
-        return {row.job_id for row in self._database.read(select(unconfirmed.c.job_id))}
+        return set(self._database.column("SELECT job_id FROM unconfirmed"))
 
     def renew(self, epoch: int) -> bool:
         """False if it is lost. As one statement, it waits for no write and cannot stall midway."""
-        return bool(self._database.read(_RENEW, {"ours": epoch, "seconds": self.seconds}))
+        renew = f"UPDATE lease SET expires_at = {_NOW} + ? WHERE {_OURS} RETURNING epoch"
+        return bool(self._database.read(renew, self.seconds, epoch))
 
     def release(self, epoch: int, watch_until: float) -> None:
         """Call this once the epoch's engine is dead. It may have woken first, and submitted
         attempts that a successor gave up long ago, so those become strays again."""
-        its = unconfirmed.c.epoch == epoch
-        in_use = exists().where(
-            jobs.c.id == unconfirmed.c.job_id,
-            jobs.c.tag == unconfirmed.c.tag,
-            jobs.c.phase.not_in((Phase.STAGING_OUT, Phase.DONE)),  # those keep their last tag
-        )
         with self._database.write() as write:
-            write.execute(_OURS.values(holder=None, expires_at=0), {"ours": epoch})
-            given_up = write.execute(select(*unconfirmed.c[_WHERE]).where(its, ~in_use))
-            strays = [Stray(**row._asdict(), watch_until=watch_until) for row in given_up]
-            watch_for(write, strays)
-            write.execute(unconfirmed.delete().where(its))
+            write.run(f"UPDATE lease SET holder = NULL, expires_at = 0 WHERE {_OURS}", epoch)
+            watch_for(write, write.read(_GIVEN_UP, watch_until, epoch))
+            write.run("DELETE FROM unconfirmed WHERE epoch = ?", epoch)
 
     async def commits(self) -> AsyncIterator[Topic]:
         """The topics of others' commits, until the connection is lost. It begins with every topic,

@@ -3,7 +3,6 @@
 import enum
 import json
 import math
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -172,22 +171,9 @@ class JobRecord:
             is_barred(bars, name) for name in (self.owner, self.account, self.identity or "")
         )
 
-    @classmethod
-    def of(cls, row: Sequence[Any]) -> "JobRecord":
-        values = dict(zip(JOB_FIELDS, row, strict=True))
-        for name in _ALIKE:
-            values[name] = (text := values[name]) and sys.intern(text)
-        for name in _OFTEN_EMPTY:
-            values[name] = values[name] or _EMPTY
-        return cls(**values)
-
 
 JOB_FIELDS = [member.name for member in fields(JobRecord)]
 values_of = attrgetter(*JOB_FIELDS)
-# The engine holds every job in flight in memory, so records share the values that most have alike.
-_ALIKE = ("owner", "account", "backend", "array_key", "line")
-_OFTEN_EMPTY = ("labels", "resources")
-_EMPTY: Mapping[str, Any] = {}
 
 
 @frozen(kw_only=True)
@@ -248,6 +234,18 @@ class ApplicantRow(NamedTuple):
     @classmethod
     def of(cls, job: JobRecord) -> "ApplicantRow":
         return cls._make([*attrgetter(*cls._fields[:-1])(job), json.dumps(job.resources)])
+
+
+@frozen
+class LeftoverRow:
+    """A directory in which an expired job has left results."""
+
+    id: int
+    owner: str
+    account: str
+    name: str | None
+    home: str
+    ended_at: float
 
 
 @frozen(kw_only=True)

@@ -1,33 +1,27 @@
 """Finding jobs by conditions, at a cost that follows the narrowest clause rather than the table."""
 
 import enum
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
-from sqlalchemy import (
-    ColumnElement,
-    Select,
-    Table,
-    and_,
-    exists,
-    false,
-    func,
-    or_,
-    select,
-    true,
-    union_all,
-)
+from attrs import fields_dict
 
 from besgate.model import Between, Condition, Equals, HasKey, HasLabel, UsageTotal
-from besgate.store.database import Repository
+from besgate.store.commits import JOBS
+from besgate.store.database import HEAD_LENGTH, Repository
 from besgate.store.records import JobRecord
-from besgate.store.tables import HEAD_LENGTH, INDEXED_BY_HEAD, JOBS, Head, jobs, labels, past_jobs
-from besgate.store.usage import USED
+from besgate.store.usage import AMOUNTS, USED
 
 Clauses = Sequence[Sequence[Condition]]
 """A job must meet one condition of each clause."""
 
+_Sql = tuple[str, Sequence[object]]
+"""Part of a statement, and its values."""
+
 _PROBE_SIZES = (2_000, 50_000)
+_INDEXED_BY_HEAD = ("name", "project", "queue", "native_id")
+_COLUMNS = {name: name for name in JOBS.fields}
+"""A name that a caller gives goes into a statement only by way of this."""
 
 
 class Scope(enum.Enum):
@@ -41,73 +35,76 @@ class Scope(enum.Enum):
 
 class Search(Repository):
     def newest(self, clauses: Clauses, limit: int, scope: Scope = Scope.LISTED) -> list[JobRecord]:
-        query = self._newest(JOBS.where(_within(scope, clauses)), clauses, limit)
-        return [JobRecord.of(row) for row in self._database.read(query)]
+        where, values = self._where(clauses, scope)
+        return JOBS.select(self._database, f"{where} ORDER BY id DESC LIMIT ?", *values, limit)
 
     def newest_ids(self, clauses: Clauses, limit: int, scope: Scope = Scope.LISTED) -> list[int]:
-        query = self._newest(select(jobs.c.id).where(_within(scope, clauses)), clauses, limit)
-        return [row[0] for row in self._database.read(query)]
+        where, values = self._where(clauses, scope)
+        query = f"SELECT id FROM jobs {where} ORDER BY id DESC LIMIT ?"
+        return self._database.column(query, *values, limit)
 
     def native_ids(self, clauses: Clauses) -> dict[int, str | float | None]:
         """The scheduler's id of each job that matches, by ours."""
-        query = select(jobs.c.id, jobs.c.native_id).where(self._where(clauses))
-        return {row.id: row.native_id for row in self._database.read(query)}
+        where, values = self._where(clauses, None)
+        return dict(self._database.read(f"SELECT id, native_id FROM jobs {where}", *values))
 
     def count(self, clauses: Clauses) -> int:
-        query = select(func.count()).select_from(jobs).where(_within(Scope.LISTED, clauses))
-        return int(self._database.value(query.where(self._where(clauses))))
+        where, values = self._where(clauses, Scope.LISTED)
+        return int(self._database.value(f"SELECT count(*) FROM jobs {where}", *values))
 
     def has_other_owners(self, account: str, owner: str) -> bool:
         """Whether anyone else has a job on that account. Two ranges, so that an index tells."""
-        sides = (jobs.c.owner < owner, jobs.c.owner > owner)
-        tests = (exists().where(jobs.c.account == account, side) for side in sides)
-        return any(self._database.read(select(*tests))[0])
+        query = """SELECT EXISTS (SELECT 1 FROM jobs WHERE account = ? AND owner < ?)
+            OR EXISTS (SELECT 1 FROM jobs WHERE account = ? AND owner > ?)"""
+        return bool(self._database.value(query, account, owner, account, owner))
 
     def totals(self, clauses: Clauses, by: Literal["owner", "project"]) -> list[UsageTotal]:
         """Of the jobs that are kept, and of those that are gone."""
-        kept = select(jobs.c[by].label("name"), *USED)
-        kept = kept.where(self._where(clauses), _within(Scope.RUNS, clauses))
-        tests = (or_(false(), *(_test(c, past_jobs) for c in _merged(each))) for each in clauses)
-        past = select(past_jobs.c[by], *(past_jobs.c[each.name] for each in USED)).where(*tests)
-        every = union_all(kept, past).subquery().c
-        query = select(
-            every.name,
-            func.count().label("jobs"),
-            *(func.sum(every[n]).label(n) for n in ("wall_time", "core_time", "cpu_time")),
-            func.count(every.cpu_time).label("jobs_with_cpu_time"),
-            func.max(every.max_memory).label("max_memory"),
-        )
-        grouped = query.group_by(every.name).order_by(every.name.nulls_first())
-        return [UsageTotal(**row._asdict()) for row in self._database.read(grouped)]
+        where, values = self._where(clauses, Scope.RUNS)
+        # Their labels and keys went with the jobs.
+        left = ([each for each in c if isinstance(each, Equals | Between)] for c in clauses)
+        past, past_values = _joined(" AND ", map(_any_of, left), empty="true")
+        query = f"""
+            SELECT name, count(*), sum(wall_time), sum(core_time), sum(cpu_time), count(cpu_time),
+                max(max_memory)
+            FROM (
+                SELECT {_COLUMNS[by]} AS name, {USED} FROM jobs {where}
+                UNION ALL SELECT {_COLUMNS[by]}, {AMOUNTS} FROM past_jobs WHERE {past}
+            ) AS runs GROUP BY name ORDER BY name NULLS FIRST"""
+        rows = self._database.read(query, *values, *past_values)
+        return [UsageTotal(**dict(zip(fields_dict(UsageTotal), row, strict=True))) for row in rows]
 
-    def _newest(self, query: Select[Any], clauses: Clauses, limit: int) -> Select[Any]:
-        return query.where(self._where(clauses)).order_by(jobs.c.id.desc()).limit(limit)
-
-    def _where(self, clauses: Clauses) -> ColumnElement[bool]:
+    def _where(self, clauses: Clauses, scope: Scope | None) -> _Sql:
         """The database cannot know which clause is narrow, as that depends on the values. So each
         is counted through its index, up to a small number, and the search starts from the least."""
-        tests = [or_(false(), *map(_test, _merged(clause))) for clause in clauses]
-        if not (clauses and all(clauses)):
-            return and_(true(), *tests)
-        candidates = [union_all(*map(_ids, _merged(clause))) for clause in clauses]
-        for size in _PROBE_SIZES:
-            counts = [
-                select(func.count()).select_from(ids.limit(size).subquery()).scalar_subquery()
-                for ids in candidates
-            ]
-            (found,) = self._database.read(select(*counts))
+        tests = list(map(_any_of, clauses))
+        candidates = [_joined(" UNION ALL ", map(_ids, _merged(clause))) for clause in clauses]
+        for size in _PROBE_SIZES if clauses and all(clauses) else ():
+            count = f"(SELECT count(*) FROM ({{}} LIMIT {size}) AS ids)"
+            counts, values = _joined(", ", (_inside(count, ids) for ids in candidates))
+            (found,) = self._database.read(f"SELECT {counts}", *values)
             if min(found) < size:
-                narrowest = list(found).index(min(found))
-                tests[narrowest] = jobs.c.id.in_(candidates[narrowest])
+                narrowest = found.index(min(found))
+                tests[narrowest] = _inside("id IN ({})", candidates[narrowest])
                 break
-        return and_(*tests)
+        return _inside("WHERE {}", _joined(" AND ", [(_within(scope, clauses), ()), *tests]))
 
 
-def _within(scope: Scope, clauses: Clauses) -> ColumnElement[bool]:
+def _joined(word: str, parts: Iterable[_Sql], empty: str = "") -> _Sql:
+    parts = list(parts)
+    return word.join(text for text, _ in parts) or empty, [v for _, each in parts for v in each]
+
+
+def _inside(template: str, part: _Sql) -> _Sql:
+    return template.format(part[0]), part[1]
+
+
+def _within(scope: Scope | None, clauses: Clauses) -> str:
     names = {each.name for clause in clauses for each in clause if isinstance(each, Equals)}
-    if scope is not Scope.LISTED:
-        return true() if scope is Scope.CONTROLLED and "id" in names else jobs.c.members.is_(None)
-    return true() if names & {"id", "parent"} else jobs.c.parent.is_(None)
+    if scope is Scope.LISTED:
+        return "true" if names & {"id", "parent"} else "parent IS NULL"
+    is_any = scope is None or (scope is Scope.CONTROLLED and "id" in names)
+    return "true" if is_any else "members IS NULL"
 
 
 _Merged = Between | HasKey | HasLabel | tuple[str, list[str | float]]
@@ -124,37 +121,44 @@ def _merged(clause: Sequence[Condition]) -> Iterator[_Merged]:
     yield from values.items()
 
 
-def _ids(condition: _Merged) -> Select[Any]:
+def _any_of(clause: Sequence[Condition]) -> _Sql:
+    return _inside("({})", _joined(" OR ", map(_test, _merged(clause)), empty="false"))
+
+
+def _ids(condition: _Merged) -> _Sql:
     if isinstance(condition, HasLabel):
-        return select(labels.c.job_id).where(_label_test(condition)).correlate(None)
-    return select(jobs.c.id).where(_test(condition)).correlate(None)
+        return _inside("SELECT job_id FROM labels WHERE {}", _label_test(condition))
+    return _inside("SELECT id FROM jobs WHERE {}", _test(condition))
 
 
-def _test(condition: _Merged, table: Table = jobs) -> ColumnElement[bool]:
+def _test(condition: _Merged) -> _Sql:
     match condition:
-        case HasLabel() | HasKey() if table is past_jobs:  # they went with the job
-            return false()
         case HasLabel():
-            return exists().where(labels.c.job_id == jobs.c.id, _label_test(condition))
+            has_it = "EXISTS (SELECT 1 FROM labels WHERE job_id = jobs.id AND {})"
+            return _inside(has_it, _label_test(condition))
         case HasKey(key, owner):
-            return (jobs.c.owner == owner) & (jobs.c.idempotency_key == key)
+            return "owner = ? AND idempotency_key = ?", (owner, key)
         case Between(name, low, high):
-            column = table.c[name]
-            above = column.is_not(None) if low is None else column >= low
-            return above if high is None else above & (column <= high)
-        case (name, values) if name in INDEXED_BY_HEAD:
-            return table.c[name].is_not(None) & _among(table.c[name], list(map(str, values)))
+            ends = [(f"{_COLUMNS[name]} >= ?", [low]), (f"{name} <= ?", [high])]
+            given = (end for end in ends if end[1] != [None])
+            return _joined(" AND ", given, empty=f"{name} IS NOT NULL")
+        case (name, values) if name in _INDEXED_BY_HEAD:
+            return _inside(f"{name} IS NOT NULL AND {{}}", _by_head(name, list(map(str, values))))
         case _:
-            return table.c[condition[0]].in_(condition[1])
+            return _among(_COLUMNS[condition[0]], condition[1])
 
 
-def _label_test(label: HasLabel) -> ColumnElement[bool]:
-    named = _among(labels.c.name, [label.name])
-    return named if label.value is None else named & _among(labels.c.value, [label.value])
+def _label_test(label: HasLabel) -> _Sql:
+    given = (("labels.name", label.name), ("labels.value", label.value))
+    return _joined(" AND ", (_by_head(name, [text]) for name, text in given if text is not None))
 
 
-def _among(column: ColumnElement[str], texts: Sequence[str]) -> ColumnElement[bool]:
-    """For a column whose index has only its `Head`."""
+def _by_head(column: str, texts: Sequence[str]) -> _Sql:
+    """For a column whose index has only its head."""
     if all(len(text) < HEAD_LENGTH for text in texts):
-        return Head(column).in_(texts)
-    return Head(column).in_(list(map(Head, texts))) & column.in_(texts)
+        return _among(f"head({column})", texts)
+    return _joined(" AND ", [_among(f"head({column})", texts, "head(?)"), _among(column, texts)])
+
+
+def _among(column: str, values: Sequence[object], each: str = "?") -> _Sql:
+    return f"{column} IN ({', '.join([each] * len(values))})", values

@@ -5,19 +5,15 @@ import fcntl
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-from sqlalchemy import URL, Connection, Executable, Row, create_engine, event
-from sqlalchemy.exc import DBAPIError, OperationalError
 
 from besgate.model import ConfigError, ServiceUnavailable
 from besgate.model.errors import Superseded
 from besgate.state.lease import StateLease
-from besgate.store.database import BUSY_SECONDS, Database, Prepared, is_newest, upgrade
+from besgate.store.database import BUSY_SECONDS, Connection, Database, Row
+from besgate.store.migrations import VERSION, is_newest, upgrade
 from besgate.store.secrets import SecretKey
-from besgate.store.tables import from_json, to_json
 
 _SIZE = 8 * 1024 * 1024
 _PIECES = 64
@@ -107,56 +103,39 @@ class Sqlite(Database):
     """
 
     def __init__(self, path: Path) -> None:
-        self._state_lease = StateLease.of(path)
+        self._path, self._state_lease = path, StateLease.of(path)
         self._log = path.with_name(f"{path.name}-wal")
         self._reserve = Reserve(path.parents[2] if self._state_lease else path.parent)
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(path)),
-            # No implicit transactions: a read sees the latest commit, and `write` begins its own.
-            connect_args={"timeout": BUSY_SECONDS, "isolation_level": None},
-            hide_parameters=True,
-            json_serializer=to_json,
-            json_deserializer=from_json,
-            max_overflow=-1,
-        )
-        event.listen(self._engine, "connect", self._configure)
         self._readers: dict[int, Connection] = {}
-        self._writer = self._engine.connect()
+        self._writer = self._connect()
         self._writing = threading.Lock()
 
-    def _configure(self, connection: sqlite3.Connection, _: object) -> None:
-        for pragma in (
-            # A write-ahead log needs shared memory, which only a local disk is sure to give.
-            f"journal_mode = {'TRUNCATE' if self._state_lease else 'WAL'}",
-            "synchronous = FULL",
-            "foreign_keys = ON",
-            "secure_delete = ON",
-        ):
-            connection.execute(f"PRAGMA {pragma}")
+    def _connect(self) -> Connection:
+        # No implicit transactions: a read sees the latest commit, and `write` begins its own.
+        driver = sqlite3.connect(
+            self._path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        # A write-ahead log needs shared memory, which only a local disk is sure to give.
+        driver.execute(f"PRAGMA journal_mode = {'TRUNCATE' if self._state_lease else 'WAL'}")
+        for pragma in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
+            driver.execute(f"PRAGMA {pragma}")
+        return Connection(driver)
 
-    def read(
-        self, query: Executable, parameters: Mapping[str, Any] | None = None
-    ) -> Sequence[Row[Any]]:
-        return self._reader().execute(query, parameters).all()
-
-    def look_up(self, prepared: Prepared, **values: object) -> Sequence[Sequence[Any]]:
-        driver: Any = self._reader().connection.dbapi_connection
-        return prepared.run(driver, values)
-
-    def _reader(self) -> Connection:
+    def read(self, sql: str, *values: object) -> list[Row]:
         if (thread := threading.get_ident()) not in self._readers:
-            self._readers[thread] = self._engine.connect()
-        return self._readers[thread]
+            self._readers[thread] = self._connect()
+        return self._readers[thread].read(sql, *values)
 
     @contextlib.contextmanager
     def write(self) -> Iterator[Connection]:
         try:
-            with self._writing, self._noting_failure(), self._room(), self._writer.begin():
-                self._writer.exec_driver_sql("BEGIN IMMEDIATE")
+            # The driver commits at the end of its block, or rolls back.
+            with self._writing, self._noting_failure(), self._room(), self._writer.driver:
+                self._writer.run("BEGIN IMMEDIATE")
                 self._check_lease()  # so that a successor's copy races one commit at most
                 yield self._writer
             self._check_lease()  # else that copy may lack this one
-        except OperationalError as error:
+        except sqlite3.OperationalError as error:
             raise self._cannot_write(error) from None
 
     @contextlib.contextmanager
@@ -170,17 +149,17 @@ class Sqlite(Database):
 
     def _rewind_log(self) -> bool:
         """Whether the next commit can go at the log's start, and needs no new room there."""
-        with contextlib.suppress(OSError, OperationalError), self._writer.begin():
+        with contextlib.suppress(OSError, sqlite3.OperationalError):
             with self._log.open("r+b") as log:
                 os.posix_fallocate(log.fileno(), 0, _LOG_BYTES)
-            busy, frames, copied = self._writer.exec_driver_sql("PRAGMA wal_checkpoint").one()
+            ((busy, frames, copied),) = self._writer.read("PRAGMA wal_checkpoint")
             return bool(not busy and frames == copied)
         return False
 
-    def _cannot_write(self, error: OperationalError) -> ServiceUnavailable:
-        if getattr(error.orig, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+    def _cannot_write(self, error: sqlite3.OperationalError) -> ServiceUnavailable:
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             self._reserve.give_up_half()  # for the next try
-        return ServiceUnavailable(f"the service cannot write its state: {error.orig}")
+        return ServiceUnavailable(f"the service cannot write its state: {error}")
 
     def require_room(self) -> None:
         if not self._reserve.has_room():
@@ -193,19 +172,18 @@ class Sqlite(Database):
     def empty_log(self) -> bool:
         if not self._reserve.has_room():  # the log's room would be gone for good
             return False
-        with self._writing, self._writer.begin():
-            self._writer.exec_driver_sql("PRAGMA busy_timeout = 0")
+        with self._writing:
+            self._writer.run("PRAGMA busy_timeout = 0")
             try:
-                return not self._writer.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]
-            except OperationalError as error:
+                return not self._writer.value("PRAGMA wal_checkpoint(TRUNCATE)")
+            except sqlite3.OperationalError as error:
                 raise self._cannot_write(error) from None
             finally:
-                self._writer.exec_driver_sql(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
+                self._writer.run(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
     def close(self) -> None:
         for connection in (*self._readers.values(), self._writer):
-            connection.close()
-        self._engine.dispose()
+            connection.driver.close()
 
 
 def is_current(path: Path) -> bool:
@@ -220,9 +198,7 @@ def is_current(path: Path) -> bool:
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as peek:
             if not peek.execute("SELECT 1 FROM sqlite_master").fetchone():
                 return False
-            version = str(
-                peek.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0]
-            )
+            version = str(peek.execute(VERSION).fetchone()[0])
     except sqlite3.Error as error:
         raise ConfigError(f"{path} cannot be read as besgate's database: {error}") from None
     return is_newest(version, path)
@@ -235,5 +211,5 @@ def migrate(path: Path, secret_key: SecretKey | None) -> None:
         path.touch(0o600)
         with contextlib.closing(Sqlite(path)) as database, database.write() as write:
             upgrade(write, secret_key)
-    except (OSError, DBAPIError) as error:
-        raise ConfigError(f"cannot set up {path}: {getattr(error, 'orig', error)}") from None
+    except (OSError, sqlite3.Error) as error:
+        raise ConfigError(f"cannot set up {path}: {error}") from None

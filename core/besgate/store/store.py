@@ -8,8 +8,8 @@ from besgate.config import PostgresqlConfig
 from besgate.model import ConfigError
 from besgate.store import sqlite
 from besgate.store.backups import Backups
+from besgate.store.commits import Counts, Events
 from besgate.store.database import Database
-from besgate.store.events import Events
 from besgate.store.jobs import StoredJobs
 from besgate.store.key_values import Backends, KeyValues, PluginRecords
 from besgate.store.pending import Dependencies, Requests, StoredLeftovers, Strays
@@ -17,7 +17,6 @@ from besgate.store.search import Search
 from besgate.store.secrets import SecretKey
 from besgate.store.sqlite import Sqlite
 from besgate.store.users import StoredTokens, Users
-from besgate.store.writing import Counts
 
 if TYPE_CHECKING:
     from besgate.store.lease import Lease

@@ -2,40 +2,24 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, cast, func, select
-
 from besgate.store.records import JobRecord
-from besgate.store.tables import Number, jobs, past_jobs
 
 
-def _with_earlier(name: str, last: ColumnElement[Any]) -> ColumnElement[Any]:
-    earlier = jobs.c.earlier_usage[name].as_float()
-    return func.coalesce(last + earlier, last, earlier).label(name)
+def _with_earlier(name: str, last: str) -> str:
+    earlier = f"CAST(earlier_usage ->> '{name}' AS DOUBLE)"
+    return f"coalesce({last} + {earlier}, {last}, {earlier}) AS {name}"
 
 
-_WALL_TIME = func.coalesce(
-    jobs.c.usage["wall_time"].as_float(), jobs.c.ended_at - jobs.c.started_at
-)
-_LAST_PEAK, _EARLIER_PEAK = (
-    cast(column["max_memory"].as_string(), Number) for column in jobs.c["usage", "earlier_usage"]
-)
-USED = (
-    _with_earlier("wall_time", _WALL_TIME),
-    _with_earlier("core_time", _WALL_TIME * jobs.c.usage["cpus"].as_float()),
-    _with_earlier("cpu_time", jobs.c.usage["cpu_time"].as_float()),
-    case(
-        (_EARLIER_PEAK > _LAST_PEAK, _EARLIER_PEAK), else_=func.coalesce(_LAST_PEAK, _EARLIER_PEAK)
-    ).label("max_memory"),
-)
-"""Of a row of `jobs`, as the last columns of `past_jobs`."""
-
-
-def keep_usage(write: Connection, doomed: ColumnElement[bool]) -> None:
-    names = past_jobs.c.keys()
-    runs = select(*jobs.c[tuple(names[: -len(USED)])], *USED).where(
-        doomed, jobs.c.members.is_(None)
-    )
-    write.execute(past_jobs.insert().from_select(names, runs))
+_WALL_TIME = "coalesce(CAST(usage ->> 'wall_time' AS DOUBLE), ended_at - started_at)"
+_PEAK = "CAST(usage ->> 'max_memory' AS INTEGER)"
+_EARLIER_PEAK = "CAST(earlier_usage ->> 'max_memory' AS INTEGER)"
+AMOUNTS = "wall_time, core_time, cpu_time, max_memory"
+USED = f"""{_with_earlier("wall_time", _WALL_TIME)},
+    {_with_earlier("core_time", f"{_WALL_TIME} * CAST(usage ->> 'cpus' AS DOUBLE)")},
+    {_with_earlier("cpu_time", "CAST(usage ->> 'cpu_time' AS DOUBLE)")},
+    CASE WHEN {_EARLIER_PEAK} > {_PEAK} THEN {_EARLIER_PEAK}
+        ELSE coalesce({_PEAK}, {_EARLIER_PEAK}) END AS max_memory"""
+"""The `AMOUNTS` of a row of `jobs`. `past_jobs` has a column for each."""
 
 
 def usage_so_far(job: JobRecord, seconds: float | None) -> dict[str, Any] | None:
