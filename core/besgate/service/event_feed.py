@@ -6,8 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterable
 
-from attrs import frozen
-
 from besgate.model import Event, ServiceUnavailable
 from besgate.store import Store
 
@@ -18,16 +16,6 @@ RECORDS = object()
 
 _WINDOW = 2000
 _RETRY_SECONDS = 0.5
-
-
-@frozen(kw_only=True)
-class Interest:
-    """Which events to follow."""
-
-    owner: str | None
-    """None is everyone."""
-    jobs: Collection[int] = ()
-    members: bool = False
 
 
 class EventFeed:
@@ -94,45 +82,47 @@ class EventFeed:
                     del self._listeners[subject]
 
     async def follow(
-        self, after: int, interest: Interest, seconds: float | None, quiet: float | None = None
+        self,
+        after: int,
+        owner: str | None,
+        jobs: Collection[int],
+        *,
+        members: bool = False,
+        seconds: float | None = None,
+        quiet: float | None = None,
     ) -> AsyncIterator[tuple[list[Event], int]]:
-        """Batches of events, each with how far the log has been read. It stops after `seconds`, or
-        once the named jobs have ended. An empty batch comes first, and after each `quiet` time."""
+        """Batches of an owner's or everyone's events, each with how far the log has been read. It
+        stops after `seconds`, or once any named `jobs` have ended. An empty batch comes first, and
+        after each `quiet` time."""
         deadline = None if seconds is None else time.monotonic() + seconds
-        spans = self._events.spans(interest.jobs) if interest.jobs else {}
+        spans = self._events.spans(jobs) if jobs else {}
         running = {job for job, span in spans.items() if not span.end or span.end > after}
         after = max(after, min((span.first - 1 for span in spans.values()), default=0))
-        subjects: Iterable[Hashable] = interest.jobs or (interest.owner or ENGINE,)
+
+        def is_behind() -> bool:
+            return after < self.last_event
+
         yield [], after
-        while running or not interest.jobs:
-            if after < self.last_event:
-                batch, after = self._next(after, interest)
+        while running or not jobs:
+            if is_behind():
+                first, after = self._next_stretch(after, is_indexed=bool(jobs) and not members)
+                batch = self._events.between(first, after, owner=owner, jobs=jobs, members=members)
                 running -= {event.job for event in batch if event.outcome}
                 if batch:
                     yield batch, after
                 await asyncio.sleep(0)
-                if after < self.last_event:
-                    continue
-            if interest.jobs and not running:
-                return
+                continue
             left = None if deadline is None else deadline - time.monotonic()
             if self.closing or (left is not None and left <= 0):
                 yield [], after
                 return
             patience = min(filter(None, (left, quiet)), default=None)
-            if not await self.until(self._is_past(after), subjects, patience):
+            if not await self.until(is_behind, jobs or (owner or ENGINE,), patience):
                 yield [], after
 
-    def _is_past(self, number: int) -> Callable[[], bool]:
-        return lambda: self.last_event > number
-
-    def _next(self, after: int, interest: Interest) -> tuple[list[Event], int]:
-        """The next events of interest, and how far the log was read for them. That is a bounded
-        stretch, unless an index finds them."""
-        is_indexed = interest.jobs and not interest.members
-        if not is_indexed and self.last_event > after + _WINDOW:
-            after = self._events.first_after(after) - 1  # a restore leaves a vast gap
-        last = self.last_event if is_indexed else min(after + _WINDOW, self.last_event)
-        return self._events.between(
-            after + 1, last, owner=interest.owner, jobs=interest.jobs, members=interest.members
-        ), last
+    def _next_stretch(self, after: int, is_indexed: bool) -> tuple[int, int]:
+        """The first and last event to look through at once. Without an index, that is bounded."""
+        if is_indexed or self.last_event <= after + _WINDOW:
+            return after + 1, self.last_event
+        first = self._events.first_after(after)  # a restore leaves a vast gap
+        return first, min(first - 1 + _WINDOW, self.last_event)

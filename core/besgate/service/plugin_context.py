@@ -26,7 +26,7 @@ from besgate.model.errors import DatabaseUnavailable
 from besgate.process.login import Login
 from besgate.process.pool import Worker
 from besgate.service.access.callers import Caller
-from besgate.service.event_feed import RECORDS, Interest
+from besgate.service.event_feed import RECORDS
 from besgate.service.files.job_files import Output
 from besgate.service.jobs.queries import MAX_REFERENCES
 from besgate.store import Scope, SecretKey, is_barred
@@ -104,8 +104,7 @@ class PluginContext(Context):
     async def events(
         self, after: int, *, owner: str | None, jobs: Collection[int] = (), members: bool = False
     ) -> AsyncIterator[Event]:
-        interest = Interest(owner=owner, jobs=jobs, members=members)
-        async for batch, _ in self._feed.follow(after, interest, None):
+        async for batch, _ in self._feed.follow(after, owner, jobs, members=members):
             for event in batch:
                 yield event
         if self._feed.closing:  # which must not be taken for the jobs' end

@@ -27,7 +27,7 @@ from besgate.model import (
 )
 from besgate.model.errors import unknown_job
 from besgate.service.access.callers import Audit, Caller
-from besgate.service.event_feed import ENGINE, EventFeed, Interest
+from besgate.service.event_feed import ENGINE, EventFeed
 from besgate.store import IN_FLIGHT, PURGED, Block, Description, JobRecord, Store
 from besgate.store.records import by_state
 from besgate.store.usage import usage_so_far
@@ -135,9 +135,7 @@ class JobReader:
     ) -> None:
         backends = {name: config.open_backend(name) for name in config.backends}
         self._queueing = {n for n, b in backends.items() if Capability.QUEUEING in b.capabilities}
-        self._store = store
-        self._jobs, self._events, self._feed = store.jobs, store.events, feed
-        self._search = store.search
+        self._store, self._jobs, self._events, self._feed = store, store.jobs, store.events, feed
         self._config, self._extensions, self._audit = config.jobs, extensions, audit
 
     def find(self, caller: Caller, ids: Sequence[int]) -> dict[int, JobInfo]:
@@ -150,15 +148,16 @@ class JobReader:
 
     def count(self, caller: Caller) -> int:
         if caller.template_token:
-            return self._search.count([[Equals("template_token", caller.template_token)]])
+            return self._store.search.count([[Equals("template_token", caller.template_token)]])
         return self._jobs.count(caller.visible_owner(self._config))
 
     async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> None:
         """Until they have all ended, or the time is up."""
         if unfinished := [record.id for record in self._records(caller, ids) if not record.outcome]:
-            interest = Interest(owner=None, jobs=unfinished)
             limit = None if seconds == math.inf else seconds
-            async for _ in self._feed.follow(self._feed.last_event, interest, limit):
+            async for _ in self._feed.follow(
+                self._feed.last_event, None, unfinished, seconds=limit
+            ):
                 pass
 
     async def submissions(
@@ -222,23 +221,22 @@ class JobReader:
             raise InvalidRequest(
                 f"there is no event {after} yet; is this another service?", ["after"]
             )
-        interest = Interest(owner=owner, jobs=ids, members=members)
-        return self._batches(caller, after, interest, seconds)
+        batches = self._feed.follow(
+            after, owner, ids, members=members, seconds=seconds, quiet=_KEEP_ALIVE_SECONDS
+        )
 
-    async def _batches(
-        self, caller: Caller, after: int, interest: Interest, seconds: float | None
-    ) -> _Batches:
-        cursor = 0
-        async for events, cursor in self._feed.follow(
-            after, interest, seconds, _KEEP_ALIVE_SECONDS
-        ):
-            if caller.template_token:
-                seen = {job.id for job in self._records(caller, [event.job for event in events])}
-                events = [event for event in events if event.job in seen]
-            yield events, cursor
-        ends = (span.end or 0 for span in self._events.spans(interest.jobs).values())
-        if interest.jobs and all(0 < end <= cursor for end in ends):
-            yield [], None
+        async def shown() -> _Batches:
+            cursor = 0
+            async for events, cursor in batches:
+                if caller.template_token:
+                    own = {job.id for job in self._records(caller, [e.job for e in events])}
+                    events = [event for event in events if event.job in own]
+                yield events, cursor
+            ends = (span.end or 0 for span in self._events.spans(ids).values())
+            if ids and all(0 < end <= cursor for end in ends):
+                yield [], None
+
+        return shown()
 
     def document(self, caller: Caller, job_id: int) -> bytes:
         """The job's effective JSDL, however it arrived."""
