@@ -16,8 +16,8 @@ from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.state import opening
 from besgate.state.backups import move_state
 from besgate.state.opening import open_state
-from besgate.store import Commit, Store, keep_to_epoch, migrate
-from besgate.store.database import from_json
+from besgate.store import Commit, SecretKey, Store, keep_to_epoch, migrate, migrations
+from besgate.store.database import from_json, to_json
 from support import eventually, servers, sh
 from support.fixtures import LOCAL
 from support.service import Service
@@ -63,6 +63,28 @@ def test_the_servers_settings_cannot_cost_a_commit_or_a_character(database_serve
     database_server.sql("CREATE DATABASE latin TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'")
     with pytest.raises(ConfigError, match="must have UTF8"):
         migrate(PostgresqlConfig(url=database_server.url("latin")))
+
+
+def test_the_first_format_is_upgraded_with_its_secrets_sealed(empty, tmp_path):
+    with mock.patch.dict(migrations._SCRIPTS):
+        del migrations._SCRIPTS["0002"]
+        migrate(empty)
+    zeros = {"TEXT": "root", "INTEGER": 1, "DOUBLE": 1.0, "BOOLEAN": False, "JSON": "[]"}
+    job = {
+        n: zeros[kind] for n, (kind, is_null) in columns_of(empty)["jobs"].items() if not is_null
+    }
+    variables = {"default_environment": {"A": "s3cret"}}
+    with database_at(empty) as database, database.write() as write:
+        write.insert("jobs", **job | {"phase": "ready", "state": "Pending"})
+        write.insert("descriptions", job_id=1, description=to_json({"job": variables}))
+        write.insert("plugin_records", plugin="notify", key="k", value='{"url": "s3cret"}')
+    migrate(empty, secret_key := SecretKey(tmp_path))
+    assert "s3cret" not in str(rows_in(empty))
+    with contextlib.closing(Store(empty)) as store:
+        assert store.jobs.get([1])[1].line == "root root "
+        assert secret_key.open(store.jobs.surroundings([1])[1]) == variables
+        assert store.plugin_records(secret_key).all("notify") == {"k": {"url": "s3cret"}}
+        assert store._database.read("SELECT name, uid FROM accounts") == [("root", 0)]
 
 
 def test_a_write_of_an_earlier_epoch_is_refused(place):

@@ -23,8 +23,6 @@ from besgate.store.store import open_postgresql
 
 Warn = Callable[[str], None]
 
-_COMPANIONS = ("-wal", "-shm", "-journal")
-
 
 def back_up(config: Config, target: Path, warn: Warn) -> None:
     if config.postgresql:
@@ -73,7 +71,10 @@ def restore(
                 raise ConfigError(f"a replica's lease has {left:.0f} s left; stop them all first")
             return _go_on(config, store, logs, first_id, resume, warn)
     opening.refuse_if_marked(config.state)
-    with opening.keep_others_out(config) as config, _draft_in(config.state) as draft:
+    with (
+        opening.keep_others_out(config, is_shared=opening.looks_shared(config.state)) as config,
+        _draft_in(config.state) as draft,
+    ):
         with draft.open("wb") as copy:
             shutil.copyfileobj(backup, copy)
         if damage := find_damage(draft):
@@ -139,7 +140,7 @@ def _draft_in(directory: Path) -> Iterator[Path]:
 
 def _set_aside(config: Config) -> Path | None:
     """Move the old database away, with its logs, which SQLite would apply to the new one."""
-    parts = (Path(f"{config.database}{suffix}") for suffix in (*_COMPANIONS, ""))
+    parts = (Path(f"{config.database}{suffix}") for suffix in opening.SUFFIXES)
     if not (found := list(filter(Path.exists, parts))):
         return None
     aside = Path(tempfile.mkdtemp(prefix="replaced-", dir=config.state))

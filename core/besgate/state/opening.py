@@ -37,13 +37,15 @@ _LOCAL_FILE_SYSTEMS = {
     *("tmpfs", "ramfs", "rootfs", "overlay"),
 }
 _JOURNALS = ("-journal", "-wal")
+SUFFIXES = (*_JOURNALS, "-shm", "")
+"""Of the files that make up a SQLite database. Its own comes last."""
 MARK = "postgresql.id"
 STATE_ID = "state id"
 """The stored key that holds the same id as the mark."""
 _LOCAL_HOST = "host of local jobs"
 
 
-def unusable(state: Path, error: OSError) -> ConfigError:
+def _unusable(state: Path, error: OSError) -> ConfigError:
     return ConfigError(f"cannot use {state} for the state: {error.strerror}")
 
 
@@ -53,10 +55,13 @@ def locked(state: Path, name: str = "service.lock") -> Iterator[None]:
         own_files.make_private(state)
         lock = (state / name).open("a+")
     except OSError as error:
-        raise unusable(state, error) from None
+        raise _unusable(state, error) from None
     with lock:
         deadline = time.monotonic() + _LOCK_SECONDS
-        while not _try_lock(lock.fileno()):
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
             if time.monotonic() > deadline:
                 lock.seek(0)
                 holder = lock.read() or "its engine"
@@ -67,14 +72,6 @@ def locked(state: Path, name: str = "service.lock") -> Iterator[None]:
         yield
 
 
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def looks_shared(state: Path) -> bool:
     """A state that has had a lease stays shared, as to the file server itself it looks local."""
     place = state.resolve()
@@ -83,7 +80,7 @@ def looks_shared(state: Path) -> bool:
     return bool(StateLease.newest(state) or (kind and kind not in _LOCAL_FILE_SYSTEMS))
 
 
-def join(config: Config) -> Config | None:
+def _join(config: Config) -> Config | None:
     """Share the lease of a service that runs on this host, where its locks on the database hold.
 
     None if there is no such service.
@@ -96,9 +93,18 @@ def join(config: Config) -> Config | None:
 
 
 @contextlib.contextmanager
-def hold(config: Config) -> Iterator[Config]:
-    """Take the next lease, and keep it for the block."""
+def keep_others_out(config: Config, *, is_shared: bool) -> Iterator[Config]:
+    """By the lock, and where several hosts may see the state, by taking the next lease.
+
+    It does not look into the database, which may be damaged.
+    """
     with contextlib.ExitStack() as stack:
+        # In a shared state, this one is from before it was shared, and perhaps still in use.
+        if config.database.exists() or not is_shared:
+            stack.enter_context(locked(config.state))
+        if not is_shared:
+            yield config
+            return
         try:
             own_files.make_private(config.state)
             state_lease = StateLease.begin(config.state)
@@ -144,8 +150,8 @@ def _check_locks(state_lease: StateLease) -> None:
         except OSError as error:
             raise ConfigError(
                 f"{state_lease.directory} cannot lock files even within one host "
-                f"({error.strerror}), "
-                "which the database needs; set `state` to a place on another file system"
+                f"({error.strerror}), which the database needs; set `state` to a place on another "
+                "file system"
             ) from None
 
 
@@ -164,7 +170,7 @@ def _inherit(state_lease: StateLease, database: Path, unshared: Path) -> None:
         raise StateInUse("another service has taken over the state")
     for predecessor in predecessors:
         shutil.rmtree(predecessor.directory, ignore_errors=True)
-    for suffix in ("", *_JOURNALS, "-shm"):
+    for suffix in reversed(SUFFIXES):
         Path(f"{unshared}{suffix}").unlink(missing_ok=True)
 
 
@@ -207,7 +213,7 @@ def read_mark(state: Path) -> str | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise unusable(state, error) from None
+        raise _unusable(state, error) from None
 
 
 def make_mark(state: Path) -> str:
@@ -216,7 +222,7 @@ def make_mark(state: Path) -> str:
         own_files.make_private(state)
         own_files.create_file(state / MARK, f"{secrets.token_hex(16)}\n")
     except OSError as error:
-        raise unusable(state, error) from None
+        raise _unusable(state, error) from None
     return read_mark(state) or ""
 
 
@@ -229,13 +235,6 @@ def refuse_if_marked(state: Path) -> None:
         raise ConfigError(
             f"the state in {state} belongs to a PostgreSQL database, as {MARK} there says; give "
             "--config with the file that has postgresql.url. If a move was cut short, run it again"
-        )
-
-
-def refuse_if_unmoved(config: Config) -> None:
-    if has_sqlite(config):
-        raise ConfigError(
-            f"{config.state} has its jobs in SQLite; bring them along with `besgate move-state`"
         )
 
 
@@ -288,7 +287,11 @@ def open_state(
     """
     with contextlib.ExitStack() as stack:
         if config.postgresql:
-            refuse_if_unmoved(config)
+            if has_sqlite(config):
+                raise ConfigError(
+                    f"{config.state} has its jobs in SQLite; bring them along with "
+                    "`besgate move-state`"
+                )
             migrate(config.postgresql, SecretKey(config.state))
         else:
             refuse_if_marked(config.state)
@@ -308,29 +311,16 @@ def open_state(
 
 @contextlib.contextmanager
 def open_sqlite(config: Config, *, exclusive: bool, is_shared: bool = False) -> Iterator[Config]:
-    with contextlib.ExitStack() as stack:
-        if not (is_shared or looks_shared(config.state)):
-            if not is_current(config.database) or exclusive:
-                stack.enter_context(locked(config.state))
-                migrate(config.database, SecretKey(config.state))
-        elif not exclusive and (joined := join(config)):
-            config = joined
-        else:
-            if config.database.exists():  # from before it was shared, and perhaps still in use
-                stack.enter_context(locked(config.state))
-            config = stack.enter_context(hold(config))
-            migrate(config.database, SecretKey(config.state))
-        yield config
-
-
-@contextlib.contextmanager
-def keep_others_out(config: Config) -> Iterator[Config]:
-    """As `open_sqlite`, with no look at the database, which may be damaged."""
-    with contextlib.ExitStack() as stack:
-        is_shared = looks_shared(config.state)
-        if config.database.exists() or not is_shared:
-            stack.enter_context(locked(config.state))
-        yield stack.enter_context(hold(config)) if is_shared else config
+    if is_shared := is_shared or looks_shared(config.state):
+        as_it_is = None if exclusive else _join(config)
+    else:
+        as_it_is = config if is_current(config.database) and not exclusive else None
+    if as_it_is:
+        yield as_it_is
+        return
+    with keep_others_out(config, is_shared=is_shared) as held:
+        migrate(held.database, SecretKey(config.state))
+        yield held
 
 
 def require_state(config: Config) -> None:
