@@ -15,10 +15,10 @@ from besgate.engine.meters import Meters
 from besgate.engine.steps.after_restore import trace_restored_jobs
 from besgate.jobdir import roots
 from besgate.model import ConfigError, Phase, State
+from besgate.process.channel import TaskContext
 from besgate.store import Block, Description, JobRecord, NewJob, Store
 from besgate.store.attempts import MAX_DOUBTS
 from besgate.store.backups import RESTORED, AdoptedJob, AuditReplay, Restored
-from besgate.worker.context import TaskContext
 from besgate.worker.inspect import find_last_attempts
 
 TAG, OTHER = "bg" + "a" * 16, "bg" + "b" * 16

@@ -14,7 +14,7 @@ from besgate.registry import Hooks
 from besgate.service.jobs.reading import explained
 from besgate.store import Block, Description, JobRecord, NewJob, Store
 from besgate.store.records import NEW_ID
-from besgate.worker import tasks
+from besgate.worker.staging.passes import stage_in
 from simulation.clock import Clock
 from simulation.engine import BACKEND, Engine, Workers
 from simulation.scheduler import Scheduler
@@ -41,7 +41,7 @@ class Limited(Scheduler):
 
 class SlowTransfers(Workers):
     async def call(self, task, *arguments):
-        self.delays = (10_000, 0) if task is tasks.stage_in else (0, 0)
+        self.delays = (10_000, 0) if task is stage_in else (0, 0)
         return await super().call(task, *arguments)
 
 

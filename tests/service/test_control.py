@@ -13,7 +13,7 @@ import zeep
 from besgate import Change, Job, Resources, Staging
 from besgate.backend import Handle, Report
 from besgate.model import Action, InvalidRequest, Phase, UnknownJob, UnsupportedFeature, WrongState
-from besgate.worker.context import TaskContext
+from besgate.process.channel import TaskContext
 from besgate.worker.control import Command, control
 from support import eventually, lines, sh
 from support.moody import Moods

@@ -15,8 +15,8 @@ from besgate.backend import Rejected
 from besgate.cli.in_and_out import InAndOut
 from besgate.client.transfers import destinations
 from besgate.model import FileError, FileInfo, InvalidRequest, NotAuthorized, UnknownFile
+from besgate.process.channel import TaskContext
 from besgate.worker import files
-from besgate.worker.context import TaskContext
 from support import eventually, servers, sh
 from support.service import isolated_environment, run_cli
 

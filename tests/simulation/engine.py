@@ -15,10 +15,11 @@ from besgate.engine.steps.dispatch import Dispatcher
 from besgate.engine.steps.poll import Poller
 from besgate.engine.steps.stage import Stager
 from besgate.engine.steps.unblock import Unblocker
+from besgate.process.channel import TaskContext
 from besgate.store import SecretKey
 from besgate.store.attempts import submit_horizon
-from besgate.worker import tasks
-from besgate.worker.context import TaskContext
+from besgate.worker.directories import tidy
+from besgate.worker.staging.passes import stage_in, stage_out
 
 BACKEND = "simulated"
 
@@ -47,7 +48,7 @@ class Workers:
         before, after = self.delays
         has_effect = self.deaths.pop(task.__name__, None)
         await asyncio.sleep(before)
-        is_transfer = task in (tasks.stage_in, tasks.stage_out, tasks.tidy)
+        is_transfer = task in (stage_in, stage_out, tidy)
         result = None if is_transfer or has_effect is False else task(self._context, *arguments)
         await asyncio.sleep(after)
         if has_effect is not None:

@@ -31,11 +31,11 @@ from besgate.model import (
     UnknownJob,
     WrongState,
 )
+from besgate.process.channel import TaskContext
 from besgate.service.access.callers import Audit
 from besgate.state import backups
 from besgate.state.lease import StateLease
 from besgate.store import Store, copy_database
-from besgate.worker.context import TaskContext
 from besgate.worker.inspect import AttemptSearch, find_last_attempts
 from support import Gate, eventually, lines, sh
 from support.fixtures import SLURM

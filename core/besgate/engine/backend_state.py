@@ -25,12 +25,13 @@ from besgate.jobdir.roots import top_of
 from besgate.model import Phase
 from besgate.model.checks import printable
 from besgate.model.metrics import BackendMetrics, EngineMetrics
-from besgate.process.channel import Ineligible
+from besgate.process.channel import Ineligible, TaskContext
 from besgate.process.pool import Worker, Workers
 from besgate.store import Delays, JobRecord, Trouble
 from besgate.store.records import grouped
-from besgate.worker import tasks
-from besgate.worker.context import TaskContext
+from besgate.worker import control
+from besgate.worker.directories import mark_root
+from besgate.worker.inspect import Inspection, InspectionResult, inspect_attempts
 
 log = logging.getLogger(__name__)
 
@@ -164,7 +165,7 @@ class BackendState:
             self._delays[phase] = delays
 
     async def call(
-        self, account: str | None, task: Callable[[Any, str, *Ts], R], *arguments: *Ts
+        self, account: str | None, task: Callable[[TaskContext, str, *Ts], R], *arguments: *Ts
     ) -> R:
         """Have an account's worker, or else the service's, do a task on the backend."""
         worker = self._worker(account)
@@ -182,7 +183,7 @@ class BackendState:
     async def poll(self, handles: Iterable[Handle], account: str | None = None) -> Reports | None:
         """Poll as an account, or else as the service. None if the scheduler failed to answer."""
         try:
-            reports = await self.call(account, tasks.poll, iter(handles))
+            reports = await self.call(account, control.poll, iter(handles))
         except Ineligible:
             raise
         except BackendError as error:
@@ -210,6 +211,9 @@ class BackendState:
         if len(answers) != len(members):
             raise BackendError(f"got {len(answers)} answers for a batch of {len(members)}")
         return answers
+
+    async def inspect(self, account: str, each: Sequence[Inspection]) -> Sequence[InspectionResult]:
+        return await self.for_each(account, inspect_attempts, each)
 
     def note_health(self, error: BackendError | None, account: str | None = None) -> None:
         """Record how a call has just gone, which an account's worker or the service's has made."""
@@ -261,7 +265,7 @@ async def mark_roots(
             job.account, f"{root}/", _WITNESSES, adopted=bool(known)
         )
         witnesses = tuple(map(Path, (*homes, *([job.home] if known and may_have_files else ()))))
-        mount = as_stored(await backend.call(job.account, tasks.mark_root, root, known, witnesses))
+        mount = as_stored(await backend.call(job.account, mark_root, root, known, witnesses))
         if mount != known:
             backend.audit("mark root", key=key, mount=mount)
             backend.store.key_values.set(key, mount)

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from besgate.jobdir.paths import group_of
 from besgate.process.pool import Worker
 from besgate.store import Store
-from besgate.worker import tasks
+from besgate.worker import directories
 
 
 async def users_of(
@@ -16,7 +16,7 @@ async def users_of(
     """For each job directory that an unfinished job links to, stages with or runs in, such a job.
     They are closed to other accounts."""
     used = await asyncio.to_thread(_paths_in_use, store, account)
-    return await worker.call(tasks.users_of, tuple(homes), used) if used else {}
+    return await worker.call(directories.users_of, tuple(homes), used) if used else {}
 
 
 def _paths_in_use(store: Store, account: str) -> dict[str, int]:
@@ -32,7 +32,7 @@ def _paths_in_use(store: Store, account: str) -> dict[str, int]:
 async def remove(
     store: Store, worker: Worker, homes: Mapping[str, bool]
 ) -> Mapping[str, bool | None]:
-    """`homes` says of each whether its results go too. See `tasks.remove_directories`."""
+    """`homes` says of each whether its results go too. See `directories.remove_directories`."""
     groups = filter(None, set(map(group_of, homes)))
     left = tuple(home for group in groups for home in store.leftovers.homes_in(group))
-    return await worker.call(tasks.remove_directories, homes, left)
+    return await worker.call(directories.remove_directories, homes, left)

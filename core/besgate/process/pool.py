@@ -16,7 +16,7 @@ from besgate.backend import BackendError, Forwarder, Unavailable
 from besgate.config import Config
 from besgate.model import InvalidRequest, codec
 from besgate.process import channel
-from besgate.process.channel import Failure, Ineligible, Setup
+from besgate.process.channel import Failure, Ineligible, Setup, TaskContext
 from besgate.process.child import Child
 from besgate.process.launcher_client import Bind, Launched, LauncherClient
 from besgate.process.login import Login, backend_of
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _NONSENSE = (EOFError, ValueError, TypeError, LookupError, RecursionError)
 
+_Arguments = tuple[object, ...]
 _Replies = dict[int, asyncio.Future[dict[str, Any]]]
 # A worker that takes longer than its calls to a scheduler can explain is hung.
 _CALLS_PER_TASK = 4
@@ -92,12 +93,12 @@ class Worker:
             return self._running[:2]
 
     async def call(
-        self, task: Callable[Concatenate[Any, P], T], *arguments: P.args, **_: P.kwargs
+        self, task: Callable[Concatenate[TaskContext, P], T], *arguments: P.args, **_: P.kwargs
     ) -> T:
-        """Run one of `worker.tasks`. Every way in which that can fail is a `BackendError`."""
+        """Run a task in the worker. Every way in which that can fail is a `BackendError`."""
         try:
             async with self._around_call():
-                reply = await self._exchange(task.__name__, arguments)
+                reply = await self._exchange(task, arguments)
         except Unavailable:  # from here or from the launcher: a scheduler's would be in a reply
             self.broken = True
             raise
@@ -112,10 +113,10 @@ class Worker:
         except (InvalidRequest, *_NONSENSE) as error:
             raise BackendError(f"the {self._role} gave a malformed answer: {error}") from None
 
-    async def _exchange(self, task: str, arguments: tuple[object, ...]) -> dict[str, Any]:
+    async def _exchange(self, task: Callable[..., Any], arguments: _Arguments) -> dict[str, Any]:
         child, replies = await self.start()
-        number = next(self._numbers)
-        self._send(child, {"id": number, "task": task}, arguments)
+        number, module = next(self._numbers), task.__module__.removeprefix("besgate.worker")
+        self._send(child, {"id": number, "module": module, "task": task.__name__}, arguments)
         replies[number] = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(self._timeout):
@@ -127,7 +128,7 @@ class Worker:
             del replies[number]
 
     def _send(
-        self, child: Child | Launched, request: dict[str, Any], arguments: tuple[object, ...]
+        self, child: Child | Launched, request: dict[str, Any], arguments: _Arguments
     ) -> None:
         if not arguments or (packed := channel.pack(last := arguments[-1])) is None:
             child.writer.write(channel.encode_briefly({**request, "arguments": arguments}))

@@ -1,6 +1,7 @@
 """A worker process: it runs each request in a thread, so that a slow call holds up no other."""
 
 import contextlib
+import importlib
 import json
 import logging
 import os
@@ -16,10 +17,9 @@ from besgate.backend import BackendError
 from besgate.backend.drivers import open_backend
 from besgate.model import codec
 from besgate.process import channel
-from besgate.process.channel import Failure, Setup
+from besgate.process.channel import Failure, Setup, TaskContext
 from besgate.process.logs import become_child
-from besgate.worker import forwarding, tasks
-from besgate.worker.context import TaskContext
+from besgate.worker import forwarding, tasks  # noqa: F401 (so that no first call waits for it)
 
 log = logging.getLogger("besgate.worker")
 
@@ -37,8 +37,8 @@ def main(role: str) -> None:
 
     def answer(request: dict[str, Any], raw: list[bytes]) -> None:
         try:
-            task = getattr(tasks, request["task"])
-            task = forwarding.REPLACEMENTS.get(task.__name__, task) if setup.forwards else task
+            task = getattr(importlib.import_module(request["module"], __package__), request["task"])
+            task = forwarding.REPLACEMENTS.get(task, task) if setup.forwards else task
             if (packed := channel.pack(result := _perform(task, context, request, raw))) is None:
                 send({"id": request["id"], "result": result})
             else:

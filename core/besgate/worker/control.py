@@ -14,8 +14,7 @@ from attrs import field, frozen
 from besgate.backend import Backend, BackendError, Handle, Report
 from besgate.jobdir.attempt_files import JobDirectory
 from besgate.model import Action, Phase
-from besgate.process.channel import Failure
-from besgate.worker.context import TaskContext
+from besgate.process.channel import Failure, TaskContext
 
 STARTED = (Phase.EXECUTING, Phase.SUSPENDED)
 STARTS_FROM = {
@@ -71,18 +70,11 @@ def cancel(context: TaskContext, backend: str, handles: tuple[Handle, ...]) -> M
     return {handle.tag: str(e) for handle, e in zip(handles, errors, strict=True) if e}
 
 
-def control_as_operator(
-    context: TaskContext, name: str, commands: tuple[Command, ...], action: Action
-) -> tuple[Effect, ...]:
-    return control(context, name, commands, action, as_operator=True)
-
-
 def control(
     context: TaskContext,
     name: str,
     commands: tuple[Command, ...],
     action: Action,
-    *,
     as_operator: bool = False,
 ) -> tuple[Effect, ...]:
     backend, handles = context.backends[name], [command.handle for command in commands]

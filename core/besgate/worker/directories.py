@@ -15,7 +15,7 @@ from besgate.jobdir.attempt_files import (
     remove_tree,
 )
 from besgate.jobdir.paths import group_of
-from besgate.worker.context import TaskContext
+from besgate.process.channel import TaskContext
 from besgate.worker.staging.orders import Journal, StagingOrder
 
 log = logging.getLogger(__name__)

@@ -20,8 +20,7 @@ from besgate.jobdir import attempt_files, confinement, inputs, leftovers, roots
 from besgate.jobdir.attempt_files import make_own_directory
 from besgate.jobdir.confinement import bounded, confined, files_under, held, opened, status_of
 from besgate.model import Directory, DirectoryEntry, FileInfo, FileList, modes, printable
-from besgate.process.channel import Missing
-from besgate.worker.context import TaskContext
+from besgate.process.channel import Missing, TaskContext
 
 Task = TypeVar("Task", bound=Callable[..., Any])
 

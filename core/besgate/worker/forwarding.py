@@ -1,7 +1,7 @@
 """The tasks of a forwarder's own worker. There is no job script, and so no claim."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -10,12 +10,11 @@ from besgate.backend import BackendError, Forwarder, Handle, Parcel, Rejected
 from besgate.jobdir import paths
 from besgate.jobdir.attempt_files import AttemptFiles, make_private_directory
 from besgate.model import Action, FileInfo, FileList, Phase, UnknownFile
-from besgate.process.channel import Failure, Missing
+from besgate.process.channel import Failure, Missing, TaskContext
 from besgate.process.login import resources_of
-from besgate.worker.context import TaskContext
 from besgate.worker.control import STARTED, Command, Effect, cancel, control, look, poll
-from besgate.worker.inspect import Inspection, InspectionResult
-from besgate.worker.submit import Order, Receipt, receipt
+from besgate.worker.inspect import Inspection, InspectionResult, inspect_attempts
+from besgate.worker.submit import Order, Receipt, receipt, submit
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,7 @@ def _named(context: TaskContext, backend: str, handles: Sequence[Handle]) -> tup
 
 
 def _control(
-    context: TaskContext, backend: str, commands: tuple[Command, ...], action: Action
+    context: TaskContext, backend: str, commands: tuple[Command, ...], action: Action, _: bool
 ) -> tuple[Effect, ...]:
     if action not in (Action.MODIFY, Action.REQUEUE):
         return control(context, backend, commands, action)
@@ -80,12 +79,8 @@ def _control(
     return tuple(effects)
 
 
-REPLACEMENTS: Mapping[str, Callable[..., Any]] = {
-    "submit": _submit,
-    "inspect_attempts": _inspect,
-    "control": _control,
-}
-"""What such a worker does in place of the tasks that have these names."""
+REPLACEMENTS = {submit: _submit, inspect_attempts: _inspect, control: _control}
+"""What such a worker does in place of these tasks."""
 
 
 def forget(context: TaskContext, backend: str, handles: tuple[Handle, ...]) -> None:

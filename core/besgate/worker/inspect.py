@@ -12,7 +12,7 @@ from attrs import frozen
 from besgate.backend import Backend, Capability, Handle, Report
 from besgate.jobdir import job_script, paths, roots
 from besgate.jobdir.attempt_files import ANONYMOUS, AttemptFiles, JobDirectory, check_not_squatted
-from besgate.worker.context import TaskContext
+from besgate.process.channel import TaskContext
 from besgate.worker.control import cancel
 
 log = logging.getLogger(__name__)

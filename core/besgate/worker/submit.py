@@ -14,9 +14,8 @@ from besgate.jobdir import inputs, job_script, leftovers, no_shared_files, paths
 from besgate.jobdir.attempt_files import make_own_directories, make_own_directory
 from besgate.jobdir.program_script import Inherited, Run, program_script
 from besgate.model import InvalidRequest, Job, Launch, Surroundings, codec, own_files
-from besgate.process.channel import Failure
+from besgate.process.channel import Failure, TaskContext
 from besgate.process.login import Login
-from besgate.worker.context import TaskContext
 
 _Answer = str | BackendError | None
 _have_links: set[int] = set()

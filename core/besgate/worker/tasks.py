@@ -1,9 +1,4 @@
-"""What a worker can be asked to do: `await worker.call(tasks.poll, ...)` runs `poll` there.
-
-A task is a function that is defined or imported here. It takes the worker's `TaskContext`, and
-then, if it concerns a backend, that one's name. The other arguments and the result are plain
-values. They are sent as JSON, and read back by their annotations.
-"""
+"""The tasks that only ask a backend; and, by name, the others that the front and `doctor` call."""
 
 # mypy: implicit-reexport
 # ruff: noqa: F401
@@ -13,19 +8,10 @@ from collections.abc import Mapping
 import attrs
 
 from besgate.backend import Booked, Booking
-from besgate.jobdir import roots
 from besgate.model import Node, Queue
-from besgate.worker.context import TaskContext
-from besgate.worker.control import cancel, control, control_as_operator, poll
-from besgate.worker.directories import (
-    leave_tombstones,
-    mark_root,
-    measure_directories,
-    remove_directories,
-    remove_variables,
-    tidy,
-    users_of,
-)
+from besgate.process.channel import TaskContext
+from besgate.worker.control import cancel, poll
+from besgate.worker.directories import mark_root, measure_directories, remove_directories
 from besgate.worker.files import (
     commit_upload,
     describe_file,
@@ -40,15 +26,12 @@ from besgate.worker.files import (
     write_upload,
 )
 from besgate.worker.forwarding import (
-    advertisement,
     far_output_size,
-    forget,
     list_far_files,
     read_far_file,
     read_far_output,
 )
-from besgate.worker.inspect import find_last_attempts, inspect_attempts
-from besgate.worker.staging.orders import Rules, StagingOrder
+from besgate.worker.inspect import inspect_attempts
 from besgate.worker.submit import submit
 
 
@@ -86,20 +69,3 @@ def reservations(context: TaskContext, backend: str) -> tuple[Booked, ...]:
 
 def unreserve(context: TaskContext, backend: str, native_id: str) -> None:
     context.backends[backend].unreserve(native_id)
-
-
-# In a user's worker that does nothing else. Only it needs the plugins, which are slow to load.
-
-
-def stage_in(context: TaskContext, order: StagingOrder, rules: Rules) -> None:
-    from besgate.worker.staging.passes import Pass
-
-    with roots.waiting_on_failure(order.jobdir):
-        Pass(order, rules, context.staged).stage_in(context.site_mode)
-
-
-def stage_out(context: TaskContext, order: StagingOrder, rules: Rules) -> None:
-    from besgate.worker.staging.passes import Pass
-
-    with roots.waiting_on_failure(order.jobdir):
-        Pass(order, rules, context.staged).stage_out()

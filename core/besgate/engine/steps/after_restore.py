@@ -20,8 +20,7 @@ from besgate.store import IN_FLIGHT, Block, JobRecord, Store
 from besgate.store.attempts import MAX_DOUBTS, TAG, new_tag, open_attempt
 from besgate.store.backups import RESTORED, Restored
 from besgate.store.records import grouped
-from besgate.worker import tasks
-from besgate.worker.inspect import AttemptSearch, LastAttempt
+from besgate.worker.inspect import AttemptSearch, LastAttempt, find_last_attempts
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +92,7 @@ class _Search:
                         with contextlib.suppress(Deferred):  # their trails then find no mark
                             await mark_roots(backend, batch, may_have_files=True)
                         trails = list(map(_trail, batch))
-                        findings = await backend.for_each(account, tasks.find_last_attempts, trails)
+                        findings = await backend.for_each(account, find_last_attempts, trails)
                 except BackendError as error:
                     failure = LastAttempt(unreadable=str(error))
                 if failure:

@@ -15,7 +15,7 @@ from besgate.process.channel import Ineligible
 from besgate.store import IN_FLIGHT, Block, JobRecord, Stray
 from besgate.store.attempts import handle_of
 from besgate.store.records import grouped
-from besgate.worker import tasks
+from besgate.worker.control import cancel
 from besgate.worker.inspect import Inspection, InspectionResult
 
 _REPEAT_SECONDS = 30.0  # a scheduler can acknowledge a cancel, and then lose it in a crash
@@ -72,7 +72,7 @@ class Canceller:
             for job in batch
         ]
         try:
-            findings = await backend.for_each(account, tasks.inspect_attempts, inspections)
+            findings = await backend.inspect(account, inspections)
         except Ineligible as refusal:
             findings = await self._cancel_by_id(None, batch, refusal)
         except BackendError as error:  # as when the worker hangs on the jobs' file system
@@ -95,9 +95,7 @@ class Canceller:
         backend = self._backend
         handles = tuple(handle_of(job, job.native_id) for job in jobs if job.native_id)
         try:
-            said = (
-                await backend.call(account, tasks.cancel, handles) if backend.has_operators else {}
-            )
+            said = await backend.call(account, cancel, handles) if backend.has_operators else {}
         except BackendError as error:
             said = {handle.tag: str(error) for handle in handles}
         causes = ("; ".join(filter(None, (str(cause), said.get(j.tag or "")))) for j in jobs)
@@ -199,14 +197,14 @@ async def _look_for(
     ]
     seen = {handle.tag for handle in live}
 
-    async def cancel(account: str, handles: list[Handle]) -> None:
+    async def cancel_as(account: str, handles: list[Handle]) -> None:
         try:
-            await backend.call(account, tasks.cancel, tuple(handles))
+            await backend.call(account, cancel, tuple(handles))
         except Ineligible:
             seen.difference_update(handle.tag for handle in handles)  # their claims keep them idle
         except BackendError as error:
             backend.health.complain("cancel the strays", account, error)
 
-    await cancels.run(cancel, grouped(live, lambda handle: handle.account))
+    await cancels.run(cancel_as, grouped(live, lambda handle: handle.account))
     if gone := [s.tag for s in strays if s.watch_until < began and s.tag not in seen]:
         backend.store.strays.forget(gone, began)

@@ -30,8 +30,7 @@ from besgate.model import (
 from besgate.store import IN_FLIGHT, START, Block, Description, JobRecord, Request
 from besgate.store.attempts import handle_of, is_in_array
 from besgate.store.records import grouped
-from besgate.worker import tasks
-from besgate.worker.control import STARTED, STARTS_FROM, Command, Effect
+from besgate.worker.control import STARTED, STARTS_FROM, Command, Effect, control
 from besgate.worker.inspect import Inspection, InspectionResult
 
 log = logging.getLogger(__name__)
@@ -108,22 +107,20 @@ class ControlCaller:
         backend, first = self._backend, calls[0]
         stored = backend.store.jobs.descriptions([e.job.id for e in calls if e.request.revision])
         commands = [_command(call, stored) for call in calls]
+
+        async def act_as(account: str | None, batch: list[Command]) -> list[Effect]:
+            return list(await backend.for_each(account, control, batch, first.action, not account))
+
         # Only a scheduler can vouch for a job. With none, the service would act on a user's files.
         may_operate = backend.site_mode and backend.has_operators and first.request.by_admin
         if may_operate and first.action in backend.operator_only - {Action.MODIFY}:
-            return await self._call(None, first.action, commands)
-        effects = await self._call(first.job.account, first.action, commands)
+            return await act_as(None, commands)
+        effects = await act_as(first.job.account, commands)
         if may_operate and (refused := [n for n, effect in enumerate(effects) if effect.complaint]):
-            again = await self._call(None, first.action, [commands[n] for n in refused])
+            again = await act_as(None, [commands[n] for n in refused])
             for index, effect in zip(refused, again, strict=True):
                 effects[index] = effect if effect.report or effect.let_go else effects[index]
         return effects
-
-    async def _call(
-        self, account: str | None, action: Action, commands: Sequence[Command]
-    ) -> list[Effect]:
-        task = tasks.control if account else tasks.control_as_operator
-        return list(await self._backend.for_each(account, task, commands, action))
 
     def _take_in(self, changes: Transaction, call: ControlCall, effect: Effect) -> bool:
         """True if it is done, and False if the job is to be withdrawn. Raises a refusal."""
@@ -191,13 +188,11 @@ class ControlCaller:
         """This persists: a failed call may have taken some, and those jobs would queue in vain."""
         for _ in range(_TRIES_TO_WITHDRAW - 1):
             with contextlib.suppress(BackendError):
-                findings = await self._backend.for_each(
-                    account, tasks.inspect_attempts, inspections
-                )
+                findings = await self._backend.inspect(account, inspections)
                 if not any(evidence.unreadable for evidence in findings):
                     return findings
             await asyncio.sleep(self._backend.settings.max_poll_interval)
-        return await self._backend.for_each(account, tasks.inspect_attempts, inspections)
+        return await self._backend.inspect(account, inspections)
 
     def _take_back(self, changes: Transaction, request: Request, job: JobRecord) -> None:
         changes.watch_for(job)

@@ -18,8 +18,7 @@ from besgate.process.channel import Failure
 from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, SecretKey
 from besgate.store.attempts import handle_of, is_in_array, new_tag, open_attempt
 from besgate.store.records import grouped
-from besgate.worker import tasks
-from besgate.worker.submit import Order, Receipt
+from besgate.worker.submit import Order, Receipt, submit
 
 _BATCH = 16
 _MAX_NOTICES = 20
@@ -255,7 +254,7 @@ class Dispatcher:
                 if shell and not (is_array and orders):
                     order = attrs.evolve(order, surroundings=codec.load(shell, Surroundings))
                 orders.append(order)
-            answers = iter(await self._backend.for_each(account, tasks.submit, orders))
+            answers = iter(await self._backend.for_each(account, submit, orders))
         except BackendError as error:
             return [Receipt(failure=Failure.of(error))] * len(batch)
         return [unopened.get(job.id) or next(answers) for job in batch]

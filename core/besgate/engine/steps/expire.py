@@ -24,7 +24,7 @@ from besgate.state.audit_log import AuditLog
 from besgate.store import JobRecord, Store
 from besgate.store.attempts import handle_of
 from besgate.store.records import grouped
-from besgate.worker import tasks
+from besgate.worker import directories, forwarding
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ class Expiry:
             runs = store.jobs.get([n for job in jobs if job.removes_results for n in job.run_ids])
             handles = tuple(handle_of(run, run.native_id) for run in runs.values() if run.native_id)
             if handles:
-                await worker.call(tasks.forget, forwarder, handles)
+                await worker.call(forwarding.forget, forwarder, handles)
             await removal.remove(store, worker, {job.home: True for job in jobs})
             return []
         stays = await removal.remove(store, worker, {job.home: job.removes_results for job in jobs})
@@ -147,7 +147,7 @@ class Expiry:
             raise BackendError(f"{away[0].home} is missing, as when it is not mounted")
         late = store.lease.unconfirmed_jobs() if store.lease else ()
         if homes := [Path(job.home) for job in jobs if any(n in job.run_ids for n in late)]:
-            await worker.call(tasks.leave_tombstones, tuple(homes))
+            await worker.call(directories.leave_tombstones, tuple(homes))
         # One that has run, and whose directory cannot be seen, is listed once that is back.
         return [
             j.id for j in jobs if (j.started_at if stays.get(j.home) is None else stays[j.home])
@@ -170,7 +170,7 @@ async def _erase(backend: BackendState, account: str, jobs: list[JobRecord]) -> 
     """The row goes last, as it is what tells the next engine of the file."""
     homes = tuple(Path(job.home) for job in jobs)
     try:
-        await backend.workers.user(account).call(tasks.remove_variables, homes)
+        await backend.workers.user(account).call(directories.remove_variables, homes)
     except Ineligible:
         pass  # the file is for that account alone
     except BackendError as error:

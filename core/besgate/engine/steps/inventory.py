@@ -15,7 +15,7 @@ from besgate.engine.transaction import Transaction
 from besgate.model import codec
 from besgate.store import IN_FLIGHT, Inventory
 from besgate.store.attempts import handle_of
-from besgate.worker import tasks
+from besgate.worker import control, forwarding, tasks
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ async def take_inventory(backend: BackendState) -> None:
             queues = await backend.call(None, tasks.queues)
             inventory = Inventory(nodes, queues)
             if backend.forwards:
-                advertised = await backend.call(None, tasks.advertisement)
+                advertised = await backend.call(None, forwarding.advertisement)
                 inventory = Inventory(nodes, queues, advertised)
         except BackendError as error:
             backend.note_health(error)
@@ -112,7 +112,7 @@ async def collect_late_usage(backend: BackendState) -> None:
         began, asked, found = time.monotonic(), dict(awaited), {}
         ids = {(handle.tag, handle.native_id): job_id for job_id, (handle, _) in asked.items()}
         with contextlib.suppress(BackendError):
-            for report in await backend.call(None, tasks.poll, (h for h, _ in asked.values())):
+            for report in await backend.call(None, control.poll, (h for h, _ in asked.values())):
                 if report.usage and (job_id := ids.get((report.tag, report.native_id))):
                     found[job_id] = codec.dump(report.usage)
         if found:

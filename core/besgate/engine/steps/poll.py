@@ -19,7 +19,7 @@ from besgate.process.channel import Ineligible
 from besgate.store import IN_FLIGHT, JobRecord
 from besgate.store.attempts import MAX_DOUBTS, MAX_LOSSES, handle_of
 from besgate.store.records import grouped
-from besgate.worker import tasks
+from besgate.worker import control
 from besgate.worker.inspect import Inspection, InspectionResult
 
 _PAUSE_PER_QUIET_SECOND = 0.2
@@ -308,9 +308,7 @@ class Poller:
             if unknown := [case.job for case in cases if not case.job.native_id]:
                 with contextlib.suppress(Deferred):  # the inspection then finds no mark
                     await mark_roots(backend, unknown, may_have_files=True)
-            findings = await backend.for_each(
-                account, tasks.inspect_attempts, [c.inspection for c in cases]
-            )
+            findings = await backend.inspect(account, [case.inspection for case in cases])
             with backend.active.transaction() as changes:
                 for case, evidence in zip(cases, findings, strict=True):
                     if job := backend.active.current(case.job):
@@ -323,7 +321,7 @@ class Poller:
                 if not evidence.files.is_anonymous  # a loser then ends by itself, at the claim
             )
             if losers:
-                await backend.call(account, tasks.cancel, losers)
+                await backend.call(account, control.cancel, losers)
         except Ineligible as refusal:
             self._note_out_of_reach((case.job for case in cases if not case.live), refusal)
         except BackendError as error:

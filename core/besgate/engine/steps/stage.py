@@ -21,11 +21,12 @@ from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction
 from besgate.jobdir.roots import UNUSABLE, without_wait
 from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, codec
+from besgate.process.channel import TaskContext
 from besgate.store import Block, Delays, JobRecord, SecretKey
 from besgate.store.records import grouped
-from besgate.worker import tasks
-from besgate.worker.context import TaskContext
+from besgate.worker.directories import tidy
 from besgate.worker.staging.orders import Rules, StagingOrder
+from besgate.worker.staging.passes import stage_in, stage_out
 
 _OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
 _TRANSFERS = (Phase.STAGING_OUT, Phase.STAGING_IN)
@@ -152,7 +153,7 @@ class Stager:
 
     async def _transfer(self, job: JobRecord, wanted: Job) -> None:
         backend = self._backend
-        task = tasks.stage_out if job.phase is Phase.STAGING_OUT else tasks.stage_in
+        task = stage_out if job.phase is Phase.STAGING_OUT else stage_in
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
         since = max(clock.earliest() - (job.ended_at or 0), 0)
         grace = backend.settings.grace - since if job.started_at else 0
@@ -208,7 +209,7 @@ class Stager:
             wanted = self._description(job, with_secrets=False)
             order = StagingOrder(jobdir=Path(job.home), job=wanted, reach=job.reach)
             ran = job.started_at is not None or not wanted.has_program
-            await self._backend.workers.user(job.account).call(tasks.tidy, order, ran)
+            await self._backend.workers.user(job.account).call(tidy, order, ran)
 
 
 def with_credentials(job: Job, sealed: bytes | None, key: SecretKey) -> Job:

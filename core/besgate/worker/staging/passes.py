@@ -17,8 +17,8 @@ from besgate.jobdir.confinement import confined
 from besgate.jobdir.leftovers import copying_out, note_copies
 from besgate.model import Creation, Staging
 from besgate.model.staging import redacted
+from besgate.process.channel import TaskContext
 from besgate.registry import Hooks
-from besgate.worker.context import OnStaged
 from besgate.worker.directories import remove_staged
 from besgate.worker.staging.orders import Journal, Rules, StagingOrder
 from besgate.worker.staging.servers import Servers
@@ -28,10 +28,20 @@ _MAX_NAMED = 5
 _LOOK_AGAIN_SECONDS = 0.2
 
 
-class Pass:
-    def __init__(self, order: StagingOrder, rules: Rules, staged: OnStaged) -> None:
+def stage_in(context: TaskContext, order: StagingOrder, rules: Rules) -> None:
+    with roots.waiting_on_failure(order.jobdir):
+        _Pass(context, order, rules).stage_in(context.site_mode)
+
+
+def stage_out(context: TaskContext, order: StagingOrder, rules: Rules) -> None:
+    with roots.waiting_on_failure(order.jobdir):
+        _Pass(context, order, rules).stage_out()
+
+
+class _Pass:
+    def __init__(self, context: TaskContext, order: StagingOrder, rules: Rules) -> None:
         self._order, self._rules, self._hooks = order, rules, Hooks()
-        self._servers = Servers(self._hooks.staging_protocols, rules, staged)
+        self._servers = Servers(self._hooks.staging_protocols, rules, context.staged)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[Journal]:

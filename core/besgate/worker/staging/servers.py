@@ -26,7 +26,7 @@ from besgate.hookspecs import (
 )
 from besgate.jobdir.confinement import bounded
 from besgate.model import StagingCredential
-from besgate.worker.context import OnStaged
+from besgate.process.channel import OnStaged
 from besgate.worker.staging.orders import Rules
 
 # For the whole process, as libraries connect from threads of their own. It has only one transfer.
