@@ -1,29 +1,39 @@
-"""A job's sources before it runs, and its targets afterwards."""
+"""A job's sources before it runs, and its targets afterwards.
+
+Each step can be done twice with the same result. An input comes by a link, or by a copy that is
+renamed once it is whole.
+"""
 
 import contextlib
 import fcntl
+import hashlib
+import os
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote, urlsplit
 
 import attrs
+from attrs import frozen
 
 from besgate.backend import Rejected
-from besgate.hookspecs import TransferError
-from besgate.jobdir import paths, roots
+from besgate.hookspecs import IsDirectory, NoSuchFile, StagingSession, TransferError
+from besgate.jobdir import confinement, paths, roots
 from besgate.jobdir.attempt_files import make_own_directories
-from besgate.jobdir.confinement import confined
+from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, files_under, unfollowed
 from besgate.jobdir.leftovers import copying_out, note_copies
 from besgate.model import Creation, Staging
 from besgate.model.staging import redacted
 from besgate.process.channel import TaskContext
+from besgate.process.login import Login
 from besgate.registry import Hooks
 from besgate.worker.directories import remove_staged
 from besgate.worker.staging.orders import Journal, Rules, StagingOrder
-from besgate.worker.staging.servers import Servers
-from besgate.worker.staging.transfers import Delivery, Fetch, link
+from besgate.worker.staging.servers import Server, Servers
 
+_EXISTS = "the file exists already, and its flag is dontOverwrite"
 _MAX_NAMED = 5
 _LOOK_AGAIN_SECONDS = 0.2
 
@@ -75,14 +85,14 @@ class _Pass:
         if not base.is_dir():
             raise TransferError(f"the directory {base} does not exist")
         if entry.link:
-            if link(base, entry, bounds):
+            if _link(base, entry, bounds):
                 journal.note("linked", index)
             return
         server, path = self._servers.reach(source, entry.credential, bounds)
 
         def fetch(overwrite: bool) -> None:
             creation = Creation.OVERWRITE if overwrite else entry.creation
-            Fetch(server, journal, index, base, creation).run(path, entry.file)
+            _Fetch(server, journal, index, base, creation).run(path, entry.file)
 
         systems = (each for each in self._order.job.file_systems if each.name == entry.file_system)
         if self._hooks.stage_in(
@@ -128,7 +138,7 @@ class _Pass:
                         server, path = self._servers.reach(
                             entry.target, entry.credential, order.bounds(index)
                         )
-                        delivery = Delivery(server, journal, index, base, entry.creation)
+                        delivery = _Delivery(server, journal, index, base, entry.creation)
                         # What an earlier pass has sent may have changed since.
                         noting = copying_out(order.jobdir, base / entry.file)
                         with contextlib.nullcontext() if index in begun else noting:
@@ -166,3 +176,194 @@ def _failing(action: str) -> Iterator[None]:
         raise
     except (TransferError, Rejected, OSError) as error:
         raise _Described(f"cannot {action}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _link(base: Path, entry: Staging, bounds: Sequence[Path] | None) -> bool:
+    """Whether it made a link. It makes none where the name is the original already."""
+    original, final = _original(entry), unfollowed(base, entry.file)
+    if not bounded(original, bounds).exists():
+        raise NoSuchFile
+    if final.exists() and final.samefile(original):
+        return False
+    if final.is_dir() and not final.is_symlink():
+        raise TransferError("a directory of that name is there already")
+    if any(map(original.is_relative_to, (final, base / entry.file))):
+        raise TransferError("the link would lead through itself")
+    final.parent.mkdir(parents=True, exist_ok=True)
+    if entry.creation is Creation.DONT_OVERWRITE and os.path.lexists(final):
+        raise TransferError(_EXISTS)
+    (draft := confinement.beside(final)).symlink_to(original)
+    draft.replace(final)
+    return True
+
+
+def _original(entry: Staging) -> Path:
+    path = Path(StagingSession.decoded(urlsplit(entry.source or "").path))
+    if "\0" in str(path):
+        raise NoSuchFile
+    return Path(Login.current().home, *path.parts[2:]) if path.parts[1:2] == ("~",) else path
+
+
+@frozen
+class _Transfer:
+    server: Server
+    journal: Journal
+    index: int
+    base: Path
+    creation: Creation
+
+
+class _Fetch(_Transfer):
+    """The fetching of one entry's source, which may be a file or a tree."""
+
+    def run(self, path: str, name: str) -> None:
+        if self.creation is Creation.OVERWRITE:
+            local = confined(self.base, name)
+            local.parent.mkdir(parents=True, exist_ok=True)
+            if self.server.synchronise(path, local, inward=True):
+                return
+        self._any(path, name, MAX_DEPTH)
+
+    def _any(self, path: str, name: str, depth_left: int) -> None:
+        if not path.endswith("/") and path:
+            with contextlib.suppress(IsDirectory):
+                return self._file(path, name)
+        if not depth_left:
+            raise TransferError(f"it has more than {MAX_DEPTH} levels of directories")
+        children = sorted(self.server.do(lambda session: set(session.names(path))) - {".", ".."})
+        mode = self.server.do(lambda session: session.directory_mode(path))
+        confined(self.base, name).mkdir(mode | 0o700, parents=True, exist_ok=True)
+        for child in children:
+            if not child or "/" in child or "\0" in child:
+                raise TransferError(f"its listing has {child!r:.200}, which is no file's name")
+            inner = f"{path.removesuffix('/')}/{quote(child, errors='surrogateescape')}"
+            try:
+                self._any(inner, f"{name.removesuffix('/')}/{child}", depth_left - 1)
+            except TransferError as error:
+                raise TransferError(f"{child}: {error}") from None
+        return None
+
+    def _file(self, path: str, name: str) -> None:
+        if ("fetched", self.index, name) in self.journal:
+            return
+        final = confined(self.base, name)
+        # Beside it, unless it is the base itself, and so can only be a directory.
+        folder = final if final == self.base.resolve() else final.parent
+        folder.mkdir(parents=True, exist_ok=True)
+        key = os.fsencode(f"{self.journal.in_use} {self.index} {name}")
+        draft = confinement.beside(folder / "_", hashlib.sha256(key).hexdigest()[:24])
+        if ("placing", self.index, name) not in self.journal:
+            self._write_draft(path, name, draft, final)
+        elif draft.exists():
+            draft.replace(final)
+        self.journal.note("fetched", self.index, name)
+
+    def _write_draft(self, path: str, name: str, draft: Path, final: Path) -> None:
+        self.journal.note("draft", str(draft))
+        try:
+            if self.creation is Creation.DONT_OVERWRITE and final.is_file():
+                raise TransferError(_EXISTS)
+            with confinement.flushing(draft):
+                self.server.fetch(path, draft)
+            if self.creation is Creation.OVERWRITE:
+                confinement.flush(draft)
+                confinement.replace(final, draft)
+                return
+            with _locked(final.parent):  # against another job that appends to it
+                if final.exists():
+                    self._put_after(final, draft)
+                confinement.flush(draft)
+                # From here on, a draft that is gone has been placed, and must not be again.
+                self.journal.note("placing", self.index, name, durable=True)
+                draft.replace(final)
+        except Exception:
+            draft.unlink(missing_ok=True)
+            raise
+
+    def _put_after(self, final: Path, draft: Path) -> None:
+        if self.creation is Creation.DONT_OVERWRITE:
+            raise TransferError(_EXISTS)
+        with draft.open("rb") as new:
+            mode = draft.stat().st_mode & final.stat().st_mode | final.stat().st_mode & 0o100
+            draft.unlink()
+            draft.touch(0o600)
+            shutil.copyfile(final, draft)
+            with draft.open("ab") as both:
+                shutil.copyfileobj(new, both)
+        draft.chmod(mode & 0o777)
+
+
+@contextlib.contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # a file system that has no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+class _Delivery(_Transfer):
+    """The sending of one entry, which may be a file or a tree, to its target."""
+
+    def run(self, path: str, name: str, linked: tuple[Path, ...]) -> None:
+        local = confined(self.base, name)
+        files = list(files_under(self.base, name, linked=linked))
+        if local.is_file() and (path.endswith("/") or not path):
+            path = _within(path, Path(name).name)
+        if self.creation is Creation.OVERWRITE and self.server.synchronise(
+            path, local, inward=False
+        ):
+            return
+        for folder in sorted({folder for inner, _ in files for folder in Path(inner).parents}):
+            there = _within(path, str(folder)) if folder.parts else path
+            self._directory(local / folder, there)
+        for inner, file in files:
+            try:
+                self._file(file, path if inner == "." else _within(path, inner), inner)
+            except TransferError as error:
+                raise error if inner == "." else TransferError(f"{inner}: {error}") from None
+
+    def _directory(self, local: Path, path: str) -> None:
+        mode = local.stat().st_mode & 0o777 | 0o700
+        self.server.do(lambda session: session.make_directory(path, mode))
+
+    def _file(self, file: Path, path: str, name: str) -> None:
+        if ("put", self.index, name) in self.journal:
+            return
+        key = hashlib.sha256(os.fsencode(f"{self.index} {name}")).hexdigest()[:24]
+        joined = confinement.beside(self.journal.in_use, key)
+        # Once this is noted, what is at the target may be ours, so it is not looked at again.
+        if (
+            self.creation is not Creation.OVERWRITE
+            and ("putting", self.index, name) not in self.journal
+        ):
+            if self.creation is Creation.APPEND:
+                self._join(path, file, joined)
+            elif self.server.do(lambda session: session.exists(path)):
+                raise TransferError("the target exists already, and its flag is dontOverwrite")
+            self.journal.note("putting", self.index, name, durable=True)
+        whole = joined if self.creation is Creation.APPEND else file
+        self.server.put(whole, path)
+        self.journal.note("put", self.index, name, durable=whole is joined)
+        joined.unlink(missing_ok=True)
+
+    def _join(self, path: str, file: Path, joined: Path) -> None:
+        """Few protocols can append, and none can say whether an append that was cut off arrived."""
+        self.journal.note("draft", str(joined))
+        try:
+            joined.unlink(missing_ok=True)  # an earlier try may have left it read-only
+            self.server.fetch(path, joined)
+            joined.chmod(0o600)
+        except NoSuchFile:
+            with contextlib.suppress(FileNotFoundError):
+                joined.unlink()
+        with joined.open("ab") as both, file.open("rb") as new:
+            shutil.copyfileobj(new, both)
+        shutil.copymode(file, joined)
+        confinement.flush(joined)
+
+
+def _within(path: str, name: str) -> str:
+    return f"{path.removesuffix('/')}/{quote(name, errors='surrogateescape')}"
