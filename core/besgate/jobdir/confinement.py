@@ -1,6 +1,7 @@
 """Reaching files without being led out of a job's directory or a user's roots; and their drafts."""
 
 import contextlib
+import hashlib
 import os
 import re
 import stat
@@ -10,7 +11,6 @@ from pathlib import Path
 
 from besgate.backend import Rejected
 from besgate.jobdir.paths import group_of
-from besgate.model import modes
 
 _FLUSH_SECONDS = 0.1
 
@@ -21,6 +21,10 @@ MAX_DEPTH = 64
 def beside(path: Path, token: str | None = None) -> Path:
     """The name of a draft for the file. With a token, the same draft can be found again."""
     return path.with_name(f".besgate-{token or os.urandom(12).hex()}.part")
+
+
+def beside_for(path: Path, purpose: str) -> Path:
+    return beside(path, hashlib.sha256(os.fsencode(purpose)).hexdigest()[:24])
 
 
 def is_draft(name: str) -> bool:
@@ -54,12 +58,6 @@ def flushing(path: Path) -> Iterator[None]:
         thread.join()
     if failures:
         raise failures[0]
-
-
-def replace(final: Path, draft: Path) -> None:
-    """Rename the draft into place. A file that was private stays so."""
-    draft.chmod(modes.of_copy(mode := draft.stat().st_mode, final, mode))
-    draft.replace(final)
 
 
 def confined(base: Path, name: str, roots: Sequence[Path] = ()) -> Path:

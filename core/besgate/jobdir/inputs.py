@@ -1,7 +1,6 @@
 """A job's input files: a member's share of its sweep's uploads, and substitutions."""
 
 import contextlib
-import hashlib
 import os
 import posixpath
 import re
@@ -58,7 +57,7 @@ def sharing_command(jobdir: str, job: Job) -> str | None:
     if not (job.await_uploads and paths.group_of(jobdir)):
         return None
     uploads, own = paths.uploads_of_group(Path(jobdir)), paths.working_directory(jobdir, job)
-    draft = confinement.beside(uploads, hashlib.sha256(os.fsencode(jobdir)).hexdigest()[:24]).name
+    draft = confinement.beside_for(uploads, jobdir).name
     words = map(quote, (_SHARE, "sh", str(uploads), posixpath.normpath(own), draft, jobdir))
     program = Path(job.executable or "")  # this runs outside any sandbox
     upload = "" if program.is_absolute() or ".." in program.parts else str(program)

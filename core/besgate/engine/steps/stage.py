@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
@@ -21,7 +21,6 @@ from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction
 from besgate.jobdir.roots import UNUSABLE, without_wait
 from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, codec
-from besgate.process.channel import TaskContext
 from besgate.store import Block, Delays, JobRecord, SecretKey
 from besgate.store.records import grouped
 from besgate.worker.directories import tidy
@@ -152,44 +151,33 @@ class Stager:
         self.wakeup.set()
 
     async def _transfer(self, job: JobRecord, wanted: Job) -> None:
+        """Make the pass, and wait for as long as the job's directory is what stops it."""
         backend = self._backend
         task = stage_out if job.phase is Phase.STAGING_OUT else stage_in
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
         since = max(clock.earliest() - (job.ended_at or 0), 0)
         grace = backend.settings.grace - since if job.started_at else 0
         order = StagingOrder(jobdir=Path(job.home), job=wanted, grace=grace, reach=job.reach)
-        for attempts_left in reversed(range(self._config.attempts)):
-            try:
-                return await self._once_usable(job, task, order)
-            except Rejected:
-                raise
-            except BackendError as error:
-                if not attempts_left:
-                    raise BackendError(f"cannot stage the job's files: {error}") from None
-                # With no worker to be had, the cause is outside the job, and may take a while.
-                outside = isinstance(error, Deferred | Unavailable)
-                await asyncio.sleep(_NO_WORKER_SECONDS if outside else self._config.first_pause)
-        return None
-
-    async def _once_usable(
-        self,
-        job: JobRecord,
-        task: Callable[[TaskContext, StagingOrder, Rules], None],
-        order: StagingOrder,
-    ) -> None:
-        """Make the pass, and wait for as long as the job's directory is what stops it."""
-        backend = self._backend
+        attempts_left = self._config.attempts
         while True:
             try:
                 if job.phase is Phase.STAGING_IN:
-                    await mark_roots(backend, [job], may_have_files=order.job.await_uploads)
+                    await mark_roots(backend, [job], may_have_files=wanted.await_uploads)
                 async with backend.workers.dedicated(job.account, job.id) as worker:
                     return await worker.call(task, order, self._rules)
-            except Deferred as error:
-                if UNUSABLE not in str(error):
-                    raise
-                self._show(job, "; ".join(filter(None, (without_wait(job.reason), str(error)))))
-            await asyncio.sleep(backend.settings.max_poll_interval)
+            except Rejected:
+                raise
+            except BackendError as error:
+                if isinstance(error, Deferred) and UNUSABLE in str(error):  # which costs no attempt
+                    self._show(job, "; ".join(filter(None, (without_wait(job.reason), str(error)))))
+                    pause = backend.settings.max_poll_interval
+                elif attempts_left := attempts_left - 1:
+                    # With no worker to be had, the cause is outside the job, and may take a while.
+                    outside = isinstance(error, Deferred | Unavailable)
+                    pause = _NO_WORKER_SECONDS if outside else self._config.first_pause
+                else:
+                    raise BackendError(f"cannot stage the job's files: {error}") from None
+            await asyncio.sleep(pause)
 
     def _show(self, job: JobRecord, reason: str) -> None:
         with self._backend.active.transaction() as changes:

@@ -6,7 +6,6 @@ renamed once it is whole.
 
 import contextlib
 import fcntl
-import hashlib
 import os
 import shutil
 import time
@@ -24,7 +23,7 @@ from besgate.jobdir import confinement, paths, roots
 from besgate.jobdir.attempt_files import make_own_directories
 from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, files_under, unfollowed
 from besgate.jobdir.leftovers import copying_out, note_copies
-from besgate.model import Creation, Staging
+from besgate.model import Creation, Staging, modes
 from besgate.model.staging import redacted
 from besgate.process.channel import TaskContext
 from besgate.process.login import Login
@@ -56,12 +55,8 @@ class _Pass:
     @contextlib.contextmanager
     def _alone(self) -> Iterator[Journal]:
         """Lock the journal: the worker of an engine that was killed may need a moment to end."""
-        with (
-            contextlib.closing(self._servers),
-            (self._order.jobdir / "staging.lock").open("a") as lock,
-        ):
-            with contextlib.suppress(OSError):  # a file system that has no locks
-                fcntl.flock(lock, fcntl.LOCK_EX)
+        lock = self._order.jobdir / "staging.lock"
+        with contextlib.closing(self._servers), _locked(lock, os.O_WRONLY | os.O_CREAT):
             yield Journal(self._order.jobdir)
 
     def stage_in(self, site_mode: bool) -> None:
@@ -236,9 +231,8 @@ class _Fetch(_Transfer):
         for child in children:
             if not child or "/" in child or "\0" in child:
                 raise TransferError(f"its listing has {child!r:.200}, which is no file's name")
-            inner = f"{path.removesuffix('/')}/{quote(child, errors='surrogateescape')}"
             try:
-                self._any(inner, f"{name.removesuffix('/')}/{child}", depth_left - 1)
+                self._any(_within(path, child), f"{name.removesuffix('/')}/{child}", depth_left - 1)
             except TransferError as error:
                 raise TransferError(f"{child}: {error}") from None
         return None
@@ -250,8 +244,7 @@ class _Fetch(_Transfer):
         # Beside it, unless it is the base itself, and so can only be a directory.
         folder = final if final == self.base.resolve() else final.parent
         folder.mkdir(parents=True, exist_ok=True)
-        key = os.fsencode(f"{self.journal.in_use} {self.index} {name}")
-        draft = confinement.beside(folder / "_", hashlib.sha256(key).hexdigest()[:24])
+        draft = confinement.beside_for(folder / "_", f"{self.journal.in_use} {self.index} {name}")
         if ("placing", self.index, name) not in self.journal:
             self._write_draft(path, name, draft, final)
         elif draft.exists():
@@ -267,7 +260,9 @@ class _Fetch(_Transfer):
                 self.server.fetch(path, draft)
             if self.creation is Creation.OVERWRITE:
                 confinement.flush(draft)
-                confinement.replace(final, draft)
+                # A file that was private stays so.
+                draft.chmod(modes.of_copy(mode := draft.stat().st_mode, final, mode))
+                draft.replace(final)
                 return
             with _locked(final.parent):  # against another job that appends to it
                 if final.exists():
@@ -294,8 +289,8 @@ class _Fetch(_Transfer):
 
 
 @contextlib.contextmanager
-def _locked(directory: Path) -> Iterator[None]:
-    descriptor = os.open(directory, os.O_RDONLY)
+def _locked(path: Path, flags: int = os.O_RDONLY) -> Iterator[None]:
+    descriptor = os.open(path, flags, 0o666)
     try:
         with contextlib.suppress(OSError):  # a file system that has no locks
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -317,8 +312,7 @@ class _Delivery(_Transfer):
         ):
             return
         for folder in sorted({folder for inner, _ in files for folder in Path(inner).parents}):
-            there = _within(path, str(folder)) if folder.parts else path
-            self._directory(local / folder, there)
+            self._directory(local / folder, _within(path, str(folder)) if folder.parts else path)
         for inner, file in files:
             try:
                 self._file(file, path if inner == "." else _within(path, inner), inner)
@@ -332,8 +326,7 @@ class _Delivery(_Transfer):
     def _file(self, file: Path, path: str, name: str) -> None:
         if ("put", self.index, name) in self.journal:
             return
-        key = hashlib.sha256(os.fsencode(f"{self.index} {name}")).hexdigest()[:24]
-        joined = confinement.beside(self.journal.in_use, key)
+        joined = confinement.beside_for(self.journal.in_use, f"{self.index} {name}")
         # Once this is noted, what is at the target may be ours, so it is not looked at again.
         if (
             self.creation is not Creation.OVERWRITE
@@ -357,8 +350,7 @@ class _Delivery(_Transfer):
             self.server.fetch(path, joined)
             joined.chmod(0o600)
         except NoSuchFile:
-            with contextlib.suppress(FileNotFoundError):
-                joined.unlink()
+            joined.unlink(missing_ok=True)
         with joined.open("ab") as both, file.open("rb") as new:
             shutil.copyfileobj(new, both)
         shutil.copymode(file, joined)

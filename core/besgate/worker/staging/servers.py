@@ -25,6 +25,7 @@ from besgate.hookspecs import (
     allowed_addresses,
 )
 from besgate.jobdir.confinement import bounded
+from besgate.jobdir.leftovers import files_in
 from besgate.model import StagingCredential
 from besgate.process.channel import OnStaged
 from besgate.worker.staging.orders import Rules
@@ -93,24 +94,20 @@ class Server:
         return done
 
     def do(self, step: Callable[[StagingSession], T]) -> T:
-        pause = self._rules.first_pause
-        for _ in range(self._rules.attempts - 1):
+        pause, tries = self._rules.first_pause, 1
+        while True:
             try:
                 return self._try(step)
             except TransferError as error:
-                if not error.transient:
+                if not error.transient or self._rules.attempts == 1:
                     raise
+                if tries == self._rules.attempts:
+                    raise TransferError(f"{error} (tried {tries} times)") from None
                 if (asked := error.retry_after) > _LONGEST_WAIT:
                     message = f"{error}, and asks for a wait of {asked:,.0f} s, which is too long"
                     raise TransferError(message) from None
             time.sleep(max(pause, asked))
-            pause = min(2 * pause, _LONGEST_PAUSE)
-        try:
-            return self._try(step)
-        except TransferError as error:
-            if error.transient and self._rules.attempts > 1:
-                raise TransferError(f"{error} (tried {self._rules.attempts} times)") from None
-            raise
+            pause, tries = min(2 * pause, _LONGEST_PAUSE), tries + 1
 
     def _try(self, step: Callable[[StagingSession], T]) -> T:
         remote = self._remote
@@ -168,10 +165,7 @@ class Server:
 
 def _size(path: Path) -> int:
     """The bytes in a file or a tree. It is only for the metrics, so it never fails a transfer."""
-    inner = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
-    with contextlib.suppress(OSError):
-        return sum(file.lstat().st_size for file in inner) if path.is_dir() else path.stat().st_size
-    return 0
+    return sum(status.st_size for _, status in files_in(path))
 
 
 class Servers:
