@@ -13,6 +13,8 @@ from besgate.model import Job, patterns
 from besgate.model.job import PATH_FIELDS
 
 MEMBERS = "members"
+Bounds = tuple[Path, ...] | None
+"""What a file must be within, if anything."""
 
 _OWN_STREAMS = {
     path: name
@@ -70,7 +72,7 @@ def own_files(jobdir: str) -> tuple[str, ...]:
     return (*(f"{jobdir}/{name}" for name in ("work", "scratch", "stdout", "stderr")), *uploads)
 
 
-def bounds(jobdir: str, reach: Sequence[str] | None, place: str = "") -> tuple[Path, ...] | None:
+def bounds(jobdir: str, reach: Sequence[str] | None, place: str = "") -> Bounds:
     """What a job's files, or one `place` of it, must be within by its `reach`, if anything."""
     if reach is None or place in reach:
         return None

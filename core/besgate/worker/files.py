@@ -19,6 +19,7 @@ from besgate.backend import BackendError, Rejected
 from besgate.jobdir import attempt_files, confinement, inputs, leftovers, roots
 from besgate.jobdir.attempt_files import make_own_directory
 from besgate.jobdir.confinement import bounded, confined, files_under, held, opened, status_of
+from besgate.jobdir.paths import Bounds
 from besgate.model import Directory, DirectoryEntry, FileInfo, FileList, modes, printable
 from besgate.process.channel import Missing, TaskContext
 
@@ -40,7 +41,7 @@ class NamedFile:
     name: str
     roots: tuple[Path, ...] = ()
     """What it must be within, if that is not `directory`."""
-    bounds: tuple[Path, ...] | None = None
+    bounds: Bounds = None
     """What `directory` itself must be within."""
     has_run: bool = False
     """Then the job's directory has been made."""
@@ -254,19 +255,12 @@ def remove_file(_: TaskContext, place: NamedFile, recursive: bool) -> None:
                 raise Rejected(f"{place.name} is not empty; ask for a recursive removal") from None
 
 
-def stream_size(
-    _: TaskContext, jobdir: Path, bounds: tuple[Path, ...] | None, path: Path, has_run: bool
-) -> int:
+def stream_size(_: TaskContext, jobdir: Path, bounds: Bounds, path: Path, has_run: bool) -> int:
     return _read_stream(jobdir, bounded(path, bounds), 0, 0, has_run)[1]
 
 
 def read_stream(
-    _: TaskContext,
-    jobdir: Path,
-    bounds: tuple[Path, ...] | None,
-    path: Path,
-    offset: int,
-    limit: int,
+    _: TaskContext, jobdir: Path, bounds: Bounds, path: Path, offset: int, limit: int
 ) -> bytes:
     return _read_stream(jobdir, bounded(path, bounds), offset, limit, has_run=True)[0]
 

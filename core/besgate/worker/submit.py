@@ -51,6 +51,11 @@ class Order:
         except InvalidRequest as error:
             raise Rejected(f"the job's stored description is damaged: {error}") from None
 
+    def load_runnable(self) -> Job:
+        if not (job := self.load_job()).has_program:
+            raise Rejected("this run never started, and a restore has lost the job's description")
+        return job
+
 
 @frozen
 class Receipt:
@@ -78,12 +83,12 @@ def render(
         )
         own = _files_for_node(order, job)
     else:
-        inherited = _inherited(backend, order, submission, login)
-        setting = _setting(backend, submission, native_id, login, inherited)
+        setting = _setting(backend, submission, native_id, login)
+        inherited = _inherited(order, submission.group, setting)
         script = job_script.for_one(
             job, order.handle, attempt, order.reruns, setting, order.in_sweep
         )
-        own = {jobdir / "program.sh": _program(order, job, str(jobdir), inherited)}
+        own = {jobdir / "program.sh": _program(order, job, inherited)}
         own |= _secrets(_variables_directory(order), job)
     files = {**_backends_files(backend, submission), submission.script: script, **own}
     return submission, files, inherited
@@ -97,7 +102,7 @@ def submit(context: TaskContext, name: str, orders: tuple[Order, ...]) -> tuple[
     for order in orders:
         try:
             with roots.preparing(order.handle.directory):
-                _make_directories(backend, order, job := _load(order), site_mode)
+                _make_directories(backend, order, job := order.load_runnable(), site_mode)
                 _check_links(order.handle.directory)
                 if order.surroundings:
                     job = attrs.evolve(job, surroundings=order.surroundings)
@@ -149,7 +154,7 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
 
 
 def _prepare_member(backend: Backend[Any], order: Order, site_mode: bool) -> Job:
-    job = _load(order)
+    job = order.load_runnable()
     # On a network file system, making a directory for each would take longer than all else.
     needs_jobdir = job.substitutions or job.file_systems
     if backend.courier or needs_jobdir or not order.in_sweep:
@@ -189,20 +194,14 @@ def _write_array(
         variables = backend.array_index, backend.array_member_id, login
         text = no_shared_files.script(job, backend.courier, rows, *variables)
     else:
-        inherited = _inherited(backend, first, array, login)
-        programs = {
-            n: _program(orders[n], each, str(orders[n].handle.directory), inherited, in_array=True)
-            for n, each in jobs.items()
-        }
+        setting = _setting(backend, array, backend.array_member_id, login)
+        inherited = _inherited(first, array.group, setting)
+        programs = {n: _program(orders[n], each, inherited) for n, each in jobs.items()}
         file = handle.directory / "programs"
         _write({file: "".join(programs.values()), **_secrets(_variables_directory(first), job)})
+        members = _members(orders, programs)
         text = job_script.for_array(
-            job,
-            file,
-            _members(orders, programs),
-            backend.array_index,
-            _setting(backend, array, backend.array_member_id, login, inherited),
-            makes_jobdirs=first.in_sweep,
+            job, file, members, backend.array_index, setting, makes_jobdirs=first.in_sweep
         )
     _write({**_backends_files(backend, array), array.script: text}, inherited)
     return array
@@ -264,26 +263,18 @@ def _secrets(jobdir: str, job: Job) -> dict[Path, str]:
     return {Path(jobdir, shell.SECRETS): text} if text else {}
 
 
-def _inherited(
-    backend: Backend[Any], order: Order, submission: Submission, login: Login
-) -> Inherited | None:
-    if not submission.surroundings:
-        return None
-    file = f"{_variables_directory(order)}/{shell.FILE}"
-    inheritance = backend.inheritance(submission)
-    group = submission.group if inheritance.has_group else None
-    return Inherited(inheritance, file, group, job_script.posix_shell(login))
-
-
 def _setting(
-    backend: Backend[Any],
-    submission: Submission,
-    native_id: str,
-    login: Login,
-    inherited: Inherited | None,
+    backend: Backend[Any], submission: Submission, native_id: str, login: Login
 ) -> job_script.Setting:
-    inheritance = inherited.inheritance if inherited else None
+    inheritance = backend.inheritance(submission) if submission.surroundings else None
     return job_script.Setting(login, native_id, backend.job_lines(submission), inheritance)
+
+
+def _inherited(order: Order, group: str | None, setting: job_script.Setting) -> Inherited | None:
+    if not (inheritance := setting.inheritance):
+        return None
+    file, sh = f"{_variables_directory(order)}/{shell.FILE}", job_script.posix_shell(setting.login)
+    return Inherited(inheritance, file, group if inheritance.has_group else None, sh)
 
 
 def _backends_files(backend: Backend[Any], submission: Submission) -> dict[Path, str]:
@@ -291,24 +282,20 @@ def _backends_files(backend: Backend[Any], submission: Submission) -> dict[Path,
     return {directory / name: text for name, text in backend.submit_files(submission).items()}
 
 
-def _program(
-    order: Order,
-    job: Job,
-    jobdir: str,
-    inherited: Inherited | None = None,
-    *,
-    in_array: bool = False,
-) -> str:
+def _program(order: Order, job: Job, inherited: Inherited | None, *, on_node: bool = False) -> str:
+    """With `on_node`, it is for a node that gets only a copy of the directory."""
+    jobdir = no_shared_files.NODE_COPY if on_node else str(order.handle.directory)
     job = paths.with_plain_paths(jobdir, job)
-    kept_in = jobdir if jobdir == no_shared_files.NODE_COPY else _variables_directory(order)
+    kept_in = jobdir if on_node else _variables_directory(order)
     secrets = next(map(str, _secrets(kept_in, job)), None)
     run = Run(job, jobdir, order.attempt, order.public_id, inherited, order.has_own_index, secrets)
-    return program_script(run, order.launch or Launch(), makes_directory=in_array)
+    makes_directory = order.handle.index is not None and not on_node
+    return program_script(run, order.launch or Launch(), makes_directory)
 
 
 def _files_for_node(order: Order, job: Job) -> dict[Path, str]:
     """The files for a node that gets only a copy of the directory."""
-    texts = no_shared_files.files(job, _program(order, job, no_shared_files.NODE_COPY))
+    texts = no_shared_files.files(job, _program(order, job, None, on_node=True))
     texts |= {f"tag.{order.attempt}": order.handle.tag}
     jobdir = order.handle.directory
     return {jobdir / name: text for name, text in texts.items()} | _secrets(str(jobdir), job)
@@ -351,12 +338,6 @@ def _make_directories(backend: Backend[Any], order: Order, job: Job, site_mode: 
         inputs.substitute(jobdir, job)
     if backend.courier:
         no_shared_files.prepare(jobdir, job)
-
-
-def _load(order: Order) -> Job:
-    if not (job := order.load_job()).has_program:
-        raise Rejected("this run never started, and a restore has lost the job's description")
-    return job
 
 
 def _unoffered(error: BackendError) -> Receipt:

@@ -57,7 +57,7 @@ class StagingOrder:
         mounts = paths.mount_points(str(self.jobdir), self.job)
         return Path(mounts[entry.file_system]) if entry.file_system else self.working_directory
 
-    def bounds(self, index: int) -> tuple[Path, ...] | None:
+    def bounds(self, index: int) -> paths.Bounds:
         return paths.bounds(str(self.jobdir), self.reach, f"staging.{index}")
 
     def checked_base(self, index: int) -> Path:

@@ -9,7 +9,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from urllib.parse import quote, urlsplit
@@ -173,7 +173,7 @@ def _failing(action: str) -> Iterator[None]:
         raise _Described(f"cannot {action}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _link(base: Path, entry: Staging, bounds: Sequence[Path] | None) -> bool:
+def _link(base: Path, entry: Staging, bounds: paths.Bounds) -> bool:
     """Whether it made a link. It makes none where the name is the original already."""
     original, final = _original(entry), unfollowed(base, entry.file)
     if not bounded(original, bounds).exists():

@@ -26,6 +26,7 @@ from besgate.hookspecs import (
 )
 from besgate.jobdir.confinement import bounded
 from besgate.jobdir.leftovers import files_in
+from besgate.jobdir.paths import Bounds
 from besgate.model import StagingCredential
 from besgate.process.channel import OnStaged
 from besgate.worker.staging.orders import Rules
@@ -177,7 +178,7 @@ class Servers:
         os.environ.update({f"{scheme}_proxy": url for scheme, url in rules.proxies.items()})
 
     def reach(
-        self, uri: str, given: StagingCredential | None, bounds: tuple[Path, ...] | None
+        self, uri: str, given: StagingCredential | None, bounds: Bounds
     ) -> tuple[Server, str]:
         """The server of a URI, and the path there."""
         rules, url, credential = self._rules, urlsplit(uri), given or StagingCredential()
