@@ -24,15 +24,14 @@ _LEVELS = {"info": logging.INFO, "warning": logging.WARNING, "error": logging.ER
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-class _Json(logging.Formatter):
+class _Formatter(logging.Formatter):
+    """JSON, or text on a terminal."""
+
     def __init__(self, role: str) -> None:
         super().__init__()
-        self._role = role
+        self._role, self._as_text = role, sys.stderr.isatty()
 
     def format(self, record: logging.LogRecord) -> str:
-        return json.dumps(self._entry(record), default=str)
-
-    def _entry(self, record: logging.LogRecord) -> dict[str, Any]:
         second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
         entry = {
             "time": f"{second}.{int(record.msecs):03}Z",
@@ -45,16 +44,14 @@ class _Json(logging.Formatter):
             whole, half = self.formatException(record.exc_info), _MAX_TEXT
             cut = whole if len(whole) <= 2 * half else f"{whole[:half]}\n...\n{whole[-half:]}"
             entry["traceback"] = cut
-        return entry
+        return _text(entry) if self._as_text else json.dumps(entry, default=str)
 
 
-class _Text(_Json):
-    def format(self, record: logging.LogRecord) -> str:
-        entry = self._entry(record)
-        head = "{} {} {}: {}".format(*map(entry.pop, ("time", "level", "role", "message")))
-        traceback = str(entry.pop("traceback", "")).splitlines()
-        fields = (f"{name}={json.dumps(value, default=str)}" for name, value in entry.items())
-        return "\n    | ".join(map(_escaped, (" ".join((head, *fields)), *traceback)))
+def _text(entry: dict[str, Any]) -> str:
+    head = "{} {} {}: {}".format(*map(entry.pop, ("time", "level", "role", "message")))
+    traceback = str(entry.pop("traceback", "")).splitlines()
+    fields = (f"{name}={json.dumps(value, default=str)}" for name, value in entry.items())
+    return "\n    | ".join(map(_escaped, (" ".join((head, *fields)), *traceback)))
 
 
 def _escaped(text: str) -> str:
@@ -63,7 +60,7 @@ def _escaped(text: str) -> str:
 
 def handler_for(role: str) -> logging.Handler:
     handler = logging.StreamHandler()
-    handler.setFormatter((_Text if sys.stderr.isatty() else _Json)(role))
+    handler.setFormatter(_Formatter(role))
     return handler
 
 

@@ -198,31 +198,26 @@ class Workers:
 
     def __init__(self, config: Config) -> None:
         backends = {name: config.open_backend(name) for name in config.backends}
-        timeout = _CALLS_PER_TASK * max(each.settings.timeout for each in backends.values())
+        longest_call = max(each.settings.timeout for each in backends.values())
+        self._timeout = _CALLS_PER_TASK * longest_call + _START_UP_SECONDS
         own = {n: t for n, t in config.backends.items() if not isinstance(backends[n], Forwarder)}
         self._forwarding = {n: table for n, table in config.backends.items() if n not in own}
         self.traffic: Counter[str] = Counter()
         """The bytes of users' files that they have moved, by direction."""
-        self._new = partial(
-            Worker,
-            setup=Setup(own, config.site_mode),
-            timeout=timeout + _START_UP_SECONDS,
-            traffic=self.traffic,
-        )
+        self._new = partial(Worker, on_wake=self._wake, traffic=self.traffic)
         self._forwarders: dict[str, Worker] = {}
         self.on_wake: Callable[[str, str | None], None] = lambda backend, account: None
         """Called when a backend's jobs have changed, with the account whose worker has said so."""
         self.bind: Bind = lambda account, uid: 0
-        self._own = Login.current()
-        self._site_mode = config.site_mode
+        self._setup, self._own = Setup(own, config.site_mode), Login.current()
         self._users: dict[str, Worker] = {}
         # At a site it has no more of our environment than a user's does, so that both work alike.
         variables = self._own.environment if config.site_mode else None
-        self.service: Worker = self._new(
-            "service worker",
-            partial(_start, {"role": "service worker"}, variables),
-            on_wake=lambda backend: self.on_wake(backend, None),
-        )
+        launch = partial(_start, {"role": "service worker"}, variables)
+        self.service: Worker = self._new("service worker", launch, self._setup, self._timeout)
+
+    def _wake(self, backend: str, account: str | None = None) -> None:
+        self.on_wake(backend, account)
 
     async def login(self, account: str) -> Login:
         """Raises `Ineligible` if the account can have no worker."""
@@ -241,14 +236,8 @@ class Workers:
         """It has no time limit, as it sends files, and its hanging would hold up nothing else."""
         if name not in self._forwarders:
             tables = {name: self._forwarding[name]} if name in self._forwarding else {}
-            self._forwarders[name] = Worker(
-                role := f"forwarder for {name}",
-                partial(_start, {"role": role}),
-                Setup(tables, site_mode=False, forwards=True),
-                timeout=None,
-                traffic=self.traffic,
-                on_wake=lambda backend: self.on_wake(backend, None),
-            )
+            role, setup = f"forwarder for {name}", Setup(tables, site_mode=False, forwards=True)
+            self._forwarders[name] = self._new(role, partial(_start, {"role": role}), setup, None)
         return self._forwarders[name]
 
     def user(self, account: str) -> Worker:
@@ -258,7 +247,9 @@ class Workers:
             self._users[account] = self._new(
                 f"worker for {account}",
                 partial(self._launch, account),
-                on_wake=lambda backend: self.on_wake(backend, account),
+                self._setup,
+                self._timeout,
+                on_wake=partial(self._wake, account=account),
                 around_call=partial(self._in_use, account),
             )
         return self._users[account]
@@ -267,13 +258,8 @@ class Workers:
     async def dedicated(self, account: str, job: int) -> AsyncIterator[Worker]:
         """A worker for one long call, with no time limit or backends. It ends with the block."""
         await self.login(account)
-        worker = Worker(
-            f"worker for {account}",
-            partial(self._launch, account, job),
-            Setup({}, self._site_mode),
-            timeout=None,
-            traffic=self.traffic,
-        )
+        launch, setup = partial(self._launch, account, job), Setup({}, self._setup.site_mode)
+        worker = Worker(f"worker for {account}", launch, setup, None, traffic=self.traffic)
         try:
             yield worker
         finally:
