@@ -18,9 +18,8 @@ from typing import Any
 from besgate.backend import Backend, Forwarder
 from besgate.config import Config
 from besgate.engine.active_jobs import ActiveJobs
-from besgate.engine.backend_state import BackendState, engine_metrics
+from besgate.engine.backend_state import BackendState, Wakeup, engine_metrics
 from besgate.engine.link import ASK, WAKE, WIND_DOWN
-from besgate.engine.rounds import Wakeup
 from besgate.engine.steps.after_restore import trace_restored_jobs
 from besgate.engine.steps.cancel import Canceller, cancel_strays, find_returned_jobs
 from besgate.engine.steps.control import Controller

@@ -4,6 +4,7 @@ A transaction never spans an `await`, so at every `await` memory and disk agree.
 asks `current` for the job again, because another step may have moved it on.
 """
 
+import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,6 @@ from typing import Any
 from attrs import define, field
 
 from besgate.config import JobsConfig
-from besgate.engine.rounds import Wakeup
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction, log_changes
 from besgate.hookspecs import StateModel
@@ -177,7 +177,7 @@ class ActiveJobs:
         for job in store.jobs.in_flight(backend):
             self._remember(job)
 
-    def wake_on(self, wakeup: Wakeup, test: Callable[[JobRecord], object]) -> None:
+    def wake_on(self, wakeup: asyncio.Event, test: Callable[[JobRecord], object]) -> None:
         """Set it after each commit that has changed such a job."""
         self.observers.append(
             lambda changes: wakeup.set() if any(map(test, changes.changed.values())) else None

@@ -1,6 +1,10 @@
-"""One backend's share of the engine: what its steps have in common, and how they call it."""
+"""One backend's share of the engine: what its steps have in common, and how they call it.
+
+Each step works in rounds, and sleeps until it is woken.
+"""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
@@ -19,7 +23,6 @@ from besgate.backend import (
 )
 from besgate.engine.active_jobs import ActiveJobs
 from besgate.engine.meters import Meters
-from besgate.engine.rounds import Wakeup
 from besgate.engine.transaction import as_stored
 from besgate.jobdir.roots import top_of
 from besgate.model import Phase
@@ -37,12 +40,44 @@ log = logging.getLogger(__name__)
 
 _COMPLAINT_SECONDS = 300
 _RETRIES_TO_FORGET = 3
+_ROUND_SECONDS = 5.0
 _WITNESSES = 10
+K = TypeVar("K")
 T = TypeVar("T")
 R = TypeVar("R")
 Ts = TypeVarTuple("Ts")
 Reports = dict[str, list[Report]]
 """By tag."""
+
+
+class Wakeup(asyncio.Event):
+    async def sleep(self, seconds: float | None) -> None:
+        """Wait until it is set, unless it has been since the last sleep. None sets no limit."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.wait()
+        self.clear()
+
+
+class PerAccount:
+    """Runs one piece of work at a time for each account. A round waits only briefly for them, so a
+    worker that hangs holds up no other account's."""
+
+    def __init__(self) -> None:
+        self._running: dict[object, asyncio.Task[None]] = {}
+
+    async def run(
+        self, work: Callable[[K, list[T]], Coroutine[Any, Any, None]], groups: Mapping[K, list[T]]
+    ) -> None:
+        for account, members in groups.items():
+            if account not in self._running:
+                self._running[account] = task = asyncio.create_task(work(account, members))
+                # Its failure is raised below, unless the engine has ended of the same by then.
+                task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=_ROUND_SECONDS)
+        for done in [account for account, task in self._running.items() if task.done()]:
+            self._running.pop(done).result()
 
 
 class BackendHealth:

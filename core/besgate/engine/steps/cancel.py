@@ -6,8 +6,7 @@ import time
 from functools import partial
 
 from besgate.backend import BackendError, Capability, Handle
-from besgate.engine.backend_state import BackendState
-from besgate.engine.rounds import PerAccount, Wakeup
+from besgate.engine.backend_state import BackendState, PerAccount, Wakeup
 from besgate.engine.steps import outcome
 from besgate.engine.transaction import Transaction
 from besgate.model import Outcome, Phase, clock

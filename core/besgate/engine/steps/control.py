@@ -14,8 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from attrs import frozen
 
 from besgate.backend import BackendError, Capability, Rejected
-from besgate.engine.backend_state import BackendState
-from besgate.engine.rounds import Wakeup
+from besgate.engine.backend_state import BackendState, Wakeup
 from besgate.engine.transaction import Transaction
 from besgate.model import (
     Action,

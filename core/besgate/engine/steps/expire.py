@@ -13,8 +13,7 @@ from attrs import frozen
 from besgate.backend import BackendError
 from besgate.config import JobsConfig
 from besgate.engine import removal
-from besgate.engine.backend_state import BackendState
-from besgate.engine.rounds import PerAccount, Wakeup
+from besgate.engine.backend_state import BackendState, PerAccount, Wakeup
 from besgate.model import Outcome, clock
 from besgate.model.steady_clock import TICK_SECONDS
 from besgate.process.channel import Ineligible

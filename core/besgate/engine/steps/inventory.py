@@ -9,8 +9,7 @@ import time
 import attrs
 
 from besgate.backend import BackendError, Capability, Handle
-from besgate.engine.backend_state import BackendState
-from besgate.engine.rounds import Wakeup
+from besgate.engine.backend_state import BackendState, Wakeup
 from besgate.engine.transaction import Transaction
 from besgate.model import codec
 from besgate.store import IN_FLIGHT, Inventory

@@ -13,8 +13,7 @@ import attrs
 
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.config import StagingConfig
-from besgate.engine.backend_state import BackendState, mark_roots
-from besgate.engine.rounds import Wakeup
+from besgate.engine.backend_state import BackendState, Wakeup, mark_roots
 from besgate.engine.steps import outcome
 from besgate.engine.steps.dispatch import BARRED
 from besgate.engine.steps.outcome import Ending

@@ -9,8 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from besgate.engine.backend_state import BackendState
-from besgate.engine.rounds import Wakeup
+from besgate.engine.backend_state import BackendState, Wakeup
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction
 from besgate.hookspecs import Applicant
