@@ -15,7 +15,6 @@ from besgate.engine.meters import Meters
 from besgate.engine.steps.after_restore import trace_restored_jobs
 from besgate.jobdir import roots
 from besgate.model import ConfigError, Phase, State
-from besgate.process.channel import TaskContext
 from besgate.store import Block, Description, JobRecord, NewJob, Store
 from besgate.store.attempts import MAX_DOUBTS
 from besgate.store.backups import RESTORED, AdoptedJob, AuditReplay, Restored
@@ -59,7 +58,7 @@ def home_with(folder, *holders, tag=None):
 
 def recovered(store, *ids, forwards=False):
     async def for_each(_, __, trails):
-        return find_last_attempts(TaskContext({}, False, print), "b", trails)
+        return find_last_attempts(None, trails)
 
     store.backups.go_on(time.time(), AuditReplay(), None, resume=True)
     active = ActiveJobs("b", store, MODEL, JobsConfig(), gated=False, submit_horizon=1)

@@ -12,10 +12,10 @@ import pytest
 from besgate.backend import BackendError, read_count, read_seconds, read_size
 from besgate.jobdir.attempt_files import make_own_directory, make_private_directory
 from besgate.process import channel, launcher
-from besgate.process.channel import Setup, TaskContext
+from besgate.process.channel import Setup
 from besgate.process.child import Child
 from besgate.process.pool import Worker
-from besgate.worker import directories, tasks
+from besgate.worker import context, directories, tasks
 
 IMPOSTOR = """
 import os, sys
@@ -92,11 +92,12 @@ def test_an_absurd_amount_is_unknown(read):
 
 
 @pytest.mark.parametrize("name", ["7-ab", "group/members/7"])
-def test_a_directory_that_has_a_tombstone_cannot_be_made_anew(tmp_path, name):
-    context, home = TaskContext({}, True, print), tmp_path / name
+def test_a_directory_that_has_a_tombstone_cannot_be_made_anew(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(context, "site_mode", True)
+    home = tmp_path / name
     make_private_directory(home)
-    directories.remove_directories(context, {str(home): True})
-    directories.leave_tombstones(context, (home,))
+    directories.remove_directories({str(home): True})
+    directories.leave_tombstones((home,))
     with pytest.raises(FileExistsError):
         make_own_directory(home, site_mode=True)
 

@@ -13,7 +13,6 @@ import zeep
 from besgate import Change, Job, Resources, Staging
 from besgate.backend import Handle, Report
 from besgate.model import Action, InvalidRequest, Phase, UnknownJob, UnsupportedFeature, WrongState
-from besgate.process.channel import TaskContext
 from besgate.worker.control import Command, control
 from support import eventually, lines, sh
 from support.moody import Moods
@@ -73,7 +72,7 @@ def test_a_job_was_let_go_only_if_it_was_first_seen_waiting(action, phases, let_
     polls = iter([Report(tag="t", native_id="1", phase=phase)] for phase in phases)
     backend = SimpleNamespace(poll=lambda _: next(polls, []), control=lambda *_: None)
     command = Command(handle=Handle(tag="t", native_id="1", account="a", directory=Path()))
-    (effect,) = control(TaskContext({"b": backend}, False, print), "b", (command,), action)
+    (effect,) = control(backend, (command,), action)
     assert effect.let_go is let_go
 
 

@@ -15,7 +15,6 @@ from besgate.backend import Rejected
 from besgate.cli.in_and_out import InAndOut
 from besgate.client.transfers import destinations
 from besgate.model import FileError, FileInfo, InvalidRequest, NotAuthorized, UnknownFile
-from besgate.process.channel import TaskContext
 from besgate.worker import files
 from support import eventually, servers, sh
 from support.service import isolated_environment, run_cli
@@ -252,14 +251,13 @@ def test_a_link_that_is_swapped_in_during_an_upload_is_not_followed(tmp_path):
     upload = files.Upload(
         place=files.NamedFile(tmp_path, work, "f"), token="0" * 24, modified=None, executable=False
     )
-    context = TaskContext({}, False, print)
-    files.write_upload(context, upload, 0, b"first")
+    files.write_upload(upload, 0, b"first")
     (draft,) = work.iterdir()
     draft.unlink()
     draft.symlink_to(outside)
     for step in (
-        lambda: files.write_upload(context, upload, 1, b"x"),
-        lambda: files.commit_upload(context, upload),
+        lambda: files.write_upload(upload, 1, b"x"),
+        lambda: files.commit_upload(upload),
     ):
         with pytest.raises(Rejected, match="symbolic links"):
             step()

@@ -177,7 +177,7 @@ def test_a_listing_follows_no_link_that_comes_after_its_check(tmp_path, monkeypa
         monkeypatch.setattr(module, "confined", check_and_swap)
     place = files.NamedFile(None, own.parent, name)
     with pytest.raises(Rejected, match="Not a directory"):
-        files.list_files(None, place, (), "") if name == "." else files.describe_file(None, place)
+        files.list_files(place, (), "") if name == "." else files.describe_file(place)
 
 
 def test_whoever_has_lost_their_shell_reads_no_more_through_an_earlier_job(start_service, tmp_path):

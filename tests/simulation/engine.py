@@ -15,7 +15,6 @@ from besgate.engine.steps.dispatch import Dispatcher
 from besgate.engine.steps.poll import Poller
 from besgate.engine.steps.stage import Stager
 from besgate.engine.steps.unblock import Unblocker
-from besgate.process.channel import TaskContext
 from besgate.store import SecretKey
 from besgate.store.attempts import submit_horizon
 from besgate.worker.directories import tidy
@@ -30,7 +29,7 @@ class Workers:
     broken = False
 
     def __init__(self, scheduler):
-        self._context = TaskContext({BACKEND: scheduler}, site_mode=False, staged=print)
+        self._scheduler = scheduler
         self.delays = (0, 0)
         """Before a call has its effect, and after."""
         self.deaths = {}
@@ -49,7 +48,9 @@ class Workers:
         has_effect = self.deaths.pop(task.__name__, None)
         await asyncio.sleep(before)
         is_transfer = task in (stage_in, stage_out, tidy)
-        result = None if is_transfer or has_effect is False else task(self._context, *arguments)
+        if arguments[0] == BACKEND:
+            arguments = self._scheduler, *arguments[1:]
+        result = None if is_transfer or has_effect is False else task(*arguments)
         await asyncio.sleep(after)
         if has_effect is not None:
             raise BackendError("the worker ended during the call")

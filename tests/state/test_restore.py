@@ -31,7 +31,6 @@ from besgate.model import (
     UnknownJob,
     WrongState,
 )
-from besgate.process.channel import TaskContext
 from besgate.service.access.callers import Audit
 from besgate.state import backups
 from besgate.state.lease import StateLease
@@ -273,7 +272,7 @@ def test_a_second_look_follows_the_same_attempt_and_fences_the_next(tmp_path):
     home = JobDirectory(tmp_path)
     trail = AttemptSearch(jobdir=tmp_path, in_sweep=False, attempt=1, is_known=True)
     home.take_claim(1, "41")
-    search = partial(find_last_attempts, TaskContext({}, False, print), "b", (trail,))
+    search = partial(find_last_attempts, None, (trail,))
     assert [search()[0].holder for _ in range(2)] == ["41", "41"]
     assert home.fences_after(1) == 2
     home.take_claim(4, "42")

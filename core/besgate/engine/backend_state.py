@@ -28,7 +28,7 @@ from besgate.jobdir.roots import top_of
 from besgate.model import Phase
 from besgate.model.checks import printable
 from besgate.model.metrics import BackendMetrics, EngineMetrics
-from besgate.process.channel import Ineligible, TaskContext
+from besgate.process.channel import Ineligible
 from besgate.process.pool import Worker, Workers
 from besgate.store import Delays, JobRecord, Trouble
 from besgate.store.records import grouped
@@ -200,7 +200,7 @@ class BackendState:
             self._delays[phase] = delays
 
     async def call(
-        self, account: str | None, task: Callable[[TaskContext, str, *Ts], R], *arguments: *Ts
+        self, account: str | None, task: Callable[[Forwarder[Any], *Ts], R], *arguments: *Ts
     ) -> R:
         """Have an account's worker, or else the service's, do a task on the backend."""
         worker = self._worker(account)
@@ -237,7 +237,7 @@ class BackendState:
     async def for_each(
         self,
         account: str | None,
-        task: Callable[[TaskContext, str, tuple[T, ...], *Ts], Sequence[R]],
+        task: Callable[[Forwarder[Any], tuple[T, ...], *Ts], Sequence[R]],
         members: Sequence[T],
         *more: *Ts,
     ) -> Sequence[R]:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from attrs import field, frozen
 
-from besgate.backend import Backend, BackendError, Deferred, Rejected, Unavailable
+from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.model import codec
 
 T = TypeVar("T")
@@ -73,19 +73,6 @@ class Setup:
     backends: Mapping[str, Mapping[str, Any]]
     site_mode: bool
     forwards: bool = False
-
-
-OnStaged = Callable[[int, bool], None]
-"""Takes the bytes of a transfer that has succeeded, and whether it was inward."""
-
-
-@frozen
-class TaskContext:
-    """What a worker gives every task, before the arguments that its caller has sent."""
-
-    backends: Mapping[str, Backend[Any]]
-    site_mode: bool
-    staged: OnStaged
 
 
 def encode(message: object) -> bytes:

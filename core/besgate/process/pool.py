@@ -10,13 +10,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cache, partial
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast, overload
 
 from besgate.backend import BackendError, Forwarder, Unavailable
 from besgate.config import Config
 from besgate.model import InvalidRequest, codec
 from besgate.process import channel
-from besgate.process.channel import Failure, Ineligible, Setup, TaskContext
+from besgate.process.channel import Failure, Ineligible, Setup
 from besgate.process.child import Child
 from besgate.process.launcher_client import Bind, Launched, LauncherClient
 from besgate.process.login import Login, backend_of
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
+OnBackend = Callable[Concatenate[Forwarder[Any], P], T]
 
 _NONSENSE = (EOFError, ValueError, TypeError, LookupError, RecursionError)
 
@@ -92,9 +93,13 @@ class Worker:
                 self._running = child, replies, asyncio.create_task(self._listen(child, replies))
             return self._running[:2]
 
+    @overload
     async def call(
-        self, task: Callable[Concatenate[TaskContext, P], T], *arguments: P.args, **_: P.kwargs
-    ) -> T:
+        self, task: OnBackend[P, T], backend: str, /, *arguments: P.args, **_: P.kwargs
+    ) -> T: ...
+    @overload
+    async def call(self, task: Callable[P, T], /, *arguments: P.args, **_: P.kwargs) -> T: ...
+    async def call(self, task: Callable[..., T], /, *arguments: object, **_: object) -> T:
         """Run a task in the worker. Every way in which that can fail is a `BackendError`."""
         try:
             async with self._around_call():
@@ -115,7 +120,7 @@ class Worker:
 
     async def _exchange(self, task: Callable[..., Any], arguments: _Arguments) -> dict[str, Any]:
         child, replies = await self.start()
-        number, module = next(self._numbers), task.__module__.removeprefix("besgate.worker")
+        number, module = next(self._numbers), task.__module__.removeprefix("besgate.worker.")
         self._send(child, {"id": number, "module": module, "task": task.__name__}, arguments)
         replies[number] = asyncio.get_running_loop().create_future()
         try:

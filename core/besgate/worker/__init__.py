@@ -1,8 +1,8 @@
 """What runs in a worker process: whatever acts as a user, or calls a scheduler.
 
-`await worker.call(task, ...)` has `__main__` run a *task*, which is a function of these modules. It
-takes the worker's `TaskContext`, and then, if it concerns a backend, that one's name. The other
-arguments and the result are plain values, sent as JSON and read back by their annotations.
+`await worker.call(task, ...)` has `__main__` run a *task*, which is a function of these modules.
+If its first parameter is a backend, the caller gives that one's name. The other arguments and the
+result are plain values. They are sent as JSON, and read back by their annotations.
 
 submit       writes a job's scripts into its directory, and hands it to the scheduler
 control      polls, cancels, holds and alters it there

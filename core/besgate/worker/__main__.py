@@ -9,17 +9,17 @@ import signal
 import sys
 import threading
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
-from besgate.backend import BackendError
+from besgate.backend import Backend, BackendError, Forwarder, Rejected
 from besgate.backend.drivers import open_backend
 from besgate.model import codec
 from besgate.process import channel
-from besgate.process.channel import Failure, Setup, TaskContext
+from besgate.process.channel import Failure, Setup
 from besgate.process.logs import become_child
-from besgate.worker import forwarding, tasks  # noqa: F401 (so that no first call waits for it)
+from besgate.worker import context, forwarding, tasks  # noqa: F401 (loaded before any call)
 
 log = logging.getLogger("besgate.worker")
 
@@ -37,9 +37,10 @@ def main(role: str) -> None:
 
     def answer(request: dict[str, Any], raw: list[bytes]) -> None:
         try:
-            task = getattr(importlib.import_module(request["module"], __package__), request["task"])
+            module = importlib.import_module(f"besgate.worker.{request['module']}")
+            task = getattr(module, request["task"])
             task = forwarding.REPLACEMENTS.get(task, task) if setup.forwards else task
-            if (packed := channel.pack(result := _perform(task, context, request, raw))) is None:
+            if (packed := channel.pack(result := _perform(task, backends, request, raw))) is None:
                 send({"id": request["id"], "result": result})
             else:
                 send({"id": request["id"], "bytes": len(packed)}, packed)
@@ -53,9 +54,8 @@ def main(role: str) -> None:
         name: open_backend(name, table, partial(send, {"wake": name}))
         for name, table in setup.backends.items()
     }
-    context = TaskContext(
-        backends, setup.site_mode, lambda size, inward: send({"staged": size, "inward": inward})
-    )
+    context.site_mode = setup.site_mode
+    context.on_staged = lambda size, inward: send({"staged": size, "inward": inward})
     with contextlib.suppress(ConnectionError):
         while (line := requests.readline()).endswith(b"\n"):
             request = json.loads(line)
@@ -66,19 +66,24 @@ def main(role: str) -> None:
 
 
 def _perform(
-    task: Callable[..., Any], context: TaskContext, request: dict[str, Any], raw: list[bytes]
+    task: Callable[..., Any], backends: Mapping[str, Any], request: dict[str, Any], raw: list[bytes]
 ) -> object:
+    def load(value: Any, kind: Any) -> object:
+        if kind == Forwarder[Any] and value not in backends:
+            raise Rejected(f"the backend {value!r} that forwarded the job is not configured")
+        is_backend = kind in (Backend[Any], Forwarder[Any])
+        return backends[value] if is_backend else codec.load(value, kind)
+
     kinds = _parameter_types(task)
-    arguments = list(map(codec.load, request["arguments"], kinds))
+    arguments = list(map(load, request["arguments"], kinds))
     if raw:  # it is taken out, so as not to be kept for as long as the task runs
         arguments.append(channel.unpack(raw.pop(), kinds[len(arguments)]))
-    return task(context, *arguments)
+    return task(*arguments)
 
 
 @cache
 def _parameter_types(task: Callable[..., Any]) -> list[Any]:
-    hints = typing.get_type_hints(task)
-    return [kind for name, kind in hints.items() if name != "return"][1:]  # less the context
+    return [kind for name, kind in typing.get_type_hints(task).items() if name != "return"]
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from attrs import field, frozen
 from besgate.backend import Backend, BackendError, Handle, Report
 from besgate.jobdir.attempt_files import JobDirectory
 from besgate.model import Action, Phase
-from besgate.process.channel import Failure, TaskContext
+from besgate.process.channel import Failure
 
 STARTED = (Phase.EXECUTING, Phase.SUSPENDED)
 STARTS_FROM = {
@@ -51,33 +51,28 @@ class Effect:
     """The scheduler released or resumed it. By the latest report it may have ended already."""
 
 
-def poll(context: TaskContext, backend: str, handles: Iterable[Handle]) -> tuple[Report, ...]:
+def poll(backend: Backend[Any], handles: Iterable[Handle]) -> tuple[Report, ...]:
     """In the service's worker. A user's polls too, for what the service's account cannot see."""
-    driver = context.backends[backend]
     named: list[Handle] = []
     unnamed: list[Handle] = []
     for handle in handles:
         (named if handle.native_id else unnamed).append(handle)
-    return (*(driver.poll(named) if named else ()), *(driver.find(unnamed) if unnamed else ()))
+    return (*(backend.poll(named) if named else ()), *(backend.find(unnamed) if unnamed else ()))
 
 
-def cancel(context: TaskContext, backend: str, handles: tuple[Handle, ...]) -> Mapping[str, str]:
+def cancel(backend: Backend[Any], handles: tuple[Handle, ...]) -> Mapping[str, str]:
     """Returns what went wrong, by tag."""
     try:
-        errors = context.backends[backend].cancel(handles) if handles else ()
+        errors = backend.cancel(handles) if handles else ()
     except Exception as error:
         errors = [Failure.of(error).error] * len(handles)
     return {handle.tag: str(e) for handle, e in zip(handles, errors, strict=True) if e}
 
 
 def control(
-    context: TaskContext,
-    name: str,
-    commands: tuple[Command, ...],
-    action: Action,
-    as_operator: bool = False,
+    backend: Backend[Any], commands: tuple[Command, ...], action: Action, as_operator: bool = False
 ) -> tuple[Effect, ...]:
-    backend, handles = context.backends[name], [command.handle for command in commands]
+    handles = [command.handle for command in commands]
     reports = look(backend, handles, as_operator)
     if action is Action.MODIFY:
         return tuple(_alter(backend, command, reports.get(command.handle)) for command in commands)

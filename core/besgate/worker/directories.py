@@ -5,8 +5,9 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from besgate.backend import BackendError, Rejected
+from besgate.backend import Backend, BackendError, Rejected
 from besgate.jobdir import confinement, inputs, leftovers, roots, shell
 from besgate.jobdir.attempt_files import (
     check_not_squatted,
@@ -15,19 +16,17 @@ from besgate.jobdir.attempt_files import (
     remove_tree,
 )
 from besgate.jobdir.paths import group_of
-from besgate.process.channel import TaskContext
+from besgate.worker import context
 from besgate.worker.staging.orders import Journal, StagingOrder
 
 log = logging.getLogger(__name__)
 
 
-def mark_root(
-    context: TaskContext, _: str, root: Path, known: str | None, witnesses: tuple[Path, ...]
-) -> str:
+def mark_root(_: Backend[Any], root: Path, known: str | None, witnesses: tuple[Path, ...]) -> str:
     return roots.mark(root, known, witnesses, context.site_mode)
 
 
-def tidy(_: TaskContext, order: StagingOrder, ran: bool) -> None:
+def tidy(order: StagingOrder, ran: bool) -> None:
     with contextlib.suppress(OSError):
         remove_staged(order, ran=ran)
         inputs.remove_shared(order.jobdir, order.working_directory)
@@ -58,7 +57,7 @@ def remove_staged(order: StagingOrder, *, ran: bool) -> None:
     journal.in_use.unlink(missing_ok=True)
 
 
-def remove_variables(_: TaskContext, jobdirs: tuple[Path, ...]) -> None:
+def remove_variables(jobdirs: tuple[Path, ...]) -> None:
     for jobdir in jobdirs:
         try:
             for file in (shell.FILE, shell.SECRETS):
@@ -72,7 +71,7 @@ def remove_variables(_: TaskContext, jobdirs: tuple[Path, ...]) -> None:
 
 
 def remove_directories(
-    context: TaskContext, jobdirs: Mapping[str, bool], left: tuple[str, ...] = ()
+    jobdirs: Mapping[str, bool], left: tuple[str, ...] = ()
 ) -> Mapping[str, bool | None]:
     """Each wholly, or else but for its results. Returns whether anything of it stays, or None
     if it may be unmounted. `left` has those in their groups that are only leftovers."""
@@ -104,7 +103,7 @@ def _remove(path: Path) -> None:
     remove_tree(doomed)
 
 
-def leave_tombstones(context: TaskContext, removed: tuple[Path, ...]) -> None:
+def leave_tombstones(removed: tuple[Path, ...]) -> None:
     """Put a file in each one's place, or a late submission could make it anew with a free claim."""
     for jobdir in removed:
         try:
@@ -118,7 +117,7 @@ def leave_tombstones(context: TaskContext, removed: tuple[Path, ...]) -> None:
             log.warning("a late submission could make %s anew: %s", jobdir, error)
 
 
-def measure_directories(_: TaskContext, jobdirs: tuple[str, ...]) -> Mapping[str, int]:
+def measure_directories(jobdirs: tuple[str, ...]) -> Mapping[str, int]:
     """Of those that are there. A file with several names counts once."""
     return {
         jobdir: sum({s.st_ino: s.st_size for _, s in leftovers.files_in(Path(jobdir))}.values())
@@ -126,9 +125,7 @@ def measure_directories(_: TaskContext, jobdirs: tuple[str, ...]) -> Mapping[str
     }
 
 
-def users_of(
-    _: TaskContext, jobdirs: tuple[str, ...], used: Mapping[str, int]
-) -> Mapping[str, int]:
+def users_of(jobdirs: tuple[str, ...], used: Mapping[str, int]) -> Mapping[str, int]:
     """For each directory that one of these paths is in, or leads into, the job that uses it."""
     users: dict[Path, int] = {}
     for text, job_id in used.items():

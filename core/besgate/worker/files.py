@@ -21,7 +21,8 @@ from besgate.jobdir.attempt_files import make_own_directory
 from besgate.jobdir.confinement import bounded, confined, files_under, held, opened, status_of
 from besgate.jobdir.paths import Bounds
 from besgate.model import Directory, DirectoryEntry, FileInfo, FileList, modes, printable
-from besgate.process.channel import Missing, TaskContext
+from besgate.process.channel import Missing
+from besgate.worker import context
 
 Task = TypeVar("Task", bound=Callable[..., Any])
 
@@ -76,12 +77,12 @@ def _in_words(verb: str) -> Callable[[Task], Task]:
 
     def decorate(task: Task) -> Task:
         @wraps(task)
-        def worded(context: TaskContext, subject: NamedFile | Upload, *more: object) -> object:
+        def worded(subject: NamedFile | Upload, *more: object) -> object:
             place = subject.place if isinstance(subject, Upload) else subject
             try:
                 if place.jobdir and place.has_run:
                     roots.check_mounted(place.jobdir)
-                return task(context, subject, *more)
+                return task(subject, *more)
             except FileNotFoundError:
                 nowhere = "the job has no file" if place.jobdir else "there is no file"
                 raise Missing(f"{nowhere} {place.name}") from None
@@ -108,7 +109,7 @@ def _info(place: NamedFile, name: str, status: os.stat_result) -> FileInfo:
 
 
 @_in_words("list")
-def list_files(_: TaskContext, place: NamedFile, linked: tuple[Path, ...], after: str) -> FileList:
+def list_files(place: NamedFile, linked: tuple[Path, ...], after: str) -> FileList:
     """One page. A member's copies of its sweep's uploads are no part of it."""
     if place.path == place.directory.resolve() and not place.path.exists():
         return FileList(())  # the job has not started
@@ -132,7 +133,7 @@ def list_files(_: TaskContext, place: NamedFile, linked: tuple[Path, ...], after
 
 
 @_in_words("read")
-def describe_file(_: TaskContext, place: NamedFile) -> Version:
+def describe_file(place: NamedFile) -> Version:
     if not stat.S_ISREG(status_of(path := place.path).st_mode):
         raise Rejected(f"{place.name} is not a regular file")
     with opened(path, os.O_RDONLY) as file:  # so that a refusal comes before any reply
@@ -141,7 +142,7 @@ def describe_file(_: TaskContext, place: NamedFile) -> Version:
 
 
 @_in_words("read")
-def read_file(_: TaskContext, place: NamedFile, version: Version, offset: int, limit: int) -> bytes:
+def read_file(place: NamedFile, version: Version, offset: int, limit: int) -> bytes:
     """The file may have grown since it was described, as a log does, but must be the same one."""
     with opened(place.path, os.O_RDONLY) as file:
         piece, status = os.pread(file, limit, offset), os.fstat(file)
@@ -152,7 +153,7 @@ def read_file(_: TaskContext, place: NamedFile, version: Version, offset: int, l
 
 
 @_in_words("write")
-def write_upload(context: TaskContext, upload: Upload, offset: int, piece: bytes) -> None:
+def write_upload(upload: Upload, offset: int, piece: bytes) -> None:
     place = upload.place
     if place.jobdir and not offset:
         if place.directory.is_relative_to(place.jobdir):
@@ -177,7 +178,7 @@ def write_upload(context: TaskContext, upload: Upload, offset: int, piece: bytes
 
 
 @_in_words("write")
-def commit_upload(_: TaskContext, upload: Upload) -> FileInfo:
+def commit_upload(upload: Upload) -> FileInfo:
     draft = confinement.beside(path := upload.place.path, upload.token)
     with opened(draft, os.O_RDONLY) as file, held(path.parent) as folder:
         os.fchmod(file, modes.of_copy(os.fstat(file).st_mode, path, *upload.modes[-1:]))
@@ -192,12 +193,12 @@ def commit_upload(_: TaskContext, upload: Upload) -> FileInfo:
 
 
 @_in_words("remove")
-def discard_upload(_: TaskContext, upload: Upload) -> None:
+def discard_upload(upload: Upload) -> None:
     confinement.beside(upload.place.path, upload.token).unlink(missing_ok=True)
 
 
 @_in_words("list")
-def list_directory(_: TaskContext, place: NamedFile) -> Directory:
+def list_directory(place: NamedFile) -> Directory:
     if stat.S_ISDIR((path := place.path).stat().st_mode):
         with os.scandir(path) as scan:
             names = sorted(entry.name for entry in itertools.islice(scan, MAX_LISTED + 1))
@@ -227,13 +228,13 @@ def _entry(folder: int, name: str) -> DirectoryEntry:
 
 
 @_in_words("make")
-def make_directory(_: TaskContext, place: NamedFile) -> None:
+def make_directory(place: NamedFile) -> None:
     with held(place.path, create=True):
         pass
 
 
 @_in_words("remove")
-def remove_file(_: TaskContext, place: NamedFile, recursive: bool) -> None:
+def remove_file(place: NamedFile, recursive: bool) -> None:
     """A link is removed itself, wherever it leads."""
     named = place.directory / place.name
     path = Path(os.path.realpath(named.parent), named.name)
@@ -255,13 +256,11 @@ def remove_file(_: TaskContext, place: NamedFile, recursive: bool) -> None:
                 raise Rejected(f"{place.name} is not empty; ask for a recursive removal") from None
 
 
-def stream_size(_: TaskContext, jobdir: Path, bounds: Bounds, path: Path, has_run: bool) -> int:
+def stream_size(jobdir: Path, bounds: Bounds, path: Path, has_run: bool) -> int:
     return _read_stream(jobdir, bounded(path, bounds), 0, 0, has_run)[1]
 
 
-def read_stream(
-    _: TaskContext, jobdir: Path, bounds: Bounds, path: Path, offset: int, limit: int
-) -> bytes:
+def read_stream(jobdir: Path, bounds: Bounds, path: Path, offset: int, limit: int) -> bytes:
     return _read_stream(jobdir, bounded(path, bounds), offset, limit, has_run=True)[0]
 
 

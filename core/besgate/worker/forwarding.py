@@ -1,48 +1,39 @@
 """The tasks of a forwarder's own worker. There is no job script, and so no claim."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
-from besgate.backend import BackendError, Forwarder, Handle, Parcel, Rejected
+from besgate.backend import BackendError, Forwarder, Handle, Parcel
 from besgate.jobdir import paths
 from besgate.jobdir.attempt_files import AttemptFiles, make_private_directory
 from besgate.model import Action, FileInfo, FileList, Phase, UnknownFile
-from besgate.process.channel import Failure, Missing, TaskContext
+from besgate.process.channel import Failure, Missing
 from besgate.process.login import resources_of
 from besgate.worker.control import STARTED, Command, Effect, cancel, control, look, poll
 from besgate.worker.inspect import Inspection, InspectionResult, inspect_attempts
 from besgate.worker.submit import Order, Receipt, receipt, submit
 
-log = logging.getLogger(__name__)
+
+def advertisement(backend: Forwarder[Any]) -> str:
+    return backend.advertisement()
 
 
-def _forwarder(context: TaskContext, backend: str) -> Forwarder[Any]:
-    if not isinstance(driver := context.backends.get(backend), Forwarder):
-        raise Rejected(f"the backend {backend!r} that forwarded the job is not configured")
-    return driver
-
-
-def advertisement(context: TaskContext, backend: str) -> str:
-    return _forwarder(context, backend).advertisement()
-
-
-def _submit(context: TaskContext, backend: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
-    return tuple(map(receipt, _forwarder(context, backend).forward(list(map(_parcel, orders)))))
+def _submit(backend: Forwarder[Any], orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
+    return tuple(map(receipt, backend.forward(list(map(_parcel, orders)))))
 
 
 def _inspect(
-    context: TaskContext, backend: str, inspections: tuple[Inspection, ...]
+    backend: Forwarder[Any], inspections: tuple[Inspection, ...]
 ) -> tuple[InspectionResult, ...]:
     """Either all are to be cancelled, or all taken back."""
     handles = [inspection.handle for inspection in inspections]
     if inspections[0].cancel:
-        failures = cancel(context, backend, _named(context, backend, handles))
+        failures = cancel(backend, _named(backend, handles))
         return tuple(InspectionResult(not_cancelled=failures.get(h.tag)) for h in handles)
     # A job that is held there never runs, and is then cancelled as a stray.
-    effects = control(context, backend, tuple(Command(handle=h) for h in handles), Action.HOLD)
+    effects = control(backend, tuple(Command(handle=h) for h in handles), Action.HOLD)
     reports = (effect.report for effect in effects)
     return tuple(
         InspectionResult(files=AttemptFiles(revoked=bool(report and report.phase is Phase.HELD)))
@@ -50,20 +41,20 @@ def _inspect(
     )
 
 
-def _named(context: TaskContext, backend: str, handles: Sequence[Handle]) -> tuple[Handle, ...]:
+def _named(backend: Forwarder[Any], handles: Sequence[Handle]) -> tuple[Handle, ...]:
     unnamed = tuple(handle for handle in handles if not handle.native_id)
-    ids = {report.tag: report.native_id for report in poll(context, backend, unnamed)}
+    ids = {report.tag: report.native_id for report in poll(backend, unnamed)}
     found = (attrs.evolve(h, native_id=h.native_id or ids.get(h.tag)) for h in handles)
     return tuple(handle for handle in found if handle.native_id)
 
 
 def _control(
-    context: TaskContext, backend: str, commands: tuple[Command, ...], action: Action, _: bool
+    backend: Forwarder[Any], commands: tuple[Command, ...], action: Action, _: bool
 ) -> tuple[Effect, ...]:
     if action not in (Action.MODIFY, Action.REQUEUE):
-        return control(context, backend, commands, action)
-    forwarder, effects = _forwarder(context, backend), []
-    reports = look(forwarder, [command.handle for command in commands])
+        return control(backend, commands, action)
+    effects = []
+    reports = look(backend, [command.handle for command in commands])
     for command in commands:
         report = reports.get(command.handle)
         may_have_started = command.even_if_started or action is Action.REQUEUE
@@ -71,7 +62,7 @@ def _control(
         if report and (may_have_started or report.phase not in STARTED):
             changed = resources_of(dict(command.new.items() - command.old.items()))
             try:
-                forwarder.change(action, command.handle, changed)
+                backend.change(action, command.handle, changed)
                 effect = Effect(report=report, altered=True)
             except BackendError as error:
                 effect = Effect(report=report, complaint=Failure.of(error))
@@ -79,38 +70,35 @@ def _control(
     return tuple(effects)
 
 
-REPLACEMENTS = {submit: _submit, inspect_attempts: _inspect, control: _control}
+REPLACEMENTS: dict[object, Any] = {submit: _submit, inspect_attempts: _inspect, control: _control}
 """What such a worker does in place of these tasks."""
 
 
-def forget(context: TaskContext, backend: str, handles: tuple[Handle, ...]) -> None:
-    try:
-        _forwarder(context, backend).forget(handles)
-    except BackendError as error:
-        log.warning("%d expired jobs stay at the far side: %s", len(handles), error)
+def forget(backend: Forwarder[Any], handles: tuple[Handle, ...]) -> None:
+    backend.forget(handles)
 
 
-def far_output_size(context: TaskContext, backend: str, handle: Handle, stream: str) -> int:
-    return _forwarder(context, backend).output_size(handle, stream)
+def far_output_size(backend: Forwarder[Any], handle: Handle, stream: str) -> int:
+    return backend.output_size(handle, stream)
 
 
 def read_far_output(
-    context: TaskContext, backend: str, handle: Handle, stream: str, offset: int, limit: int
+    backend: Forwarder[Any], handle: Handle, stream: str, offset: int, limit: int
 ) -> bytes:
-    return _forwarder(context, backend).read_output(handle, stream, offset, limit)
+    return backend.read_output(handle, stream, offset, limit)
 
 
-def list_far_files(context: TaskContext, backend: str, handle: Handle, path: str) -> FileList:
+def list_far_files(backend: Forwarder[Any], handle: Handle, path: str) -> FileList:
     try:
-        return _forwarder(context, backend).list_files(handle, path)
+        return backend.list_files(handle, path)
     except UnknownFile as error:
         raise Missing(str(error)) from None
 
 
 def read_far_file(
-    context: TaskContext, backend: str, handle: Handle, file: FileInfo, offset: int, limit: int
+    backend: Forwarder[Any], handle: Handle, file: FileInfo, offset: int, limit: int
 ) -> bytes:
-    return _forwarder(context, backend).read_file(handle, file, offset, limit)
+    return backend.read_file(handle, file, offset, limit)
 
 
 def _parcel(order: Order) -> Parcel:

@@ -12,7 +12,7 @@ from attrs import frozen
 from besgate.backend import Backend, Capability, Handle, Report
 from besgate.jobdir import job_script, paths, roots
 from besgate.jobdir.attempt_files import ANONYMOUS, AttemptFiles, JobDirectory, check_not_squatted
-from besgate.process.channel import TaskContext
+from besgate.worker import context
 from besgate.worker.control import cancel
 
 log = logging.getLogger(__name__)
@@ -63,38 +63,35 @@ class InspectionResult:
 
 
 def inspect_attempts(
-    context: TaskContext, name: str, inspections: tuple[Inspection, ...]
+    backend: Backend[Any], inspections: tuple[Inspection, ...]
 ) -> tuple[InspectionResult, ...]:
-    backend, site_mode = context.backends[name], context.site_mode
     missing = {each.handle: each.unseen_for for each in inspections if each.if_lost}
     lost = set[Handle]()
     try:
         lost.update(backend.lost(missing) if missing else ())
     except Exception:
         log.exception("the scheduler cannot say what it has lost, so nothing is submitted again")
-    results = [_inspect(backend, each, each.handle in lost, site_mode) for each in inspections]
+    results = [_inspect(backend, each, each.handle in lost) for each in inspections]
     doomed = tuple(
         attrs.evolve(inspection.handle, native_id=native_id)
         for inspection, result in zip(inspections, results, strict=True)
         if inspection.cancel
         for native_id in {inspection.handle.native_id, result.files.holder} - {None}
     )
-    failures = cancel(context, name, doomed)
+    failures = cancel(backend, doomed)
     return tuple(
         attrs.evolve(result, not_cancelled=failures.get(inspection.handle.tag))
         for inspection, result in zip(inspections, results, strict=True)
     )
 
 
-def _inspect(
-    backend: Backend[Any], inspection: Inspection, is_lost: bool, site_mode: bool
-) -> InspectionResult:
+def _inspect(backend: Backend[Any], inspection: Inspection, is_lost: bool) -> InspectionResult:
     jobdir = JobDirectory(inspection.handle.directory)
     script = job_script.script_of(inspection.handle, inspection.attempt)
     try:
         if not (is_original := script.exists()):
             roots.check_mounted(jobdir.path)
-        if site_mode:
+        if context.site_mode:
             check_not_squatted(jobdir.path)
         if inspection.withdraw or (is_lost and is_original):
             jobdir.withdraw(inspection.attempt)
@@ -166,10 +163,10 @@ _Tags = Mapping[tuple[str, int], str]
 
 
 def find_last_attempts(
-    context: TaskContext, _: str, searches: tuple[AttemptSearch, ...]
+    _: Backend[Any], searches: tuple[AttemptSearch, ...]
 ) -> tuple[LastAttempt, ...]:
     tags = cache(_submitted_tags)
-    return tuple(_last_attempt(search, context.site_mode, tags) for search in searches)
+    return tuple(_last_attempt(search, tags) for search in searches)
 
 
 def _submitted_tags(folder: Path, pattern: str) -> _Tags:
@@ -188,14 +185,12 @@ def _queued_tag(
     return tags(jobdir.path.parent, f"bg*/{job_script.ARRAY_SCRIPT}").get(key)
 
 
-def _last_attempt(
-    search: AttemptSearch, site_mode: bool, tags: Callable[[Path, str], _Tags]
-) -> LastAttempt:
+def _last_attempt(search: AttemptSearch, tags: Callable[[Path, str], _Tags]) -> LastAttempt:
     """An attempt is only made once the one before has its claim, so the claims have no gap."""
     jobdir, attempt, reruns = JobDirectory(search.jobdir), search.attempt, 0
     try:
         roots.check_mounted(jobdir.path)
-        if site_mode:
+        if context.site_mode:
             check_not_squatted(jobdir.path)
         files = jobdir.files_of(attempt)
         if search.is_known and not files.is_claimed:

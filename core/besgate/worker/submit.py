@@ -14,8 +14,9 @@ from besgate.jobdir import inputs, job_script, leftovers, no_shared_files, paths
 from besgate.jobdir.attempt_files import make_own_directories, make_own_directory
 from besgate.jobdir.program_script import Inherited, Run, program_script
 from besgate.model import InvalidRequest, Job, Launch, Surroundings, codec, own_files
-from besgate.process.channel import Failure, TaskContext
+from besgate.process.channel import Failure
 from besgate.process.login import Login
+from besgate.worker import context
 
 _Answer = str | BackendError | None
 _have_links: set[int] = set()
@@ -94,15 +95,14 @@ def render(
     return submission, files, inherited
 
 
-def submit(context: TaskContext, name: str, orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
-    backend, site_mode = context.backends[name], context.site_mode
+def submit(backend: Backend[Any], orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
     if orders and orders[0].handle.index is not None:
-        return tuple(_submit_array(backend, orders, site_mode))
+        return tuple(_submit_array(backend, orders))
     prepared: list[Submission | BackendError] = []
     for order in orders:
         try:
             with roots.preparing(order.handle.directory):
-                _make_directories(backend, order, job := order.load_runnable(), site_mode)
+                _make_directories(backend, order, job := order.load_runnable())
                 _check_links(order.handle.directory)
                 if order.surroundings:
                     job = attrs.evolve(job, surroundings=order.surroundings)
@@ -124,7 +124,7 @@ def submit(context: TaskContext, name: str, orders: tuple[Order, ...]) -> tuple[
     )
 
 
-def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: bool) -> list[Receipt]:
+def _submit_array(backend: Backend[Any], orders: Sequence[Order]) -> list[Receipt]:
     """A member that cannot be prepared leaves a gap, where the array's script does nothing."""
     by_index = {order.handle.index or 0: order for order in orders}
     errors: dict[int, BackendError] = {}
@@ -132,14 +132,14 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
     for index, order in by_index.items():
         try:
             with roots.preparing(order.handle.directory):
-                jobs[index] = _prepare_member(backend, order, site_mode)
+                jobs[index] = _prepare_member(backend, order)
         except BackendError as error:
             errors[index] = error
     answer: _Answer = None
     if jobs:
         try:
             with roots.preparing(orders[0].handle.directory):
-                array = _write_array(backend, by_index, jobs, orders[0].surroundings, site_mode)
+                array = _write_array(backend, by_index, jobs)
         except BackendError as error:
             return [_unoffered(error)] * len(orders)
         (answer,) = backend.submit([array])
@@ -153,27 +153,24 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order], site_mode: boo
     return [_unoffered(errors[n]) if n in errors else receipt(of_member(n)) for n in by_index]
 
 
-def _prepare_member(backend: Backend[Any], order: Order, site_mode: bool) -> Job:
+def _prepare_member(backend: Backend[Any], order: Order) -> Job:
     job = order.load_runnable()
     # On a network file system, making a directory for each would take longer than all else.
     needs_jobdir = job.substitutions or job.file_systems
     if backend.courier or needs_jobdir or not order.in_sweep:
-        _make_directories(backend, order, job, site_mode)
+        _make_directories(backend, order, job)
     if backend.courier:
         _write(_files_for_node(order, job))
     return job
 
 
 def _write_array(
-    backend: Backend[Any],
-    orders: Mapping[int, Order],
-    jobs: Mapping[int, Job],
-    surroundings: Surroundings | None,
-    site_mode: bool,
+    backend: Backend[Any], orders: Mapping[int, Order], jobs: Mapping[int, Job]
 ) -> Submission:
+    surroundings = next(iter(orders.values())).surroundings
     first, job = orders[min(jobs)], attrs.evolve(jobs[min(jobs)], surroundings=surroundings)
     handle, login, inherited = first.handle.submitted, Login.current(), None
-    make_own_directory(handle.directory, site_mode)
+    make_own_directory(handle.directory, context.site_mode)
     _check_links(handle.directory)
     array = _submission(first, job, handle, login)
     if len({(each.name, each.script is None) for each in jobs.values()}) == 1:
@@ -326,10 +323,10 @@ def _check_links(directory: Path) -> None:
     _have_links.add(device)
 
 
-def _make_directories(backend: Backend[Any], order: Order, job: Job, site_mode: bool) -> None:
+def _make_directories(backend: Backend[Any], order: Order, job: Job) -> None:
     """Make the job's directories, and put its inputs in them."""
     jobdir = order.handle.directory
-    make_own_directories(jobdir, job, site_mode)
+    make_own_directories(jobdir, job, context.site_mode)
     shares_uploads = order.in_sweep and job.await_uploads and backend.courier
     # Once it has run, a later attempt goes on with the files that it has left.
     if (shares_uploads or job.substitutions) and not (jobdir / "streams").exists():

@@ -4,12 +4,12 @@
 # ruff: noqa: F401
 
 from collections.abc import Mapping
+from typing import Any
 
 import attrs
 
-from besgate.backend import Booked, Booking
+from besgate.backend import Backend, Booked, Booking
 from besgate.model import Node, Queue
-from besgate.process.channel import TaskContext
 from besgate.worker.control import cancel, poll
 from besgate.worker.directories import mark_root, measure_directories, remove_directories
 from besgate.worker.files import (
@@ -35,37 +35,36 @@ from besgate.worker.inspect import inspect_attempts
 from besgate.worker.submit import submit
 
 
-def hides_jobs(context: TaskContext, backend: str) -> str | None:
+def hides_jobs(backend: Backend[Any]) -> str | None:
     """Why this account cannot see other users' jobs, if it cannot."""
-    driver = context.backends[backend]
-    if (by_user := driver.settings.poll_by_user) is not None:
+    if (by_user := backend.settings.poll_by_user) is not None:
         return "poll_by_user is set" if by_user else None
-    return driver.hides_jobs()
+    return backend.hides_jobs()
 
 
-def diagnose(context: TaskContext, backend: str) -> tuple[str, ...]:
-    return tuple(context.backends[backend].diagnose())
+def diagnose(backend: Backend[Any]) -> tuple[str, ...]:
+    return tuple(backend.diagnose())
 
 
-def nodes(context: TaskContext, backend: str) -> tuple[Node, ...]:
-    return tuple(attrs.evolve(n, backend=backend) for n in context.backends[backend].nodes())
+def nodes(backend: Backend[Any], its_name: str = "") -> tuple[Node, ...]:
+    return tuple(attrs.evolve(n, backend=its_name) for n in backend.nodes())
 
 
-def queues(context: TaskContext, backend: str) -> tuple[Queue, ...]:
-    return tuple(attrs.evolve(q, backend=backend) for q in context.backends[backend].queues())
+def queues(backend: Backend[Any], its_name: str) -> tuple[Queue, ...]:
+    return tuple(attrs.evolve(q, backend=its_name) for q in backend.queues())
 
 
-def access_rules(context: TaskContext, backend: str) -> Mapping[str, str]:
-    return dict(context.backends[backend].access_rules())
+def access_rules(backend: Backend[Any]) -> Mapping[str, str]:
+    return dict(backend.access_rules())
 
 
-def reserve(context: TaskContext, backend: str, booking: Booking) -> str:
-    return context.backends[backend].reserve(booking)
+def reserve(backend: Backend[Any], booking: Booking) -> str:
+    return backend.reserve(booking)
 
 
-def reservations(context: TaskContext, backend: str) -> tuple[Booked, ...]:
-    return tuple(context.backends[backend].reservations())
+def reservations(backend: Backend[Any]) -> tuple[Booked, ...]:
+    return tuple(backend.reservations())
 
 
-def unreserve(context: TaskContext, backend: str, native_id: str) -> None:
-    context.backends[backend].unreserve(native_id)
+def unreserve(backend: Backend[Any], native_id: str) -> None:
+    backend.unreserve(native_id)

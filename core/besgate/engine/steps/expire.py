@@ -135,8 +135,13 @@ class Expiry:
         if forwarder := backend_of(account):  # the far side has the results, and we only uploads
             runs = store.jobs.get([n for job in jobs if job.removes_results for n in job.run_ids])
             handles = tuple(handle_of(run, run.native_id) for run in runs.values() if run.native_id)
-            if handles:
-                await worker.call(forwarding.forget, forwarder, handles)
+            try:
+                if handles:
+                    await worker.call(forwarding.forget, forwarder, handles)
+            except BackendError as error:
+                if worker.broken:
+                    raise
+                log.warning("%d expired jobs stay at the far side: %s", len(handles), error)
             await removal.remove(store, worker, {job.home: True for job in jobs})
             return []
         stays = await removal.remove(store, worker, {job.home: job.removes_results for job in jobs})

@@ -14,7 +14,8 @@ from besgate.engine.transaction import Transaction
 from besgate.model import codec
 from besgate.store import IN_FLIGHT, Inventory
 from besgate.store.attempts import handle_of
-from besgate.worker import control, forwarding, tasks
+from besgate.worker import control, tasks
+from besgate.worker.forwarding import advertisement
 
 log = logging.getLogger(__name__)
 
@@ -29,12 +30,10 @@ async def take_inventory(backend: BackendState) -> None:
         try:
             if backend.site_mode:
                 backend.hides_jobs = bool(await backend.call(None, tasks.hides_jobs))
-            nodes = await backend.call(None, tasks.nodes)
-            queues = await backend.call(None, tasks.queues)
-            inventory = Inventory(nodes, queues)
-            if backend.forwards:
-                advertised = await backend.call(None, forwarding.advertisement)
-                inventory = Inventory(nodes, queues, advertised)
+            nodes = await backend.call(None, tasks.nodes, backend.name)
+            queues = await backend.call(None, tasks.queues, backend.name)
+            advertised = await backend.call(None, advertisement) if backend.forwards else None
+            inventory = Inventory(nodes, queues, advertised)
         except BackendError as error:
             backend.note_health(error)
             backend.health.recheck.set()  # an idle backend has no poll to show its recovery

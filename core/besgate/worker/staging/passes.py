@@ -25,9 +25,9 @@ from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, files_under
 from besgate.jobdir.leftovers import copying_out, note_copies
 from besgate.model import Creation, Staging, modes
 from besgate.model.staging import redacted
-from besgate.process.channel import TaskContext
 from besgate.process.login import Login
 from besgate.registry import Hooks
+from besgate.worker import context
 from besgate.worker.directories import remove_staged
 from besgate.worker.staging.orders import Journal, Rules, StagingOrder
 from besgate.worker.staging.servers import Server, Servers
@@ -37,20 +37,20 @@ _MAX_NAMED = 5
 _LOOK_AGAIN_SECONDS = 0.2
 
 
-def stage_in(context: TaskContext, order: StagingOrder, rules: Rules) -> None:
+def stage_in(order: StagingOrder, rules: Rules) -> None:
     with roots.waiting_on_failure(order.jobdir):
-        _Pass(context, order, rules).stage_in(context.site_mode)
+        _Pass(order, rules).stage_in()
 
 
-def stage_out(context: TaskContext, order: StagingOrder, rules: Rules) -> None:
+def stage_out(order: StagingOrder, rules: Rules) -> None:
     with roots.waiting_on_failure(order.jobdir):
-        _Pass(context, order, rules).stage_out()
+        _Pass(order, rules).stage_out()
 
 
 class _Pass:
-    def __init__(self, context: TaskContext, order: StagingOrder, rules: Rules) -> None:
+    def __init__(self, order: StagingOrder, rules: Rules) -> None:
         self._order, self._rules, self._hooks = order, rules, Hooks()
-        self._servers = Servers(self._hooks.staging_protocols, rules, context.staged)
+        self._servers = Servers(self._hooks.staging_protocols, rules)
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[Journal]:
@@ -59,10 +59,10 @@ class _Pass:
         with contextlib.closing(self._servers), _locked(lock, os.O_WRONLY | os.O_CREAT):
             yield Journal(self._order.jobdir)
 
-    def stage_in(self, site_mode: bool) -> None:
+    def stage_in(self) -> None:
         order = self._order
         with _failing("prepare the job's directory"):
-            make_own_directories(order.jobdir, order.job, site_mode)
+            make_own_directories(order.jobdir, order.job, context.site_mode)
             with self._alone() as journal:
                 journal.in_use.touch()
                 for index, entry in enumerate(order.job.staging):

@@ -28,7 +28,7 @@ from besgate.jobdir.confinement import bounded
 from besgate.jobdir.leftovers import files_in
 from besgate.jobdir.paths import Bounds
 from besgate.model import StagingCredential
-from besgate.process.channel import OnStaged
+from besgate.worker import context
 from besgate.worker.staging.orders import Rules
 
 # For the whole process, as libraries connect from threads of their own. It has only one transfer.
@@ -77,21 +77,20 @@ class Server:
     _protocol: StagingProtocol
     _remote: Remote
     _rules: Rules
-    _staged: OnStaged
     _host: str | None
     _session: StagingSession | None = None
 
     def fetch(self, path: str, local: Path) -> None:
         self.do(lambda session: session.fetch(path, local))
-        self._staged(_size(local), True)
+        context.on_staged(_size(local), True)
 
     def put(self, local: Path, path: str) -> None:
         self.do(lambda session: session.put(local, path))
-        self._staged(_size(local), False)
+        context.on_staged(_size(local), False)
 
     def synchronise(self, path: str, local: Path, *, inward: bool) -> bool:
         if done := self.do(lambda session: session.synchronise(path, local, inward=inward)):
-            self._staged(_size(local), inward)
+            context.on_staged(_size(local), inward)
         return done
 
     def do(self, step: Callable[[StagingSession], T]) -> T:
@@ -170,10 +169,8 @@ def _size(path: Path) -> int:
 
 
 class Servers:
-    def __init__(
-        self, protocols: Mapping[str, StagingProtocol], rules: Rules, staged: OnStaged
-    ) -> None:
-        self._protocols, self._rules, self._staged = protocols, rules, staged
+    def __init__(self, protocols: Mapping[str, StagingProtocol], rules: Rules) -> None:
+        self._protocols, self._rules = protocols, rules
         self._open: dict[object, Server] = {}
         os.environ.update({f"{scheme}_proxy": url for scheme, url in rules.proxies.items()})
 
@@ -204,7 +201,7 @@ class Servers:
                 local_path=partial(bounded, bounds=bounds),
             )
             protocol = self._protocols[url.scheme]
-            self._open[key] = Server(protocol, remote, rules, self._staged, protocol.host(url))
+            self._open[key] = Server(protocol, remote, rules, protocol.host(url))
         return self._open[key], url.path
 
     def close(self) -> None:
