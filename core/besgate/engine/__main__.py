@@ -13,9 +13,8 @@ import logging
 import os
 import socket
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Any
 
-from besgate.backend import Backend, Forwarder
+from besgate.backend import Forwarder
 from besgate.config import Config
 from besgate.engine.active_jobs import ActiveJobs
 from besgate.engine.backend_state import BackendState, Wakeup, engine_metrics
@@ -88,7 +87,11 @@ class Engine:
             self._backends[name] = backend = BackendState(
                 name, driver, active, self._workers, tasks.create_task, audit.add, config.site_mode
             )
-            dispatcher, poller = self._dispatcher_and_poller(backend, driver, secret_key)
+            if not isinstance(driver, Forwarder):
+                dispatcher, poller = Dispatcher(backend, secret_key), Poller(backend)
+            else:
+                dispatcher = ForwardingDispatcher(backend, secret_key, hooks.job_extensions)
+                poller = ForwardingPoller(backend, driver)
             stager = Stager(backend, config.staging, self._plugins, secret_key)
             for step in (Canceller(backend), Controller(backend), dispatcher, stager):
                 self._wakeups.append(step.wakeup)
@@ -117,14 +120,6 @@ class Engine:
             if WAKE in heard:
                 self._wake_steps()
                 await asyncio.sleep(_SECONDS_BETWEEN_WAKES)
-
-    def _dispatcher_and_poller(
-        self, backend: BackendState, driver: Backend[Any], secret_key: SecretKey
-    ) -> tuple[Dispatcher, Poller]:
-        if not isinstance(driver, Forwarder):
-            return Dispatcher(backend, secret_key), Poller(backend)
-        dispatcher = ForwardingDispatcher(backend, secret_key, self._hooks.job_extensions)
-        return dispatcher, ForwardingPoller(backend, driver)
 
     def _poll_soon(self, name: str, account: str | None) -> None:
         if name in self._backends:

@@ -91,19 +91,6 @@ class BackendHealth:
         """The accounts whose workers have failed since any user's last answered."""
         self._quiet_until: dict[tuple[str, str], float] = {}
 
-    def note_scheduler(self, error: BackendError | None, *, is_ours: bool) -> None:
-        """Store and log any change. `is_ours` says that the worker failed, not the scheduler."""
-        name, stored = self._backend.name, self._backend.store.backends
-        trouble = Trouble(printable(str(error)), is_ours) if error else None
-        if trouble == stored.trouble(name):
-            return
-        stored.set_trouble(name, trouble)
-        change = "answers again"
-        if trouble:
-            change = f"{'cannot be called' if is_ours else 'does not answer'}: {trouble.words}"
-            self.recheck.set()
-        log.warning("the scheduler %s", change, extra={"backend": name})
-
     def note_user_worker(self, account: str, *, works: bool) -> None:
         if works:
             self._broken_at.clear()
@@ -251,8 +238,17 @@ class BackendState:
         return await self.for_each(account, inspect_attempts, each)
 
     def note_health(self, error: BackendError | None, account: str | None = None) -> None:
-        """Record how a call has just gone, which an account's worker or the service's has made."""
-        self.health.note_scheduler(error, is_ours=self._worker(account).broken)
+        """Store and log any change, after a call by an account's worker or the service's."""
+        is_ours = self._worker(account).broken  # then the worker has failed, and not the scheduler
+        trouble = Trouble(printable(str(error)), is_ours) if error else None
+        if trouble == self.store.backends.trouble(self.name):
+            return
+        self.store.backends.set_trouble(self.name, trouble)
+        change = "answers again"
+        if trouble:
+            change = f"{'cannot be called' if is_ours else 'does not answer'}: {trouble.words}"
+            self.health.recheck.set()
+        log.warning("the scheduler %s", change, extra={"backend": self.name})
 
     def _worker(self, account: str | None) -> Worker:
         return self.workers.user(account) if account else self.workers.of_backend(self.name)
