@@ -64,10 +64,13 @@ class Trait(enum.Flag):
     """A token for templates may set it, as it lets a job run or overwrite nothing."""
     SANDBOXED = enum.auto()
     """It is only recorded, or chooses resources, or acts within a sandbox and its directory."""
+    OWN_VALUE = enum.auto()
+    """Only plugins judge it, so jobs that differ in it can share an admission. See `reads`."""
 
 
 # What a token for templates may set, a sandbox allows too.
 _HARMLESS = Trait.FOR_TEMPLATES | Trait.SANDBOXED
+_OWN = _HARMLESS | Trait.OWN_VALUE
 
 
 def _as_entries(entries: Iterable[Staging]) -> tuple[Staging, ...]:
@@ -168,7 +171,7 @@ class Job:
         default=(),
         converter=checks.as_tuple,
         validator=checks.text,
-        metadata=_about(_HARMLESS, "The program's arguments."),
+        metadata=_about(_OWN, "The program's arguments."),
     )
     script: str | None = _optional(
         Trait.SANDBOXED, "In place of an executable: a script's text, run by its #! line.", _script
@@ -183,16 +186,16 @@ class Job:
     ignore_directives: bool = _flag(
         Trait.SANDBOXED, "Ignore the scheduler's directives in the script."
     )
-    name: str | None = _text(_HARMLESS, "The job's name.")
-    description: str | None = _text(_HARMLESS, "A description of the job, for people.")
+    name: str | None = _text(_OWN, "The job's name.")
+    description: str | None = _text(_OWN, "A description of the job, for people.")
     annotations: tuple[str, ...] = field(
         default=(),
         converter=checks.as_tuple,
         validator=checks.text,
-        metadata=_about(_HARMLESS, "Free text that is kept with the job."),
+        metadata=_about(_OWN, "Free text that is kept with the job."),
     )
     labels: Mapping[str, str] = _mapping(
-        _HARMLESS, "Free names and values that are kept with the job.", checks.names
+        _OWN, "Free names and values that are kept with the job.", checks.names
     )
     application: str | None = _name(
         _HARMLESS,
@@ -202,7 +205,7 @@ class Job:
         Trait.REPLACED | _HARMLESS, "The version of that application."
     )
     environment: Mapping[str, str] = _mapping(
-        Trait.SANDBOXED, "Environment variables.", checks.text
+        Trait.OWN_VALUE | Trait.SANDBOXED, "Environment variables.", checks.text
     )
     secret_environment: Mapping[str, str] = _mapping(
         Trait.SECRET | Trait.SWEEP_WIDE | Trait.SANDBOXED,

@@ -21,6 +21,7 @@ from besgate.model import (
     NotAuthorized,
     ServiceUnavailable,
     State,
+    Trait,
     UnsupportedFeature,
     codec,
 )
@@ -32,7 +33,6 @@ from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.store import Inventory, Store
 
 _RECOUNT_SECONDS = _REUSE_SECONDS = 1.0
-_OWN_VALUES = ("name", "description", "annotations", "labels", "arguments", "environment")
 _OTHER_ACCOUNT = "it does not run as the account of that shell"
 # If no backend takes the job, the first of these that any has raised is the kind of the fault.
 _REFUSALS = (NotAccepting, ServiceUnavailable, UnsupportedFeature, InvalidRequest, NotAuthorized)
@@ -148,7 +148,7 @@ class BackendChooser:
         self._jobs_per_request = config.limits.jobs_per_request
         self._choices = config.routed_backends
         self._choosing = threading.Lock()
-        self._own_values = admission.unread.intersection(_OWN_VALUES)
+        self._own_values = admission.unread.intersection(Job.fields_with(Trait.OWN_VALUE))
         # Secrets are not kept, and admission compares a job's arguments with its template's.
         self._never_alike = {*admission.all_read_with, *SECRET_FIELDS, "staging", "application"}
         self._answers: dict[Hashable, Any] = {}
