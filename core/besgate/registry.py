@@ -164,12 +164,11 @@ class Hooks:
         in_order = sorted(self._plugins.values(), key=lambda pair: self.entries.index(pair[0]))
         for entry, plugin in reversed(in_order):
             self._manager.register(plugin, f"{entry.name} {id(plugin)}")
-        self._hook = self._manager.hook
         self._calls = {
             name.removeprefix("besgate_"): [
                 (self._plugins[id(c.plugin)][0], c) for c in calls[::-1]
             ]
-            for name, caller in vars(self._hook).items()
+            for name, caller in vars(self._manager.hook).items()
             if (calls := caller.get_hookimpls())
         }
 
@@ -250,24 +249,32 @@ class Hooks:
             )
         return [known[name] for name in names]
 
+    def _ask(self, hook: str, /, **arguments: object) -> list[Any]:
+        """Each plugin's answer, other than None."""
+        if hook not in self._calls:
+            return []
+        with _failing_the_request(hook):
+            return list(getattr(self._manager.hook, f"besgate_{hook}")(**arguments))
+
+    def _ask_for_lists(self, hook: str, /, **arguments: object) -> list[Any]:
+        with _failing_the_request(hook):  # a generator fails only now
+            return [member for answer in self._ask(hook, **arguments) for member in answer]
+
     def map(self, identity: Identity) -> list[Grant]:
-        with failing_the_request(_OTHERS["map"]):
-            return [
-                grant for grants in self._hook.besgate_map(identity=identity) for grant in grants
-            ]
+        return self._ask_for_lists("map", identity=identity)
 
     def factory_attributes(self) -> list[Element]:
-        return [
-            element for elements in self._hook.besgate_factory_attributes() for element in elements
-        ]
+        return self._ask_for_lists("factory_attributes")
+
+    def counted_licences(self) -> set[str]:
+        return set(self._ask_for_lists("counted_licences"))
 
     def sweep(self, definition: Element) -> Sweep | None:
-        with failing_the_request(_OTHERS["sweep"]):
-            return next(iter(self._hook.besgate_sweep(definition=definition)), None)
+        return next(iter(self._ask("sweep", definition=definition)), None)
 
     def rewrite(self, job: Job, target: Target) -> Rewrite:
         done = Rewrite(job)
-        with failing_the_request(_OTHERS["rewrite"]):
+        with _failing_the_request("rewrite"):
             for _, call in self._calls.get("rewrite", ()):
                 if new := _invoke(call, job=done.job, target=target, dialects=self.dialects):
                     done = Rewrite(new.job, done.notices + new.notices, done.steps + new.steps)
@@ -275,7 +282,7 @@ class Hooks:
 
     def admit(self, job: Job, submitter: Submitter, complete: Callable[[Job], Job]) -> Job:
         """`complete` adds the site's defaults, once the first plugin has had its say."""
-        with failing_the_request(_OTHERS["admit"]):
+        with _failing_the_request("admit"):
             for position, (_, call) in enumerate(self._calls.get("admit", ())):
                 job = complete(job) if position else job
                 job = _invoke(call, job=job, submitter=submitter, counted=self.count(job)) or job
@@ -283,15 +290,11 @@ class Hooks:
 
     def count(self, job: Job) -> Resources:
         """The job's resources, with what its native options add."""
-        if not job.native:
-            return job.resources
-        with failing_the_request(_OTHERS["jsdl_filter"]):
-            return next(filter(None, self._hook.besgate_count(job=job)), job.resources)
+        return next(iter(self._ask("count", job=job) if job.native else ()), job.resources)
 
     def confines(self, submitter: Submitter) -> str | None:
         """Why a plugin says that it confines them. For those that do not say, see `probe`."""
-        with failing_the_request(_OTHERS["admit"]):
-            return next(filter(None, self._hook.besgate_confines(submitter=submitter)), None)
+        return next(filter(None, self._ask("confines", submitter=submitter)), None)
 
     def probe(
         self, job: Job, target: Target, submitter: Submitter
@@ -302,14 +305,11 @@ class Hooks:
         asked |= {"counted": job.resources, "translation": Translation()}
         for hook in ("admit", "launch"):
             for _, call in self._lacking("confines", hook):
-                others = [
-                    plugin for _, plugin in self._plugins.values() if plugin is not call.plugin
-                ]
+                others = [each for _, each in self._plugins.values() if each is not call.plugin]
+                alone = self._manager.subset_hook_caller(f"besgate_{hook}", others)
                 try:
-                    with failing_the_request(_OTHERS[hook]):
-                        yield from self._manager.subset_hook_caller(f"besgate_{hook}", others)(
-                            **asked
-                        )
+                    with _failing_the_request(hook):
+                        yield from alone(**asked)
                 except BesgateError as refusal:
                     yield refusal
 
@@ -317,8 +317,7 @@ class Hooks:
         """Which limit applies to an admitted job."""
         for entry, _ in self._lacking("limits", "activation_filter"):
             return f"the plugin {entry.name} decides when jobs may start"
-        with failing_the_request(_OTHERS["admit"]):
-            return next(filter(None, self._hook.besgate_limits(job=job, submitter=submitter)), None)
+        return next(filter(None, self._ask("limits", job=job, submitter=submitter)), None)
 
     def _lacking(self, missing: str, hook: str) -> list[tuple[EntryPoint, pluggy.HookImpl]]:
         """The implementations of one hook, by the plugins that lack another."""
@@ -326,30 +325,25 @@ class Hooks:
         return [pair for pair in self._calls.get(hook, ()) if pair[0].name not in others]
 
     def route(self, job: Job, target: Target, submitter: Submitter, is_choice: bool) -> float:
-        asked = {"job": job, "target": target, "submitter": submitter, "is_choice": is_choice}
-        with failing_the_request(_OTHERS["route"]):
-            return sum(float(preference or 0) for preference in self._hook.besgate_route(**asked))
+        answers = self._ask(
+            "route", job=job, target=target, submitter=submitter, is_choice=is_choice
+        )
+        with _failing_the_request("route"):
+            return sum(map(float, answers))
 
     @property
     def gates_jobs(self) -> bool:
         return "activation_filter" in self._calls
 
     def activation_filters(self) -> list[ActivationFilter]:
-        return list(self._hook.besgate_activation_filter())
-
-    def counted_licences(self) -> set[str]:
-        return {name for names in self._hook.besgate_counted_licences() for name in names}
+        return list(self._manager.hook.besgate_activation_filter())
 
     def launch(
         self, job: Job, target: Target, submitter: Submitter, translation: Translation
     ) -> Launch:
-        if "launch" not in self._calls:
+        asked = {"job": job, "target": target, "submitter": submitter, "translation": translation}
+        if not (shares := list(filter(None, self._ask("launch", **asked)))):
             return _PLAIN
-        with failing_the_request(_OTHERS["launch"]):
-            answers = self._hook.besgate_launch(
-                job=job, target=target, submitter=submitter, translation=translation
-            )
-            shares: list[Launch] = list(filter(None, answers))
         return Launch(
             launcher=[word for share in shares for word in share.launcher],
             sandbox=[word for share in shares for word in share.sandbox],
@@ -378,9 +372,8 @@ class Hooks:
 
     def translate(self, job: Job, target: Target) -> Translation:
         """What all the JSDL filters make of a job, together."""
-        with failing_the_request(_OTHERS["jsdl_filter"]):
-            answers = self._hook.besgate_jsdl_filter(job=job, target=target)
-            shares: list[Translation] = list(filter(None, answers))
+        shares = list(filter(None, self._ask("jsdl_filter", job=job, target=target)))
+        with _failing_the_request("jsdl_filter"):
             return Translation(
                 options={key: value for share in shares for key, value in share.options.items()},
                 honoured=frozenset().union(*(share.honoured for share in shares)),
@@ -408,11 +401,13 @@ def _invoke(call: pluggy.HookImpl, **arguments: object) -> Any:
 
 
 @contextlib.contextmanager
-def failing_the_request(kind: str) -> Iterator[None]:
+def _failing_the_request(hook: str) -> Iterator[None]:
     """A plugin's own fault fails only this request, and says what kind of plugin it was."""
     try:
         yield
     except BesgateError:
         raise
     except Exception as error:
-        raise BesgateError(f"a plugin's {kind} failed: {error!r}") from error
+        raise BesgateError(
+            f"a plugin's {_OTHERS.get(hook, hook + ' hook')} failed: {error!r}"
+        ) from error

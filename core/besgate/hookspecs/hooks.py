@@ -1,5 +1,7 @@
 """The hooks themselves."""
 
+# mypy: disable-error-code="empty-body"
+
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
@@ -29,7 +31,6 @@ def besgate_configure(site: Site) -> object:
     `besgate_state_models`, `besgate_staging_protocols` and `besgate_stage_in`, which are needed
     earlier or in a worker, and must be functions of the module.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -40,13 +41,11 @@ def besgate_load(check: Callable[[Job], None]) -> None:
     SIGHUP it is only logged, so change nothing until all has been read. `check` raises if the file
     systems or the backend could never take a job, as far as that is known without its nodes.
     """
-    raise NotImplementedError
 
 
 @_hookspec
 def besgate_authenticators() -> Iterable[Authenticator]:
     """Return the plugin's authenticators. Called once; two with one name stop the service."""
-    raise NotImplementedError
 
 
 @_hookspec
@@ -56,7 +55,6 @@ def besgate_map(identity: Identity) -> Iterable[Grant]:
     Called on the event loop for every request, with the identity's whole name. For a portal's user
     it is called again with `USER via PORTAL`, and only the accounts and the owner then count.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -65,7 +63,6 @@ def besgate_sweep(definition: Element) -> Sweep | None:
 
     Called before the document is read, and the first answer counts.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -76,7 +73,6 @@ def besgate_rewrite(job: Job, target: Target, dialects: Sequence[Dialect]) -> Re
     The result counts as the user's own request, and may be a sweep. Each member is then given
     again, so rewriting a result must change nothing. `dialects` has those of all plugins.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -96,7 +92,6 @@ def besgate_admit(job: Job, submitter: Submitter, counted: Resources) -> Job | N
 
     `counted` is the job's resources with what its native options add. Hold that to any limit.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -109,7 +104,6 @@ def besgate_confines(submitter: Submitter) -> str | None:
     If a plugin lacks this hook, its `besgate_admit` and `besgate_launch` are asked about a plain
     `/bin/sh` that is never run. It confines those who could not run that as it is.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -120,7 +114,6 @@ def besgate_limits(job: Job, submitter: Submitter) -> str | None:
     harmless native options, since others could get round the limit. A plugin that has an
     activation filter and lacks this hook is taken to limit every job.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -130,7 +123,6 @@ def besgate_count(job: Job) -> Resources | None:
     Ceilings and quotas count the result, so round up. The scheduler still gets the options as they
     are. Called only for jobs with native options; the first answer counts.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -145,7 +137,6 @@ def besgate_route(job: Job, target: Target, submitter: Submitter, is_choice: boo
     in one more call, for the backend that the job gets or names. What the scheduler can judge
     better, refuse only while there is a choice.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -155,14 +146,12 @@ def besgate_activation_filter() -> ActivationFilter:
     Called in the engine when jobs come or end, and every few seconds while any is kept waiting.
     Nothing else happens meanwhile, so it must be quick.
     """
-    raise NotImplementedError
 
 
 @_hookspec
 def besgate_counted_licences() -> Iterable[str]:
     """Return the names of the licences that the plugin's activation filter counts. No scheduler is
     then asked for them."""
-    raise NotImplementedError
 
 
 @_hookspec
@@ -174,7 +163,6 @@ def besgate_launch(
     Where several plugins give the same part, the earlier one's command runs the later one's. Of
     feeders, only the first counts. `translation` is what the JSDL filters have made of the job.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -187,7 +175,6 @@ def besgate_tasks(context: Context) -> Iterable[Callable[[], Awaitable[None]]]:
     to, and from then on their writes are refused. So each must start from the records, and may be
     started again, as it is after it has raised `ServiceUnavailable`.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -197,13 +184,11 @@ async def besgate_remove_user(is_theirs: Callable[[str], bool]) -> None:
     Called after `besgate user offboard`, and when an account's name is found to have a new uid.
     `is_theirs` takes an owner's name or an account's. It runs as the tasks do, and may be repeated.
     """
-    raise NotImplementedError
 
 
 @_hookspec
 def besgate_job_extensions() -> Iterable[JobExtension[Any]]:
     """Return what the plugin adds to JSDL. Called once; two with one name stop the service."""
-    raise NotImplementedError
 
 
 @_hookspec
@@ -213,13 +198,11 @@ def besgate_dialects() -> Iterable[Dialect]:
     A script is read before any admission filter, by the dialect of its backend if it has such
     directives, and else by the first other one whose directives it has.
     """
-    raise NotImplementedError
 
 
 @_hookspec
 def besgate_filter_terms() -> Iterable[FilterTerm]:
     """Return the plugin's terms. Called once; two with one name stop the service."""
-    raise NotImplementedError
 
 
 @_hookspec
@@ -229,7 +212,6 @@ def besgate_factory_attributes() -> Iterable[Element]:
     Each is a bes:BESExtension, a bes:BasicResourceAttributesDocument of foreign elements, or is
     foreign itself.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -238,7 +220,6 @@ def besgate_operations() -> Iterable[RestOperation | SoapOperation | SoapPort | 
 
     The core's own REST and SOAP interfaces are declared with the same classes.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -251,7 +232,6 @@ def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     A job with a requirement that no filter honoured is refused. To refuse one yourself, raise
     `UnsupportedFeature` with the names of the fields at fault.
     """
-    raise NotImplementedError
 
 
 @_hookspec
@@ -260,13 +240,11 @@ def besgate_state_models() -> Iterable[StateModel]:
 
     Called once at start-up. Two models with one name stop the service.
     """
-    raise NotImplementedError
 
 
 @_hookspec
 def besgate_staging_protocols() -> Iterable[StagingProtocol]:
     """Return the plugin's protocols. Two for one scheme stop the service."""
-    raise NotImplementedError
 
 
 @_hookspec
@@ -276,4 +254,3 @@ def besgate_stage_in(transfer: StageIn) -> bool:
     Called in the user's worker, until a plugin returns True. The file is then that plugin's to
     delete. Raise `TransferError` to fail the job.
     """
-    raise NotImplementedError

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
 from datetime import datetime
 from functools import lru_cache
-from typing import NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import attrs
 from attrs import frozen
@@ -34,7 +34,6 @@ from besgate.process.login import Login, options_of
 from besgate.registry import Hooks
 from besgate.service.submit.files import (
     StagingPolicy,
-    check_own_copies,
     with_home,
     with_mount_points,
 )
@@ -92,39 +91,6 @@ class ConfiguredBackend:
 @lru_cache(maxsize=64)
 def _parsed(document: str) -> Element:
     return xml.parse(document.encode())
-
-
-def translate(
-    job: Job,
-    backend: ConfiguredBackend,
-    hooks: Hooks,
-    counted_licences: Set[str],
-    for_oneself: bool,
-) -> Translation:
-    """The scheduler never hears of `counted_licences`, as a plugin hands those out itself.
-
-    A service `for_oneself` also passes native options that no driver has vetted.
-    """
-    target = backend.target
-    if problems := list(_native_problems(job, backend)):
-        raise UnsupportedFeature("; ".join(problems[:_MAX_PROBLEMS]), ["native"])
-    if (licences := job.resources.licences).keys() & counted_licences:
-        others = {name: n for name, n in licences.items() if name not in counted_licences}
-        job = attrs.evolve(job, resources=attrs.evolve(job.resources, licences=others))
-    wanted = job.resources.requested() | ({"native"} if any(job.native.values()) else set())
-    if target.forwards:
-        translation = Translation(options=options_of(job.resources), honoured=wanted)
-    else:
-        translation = hooks.translate(job, target)
-    if unhonoured := sorted(wanted - translation.honoured - {"named"}):
-        raise UnsupportedFeature(f"backend {target.name!r} has no such feature", unhonoured)
-    is_by_default = backend.settings.allow_native is None and not for_oneself
-    if is_by_default and (unvetted := native_names(job) - translation.vetted):
-        refuse_native(unvetted, f"backend {target.name!r} does not check what they do")
-    if target.forwards:
-        return translation
-    options = _with_named(translation.options, job.resources.named, backend)
-    return attrs.evolve(translation, options={**options, **backend.settings.options})
 
 
 def native_names(job: Job) -> set[str]:
@@ -412,9 +378,7 @@ class Admission:
         if job.group not in (None, login.group):
             message = f"the job asks for the group {job.group}, but yours have {login.group}"
             raise NotAuthorized(message)
-        job = with_mount_points(job, self._config, submitter.owner, login)
-        check_own_copies(job)
-        return job
+        return with_mount_points(job, self._config, submitter.owner, login)
 
     def _on_one_node(self, job: Job, translation: Translation) -> tuple[Job, Translation]:
         """A plain command that counts only `cpus` could use none that are on another node."""
@@ -424,23 +388,42 @@ class Admission:
             return job, translation
         if not ("nodes" in translation.honoured or self._is_forwarded(job)):
             return job, translation
-        job = attrs.evolve(job, resources=attrs.evolve(wanted, nodes=1))
+        job = _with_resources(job, nodes=1)
         return job, self._translate(job)
 
     def _avoiding(self, job: Job, hosts: Collection[str]) -> Job:
         candidates = job.resources.hosts or [node.name for node in self._backend(job).target.nodes]
         if not (others := [name for name in candidates if name not in hosts]):
             raise UnsupportedFeature("the job has no other node to run on", ["elsewhere"])
-        return attrs.evolve(job, resources=attrs.evolve(job.resources, hosts=others))
+        return _with_resources(job, hosts=others)
 
     def _translate(self, job: Job) -> Translation:
-        backend, for_oneself = self._backend(job), self._config.for_oneself
-        return translate(job, backend, self._hooks, self._counted_licences, for_oneself)
+        backend = self._backend(job)
+        target = backend.target
+        if problems := list(_native_problems(job, backend)):
+            raise UnsupportedFeature("; ".join(problems[:_MAX_PROBLEMS]), ["native"])
+        # The scheduler never hears of the licences that a plugin hands out itself.
+        if (licences := job.resources.licences).keys() & self._counted_licences:
+            others = {name: n for name, n in licences.items() if name not in self._counted_licences}
+            job = _with_resources(job, licences=others)
+        wanted = job.resources.requested() | ({"native"} if any(job.native.values()) else set())
+        if target.forwards:
+            translation = Translation(options=options_of(job.resources), honoured=wanted)
+        else:
+            translation = self._hooks.translate(job, target)
+        if unhonoured := sorted(wanted - translation.honoured - {"named"}):
+            raise UnsupportedFeature(f"backend {target.name!r} has no such feature", unhonoured)
+        is_by_default = backend.settings.allow_native is None and not self._config.for_oneself
+        if is_by_default and (unvetted := native_names(job) - translation.vetted):
+            refuse_native(unvetted, f"backend {target.name!r} does not check what they do")
+        if target.forwards:
+            return translation
+        options = _with_named(translation.options, job.resources.named, backend)
+        return attrs.evolve(translation, options={**options, **backend.settings.options})
 
     def _placement(
         self, job: Job, translation: Translation, submitter: Submitter, is_choice: bool = False
     ) -> AdmittedJob:
-        _check_warning(job)
         backend = self._backend(job)
         target = backend.target
         if not target.forwards:
@@ -459,6 +442,10 @@ class Admission:
         )
 
 
+def _with_resources(job: Job, **changes: Any) -> Job:
+    return attrs.evolve(job, resources=attrs.evolve(job.resources, **changes))
+
+
 def _with_one_template(asked: Job, job: Job) -> Job:
     """A job that a template of ours has filled in goes on without its application's name. The far
     side would otherwise add its own template's arguments and lines to those of ours."""
@@ -466,16 +453,6 @@ def _with_one_template(asked: Job, job: Job) -> Job:
     if job.has_program and any(getattr(asked, name) != getattr(job, name) for name in added):
         return attrs.evolve(job, application=None, application_version=None)
     return job
-
-
-def _check_warning(job: Job) -> None:
-    if job.warning_signal and not job.warning_time:
-        raise InvalidRequest("a warning signal needs a warning_time", ["warning_signal"])
-    if job.warning_time and job.warning_time >= (job.resources.wall_time or 0):
-        message = (
-            f"a warning {job.warning_time} s before the end needs a longer wall_time than that"
-        )
-        raise InvalidRequest(message, ["warning_time"])
 
 
 def _spelt(error: _Refusal, spell: Callable[[Sequence[str]], list[str]]) -> _Refusal:

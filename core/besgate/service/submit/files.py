@@ -78,21 +78,6 @@ def _mount_point(system: FileSystem, config: Config, owner: str, login: Login) -
     )
 
 
-def check_own_copies(job: Job) -> None:
-    """A substitution in a shared directory would change the file for every job."""
-    if not job.substitutions:
-        return
-    anchor = job.relative_to.get("working_directory")
-    own = {
-        system.name: not (system.mount_point or "/").startswith("/") for system in job.file_systems
-    }
-    works_at_home = own[anchor] if anchor else not (job.working_directory or "").startswith("/")
-    for substitution in job.substitutions:
-        if not (own[substitution.file_system] if substitution.file_system else works_at_home):
-            message = f"{substitution.file} is not in a directory of the job's own"
-            raise UnsupportedFeature(message, ["substitutions"])
-
-
 class StagingPolicy:
     def __init__(self, config: StagingConfig, installed: Mapping[str, StagingProtocol]) -> None:
         for name in set(config.schemes or ()) - installed.keys():

@@ -37,6 +37,9 @@ _OTHER_ACCOUNT = "it does not run as the account of that shell"
 # If no backend takes the job, the first of these that any has raised is the kind of the fault.
 _REFUSALS = (NotAccepting, ServiceUnavailable, UnsupportedFeature, InvalidRequest, NotAuthorized)
 
+Add = Callable[[str, int], None]
+"""Adds jobs to a backend's standing."""
+
 
 @frozen(kw_only=True)
 class Standing:
@@ -67,42 +70,36 @@ class Standings:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._counted: dict[str, tuple[float, Counter[State]]] = {}
-        self._unstored: dict[object, Counter[str]] = {}
-        """For each request that is under way, its jobs by backend."""
+        self._unstored = Counter[str]()
         self._lock = threading.Lock()  # large requests are routed on threads
 
     def of(self, backend: str) -> Standing:
+        with self._lock:
+            due, counts = self._counted.get(backend, (0, Counter()))
+            if (now := time.monotonic()) >= due:
+                counts = self._store.jobs.unfinished_by_state(backend)
+                counts[State.PENDING] += self._unstored[backend]
+                self._counted[backend] = now + _RECOUNT_SECONDS, counts
         known = self._store.backends
-        failing = known.problem(backend) is not None
-        return Standing.of(known.inventory(backend), self._counts(backend), failing)
+        return Standing.of(known.inventory(backend), counts, known.problem(backend) is not None)
 
     @contextlib.contextmanager
-    def adding(self) -> Iterator[Callable[[str, int], None]]:
-        """A function that adds jobs to a backend, for a block that ends once they are stored."""
+    def adding(self) -> Iterator[Add]:
+        """For a block that ends once the jobs are stored."""
         jobs = Counter[str]()
 
         def add(backend: str, count: int) -> None:
             with self._lock:
                 jobs[backend] += count
+                self._unstored[backend] += count
                 if backend in self._counted:
                     self._counted[backend][1][State.PENDING] += count
 
-        with self._lock:
-            self._unstored[add] = jobs
         try:
             yield add
         finally:
             with self._lock:
-                del self._unstored[add]
-
-    def _counts(self, backend: str) -> Counter[State]:
-        with self._lock:
-            due, counts = self._counted.get(backend, (0, Counter()))
-            if (now := time.monotonic()) >= due:
-                counts = self._store.jobs.unfinished_by_state(backend)
-                counts[State.PENDING] += sum(jobs[backend] for jobs in self._unstored.values())
-                self._counted[backend] = now + _RECOUNT_SECONDS, counts
-            return counts
+                self._unstored.subtract(jobs)
 
 
 @frozen(kw_only=True)
@@ -154,15 +151,15 @@ class BackendChooser:
         self._answers: dict[Hashable, Any] = {}
         self._period = 0, 0
 
-    def route(
-        self, request: Reading, caller: Caller, add: Callable[[str, int], None] = lambda *_: None
-    ) -> Choice:
-        """If there is a choice, `add` counts the jobs for their backend before the next one."""
+    def route(self, request: Reading, caller: Caller, add: Add = lambda *_: None) -> Choice:
+        """`add` counts the jobs for their backend, before the next choice is made."""
         for extension in self._admission.extensions:
             if extension.name in request.job.extensions:
                 request = request.bound_for(extension.backend(extension.value(request.job)))
         if len(self._choices) == 1 or request.job.backend:
-            return self._admit_like(request, caller, is_choice=False)
+            only = self._admit_like(request, caller, is_choice=False)
+            add(only.admitted.backend, only.size or 1)
+            return only
         willing, refusals = dict[str, Choice](), dict[str, BesgateError]()
         for name in self._choices:
             try:

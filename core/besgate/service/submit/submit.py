@@ -9,7 +9,7 @@ import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any
 
 import attrs
@@ -42,7 +42,7 @@ from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.files import with_home
 from besgate.service.submit.reach import places_of, reach_of
-from besgate.service.submit.routing import BackendChooser, Choice, Standings
+from besgate.service.submit.routing import Add, BackendChooser, Choice, Standings
 from besgate.service.submit.rows import NewRow, RowMaker, describe, secret_fields, without_secrets
 from besgate.service.turns import Turns
 from besgate.store import Description, JobRecord, NewJob, SecretKey, Store
@@ -56,8 +56,8 @@ _OF_THE_WHOLE_SWEEP = Job.fields_with(Trait.SWEEP_WIDE)
 _STREAM_FIELDS = ("stdout", "stderr")
 _NONE = Description(job={})
 
-_Add = Callable[[str, int], None]
-"""Adds jobs to a backend's standing."""
+_Prepared = NewJob | JobRecord | BesgateError
+"""A job that is ready to be stored, the earlier one that its request repeats, or its refusal."""
 
 
 def check_key(key: str | None) -> str | None:
@@ -109,14 +109,6 @@ class GroupCommit:
                     stored.set_result(list(islice(records, len(jobs))))
 
 
-@attrs.frozen
-class _Prepared:
-    """A job that is ready to be stored, or the earlier one that its request repeats."""
-
-    digest: str | None
-    job: NewJob | JobRecord
-
-
 class _Batch:
     """A request with many jobs, and how much it has asked for so far."""
 
@@ -165,7 +157,7 @@ class Submitting:
     async def submit(self, caller: Caller, request: Reading, key: str | None) -> JobInfo:
         caller.require(Permission.SUBMIT, "submit jobs")
         with self._standings.adding() as add:
-            prepare = partial(self._prepare, caller, request, check_key(key), add)
+            prepare = partial(self._prepare, caller, request, check_key(key), add, None)
             # A plain job takes less time than a thread's round trip. A sweep or script may be long.
             if not (request.sweep or request.job.sweep or request.job.script):
                 prepared = prepare()
@@ -187,46 +179,31 @@ class Submitting:
         caller.require(Permission.SUBMIT, "submit jobs")
         if len(readers) > (limit := self._config.limits.jobs_per_request):
             raise TooLarge(f"the request has {len(readers):,} jobs; the limit is {limit:,}")
+        batch, key = _Batch(limit), check_key(key)
+
+        def prepare(index: int, read: Callable[[], Reading]) -> _Prepared:
+            try:
+                return self._prepare(caller, read(), key and f"{key} #{index}", add, batch)
+            except BesgateError as refusal:
+                return refusal
+
         with self._standings.adding() as add:
-            prepare = partial(self._prepare_all, caller, readers, check_key(key), first, add)
-            answers = await self._commit(caller, await self._turns.in_thread(caller.name, prepare))
+            every = starmap(prepare, enumerate(readers, first))
+            prepared = await self._turns.in_thread(caller.name, lambda: list(every))
+            answers = await self._commit(caller, prepared)
         return [
             Result(a.id) if isinstance(a, JobRecord) else Result(None, refusal_of(a))
             for a in answers
         ]
 
-    def _prepare_all(
-        self,
-        caller: Caller,
-        readers: Sequence[Callable[[], Reading]],
-        key: str | None,
-        first: int,
-        add: _Add,
-    ) -> list[_Prepared | BesgateError]:
-        batch = _Batch(self._config.limits.jobs_per_request)
-        prepared: list[_Prepared | BesgateError] = []
-        for index, read in enumerate(readers, first):
-            try:
-                prepared.append(
-                    self._prepare(caller, read(), key and f"{key} #{index}", add, batch)
-                )
-            except BesgateError as refusal:
-                prepared.append(refusal)
-        return prepared
-
     def _prepare(
-        self,
-        caller: Caller,
-        request: Reading,
-        key: str | None,
-        add: _Add,
-        batch: _Batch | None = None,
+        self, caller: Caller, request: Reading, key: str | None, add: Add, batch: _Batch | None
     ) -> _Prepared:
         caller.require_template(request.job)
         digest = digest_of(request, self._secret_key) if key else None
         # A repeat gets its first answer, even if the job would not be accepted now.
         if key and (earlier := self._store.jobs.by_key(caller.name, key)):
-            return _Prepared(digest, earlier)
+            return _conflict(caller, earlier, digest) or earlier
         if not self.accepting:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
 
@@ -252,10 +229,8 @@ class Submitting:
             descriptions = [_describe_sweep(request, rows), *(row.description for row in rows)]
         if any(row.admitted.job.extensions for row in rows):
             descriptions[0] = attrs.evolve(descriptions[0], submitter=caller.as_stored())
-        if not choice.candidates:  # or else it was counted as it was routed
-            add(choice.admitted.backend, len(rows))
         variables = secret_fields(choice.admitted.job)
-        new = NewJob(
+        return NewJob(
             owner=caller.name,
             idempotency_key=key,
             records=records,
@@ -269,7 +244,6 @@ class Submitting:
             dependencies=dependencies,
             max_unfinished=self._config.limits.unfinished_jobs,
         )
-        return _Prepared(digest, new)
 
     def _lifetime(self, caller: Caller, job: Job, row: NewRow) -> dict[str, Any]:
         if (removes := self._config.jobs.remove_results) is None:
@@ -329,38 +303,37 @@ class Submitting:
         return awaited
 
     async def _commit(
-        self, caller: Caller, jobs: Sequence[_Prepared | BesgateError]
+        self, caller: Caller, jobs: Sequence[_Prepared]
     ) -> list[JobRecord | BesgateError]:
         """Store those that are new, and give each one's answer in its place."""
-        sound = [each.job for each in jobs if isinstance(each, _Prepared)]
-        stored = iter(await self._commits.add([job for job in sound if isinstance(job, NewJob)]))
-
-        def answer(prepared: _Prepared) -> JobRecord | BesgateError:
-            earlier = prepared.job if isinstance(prepared.job, JobRecord) else None
-            if (record := earlier or next(stored)) is None:
-                limit = self._config.limits.unfinished_jobs
-                message = f"{caller.name} would have over {limit:,} unfinished jobs, the limit"
-                return OverLimit(message, retry_after=_RETRY_SECONDS)
-            if not caller.owns(record):
-                return KeyConflict("that idempotency key was used with another of your credentials")
-            if record.request_digest != prepared.digest:
-                key = record.idempotency_key
-                return KeyConflict(
-                    f"the idempotency key {key!r} was used for another job, {record.id}"
-                )
-            # A repeat is logged too, as the front may have died before it logged the first.
-            if isinstance(prepared.job, NewJob):
-                description = prepared.job.descriptions[0]
-            else:
-                description = self._store.jobs.descriptions([record.id]).get(record.id, _NONE)
-            facts = _for_a_restore(record, description.job)
-            entries.append({**facts, "repeat": True if earlier else None})
-            return record
-
-        entries: list[dict[str, Any]] = []
-        answers = [answer(each) if isinstance(each, _Prepared) else each for each in jobs]
+        stored = iter(await self._commits.add([job for job in jobs if isinstance(job, NewJob)]))
+        answers = [_answer(caller, j, next(stored)) if isinstance(j, NewJob) else j for j in jobs]
+        entries = []
+        for job, answer in zip(jobs, answers, strict=True):
+            if isinstance(job, JobRecord):  # the front may have died before it logged the first
+                description = self._store.jobs.descriptions([job.id]).get(job.id, _NONE)
+                entries.append({**_for_a_restore(job, description.job), "repeat": True})
+            elif isinstance(job, NewJob) and isinstance(answer, JobRecord):
+                entries.append(_for_a_restore(answer, job.descriptions[0].job))
         await asyncio.to_thread(self._audit.record_all, "submit", caller, entries)
         return answers
+
+
+def _answer(caller: Caller, job: NewJob, stored: JobRecord | None) -> JobRecord | BesgateError:
+    if stored is None:
+        message = f"{caller.name} would have over {job.max_unfinished:,} unfinished jobs, the limit"
+        return OverLimit(message, retry_after=_RETRY_SECONDS)
+    return _conflict(caller, stored, job.records[0].request_digest) or stored
+
+
+def _conflict(caller: Caller, stored: JobRecord, digest: str | None) -> KeyConflict | None:
+    """Unless the job that has a request's key is the one that it asks for."""
+    if not caller.owns(stored):
+        return KeyConflict("that idempotency key was used with another of your credentials")
+    if stored.request_digest != digest:
+        key = stored.idempotency_key
+        return KeyConflict(f"the idempotency key {key!r} was used for another job, {stored.id}")
+    return None
 
 
 def _for_a_restore(job: JobRecord, fields: Mapping[str, Any]) -> dict[str, Any]:
