@@ -14,8 +14,8 @@ from besgate.cli.output import warn
 @names_a_state
 def backup(file: Path, config: Path | None, state: Path | None) -> None:
     """Copy the service's database to a new FILE. The service may be running."""
+    from besgate.admin.backups import back_up
     from besgate.admin.state import find_state
-    from besgate.state.backups import back_up
 
     back_up(found := find_state(config, state), file.absolute(), warn)
     click.echo(f"Backed up the state in {found.state} to {file}")
@@ -50,8 +50,8 @@ def restore(
     The service must be stopped. Without FILE, this works on a database that you have put back by
     other means, such as PostgreSQL's tools or a snapshot of the disk.
     """
+    from besgate.admin import backups
     from besgate.admin.state import find_state
-    from besgate.state import backups
 
     report = backups.restore(find_state(config, state), file, logs, first_id, no_hold, warn)
     click.echo("\n".join(report))

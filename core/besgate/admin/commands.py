@@ -156,8 +156,8 @@ def move_state(config: Path | None, state: Path | None) -> None:
 
     Jobs may be running meanwhile. The next service picks them up.
     """
+    from besgate.admin import backups
     from besgate.admin.state import find_state
-    from besgate.state import backups
 
     jobs, kept = backups.move_state(find_state(config, state))
     click.echo(f"Moved the state, with {jobs:,} jobs. You may delete the old file, {kept}")
