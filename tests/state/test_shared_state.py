@@ -112,7 +112,7 @@ def test_a_host_that_has_asked_for_the_service_gets_its_turn(tmp_path, monkeypat
     with socket.create_server("socket", family=socket.AF_UNIX):
         (state_lease := StateLease.begin(tmp_path)).publish("socket")
         (ours := finder.Locator(may_hop=False)).dial().close()
-        state_lease.ask_to_leave()
+        state_lease.mark("leave")
         asked_at = time.monotonic()
         ours.dial().close()
     assert time.monotonic() >= asked_at + 0.2

@@ -1,4 +1,4 @@
-"""Backing up, restoring and moving a state."""
+"""What `besgate backup`, `restore` and `move-state` do."""
 
 import contextlib
 import os
@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from besgate.admin.state import become_owner_of, require_state
 from besgate.config import Config
 from besgate.model import BesgateError, ConfigError
 from besgate.state import opening
@@ -27,8 +28,8 @@ Warn = Callable[[str], None]
 def back_up(config: Config, target: Path, warn: Warn) -> None:
     if config.postgresql:
         raise ConfigError("back PostgreSQL up with its own tools, such as pg_dump")
-    is_anothers = opening.become_owner_of(config.state)
-    opening.require_state(config)
+    is_anothers = become_owner_of(config.state)
+    require_state(config)
     if is_anothers and not os.access(target.parent, os.W_OK | os.X_OK):
         account = pwd.getpwuid(os.geteuid()).pw_name
         raise ConfigError(
@@ -63,9 +64,9 @@ def restore(
     """Returns what to tell the administrator. The files come open, as root drops its rights."""
     if backup and config.postgresql:
         raise ConfigError("restore PostgreSQL with its own tools, and then run this with no FILE")
-    opening.become_owner_of(config.state)
+    become_owner_of(config.state)
     if not backup:
-        opening.require_state(config)
+        require_state(config)
         with opening.open_state(config, exclusive=True) as (config, store):
             if store.lease and (left := store.lease.seconds_left()) > 0:
                 raise ConfigError(f"a replica's lease has {left:.0f} s left; stop them all first")
@@ -167,7 +168,7 @@ def move_state(config: Config) -> tuple[int, Path]:
     """
     if not (target := config.postgresql):
         raise ConfigError("there is nowhere to move to: give --config a file with postgresql.url")
-    opening.become_owner_of(state := config.state)
+    become_owner_of(state := config.state)
     if not opening.has_sqlite(config):
         raise ConfigError(f"{state} holds no SQLite database; name the service's with --state")
     with (

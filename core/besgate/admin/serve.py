@@ -98,7 +98,7 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         )
         uvloop.run(server.run_with_engine())
         if state_lease and not store.jobs.backends_in_use():
-            state_lease.mark_no_jobs()
+            state_lease.mark("no-jobs")
 
 
 @contextlib.contextmanager
@@ -113,7 +113,7 @@ def _listening_privately() -> Iterator[list[socket.socket]]:
 
 
 def _leave_a_standby(state_lease: StateLease | None) -> None:
-    if not (state_lease and state_lease.is_asked_to_leave):
+    if not (state_lease and state_lease.has_mark("leave")):
         return
     command = python_command("besgate.personal.standby", str(state_lease.directory))
     try:

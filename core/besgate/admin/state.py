@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pwd
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,9 +14,10 @@ from besgate.admin.users import UserRegistry
 from besgate.cli.output import warn
 from besgate.config import Config
 from besgate.model import ConfigError, own_files
+from besgate.process import launcher
 from besgate.process.login import Login
 from besgate.service.access.callers import Audit
-from besgate.state.opening import become_owner_of, holds_a_state, no_state, open_state
+from besgate.state.opening import has_sqlite, open_state, read_mark
 
 SITE_MODE = "site mode"
 """The stored key that says that the state was last served with --service-user."""
@@ -63,6 +65,30 @@ def open_users(
         site_mode = is_anothers or awaits_a_site or bool(store.key_values.get(SITE_MODE, bool))
         audit = Audit.of(config)
         yield UserRegistry(store, audit, f"unix:{by}"), site_mode
+
+
+def require_state(config: Config) -> None:
+    if not (holds_a_state(config) or config.postgresql):
+        raise no_state(config)
+
+
+def no_state(config: Config) -> ConfigError:
+    return ConfigError(f"{config.state} holds no state; give the service's --config or --state")
+
+
+def holds_a_state(config: Config) -> bool:
+    return bool(has_sqlite(config) or read_mark(config.state))
+
+
+def become_owner_of(state: Path) -> bool:
+    """As root, become the account that owns the state, and say whether there was one to become.
+
+    Root must neither leave files of its own in a site's state, nor trust what is there.
+    """
+    owner = state.stat().st_uid if os.geteuid() == 0 and state.exists() else 0
+    if owner:
+        launcher.become(pwd.getpwuid(owner))
+    return bool(owner)
 
 
 def check_job_root(path: Path) -> None:

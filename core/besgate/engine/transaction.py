@@ -16,7 +16,6 @@ from besgate.model import BesgateError, Outcome, Phase
 from besgate.model.checks import printable
 from besgate.model.status import refusal_of
 from besgate.store import IN_FLIGHT, Block, Commit, JobRecord, Request, Revision, Stray, bes_states
-from besgate.store.usage import usage_so_far
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +130,7 @@ class Transaction(Commit):
             job = self.update(
                 job, usage=usage | {"wall_time": max(usage.get("wall_time") or 0, timed)}
             )
-        counted: dict[str, Any] = {"earlier_usage": usage_so_far(job, began and ended - began)}
+        counted: dict[str, Any] = {"earlier_usage": job.usage_so_far(began and ended - began)}
         if not job.stop and job.requeue and (was_unlucky or ending.outcome is Outcome.CANCELLED):
             self.start_over(job, **counted, reruns=reruns, reason="it was requeued on request")
         elif not job.stop and deserves_rerun and (was_unlucky or asks_for_rerun):

@@ -52,7 +52,7 @@ class Locator:
 
     def dial(self) -> socket.socket:
         with self._lock:
-            if self._last_used and self._last_used.is_asked_to_leave:
+            if self._last_used and self._last_used.has_mark("leave"):
                 self._wait_our_turn()
             tries = (self._dial_hop() or self._advance() for _ in _tries(self._state, "answer"))
             return next(filter(None, tries))
@@ -60,19 +60,19 @@ class Locator:
     def disconnect(self) -> tuple[int, ...]:
         """Stop the service, unless it has unfinished jobs, which this returns. It then runs on
         until the next command replaces it."""
-        if not (last := StateLease.newest(self._state)) or last.left_no_jobs:
+        if not (last := StateLease.newest(self._state)) or last.has_mark("no-jobs"):
             return ()
         with Client(PERSONAL) as client:  # which starts one that has died with jobs
             jobs = sorted(job.id for job in client.jobs({"state": [State.PENDING, State.RUNNING]}))
         if not jobs:
             self.stop()
         elif state_lease := StateLease.newest(self._state):
-            state_lease.mark_outdated()
+            state_lease.mark("outdated")
         return tuple(jobs)
 
     def stop(self) -> None:
         if state_lease := StateLease.newest(self._state):
-            state_lease.ask_to_leave()
+            state_lease.mark("leave")
             for _ in _tries(self._state, "stop"):
                 if not state_lease.live_holder():
                     break
@@ -85,10 +85,10 @@ class Locator:
             if state_lease:
                 _clear_away(state_lease)
             start_service(self._state)
-        elif holder.is_here and state_lease.is_outdated:
-            if not state_lease.is_asked_to_leave:
+        elif holder.is_here and state_lease.has_mark("outdated"):
+            if not state_lease.has_mark("leave"):
                 check_settings()
-                state_lease.ask_to_leave()
+                state_lease.mark("leave")
         elif holder.is_here:
             return self._dial_here(state_lease)
         elif self._may_hop and state_lease != self._out_of_reach:
@@ -96,7 +96,7 @@ class Locator:
             self._hop = _hop_to(holder.host)
         else:
             self._wait_our_turn()
-            state_lease.ask_to_leave()
+            state_lease.mark("leave")
         return None
 
     def _wait_our_turn(self) -> None:
@@ -114,7 +114,7 @@ class Locator:
                 self._last_used = state_lease
                 return connection
             connection.close()
-        state_lease.ask_to_leave()  # /tmp has been cleaned, or each login has its own
+        state_lease.mark("leave")  # /tmp has been cleaned, or each login has its own
         return None
 
     def _dial_hop(self) -> socket.socket | None:

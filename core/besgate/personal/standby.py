@@ -18,7 +18,7 @@ _LOOK_SECONDS = 3.0
 
 def stand_by(own: StateLease) -> None:
     vacant = None
-    while (state_lease := StateLease.newest(own.state)) and not state_lease.left_no_jobs:
+    while (state_lease := StateLease.newest(own.state)) and not state_lease.has_mark("no-jobs"):
         if holder := state_lease.live_holder():
             if state_lease != own and holder.is_here and state_lease.address:
                 return  # that one leaves a standby of its own

@@ -22,7 +22,7 @@ import shutil
 import tempfile
 import time
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self, get_args
 
 import attrs
 from attrs import frozen
@@ -30,9 +30,9 @@ from attrs import frozen
 from besgate.model import ConfigError, own_files
 
 BEAT_SECONDS = 1.0
+Mark = Literal["leave", "outdated", "no-jobs"]
 
 _FOLDER = "tenures"
-_MARKS = ("leave", "outdated", "no-jobs")
 _LAPSE_SECONDS = 15.0
 _LEAST_WATCH_SECONDS = 3.0  # another host's clock may be far behind ours
 
@@ -113,7 +113,7 @@ class StateLease:
         draft = Path(tempfile.mkdtemp(dir=self.directory.parent, prefix="."))
         try:
             (draft / "pulse").mkdir(0o700)
-            for mark in _MARKS:  # from the start, as NFS remembers for a while that one is absent
+            for mark in get_args(Mark):  # from the start, as NFS remembers that one was absent
                 (draft / mark).touch()
             holder = json.dumps(attrs.asdict(Holder.current()))
             own_files.replace_file(draft / "holder.json", holder, durable=True)
@@ -177,26 +177,12 @@ class StateLease:
         with _UnlessGone():
             self._heartbeat.rmdir()
 
-    def ask_to_leave(self) -> None:
-        self._mark("leave")
+    def mark(self, name: Mark) -> None:
+        with _UnlessGone(), (self.directory / name).open("a") as mark:
+            mark.write("yes")
 
-    @property
-    def is_asked_to_leave(self) -> bool:
-        return bool(self._read("leave"))
-
-    def mark_outdated(self) -> None:
-        self._mark("outdated")
-
-    @property
-    def is_outdated(self) -> bool:
-        return bool(self._read("outdated"))
-
-    def mark_no_jobs(self) -> None:
-        self._mark("no-jobs")
-
-    @property
-    def left_no_jobs(self) -> bool:
-        return bool(self._read("no-jobs"))
+    def has_mark(self, name: Mark) -> bool:
+        return bool(self._read(name))
 
     def publish(self, address: Path) -> None:
         own_files.replace_file(self.directory / "address", str(address))
@@ -208,10 +194,6 @@ class StateLease:
     @property
     def _heartbeat(self) -> Path:
         return self.directory / "pulse"
-
-    def _mark(self, name: str) -> None:
-        with _UnlessGone(), (self.directory / name).open("a") as mark:
-            mark.write("yes")
 
     def _read(self, name: str) -> str | None:
         with _UnlessGone():

@@ -9,7 +9,6 @@ import fcntl
 import filecmp
 import logging
 import os
-import pwd
 import secrets
 import shutil
 import signal
@@ -24,7 +23,6 @@ import psutil
 
 from besgate.config import Config
 from besgate.model import ConfigError, own_files
-from besgate.process import launcher
 from besgate.state.lease import BEAT_SECONDS, StateInUse, StateLease
 from besgate.store import Reserve, SecretKey, Store, is_current, migrate
 
@@ -128,7 +126,7 @@ def _beating(state_lease: StateLease) -> Iterator[None]:
                 if not state_lease.beat():
                     log.error("another service has taken over the state, so this one stops")
                     os._exit(1)  # without answering anyone from a database that is out of date
-                if has_served and state_lease.is_asked_to_leave:
+                if has_served and state_lease.has_mark("leave"):
                     os.kill(os.getpid(), signal.SIGTERM)
                 has_served = has_served or state_lease.address is not None
             except OSError as error:
@@ -321,27 +319,3 @@ def open_sqlite(config: Config, *, exclusive: bool, is_shared: bool = False) -> 
     with keep_others_out(config, is_shared=is_shared) as held:
         migrate(held.database, SecretKey(config.state))
         yield held
-
-
-def require_state(config: Config) -> None:
-    if not (holds_a_state(config) or config.postgresql):
-        raise no_state(config)
-
-
-def no_state(config: Config) -> ConfigError:
-    return ConfigError(f"{config.state} holds no state; give the service's --config or --state")
-
-
-def holds_a_state(config: Config) -> bool:
-    return bool(has_sqlite(config) or read_mark(config.state))
-
-
-def become_owner_of(state: Path) -> bool:
-    """As root, become the account that owns the state, and say whether there was one to become.
-
-    Root must neither leave files of its own in a site's state, nor trust what is there.
-    """
-    owner = state.stat().st_uid if os.geteuid() == 0 and state.exists() else 0
-    if owner:
-        launcher.become(pwd.getpwuid(owner))
-    return bool(owner)

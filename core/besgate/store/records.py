@@ -4,13 +4,14 @@ import enum
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from attrs import Factory, field, fields, frozen
 from attrs.converters import optional
 
-from besgate.model import Node, Outcome, Phase, Queue, Refusal, Role, State
+from besgate.model import JobInfo, Node, Outcome, Phase, Queue, Refusal, Role, State, Usage
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -165,6 +166,72 @@ class JobRecord:
         """The ids of the jobs that run: its own, or those of its members, which follow it."""
         size = sum((self.members or {}).values())
         return range(self.id + bool(self.members), self.id + 1 + size)
+
+    def usage_so_far(self, seconds: float | None) -> dict[str, Any] | None:
+        """Its last run and those before. That took `seconds`, unless its scheduler says better."""
+        total = {name: amount for name, amount in (self.usage or {}).items() if amount is not None}
+        if seconds is not None:
+            total.setdefault("wall_time", seconds)
+        if {"wall_time", "cpus"} <= total.keys():
+            total["core_time"] = total["wall_time"] * total["cpus"]
+        for name, earlier in (self.earlier_usage or {}).items():
+            if name in ("wall_time", "core_time", "cpu_time", "network"):
+                total[name] = total.get(name, 0) + earlier
+            else:
+                total[name] = max(total.get(name, 0), earlier)
+        return total or None
+
+    def info(self) -> JobInfo:
+        """As clients see it."""
+        return JobInfo(
+            id=self.id,
+            name=self.name,
+            state=self.state,
+            substate=self.substate,
+            outcome=self.outcome and self.outcome.value,
+            exit_code=self.exit_code,
+            reason=self.reason,
+            owner=self.owner,
+            account=self.account,
+            project=self.project,
+            backend=self.backend,
+            native_id=self.native_id,
+            queue=self.queue,
+            hosts=self.hosts,
+            directory=self.directory,
+            parent=self.parent,
+            members=by_state(self.members) if self.members else None,
+            labels=self.labels,
+            attempts=self.attempt,
+            waits_for=self._awaited(),
+            notices=self.notices,
+            cancel_requested=self.stop is Outcome.CANCELLED,
+            usage=self._shown_usage(),
+            created_at=datetime.fromtimestamp(self.created_at, UTC),
+            started_at=_moment(self.started_at),
+            ended_at=_moment(self.ended_at),
+            expires_at=_moment(self.ended_at if self.expires_at == PURGED else self.expires_at),
+            removes_results=self.removes_results,
+            linked_by=self.linked_by,
+        )
+
+    def _shown_usage(self) -> Usage | None:
+        used, began, ended = self.usage, self.started_at, self.ended_at
+        if self.earlier_usage:
+            used = self.usage_so_far(ended - began if began and ended else None)
+        return (
+            Usage(**{name: n for name, n in used.items() if name != "core_time"}) if used else None
+        )
+
+    def _awaited(self) -> tuple[str, ...]:
+        if self.phase in IN_FLIGHT:
+            return ("release",) if self.phase is Phase.HELD else ()
+        if not self.blocks:
+            return ()
+        if self.blocks == Block.ACTIVATION:  # which comes last
+            return ("activation",)
+        named = self.blocks & ~(Block.STAGE_IN | Block.ACTIVATION)
+        return tuple(str(block.name).lower() for block in named)
 
     def is_barred(self, bars: Set[str]) -> bool:
         return any(
@@ -375,6 +442,10 @@ class TokenRecord:
     templates: tuple[str, ...] = field(default=(), converter=tuple)
     created_at: float
     expires_at: float | None = None
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
 def by_state(counts: Mapping[str, int]) -> dict[str, int]:

@@ -17,8 +17,7 @@ class Settings:
 
 
 class Map:
-    def __init__(self, site: Site) -> None:
-        settings = site.settings(Settings)
+    def __init__(self, site: Site, settings: Settings) -> None:
         self._rules = settings.rules
         path = settings.grid_mapfile
         self._file = GridMapfile(site.path(path)) if path else None
@@ -35,5 +34,6 @@ class Map:
 
 
 @hookimpl
-def besgate_configure(site: Site) -> Map:
-    return Map(site)
+def besgate_configure(site: Site) -> Map | None:
+    settings = site.settings(Settings)
+    return Map(site, settings) if settings.rules or settings.grid_mapfile else None

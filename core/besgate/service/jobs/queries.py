@@ -33,7 +33,7 @@ from besgate.model import (
     codec,
 )
 from besgate.service.access.callers import Caller
-from besgate.service.jobs.reading import explained, job_info
+from besgate.service.jobs.reading import explained
 from besgate.service.session import Where
 from besgate.store import Clauses, JobRecord, Scope, Search, Store
 
@@ -168,7 +168,7 @@ class Queries:
         """Newest first."""
         older = [] if before is None else [[Between("id", None, before - 1)]]
         jobs = self._search.newest([*query.clauses, *older], limit)
-        return [job_info(job) for job in explained(self._store, jobs)]
+        return [job.info() for job in explained(self._store, jobs)]
 
     def ids(self, query: Query, scope: Scope = Scope.LISTED) -> list[int]:
         """Oldest first."""
@@ -241,10 +241,10 @@ class _Selection(Selection):
             raise TooLarge(
                 f"a report can cover {MAX_REPORTED_JOBS:,} jobs, and more match; {_HINT}"
             )
-        return [job_info(record) for record in reversed(records)]
+        return [record.info() for record in reversed(records)]
 
     def running(self) -> Sequence[JobInfo]:
-        return [job_info(record) for record in self._running(self._query.visible)]
+        return [record.info() for record in self._running(self._query.visible)]
 
     def nodes(self) -> Sequence[Node]:
         nodes = self._nodes()

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
-from datetime import UTC, datetime
 from functools import cache
 
 import attrs
@@ -19,18 +18,14 @@ from besgate.model import (
     InvalidRequest,
     Job,
     JobInfo,
-    Outcome,
     Phase,
     State,
-    Usage,
     codec,
 )
 from besgate.model.errors import unknown_job
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.event_feed import ENGINE, EventFeed
-from besgate.store import IN_FLIGHT, PURGED, Block, Description, JobRecord, Store
-from besgate.store.records import by_state
-from besgate.store.usage import usage_so_far
+from besgate.store import IN_FLIGHT, Block, Description, JobRecord, Store
 
 _MOMENT_SECONDS = 2.0
 """A job that is younger is on its way, unless something is known to be in it."""
@@ -47,62 +42,6 @@ _Batches = AsyncIterator[tuple[list[Event], int | None]]
 _FIRST_MEMBERS = 16
 """How many of its members stand for a sweep. The rest may take minutes to submit."""
 _LOOK_AGAIN_SECONDS = 0.25  # a scheduler's answer is an event, but a reason to wait is none
-
-
-def job_info(record: JobRecord) -> JobInfo:
-    return JobInfo(
-        id=record.id,
-        name=record.name,
-        state=record.state,
-        substate=record.substate,
-        outcome=record.outcome and record.outcome.value,
-        exit_code=record.exit_code,
-        reason=record.reason,
-        owner=record.owner,
-        account=record.account,
-        project=record.project,
-        backend=record.backend,
-        native_id=record.native_id,
-        queue=record.queue,
-        hosts=record.hosts,
-        directory=record.directory,
-        parent=record.parent,
-        members=by_state(record.members) if record.members else None,
-        labels=record.labels,
-        attempts=record.attempt,
-        waits_for=_awaited(record),
-        notices=record.notices,
-        cancel_requested=record.stop is Outcome.CANCELLED,
-        usage=_usage(record),
-        created_at=datetime.fromtimestamp(record.created_at, UTC),
-        started_at=_moment(record.started_at),
-        ended_at=_moment(record.ended_at),
-        expires_at=_moment(record.ended_at if record.expires_at == PURGED else record.expires_at),
-        removes_results=record.removes_results,
-        linked_by=record.linked_by,
-    )
-
-
-def _usage(record: JobRecord) -> Usage | None:
-    used, began, ended = record.usage, record.started_at, record.ended_at
-    if record.earlier_usage:
-        used = usage_so_far(record, ended - began if began and ended else None)
-    return Usage(**{name: n for name, n in used.items() if name != "core_time"}) if used else None
-
-
-def _moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
-
-
-def _awaited(record: JobRecord) -> tuple[str, ...]:
-    if record.phase in IN_FLIGHT:
-        return ("release",) if record.phase is Phase.HELD else ()
-    if not record.blocks:
-        return ()
-    if record.blocks == Block.ACTIVATION:  # which comes last
-        return ("activation",)
-    named = record.blocks & ~(Block.STAGE_IN | Block.ACTIVATION)
-    return tuple(str(block.name).lower() for block in named)
 
 
 def explained(store: Store, jobs: Iterable[JobRecord]) -> list[JobRecord]:
@@ -141,10 +80,10 @@ class JobReader:
     def find(self, caller: Caller, ids: Sequence[int]) -> dict[int, JobInfo]:
         """Those of the jobs that exist, and that the caller may see."""
         records = explained(self._store, self._records(caller, ids))
-        return {record.id: job_info(record) for record in records}
+        return {record.id: record.info() for record in records}
 
     def get(self, caller: Caller, job_id: int) -> JobInfo:
-        return job_info(*explained(self._store, [self.record(caller, job_id)]))
+        return explained(self._store, [self.record(caller, job_id)])[0].info()
 
     def count(self, caller: Caller) -> int:
         if caller.template_token:

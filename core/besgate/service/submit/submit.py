@@ -37,7 +37,6 @@ from besgate.model.status import refusal_of
 from besgate.process.login import Login, account_of
 from besgate.registry import Hooks
 from besgate.service.access.callers import Audit, Caller
-from besgate.service.jobs.reading import job_info
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.files import with_home
@@ -166,7 +165,7 @@ class Submitting:
             (answer,) = await self._commit(caller, [prepared])
         if isinstance(answer, BesgateError):
             raise answer
-        return job_info(answer)
+        return answer.info()
 
     async def submit_all(
         self,
