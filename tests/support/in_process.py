@@ -10,7 +10,7 @@ from besgate.admin.users import UserRegistry
 from besgate.config import Config
 from besgate.fronts.problems import no_operation, problem_of
 from besgate.hookspecs import Credential, Session
-from besgate.http.requests import Peer
+from besgate.http.connections import Peer
 from besgate.http.routing import Router
 from besgate.model import Role
 from besgate.model.access import TokenRequest

@@ -25,8 +25,7 @@ from besgate.admin.users import UserRegistry
 from besgate.config import Config
 from besgate.fronts.problems import no_operation, problem_of
 from besgate.http.connections import Connections, listening, unix_listener
-from besgate.http.requests import url_of
-from besgate.http.routing import Router
+from besgate.http.routing import Router, url_of
 from besgate.http.server import Server
 from besgate.model import ConfigError
 from besgate.process import launcher

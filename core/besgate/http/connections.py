@@ -7,22 +7,23 @@ import ipaddress
 import logging
 import math
 import os
+import pwd
 import resource
 import socket
 import ssl
 import struct
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from termios import TIOCOUTQ
 from typing import Any
 
+from attrs import define
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from besgate.config import ServerConfig
-from besgate.http.requests import Peer, Proxies
 from besgate.http.tls import Tls
 from besgate.model import ConfigError
 
@@ -78,6 +79,39 @@ def unix_listener(path: Path) -> socket.socket:
 def _reason(error: Exception) -> str:
     number = getattr(error, "errno", None) or 0
     return os.strerror(number) if number > 0 else str(error)
+
+
+class Proxies:
+    def __init__(self, written: Sequence[str]) -> None:
+        self._networks = [ipaddress.ip_network(p) for p in written if not p.startswith("unix:")]
+        self._uids = {_uid(p.removeprefix("unix:")) for p in written if p.startswith("unix:")}
+
+    def has_uid(self, uid: int) -> bool:
+        return uid in self._uids
+
+    def has_address(self, address: str) -> bool:
+        return any(ipaddress.ip_address(address) in network for network in self._networks)
+
+
+def _uid(account: str) -> int:
+    try:
+        return pwd.getpwnam(account).pw_uid
+    except KeyError:
+        raise ConfigError(f"server.proxies: there is no account {account!r}") from None
+
+
+@define(eq=False, kw_only=True)
+class Peer:
+    address: str
+    """An IP address, or `uid N` on the Unix socket."""
+    uid: int | None = None
+    certificate: bytes | None = None
+    could_be_any_user: bool = False
+    """It came over TCP from this very machine."""
+    proxies: Proxies | None = None
+    """The site's proxies, if this peer is one of them."""
+    authenticated: bool = False
+    closed: bool = False
 
 
 class Http(HttpToolsProtocol):

@@ -1,32 +1,42 @@
-"""From a request to its operation, and from the answer or the error to a reply.
+"""One request: its operation, credential and body, and the reply to its answer or its error.
 
 starlette's own router costs as much as reading a job does.
 """
 
+import asyncio
+import base64
 import contextlib
+import ipaddress
 import itertools
 import json
 import logging
 import re
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from email.message import Message
+from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import unquote
 
-from starlette.datastructures import QueryParams
+from starlette.datastructures import Headers, QueryParams
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from besgate.hookspecs import (
+    Attachment,
     Credential,
     JobFiles,
     Parameter,
     Reply,
     ReportTerm,
+    RestCall,
     RestOperation,
     Session,
+    SoapPackaging,
 )
 from besgate.hookspecs.operations import API, expected
-from besgate.http.requests import Request
+from besgate.http.connections import Peer
 from besgate.model import (
     BesgateError,
     CallerInfo,
@@ -34,13 +44,20 @@ from besgate.model import (
     InvalidRequest,
     Job,
     JobInfo,
+    NotAuthenticated,
     NotAuthorized,
+    TooLarge,
     codec,
 )
 from besgate.service.files.job_files import feeder_files
 from besgate.service.service import Service
 
 log = logging.getLogger(__name__)
+
+_HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
+
+_TIMEOUTS_PER_BODY = 10
+_TOO_SLOW = "the request's body comes too slowly"
 
 
 class Router:
@@ -79,7 +96,7 @@ def _pattern(path: str) -> re.Pattern[str]:
     return re.compile("/".join(parts).replace("<path>[^/]+", "<path>.*"), re.DOTALL)
 
 
-class _Call(Request):
+class _Call(RestCall):
     def __init__(
         self,
         scope: Scope,
@@ -88,7 +105,9 @@ class _Call(Request):
         operation: RestOperation,
         path: Mapping[str, str],
     ) -> None:
-        super().__init__(scope, receive, service.config.server)
+        self._scope, self._receive, self._server = scope, receive, service.config.server
+        self._peer: Peer = scope["state"]["peer"]
+        self.headers: Headers = Headers(scope=scope)
         self._service, self._operation, self._path = service, operation, path
         self.id, self.body, self.where = path.get("id"), None, {}
 
@@ -186,6 +205,134 @@ class _Call(Request):
 
     def feeder_files(self, job_id: int, /) -> JobFiles | None:
         return feeder_files(self._service, self._caller, job_id)
+
+    @property
+    def url(self) -> str:
+        """Through a tunnel, that is not our own address."""
+        if self._server.url:
+            return self._server.url.rstrip("/")
+        scheme = "https" if self._forwarded("proto")[-1:] == ["https"] else self._scope["scheme"]
+        for host in (*self._forwarded("host")[-1:], self.headers.get("host", "")):
+            if _HOST.fullmatch(host):
+                return f"{scheme}://{host}"
+        host, port = self._scope["server"] or ("", None)
+        return url_of(scheme, host, port) if port else f"{scheme}://localhost"
+
+    @property
+    def charset(self) -> str | None:
+        return _charset_of(self.headers.get("content-type", ""))
+
+    async def read(self) -> bytes:
+        self._require_plain()
+        limit, announced = self._server.max_request_size, int(self.headers.get("content-length", 0))
+        deadline = time.monotonic() + _TIMEOUTS_PER_BODY * self._server.client_timeout
+        body, has_more = bytearray(), True
+        while has_more and max(announced, len(body)) <= limit:
+            if time.monotonic() > deadline:
+                raise InvalidRequest(_TOO_SLOW)
+            chunk, has_more = await self._next_chunk()
+            body += chunk
+        if max(announced, len(body)) > limit:
+            raise TooLarge(f"the request is larger than the limit of {limit:,} bytes")
+        return bytes(body)
+
+    async def stream(self) -> AsyncIterator[bytes]:
+        """A body that is cut off raises."""
+        self._require_plain()
+        has_more = True
+        while has_more:
+            chunk, has_more = await self._next_chunk()
+            if chunk:
+                yield chunk
+
+    async def unpack(self, packaging: SoapPackaging) -> tuple[bytes, AsyncIterator[Attachment]]:
+        kind, limit = self.headers.get("content-type", ""), self._server.max_request_size
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_TIMEOUTS_PER_BODY * self._server.client_timeout):
+                return await packaging.unpack(kind, self.stream(), limit)
+        raise InvalidRequest(_TOO_SLOW)
+
+    def _require_plain(self) -> None:
+        if (encoding := self.headers.get("content-encoding", "identity")) != "identity":
+            raise InvalidRequest(f"the Content-Encoding {encoding!r:.40} is not supported")
+
+    async def _next_chunk(self) -> tuple[bytes, bool]:
+        """The next piece of the body, and whether more will follow."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._server.client_timeout):
+                if (message := await self._receive())["type"] == "http.request":
+                    return message["body"], message["more_body"]
+        raise InvalidRequest("the request's body stopped before its end")
+
+    def _forwarded(self, what: str) -> list[str]:
+        """The values of an X-Forwarded header, if a proxy sent it. The nearest proxy's is last."""
+        lines = self.headers.getlist(f"x-forwarded-{what}") if self._peer.proxies else ()
+        return [value.strip() for line in lines for value in line.split(",")]
+
+    def _single_header(self, header: str) -> str | None:
+        """Refuse a repeated header: one may be the client's own, which a proxy has let through."""
+        if len(values := self.headers.getlist(header)) > 1:
+            raise InvalidRequest(f"the header {header} is given twice")
+        return values[0] if values else None
+
+    def _client_address(self) -> str:
+        """The nearest hop that is not one of our proxies. Any before it could be made up."""
+        address, proxies = self._peer.address, self._peer.proxies
+        with contextlib.suppress(ValueError):  # a hop that is no address
+            for hop in reversed(self._forwarded("for")):
+                written = hop.partition("%")[0].lower().removeprefix("::ffff:")
+                address = str(ipaddress.ip_address(written))
+                if not (proxies and proxies.has_address(address)):
+                    break
+        return address
+
+    def _credential(self) -> Credential:
+        scheme, _, value = self.headers.get("authorization", "").strip().partition(" ")
+        if scheme.lower() == "bearer":
+            return Credential(secret=value.strip())
+        # A browser adds a certificate, or a remembered password, to what any page makes it send.
+        if self.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            raise NotAuthenticated("a page of another site must send a bearer token")
+        if not scheme:
+            return self._credential_of_the_connection()
+        if scheme.lower() != "basic":
+            # The message does not repeat the header: its first word may be the token itself.
+            raise NotAuthenticated("the Authorization header must begin with Bearer or Basic")
+        try:
+            pair = base64.b64decode(value.strip()).decode()
+            # The name that goes with one of our tokens may itself have a colon.
+            user, password = re.split(":(?=bgt_)" if ":bgt_" in pair else ":", pair, maxsplit=1)
+        except ValueError:
+            raise NotAuthenticated("the Basic credential is not user:password") from None
+        return Credential(secret=password, user=user)
+
+    def _credential_of_the_connection(self) -> Credential:
+        peer, header = self._peer, self._server.certificate_header
+        if not peer.proxies:
+            return Credential(certificate=peer.certificate, peer_uid=peer.uid)
+        if not (header and (pem := self._single_header(header))):
+            return Credential()  # what the connection proves is the proxy's, not its client's
+        if peer.could_be_any_user:
+            raise NotAuthenticated(
+                "a forwarded certificate is not believed over TCP from this machine, where any "
+                "user could send one; the proxy must use the Unix socket"
+            )
+        try:
+            der = base64.b64decode(re.sub("-----[^-]+-----", "", unquote(pem)))
+        except ValueError:
+            raise NotAuthenticated("the forwarded certificate is not in PEM") from None
+        return Credential(certificate=der)
+
+
+def url_of(scheme: str, host: str, port: int) -> str:
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+@lru_cache(maxsize=64)
+def _charset_of(content_type: str) -> str | None:
+    header = Message()
+    header["content-type"] = content_type
+    return header.get_content_charset()
 
 
 def _value(parameter: Parameter, source: Mapping[str, str]) -> Any:

@@ -1,7 +1,14 @@
 """JSDL to `Job` and back."""
 
-from besgate.jsdl.draft import Extensions, JobExtension
-from besgate.jsdl.reader import Reading, Sweep, read_description, read_job, read_resources
+from besgate.jsdl.reader import (
+    Extensions,
+    JobExtension,
+    Reading,
+    Sweep,
+    read_description,
+    read_job,
+    read_resources,
+)
 from besgate.jsdl.vocabulary import element_names
 from besgate.jsdl.writer import write_job
 

@@ -8,7 +8,7 @@ from typing import Any
 from lxml import etree
 
 from besgate.jsdl import elements, vocabulary
-from besgate.jsdl.draft import Extensions
+from besgate.jsdl.reader import Extensions
 from besgate.jsdl.vocabulary import BESGATE, HPCPA, JSDL, POSIX, Form, Section, Term
 from besgate.jsdl.xml import Element, add
 from besgate.model import FileSystem, Job, Limits, codec, printable

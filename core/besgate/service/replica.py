@@ -19,7 +19,7 @@ from besgate.store import Topic, keep_to_epoch
 from besgate.store.attempts import submit_horizon
 
 if TYPE_CHECKING:
-    from besgate.store.lease import Lease
+    from besgate.store.postgresql import Lease
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,6 @@ import attrs
 from besgate.model import Event, Outcome, State, clock, codec
 from besgate.store.database import Connection, Reader, Repository, Row, Table, from_json, to_json
 from besgate.store.records import NEW_ID, Commit, Description, JobRecord, NewJob
-from besgate.store.usage import AMOUNTS, USED
 
 NO_JOB = 0
 """The subject of an event that only marks where the numbers go on after a restore."""
@@ -49,6 +48,23 @@ _WATCH = """
     INSERT INTO strays (tag, backend, account, home, watch_until) VALUES (?, ?, ?, ?, ?)
     ON CONFLICT (tag) DO UPDATE SET watch_until = excluded.watch_until
     WHERE strays.watch_until < excluded.watch_until"""
+
+
+def _with_earlier(name: str, last: str) -> str:
+    earlier = f"CAST(earlier_usage ->> '{name}' AS DOUBLE)"
+    return f"coalesce({last} + {earlier}, {last}, {earlier}) AS {name}"
+
+
+_WALL_TIME = "coalesce(CAST(usage ->> 'wall_time' AS DOUBLE), ended_at - started_at)"
+_PEAK = "CAST(usage ->> 'max_memory' AS INTEGER)"
+_EARLIER_PEAK = "CAST(earlier_usage ->> 'max_memory' AS INTEGER)"
+AMOUNTS = "wall_time, core_time, cpu_time, max_memory"
+USED = f"""{_with_earlier("wall_time", _WALL_TIME)},
+    {_with_earlier("core_time", f"{_WALL_TIME} * CAST(usage ->> 'cpus' AS DOUBLE)")},
+    {_with_earlier("cpu_time", "CAST(usage ->> 'cpu_time' AS DOUBLE)")},
+    CASE WHEN {_EARLIER_PEAK} > {_PEAK} THEN {_EARLIER_PEAK}
+        ELSE coalesce({_PEAK}, {_EARLIER_PEAK}) END AS max_memory"""
+"""The `AMOUNTS` of a row of `jobs`. `past_jobs` has a column for each."""
 _DOOMED = "(id IN ? OR parent IN ?)"
 _FILTERED_BY = """id, parent, exit_code, owner, account, backend, name, project, queue, native_id,
     state, substate, outcome, template_token, created_at, started_at, ended_at"""

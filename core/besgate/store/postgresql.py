@@ -1,4 +1,4 @@
-"""A PostgreSQL database, which several replicas may share, and copying a SQLite one into it."""
+"""PostgreSQL, which replicas may share: connections, the lease on the engine, and copying in."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ import secrets
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,8 +16,9 @@ from psycopg.errors import LockNotAvailable
 from psycopg.types.string import TextLoader
 
 from besgate.config import PostgresqlConfig
-from besgate.model import ConfigError, InvalidRequest, ServiceUnavailable
+from besgate.model import ConfigError, InvalidRequest, Phase, ServiceUnavailable
 from besgate.model.errors import DatabaseUnavailable, Superseded
+from besgate.store.commits import watch_for
 from besgate.store.database import (
     BUSY_SECONDS,
     CHANNEL,
@@ -74,6 +75,20 @@ _TABLES = """
     SELECT relname FROM pg_class WHERE relkind IN ('r', 'p') AND pg_table_is_visible(oid)
         AND relnamespace <> 'pg_catalog'::regnamespace ORDER BY relname <> 'jobs'
 """
+_KEEP_UNCONFIRMED_SECONDS = 30 * 86400.0
+
+# One clock decides, so the replicas' own may differ.
+_NOW = "CAST(extract(epoch FROM clock_timestamp()) AS DOUBLE)"
+_OURS = "epoch = ? AND holder IS NOT NULL"
+_NOTE_UNCONFIRMED = f"""
+    INSERT INTO unconfirmed (tag, backend, account, home, job_id, epoch, since)
+    SELECT tag, backend, account, home, id, ?, ? FROM jobs
+    WHERE outcome IS NULL AND phase = '{Phase.SUBMITTING}'"""
+# A job that is past its run keeps its last tag, though it no longer uses it.
+_GIVEN_UP = f"""
+    SELECT tag, backend, account, home, ? FROM unconfirmed WHERE epoch = ? AND NOT EXISTS (
+        SELECT 1 FROM jobs WHERE id = job_id AND jobs.tag = unconfirmed.tag
+            AND phase NOT IN ('{Phase.STAGING_OUT}', '{Phase.DONE}'))"""
 
 
 class Postgresql(Database):
@@ -87,7 +102,7 @@ class Postgresql(Database):
             raise ConfigError("postgresql.url is not a URL that libpq can read") from None
         self.parameters: dict[str, Any] = _DEFAULTS | written | {"client_encoding": "utf8"}
         self._idle: list[Connection] = []
-        self._writing = threading.Lock()
+        self._writing, self.lease = threading.Lock(), Lease(self)
         self._no_attempt_before = 0.0
         self.problem: str | None = None
         """Why the last connection could not be made. Clients are not told, as it names hosts."""
@@ -254,3 +269,65 @@ def _copy(read: Connection, write: Connection) -> None:
     # The highest numbers ever given out, which a row may no longer have.
     for table, last in read.read("SELECT name, seq FROM sqlite_sequence WHERE seq > 0"):
         write.number_after(table, last)
+
+
+class Lease:
+    """Taking it is a write, so it cannot change hands during a write that has checked the epoch."""
+
+    def __init__(self, database: Postgresql) -> None:
+        self._database, self.seconds = database, database.config.lease
+
+    def seconds_left(self) -> float:
+        return float(self._database.value(f"SELECT expires_at - {_NOW} FROM lease"))
+
+    def epoch(self) -> int:
+        return int(self._database.value("SELECT epoch FROM lease"))
+
+    def take(self, holder: str) -> int | None:
+        """Returns the new epoch, or None if another has the lease."""
+        with self._database.write() as write:
+            expired = f"SELECT epoch, holder FROM lease WHERE expires_at <= {_NOW} FOR UPDATE"
+            if not (rows := write.read(expired)):
+                return None
+            ((epoch, last_holder),) = rows
+            if last_holder:  # it has not let go, and may only be frozen
+                forgotten = (now := time.time()) - _KEEP_UNCONFIRMED_SECONDS
+                write.run("DELETE FROM unconfirmed WHERE since < ?", forgotten)
+                write.run(_NOTE_UNCONFIRMED, epoch, now)
+            take = f"UPDATE lease SET epoch = epoch + 1, holder = ?, expires_at = {_NOW} + ?"
+            write.run(take, holder, self.seconds)
+        return int(epoch + 1)
+
+    def unconfirmed_jobs(self) -> set[int]:
+        """The jobs that an engine of an earlier epoch would still submit if it woke."""
+        return set(self._database.column("SELECT job_id FROM unconfirmed"))
+
+    def renew(self, epoch: int) -> bool:
+        """False if it is lost. As one statement, it waits for no write and cannot stall midway."""
+        renew = f"UPDATE lease SET expires_at = {_NOW} + ? WHERE {_OURS} RETURNING epoch"
+        return bool(self._database.read(renew, self.seconds, epoch))
+
+    def release(self, epoch: int, watch_until: float) -> None:
+        """Call this once the epoch's engine is dead. It may have woken first, and submitted
+        attempts that a successor gave up long ago, so those become strays again."""
+        with self._database.write() as write:
+            write.run(f"UPDATE lease SET holder = NULL, expires_at = 0 WHERE {_OURS}", epoch)
+            watch_for(write, write.read(_GIVEN_UP, watch_until, epoch))
+            write.run("DELETE FROM unconfirmed WHERE epoch = ?", epoch)
+
+    async def commits(self) -> AsyncIterator[Topic]:
+        """The topics of others' commits, until the connection is lost. It begins with every topic,
+        since commits may have been missed."""
+        try:
+            async with await psycopg.AsyncConnection.connect(
+                autocommit=True, **self._database.parameters
+            ) as connection:
+                await connection.execute(f"LISTEN {CHANNEL}")
+                for topic in Topic:
+                    yield topic
+                async for notice in connection.notifies():
+                    if notice.payload != self._database.writer:
+                        is_topic = notice.payload in set(Topic)
+                        yield Topic(notice.payload) if is_topic else Topic.WORK
+        except psycopg.Error as error:
+            raise DatabaseUnavailable(cause_of(error)) from None

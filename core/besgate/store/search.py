@@ -7,10 +7,9 @@ from typing import Literal
 from attrs import fields_dict
 
 from besgate.model import Between, Condition, Equals, HasKey, HasLabel, UsageTotal
-from besgate.store.commits import JOBS
+from besgate.store.commits import AMOUNTS, JOBS, USED
 from besgate.store.database import HEAD_LENGTH, Repository
 from besgate.store.records import JobRecord
-from besgate.store.usage import AMOUNTS, USED
 
 Clauses = Sequence[Sequence[Condition]]
 """A job must meet one condition of each clause."""

@@ -19,8 +19,7 @@ from besgate.store.sqlite import Sqlite
 from besgate.store.users import StoredTokens, Users
 
 if TYPE_CHECKING:
-    from besgate.store.lease import Lease
-    from besgate.store.postgresql import Postgresql
+    from besgate.store.postgresql import Lease, Postgresql
 
 Place = Path | PostgresqlConfig
 
@@ -53,9 +52,7 @@ class Store:
             self._database: Database = Sqlite(place)
         else:
             self._database = shared = open_postgresql(place)
-            from besgate.store import lease
-
-            self.lease = lease.Lease(shared)
+            self.lease = shared.lease
         self.jobs = StoredJobs(self._database)
         self.leftovers = StoredLeftovers(self._database)
         self.strays = Strays(self._database)

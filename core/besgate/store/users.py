@@ -8,6 +8,9 @@ from besgate.store.commits import EVERY_UNFINISHED
 from besgate.store.database import Connection, Repository, Table
 from besgate.store.records import VIA, Removal, TokenRecord, User, is_barred
 
+CLOSED = "closed"
+"""The stored key that says that an administrator has stopped everyone's new jobs."""
+
 _USERS = Table("users", User)
 _TOKENS = Table("tokens", TokenRecord)
 _REMOVALS = Table("removals", Removal)
@@ -77,6 +80,9 @@ class Users(Repository):
         """Of the users that were added or are barred, and of all who have owned jobs."""
         query = "SELECT name FROM users UNION SELECT owner FROM job_counts"
         return {*self._database.column(query), *self.bars()}
+
+    def is_closed(self) -> bool:
+        return bool(self._database.value("SELECT 1 FROM facts WHERE key = ?", CLOSED))
 
     def bars(self) -> frozenset[str]:
         return frozenset(self._database.column("SELECT name FROM bars"))

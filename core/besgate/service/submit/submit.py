@@ -39,16 +39,14 @@ from besgate.registry import Hooks
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
-from besgate.service.submit.files import with_home
-from besgate.service.submit.reach import places_of, reach_of
+from besgate.service.submit.files import places_of, reach_of, with_home
 from besgate.service.submit.routing import Add, BackendChooser, Choice, Standings
 from besgate.service.submit.rows import NewRow, RowMaker, describe, secret_fields, without_secrets
 from besgate.service.turns import Turns
 from besgate.store import Description, JobRecord, NewJob, SecretKey, Store
+from besgate.store.users import CLOSED
 
 _Stored = list[JobRecord | None]
-_CLOSED = "closed"
-"""The stored key that says that an administrator has stopped new jobs."""
 _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
 _OF_THE_WHOLE_SWEEP = Job.fields_with(Trait.SWEEP_WIDE)
@@ -145,12 +143,12 @@ class Submitting:
 
     @property
     def accepting(self) -> bool:
-        return not self._store.key_values.get(_CLOSED, bool)
+        return not self._store.users.is_closed()
 
     async def set_accepting(self, caller: Caller, accepting: bool) -> None:
         verb = "start" if accepting else "stop"
         caller.require(Permission.MANAGE, f"{verb} the accepting of jobs")
-        await asyncio.to_thread(self._store.key_values.set, _CLOSED, None if accepting else True)
+        await asyncio.to_thread(self._store.key_values.set, CLOSED, None if accepting else True)
         self._audit.record(f"{verb} accepting", caller)
 
     async def submit(self, caller: Caller, request: Reading, key: str | None) -> JobInfo:
@@ -262,8 +260,8 @@ class Submitting:
             reach = ()
             if any(places_of(request.job)) or any(places_of(admitted.job)):
                 self._admission.staging.check_addresses(request.job)
-                asked = with_home(request.job)
-                reach = reach_of(asked, admitted, root, partial(self._homes, caller), why)
+                asked, homes = with_home(request.job), partial(self._homes, caller)
+                reach = reach_of(asked, admitted.job, admitted.forwarded, root, homes, why)
         if admitted.forwarded:
             account = account_of(admitted.backend, caller.name)
             root = self._config.state / "forwarded"
