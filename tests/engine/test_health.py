@@ -18,7 +18,7 @@ from besgate.process.channel import Failure, Setup
 from besgate.process.pool import Worker
 from besgate.service.status import Status
 from besgate.store import Store
-from besgate.worker import tasks
+from besgate.worker import submit
 from besgate.worker.submit import Receipt
 from support.service import empty_database
 
@@ -45,7 +45,7 @@ def backend_that_starts_no_worker(store, site_mode=False):
 
 def fail_to_submit(backend, account):
     with pytest.raises(Unavailable) as raised:
-        asyncio.run(backend.call(account, tasks.submit, ()))
+        asyncio.run(backend.call(account, submit.submit, ()))
     job = SimpleNamespace(owner=account, account=account, line=account)
     Dispatcher(backend, None)._pace([job], [Receipt(failure=Failure.of(raised.value))])
 
@@ -80,7 +80,7 @@ def test_at_a_site_it_takes_two_accounts_and_no_answer_since(store):
     fail_to_submit(backend, "ben")
     assert examine(store, backend) == (False, True)
     with mock.patch.object(backend.workers.user("cy"), "call", mock.AsyncMock(return_value=())):
-        asyncio.run(backend.call("cy", tasks.submit, ()))
+        asyncio.run(backend.call("cy", submit.submit, ()))
     assert examine(store, backend) == (True, True)
 
 

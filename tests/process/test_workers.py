@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 from besgate.backend import BackendError, read_count, read_seconds, read_size
-from besgate.jobdir.attempt_files import make_own_directory, make_private_directory
+from besgate.jobdir.attempt_files import make_own_directory
+from besgate.model.own_files import make_private
 from besgate.process import channel, launcher
 from besgate.process.channel import Setup
 from besgate.process.child import Child
 from besgate.process.pool import Worker
-from besgate.worker import context, directories, tasks
+from besgate.worker import context, control, directories, files
 
 IMPOSTOR = """
 import os, sys
@@ -25,7 +26,7 @@ sys.stdin.read()
 """
 
 
-def answer_of(line, folder, task=tasks.stream_size):
+def answer_of(line, folder, task=files.stream_size):
     async def ask():
         async def launch():
             return await Child.start("impostor", line, environment={"PYTHONPATH": str(folder)})
@@ -69,7 +70,7 @@ def test_any_other_fails_only_that_call(tmp_path, line):
 @pytest.mark.parametrize("batch", ["nonsense", "7", "[7]", "[" * 50_000], ids=lambda b: b[:10])
 def test_so_does_a_malformed_batch(tmp_path, batch):
     with pytest.raises(BackendError, match="malformed"):
-        answer_of(f'{{"id": 0, "bytes": {len(batch) + 1}}}\n{batch}', tmp_path, tasks.poll)
+        answer_of(f'{{"id": 0, "bytes": {len(batch) + 1}}}\n{batch}', tmp_path, control.poll)
 
 
 @pytest.mark.parametrize("size", [0, 1, 1000, 2001])
@@ -82,7 +83,7 @@ def test_one_jobs_absurd_usage_does_not_spoil_a_poll(tmp_path):
     """On some schedulers, a user can set that figure."""
     usage = {"cpus": 2, "max_memory": 2**70}
     report = {"tag": "bg1", "native_id": "7", "phase": "done", "usage": usage}
-    (read,) = answer_of(json.dumps({"id": 0, "result": [report]}), tmp_path, tasks.poll)
+    (read,) = answer_of(json.dumps({"id": 0, "result": [report]}), tmp_path, control.poll)
     assert (read.usage.cpus, read.usage.max_memory) == (2, None)
 
 
@@ -95,7 +96,7 @@ def test_an_absurd_amount_is_unknown(read):
 def test_a_directory_that_has_a_tombstone_cannot_be_made_anew(tmp_path, monkeypatch, name):
     monkeypatch.setattr(context, "site_mode", True)
     home = tmp_path / name
-    make_private_directory(home)
+    make_private(home)
     directories.remove_directories({str(home): True})
     directories.leave_tombstones((home,))
     with pytest.raises(FileExistsError):

@@ -23,7 +23,7 @@ from besgate.process.pool import Workers, open_workers
 from besgate.service.submit.admission import Admission
 from besgate.store import Inventory
 from besgate.store.attempts import new_tag
-from besgate.worker import tasks
+from besgate.worker import control, directories, inspect, submit, tasks
 from besgate.worker.inspect import Inspection, InspectionResult
 from besgate.worker.submit import Order
 
@@ -96,7 +96,7 @@ async def _examine_place(config: Config, workers: Workers, account: str) -> Find
     try:
         login = await workers.login(account)
         root = config.job_root(login.user, login.home)
-        await workers.user(account).call(tasks.remove_directories, {})
+        await workers.user(account).call(directories.remove_directories, {})
     except BackendError as error:
         return Finding("account", False, f"{error}. Name an ordinary user with --account")
     if config.site_mode:
@@ -163,8 +163,8 @@ class _Examination:
         handle = Handle(tag=tag, native_id=None, account=self._login.user, directory=home)
         order = Order(handle=handle, attempt=1, job=codec.dump(job), options=translation.options)
         try:
-            await self._user.call(tasks.mark_root, name, home.parent, None, ())
-            (receipt,) = await self._user.call(tasks.submit, name, (order,))
+            await self._user.call(directories.mark_root, name, home.parent, None, ())
+            (receipt,) = await self._user.call(submit.submit, name, (order,))
             if receipt.failure:
                 raise receipt.failure.error
             handle = attrs.evolve(handle, native_id=receipt.native_id)
@@ -173,13 +173,13 @@ class _Examination:
             return self._judge(*await self._await_end(handle, patience))
         finally:
             with contextlib.suppress(BackendError):
-                await self._user.call(tasks.cancel, name, (handle,) if handle.native_id else ())
-                await self._user.call(tasks.remove_directories, {str(home.parent): True})
+                await self._user.call(control.cancel, name, (handle,) if handle.native_id else ())
+                await self._user.call(directories.remove_directories, {str(home.parent): True})
 
     async def _compare_views(self, handle: Handle) -> None:
         # The user looks before and after, as the job may show late or end meanwhile.
         lookers = (self._user, self._service, self._user)
-        seen = [bool(await worker.call(tasks.poll, self._name, (handle,))) for worker in lookers]
+        seen = [bool(await worker.call(control.poll, self._name, (handle,))) for worker in lookers]
         if seen == [True, False, True]:
             self._hidden = "the service's account did not see the test job"
 
@@ -190,9 +190,9 @@ class _Examination:
         deadline = time.monotonic() + patience
         while True:
             await asyncio.sleep(settings.min_poll_interval)
-            report = next(iter(await self._user.call(tasks.poll, self._name, (handle,))), None)
+            report = next(iter(await self._user.call(control.poll, self._name, (handle,))), None)
             inspection = Inspection(handle=handle, attempt=1)
-            (evidence,) = await self._user.call(tasks.inspect_attempts, self._name, (inspection,))
+            (evidence,) = await self._user.call(inspect.inspect_attempts, self._name, (inspection,))
             if report and report.phase is Phase.DONE:
                 deadline = min(deadline, time.monotonic() + settings.grace)
             if evidence.files.exit or time.monotonic() > deadline:

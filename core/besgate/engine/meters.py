@@ -23,7 +23,6 @@ _BY_GRAVITY = ("unavailable", "unknown", "deferred", "rejected")
 _CALLS = ("submit", "poll", "cancel", "control", "postmortem", "inventory")
 _CALL_OF_TASK = {
     **{name: name for name in _CALLS},
-    "control_as_operator": "control",
     **dict.fromkeys(("nodes", "queues", "advertisement", "hides_jobs"), "inventory"),
     "access_rules": "access_rules",
 }

@@ -59,6 +59,7 @@ from attrs import frozen
 
 from besgate.jobdir.paths import own_directories
 from besgate.model import Job, own_files
+from besgate.model.own_files import make_private
 
 FORMAT = "1"
 """The version of claims and exit records, which outlive an upgrade of the service."""
@@ -112,15 +113,6 @@ class AttemptFiles:
         return self.revoked or self.holder is not None
 
 
-def make_private_directory(path: Path) -> None:
-    """Its missing parents are private too, which `mkdir` would leave open to all."""
-    try:
-        path.mkdir(0o700, exist_ok=True)
-    except FileNotFoundError:
-        make_private_directory(path.parent)
-        path.mkdir(0o700, exist_ok=True)
-
-
 def check_not_squatted(path: Path) -> None:
     """Under a directory that others can write to, one of them may have got there first."""
     for entry in (path, *path.parents):
@@ -133,7 +125,7 @@ def check_not_squatted(path: Path) -> None:
 def make_own_directory(path: Path, site_mode: bool) -> None:
     if site_mode:
         check_not_squatted(path)
-    make_private_directory(path)
+    make_private(path)
     if site_mode:
         check_not_squatted(path)
 
@@ -151,7 +143,7 @@ class JobDirectory:
         """Take it if it is free. Ask `files_of` who has it, as NFS may misreport this call."""
         if self._holder(attempt) is not None:
             return
-        make_private_directory(self.path)
+        make_private(self.path)
         with contextlib.suppress(FileExistsError):
             (self.path / f"claim.{attempt}").symlink_to(f"{FORMAT}:{holder}")
 

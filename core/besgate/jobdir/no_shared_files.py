@@ -10,10 +10,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from besgate.jobdir import job_script, paths, shell
-from besgate.jobdir.attempt_files import FORMAT, make_private_directory
+from besgate.jobdir.attempt_files import FORMAT
 from besgate.jobdir.confinement import confined
 from besgate.jobdir.shell import NOT_STARTED, quote
 from besgate.model import Job
+from besgate.model.own_files import make_private
 from besgate.process.login import Login
 
 NODE_COPY = f"/{os.urandom(16).hex()}"
@@ -151,7 +152,7 @@ def make_inputs(directory: Path) -> None:
     """Make the missing `INPUTS`, empty: the scheduler is given the same list for every job."""
     for name in INPUTS:
         if name in _DIRECTORIES:
-            make_private_directory(directory / name)
+            make_private(directory / name)
         else:
             (directory / name).touch(0o600)
 

@@ -65,9 +65,11 @@ def personal_config_file() -> Path:
 
 def make_private(directory: Path) -> None:
     """Make it, and those above it that are missing, closed to others whatever the umask."""
-    for each in (*reversed(directory.parents), directory):
-        if not each.is_dir():
-            each.mkdir(0o700, exist_ok=True)
+    try:
+        directory.mkdir(0o700, exist_ok=True)
+    except FileNotFoundError:
+        make_private(directory.parent)
+        directory.mkdir(0o700, exist_ok=True)
 
 
 def check_trusted(path: Path, *, entries: bool = True) -> None:

@@ -19,7 +19,7 @@ from besgate.model import codec
 from besgate.process import channel
 from besgate.process.channel import Failure, Setup
 from besgate.process.logs import become_child
-from besgate.worker import context, forwarding, tasks  # noqa: F401 (loaded before any call)
+from besgate.worker import context, directories, files, forwarding, tasks  # noqa: F401 (preloaded)
 
 log = logging.getLogger("besgate.worker")
 

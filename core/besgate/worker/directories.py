@@ -12,10 +12,10 @@ from besgate.jobdir import confinement, inputs, leftovers, roots, shell
 from besgate.jobdir.attempt_files import (
     check_not_squatted,
     make_own_directory,
-    make_private_directory,
     remove_tree,
 )
 from besgate.jobdir.paths import group_of
+from besgate.model.own_files import make_private
 from besgate.worker import context
 from besgate.worker.staging.orders import Journal, StagingOrder
 
@@ -108,7 +108,7 @@ def leave_tombstones(removed: tuple[Path, ...]) -> None:
     for jobdir in removed:
         try:
             if jobdir.is_dir():  # it has leftovers, and nothing can be submitted without this file
-                make_private_directory(jobdir / "program.sh")
+                make_private(jobdir / "program.sh")
             else:  # its group may be gone too, as that goes with its last member
                 make_own_directory(jobdir.parent, context.site_mode)
                 with contextlib.suppress(FileExistsError):

@@ -7,8 +7,9 @@ import attrs
 
 from besgate.backend import BackendError, Forwarder, Handle, Parcel
 from besgate.jobdir import paths
-from besgate.jobdir.attempt_files import AttemptFiles, make_private_directory
+from besgate.jobdir.attempt_files import AttemptFiles
 from besgate.model import Action, FileInfo, FileList, Phase, UnknownFile
+from besgate.model.own_files import make_private
 from besgate.process.channel import Failure, Missing
 from besgate.process.login import resources_of
 from besgate.worker.control import STARTED, Command, Effect, cancel, control, look, poll
@@ -103,7 +104,7 @@ def read_far_file(
 
 def _parcel(order: Order) -> Parcel:
     job, jobdir = order.load_job(), order.handle.directory
-    make_private_directory(jobdir)
+    make_private(jobdir)
     uploads = paths.uploads_of_group(jobdir) if order.in_sweep else jobdir / "work"
     has_uploads = job.await_uploads and uploads.is_dir()
     return Parcel(

@@ -1,7 +1,4 @@
-"""The tasks that only ask a backend; and, by name, the others that the front and `doctor` call."""
-
-# mypy: implicit-reexport
-# ruff: noqa: F401
+"""The tasks that only ask a backend."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,29 +7,6 @@ import attrs
 
 from besgate.backend import Backend, Booked, Booking
 from besgate.model import Node, Queue
-from besgate.worker.control import cancel, poll
-from besgate.worker.directories import mark_root, measure_directories, remove_directories
-from besgate.worker.files import (
-    commit_upload,
-    describe_file,
-    discard_upload,
-    list_directory,
-    list_files,
-    make_directory,
-    read_file,
-    read_stream,
-    remove_file,
-    stream_size,
-    write_upload,
-)
-from besgate.worker.forwarding import (
-    far_output_size,
-    list_far_files,
-    read_far_file,
-    read_far_output,
-)
-from besgate.worker.inspect import inspect_attempts
-from besgate.worker.submit import submit
 
 
 def hides_jobs(backend: Backend[Any]) -> str | None:

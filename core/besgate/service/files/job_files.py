@@ -27,7 +27,7 @@ from besgate.service.files import transfer
 from besgate.service.files.transfer import FileAccess, Reader, check_printable, for_the_client
 from besgate.store import Block, JobRecord
 from besgate.store.attempts import handle_of
-from besgate.worker import tasks
+from besgate.worker import files, forwarding
 from besgate.worker.files import NamedFile
 from besgate.worker.staging.orders import StagingOrder
 
@@ -89,8 +89,8 @@ class WorkingFiles(FileAccess):
         # Where both streams go to one file, that file is the standard output.
         is_merged = stream == "stderr" and paths.shares_one_file(home, job)
         is_empty = is_merged or str(path) == os.devnull
-        end = 0 if is_empty else await call(tasks.stream_size, *file, record.started_at is not None)
-        return end, lambda start, size: call(tasks.read_stream, *file, start, size)
+        end = 0 if is_empty else await call(files.stream_size, *file, record.started_at is not None)
+        return end, lambda start, size: call(files.read_stream, *file, start, size)
 
     def _place(self, name: str) -> NamedFile:
         caller, job = self._caller, self._job
@@ -162,9 +162,11 @@ class FarFiles(WorkingFiles):
 
         async def read(start: int, size: int) -> bytes:
             assert handle
-            return await call(tasks.read_far_output, backend, handle, stream, start, size)
+            return await call(forwarding.read_far_output, backend, handle, stream, start, size)
 
-        return await call(tasks.far_output_size, backend, handle, stream) if handle else 0, read
+        return await call(
+            forwarding.far_output_size, backend, handle, stream
+        ) if handle else 0, read
 
     def _place(self, name: str) -> NamedFile:
         """The job's `directory` is the far side's word, and means nothing on this machine."""
@@ -193,7 +195,7 @@ class FarFiles(WorkingFiles):
             return await super().list(path, after)
         name, backend = self._place(path).name, self._job.backend
         with for_the_client():
-            return await self._worker.call(tasks.list_far_files, backend, handle, name)
+            return await self._worker.call(forwarding.list_far_files, backend, handle, name)
 
     async def describe(self, path: str) -> FileInfo:
         if self._handle is None:
@@ -207,5 +209,5 @@ class FarFiles(WorkingFiles):
     def _reader(self, path: str) -> Reader:
         if (handle := self._handle) is None:
             return super()._reader(path)
-        task, backend, file = tasks.read_far_file, self._job.backend, self._listed
+        task, backend, file = forwarding.read_far_file, self._job.backend, self._listed
         return lambda start, size: self._worker.call(task, backend, handle, file, start, size)

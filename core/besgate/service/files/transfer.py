@@ -24,7 +24,7 @@ from besgate.model import (
 )
 from besgate.process.channel import Missing
 from besgate.service.access.callers import Caller
-from besgate.worker import tasks
+from besgate.worker import files
 from besgate.worker.files import NamedFile, Upload, Version
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class FileAccess(JobFiles):
         """All of them; or with `after`, which begins empty, one page."""
         with for_the_client():
             place, links = self._place(path), self._links()
-            page = await self._worker.call(tasks.list_files, place, links, after or "")
+            page = await self._worker.call(files.list_files, place, links, after or "")
         if page.next and after is None:
             raise TooLarge(f"{path} has over {len(page.files):,} files; list a part, or a page")
         return page
@@ -101,12 +101,12 @@ class FileAccess(JobFiles):
 
     async def describe(self, path: str) -> FileInfo:
         with for_the_client():
-            self._described[path] = await self._worker.call(tasks.describe_file, self._place(path))
+            self._described[path] = await self._worker.call(files.describe_file, self._place(path))
         return self._described[path].file
 
     def _reader(self, path: str) -> Reader:
         place, version = self._place(path), self._described[path]
-        return lambda start, size: self._worker.call(tasks.read_file, place, version, start, size)
+        return lambda start, size: self._worker.call(files.read_file, place, version, start, size)
 
     async def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
         """Read from the version of the file that `describe` last saw."""
@@ -136,10 +136,10 @@ class FileAccess(JobFiles):
         try:
             with for_the_client():
                 await self._write_draft(upload, content)
-                written = await self._worker.call(tasks.commit_upload, upload)
+                written = await self._worker.call(files.commit_upload, upload)
         except Exception:
             with contextlib.suppress(BackendError):
-                await self._worker.call(tasks.discard_upload, upload)
+                await self._worker.call(files.discard_upload, upload)
             raise
         self._audit_change("upload", upload.place)
         return written
@@ -153,7 +153,7 @@ class FileAccess(JobFiles):
                 if writing:
                     await writing
                 writing = asyncio.create_task(
-                    self._worker.call(tasks.write_upload, upload, offset, piece)
+                    self._worker.call(files.write_upload, upload, offset, piece)
                 )
                 offset += len(piece)
         finally:

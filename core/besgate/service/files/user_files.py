@@ -31,7 +31,7 @@ from besgate.service.files.transfer import FileAccess, check_printable, for_the_
 from besgate.service.jobs.control import results
 from besgate.store import Store
 from besgate.store.records import grouped
-from besgate.worker import tasks
+from besgate.worker import directories, files
 from besgate.worker.files import NamedFile
 
 if TYPE_CHECKING:
@@ -62,11 +62,11 @@ class AccountFiles(FileAccess):
 
     async def list_directory(self, path: str) -> Directory:
         with for_the_client():
-            return await self._worker.call(tasks.list_directory, self._place(path))
+            return await self._worker.call(files.list_directory, self._place(path))
 
     async def make_directory(self, path: str) -> None:
         with for_the_client():
-            await self._worker.call(tasks.make_directory, place := self._place(path))
+            await self._worker.call(files.make_directory, place := self._place(path))
         self._audit_change("make directory", place)
 
     async def remove(self, path: str, *, recursive: bool) -> None:
@@ -74,7 +74,7 @@ class AccountFiles(FileAccess):
         if recursive:  # first, since one that fails may have removed much
             self._audit_change("remove tree", place)
         with for_the_client():
-            await self._worker.call(tasks.remove_file, place, recursive)
+            await self._worker.call(files.remove_file, place, recursive)
         if not recursive:
             self._audit_change("remove", place)
 
@@ -95,7 +95,9 @@ class LeftoverFiles:
             homes = tuple(row.home for row in own)
             try:
                 _require_account(caller, account)
-                sizes |= await self._workers.user(account).call(tasks.measure_directories, homes)
+                sizes |= await self._workers.user(account).call(
+                    directories.measure_directories, homes
+                )
             except (BackendError, NotAuthorized):
                 sizes |= dict.fromkeys(homes)
         shown = tuple(_shown(row, sizes[row.home]) for row in rows if row.home in sizes)
