@@ -269,8 +269,8 @@ class Hooks:
     def counted_licences(self) -> set[str]:
         return set(self._ask_for_lists("counted_licences"))
 
-    def sweep(self, definition: Element) -> Sweep | None:
-        return next(iter(self._ask("sweep", definition=definition)), None)
+    def sweep(self, definition: Element | None = None, job: Job | None = None) -> Sweep | None:
+        return next(iter(self._ask("sweep", definition=definition, job=job)), None)
 
     def rewrite(self, job: Job, target: Target) -> Rewrite:
         done = Rewrite(job)

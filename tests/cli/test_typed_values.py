@@ -6,18 +6,18 @@ import pytest
 
 from besgate import Job, Staging
 from besgate.cli.job_flags import sweep_values
-from besgate.jsdl import Reading
 from besgate.model import InvalidRequest
 from besgate.process.login import Login
 from besgate.service.submit import sweeps
 from besgate.service.submit.files import with_home
 from support import sh
+from support.sweeps import read
 
 
 def values(text):
     job = Job("x", ["{x}"], sweep={"x": sweep_values("x", text)})
-    sweeps.checked_size(Reading(job), 10_000)
-    return [member.job.arguments[0] for member in sweeps.members(Reading(job), ())]
+    sweeps.checked_size(read(job), 10_000)
+    return [member.job.arguments[0] for member in sweeps.members(read(job), ())]
 
 
 @pytest.mark.parametrize(

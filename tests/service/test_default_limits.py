@@ -16,7 +16,6 @@ from besgate.config import Config
 from besgate.fronts.rest import parameters
 from besgate.fronts.soap.activities import MAX_IDENTIFIERS
 from besgate.http import connections
-from besgate.jsdl import Reading
 from besgate.jsdl.xml import MAX_TAGS
 from besgate.model.job import MAX_COMMAND_BYTES, MAX_SCRIPT_BYTES
 from besgate.model.surroundings import MAX_VARIABLES_BYTES
@@ -26,6 +25,7 @@ from besgate.service.submit import sweeps
 from support import eventually, sh
 from support.service import install_plugin
 from support.soap import reference
+from support.sweeps import read
 
 FULL_SIZE = bool(os.environ.get("ALL_FAULTS"))
 LIMITS, SERVER, STAGING, BACKEND = Config().limits, Config().server, Config().staging, Settings()
@@ -39,7 +39,7 @@ def script(size):
 NEEDS = {
     "an array of 10,000": (10_000, SWEEP),
     "the largest sweep, with a script of 10 KB": (
-        sweeps.estimated_bytes(Reading(Job(script=script(10_000), sweep={"i": f"1..{SWEEP}"}))),
+        sweeps.estimated_bytes(read(Job(script=script(10_000), sweep={"i": f"1..{SWEEP}"}))),
         sweeps.MAX_BYTES,
     ),
     "the largest sweep, sent whole to a worker": (2 * sweeps.MAX_BYTES, MAX_LINE),

@@ -8,8 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from besgate import Change, Job, Resources, Staging, jsdl
-from besgate.builtin.jsdl_sweep import besgate_sweep
+from besgate import Change, Job, Resources, Staging
 from besgate.engine.slots import ArraySizes
 from besgate.model import (
     InvalidRequest,
@@ -26,6 +25,7 @@ from besgate.service.submit import sweeps
 from besgate.worker.submit import Receipt
 from support import sh, workflow
 from support import soap as documents
+from support.sweeps import read
 
 SWEEP = "http://schemas.ogf.org/jsdl/2009/03/sweep"
 ARGUMENTS = "".join(f"<posix:Argument>{text}</posix:Argument>" for text in ("abcdef", "B"))
@@ -54,14 +54,10 @@ def document(*sweeps, resources=""):
     )
 
 
-def read(content):
-    return jsdl.read_description(content, sweep_of=besgate_sweep)
-
-
 def expand(request):
-    request = jsdl.Reading(request) if isinstance(request, Job) else read(request)
+    request = read(request)
     members = [member.job for member in sweeps.members(request, ())]
-    assert len(members) == sweeps.size(request)
+    assert len(members) == request.sweep.size
     return members
 
 

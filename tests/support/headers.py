@@ -44,7 +44,7 @@ def headers():
 def submitted(admission, header):
     """Of an array, the first member."""
     job, _ = admission.rewrite(Reading(Job(script=header, submit_directory="/home/ann")))
-    if sweeps.size(job):
+    if job.sweep:
         job, _ = admission.rewrite(next(sweeps.members(job, ())))
     return admission.admit(job, ANN.submitter, ANN.login)[0]
 

@@ -135,7 +135,7 @@ def _admit(admission: Admission, request: Reading) -> AdmittedJob:
 
 def _written(request: Reading, form: str, extensions: Extensions) -> str:
     """Before the site's templates and defaults, so that it can be submitted."""
-    if request.sweep:
+    if request.document is not None:
         raise UnsupportedFeature("a JSDL sweep has no other form; check it with no such flag")
     job = without_secrets(request.job)
     if form == "json":

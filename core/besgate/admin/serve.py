@@ -20,7 +20,7 @@ from besgate import fronts
 from besgate.admin.certificates import open_tls
 from besgate.admin.client_file import write_client_file
 from besgate.admin.configuration import check_files
-from besgate.admin.state import SITE_MODE, check_job_root
+from besgate.admin.state import SITE_MODE, check_job_root, keep_local_jobs_on_one_host
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
 from besgate.fronts.problems import no_operation, problem_of
@@ -33,8 +33,7 @@ from besgate.process.child import python_command, raise_open_files, restoring_op
 from besgate.process.login import Login
 from besgate.process.logs import log_as
 from besgate.service.service import Service
-from besgate.state import opening
-from besgate.state.audit_replay import is_behind
+from besgate.state.audit_log import is_behind
 from besgate.state.lease import StateLease
 from besgate.state.opening import open_state
 from besgate.store import IS_BACKUP
@@ -75,7 +74,7 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         else:
             check_job_root(config.job_root((own := Login.current()).user, own.home))
         if config.postgresql:
-            opening.keep_local_jobs_on_one_host(config, store)
+            keep_local_jobs_on_one_host(config, store)
         store.key_values.set(SITE_MODE, config.site_mode or None)
         state_lease = StateLease.of(config.database) if personal else None
         if orphaned := sorted(store.jobs.backends_in_use() - set(config.backends)):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+import socket
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,9 +19,11 @@ from besgate.process import launcher
 from besgate.process.login import Login
 from besgate.service.access.callers import Audit
 from besgate.state.opening import has_sqlite, open_state, read_mark
+from besgate.store import Store
 
 SITE_MODE = "site mode"
 """The stored key that says that the state was last served with --service-user."""
+_LOCAL_HOST = "host of local jobs"
 
 
 def find_state(config_file: Path | None, state: Path | None) -> Config:
@@ -89,6 +92,20 @@ def become_owner_of(state: Path) -> bool:
     if owner:
         launcher.become(pwd.getpwuid(owner))
     return bool(owner)
+
+
+def keep_local_jobs_on_one_host(config: Config, store: Store) -> None:
+    """They are known by their process ids, which mean something else on any other."""
+    if not (local := {name for name in config.backends if config.driver(name) == "local"}):
+        return
+    there = store.key_values.set_once(_LOCAL_HOST, here := socket.gethostname())
+    if there == here:
+        return
+    if local & store.jobs.backends_in_use() or (store.lease and store.lease.seconds_left() > 0):
+        raise ConfigError(
+            f"the backend {min(local)!r} runs its jobs on {there}, so every replica must run there"
+        )
+    store.key_values.set(_LOCAL_HOST, here)
 
 
 def check_job_root(path: Path) -> None:

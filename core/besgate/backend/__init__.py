@@ -17,9 +17,10 @@ from besgate.backend.attempts import (
     reports_about,
     tag_of,
 )
-from besgate.backend.command_backend import CommandBackend, CommandSettings
-from besgate.backend.commands import (
+from besgate.backend.command_backend import (
+    CommandBackend,
     CommandOutput,
+    CommandSettings,
     in_batches,
     read_count,
     read_number,

@@ -21,8 +21,15 @@ from besgate.backend.attempts import (
     reports_about,
     tag_of,
 )
-from besgate.backend.command_backend import CommandBackend, CommandSettings
-from besgate.backend.commands import read_count, read_seconds, read_size, read_stanzas, submitted_id
+from besgate.backend.command_backend import (
+    CommandBackend,
+    CommandSettings,
+    read_count,
+    read_seconds,
+    read_size,
+    read_stanzas,
+    submitted_id,
+)
 from besgate.backend.interface import Capability
 from besgate.backend.options import changed_options
 from besgate.model import Action, Allowance, Outcome, Phase, Queue, Usage

@@ -199,8 +199,10 @@ class _Level:
 
 
 @hookimpl
-def besgate_sweep(definition: Element) -> Sweep | None:
-    return None if definition.find(_SWEEP) is None else ParameterSweep(definition)
+def besgate_sweep(definition: Element | None) -> Sweep | None:
+    if definition is None or definition.find(_SWEEP) is None:
+        return None
+    return ParameterSweep(definition)
 
 
 class ParameterSweep(Sweep):

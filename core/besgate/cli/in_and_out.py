@@ -30,7 +30,7 @@ from besgate.model import (
     WrongState,
 )
 from besgate.model.staging import check_relative
-from besgate.model.sweeps import values_of
+from besgate.model.sweeps import sweep_values
 
 _WITH_URI = re.compile(r"(?:([^=:]+)=)?([a-z][a-z0-9+.-]+://.*)", re.DOTALL)
 
@@ -100,7 +100,7 @@ def sources(client: Client, job: JobInfo) -> list[tuple[int, Path]]:
     ):
         return [(job.id, Path())]
     sweep = client.description(job.id).sweep
-    every = product(*map(values_of, sweep.values()))
+    every = product(*map(sweep_values, sweep.values()))
     names = [_folder(dict(zip(sweep, values, strict=True))) for values in every]
     usable = {name.lower() for name in names if 0 < len(name) < 256 and not name.endswith(".")}
     if len(usable) != len(job.member_ids):

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from besgate.cli.in_and_out import InAndOut
 from besgate.model import Job
-from besgate.model.sweeps import PLACEHOLDER
+from besgate.model.sweeps import SWEEP_PLACEHOLDER
 
 _MAX_NAMED = 5
 
 
 def in_sweep(job: Job) -> Iterator[str]:
     texts = (job.executable, *job.arguments, job.name, job.stdin, job.stdout, job.stderr)
-    used = {name for text in texts for name in PLACEHOLDER.findall(text or "")}
+    used = {name for text in texts for name in SWEEP_PLACEHOLDER.findall(text or "")}
     for name in sorted(used - job.sweep.keys())[:_MAX_NAMED] if job.sweep else ():
         yield f"{{{name}}} stays as it is: the sweep has only {', '.join(job.sweep)}"
 

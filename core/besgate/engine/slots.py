@@ -13,7 +13,7 @@ from attrs import define, frozen
 from besgate.backend import Rejected, Unavailable
 from besgate.engine.backend_state import BackendState
 from besgate.model import Phase
-from besgate.model.sweeps import values_of
+from besgate.model.sweeps import sweep_values
 from besgate.store import Block, JobRecord
 from besgate.worker.submit import Receipt
 
@@ -120,7 +120,7 @@ class OwnArrays:
         at_once = min(throttle or math.inf, len(sweep.run_ids))
         if sweep.started_at or at_once * job.slots > slots:
             return None
-        (values,) = map(list, map(values_of, parameters.values()))
+        (values,) = map(list, map(sweep_values, parameters.values()))
         if len(set(values)) < len(values) or not all(map(_INDEX.fullmatch, values)):
             return None
         wanted = (part for part in jobs.unfinished_parts(sweep) if part.parent and not part.stop)

@@ -11,7 +11,7 @@ from attrs import define, evolve, field
 from besgate.backend import Settings
 from besgate.model import Job, Resources, Surroundings
 from besgate.model.resources import with_totals
-from besgate.model.sweeps import Loop, check_parameters, values_of
+from besgate.model.sweeps import Loop, check_parameters, sweep_values
 
 _MAX_LISTED = 100_000
 _RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([0-9]{1,10}))?)?")
@@ -173,7 +173,7 @@ class ScriptDraft:
         """The values of `index_variable`, if they are all whole numbers, in order."""
         if not (name := self.index_variable):
             return ()
-        values = values_of(check_parameters(self.job.sweep or self.fields["sweep"])[name])
+        values = sweep_values(check_parameters(self.job.sweep or self.fields["sweep"])[name])
         if isinstance(values, Loop):
             numbers = values.start, values.end, values.step
             if any(number != int(number) for number in numbers):

@@ -58,10 +58,11 @@ def besgate_map(identity: Identity) -> Iterable[Grant]:
 
 
 @_hookspec
-def besgate_sweep(definition: Element) -> Sweep | None:
-    """Return the jobs that a JobDefinition stands for, if it has your kind of sweep, or else None.
+def besgate_sweep(job: Job | None, definition: Element | None) -> Sweep | None:
+    """Return the jobs that a request stands for, if it has your kind of sweep, or else None.
 
-    Called before the document is read, and the first answer counts.
+    Called with a JSDL `definition` before that is read, and with each `job` once it has been
+    rewritten. The other is None, and the first answer counts.
     """
 
 

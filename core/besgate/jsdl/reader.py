@@ -277,16 +277,16 @@ _STRUCTURES: Mapping[str, Callable[[Draft, Element], object]] = {
 
 
 class Sweep(ABC):
-    """A JSDL document that stands for many jobs."""
+    """A request that stands for many jobs."""
 
     size: int
     """How many. It is checked against the site's limit before any but the first is asked for."""
-    fingerprint: object
-    """Plain JSON data that, with the first member, tells a repeated request from another."""
+    fingerprint: object = None
+    """For a document: JSON data that, with the first member, tells a repeat from another."""
 
     @abstractmethod
-    def members(self) -> Iterator[Element]:
-        """Each one's JobDefinition, which need hold only until the next is asked for."""
+    def members(self) -> Iterator[Job | Element]:
+        """Each as a job, or as a JobDefinition that need hold only until the next is asked for."""
 
 
 @frozen
@@ -300,9 +300,8 @@ class Reading:
     refusal: UnsupportedFeature | None = None
     """What the document asked for beyond the job. Admission adds its own, to name all at once."""
     sweep: Sweep | None = None
-    """Set if the document is a parameter sweep. The other fields are then its first member's."""
     document: Element | None = None
-    """With a `sweep`, the whole of it."""
+    """If the `sweep` is in its JSDL, all of that. The other fields are then its first member's."""
 
     def with_job(self, job: Job) -> "Reading":
         return attrs.evolve(self, job=job)
@@ -325,7 +324,8 @@ def read_job(
             [xml.local_name(definition)],
         )
     if sweep := sweep_of(definition):
-        first = read_job(next(sweep.members()), extensions)
+        member = next(sweep.members())
+        first = Reading(member, True) if isinstance(member, Job) else read_job(member, extensions)
         return attrs.evolve(first, sweep=sweep, document=definition)
     draft = Draft(extensions)
     _read_section(draft, definition, _DEFINITION)

@@ -44,9 +44,10 @@ from besgate.model.status import (
 )
 from besgate.model.steady_clock import clock
 from besgate.model.surroundings import Surroundings
-from besgate.model.sweeps import Loop, Substitution
+from besgate.model.sweeps import SWEEP_PLACEHOLDER, Loop, Substitution, sweep_values
 
 __all__ = [
+    "SWEEP_PLACEHOLDER",
     "Action",
     "Allowance",
     "BackendInfo",
@@ -115,4 +116,5 @@ __all__ = [
     "parse_duration",
     "pattern_parts",
     "printable",
+    "sweep_values",
 ]

@@ -17,7 +17,7 @@ _NUMBER = r"[+-]?[0-9]{1,18}(?:\.[0-9]{1,18})?(?:[eE][+-]?[0-9]{1,2})?"
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(?::({_NUMBER}))?")
 PARAMETER_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 # `${i}` is the shell's, and finds the same value in the environment.
-PLACEHOLDER = re.compile(rf"(?<!\$)\{{({PARAMETER_NAME.pattern})\}}")
+SWEEP_PLACEHOLDER = re.compile(rf"(?<!\$)\{{({PARAMETER_NAME.pattern})\}}")
 
 _MAX_PARAMETERS = 100
 _MAX_DIGITS = 100
@@ -86,11 +86,7 @@ class Loop:
                 yield whole.zfill(self.width) + (point and point + (fraction.rstrip("0") or "0"))
 
 
-def size_of(values: Loop | tuple[Any, ...]) -> int:
-    return values.size if isinstance(values, Loop) else len(values)
-
-
-def values_of(parameter: str | tuple[str, ...]) -> Loop | tuple[str, ...]:
+def sweep_values(parameter: str | tuple[str, ...]) -> Loop | tuple[str, ...]:
     """The values of one of the parameters in `Job.sweep`."""
     if not isinstance(parameter, str):
         return parameter
@@ -99,14 +95,6 @@ def values_of(parameter: str | tuple[str, ...]) -> Loop | tuple[str, ...]:
     start, end, step = parts.groups("1")
     padded = re.fullmatch(r"0[0-9]+", start)
     return Loop(Decimal(start), Decimal(end), Decimal(step), width=len(start) if padded else 0)
-
-
-def lacks_step(parameter: str | tuple[str, ...]) -> bool:
-    """Whether it is a range for which the default step, 1, is unlikely to be what was meant."""
-    if not (isinstance(parameter, str) and (parts := _RANGE.fullmatch(parameter))) or parts[3]:
-        return False
-    span = _EXACT.subtract(Decimal(parts[2]), Decimal(parts[1]))
-    return "e" in parameter.lower() or span != span.to_integral_value()
 
 
 def check_parameters(parameters: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -121,7 +109,7 @@ def check_parameters(parameters: Mapping[str, Any]) -> Mapping[str, Any]:
             if not PARAMETER_NAME.fullmatch(name):
                 raise ValueError("its name is not a variable's")
             checked[name] = values if isinstance(values, str) else _as_text(values)
-            values_of(checked[name])
+            sweep_values(checked[name])
         except ValueError as error:
             raise InvalidRequest(f"sweep: {name!r:.80} is wrong: {error}", ["sweep"]) from None
     return checked

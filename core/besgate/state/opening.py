@@ -12,7 +12,6 @@ import os
 import secrets
 import shutil
 import signal
-import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -40,7 +39,6 @@ SUFFIXES = (*_JOURNALS, "-shm", "")
 MARK = "postgresql.id"
 STATE_ID = "state id"
 """The stored key that holds the same id as the mark."""
-_LOCAL_HOST = "host of local jobs"
 
 
 def _unusable(state: Path, error: OSError) -> ConfigError:
@@ -258,20 +256,6 @@ def pair(config: Config, store: Store) -> None:
     # Made before anyone looks for it: a network file system may remember that a file was missing.
     with contextlib.suppress(OSError):
         SecretKey(config.state).make_key()
-
-
-def keep_local_jobs_on_one_host(config: Config, store: Store) -> None:
-    """They are known by their process ids, which mean something else on any other."""
-    if not (local := {name for name in config.backends if config.driver(name) == "local"}):
-        return
-    there = store.key_values.set_once(_LOCAL_HOST, here := socket.gethostname())
-    if there == here:
-        return
-    if local & store.jobs.backends_in_use() or (store.lease and store.lease.seconds_left() > 0):
-        raise ConfigError(
-            f"the backend {min(local)!r} runs its jobs on {there}, so every replica must run there"
-        )
-    store.key_values.set(_LOCAL_HOST, here)
 
 
 @contextlib.contextmanager

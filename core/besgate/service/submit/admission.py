@@ -172,11 +172,15 @@ class Admission:
         self.reloads += 1
 
     def rewrite(self, request: Reading) -> tuple[Reading, Rewrite]:
-        """This comes before all else, since it can make a job a sweep."""
+        """The job that was meant, with its sweep. This comes before all else."""
         if not (backend := self.backends.get(request.job.backend or self._config.default_backend)):
             return request, Rewrite(request.job)  # `admit` refuses it
         done = self._hooks.rewrite(request.job, backend.target)
-        return request if done.job is request.job else request.with_job(done.job), done
+        if (sweep := self._hooks.sweep(job=done.job)) and request.sweep:
+            raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
+        if sweep or done.job is not request.job:
+            request = attrs.evolve(request, job=done.job, sweep=sweep or request.sweep)
+        return request, done
 
     def admit(
         self,

@@ -216,9 +216,8 @@ class BackendChooser:
         if shell and (why := why or self._without_surroundings(asked.job, caller)):
             asked = asked.with_job(attrs.evolve(asked.job, surroundings=None))
         request, rewrite = admission.rewrite(asked)
-        first, size = request, None
-        if request.sweep or request.job.sweep:
-            size = sweeps.checked_size(request, self._jobs_per_request)
+        first = request
+        if size := sweeps.checked_size(request, self._jobs_per_request):
             first, _ = admission.rewrite(next(sweeps.members(request, admission.extensions)))
         admitted, login = admission.admit(
             first, caller.submitter, caller.login, is_choice=is_choice

@@ -115,7 +115,7 @@ class _Batch:
 
     def count(self, request: Reading) -> None:
         """A sweep that is refused at a later member stays counted, as it has cost as much work."""
-        self._jobs += sweeps.size(request) or 1
+        self._jobs += request.sweep.size if request.sweep else 1
         if self._jobs > self._limit:
             raise TooLarge(f"with this one, the request has over {self._limit:,} jobs to run")
         self._bytes += sweeps.estimated_bytes(request)
@@ -283,7 +283,7 @@ class Submitting:
                     member, _ = admission.rewrite(member)
                     admitted, login = admission.admit(member, submitter, caller.login)
                     rows.append(self._row(caller, member, admitted, login))
-                    _check_alike(choice.admitted.job, admitted.job)
+                    _check_alike(choice.admitted.job, admitted.job, member)
                 sweeps.check_bytes(size := size + len(repr(rows[-1].description.job)))
             except BesgateError as error:
                 if number > 1:  # a fault in the first member is most likely one of the whole sweep
@@ -356,10 +356,10 @@ def _for_a_restore(job: JobRecord, fields: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _check_alike(first: Job, member: Job) -> None:
+def _check_alike(first: Job, member: Job, asked: Reading) -> None:
     if differing := [n for n in _OF_THE_WHOLE_SWEEP if getattr(first, n) != getattr(member, n)]:
         raise InvalidRequest(f"{differing[0]} must be the same for all members", differing)
-    if member.sweep:
+    if member.sweep or asked.sweep:
         raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
 
 

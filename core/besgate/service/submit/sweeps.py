@@ -1,13 +1,11 @@
-"""From a sweep, in either of its forms, to members that do not replace one another's files."""
+"""From a sweep to members that do not replace one another's files."""
 
-import itertools
 import json
-import math
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
 import attrs
@@ -21,45 +19,25 @@ from besgate.model import (
     InvalidRequest,
     Job,
     Staging,
-    Substitution,
     TooLarge,
-    UnsupportedFeature,
     codec,
     patterns,
 )
-from besgate.model.job import PATH_FIELDS
 from besgate.model.staging import without_secrets
-from besgate.model.sweeps import PLACEHOLDER, lacks_step, size_of, values_of
 
 MAX_BYTES = 128 * 1024 * 1024
 """The most that the descriptions of one request's jobs may come to."""
 
 _SECRET_ELEMENTS = ("Credential", "Surroundings", "SecretEnvironment", "DefaultEnvironment")
-_MAX_FILLED = 2 * 1024 * 1024
 # Only the node can tell whether a name with no final slash is a directory's.
 _IF_DIRECTORY = re.compile(r"\$\{if_directory\}.*\$\{end_if\}")
 
 
-def size(request: Reading) -> int | None:
-    """The number of members, or None for a plain job."""
-    parameters = request.job.sweep
-    if request.sweep:
-        if parameters:
-            raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
-        return request.sweep.size
-    return math.prod(size_of(values_of(p)) for p in parameters.values()) if parameters else None
-
-
 def checked_size(request: Reading, limit: int) -> int | None:
-    if (count := size(request)) is None:
+    """The number of members, or None for a plain job."""
+    if not request.sweep:
         return None
-    for name, values in request.job.sweep.items():
-        if lacks_step(values):
-            message = (
-                f"sweep: {name}={values} needs a step, as FIRST..LAST:STEP, or list the values"
-            )
-            raise InvalidRequest(message, ["sweep"])
-    if count > limit:
+    if (count := request.sweep.size) > limit:
         shown = f"{count:,}" if count < 10**18 else "over 10^18"
         raise TooLarge(f"the sweep has {shown} members; the limit is {limit:,}", ["sweep"])
     check_bytes(estimated_bytes(request))
@@ -69,7 +47,7 @@ def checked_size(request: Reading, limit: int) -> int | None:
 def estimated_bytes(request: Reading) -> int:
     """What its members' descriptions will come to, so that it can be refused before any is made."""
     each = codec.dump(request.job, defaults=False) | {"sweep": None, "surroundings": None}
-    return len(json.dumps(each)) * (size(request) or 1)
+    return len(json.dumps(each)) * (request.sweep.size if request.sweep else 1)
 
 
 def check_bytes(total: int) -> None:
@@ -78,14 +56,12 @@ def check_bytes(total: int) -> None:
 
 
 def members(request: Reading, extensions: Extensions) -> Iterator[Reading]:
-    """In a sweep by `Job.sweep`, the last parameter changes fastest."""
-    if request.sweep:
-        readings = (jsdl.read_job(each, extensions) for each in request.sweep.members())
-        yield from (read.bound_for(request.job.backend) for read in readings)
-        return
-    _check_placeholders(job := request.job)
-    for values in itertools.product(*map(values_of, job.sweep.values())):
-        yield request.with_job(_member(job, dict(zip(job.sweep, values, strict=True))))
+    assert request.sweep
+    for each in request.sweep.members():
+        if isinstance(each, Job):
+            yield attrs.evolve(request, job=each, sweep=None)
+        else:
+            yield jsdl.read_job(each, extensions).bound_for(request.job.backend)
 
 
 def shows_secret(document: xml.Element) -> bool:
@@ -95,66 +71,6 @@ def shows_secret(document: xml.Element) -> bool:
         or ("://" in (text := element.text or "") and without_secrets(text) != text)
         for element in document.iter()
     )
-
-
-def _check_placeholders(job: Job) -> None:
-    """Refuse a placeholder where it would not be filled in, or would put a password in the
-    environment, as each parameter is also a variable."""
-    logins = [
-        urlsplit(uri).netloc.rpartition("@")[0]
-        for e in job.staging
-        for uri in (e.source, e.target)
-        if uri
-    ]
-    places = {
-        **{name: getattr(job, name) for name in ("resources", "native", "extensions")},
-        "staging": [logins, [entry.credential for entry in job.staging]],
-    }
-    for name, value in places.items():
-        if found := job.sweep.keys() & PLACEHOLDER.findall(json.dumps(codec.dump(value))):
-            where = "a login" if name == "staging" else name
-            raise UnsupportedFeature(f"{{{min(found)}}} cannot be swept in {where}", [name])
-
-
-def _member(job: Job, values: Mapping[str, str]) -> Job:
-    longest = max(map(len, values.values()))
-
-    def filled(text: str, values: Mapping[str, str] = values) -> str:
-        if "{" not in text:
-            return text
-        if text.count("{") * longest > _MAX_FILLED:
-            raise TooLarge("a text is too long once the sweep's values are in it", ["sweep"])
-        return PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
-
-    def transfer(entry: Staging) -> Staging:
-        quoted = {name: quote(value) for name, value in values.items()}
-        source, target = (uri and filled(uri, quoted) for uri in (entry.source, entry.target))
-        return attrs.evolve(entry, file=filled(entry.file), source=source, target=target)
-
-    def substitution(entry: Substitution) -> Substitution:
-        tokens = {token: filled(text) for token, text in entry.tokens.items()}
-        return attrs.evolve(entry, file=filled(entry.file), tokens=tokens)
-
-    def at(place: str, text: str) -> str:
-        if place not in job.patterns:
-            return filled(text)
-        return filled(text, {name: value.replace("$", "$$") for name, value in values.items()})
-
-    texts: dict[str, Any] = {n: at(n, t) for n in ("name", *PATH_FIELDS) if (t := getattr(job, n))}
-    changes: dict[str, Any] = dict(
-        texts,
-        arguments=list(map(filled, job.arguments)),
-        environment={
-            **values,
-            **{n: at(f"environment.{n}", t) for n, t in job.environment.items()},
-        },
-        labels={name: filled(text) for name, text in job.labels.items()},
-        staging=list(map(transfer, job.staging)),
-        substitutions=list(map(substitution, job.substitutions)),
-        sweep={},
-        max_concurrent=None,
-    )
-    return Job(**vars(job) | changes)  # twice as quick as `attrs.evolve`
 
 
 class _Write(NamedTuple):
