@@ -20,13 +20,13 @@ from besgate import fronts
 from besgate.admin.certificates import open_tls
 from besgate.admin.client_file import write_client_file
 from besgate.admin.configuration import check_files
+from besgate.admin.running import Front
 from besgate.admin.state import SITE_MODE, check_job_root, keep_local_jobs_on_one_host
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
 from besgate.fronts.problems import no_operation, problem_of
 from besgate.http.connections import Connections, listening, unix_listener
 from besgate.http.routing import Router, url_of
-from besgate.http.server import Server
 from besgate.model import ConfigError
 from besgate.process import launcher
 from besgate.process.child import python_command, raise_open_files, restoring_open_files
@@ -86,7 +86,7 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         if tls:
             service.authorizer.authentication.is_revoked = tls.is_revoked
         routes = fronts.routes(hooks.operations, service.queries.terms, service.status.version)
-        server = Server(
+        front = Front(
             Router(service, routes, problem_of, no_operation),
             service,
             connections,
@@ -94,7 +94,7 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
             on_start=partial(_announce, service, listeners[0]),
             on_stop=partial(_leave_a_standby, state_lease),
         )
-        uvloop.run(server.run_with_engine())
+        uvloop.run(front.run())
         if state_lease and not store.jobs.backends_in_use():
             state_lease.mark("no-jobs")
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
@@ -37,8 +36,6 @@ from besgate.store import Store
 log = logging.getLogger(__name__)
 
 _BES_EXTENSION = "{http://schemas.ggf.org/bes/2006/08/bes-factory}BESExtension"
-_ENGINE_START_SECONDS = 60
-_FIRST_INVENTORY_SECONDS = 5
 _TASK_RETRY_SECONDS = 2
 
 
@@ -70,8 +67,7 @@ class Service:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Keep the engine and the plugins' tasks alive. The block begins once the schedulers have
-        been heard from, so that even the first client finds the nodes."""
+        """Keep the engine and the plugins' tasks alive."""
         duties = [partial(_keep_running, t) for t in self.hooks.tasks(partial(PluginContext, self))]
         duties.append(partial(_keep_running, partial(carry_out_removals, self)))
         if replica := self._replica:
@@ -80,8 +76,6 @@ class Service:
             work = [self.engine.keep_alive(), *(duty() for duty in duties)]
         tasks = list(map(asyncio.create_task, (self._keep_time(), *work)))
         try:
-            await _until(self.status.is_alive, _ENGINE_START_SECONDS)
-            await _until(self._has_heard_from_schedulers, _FIRST_INVENTORY_SECONDS)
             yield
         finally:
             for task in tasks:
@@ -102,13 +96,6 @@ class Service:
             element.text = "urn:besgate:bes:1:Forwarding"
         return [*own, *self.hooks.factory_attributes()]
 
-    def _has_heard_from_schedulers(self) -> bool:
-        rules = self.store.backends.access_rules
-        return all(
-            backend.problem or (backend.inventory_at and rules(backend.name) is not None)
-            for backend in self.status.info().backends
-        )
-
 
 async def _keep_running(task: Callable[[], Awaitable[None]]) -> None:
     """A plugin's task is started again after an outage, but not after a fault of its own."""
@@ -121,9 +108,3 @@ async def _keep_running(task: Callable[[], Awaitable[None]]) -> None:
             log.exception("a plugin's task has failed, and stays stopped")
             return None
         await asyncio.sleep(_TASK_RETRY_SECONDS)
-
-
-async def _until(condition: Callable[[], bool], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        await asyncio.sleep(0.01)

@@ -1,0 +1,118 @@
+"""The front process from its first request to its exit: signals, reloads, idleness and the stop."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+from besgate.http.connections import Connections
+from besgate.http.routing import Router
+from besgate.http.server import Server
+from besgate.model import ServiceUnavailable
+from besgate.service.service import Service
+
+log = logging.getLogger(__name__)
+
+_ENGINE_START_SECONDS = 60
+_FIRST_INVENTORY_SECONDS = 5
+_LAST_SECONDS = 5  # past the time for a stop, after which not even a stuck thread is waited for
+
+
+class Front:
+    def __init__(
+        self,
+        router: Router,
+        service: Service,
+        connections: Connections,
+        listeners: list[socket.socket],
+        on_start: Callable[[], None],
+        on_stop: Callable[[], None],
+    ) -> None:
+        self._service, self._connections, self._on_stop = service, connections, on_stop
+        self._config, self._deadline = service.config.server, 0.0
+        self._finishing: asyncio.Task[None] | None = None
+        self._server = Server(
+            router,
+            self._config,
+            connections,
+            listeners,
+            on_start=on_start,
+            on_close=service.authorizer.connections.release,
+            on_stop=self._begin_to_stop,
+        )
+
+    async def run(self) -> None:
+        """It listens once the schedulers have been heard from, so the first client finds nodes."""
+        loop, service = asyncio.get_running_loop(), self._service
+        loop.add_signal_handler(signal.SIGHUP, self._reload)
+        async with service.running():
+            await _until(service.status.is_alive, _ENGINE_START_SECONDS)
+            await _until(self._has_heard_from_schedulers, _FIRST_INVENTORY_SECONDS)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, self._stop, number)
+            idling = asyncio.create_task(self._stop_when_idle())
+            await self._server.serve()
+            idling.cancel()
+            if not self._server.force_exit:
+                finish = service.engine.finish_submissions(self._deadline)
+                self._finishing = asyncio.create_task(finish)
+                with contextlib.suppress(asyncio.CancelledError):  # by a second Ctrl-C
+                    await self._finishing
+
+    def _has_heard_from_schedulers(self) -> bool:
+        rules = self._service.store.backends.access_rules
+        return all(
+            backend.problem or (backend.inventory_at and rules(backend.name) is not None)
+            for backend in self._service.status.info().backends
+        )
+
+    def _reload(self) -> None:
+        self._service.admission.reload()
+        self._connections.reload()
+
+    def _stop(self, number: int) -> None:
+        self._server.handle_exit(number, None)
+        if self._server.force_exit and self._finishing:
+            self._finishing.cancel()
+
+    async def _stop_when_idle(self) -> None:
+        limit, jobs, last_busy = self._config.stop_when_idle, self._service.store.jobs, 0.0
+        while limit is not None:
+            is_busy = True
+            with contextlib.suppress(ServiceUnavailable):
+                is_busy = self._connections.were_used() or bool(jobs.backends_in_use())
+            if is_busy:
+                last_busy = time.monotonic()
+            elif time.monotonic() > last_busy + limit:
+                return self._stop(signal.SIGTERM)
+            await asyncio.sleep(1)
+        return None
+
+    def _begin_to_stop(self) -> None:
+        seconds = self._config.stop_timeout
+        self._deadline = time.monotonic() + seconds
+        log.info("stopping, within %g s; jobs go on", seconds)
+        _exit_after(seconds + _LAST_SECONDS)
+        self._service.feed.close()
+        self._service.engine.wind_down()
+        self._on_stop()
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.01)
+
+
+def _exit_after(seconds: float) -> None:
+    def leave() -> None:
+        log.error("the service has not stopped in time, and exits as it is")
+        os._exit(1)
+
+    (timer := threading.Timer(seconds, leave)).daemon = True
+    timer.start()
