@@ -12,11 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from besgate.admin.audit_replay import read_replay
 from besgate.admin.state import become_owner_of, require_state
 from besgate.config import Config
 from besgate.model import BesgateError, ConfigError
 from besgate.state import opening
-from besgate.state.audit_log import AuditLog, read_replay
+from besgate.state.audit_log import AuditLog
 from besgate.store import BACKED_UP_AT, SecretKey, Store, copy_database, migrate
 from besgate.store.backups import find_damage
 from besgate.store.store import open_postgresql

@@ -17,6 +17,7 @@ import attrs
 import uvloop
 
 from besgate import fronts
+from besgate.admin.audit_replay import is_behind
 from besgate.admin.certificates import open_tls
 from besgate.admin.client_file import write_client_file
 from besgate.admin.configuration import check_files
@@ -33,7 +34,6 @@ from besgate.process.child import python_command, raise_open_files, restoring_op
 from besgate.process.login import Login
 from besgate.process.logs import log_as
 from besgate.service.service import Service
-from besgate.state.audit_log import is_behind
 from besgate.state.lease import StateLease
 from besgate.state.opening import open_state
 from besgate.store import IS_BACKUP
