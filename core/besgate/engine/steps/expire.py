@@ -146,7 +146,7 @@ class Expiry:
             return []
         stays = await removal.remove(store, worker, {job.home: job.removes_results for job in jobs})
         if away := [
-            j for j in jobs if j.removes_results and j.started_at and stays[j.home] is None
+            j for j in jobs if j.removes_results and j.started_at and stays.get(j.home) is None
         ]:
             raise BackendError(f"{away[0].home} is missing, as when it is not mounted")
         late = store.lease.unconfirmed_jobs() if store.lease else ()
