@@ -174,8 +174,8 @@ class Hooks:
 
     def unread_fields(self) -> tuple[set[str], set[str]]:
         """The fields of `Job` that no hook reads, unless the job has one of the second set."""
-        calls = (call for each in self._calls.values() for _, call in each)
-        readers: list[Any] = [call.function for call in calls if "job" in call.argnames]
+        hooks = [hook for hook in vars(self._manager.hook).values() if hook.spec]
+        readers = [c.function for h in hooks if "job" in h.spec.argnames for c in h.get_hookimpls()]
         every = set(attrs.fields_dict(Job))
         unread = every.difference(*(getattr(each, "reads", every) for each in readers))
         return unread, {name for each in readers for name in getattr(each, "reads_all_with", ())}

@@ -5,9 +5,10 @@ import sys
 import pytest
 
 from besgate import Job, Resources
-from besgate.hookspecs import reads
+from besgate.hookspecs import Sweep, reads
+from besgate.jsdl import Reading
 from besgate.model import UnsupportedFeature
-from besgate.service.submit import routing
+from besgate.service.submit import routing, sweeps
 from support.in_process import InProcess
 from support.service import install_plugin
 
@@ -23,6 +24,15 @@ def besgate_admit(job):
     if closed or job.name == "bad":
         raise UnsupportedFeature("not that")
     return attrs.evolve(job, {change})
+"""
+TWO_JOBS_EACH = """
+owners = []
+
+@hookimpl
+def besgate_route(submitter):
+    owners.append(submitter.owner)
+    if owners.count(submitter.owner) > 2:
+        raise UnsupportedFeature("two jobs are enough")
 """
 REWRITE = """
 import attrs
@@ -103,3 +113,47 @@ def test_a_plugin_can_rewrite_a_job_into_a_sweep(start):
     sweep = ann.submit(Job("echo", ["{n}"]))
     assert sweep.notices == ("it runs three times",)
     assert [ann.description(n).arguments for n in sweep.member_ids] == [("1",), ("2",), ("3",)]
+
+
+def test_a_hook_that_leaves_out_the_job_is_still_called_for_each(start):
+    _, ann, _ = start(source=TWO_JOBS_EACH)
+    ann.submit(Job("true"))
+    ann.submit(Job("true"))
+    with pytest.raises(UnsupportedFeature, match="two jobs are enough"):
+        ann.submit(Job("true"))
+
+
+@pytest.mark.parametrize(
+    ("name", "forced", "other"),
+    [
+        ("labels", {"site": "yes"}, {"site": "no"}),
+        ("environment", {}, {"LD_PRELOAD": "mine.so"}),
+        ("arguments", (), ("--mine",)),
+        ("name", None, "mine"),
+    ],
+)
+def test_a_hook_overwrites_a_value_after_a_job_that_had_it_already(start, name, forced, other):
+    _, ann, _ = start("@reads()", f"{name}={forced!r}")
+    for value in (forced, other):
+        job = ann.submit(Job("true", **{name: value}))
+        assert getattr(ann.description(job.id), name) == forced
+
+
+def test_a_backend_that_admission_replaces_does_not_keep_a_job_from_being_read(start):
+    first = ADMIT.replace("@hookimpl", "@hookimpl(tryfirst=True)")  # as a template is applied
+    _, ann, _ = start(change="backend=None", source=first)
+    sweep = ann.submit(Job("echo", ["{n}"], sweep={"n": "1..2"}, backend="gone"))
+    assert [ann.description(n).arguments for n in sweep.member_ids] == [("1",), ("2",)]
+    with pytest.raises(UnsupportedFeature, match="no backend 'gone'"):
+        ann.submit(Job(script="#!/bin/sh\n#SBATCH --time=1\ntrue\n", backend="gone"))
+
+
+def test_members_that_a_plugin_gives_as_jobs_go_where_their_sweep_is_routed():
+    class Pair(Sweep):
+        size = 2
+
+        def members(self):
+            return iter([Job("a"), Job("b")])
+
+    request = Reading(Job("a"), sweep=Pair()).bound_for("far")
+    assert [each.job.backend for each in sweeps.members(request, ())] == ["far", "far"]

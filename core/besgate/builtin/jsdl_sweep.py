@@ -23,6 +23,7 @@ from besgate.hookspecs import (
     invalid_element,
     optional_attribute,
     parse_text,
+    reads,
     required_attribute,
 )
 from besgate.model import Loop, TooLarge
@@ -199,6 +200,7 @@ class _Level:
 
 
 @hookimpl
+@reads()
 def besgate_sweep(definition: Element | None) -> Sweep | None:
     if definition is None or definition.find(_SWEEP) is None:
         return None

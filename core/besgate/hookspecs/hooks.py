@@ -100,7 +100,7 @@ def besgate_confines(submitter: Submitter) -> str | None:
     """Return why the plugin keeps this user from running what they like, or None if it does not.
 
     The user reads it after "as": `your jobs run in a sandbox`. A confined user cannot use `besgate
-    files`, and by default passes only harmless native options. It may be called for every job.
+    files`, and by default passes only harmless native options. An answer is reused for a second.
 
     If a plugin lacks this hook, its `besgate_admit` and `besgate_launch` are asked about a plain
     `/bin/sh` that is never run. It confines those who could not run that as it is.

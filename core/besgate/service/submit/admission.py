@@ -32,11 +32,7 @@ from besgate.model.codec import format_duration
 from besgate.model.resources import MEMORY_FIELDS, with_totals
 from besgate.process.login import Login, options_of
 from besgate.registry import Hooks
-from besgate.service.submit.files import (
-    StagingPolicy,
-    with_home,
-    with_mount_points,
-)
+from besgate.service.submit.files import StagingPolicy, with_home, with_mount_points
 from besgate.store import Inventory
 
 Inventories = Callable[[str], Inventory | None]
@@ -173,12 +169,14 @@ class Admission:
 
     def rewrite(self, request: Reading) -> tuple[Reading, Rewrite]:
         """The job that was meant, with its sweep. This comes before all else."""
-        if not (backend := self.backends.get(request.job.backend or self._config.default_backend)):
-            return request, Rewrite(request.job)  # `admit` refuses it
-        done = self._hooks.rewrite(request.job, backend.target)
+        # A template may yet replace an unknown backend, but a script can be read only for its own.
+        job, backend = request.job, self.backends[self._config.default_backend]
+        if job.script or job.backend in self.backends:
+            backend = self._backend(job)
+        done = self._hooks.rewrite(job, backend.target)
         if (sweep := self._hooks.sweep(job=done.job)) and request.sweep:
             raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
-        if sweep or done.job is not request.job:
+        if sweep or done.job is not job:
             request = attrs.evolve(request, job=done.job, sweep=sweep or request.sweep)
         return request, done
 

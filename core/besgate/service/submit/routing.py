@@ -199,14 +199,16 @@ class BackendChooser:
         if not fields or fields.keys() & self._never_alike:
             return self._admit(request, caller, is_choice)
         own = {name: getattr(job, name) for name in self._own_values}
-        shared = repr([pair for pair in fields.items() if pair[0] not in own])
+        shared = repr([name if name in own else (name, value) for name, value in fields.items()])
         key, recent = (shared, request.is_jsdl, caller.submitter, is_choice), self._recent()
         like: Choice | None = recent.get(key)
         if like and caller.accounts.get(like.login.user) == like.login:
             admitted = attrs.evolve(like.admitted, job=Job(**vars(like.admitted.job) | own))
             return attrs.evolve(like, request=request, first=request, admitted=admitted)
         choice = self._admit(request, caller, is_choice)
-        if choice.first is request and own.items() <= vars(choice.admitted.job).items():
+        # A value that is only equal has been set by a hook, which must set the next job's too.
+        kept = vars(choice.admitted.job)
+        if choice.first is request and all(kept[name] is value for name, value in own.items()):
             recent[key] = choice
         return choice
 

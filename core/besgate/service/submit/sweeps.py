@@ -59,7 +59,7 @@ def members(request: Reading, extensions: Extensions) -> Iterator[Reading]:
     assert request.sweep
     for each in request.sweep.members():
         if isinstance(each, Job):
-            yield attrs.evolve(request, job=each, sweep=None)
+            yield attrs.evolve(request, job=each, sweep=None).bound_for(request.job.backend)
         else:
             yield jsdl.read_job(each, extensions).bound_for(request.job.backend)
 
