@@ -173,6 +173,19 @@ def test_searches_and_the_engines_rounds_use_their_indexes(database_server, plac
             assert "Seq Scan" not in plan(ask)
 
 
+def test_looking_for_old_events_never_settles_on_reading_them_all(database_server, place):
+    with contextlib.closing(Store(place)) as store:
+        with store._database.write() as write:
+            write.run("""
+                INSERT INTO events (job_id, at, owner, state)
+                SELECT generate_series(1, 50000), 1, 'ann', 'Pending'""")
+        database_server.sql("ANALYZE", place.url)
+        for _ in range(20):
+            store.events.forget(5.0)
+        reused = "SELECT generic_plans FROM pg_prepared_statements WHERE statement LIKE ?"
+        assert store._database.column(reused, "%orphaned_at%") == [0]
+
+
 def test_a_database_and_a_state_directory_belong_together(database_server, place, tmp_path):
     opened(state := tmp_path / "state", place)
     (state / "client.toml").touch()

@@ -62,6 +62,18 @@ def test_a_value_that_looks_like_sql_or_is_a_bare_number_reads_back(stores):
         assert other.key_values.get(str(value), type(value)) == value
 
 
+def test_routing_counts_a_backends_jobs_without_reading_those_that_have_ended(tmp_path):
+    migrate(path := tmp_path / "db")
+    kept_back = [new_job(phase="waiting", blocks=n) for n in (Block.ACTIVATION, Block.UPLOADS)]
+    others = [new_job(phase=phase) for phase in ("ready", "executing", "held")]
+    with contextlib.closing(Store(path)) as store:
+        store.jobs.add([*kept_back, *others, *[new_job(phase="done", outcome="failed")] * 2000])
+        store.jobs.count(None)
+        (reader,) = store._database._readers.values()
+        reader.driver.set_progress_handler(lambda: "too many steps", 1000)
+        assert store.jobs.unfinished_by_state("b") == {"Pending": 2, "Running": 1}
+
+
 def test_a_newer_format_is_refused(new_place):
     with database_at(place := new_place()) as database, database.write() as write:
         write.run("UPDATE alembic_version SET version_num = '9999'")

@@ -1,7 +1,8 @@
 """How the store speaks to a database, which `sqlite` and `postgresql` provide.
 
 A statement has one text for both, with a `?` for each value. Nothing that a user wrote is ever
-part of the text.
+part of the text. A LIMIT is a value too where a table is large, or PostgreSQL may settle on one
+plan for all values, which reads the table until it has enough.
 """
 
 import contextlib
@@ -168,7 +169,7 @@ class Database(Reader):
 
     def delete_any(self, rows: str, *values: object) -> None:
         """`rows` is a table and a WHERE. It looks first, so an idle service makes no commit."""
-        if self.read(f"SELECT 1 FROM {rows} LIMIT 1", *values):
+        if self.read(f"SELECT 1 FROM {rows} LIMIT ?", *values, 1):
             with self.write() as write:
                 write.run(f"DELETE FROM {rows}", *values)
 

@@ -15,7 +15,7 @@ def _phase_in(*phases: Phase) -> str:
 
 
 _IN_FLIGHT = _phase_in(*IN_FLIGHT)
-_WANTING = _phase_in(Phase.STAGING_IN, Phase.READY, Phase.SUBMITTING, Phase.QUEUED, Phase.EXECUTING)
+_WANTING = (Phase.STAGING_IN, Phase.READY, Phase.SUBMITTING, Phase.QUEUED, Phase.EXECUTING)
 _AWAITS_TURN = f"(blocks & {Block.TURN:d}) <> 0"
 # SQLite uses a partial index only for a query that has the same literal.
 _TO_ACTIVATE = f"blocks = {Block.ACTIVATION:d} AND phase = '{Phase.WAITING}'"
@@ -81,8 +81,8 @@ class StoredJobs(JobCommits):
     def last_pending(self, sweep: int) -> JobRecord | None:
         """Of a sweep's members."""
         # The cast keeps SQLite from going through all pending jobs by their index.
-        where = "parent = ? AND CAST(state AS TEXT) = ? ORDER BY id DESC LIMIT 1"
-        return next(iter(self._select(where, sweep, State.PENDING)), None)
+        where = "parent = ? AND CAST(state AS TEXT) = ? ORDER BY id DESC LIMIT ?"
+        return next(iter(self._select(where, sweep, State.PENDING, 1)), None)
 
     def count(self, owner: str | None) -> int:
         """A sweep counts as one."""
@@ -99,9 +99,10 @@ class StoredJobs(JobCommits):
 
     def unfinished_by_state(self, backend: str) -> Counter[State]:
         """Of the jobs that want a place in the backend's scheduler, or have one."""
+        # One list of phases, with no OR around it, keeps SQLite from reading the ended jobs too.
         query = f"""
-            SELECT phase, count(*) FROM jobs
-            WHERE backend = ? AND ({_WANTING} OR {_TO_ACTIVATE}) GROUP BY phase"""
+            SELECT phase, count(*) FROM jobs WHERE {_phase_in(Phase.WAITING, *_WANTING)}
+                AND backend = ? AND (phase <> '{Phase.WAITING}' OR {_TO_ACTIVATE}) GROUP BY phase"""
         counts: Counter[State] = Counter()
         for phase, jobs in self._database.read(query, backend):
             counts[State.RUNNING if phase == Phase.EXECUTING else State.PENDING] += jobs

@@ -79,8 +79,8 @@ class Search(Repository):
         tests = list(map(_any_of, clauses))
         candidates = [_joined(" UNION ALL ", map(_ids, _merged(clause))) for clause in clauses]
         for size in _PROBE_SIZES if clauses and all(clauses) else ():
-            count = f"(SELECT count(*) FROM ({{}} LIMIT {size}) AS ids)"
-            counts, values = _joined(", ", (_inside(count, ids) for ids in candidates))
+            count = "(SELECT count(*) FROM ({} LIMIT ?) AS ids)"
+            counts, values = _joined(", ", (_inside(count, ids, size) for ids in candidates))
             (found,) = self._database.read(f"SELECT {counts}", *values)
             if min(found) < size:
                 narrowest = found.index(min(found))
@@ -94,8 +94,8 @@ def _joined(word: str, parts: Iterable[_Sql], empty: str = "") -> _Sql:
     return word.join(text for text, _ in parts) or empty, [v for _, each in parts for v in each]
 
 
-def _inside(template: str, part: _Sql) -> _Sql:
-    return template.format(part[0]), part[1]
+def _inside(template: str, part: _Sql, *later_values: object) -> _Sql:
+    return template.format(part[0]), [*part[1], *later_values]
 
 
 def _within(scope: Scope | None, clauses: Clauses) -> str:
