@@ -101,6 +101,7 @@ class Hooks:
             key=lambda e: (not e.module.startswith("besgate."), e.name not in own, e.name),
         )
         self._plugins: dict[int, tuple[EntryPoint, object]] = {}
+        self._alone: dict[int, pluggy.HookRelay] = {}
         self._named: dict[str, dict[str, tuple[Any, EntryPoint]]] = {hook: {} for hook in _NAMED}
         for entry in self.entries:
             with _blaming(entry):
@@ -150,7 +151,8 @@ class Hooks:
         """It is checked alone, so that a fault can name it."""
         (alone := _new_manager()).register(plugin)
         alone.check_pending()  # a misspelt hook would otherwise never be called
-        self._plugins[id(plugin)] = entry, plugin
+        self._plugins[id(plugin)] = entry, plugin  # by id, as it need not be hashable
+        self._alone[id(plugin)] = alone.hook
         for caller in alone.get_hookcallers(plugin) or ():
             hook, (call,) = caller.name.removeprefix("besgate_"), caller.get_hookimpls()
             if hook in (*_ONE_BY_ONE, *_NAMED) and (call.wrapper or call.hookwrapper):
@@ -305,8 +307,7 @@ class Hooks:
         asked |= {"counted": job.resources, "translation": Translation()}
         for hook in ("admit", "launch"):
             for _, call in self._lacking("confines", hook):
-                others = [each for _, each in self._plugins.values() if each is not call.plugin]
-                alone = self._manager.subset_hook_caller(f"besgate_{hook}", others)
+                alone = getattr(self._alone[id(call.plugin)], f"besgate_{hook}")
                 try:
                     with _failing_the_request(hook):
                         yield from alone(**asked)
