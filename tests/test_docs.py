@@ -17,10 +17,10 @@ import pytest
 from lxml import etree
 
 from besgate import Job, Limits, Outcome, Resources
-from besgate.admin.configuration import load_config
 from besgate.builtin.jsdl_sweep import besgate_sweep
 from besgate.cli import besgate
 from besgate.config import Config
+from besgate.config.loading import load_config
 from besgate.fronts.rest import OPERATIONS
 from besgate.jsdl import read_description
 from besgate.model import (

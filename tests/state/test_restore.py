@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from besgate.admin import backup_commands, backups
+from besgate.admin import backup_commands
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
 from besgate.jobdir.attempt_files import JobDirectory
@@ -32,6 +32,7 @@ from besgate.model import (
     WrongState,
 )
 from besgate.service.access.callers import Audit
+from besgate.state import backups
 from besgate.state.lease import StateLease
 from besgate.store import Store, copy_database
 from besgate.worker.inspect import AttemptSearch, find_last_attempts

@@ -1,5 +1,7 @@
 """`besgate backup` and `besgate restore`."""
 
+import os
+import pwd
 from pathlib import Path
 from typing import IO
 
@@ -7,6 +9,7 @@ import click
 
 from besgate.admin.commands import names_a_state
 from besgate.cli.output import warn
+from besgate.model import ConfigError
 
 
 @click.command()
@@ -14,10 +17,21 @@ from besgate.cli.output import warn
 @names_a_state
 def backup(file: Path, config: Path | None, state: Path | None) -> None:
     """Copy the service's database to a new FILE. The service may be running."""
-    from besgate.admin.backups import back_up
-    from besgate.admin.state import find_state
+    from besgate.admin.state import become_owner_of, find_state, require_state
+    from besgate.state.backups import back_up
 
-    back_up(found := find_state(config, state), file.absolute(), warn)
+    found, target = find_state(config, state), file.absolute()
+    if found.postgresql:
+        raise ConfigError("back PostgreSQL up with its own tools, such as pg_dump")
+    is_anothers = become_owner_of(found.state)
+    require_state(found)
+    if is_anothers and not os.access(target.parent, os.W_OK | os.X_OK):
+        account = pwd.getpwuid(os.geteuid()).pw_name
+        raise ConfigError(
+            f"a backup is written as the service's account, {account}, which cannot write in "
+            f"{target.parent}; name a directory that belongs to {account}"
+        )
+    back_up(found, target, warn)
     click.echo(f"Backed up the state in {found.state} to {file}")
 
 
@@ -50,8 +64,14 @@ def restore(
     The service must be stopped. Without FILE, this works on a database that you have put back by
     other means, such as PostgreSQL's tools or a snapshot of the disk.
     """
-    from besgate.admin import backups
-    from besgate.admin.state import find_state
+    from besgate.admin.state import become_owner_of, find_state, require_state
+    from besgate.state import backups
 
-    report = backups.restore(find_state(config, state), file, logs, first_id, no_hold, warn)
+    found = find_state(config, state)
+    if file and found.postgresql:
+        raise ConfigError("restore PostgreSQL with its own tools, and then run this with no FILE")
+    become_owner_of(found.state)
+    if not file:
+        require_state(found)
+    report = backups.restore(found, file, logs, first_id, no_hold, warn)
     click.echo("\n".join(report))

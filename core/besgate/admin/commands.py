@@ -70,7 +70,7 @@ def serve(
     if not (config or state or service_user):  # before the slow imports
         starting.announce(usual)
     from besgate.admin import site
-    from besgate.admin.configuration import load_config
+    from besgate.config.loading import load_config
 
     if config:
         check_trusted(config)
@@ -133,7 +133,7 @@ def doctor(
     This runs one small job on each backend. It needs no service.
     """
     from besgate.admin import site
-    from besgate.admin.configuration import load_config
+    from besgate.config.loading import load_config
     from besgate.process.login import Login
 
     if config:
@@ -156,10 +156,12 @@ def move_state(config: Path | None, state: Path | None) -> None:
 
     Jobs may be running meanwhile. The next service picks them up.
     """
-    from besgate.admin import backups
-    from besgate.admin.state import find_state
+    from besgate.admin.state import become_owner_of, find_state
+    from besgate.state import backups
 
-    jobs, kept = backups.move_state(find_state(config, state))
+    found = find_state(config, state)
+    become_owner_of(found.state)
+    jobs, kept = backups.move_state(found)
     click.echo(f"Moved the state, with {jobs:,} jobs. You may delete the old file, {kept}")
 
 

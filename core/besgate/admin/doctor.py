@@ -10,12 +10,12 @@ import click
 from attrs import frozen
 
 from besgate.admin.certificates import certificate_faults
-from besgate.admin.configuration import check_files
 from besgate.admin.state import check_job_root
 from besgate.backend import BackendError, Forwarder, Handle, Report
 from besgate.builtin.revocation import honour_lists
 from besgate.cli.output import plain
 from besgate.config import Config
+from besgate.config.loading import check_files
 from besgate.http.tls import Tls
 from besgate.model import BesgateError, Job, Node, Phase, Resources, codec, own_files
 from besgate.process.login import Login

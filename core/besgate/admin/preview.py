@@ -13,12 +13,12 @@ import attrs
 from lxml import etree
 
 from besgate import jsdl
-from besgate.admin.configuration import load_config
 from besgate.backend import BackendError, Forwarder, Handle
 from besgate.builtin import scripts
 from besgate.cli.origin import JobOrigin
 from besgate.cli.output import plain, warn
 from besgate.config import Config
+from besgate.config.loading import load_config
 from besgate.hookspecs import Identity, Rewrite
 from besgate.jsdl import Extensions, Reading
 from besgate.model import (

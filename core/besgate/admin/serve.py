@@ -17,14 +17,13 @@ import attrs
 import uvloop
 
 from besgate import fronts
-from besgate.admin.audit_replay import is_behind
 from besgate.admin.certificates import open_tls
 from besgate.admin.client_file import write_client_file
-from besgate.admin.configuration import check_files
 from besgate.admin.running import Front
 from besgate.admin.state import SITE_MODE, check_job_root, keep_local_jobs_on_one_host
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
+from besgate.config.loading import check_files
 from besgate.fronts.problems import no_operation, problem_of
 from besgate.http.connections import Connections, listening, unix_listener
 from besgate.http.routing import Router, url_of
@@ -34,6 +33,7 @@ from besgate.process.child import python_command, raise_open_files, restoring_op
 from besgate.process.login import Login
 from besgate.process.logs import log_as
 from besgate.service.service import Service
+from besgate.state.audit_replay import is_behind
 from besgate.state.lease import StateLease
 from besgate.state.opening import open_state
 from besgate.store import IS_BACKUP

@@ -1,8 +1,7 @@
-"""What `besgate backup`, `restore` and `move-state` do."""
+"""Backing a state up, restoring it, and moving it to PostgreSQL, all as its owner."""
 
 import contextlib
 import os
-import pwd
 import shutil
 import tempfile
 import time
@@ -12,12 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from besgate.admin.audit_replay import read_replay
-from besgate.admin.state import become_owner_of, require_state
 from besgate.config import Config
 from besgate.model import BesgateError, ConfigError
 from besgate.state import opening
 from besgate.state.audit_log import AuditLog
+from besgate.state.audit_replay import read_replay
 from besgate.store import BACKED_UP_AT, SecretKey, Store, copy_database, migrate
 from besgate.store.backups import find_damage
 from besgate.store.store import open_postgresql
@@ -26,16 +24,6 @@ Warn = Callable[[str], None]
 
 
 def back_up(config: Config, target: Path, warn: Warn) -> None:
-    if config.postgresql:
-        raise ConfigError("back PostgreSQL up with its own tools, such as pg_dump")
-    is_anothers = become_owner_of(config.state)
-    require_state(config)
-    if is_anothers and not os.access(target.parent, os.W_OK | os.X_OK):
-        account = pwd.getpwuid(os.geteuid()).pw_name
-        raise ConfigError(
-            f"a backup is written as the service's account, {account}, which cannot write in "
-            f"{target.parent}; name a directory that belongs to {account}"
-        )
     if os.path.lexists(target):
         raise ConfigError(f"{target} exists already, and a backup replaces nothing")
     with (
@@ -62,11 +50,7 @@ def restore(
     warn: Warn,
 ) -> list[str]:
     """Returns what to tell the administrator. The files come open, as root drops its rights."""
-    if backup and config.postgresql:
-        raise ConfigError("restore PostgreSQL with its own tools, and then run this with no FILE")
-    become_owner_of(config.state)
     if not backup:
-        require_state(config)
         with opening.open_state(config, exclusive=True) as (config, store):
             if store.lease and (left := store.lease.seconds_left()) > 0:
                 raise ConfigError(f"a replica's lease has {left:.0f} s left; stop them all first")
@@ -168,7 +152,7 @@ def move_state(config: Config) -> tuple[int, Path]:
     """
     if not (target := config.postgresql):
         raise ConfigError("there is nowhere to move to: give --config a file with postgresql.url")
-    become_owner_of(state := config.state)
+    state = config.state
     if not opening.has_sqlite(config):
         raise ConfigError(f"{state} holds no SQLite database; name the service's with --state")
     with (
