@@ -10,9 +10,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from besgate.http.connections import Connections
+from besgate.http.connections import Connections, Server
 from besgate.http.routing import Router
-from besgate.http.server import Server
 from besgate.model import ServiceUnavailable
 from besgate.service.service import Service
 

@@ -14,24 +14,28 @@ import ssl
 import struct
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from termios import TIOCOUTQ
+from types import FrameType
 from typing import Any
 
+import uvicorn
 from attrs import define
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from besgate.config import ServerConfig
 from besgate.http.tls import Tls
 from besgate.model import ConfigError
 
-_BACKLOG = 2048
-_MAX_HEAD_BYTES = 64 * 1024
 log = logging.getLogger(__name__)
 
+_BACKLOG = 2048
+_MAX_HEAD_BYTES = 64 * 1024
 _MAX_STRANGERS = 512
+_IDLE_TIMEOUTS = 3  # by default longer than the 60 s for which proxies keep a connection
 
 
 @contextlib.contextmanager
@@ -323,3 +327,73 @@ def _is_this_machine(address: str) -> bool:
             probe.bind((address, 0))
         return True
     return False
+
+
+class Server(uvicorn.Server):
+    """uvicorn's server, on connections that we accept for it."""
+
+    def __init__(
+        self,
+        router: ASGIApp,
+        server: ServerConfig,
+        connections: Connections,
+        listeners: list[socket.socket],
+        *,
+        on_start: Callable[[], None],
+        on_close: Callable[[Peer], None],
+        on_stop: Callable[[], None],
+    ) -> None:
+        config = uvicorn.Config(
+            router,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=math.ceil(_IDLE_TIMEOUTS * server.client_timeout),
+            timeout_graceful_shutdown=math.ceil(server.stop_timeout),
+        )
+        super().__init__(config)
+        self._connections, self._listeners = connections, listeners
+        self._accepting: list[asyncio.Task[None]] = []
+        self._on_start, self._on_close, self._on_stop = on_start, on_close, on_stop
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Generator[None]:
+        """uvicorn would raise the signal again once it has stopped, and cut our own end short."""
+        yield
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])  # we accept for it, so as to see each connection before TLS
+        accept = partial(
+            self._connections.accept,
+            on_close=self._on_close,
+            config=self.config,
+            server_state=self.server_state,
+        )
+        self._accepting = [asyncio.create_task(accept(each)) for each in self._listeners]
+        self._on_start()
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, for ever."""
+        while not await self.on_tick(0):  # which sets the Date header
+            self._connections.tick()
+            stir = self._connections.stir
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1 if self._connections.need_ticks else None):
+                    await stir.wait()
+            stir.clear()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        self._connections.stir.set()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._on_stop()
+        for task in self._accepting:
+            task.cancel()
+        await asyncio.wait(self._accepting)
+        self._connections.drop_idle()
+        await super().shutdown(self._listeners)

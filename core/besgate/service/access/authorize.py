@@ -8,10 +8,10 @@ import math
 import pwd
 import re
 import time
-import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import attrs
 from attrs import field, frozen
@@ -35,6 +35,8 @@ from besgate.process.pool import Workers
 from besgate.registry import Hooks
 from besgate.service.access.callers import Audit, Caller
 from besgate.store import VIA, Store, TokenRecord, is_barred
+
+T = TypeVar("T")
 
 TOKEN_PREFIX = "bgt_"
 
@@ -90,7 +92,7 @@ class Authentication:
         self._exact = [each for each in authenticators if not each.checks_passwords]
         self._guessable = [each for each in authenticators if each.checks_passwords]
         self._audit, self._failures = audit, Rate(failures_per_minute, 60)
-        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._turns = WeakValueDictionary[str, asyncio.Lock]()
         self.is_revoked: Callable[[str], bool] = lambda certificate: False
 
     async def device_flows(self) -> list[DeviceFlow]:
@@ -242,6 +244,18 @@ class ConnectionLimit:
             self._counts[claim] -= 1
             if not self._counts[claim]:
                 del self._counts[claim]
+
+
+class Turns:
+    """Runs work on threads: at most `count` pieces at once, and only one of each user's."""
+
+    def __init__(self, count: int) -> None:
+        self._places = asyncio.Semaphore(count)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def in_thread(self, user: str, work: Callable[[], T]) -> T:
+        async with self._locks.setdefault(user, asyncio.Lock()), self._places:
+            return await asyncio.to_thread(work)
 
 
 class Authorizer:

@@ -29,12 +29,12 @@ from besgate.model import (
 )
 from besgate.model.errors import unknown_job
 from besgate.model.status import refusal_of
+from besgate.service.access.authorize import Turns
 from besgate.service.access.callers import Caller
 from besgate.service.event_feed import ENGINE
 from besgate.service.jobs.queries import MAX_REFERENCES
 from besgate.service.submit.rows import columns, describe
 from besgate.service.submit.submit import check_key
-from besgate.service.turns import Turns
 from besgate.store import PURGED, START, JobRecord, Request, Revision
 
 if TYPE_CHECKING:

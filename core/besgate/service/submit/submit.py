@@ -36,13 +36,13 @@ from besgate.model.staging import redacted
 from besgate.model.status import refusal_of
 from besgate.process.login import Login, account_of
 from besgate.registry import Hooks
+from besgate.service.access.authorize import Turns
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.files import places_of, reach_of, with_home
 from besgate.service.submit.routing import Add, BackendChooser, Choice, Standings
 from besgate.service.submit.rows import NewRow, RowMaker, describe, secret_fields, without_secrets
-from besgate.service.turns import Turns
 from besgate.store import Description, JobRecord, NewJob, SecretKey, Store
 from besgate.store.users import CLOSED
 
