@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +25,7 @@ from besgate.model.staging import check_relative
 from besgate.process.login import backend_of
 from besgate.service.access.callers import Caller
 from besgate.service.files import transfer
-from besgate.service.files.transfer import FileAccess, Reader, check_printable, for_the_client
+from besgate.service.files.transfer import FileAccess, Reader, check_printable
 from besgate.store import Block, JobRecord
 from besgate.store.attempts import handle_of
 from besgate.worker import files, forwarding
@@ -41,7 +42,9 @@ def job_files(service: "Service", caller: Caller, job_id: int, action: str) -> "
     # The job may be from the first format, or from before they lost their shell.
     if job.reach is None and job.account in caller.accounts and caller.shares(job.account):
         job = attrs.evolve(job, reach=())
-    return (FarFiles if backend_of(job.account) else WorkingFiles)(service, caller, job)
+    if backend_of(job.account):
+        return (FarFiles if job.native_id else UnsentFiles)(service, caller, job)
+    return WorkingFiles(service, caller, job)
 
 
 def feeder_files(service: "Service", caller: Caller, job_id: int) -> "FeederFiles | None":
@@ -75,13 +78,12 @@ class WorkingFiles(FileAccess):
         if (job := self._job).members:
             members = f"{job.id + 1} to {job.id + sum(job.members.values())}"
             raise WrongState(f"job {job.id} is a sweep; its members, {members}, have the output")
-        with for_the_client():
-            end, read = await self._open_stream(stream)
+        end, read = await self._open_stream(stream)
         return Output(max(end - offset, 0), transfer.read_in_pieces(read, offset, end))
 
     async def _open_stream(self, stream: str) -> tuple[int, Reader]:
         """Its size so far, and how to read it."""
-        record, home, call = self._job, self._job.home, self._worker.call
+        record, home, call = self._job, self._job.home, self._call
         job = paths.with_plain_paths(home, self._service.jobs.job_of(record))
         path, named = Path(paths.stream_path(home, job, stream)), getattr(job, stream)
         place = named.removeprefix("/dev/") if named in ("/dev/stdout", "/dev/stderr") else stream
@@ -148,25 +150,14 @@ class FeederFiles(WorkingFiles):
         return ()
 
 
-class FarFiles(WorkingFiles):
-    """Those of a forwarded job. They are here until the other service has it."""
-
-    _listed: FileInfo
-
-    @property
-    def _handle(self) -> Handle | None:
-        return handle_of(self._job, self._job.native_id) if self._job.native_id else None
+class UnsentFiles(WorkingFiles):
+    """Those of a job for another service. They are here until that has it."""
 
     async def _open_stream(self, stream: str) -> tuple[int, Reader]:
-        call, backend, handle = self._worker.call, self._job.backend, self._handle
+        async def read_nothing(start: int, size: int) -> bytes:
+            return b""
 
-        async def read(start: int, size: int) -> bytes:
-            assert handle
-            return await call(forwarding.read_far_output, backend, handle, stream, start, size)
-
-        return await call(
-            forwarding.far_output_size, backend, handle, stream
-        ) if handle else 0, read
+        return 0, read_nothing
 
     def _place(self, name: str) -> NamedFile:
         """The job's `directory` is the far side's word, and means nothing on this machine."""
@@ -190,16 +181,25 @@ class FarFiles(WorkingFiles):
             message = "is for another service, and so takes files only while it awaits uploads"
             raise WrongState(f"job {self._job.id} {message}")
 
+
+class FarFiles(UnsentFiles):
+    """The same once the other service has the job, and is asked for them."""
+
+    _listed: FileInfo
+
+    @property
+    def _far_job(self) -> tuple[str, Handle]:
+        """Its backend, and what that knows it by."""
+        return self._job.backend, handle_of(self._job, self._job.native_id)
+
+    async def _open_stream(self, stream: str) -> tuple[int, Reader]:
+        end = await self._call(forwarding.far_output_size, *self._far_job, stream)
+        return end, partial(self._call, forwarding.read_far_output, *self._far_job, stream)
+
     async def list(self, path: str = ".", after: str | None = None) -> FileList:
-        if (handle := self._handle) is None:
-            return await super().list(path, after)
-        name, backend = self._place(path).name, self._job.backend
-        with for_the_client():
-            return await self._worker.call(forwarding.list_far_files, backend, handle, name)
+        return await self._call(forwarding.list_far_files, *self._far_job, self._place(path).name)
 
     async def describe(self, path: str) -> FileInfo:
-        if self._handle is None:
-            return await super().describe(path)
         for file in (await self.list(path)).files:
             if file.path == posixpath.normpath(path):
                 self._listed = file
@@ -207,7 +207,4 @@ class FarFiles(WorkingFiles):
         raise FileError(f"{path} is not a regular file")
 
     def _reader(self, path: str) -> Reader:
-        if (handle := self._handle) is None:
-            return super()._reader(path)
-        task, backend, file = forwarding.read_far_file, self._job.backend, self._listed
-        return lambda start, size: self._worker.call(task, backend, handle, file, start, size)
+        return partial(self._call, forwarding.read_far_file, *self._far_job, self._listed)

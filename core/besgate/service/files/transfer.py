@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,8 +36,8 @@ Reader = Callable[[int, int], Awaitable[bytes]]
 """Takes an offset and a limit."""
 
 
-@contextlib.contextmanager
-def for_the_client() -> Iterator[None]:
+@contextlib.asynccontextmanager
+async def for_the_client() -> AsyncIterator[None]:
     """Turn a worker's errors into those that a client knows."""
     try:
         yield
@@ -58,9 +58,7 @@ def check_printable(name: str) -> str:
 async def read_in_pieces(read: Reader, start: int, end: int) -> AsyncIterator[bytes]:
     """It stops early if the file does."""
     while (size := min(end - start, _PIECE_BYTES)) > 0:
-        with for_the_client():
-            piece = (await read(start, size))[:size]
-        if not piece:
+        if not (piece := (await read(start, size))[:size]):
             return
         start += len(piece)
         yield piece
@@ -70,7 +68,8 @@ class FileAccess(JobFiles):
     """A subclass says where a file's name leads, and who may go there."""
 
     def __init__(self, service: "Service", caller: Caller, account: str) -> None:
-        self._service, self._caller, self._worker = service, caller, service.workers.user(account)
+        self._service, self._caller = service, caller
+        self._call = for_the_client()(service.workers.user(account).call)
         self._described: dict[str, Version] = {}
 
     @abstractmethod
@@ -89,9 +88,7 @@ class FileAccess(JobFiles):
 
     async def list(self, path: str = ".", after: str | None = None) -> FileList:
         """All of them; or with `after`, which begins empty, one page."""
-        with for_the_client():
-            place, links = self._place(path), self._links()
-            page = await self._worker.call(files.list_files, place, links, after or "")
+        page = await self._call(files.list_files, self._place(path), self._links(), after or "")
         if page.next and after is None:
             raise TooLarge(f"{path} has over {len(page.files):,} files; list a part, or a page")
         return page
@@ -100,13 +97,12 @@ class FileAccess(JobFiles):
         raise WrongState("these files are no job's")
 
     async def describe(self, path: str) -> FileInfo:
-        with for_the_client():
-            self._described[path] = await self._worker.call(files.describe_file, self._place(path))
+        self._described[path] = await self._call(files.describe_file, self._place(path))
         return self._described[path].file
 
     def _reader(self, path: str) -> Reader:
         place, version = self._place(path), self._described[path]
-        return lambda start, size: self._worker.call(files.read_file, place, version, start, size)
+        return lambda start, size: self._call(files.read_file, place, version, start, size)
 
     async def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
         """Read from the version of the file that `describe` last saw."""
@@ -134,12 +130,11 @@ class FileAccess(JobFiles):
             modes=() if mode is None else modes.parse(mode),
         )
         try:
-            with for_the_client():
-                await self._write_draft(upload, content)
-                written = await self._worker.call(files.commit_upload, upload)
+            await self._write_draft(upload, content)
+            written = await self._call(files.commit_upload, upload)
         except Exception:
-            with contextlib.suppress(BackendError):
-                await self._worker.call(files.discard_upload, upload)
+            with contextlib.suppress(FileError, UnknownFile, ServiceUnavailable):
+                await self._call(files.discard_upload, upload)
             raise
         self._audit_change("upload", upload.place)
         return written
@@ -152,9 +147,7 @@ class FileAccess(JobFiles):
             async for piece in _in_pieces(content):
                 if writing:
                     await writing
-                writing = asyncio.create_task(
-                    self._worker.call(files.write_upload, upload, offset, piece)
-                )
+                writing = asyncio.create_task(self._call(files.write_upload, upload, offset, piece))
                 offset += len(piece)
         finally:
             if writing:

@@ -61,20 +61,17 @@ class AccountFiles(FileAccess):
         self._service.audit.record(action, self._caller, account=self._login.user, file=file)
 
     async def list_directory(self, path: str) -> Directory:
-        with for_the_client():
-            return await self._worker.call(files.list_directory, self._place(path))
+        return await self._call(files.list_directory, self._place(path))
 
     async def make_directory(self, path: str) -> None:
-        with for_the_client():
-            await self._worker.call(files.make_directory, place := self._place(path))
+        await self._call(files.make_directory, place := self._place(path))
         self._audit_change("make directory", place)
 
     async def remove(self, path: str, *, recursive: bool) -> None:
         place = self._place(path)
         if recursive:  # first, since one that fails may have removed much
             self._audit_change("remove tree", place)
-        with for_the_client():
-            await self._worker.call(files.remove_file, place, recursive)
+        await self._call(files.remove_file, place, recursive)
         if not recursive:
             self._audit_change("remove", place)
 
@@ -119,12 +116,12 @@ class LeftoverFiles:
         for account, own in grouped(rows, lambda row: row.account).items():
             try:
                 _require_account(caller, account)
-                with for_the_client():
-                    refusals |= await self._remove(caller, account, own)
+                refusals |= await self._remove(caller, account, own)
             except BesgateError as refusal:
                 refusals |= {row.id: refusal for row in own}
         return results(ids, refusals)
 
+    @for_the_client()
     async def _remove(
         self, caller: Caller, account: str, rows: Sequence[Any]
     ) -> dict[int, BesgateError]:
