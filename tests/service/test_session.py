@@ -1,12 +1,17 @@
 """The one door: a `Session` has the client's words, and only its caller's rights."""
 
 import inspect
+from getpass import getuser
+from unittest import mock
 
 import pytest
 
 from besgate import Client, Job
 from besgate.hookspecs import Session
-from besgate.model import KeyConflict, NotAuthorized, Role, UnknownJob, codec
+from besgate.model import FileError, KeyConflict, NotAuthorized, Role, UnknownJob, codec
+from besgate.process.pool import Worker
+from besgate.store.pending import StoredLeftovers
+from besgate.store.records import LeftoverRow
 
 
 def public(cls):
@@ -54,3 +59,14 @@ def test_anothers_job_does_not_exist(front, method):
 def test_permissions_are_behind_it(front, holder, method, argument):
     with pytest.raises(NotAuthorized):
         getattr(front.session(front.add_user("ann", **holder)), method)(argument)
+
+
+def test_a_leftover_that_the_worker_says_nothing_of_is_refused_and_kept(front, monkeypatch):
+    ann, leftovers = front.session(front.add_user("ann")), front.service.store.leftovers
+    row = LeftoverRow(id=7, owner="ann", account=getuser(), name=None, home="/j/0/7", ended_at=0)
+    monkeypatch.setattr(StoredLeftovers, "get", lambda *_: [row])
+    monkeypatch.setattr(StoredLeftovers, "forget", mock.Mock())
+    monkeypatch.setattr(Worker, "call", mock.AsyncMock(return_value={}))
+    (result,) = ann.remove_leftovers([7])
+    assert isinstance(result.error.exception, FileError)
+    assert not leftovers.forget.called

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from besgate.backend import BackendError
 from besgate.config import for_account
@@ -25,12 +25,12 @@ from besgate.model import (
     WrongState,
 )
 from besgate.model.listings import LEFTOVERS_PER_REQUEST, LeftoverList
-from besgate.process.pool import Workers
+from besgate.process.pool import Worker, Workers
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.files.transfer import FileAccess, check_printable, for_the_client
-from besgate.service.jobs.control import results
+from besgate.service.jobs.control import Refusals, results
 from besgate.store import Store
-from besgate.store.records import grouped
+from besgate.store.records import LeftoverRow, grouped
 from besgate.worker import directories, files
 from besgate.worker.files import NamedFile
 
@@ -91,10 +91,8 @@ class LeftoverFiles:
         for account, own in grouped(rows, lambda row: row.account).items():
             homes = tuple(row.home for row in own)
             try:
-                _require_account(caller, account)
-                sizes |= await self._workers.user(account).call(
-                    directories.measure_directories, homes
-                )
+                worker = self._worker_for(caller, account)
+                sizes |= await worker.call(directories.measure_directories, homes)
             except (BackendError, NotAuthorized):
                 sizes |= dict.fromkeys(homes)
         shown = tuple(_shown(row, sizes[row.home]) for row in rows if row.home in sizes)
@@ -107,7 +105,7 @@ class LeftoverFiles:
             raise TooLarge(f"one request can remove {LEFTOVERS_PER_REQUEST:,} leftovers", ["ids"])
         rows = self._store.leftovers.get([n for n in ids if 0 < n < 2**63])
         rows = [row for row in rows if caller.role is Role.ADMIN or row.owner == caller.name]
-        refusals: dict[int, BesgateError] = {
+        refusals: Refusals = {
             n: UnknownJob(
                 f"you have no leftovers of job {n}; `purge` is for one that is still kept"
             )
@@ -115,30 +113,25 @@ class LeftoverFiles:
         }
         for account, own in grouped(rows, lambda row: row.account).items():
             try:
-                _require_account(caller, account)
                 refusals |= await self._remove(caller, account, own)
             except BesgateError as refusal:
                 refusals |= {row.id: refusal for row in own}
         return results(ids, refusals)
 
     @for_the_client()
-    async def _remove(
-        self, caller: Caller, account: str, rows: Sequence[Any]
-    ) -> dict[int, BesgateError]:
-        store, worker = self._store, self._workers.user(account)
+    async def _remove(self, caller: Caller, account: str, rows: Sequence[LeftoverRow]) -> Refusals:
+        store, worker = self._store, self._worker_for(caller, account)
         users = await removal.users_of(store, worker, account, (row.home for row in rows))
-        left = await removal.remove(
-            store, worker, {r.home: True for r in rows if r.home not in users}
-        )
-        refusals: dict[int, BesgateError] = {}
+        unused = {row.home: True for row in rows if row.home not in users}
+        left = await removal.remove(store, worker, unused)
+        refusals: Refusals = {}
         for row in rows:
             if row.home in users:
                 message = f"job {users[row.home]} links to {row.home}, and has not ended"
                 refusals[row.id] = WrongState(message)
-            elif left[row.home] is None:
-                refusals[row.id] = FileError(
-                    str(roots.unmounted(roots.top_of(Path(row.home)).parent))
-                )
+            elif left.get(row.home) is None:  # also if the worker has said nothing of it
+                root = roots.top_of(Path(row.home)).parent
+                refusals[row.id] = FileError(str(roots.unmounted(root)))
             elif left[row.home]:
                 refusals[row.id] = FileError(f"cannot remove all of {row.home}; see the log")
         if gone := [row.id for row in rows if row.id not in refusals]:
@@ -146,18 +139,19 @@ class LeftoverFiles:
             await asyncio.to_thread(store.leftovers.forget, gone)
         return refusals
 
+    def _worker_for(self, caller: Caller, account: str) -> Worker:
+        """It raises unless they still have the account, or are an administrator."""
+        if caller.role is not Role.ADMIN:
+            caller.login(account)
+        return self._workers.user(account)
+
 
 def _require_whole_access(caller: Caller) -> None:
     if caller.template_token:
         raise NotAuthorized("this token can only run templates, and cannot reach leftovers")
 
 
-def _require_account(caller: Caller, account: str) -> None:
-    if caller.role is not Role.ADMIN:
-        caller.login(account)
-
-
-def _shown(row: Any, size: int | None) -> Leftover:
+def _shown(row: LeftoverRow, size: int | None) -> Leftover:
     return Leftover(
         id=row.id,
         name=row.name,
