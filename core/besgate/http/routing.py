@@ -45,7 +45,6 @@ from besgate.model import (
     Job,
     JobInfo,
     NotAuthenticated,
-    NotAuthorized,
     TooLarge,
     codec,
 )
@@ -172,16 +171,13 @@ class _Call(RestCall):
         address, user = self._client_address(), self._single_header("besgate-on-behalf-of")
         # Where many users share a connection, each request counts as one, while it lasts.
         connection = object() if peer.proxies or user is not None else peer
-        caller, credential = None, credential or self._credential()
+        credential = credential or self._credential()
         try:
             caller = await authorizer.enter(credential, address, connection, user, is_control)
             self._caller, self.session = caller, Session(self._service, caller)
             peer.authenticated = True
-            yield self.session
-        except NotAuthorized as refusal:
-            if caller:  # `enter` audits its own
-                self._service.audit.record("refused", caller, reason=str(refusal))
-            raise
+            with self._service.audit.refusals(caller):  # `enter` audits its own
+                yield self.session
         finally:
             # A peer may have closed before it was counted, and so not have been released.
             if connection is not peer or peer.closed:

@@ -4,16 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import re
-from collections.abc import (
-    AsyncIterable,
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Collection,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -139,8 +130,9 @@ class PluginContext(Context):
 
     async def session(self, job_id: int) -> Session:
         look, open_for = partial(self._submitter_of, job_id), partial(Session, self._service)
-        caller, audit_refusal = await look(), partial(self.audit, "refused", job=job_id)
-        return cast(Session, _Checked(look, audit_refusal, open_for, caller, open_for(caller)))
+        auditing = partial(self._service.audit.refusals, plugin=self._plugin, job=job_id)
+        caller = await look()
+        return cast(Session, _Checked(look, auditing, open_for, caller, open_for(caller)))
 
     async def _submitter_of(self, job_id: int) -> Caller:
         jobs, own = self._store.jobs, self._service.hooks.extensions_of(self._plugin)
@@ -163,7 +155,7 @@ class _Checked:
     each piece of a stream, passes the map and the bars anew."""
 
     _look: Callable[[], Awaitable[Caller]]
-    _audit_refusal: Callable[..., None]
+    _auditing: Callable[[], contextlib.AbstractContextManager[None]]
     _open_for: Callable[[Caller], Any]
     _caller: Caller | None = None
     _opened: Any = None
@@ -182,7 +174,7 @@ class _Checked:
         def open_for(caller: Caller) -> object:
             return getattr(self._open_for(caller), name)(*args, **keywords)
 
-        return _Checked(self._look, self._audit_refusal, open_for)
+        return _Checked(self._look, self._auditing, open_for)
 
     async def _call(self, name: str, /, *args: object, **keywords: object) -> object:
         with self._auditing():
@@ -191,19 +183,11 @@ class _Checked:
             answer = await getattr(self._opened, name)(*args, **keywords)
         if isinstance(answer, Output):
             return evolve(answer, pieces=self._pieces(answer.pieces, caller))
-        return self._pieces(answer, caller) if isinstance(answer, AsyncIterable) else answer
+        return self._pieces(answer, caller) if isinstance(answer, AsyncIterator) else answer
 
-    async def _pieces(self, stream: AsyncIterable[T], opener: Caller | None) -> AsyncIterator[T]:
+    async def _pieces(self, stream: AsyncIterator[T], opener: Caller | None) -> AsyncIterator[T]:
         async for piece in stream:
             with self._auditing():
                 if await self._look() != opener:
                     raise NotAuthorized("the rights of the job's submitter have changed")
             yield piece
-
-    @contextlib.contextmanager
-    def _auditing(self) -> Iterator[None]:
-        try:
-            yield
-        except NotAuthorized as refusal:
-            self._audit_refusal(reason=str(refusal))
-            raise

@@ -76,8 +76,7 @@ class TokenAuthenticator(Authenticator):
         token = self._store.tokens.by_hash(token_hash(credential.secret))
         realm, _, name = token.identity.partition(":") if token else ("", "", "")
         if token is None or credential.user not in (None, token.identity, name or realm):
-            what = "token" if credential.user is None else "user name or password"
-            raise NotAuthenticated(f"the {what} is not valid")
+            raise NotAuthenticated(_not_valid(credential))
         if token.expires_at is not None and token.expires_at <= time.time():
             raise NotAuthenticated("the token has expired; `besgate login` gets another")
         if name and realm not in self._enabled:

@@ -1,7 +1,8 @@
 """A caller, every rule on what they may do, and the audit of what they did."""
 
+import contextlib
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -184,6 +185,15 @@ class Audit(AuditLog):
         self, action: str, caller: Caller, facts: Iterable[Mapping[str, object]]
     ) -> None:
         self.add_all(action, ({**_who(caller), **each} for each in facts))
+
+    @contextlib.contextmanager
+    def refusals(self, caller: Caller | None = None, /, **facts: object) -> Iterator[None]:
+        """Record a `NotAuthorized` that leaves the block."""
+        try:
+            yield
+        except NotAuthorized as refusal:
+            self.record("refused", caller, **facts, reason=str(refusal))
+            raise
 
 
 def _who(caller: Caller) -> dict[str, object]:
