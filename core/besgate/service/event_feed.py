@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterable
@@ -55,9 +56,7 @@ class EventFeed:
     def close(self) -> None:
         """End every wait, as if its time were up."""
         self.closing = True
-        for listeners in self._listeners.values():
-            for listener in listeners:
-                listener.set()
+        self._wake(set(self._listeners))
 
     async def until(
         self, condition: Callable[[], bool], subjects: Iterable[Hashable], seconds: float | None
@@ -88,13 +87,13 @@ class EventFeed:
         jobs: Collection[int],
         *,
         members: bool = False,
-        seconds: float | None = None,
-        quiet: float | None = None,
+        seconds: float = math.inf,
+        quiet: float = math.inf,
     ) -> AsyncIterator[tuple[list[Event], int]]:
         """Batches of an owner's or everyone's events, each with how far the log has been read. It
         stops after `seconds`, or once any named `jobs` have ended. An empty batch comes first, and
         after each `quiet` time."""
-        deadline = None if seconds is None else time.monotonic() + seconds
+        deadline = time.monotonic() + seconds
         spans = self._events.spans(jobs) if jobs else {}
         running = {job for job, span in spans.items() if not span.end or span.end > after}
         after = max(after, min((span.first - 1 for span in spans.values()), default=0))
@@ -112,12 +111,10 @@ class EventFeed:
                     yield batch, after
                 await asyncio.sleep(0)
                 continue
-            left = None if deadline is None else deadline - time.monotonic()
-            if self.closing or (left is not None and left <= 0):
+            if self.closing or (left := deadline - time.monotonic()) <= 0:
                 yield [], after
                 return
-            patience = min(filter(None, (left, quiet)), default=None)
-            if not await self.until(is_behind, jobs or (owner or ENGINE,), patience):
+            if not await self.until(is_behind, jobs or (owner or ENGINE,), min(left, quiet)):
                 yield [], after
 
     def _next_stretch(self, after: int, is_indexed: bool) -> tuple[int, int]:

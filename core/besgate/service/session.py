@@ -120,7 +120,8 @@ class Session:
     ) -> AsyncIterator[tuple[list[Event], int | None]]:
         """Events as they happen, in batches, each with the `after` from which to go on. A batch is
         empty if none has come for a while. The last has None if the named jobs have all ended."""
-        return self._service.jobs.follow(self._caller, job_ids, members, after, timeout)
+        seconds = math.inf if timeout is None else timeout
+        return self._service.jobs.follow(self._caller, job_ids, members, after, seconds)
 
     # Looking at jobs
 

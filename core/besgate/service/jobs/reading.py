@@ -1,6 +1,5 @@
 """Reading jobs by their ids. One that the caller may not see looks as if it did not exist."""
 
-import math
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import cache
@@ -12,16 +11,7 @@ from besgate import jsdl
 from besgate.backend import Capability
 from besgate.config import Config
 from besgate.jsdl import Extensions
-from besgate.model import (
-    Equals,
-    Event,
-    InvalidRequest,
-    Job,
-    JobInfo,
-    Phase,
-    State,
-    codec,
-)
+from besgate.model import Equals, Event, InvalidRequest, Job, JobInfo, Phase, State, codec
 from besgate.model.errors import unknown_job
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.event_feed import ENGINE, EventFeed
@@ -93,10 +83,8 @@ class JobReader:
     async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> None:
         """Until they have all ended, or the time is up."""
         if unfinished := [record.id for record in self._records(caller, ids) if not record.outcome]:
-            limit = None if seconds == math.inf else seconds
-            async for _ in self._feed.follow(
-                self._feed.last_event, None, unfinished, seconds=limit
-            ):
+            now = self._feed.last_event
+            async for _ in self._feed.follow(now, None, unfinished, seconds=seconds):
                 pass
 
     async def submissions(
@@ -140,12 +128,7 @@ class JobReader:
         return tuple(self._events.of(self.record(caller, job_id).id))
 
     def follow(
-        self,
-        caller: Caller,
-        ids: Sequence[int],
-        members: bool,
-        after: int | None,
-        seconds: float | None,
+        self, caller: Caller, ids: Sequence[int], members: bool, after: int | None, seconds: float
     ) -> _Batches:
         """See `EventFeed.follow`. By default, named jobs from their start, and others from now."""
         owner, spans = caller.visible_owner(self._config), self._events.spans(ids)
