@@ -293,16 +293,17 @@ class Connections:
             ((busiest, _),) = Counter(peer.address for peer in self._strangers).most_common(1)
             self._drop(next(peer for peer in self._strangers if peer.address == busiest))
 
-    @property
-    def need_ticks(self) -> bool:
-        return bool(self._open or self._tls)
-
-    def tick(self) -> None:
+    async def tick(self) -> None:
+        """Drop what is overdue, and wait a second, or for a connection if nothing can fall due."""
         now = time.monotonic()
         for peer in [peer for peer, (_, http) in self._open.items() if http.is_overdue(now)]:
             self._drop(peer)
         if self._tls and self._tls.is_stale:
             self.reload()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1 if self._open or self._tls else None):
+                await self.stir.wait()
+        self.stir.clear()
 
     def were_used(self) -> bool:
         """Whether any connection has been open since this was last asked."""
@@ -379,12 +380,7 @@ class Server(uvicorn.Server):
     async def main_loop(self) -> None:
         """uvicorn's own wakes ten times a second, for ever."""
         while not await self.on_tick(0):  # which sets the Date header
-            self._connections.tick()
-            stir = self._connections.stir
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(1 if self._connections.need_ticks else None):
-                    await stir.wait()
-            stir.clear()
+            await self._connections.tick()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         super().handle_exit(sig, frame)

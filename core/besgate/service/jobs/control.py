@@ -224,8 +224,7 @@ class Control:
 
     def _revision(self, job: JobRecord, change: Change) -> Revision:
         """The job with the change, admitted again as its owner's, whoever asks."""
-        if not (old := self._store.jobs.descriptions([job.id]).get(job.id)):
-            raise unknown_job(job.id)
+        old = self._jobs.description_of(job)
         stored = codec.load(old.job, Job)
         avoided = job.hosts if change.elsewhere else () if change.resources.hosts else old.avoided
         admitted = self._admission.readmit(
