@@ -18,6 +18,7 @@ from besgate.model import ConfigError, Phase, State
 from besgate.store import Block, Description, JobRecord, NewJob, Store
 from besgate.store.attempts import MAX_DOUBTS
 from besgate.store.backups import RESTORED, AdoptedJob, AuditReplay, Restored
+from besgate.worker.directories import mark_root
 from besgate.worker.inspect import find_last_attempts
 
 TAG, OTHER = "bg" + "a" * 16, "bg" + "b" * 16
@@ -64,7 +65,7 @@ def recovered(store, *ids, forwards=False):
     active = ActiveJobs("b", store, MODEL, JobsConfig(), gated=False, submit_horizon=1)
 
     async def call(_, __, *arguments):
-        return roots.mark(*arguments, site_mode=False)
+        return mark_root(None, *arguments)
 
     backend = SimpleNamespace(forwards=forwards, active=active, for_each=for_each, call=call)
     vars(backend).update(store=store, busy=set(), marked=set(), meters=Meters(), audit=Mock())

@@ -10,6 +10,7 @@ import pytest
 from besgate.backend import Deferred
 from besgate.jobdir import leftovers, roots
 from besgate.model import Change, Staging
+from besgate.worker.directories import mark_root
 from state.test_restore import command
 from support import eventually, sh
 from support.fixtures import LOCAL
@@ -74,7 +75,7 @@ def test_a_root_that_its_idle_user_has_removed_is_made_anew(service, tmp_path):
 
 def test_a_root_is_not_made_anew_on_another_file_system(tmp_path):
     with pytest.raises(Deferred, match="not mounted"):
-        roots.mark(tmp_path / "jobs", "/where/it/was", (), site_mode=False)
+        mark_root(None, tmp_path / "jobs", "/where/it/was", ())
     assert not (tmp_path / "jobs").exists()
 
 

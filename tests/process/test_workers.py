@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 
 from besgate.backend import BackendError, read_count, read_seconds, read_size
-from besgate.jobdir.attempt_files import make_own_directory
+from besgate.jobdir import roots
 from besgate.model.own_files import make_private
 from besgate.process import channel, launcher
 from besgate.process.channel import Setup
 from besgate.process.child import Child
 from besgate.process.pool import Worker
-from besgate.worker import context, control, directories, files
+from besgate.worker import control, directories, files
 
 IMPOSTOR = """
 import os, sys
@@ -94,13 +94,13 @@ def test_an_absurd_amount_is_unknown(read):
 
 @pytest.mark.parametrize("name", ["7-ab", "group/members/7"])
 def test_a_directory_that_has_a_tombstone_cannot_be_made_anew(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(context, "site_mode", True)
+    monkeypatch.setattr(roots, "site_mode", True)
     home = tmp_path / name
     make_private(home)
     directories.remove_directories({str(home): True})
     directories.leave_tombstones((home,))
     with pytest.raises(FileExistsError):
-        make_own_directory(home, site_mode=True)
+        roots.make_own(home)
 
 
 def test_the_launcher_is_small_and_uses_only_the_standard_library():

@@ -57,9 +57,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from besgate.jobdir.paths import own_directories
-from besgate.model import Job, own_files
-from besgate.model.own_files import make_private
+from besgate.model.own_files import make_private, replace_file
 
 FORMAT = "1"
 """The version of claims and exit records, which outlive an upgrade of the service."""
@@ -111,28 +109,6 @@ class AttemptFiles:
     @property
     def is_claimed(self) -> bool:
         return self.revoked or self.holder is not None
-
-
-def check_not_squatted(path: Path) -> None:
-    """Under a directory that others can write to, one of them may have got there first."""
-    for entry in (path, *path.parents):
-        with contextlib.suppress(FileNotFoundError):
-            shared = entry.parent.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-            if shared and entry.lstat().st_uid not in (0, os.getuid()):
-                raise PermissionError(f"{entry} belongs to another user")
-
-
-def make_own_directory(path: Path, site_mode: bool) -> None:
-    if site_mode:
-        check_not_squatted(path)
-    make_private(path)
-    if site_mode:
-        check_not_squatted(path)
-
-
-def make_own_directories(jobdir: Path, job: Job, site_mode: bool) -> None:
-    for directory in (jobdir, *map(Path, own_directories(str(jobdir), job))):
-        make_own_directory(directory, site_mode)
 
 
 class JobDirectory:
@@ -195,7 +171,7 @@ class JobDirectory:
                     log.write(text)
 
     def set_wall_time(self, attempt: int, seconds: int) -> None:
-        own_files.replace_file(self.path / f"wall_time.{attempt}", str(seconds))
+        replace_file(self.path / f"wall_time.{attempt}", str(seconds))
 
     def files_of(self, attempt: int) -> AttemptFiles:
         if (holder := self._holder(attempt)) is None:

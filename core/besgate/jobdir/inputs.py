@@ -86,10 +86,10 @@ def remove_shared(jobdir: Path, own: Path) -> None:
                 file.unlink()
 
 
-def share_uploads(uploads: Path, jobdir: Path, job: Job) -> None:
+def share_uploads(jobdir: Path, job: Job) -> None:
     """For a member whose node gets a copy of its directory, and cannot see the sweep's."""
     job = paths.with_plain_paths(str(jobdir), job)
-    own = Path(paths.working_directory(str(jobdir), job))
+    uploads, own = paths.uploads_of_group(jobdir), paths.base(jobdir, job)
     if own == uploads or not uploads.is_dir():
         return
     for name, source in files_under(uploads, ".", skipped=[]):
@@ -102,13 +102,8 @@ def share_uploads(uploads: Path, jobdir: Path, job: Job) -> None:
 
 def substitute(jobdir: Path, job: Job) -> None:
     """Always from the originals, so that doing it again changes nothing."""
-    plain = paths.with_plain_paths(str(jobdir), job)
-    bases = {
-        "": paths.working_directory(str(jobdir), plain),
-        **paths.mount_points(str(jobdir), job),
-    }
     for index, substitution in enumerate(job.substitutions):
-        path = confined(Path(bases[substitution.file_system or ""]), substitution.file)
+        path = confined(paths.base(jobdir, job, substitution.file_system), substitution.file)
         if not (original := jobdir / f"template.{index}").exists():
             source = path
             if paths.group_of(str(jobdir)) and not (path.exists() or substitution.file_system):

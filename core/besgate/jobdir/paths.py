@@ -57,13 +57,14 @@ def with_plain_paths(jobdir: str, job: Job) -> Job:
     )
 
 
-def own_directories(jobdir: str, job: Job) -> Iterator[str]:
+def own_directories(jobdir: Path, job: Job) -> Iterator[Path]:
     """The directories that are made for the job, if they are not there yet."""
-    if scratch := mount_points(jobdir, job).get("SCRATCH"):
-        yield scratch
+    yield jobdir
+    if scratch := mount_points(str(jobdir), job).get("SCRATCH"):
+        yield Path(scratch)
     anchor = job.relative_to.get("working_directory")
     if anchor == "SCRATCH" or not (anchor or (job.working_directory or "").startswith("/")):
-        yield working_directory(jobdir, job)
+        yield base(jobdir, job)
 
 
 def own_files(jobdir: str) -> tuple[str, ...]:
@@ -84,6 +85,14 @@ def working_directory(jobdir: str, job: Job) -> str:
     if not (named := job.working_directory):
         return own
     return posixpath.join(own, _whole_path(jobdir, job, "working_directory", named))
+
+
+def base(jobdir: Path, job: Job, file_system: str | None = None) -> Path:
+    """What a file's name is relative to: its file system, or else the working directory."""
+    home = str(jobdir)
+    return Path(
+        mount_points(home, job)[file_system] if file_system else working_directory(home, job)
+    )
 
 
 def feeder_directory(jobdir: str, attempt: int) -> str:

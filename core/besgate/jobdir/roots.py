@@ -7,19 +7,23 @@ that shows is a job's directory that is missing known to have been removed, or n
 import contextlib
 import errno
 import os
+import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from besgate.backend import Deferred, Rejected
 from besgate.jobdir import paths
-from besgate.jobdir.attempt_files import make_own_directory
+from besgate.model.own_files import make_private
 
 MARK = ".besgate-jobs"
 UNUSABLE = "it waits, as its directory cannot be used"
 """In the reason of every job that does so."""
 
 _PASSING = (errno.ENOSPC, errno.EDQUOT, errno.ESTALE, errno.EROFS)
+
+site_mode = False
+"""Then a directory may be another user's. A worker sets it before its first task."""
 
 
 def without_wait(reason: str | None) -> str | None:
@@ -44,23 +48,20 @@ def check_mounted(jobdir: Path) -> None:
         raise unmounted(top.parent)
 
 
-def mark(root: Path, known: str | None, witnesses: Sequence[Path], site_mode: bool) -> str:
-    """Make the root and its mark, unless it seems unmounted, and return its mount point.
+def check_not_squatted(path: Path) -> None:
+    """Under a directory that others can write to, one of them may have got there first."""
+    for entry in (path, *path.parents) if site_mode else ():
+        with contextlib.suppress(FileNotFoundError):
+            shared = entry.parent.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+            if shared and entry.lstat().st_uid not in (0, os.getuid()):
+                raise PermissionError(f"{entry} belongs to another user")
 
-    `known` is what that was before. The `witnesses` are directories that have been made in it.
-    """
-    try:
-        real = root.resolve()
-        mount = next(str(path) for path in (real, *real.parents) if path.is_mount())
-        if not (root / MARK).exists():
-            shows = [top_of(jobdir).exists() for jobdir in witnesses]
-            if not any(shows) and (shows or known not in (None, mount)):
-                raise unmounted(root)
-            make_own_directory(root, site_mode)
-            (root / MARK).touch(0o600)
-    except OSError as error:
-        raise Deferred(f"{UNUSABLE}: {error}") from None
-    return mount
+
+def make_own(*directories: Path) -> None:
+    for directory in directories:
+        check_not_squatted(directory)
+        make_private(directory)
+        check_not_squatted(directory)
 
 
 def check_writable(jobdir: Path) -> None:

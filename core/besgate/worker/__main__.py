@@ -15,11 +15,12 @@ from typing import Any
 
 from besgate.backend import Backend, BackendError, Forwarder, Rejected
 from besgate.backend.drivers import open_backend
+from besgate.jobdir import roots
 from besgate.model import codec
 from besgate.process import channel
 from besgate.process.channel import Failure, Setup
 from besgate.process.logs import become_child
-from besgate.worker import context, directories, files, forwarding, tasks  # noqa: F401 (preloaded)
+from besgate.worker import directories, files, forwarding, staging, tasks  # noqa: F401 (preloaded)
 
 log = logging.getLogger("besgate.worker")
 
@@ -54,8 +55,8 @@ def main(role: str) -> None:
         name: open_backend(name, table, partial(send, {"wake": name}))
         for name, table in setup.backends.items()
     }
-    context.site_mode = setup.site_mode
-    context.on_staged = lambda size, inward: send({"staged": size, "inward": inward})
+    roots.site_mode = setup.site_mode
+    staging.on_staged = lambda size, inward: send({"staged": size, "inward": inward})
     with contextlib.suppress(ConnectionError):
         while (line := requests.readline()).endswith(b"\n"):
             request = json.loads(line)

@@ -7,23 +7,33 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from besgate.backend import Backend, BackendError, Rejected
+from besgate.backend import Backend, BackendError, Deferred, Rejected
 from besgate.jobdir import confinement, inputs, leftovers, roots, shell
-from besgate.jobdir.attempt_files import (
-    check_not_squatted,
-    make_own_directory,
-    remove_tree,
-)
+from besgate.jobdir.attempt_files import remove_tree
 from besgate.jobdir.paths import group_of
 from besgate.model.own_files import make_private
-from besgate.worker import context
 from besgate.worker.staging.orders import Journal, StagingOrder
 
 log = logging.getLogger(__name__)
 
 
 def mark_root(_: Backend[Any], root: Path, known: str | None, witnesses: tuple[Path, ...]) -> str:
-    return roots.mark(root, known, witnesses, context.site_mode)
+    """Make the root and its mark, unless it seems unmounted, and return its mount point.
+
+    `known` is what that was before. The `witnesses` are directories that have been made in it.
+    """
+    try:
+        real = root.resolve()
+        mount = next(str(path) for path in (real, *real.parents) if path.is_mount())
+        if not (root / roots.MARK).exists():
+            shows = [roots.top_of(jobdir).exists() for jobdir in witnesses]
+            if not any(shows) and (shows or known not in (None, mount)):
+                raise roots.unmounted(root)
+            roots.make_own(root)
+            (root / roots.MARK).touch(0o600)
+    except OSError as error:
+        raise Deferred(f"{roots.UNUSABLE}: {error}") from None
+    return mount
 
 
 def tidy(order: StagingOrder, ran: bool) -> None:
@@ -79,8 +89,7 @@ def remove_directories(
     for name, wholly in jobdirs.items():
         is_there = os.path.lexists(jobdir := Path(name))
         try:
-            if context.site_mode:
-                check_not_squatted(jobdir)
+            roots.check_not_squatted(jobdir)
             (leftovers.keep_results if is_there and not wholly else _remove)(jobdir)
             is_mounted = is_there or roots.top_of(jobdir).with_name(roots.MARK).exists()
             stays[name] = os.path.lexists(jobdir) if is_mounted else None
@@ -89,8 +98,7 @@ def remove_directories(
             stays[name] = True
     for group in filter(None, set(map(group_of, jobdirs))):
         with contextlib.suppress(OSError):
-            if context.site_mode:
-                check_not_squatted(Path(group))
+            roots.check_not_squatted(Path(group))
             leftovers.tidy_group(Path(group), {*left, *jobdirs})
     return stays
 
@@ -110,7 +118,7 @@ def leave_tombstones(removed: tuple[Path, ...]) -> None:
             if jobdir.is_dir():  # it has leftovers, and nothing can be submitted without this file
                 make_private(jobdir / "program.sh")
             else:  # its group may be gone too, as that goes with its last member
-                make_own_directory(jobdir.parent, context.site_mode)
+                roots.make_own(jobdir.parent)
                 with contextlib.suppress(FileExistsError):
                     jobdir.touch(0o600, exist_ok=False)
         except OSError as error:

@@ -17,12 +17,10 @@ from attrs import frozen
 
 from besgate.backend import BackendError, Rejected
 from besgate.jobdir import attempt_files, confinement, inputs, leftovers, roots
-from besgate.jobdir.attempt_files import make_own_directory
 from besgate.jobdir.confinement import bounded, confined, files_under, held, opened, status_of
 from besgate.jobdir.paths import Bounds
 from besgate.model import Directory, DirectoryEntry, FileInfo, FileList, modes, printable
 from besgate.process.channel import Missing
-from besgate.worker import context
 
 Task = TypeVar("Task", bound=Callable[..., Any])
 
@@ -157,7 +155,7 @@ def write_upload(upload: Upload, offset: int, piece: bytes) -> None:
     place = upload.place
     if place.jobdir and not offset:
         if place.directory.is_relative_to(place.jobdir):
-            make_own_directory(bounded(place.directory, place.bounds), context.site_mode)
+            roots.make_own(bounded(place.directory, place.bounds))
         if not place.directory.is_dir():
             raise Rejected(f"the working directory {place.directory} does not exist")
     if not offset and place.path.is_dir():

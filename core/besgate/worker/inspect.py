@@ -11,8 +11,7 @@ from attrs import frozen
 
 from besgate.backend import Backend, Capability, Handle, Report
 from besgate.jobdir import job_script, paths, roots
-from besgate.jobdir.attempt_files import ANONYMOUS, AttemptFiles, JobDirectory, check_not_squatted
-from besgate.worker import context
+from besgate.jobdir.attempt_files import ANONYMOUS, AttemptFiles, JobDirectory
 from besgate.worker.control import cancel
 
 log = logging.getLogger(__name__)
@@ -91,8 +90,7 @@ def _inspect(backend: Backend[Any], inspection: Inspection, is_lost: bool) -> In
     try:
         if not (is_original := script.exists()):
             roots.check_mounted(jobdir.path)
-        if context.site_mode:
-            check_not_squatted(jobdir.path)
+        roots.check_not_squatted(jobdir.path)
         if inspection.withdraw or (is_lost and is_original):
             jobdir.withdraw(inspection.attempt)
         elif inspection.take_claim:
@@ -190,8 +188,7 @@ def _last_attempt(search: AttemptSearch, tags: Callable[[Path, str], _Tags]) -> 
     jobdir, attempt, reruns = JobDirectory(search.jobdir), search.attempt, 0
     try:
         roots.check_mounted(jobdir.path)
-        if context.site_mode:
-            check_not_squatted(jobdir.path)
+        roots.check_not_squatted(jobdir.path)
         files = jobdir.files_of(attempt)
         if search.is_known and not files.is_claimed:
             return LastAttempt(

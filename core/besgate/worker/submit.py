@@ -11,12 +11,10 @@ from attrs import frozen
 
 from besgate.backend import Accepted, Backend, BackendError, Handle, Rejected, Submission
 from besgate.jobdir import inputs, job_script, leftovers, no_shared_files, paths, roots, shell
-from besgate.jobdir.attempt_files import make_own_directories, make_own_directory
 from besgate.jobdir.program_script import Inherited, Run, program_script
 from besgate.model import InvalidRequest, Job, Launch, Surroundings, codec, own_files
 from besgate.process.channel import Failure
 from besgate.process.login import Login
-from besgate.worker import context
 
 _Answer = str | BackendError | None
 _have_links: set[int] = set()
@@ -170,7 +168,7 @@ def _write_array(
     surroundings = next(iter(orders.values())).surroundings
     first, job = orders[min(jobs)], attrs.evolve(jobs[min(jobs)], surroundings=surroundings)
     handle, login, inherited = first.handle.submitted, Login.current(), None
-    make_own_directory(handle.directory, context.site_mode)
+    roots.make_own(handle.directory)
     _check_links(handle.directory)
     array = _submission(first, job, handle, login)
     if len({(each.name, each.script is None) for each in jobs.values()}) == 1:
@@ -244,7 +242,7 @@ def _showing(submission: Submission, order: Order, job: Job) -> Submission:
         submission,
         job=job,
         first_job=job,
-        working_directory=Path(paths.working_directory(str(jobdir), job)),
+        working_directory=paths.base(jobdir, job),
         is_first_run=order.attempt == 1 or not (jobdir / "streams").exists(),
     )
 
@@ -326,12 +324,12 @@ def _check_links(directory: Path) -> None:
 def _make_directories(backend: Backend[Any], order: Order, job: Job) -> None:
     """Make the job's directories, and put its inputs in them."""
     jobdir = order.handle.directory
-    make_own_directories(jobdir, job, context.site_mode)
+    roots.make_own(*paths.own_directories(jobdir, job))
     shares_uploads = order.in_sweep and job.await_uploads and backend.courier
     # Once it has run, a later attempt goes on with the files that it has left.
     if (shares_uploads or job.substitutions) and not (jobdir / "streams").exists():
         if shares_uploads:
-            inputs.share_uploads(paths.uploads_of_group(jobdir), jobdir, job)
+            inputs.share_uploads(jobdir, job)
         inputs.substitute(jobdir, job)
     if backend.courier:
         no_shared_files.prepare(jobdir, job)

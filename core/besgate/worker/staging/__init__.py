@@ -2,3 +2,8 @@
 
 No other worker imports `passes`, as that needs the plugins, which are slow to load.
 """
+
+from collections.abc import Callable
+
+on_staged: Callable[[int, bool], None]
+"""Takes the bytes of a transfer that has succeeded, and whether it was inward. A worker sets it."""

@@ -45,8 +45,7 @@ class StagingOrder:
 
     @property
     def working_directory(self) -> Path:
-        jobdir = str(self.jobdir)
-        return Path(paths.working_directory(jobdir, paths.with_plain_paths(jobdir, self.job)))
+        return paths.base(self.jobdir, self.job)
 
     @property
     def links(self) -> tuple[Path, ...]:
@@ -54,8 +53,7 @@ class StagingOrder:
         return tuple(self.base(entry) / entry.file for entry in self.job.staging if entry.link)
 
     def base(self, entry: Staging) -> Path:
-        mounts = paths.mount_points(str(self.jobdir), self.job)
-        return Path(mounts[entry.file_system]) if entry.file_system else self.working_directory
+        return paths.base(self.jobdir, self.job, entry.file_system)
 
     def bounds(self, index: int) -> paths.Bounds:
         return paths.bounds(str(self.jobdir), self.reach, f"staging.{index}")

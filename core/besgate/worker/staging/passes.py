@@ -20,14 +20,12 @@ from attrs import frozen
 from besgate.backend import Rejected
 from besgate.hookspecs import IsDirectory, NoSuchFile, StagingSession, TransferError
 from besgate.jobdir import confinement, paths, roots
-from besgate.jobdir.attempt_files import make_own_directories
 from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, files_under, unfollowed
 from besgate.jobdir.leftovers import copying_out, note_copies
 from besgate.model import Creation, Staging, modes
 from besgate.model.staging import redacted
 from besgate.process.login import Login
 from besgate.registry import Hooks
-from besgate.worker import context
 from besgate.worker.directories import remove_staged
 from besgate.worker.staging.orders import Journal, Rules, StagingOrder
 from besgate.worker.staging.servers import Server, Servers
@@ -62,7 +60,7 @@ class _Pass:
     def stage_in(self) -> None:
         order = self._order
         with _failing("prepare the job's directory"):
-            make_own_directories(order.jobdir, order.job, context.site_mode)
+            roots.make_own(*paths.own_directories(order.jobdir, order.job))
             with self._alone() as journal:
                 journal.in_use.touch()
                 for index, entry in enumerate(order.job.staging):

@@ -28,7 +28,7 @@ from besgate.jobdir.confinement import bounded
 from besgate.jobdir.leftovers import files_in
 from besgate.jobdir.paths import Bounds
 from besgate.model import StagingCredential
-from besgate.worker import context
+from besgate.worker import staging
 from besgate.worker.staging.orders import Rules
 
 # For the whole process, as libraries connect from threads of their own. It has only one transfer.
@@ -82,15 +82,15 @@ class Server:
 
     def fetch(self, path: str, local: Path) -> None:
         self.do(lambda session: session.fetch(path, local))
-        context.on_staged(_size(local), True)
+        staging.on_staged(_size(local), True)
 
     def put(self, local: Path, path: str) -> None:
         self.do(lambda session: session.put(local, path))
-        context.on_staged(_size(local), False)
+        staging.on_staged(_size(local), False)
 
     def synchronise(self, path: str, local: Path, *, inward: bool) -> bool:
         if done := self.do(lambda session: session.synchronise(path, local, inward=inward)):
-            context.on_staged(_size(local), inward)
+            staging.on_staged(_size(local), inward)
         return done
 
     def do(self, step: Callable[[StagingSession], T]) -> T:
