@@ -1,14 +1,13 @@
 """Where a job's directories and streams are."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import attrs
 
-from besgate.jobdir.shell import quote
 from besgate.model import Job, patterns
 from besgate.model.job import PATH_FIELDS
 
@@ -21,12 +20,8 @@ _OWN_STREAMS = {
     for number, name in ((1, "stdout"), (2, "stderr"))
     for path in (f"/dev/{name}", f"/dev/fd/{number}", f"/proc/self/fd/{number}")
 }
-_NATIVE_IDS = {"native_id", "native_number"}
-_IDS = {"id", "array_id", *_NATIVE_IDS}
-
-_FIRST = "besgate_copy=1 besgate_suffix="
-_NEXT = "besgate_copy=$((besgate_copy + 1)); besgate_suffix=.$besgate_copy"
-_FILE = '"$besgate_file$besgate_suffix"'
+NATIVE_IDS = {"native_id", "native_number"}
+IDS = {"id", "array_id", *NATIVE_IDS}
 
 
 def mount_points(jobdir: str, job: Job) -> dict[str, str]:
@@ -133,47 +128,16 @@ def shares_one_file(jobdir: str, job: Job) -> bool:
     return [p for p in stdout if p not in ("", ".")] == [p for p in stderr if p not in ("", ".")]
 
 
-def make_unused(
-    job: Job, jobdir: str, stream: str, expand: Callable[[str], str], has_own_index: bool
-) -> Iterator[str]:
-    """Shell lines that add `.2`, `.3` and so on to `$besgate_file`, if that must be a new file.
-
-    A name with a job's id is meant to be new, but ids repeat: each service counts from 1, as its
-    scheduler does. The lines then set `besgate_new_STREAM`.
-    `expand` makes a word of shell of a pattern.
-    """
-    pattern = getattr(job, stream)
-    # The files of a script's own array are replaced, as they would be under its scheduler.
-    names = _placeholders(job, pattern) - ({"array_id"} if has_own_index else set())
-    if job.append_output or not names & _IDS:
-        return
-    path = pattern.partition("${if_directory}")[0]
-    always = _placeholders(job, path + pattern.rpartition("${end_if}")[2]) & _IDS
-    yield "if true; then" if always else f"if [ -d {expand(path)} ]; then"
-    yield _FIRST
-    group = group_of(jobdir)
-    if group and not names & {*_NATIVE_IDS, *job.environment}:
-        # Several of a sweep's members may write to this file, so the first chooses for the rest.
-        yield f'besgate_link={quote(group)}/output.$(printf %s "$besgate_file" | cksum | tr " " .)'
-        yield f"while [ -f {_FILE} ]; do {_NEXT}; done"
-        yield 'ln -s -- "suffix$besgate_suffix" "$besgate_link" 2>/dev/null'
-        yield 'besgate_suffix=$(readlink "$besgate_link"); besgate_suffix=${besgate_suffix#suffix}'
-    else:
-        yield f"until (set -C; true >{_FILE}) 2>/dev/null || [ ! -f {_FILE} ]; do {_NEXT}; done"
-    yield f"besgate_file={_FILE} besgate_new_{stream}=1"
-    yield "fi"
-
-
 def has_id(job: Job, pattern: str) -> bool:
-    return bool(_placeholders(job, pattern) & _IDS)
+    return bool(placeholders(job, pattern) & IDS)
 
 
-def _placeholders(job: Job, pattern: str) -> set[str]:
+def placeholders(job: Job, pattern: str) -> set[str]:
     """With those in the variables that it names."""
-    names = _names(pattern)
+    names = names_in(pattern)
     inner = (job.environment[name] for name in names if f"environment.{name}" in job.patterns)
-    return names.union(*map(_names, inner))
+    return names.union(*map(names_in, inner))
 
 
-def _names(pattern: str) -> set[str]:
+def names_in(pattern: str) -> set[str]:
     return {part.name for part in patterns.parts(pattern) if not isinstance(part, str)}

@@ -4,7 +4,6 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from besgate.backend import Inheritance
@@ -33,6 +32,9 @@ _PAD = """besgate_pad() {
     printf %s "$1"
 }"""
 
+_FIRST = "besgate_copy=1 besgate_suffix="
+_NEXT = "besgate_copy=$((besgate_copy + 1)); besgate_suffix=.$besgate_copy"
+_FILE = '"$besgate_file$besgate_suffix"'
 
 _BLOCK = """besgate_block=512
 [ -z "$BASH_VERSION" ] || shopt -qo posix || besgate_block=1024"""
@@ -335,7 +337,7 @@ def _link(run: Run, stream: str) -> Iterator[str]:
         return
     link = quote(paths.stream_path(run.jobdir, run.job, stream))
     name = _expansion(run, pattern := getattr(run.job, stream))
-    named = {part.name for part in patterns.parts(pattern) if not isinstance(part, str)}
+    named = paths.names_in(pattern)
     if run.secrets and named & run.job.secret_environment.keys():
         name = f'"$(. {quote(run.secrets)}; printf %s {name})"'
     if (own := run.inherited) and named & {*own.inheritance.defaults, *own.inheritance.overrides}:
@@ -344,13 +346,38 @@ def _link(run: Run, stream: str) -> Iterator[str]:
     yield 'case $besgate_file in /*) ;; *) besgate_file="$PWD/$besgate_file" ;; esac'
     if stream != "stdin":  # nobody could have made a directory with such a name beforehand
         yield 'mkdir -p -- "${besgate_file%/*}/"'
-        expand = partial(_expansion, run)
-        if renaming := list(
-            paths.make_unused(run.job, run.jobdir, stream, expand, run.has_own_index)
-        ):
+        if renaming := list(_make_unused(run, stream)):
             yield from (f"if [ ! -L {link} ]; then", *renaming, "fi")
     obstacle = f"cannot make a link to {_shown(run, stream)} in {run.jobdir}"
     yield _step(obstacle, f'[ -L {link} ] || ln -s -- "$besgate_file" {link}')
+
+
+def _make_unused(run: Run, stream: str) -> Iterator[str]:
+    """Shell lines that add `.2`, `.3` and so on to `$besgate_file`, if that must be a new file.
+
+    A name with a job's id is meant to be new, but ids repeat: each service counts from 1, as its
+    scheduler does. The lines then set `besgate_new_STREAM`.
+    """
+    job, pattern = run.job, getattr(run.job, stream)
+    # The files of a script's own array are replaced, as they would be under its scheduler.
+    names = paths.placeholders(job, pattern) - ({"array_id"} if run.has_own_index else set())
+    if job.append_output or not names & paths.IDS:
+        return
+    path = pattern.partition("${if_directory}")[0]
+    always = paths.placeholders(job, path + pattern.rpartition("${end_if}")[2]) & paths.IDS
+    yield "if true; then" if always else f"if [ -d {_expansion(run, path)} ]; then"
+    yield _FIRST
+    group = paths.group_of(run.jobdir)
+    if group and not names & {*paths.NATIVE_IDS, *job.environment}:
+        # Several of a sweep's members may write to this file, so the first chooses for the rest.
+        yield f'besgate_link={quote(group)}/output.$(printf %s "$besgate_file" | cksum | tr " " .)'
+        yield f"while [ -f {_FILE} ]; do {_NEXT}; done"
+        yield 'ln -s -- "suffix$besgate_suffix" "$besgate_link" 2>/dev/null'
+        yield 'besgate_suffix=$(readlink "$besgate_link"); besgate_suffix=${besgate_suffix#suffix}'
+    else:
+        yield f"until (set -C; true >{_FILE}) 2>/dev/null || [ ! -f {_FILE} ]; do {_NEXT}; done"
+    yield f"besgate_file={_FILE} besgate_new_{stream}=1"
+    yield "fi"
 
 
 def _find_program(executable: str, role: str) -> Iterator[str]:
