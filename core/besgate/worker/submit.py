@@ -96,7 +96,7 @@ def render(
 def submit(backend: Backend[Any], orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
     if orders and orders[0].handle.index is not None:
         return tuple(_submit_array(backend, orders))
-    prepared: list[Submission | BackendError] = []
+    receipts, submissions = dict[str, Receipt](), list[Submission]()
     for order in orders:
         try:
             with roots.preparing(order.handle.directory):
@@ -110,16 +110,13 @@ def submit(backend: Backend[Any], orders: tuple[Order, ...]) -> tuple[Receipt, .
                     if submission.handle.tag not in path.name:  # or else it is known to be ours
                         leftovers.note_copies(order.handle.directory, path)
         except BackendError as error:
-            prepared.append(error)
+            receipts[order.handle.tag] = _unoffered(error)
         else:
-            prepared.append(submission)
-    submissions = [each for each in prepared if isinstance(each, Submission)]
-    tags = (submission.handle.tag for submission in submissions)
-    answers = dict(zip(tags, backend.submit(submissions) if submissions else (), strict=True))
-    return tuple(
-        receipt(answers[each.handle.tag]) if isinstance(each, Submission) else _unoffered(each)
-        for each in prepared
-    )
+            submissions.append(submission)
+    answers = backend.submit(submissions) if submissions else ()
+    for submission, answer in zip(submissions, answers, strict=True):
+        receipts[submission.handle.tag] = receipt(answer)
+    return tuple(receipts[order.handle.tag] for order in orders)
 
 
 def _submit_array(backend: Backend[Any], orders: Sequence[Order]) -> list[Receipt]:
