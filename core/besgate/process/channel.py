@@ -109,5 +109,4 @@ def unpack(packed: bytes, kind: Any, decode: Callable[[str], Any] = json.loads) 
 def read_settings(line: bytes, kind: type[T]) -> T:
     if not line.endswith(b"\n"):
         sys.exit()  # the parent has gone already
-    data: Any = json.loads(line)
-    return codec.load(data, kind)
+    return codec.load(json.loads(line), kind)

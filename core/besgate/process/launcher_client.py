@@ -6,7 +6,7 @@ import json
 import os
 import socket
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import attrs
@@ -31,30 +31,21 @@ Bind = Callable[[str, int], float | None]
 """Notes an account's uid, and gives its `Login.since`; or None until its former holder is gone."""
 
 
+@attrs.frozen(eq=False)
 class Launched:
     """A worker that runs as a user. The service cannot signal it, so the launcher does."""
 
-    def __init__(
-        self,
-        channel: tuple[asyncio.StreamReader, asyncio.StreamWriter],
-        tether: tuple[asyncio.StreamReader, asyncio.StreamWriter],
-        logged_with: Mapping[str, object],
-        on_end: Callable[[], None],
-    ) -> None:
-        self.reader, self.writer = channel
-        output, self._tether = tether
-        self._on_end: Callable[[], None] | None = on_end
-        self._relay = relay_output(output, self._tether, logged_with, _MAX_LOG_LINES)
+    login: Login
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+    relay: asyncio.Task[None]
+    on_kill: contextlib.ExitStack = attrs.field(factory=contextlib.ExitStack)
 
     def kill(self) -> None:
-        self.writer.transport.abort()
-        self._tether.transport.abort()
-        if on_end := self._on_end:
-            self._on_end = None
-            on_end()
+        self.on_kill.close()
 
     async def wait(self) -> None:
-        await self._relay
+        await self.relay
 
 
 class LauncherClient:
@@ -65,7 +56,7 @@ class LauncherClient:
         self._checking = asyncio.Semaphore(MAX_CHECKS)
         self._verdicts: dict[str, tuple[float, asyncio.Task[Login | Exception]]] = {}
         self._bind, self._local_accounts = bind, list[int]()
-        self._workers: dict[Launched, tuple[Login, asyncio.Task[None]]] = {}
+        self._workers: set[Launched] = set()
 
     async def login(self, account: str) -> Login:
         """Raises `Ineligible`, or `Unavailable` if there is no telling."""
@@ -87,29 +78,25 @@ class LauncherClient:
     async def _check(self, account: str) -> Login | Exception:
         async with self._checking:
             try:
-                login, _, tether = await self._ask(account)
+                with contextlib.ExitStack() as closing:
+                    return (await self._ask(account, closing))[0]
             except (Ineligible, Unavailable) as error:
                 return error
-            tether.close()
-            return login
 
-    async def start(
-        self, account: str, logged_with: Mapping[str, object], on_end: Callable[[], None]
-    ) -> Launched:
+    async def start(self, account: str, job: int | None) -> Launched:
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(ours.close)
-            login, output, tether = await self._ask(account, theirs.fileno())
-            on_failure.callback(tether.close)
-            channel = await asyncio.open_connection(sock=ours, limit=_MAX_REPLY)
+            login, output, tether = await self._ask(account, on_failure, theirs.fileno())
+            reader, writer = await asyncio.open_connection(sock=ours, limit=_MAX_REPLY)
             on_failure.pop_all()
-
-        def ended() -> None:
-            self._workers.pop(worker)[1].cancel()
-            on_end()
-
-        worker = Launched(channel, (output, tether), logged_with, ended)
-        self._workers[worker] = login, asyncio.create_task(self._keep_checking(account))
+        fields = {"role": f"worker for {account}", "job": job}
+        relay = relay_output(output, tether, fields, _MAX_LOG_LINES)
+        self._workers.add(worker := Launched(login, reader, writer, relay))
+        worker.on_kill.callback(self._workers.remove, worker)
+        worker.on_kill.callback(asyncio.create_task(self._keep_checking(account)).cancel)
+        worker.on_kill.callback(tether.transport.abort)
+        worker.on_kill.callback(writer.transport.abort)
         return worker
 
     async def _keep_checking(self, account: str) -> None:
@@ -120,8 +107,8 @@ class LauncherClient:
 
     def _end_outdated(self, account: str, ids: tuple[int, ...]) -> None:
         """A process keeps the ids that it began with, whatever the account has lost since."""
-        for worker, (login, _) in list(self._workers.items()):
-            if login.user == account and login.ids != ids:
+        for worker in list(self._workers):
+            if worker.login.user == account and worker.login.ids != ids:
                 worker.kill()
 
     async def _bound(self, login: Login) -> Login:
@@ -138,25 +125,23 @@ class LauncherClient:
         return attrs.evolve(login, since=since)
 
     async def _ask(
-        self, account: str, *channel: int
+        self, account: str, closing: contextlib.ExitStack, *channel: int
     ) -> tuple[Login, asyncio.StreamReader, asyncio.StreamWriter]:
+        """The launcher's verdict, and the streams of the tether, which `closing` closes."""
         line = b""
-        with contextlib.ExitStack() as on_failure:
-            try:
-                ours, theirs = socket.socketpair()
-                with theirs:
-                    output, tether = await asyncio.open_connection(sock=ours)
-                    on_failure.callback(tether.close)
-                    socket.send_fds(self._socket, [account.encode()], [theirs.fileno(), *channel])
-                async with asyncio.timeout(_VERDICT_SECONDS):
-                    line = await output.readline()
-                verdict = json.loads(line)
-            except (OSError, ValueError) as error:
-                cause = line.decode(errors="replace").strip() or type(error).__name__
-                raise Unavailable(f"the launcher cannot check {account}: {cause}") from None
-            self._end_outdated(account, tuple(verdict.get("ids", ())))
-            if "refusal" in verdict:
-                raise Ineligible(f"the account {account} may not run jobs: {verdict['refusal']}")
-            login = await self._bound(codec.load(verdict, Login))
-            on_failure.pop_all()
-        return login, output, tether
+        try:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                output, tether = await asyncio.open_connection(sock=ours)
+                closing.callback(tether.close)
+                socket.send_fds(self._socket, [account.encode()], [theirs.fileno(), *channel])
+            async with asyncio.timeout(_VERDICT_SECONDS):
+                line = await output.readline()
+            verdict = json.loads(line)
+        except (OSError, ValueError) as error:
+            cause = line.decode(errors="replace").strip() or type(error).__name__
+            raise Unavailable(f"the launcher cannot check {account}: {cause}") from None
+        self._end_outdated(account, tuple(verdict.get("ids", ())))
+        if "refusal" in verdict:
+            raise Ineligible(f"the account {account} may not run jobs: {verdict['refusal']}")
+        return await self._bound(codec.load(verdict, Login)), output, tether

@@ -29,7 +29,6 @@ OnBackend = Callable[Concatenate[Forwarder[Any], P], T]
 
 _NONSENSE = (EOFError, ValueError, TypeError, LookupError, RecursionError)
 
-_Arguments = tuple[object, ...]
 _Replies = dict[int, asyncio.Future[dict[str, Any]]]
 # A worker that takes longer than its calls to a scheduler can explain is hung.
 _CALLS_PER_TASK = 4
@@ -103,7 +102,7 @@ class Worker:
         """Run a task in the worker. Every way in which that can fail is a `BackendError`."""
         try:
             async with self._around_call():
-                reply = await self._exchange(task, arguments)
+                reply = await self._exchange(task, *arguments)
         except Unavailable:  # from here or from the launcher: a scheduler's would be in a reply
             self.broken = True
             raise
@@ -118,10 +117,16 @@ class Worker:
         except (InvalidRequest, *_NONSENSE) as error:
             raise BackendError(f"the {self._role} gave a malformed answer: {error}") from None
 
-    async def _exchange(self, task: Callable[..., Any], arguments: _Arguments) -> dict[str, Any]:
+    async def _exchange(self, task: Callable[..., Any], *arguments: object) -> dict[str, Any]:
         child, replies = await self.start()
         number, module = next(self._numbers), task.__module__.removeprefix("besgate.worker.")
-        self._send(child, {"id": number, "module": module, "task": task.__name__}, arguments)
+        request = {"id": number, "module": module, "task": task.__name__, "arguments": arguments}
+        if (packed := channel.pack(arguments[-1]) if arguments else None) is not None:
+            request |= {"arguments": arguments[:-1], "bytes": len(packed)}
+            self._traffic["upload"] += len(packed) if packed is arguments[-1] else 0
+        child.writer.write(channel.encode_briefly(request))
+        child.writer.write(packed or b"")
+        del packed  # which may be large, and is not to be kept until the reply
         replies[number] = asyncio.get_running_loop().create_future()
         try:
             async with asyncio.timeout(self._timeout):
@@ -131,19 +136,6 @@ class Worker:
             raise BackendError(f"the {self._role} did not answer, and was replaced") from None
         finally:
             del replies[number]
-
-    def _send(
-        self, child: Child | Launched, request: dict[str, Any], arguments: _Arguments
-    ) -> None:
-        if not arguments or (packed := channel.pack(last := arguments[-1])) is None:
-            child.writer.write(channel.encode_briefly({**request, "arguments": arguments}))
-            return
-        line = channel.encode_briefly(
-            {**request, "arguments": arguments[:-1], "bytes": len(packed)}
-        )
-        child.writer.write(line)
-        child.writer.write(packed)
-        self._traffic["upload"] += len(packed) if packed is last else 0
 
     async def _listen(self, child: Child | Launched, replies: _Replies) -> None:
         try:
@@ -189,12 +181,10 @@ def open_workers(config: Config) -> "Workers":
     return (SiteWorkers if config.site_mode else Workers)(config)
 
 
-def _fields(account: str, job: int | None = None) -> Mapping[str, object]:
-    return {"role": f"worker for {account}", "job": job}
-
-
-async def _start(fields: Mapping[str, object], variables: Mapping[str, str] | None = None) -> Child:
-    role = str(fields["role"])
+async def _start(
+    role: str, job: int | None = None, variables: Mapping[str, str] | None = None
+) -> Child:
+    fields = {"role": role, "job": job}
     return await Child.start("besgate.worker", role, environment=variables, logged_with=fields)
 
 
@@ -218,7 +208,7 @@ class Workers:
         self._users: dict[str, Worker] = {}
         # At a site it has no more of our environment than a user's does, so that both work alike.
         variables = self._own.environment if config.site_mode else None
-        launch = partial(_start, {"role": "service worker"}, variables)
+        launch = partial(_start, "service worker", variables=variables)
         self.service: Worker = self._new("service worker", launch, self._setup, self._timeout)
 
     def _wake(self, backend: str, account: str | None = None) -> None:
@@ -242,7 +232,7 @@ class Workers:
         if name not in self._forwarders:
             tables = {name: self._forwarding[name]} if name in self._forwarding else {}
             role, setup = f"forwarder for {name}", Setup(tables, site_mode=False, forwards=True)
-            self._forwarders[name] = self._new(role, partial(_start, {"role": role}), setup, None)
+            self._forwarders[name] = self._new(role, partial(_start, role), setup, None)
         return self._forwarders[name]
 
     def user(self, account: str) -> Worker:
@@ -271,7 +261,7 @@ class Workers:
             worker.kill()
 
     async def _launch(self, account: str, job: int | None = None) -> Child | Launched:
-        return await _start(_fields(account, job))
+        return await _start(f"worker for {account}", job)
 
     @contextlib.asynccontextmanager
     async def _in_use(self, account: str) -> AsyncIterator[None]:
@@ -311,7 +301,7 @@ class SiteWorkers(Workers):
 
     async def _launch(self, account: str, job: int | None = None) -> Launched:
         if job is not None:  # a dedicated worker takes no slot
-            return await self._launcher.start(account, _fields(account, job), on_end=lambda: None)
+            return await self._launcher.start(account, job)
         if self._slots.locked() and (idle := [a for a in self._idle if self._users[a].running]):
             self._end_idle(idle[0])
         self._waiting_for_slots += 1
@@ -319,11 +309,11 @@ class SiteWorkers(Workers):
             await self._slots.acquire()
         finally:
             self._waiting_for_slots -= 1
-        try:
-            return await self._launcher.start(account, _fields(account), on_end=self._slots.release)
-        except BaseException:
-            self._slots.release()
-            raise
+        with contextlib.ExitStack() as slot:
+            slot.callback(self._slots.release)
+            worker = await self._launcher.start(account, job)
+            worker.on_kill.push(slot.pop_all())
+        return worker
 
     @contextlib.asynccontextmanager
     async def _in_use(self, account: str) -> AsyncIterator[None]:
