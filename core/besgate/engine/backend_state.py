@@ -87,15 +87,9 @@ class BackendHealth:
         """Set it to have the service see for itself, soon, whether the scheduler answers."""
         self.polls_fail = False
         """The service's own last poll has failed."""
-        self._broken_at: dict[str, float] = {}
-        """The accounts whose workers have failed since any user's last answered."""
+        self.broken_at: dict[str, float] = {}
+        """When each account's worker last failed. An answer from any user's worker clears it."""
         self._quiet_until: dict[tuple[str, str], float] = {}
-
-    def note_user_worker(self, account: str, *, works: bool) -> None:
-        if works:
-            self._broken_at.clear()
-        else:
-            self._broken_at[account] = time.monotonic()
 
     @property
     def user_workers_fail(self) -> bool:
@@ -106,7 +100,7 @@ class BackendHealth:
         """
         settings, enough = self._backend.settings, 2 if self._backend.site_mode else 1
         since = time.monotonic() - _RETRIES_TO_FORGET * max(settings.max_poll_interval, 1)
-        return sum(at > since for at in self._broken_at.values()) >= enough
+        return sum(at > since for at in self.broken_at.values()) >= enough
 
     def complain(self, action: str, account: str, problem: object, job: int | None = None) -> None:
         """Log it only once in a while, as one user's trouble must not fill the log."""
@@ -196,10 +190,10 @@ class BackendState:
             result = await self.meters.timed(task, arguments, work)
         except BackendError as error:
             if account and worker.broken and not isinstance(error, Ineligible):
-                self.health.note_user_worker(account, works=False)
+                self.health.broken_at[account] = time.monotonic()
             raise
         if account:
-            self.health.note_user_worker(account, works=True)
+            self.health.broken_at.clear()
         return result
 
     async def poll(self, handles: Iterable[Handle], account: str | None = None) -> Reports | None:
@@ -260,7 +254,7 @@ def engine_metrics(
     readings = {
         name: BackendMetrics(
             calls=backend.meters.calls,
-            failures={call: dict(kinds) for call, kinds in backend.meters.failures.items()},
+            failures=backend.meters.failures,
             lag=backend.meters.lag,
             slots=backend.settings.slots,
             slots_used=backend.active.slot_use().by_owner.total(),

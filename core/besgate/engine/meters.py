@@ -1,7 +1,6 @@
 """What the engine counts, in memory. The front asks for `EngineMetrics` when they are wanted."""
 
 import time
-from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -20,22 +19,16 @@ T = TypeVar("T")
 
 _KINDS = {Unavailable: "unavailable", Deferred: "deferred", Rejected: "rejected"}
 _BY_GRAVITY = ("unavailable", "unknown", "deferred", "rejected")
-_CALLS = ("submit", "poll", "cancel", "control", "postmortem", "inventory")
-_CALL_OF_TASK = {
-    **{name: name for name in _CALLS},
-    **dict.fromkeys(("nodes", "queues", "advertisement", "hides_jobs"), "inventory"),
-    "access_rules": "access_rules",
-}
+_CALLS = ("submit", "poll", "cancel", "control", "postmortem", "inventory", "access_rules")
+_INVENTORY_TASKS = ("nodes", "queues", "advertisement", "hides_jobs")
 
 
 class Meters:
     """Every series of a backend is there from the start, or a rate would miss its first step."""
 
     def __init__(self) -> None:
-        self.calls = {call: Histogram() for call in _CALL_OF_TASK.values()}
-        self.failures = defaultdict[str, Counter[str]](Counter)
-        for call in self.calls:
-            self.failures[call].update(dict.fromkeys(_BY_GRAVITY, 0))
+        self.calls = {call: Histogram() for call in _CALLS}
+        self.failures = {call: dict.fromkeys(_BY_GRAVITY, 0) for call in _CALLS}
         self.lag = Histogram()
         self.awaiting_directory: set[int] = set()
         self._began = time.time()
@@ -53,14 +46,14 @@ class Meters:
         except Ineligible:
             raise  # no worker was started, so the scheduler was not asked
         except BackendError as error:
-            self._count(call, began, {_kind(error)})
+            self._count(call, began, [error])
             raise
-        self._count(call, began, set(map(_kind, _errors_in(call, result))))
+        self._count(call, began, _errors_in(call, result))
         return result
 
-    def _count(self, call: str, began: float, kinds: set[str]) -> None:
+    def _count(self, call: str, began: float, errors: Iterable[BackendError]) -> None:
         self.calls[call].observe(time.monotonic() - began)
-        if kinds:
+        if kinds := {_KINDS.get(type(error), "unknown") for error in errors}:
             self.failures[call][min(kinds, key=_BY_GRAVITY.index)] += 1
 
     def note_waits(self, jobs: Iterable[JobRecord]) -> None:
@@ -83,16 +76,14 @@ class Meters:
 
 
 def _call_of(task: str, arguments: Sequence[Any]) -> str | None:
+    if task in _INVENTORY_TASKS:
+        return "inventory"
     if task != "inspect_attempts":
-        return _CALL_OF_TASK.get(task)
+        return task if task in _CALLS else None
     if any(inspection.cancel for inspection in arguments[0]):
         return "cancel"
     # Any other only looks at directories.
     return "postmortem" if any(inspection.postmortem for inspection in arguments[0]) else None
-
-
-def _kind(error: BackendError) -> str:
-    return _KINDS.get(type(error), "unknown")
 
 
 def _errors_in(call: str, result: Any) -> Iterator[BackendError]:
