@@ -126,13 +126,6 @@ class EngineProcess:
             log.error("%s; another starts in %g s", fate, seconds)
             await asyncio.sleep(seconds)
 
-    async def run_one(self, epoch: int | None = None) -> str:
-        """Run one engine to its end, and return what became of it, for the log."""
-        try:
-            return await self._run(epoch)
-        except OSError as error:
-            return f"the engine cannot be started: {error}"
-
     async def keep_spare(self) -> None:
         """Keep an engine that has loaded its code and started its workers, and waits for an epoch.
         That takes seconds, which a takeover does not have. Call this often."""
@@ -163,10 +156,14 @@ class EngineProcess:
             spare.kill()
             await spare.wait()
 
-    async def _run(self, epoch: int | None) -> str:
+    async def run_one(self, epoch: int | None = None) -> str:
+        """Run one engine to its end, and return what became of it, for the log."""
         if self._spare and self._spare.process.returncode is not None:
             await self.drop_spare()
-        child = self._spare or await self._start()
+        try:
+            child = self._spare or await self._start()
+        except OSError as error:
+            return f"the engine cannot be started: {error}"
         self._child, self._spare = child, None
         child.writer.write(encode(epoch) + WIND_DOWN * self._winding_down)
         self.starts += 1
@@ -190,7 +187,7 @@ class EngineProcess:
 
     async def _listen(self, child: Child) -> None:
         rest = b""
-        with contextlib.suppress(ConnectionError):
+        with contextlib.suppress(OSError):
             while heard := await child.reader.read(65536):
                 self.running = True
                 *lines, rest = (rest.lstrip(WAKE) + heard).split(b"\n")

@@ -313,7 +313,9 @@ class Controller:
                 changes.watch_for(job)  # the far side may hold it as it was, under this tag
                 job = changes.start_over(job)
         if action in (Action.SUSPEND, Action.RESUME):
-            self._require_suspension(request, job)
+            if Capability.SUSPEND not in self._backend.capabilities:
+                raise UnsupportedFeature(f"backend {job.backend!r} cannot suspend jobs", [action])
+            self._require_operator(request, Action(action), f"{action} job {job.id}")
         if action == Action.REQUEUE and self._requeues_in_place(request, job):
             return _Way.SCHEDULER
         if action == Action.REQUEUE:
@@ -339,13 +341,6 @@ class Controller:
         changed = ControlCall(request, job).changed if is_gated else set()
         can = backend.forwards and Capability.MODIFY in backend.capabilities
         return can and job.phase in IN_FLIGHT and changed <= _IN_PLACE
-
-    def _require_suspension(self, request: Request, job: JobRecord) -> None:
-        backend = self._backend
-        if Capability.SUSPEND not in backend.capabilities:
-            message = f"backend {backend.name!r} cannot suspend jobs"
-            raise UnsupportedFeature(message, [request.action])
-        self._require_operator(request, Action(request.action), f"{request.action} job {job.id}")
 
     def _require_operator(self, request: Request, action: Action, deed: str) -> None:
         if action in self._backend.operator_only and not request.by_admin:

@@ -66,13 +66,14 @@ class Stager:
             with backend.active.transaction() as changes:
                 self._stop(changes)
                 waiting = self._waiting()
-                for job in self._choose(waiting):
+                bars = backend.store.users.bars() if waiting else frozenset()
+                for job in self._choose(waiting, bars):
                     if Block.RELEASE in job.blocks:  # since it joined the line
                         changes.update(job, phase=Phase.WAITING)
                         continue
                     shown = changes.show(job)
                     self._running[job.id] = shown, backend.spawn(self._stage(shown))
-            are_barred = self._explain(waiting)  # nothing wakes us when a bar is lifted
+            are_barred = self._explain(waiting, bars)  # nothing wakes us when a bar is lifted
             await self.wakeup.sleep(backend.settings.max_poll_interval if are_barred else None)
 
     def _stop(self, changes: Transaction) -> None:
@@ -90,10 +91,9 @@ class Stager:
         waiting = (job for job in first if not (_is_to_stop(job) or job.id in self._running))
         return sorted(waiting, key=lambda job: (_TRANSFERS.index(job.phase), -job.priority, job.id))
 
-    def _choose(self, waiting: list[JobRecord]) -> Iterator[JobRecord]:
+    def _choose(self, waiting: list[JobRecord], bars: frozenset[str]) -> Iterator[JobRecord]:
         """Owners take turns. A transfer can take days, so one who has none need not wait for
         others', up to as many again as the limit."""
-        bars = self._backend.store.users.bars() if waiting else frozenset()
         lines = grouped((job for job in waiting if not job.is_barred(bars)), lambda job: job.owner)
         used = Counter(job.owner for job, _ in self._running.values())
         limit = self._config.concurrency
@@ -105,10 +105,9 @@ class Stager:
             used[owner], self._last_turn[owner] = used[owner] + 1, next(self._turns)
             yield lines[owner].pop(0)
 
-    def _explain(self, waiting: list[JobRecord]) -> bool:
+    def _explain(self, waiting: list[JobRecord], bars: frozenset[str]) -> bool:
         """Store why those that have not begun wait. Returns whether any is barred."""
         left = [job for job in waiting if job.id not in self._running]
-        bars = self._backend.store.users.bars() if left else frozenset()
         busy = (
             f"it waits for its turn to stage files, which {self._config.concurrency} jobs can do "
             f"at once, and {self._config.concurrency_per_user} of one user's"
@@ -121,16 +120,16 @@ class Stager:
         return any(job.is_barred(bars) for job in left)
 
     async def _stage(self, job: JobRecord) -> None:
-        problem, has_program = None, True
+        jobs, problem, has_program = self._backend.store.jobs, None, True
         try:
-            wanted = self._description(job, with_secrets=True)
+            wanted = with_credentials(self._description(job), jobs.sealed(job.id), self._secret_key)
             has_program = wanted.has_program
             await self._transfer(job, wanted)
         except (BackendError, BesgateError) as error:
             problem = str(error)
         del self._running[job.id]
         # The canceller may have looked while the job was still ours, and would not look again.
-        job = self._backend.store.jobs.get([job.id])[job.id]
+        job = jobs.get([job.id])[job.id]
         with self._backend.active.transaction() as changes:
             job = changes.update(job, reason=without_wait(job.reason))
             if job.stop and job.phase is Phase.STAGING_IN:
@@ -168,7 +167,9 @@ class Stager:
                 raise
             except BackendError as error:
                 if isinstance(error, Deferred) and UNUSABLE in str(error):  # which costs no attempt
-                    self._show(job, "; ".join(filter(None, (without_wait(job.reason), str(error)))))
+                    reason = "; ".join(filter(None, (without_wait(job.reason), str(error))))
+                    with backend.active.transaction() as changes:
+                        changes.update(backend.store.jobs.get([job.id])[job.id], reason=reason)
                     pause = backend.settings.max_poll_interval
                 elif attempts_left := attempts_left - 1:
                     # With no worker to be had, the cause is outside the job, and may take a while.
@@ -178,22 +179,15 @@ class Stager:
                     raise BackendError(f"cannot stage the job's files: {error}") from None
             await asyncio.sleep(pause)
 
-    def _show(self, job: JobRecord, reason: str) -> None:
-        with self._backend.active.transaction() as changes:
-            changes.update(self._backend.store.jobs.get([job.id])[job.id], reason=reason)
-
-    def _description(self, job: JobRecord, *, with_secrets: bool) -> Job:
-        jobs = self._backend.store.jobs
-        if not (description := jobs.descriptions([job.id]).get(job.id)):
+    def _description(self, job: JobRecord) -> Job:
+        if not (description := self._backend.store.jobs.descriptions([job.id]).get(job.id)):
             raise BesgateError("the job has been removed")
-        wanted = codec.load(description.job, Job)
-        sealed = jobs.sealed(job.id) if with_secrets else None
-        return with_credentials(wanted, sealed, self._secret_key)
+        return codec.load(description.job, Job)
 
     async def _tidy(self, job: JobRecord) -> None:
         """For a job that did not stage out. If a crash prevents this, it leaves only litter."""
         with contextlib.suppress(BackendError, BesgateError):
-            wanted = self._description(job, with_secrets=False)
+            wanted = self._description(job)
             order = StagingOrder(jobdir=Path(job.home), job=wanted, reach=job.reach)
             ran = job.started_at is not None or not wanted.has_program
             await self._backend.workers.user(job.account).call(tidy, order, ran)
