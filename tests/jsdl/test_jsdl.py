@@ -8,7 +8,7 @@ from lxml import etree
 
 from besgate import Job, Limits, Resources
 from besgate.jsdl import read_description, write_job, xml
-from besgate.model import InvalidRequest, Surroundings, TooLarge, codec
+from besgate.model import FileSystem, InvalidRequest, Substitution, Surroundings, TooLarge, codec
 from besgate.model.surroundings import LIMITS, MAX_VARIABLES_BYTES, pack_variables
 from besgate.service.submit import sweeps
 from support import ROOT
@@ -221,6 +221,29 @@ def test_every_job_is_valid_jsdl_and_json_and_reads_back_the_same(job, posix):
     assert (
         codec.load(codec.dump(job), Job) == codec.load(codec.dump(job, defaults=False), Job) == job
     )
+
+
+@given(
+    st.lists(
+        st.builds(
+            Substitution,
+            file=st.sampled_from(["in.txt", " a/b "]),
+            tokens=st.dictionaries(filled, text, min_size=1, max_size=3),
+            file_system=st.sampled_from([None, "SCRATCH"]),
+        ),
+        min_size=1,
+        max_size=2,
+    ),
+    st.dictionaries(st.sampled_from("ab"), st.just("1..9:2") | st.lists(text, min_size=1)),
+)
+def test_substitutions_and_parameters_are_valid_jsdl_and_read_back_the_same(substitutions, sweep):
+    scratch = FileSystem("SCRATCH", kind="temporary", unique_id="run", mount_point="/scratch")
+    job = Job("true", substitutions=substitutions, sweep=sweep, file_systems=[scratch])
+    document = etree.tostring(write_job(job))
+    official_schema().assertValid(root := etree.fromstring(document))
+    for own in root.iterfind("{*}JobDescription/{urn:besgate:jsdl:1}*"):
+        OWN_SCHEMA.assertValid(own)
+    assert read_description(document).job == job
 
 
 SECRET = pack_variables({"PASSWORD": "hunter2"})
