@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import attrs
 from attrs import frozen
 
-from besgate.jsdl import elements, vocabulary, xml
+from besgate.jsdl import forms, vocabulary, xml
 from besgate.jsdl.vocabulary import (
     APPLICATION,
     JSDL,
@@ -269,10 +269,10 @@ def _file_system(draft: Draft, element: Element) -> FileSystem:
 
 _STRUCTURES: Mapping[str, Callable[[Draft, Element], object]] = {
     "file_systems": _file_system,
-    "staging": lambda draft, element: elements.read_staging(element, draft.refuse_element),
-    "surroundings": lambda _, element: elements.read_surroundings(element),
-    "sweep": lambda _, element: elements.read_parameter(element),
-    "substitutions": lambda _, element: elements.read_substitution(element),
+    "staging": lambda draft, element: forms.read_staging(element, draft.refuse_element),
+    "surroundings": lambda _, element: forms.read_surroundings(element),
+    "sweep": lambda _, element: forms.read_parameter(element),
+    "substitutions": lambda _, element: forms.read_substitution(element),
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lxml import etree
 
-from besgate.jsdl import elements, vocabulary
+from besgate.jsdl import forms, vocabulary
 from besgate.jsdl.reader import Extensions
 from besgate.jsdl.vocabulary import BESGATE, HPCPA, JSDL, POSIX, Form, Section, Term
 from besgate.jsdl.xml import Element, add
@@ -98,8 +98,8 @@ def _file_system(element: Element, system: FileSystem) -> None:
 
 _STRUCTURES: Mapping[str, Callable[[Element, Any], None]] = {
     "file_systems": _file_system,
-    "staging": elements.write_staging,
-    "surroundings": elements.write_surroundings,
-    "sweep": elements.write_parameter,
-    "substitutions": elements.write_substitution,
+    "staging": forms.write_staging,
+    "surroundings": forms.write_surroundings,
+    "sweep": forms.write_parameter,
+    "substitutions": forms.write_substitution,
 }
