@@ -126,6 +126,12 @@ def test_malformed_content(program, cause):
         read(program)
 
 
+def test_a_mount_point_cannot_be_in_a_file_system():
+    mount_point = "<MountPoint filesystemName='HOME'>/a</MountPoint>"
+    with pytest.raises(InvalidRequest, match="MountPoint on line 6 cannot have a filesystemName"):
+        read(resources=f"<FileSystem name='TMP'>{mount_point}</FileSystem>")
+
+
 def test_comments_and_cdata_do_not_cut_an_argument_short():
     job = read("<posix:Argument> a<!-- note -->b<![CDATA[<c>]]>&#13;</posix:Argument>")
     assert job.arguments == (" ab<c>\r",)

@@ -51,7 +51,7 @@ from besgate.hookspecs.staging import (
 from besgate.hookspecs.states import StateModel, Status
 from besgate.hookspecs.terms import FilterTerm, JobTerm, NodeTerm, ReportTerm, Selection
 from besgate.jsdl import JobExtension, Sweep
-from besgate.jsdl.vocabulary import parse_limit
+from besgate.jsdl.forms import parse_limit
 from besgate.jsdl.xml import Element, required_attribute
 from besgate.jsdl.xml import add as add_element
 from besgate.jsdl.xml import attribute as optional_attribute

@@ -3,35 +3,18 @@
 Elements are read by name in any order, and none is passed over in silence.
 """
 
-import base64
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import attrs
 from attrs import frozen
 
 from besgate.jsdl import forms, vocabulary, xml
-from besgate.jsdl.vocabulary import (
-    APPLICATION,
-    JSDL,
-    POSIX,
-    PROJECT,
-    RESOURCES,
-    Form,
-    Section,
-    Term,
-)
+from besgate.jsdl.forms import JSDL
+from besgate.jsdl.vocabulary import APPLICATION, POSIX, PROJECT, RESOURCES, Section, Term
 from besgate.jsdl.xml import Element
-from besgate.model import (
-    FileSystem,
-    InvalidRequest,
-    Job,
-    Limits,
-    Resources,
-    UnsupportedFeature,
-    codec,
-)
+from besgate.model import InvalidRequest, Job, Limits, Resources, UnsupportedFeature, codec
 
 T = TypeVar("T")
 _MAX_NAMED = 20
@@ -163,6 +146,10 @@ class Draft:
 
 
 def _read_section(draft: Draft, parent: Element, section: Section) -> None:
+    if section.namespace == POSIX:
+        if draft.program is not None:
+            raise xml.invalid(parent, "is a second program in one Application")
+        draft.program = parent
     seen = set()
     for child in xml.children(parent):
         namespace, name = xml.split(child)
@@ -176,11 +163,9 @@ def _read_section(draft: Draft, parent: Element, section: Section) -> None:
         seen.add(key)
         if isinstance(part, Section):
             _read_section(draft, child, part)
-        elif part.form is Form.PROGRAM:
-            _read_program(draft, child)
-        elif part.form is not Form.REMARK:
+        else:
             keep = draft.put if part.many is dict else draft.append if part.many else draft.set
-            keep(part.field, _value(draft, child, part), child)
+            keep(part.field, part.form.read(child, draft.refuse_element), child)
         if system := (xml.attribute(child, "filesystemName") or "").strip():
             _anchor(draft, child, part, system)
 
@@ -190,23 +175,16 @@ def _read_foreign(draft: Draft, child: Element, parent: Element, section: Sectio
     for extension in draft.extensions:
         if section is APPLICATION and child.tag == extension.program:
             draft.extension_elements.append(child)
-            return _read_program(draft, child)
+            return _read_section(draft, child, vocabulary.PROGRAM)
         at_home = parent.tag == extension.program if extension.program else section is RESOURCES
         if at_home and child.tag in extension.tags:
             return draft.extension_elements.append(child)
     return draft.refuse_element(child)
 
 
-def _read_program(draft: Draft, element: Element) -> None:
-    if draft.program is not None:
-        raise xml.invalid(element, "is a second program in one Application")
-    draft.program = element
-    _read_section(draft, element, vocabulary.PROGRAM)
-
-
 def _anchor(draft: Draft, element: Element, part: Term | Section, system: str) -> None:
     """Note that the value just read is a path in this file system."""
-    if isinstance(part, Term) and part.form is Form.PATH:
+    if isinstance(part, Term) and part.form is forms.PATH:
         draft.values.setdefault(place := part.field, ".")
     elif part.name == "Argument":
         place = f"arguments.{len(draft.values['arguments']) - 1}"
@@ -216,64 +194,6 @@ def _anchor(draft: Draft, element: Element, part: Term | Section, system: str) -
         raise xml.invalid(element, "cannot have a filesystemName")
     draft.values.setdefault("relative_to", {})[place] = system
     draft.sources.setdefault("relative_to", element)
-
-
-def _value(draft: Draft, element: Element, term: Term) -> object:
-    match term.form:
-        case Form.TEXT:
-            return xml.text(element)
-        case Form.SCRIPT:
-            return _script(element)
-        case Form.PATH if element.get(vocabulary.XML_SPACE) == "preserve":
-            return xml.text(element)
-        case Form.NAME | Form.PATH:
-            return xml.token(element)
-        case Form.FLAG:
-            return xml.boolean(element)
-        case Form.SIGNED:
-            return xml.integer(element)
-        case Form.TIME:
-            return xml.moment(element)
-        case Form.WHOLE:
-            if not (number := vocabulary.number(element)).is_integer():
-                raise xml.invalid(element, f"needs a whole number, not {number}")
-            return int(number)
-        case Form.STRUCTURE:
-            return _STRUCTURES[term.field](draft, element)
-        case _:
-            return vocabulary.choose(element, term.form)
-
-
-def _script(element: Element) -> str:
-    text = xml.text(element)
-    if (encoding := xml.attribute(element, "encoding")) is None:
-        return text
-    if encoding != "base64":
-        raise xml.invalid(element, f"can have the encoding base64, but not {encoding!r:.60}")
-    try:
-        content = base64.b64decode("".join(text.split()), validate=True)
-    except ValueError:
-        raise xml.invalid(element, "is not base64") from None
-    return content.decode(errors="surrogateescape")
-
-
-def _file_system(draft: Draft, element: Element) -> FileSystem:
-    parts = Draft()
-    _read_section(parts, element, vocabulary.FILE_SYSTEM)
-    for name, description in parts.unsupported.items():
-        draft.refuse(name, description)
-    name, unique_id = xml.required_attribute(element, "name"), xml.attribute(element, "unique-id")
-    with xml.blaming(element):
-        return FileSystem(name, unique_id=(unique_id or "").strip() or None, **parts.values)
-
-
-_STRUCTURES: Mapping[str, Callable[[Draft, Element], object]] = {
-    "file_systems": _file_system,
-    "staging": lambda draft, element: forms.read_staging(element, draft.refuse_element),
-    "surroundings": lambda _, element: forms.read_surroundings(element),
-    "sweep": lambda _, element: forms.read_parameter(element),
-    "substitutions": lambda _, element: forms.read_substitution(element),
-}
 
 
 class Sweep(ABC):

@@ -1,17 +1,17 @@
 """`Job` to JSDL that is valid by the official schemas, and reads back as the same job."""
 
-import base64
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import Any
 
 from lxml import etree
 
-from besgate.jsdl import forms, vocabulary
+from besgate.jsdl import vocabulary
+from besgate.jsdl.forms import BESGATE, JSDL
 from besgate.jsdl.reader import Extensions
-from besgate.jsdl.vocabulary import BESGATE, HPCPA, JSDL, POSIX, Form, Section, Term
+from besgate.jsdl.vocabulary import HPCPA, POSIX, Section, Term
 from besgate.jsdl.xml import Element, add
-from besgate.model import FileSystem, Job, Limits, codec, printable
+from besgate.model import Job, Limits
 
 _PREFIXES = {"jsdl": JSDL, "posix": POSIX, "hpcpa": HPCPA, "besgate": BESGATE}
 _NO_LIMITS = Limits()
@@ -55,22 +55,10 @@ def write_job(job: Job, *, posix: bool = False, extensions: Extensions = ()) -> 
 
 
 def _term(parent: Element, job: Job, term: Term, namespace: str) -> None:
-    tag = f"{{{namespace}}}{term.name}"
     for place, value, attributes in _occurrences(term, attrgetter(term.field)(job)):
-        if term.form is Form.PATH and value != value.strip():
-            attributes[vocabulary.XML_SPACE] = "preserve"
+        term.form.write(element := add(parent, f"{{{namespace}}}{term.name}", **attributes), value)
         if place in job.relative_to:
-            attributes["filesystemName"] = job.relative_to[place]
-        if term.form is Form.STRUCTURE:
-            _STRUCTURES[term.field](add(parent, tag, **attributes), value)
-        elif term.form in (Form.COUNT, Form.AMOUNT, Form.ALLOWANCE):
-            add(add(parent, tag), f"{{{JSDL}}}Exact", value)
-        elif term.form is Form.SCRIPT and value != printable(value):
-            add(
-                parent, tag, base64.b64encode(codec.script_bytes(value)).decode(), encoding="base64"
-            )
-        else:
-            add(parent, tag, value.isoformat() if term.form is Form.TIME else value, **attributes)
+            element.set("filesystemName", job.relative_to[place])
 
 
 def _occurrences(term: Term, value: Any) -> Iterator[tuple[str, Any, dict[str, str]]]:
@@ -85,21 +73,3 @@ def _occurrences(term: Term, value: Any) -> Iterator[tuple[str, Any, dict[str, s
         yield from ((f"{term.field}.{index}", each, {}) for index, each in enumerate(value))
     elif value is not None and value is not False:
         yield term.field, value, {}
-
-
-def _file_system(element: Element, system: FileSystem) -> None:
-    element.set("name", system.name)
-    if system.unique_id:
-        element.set(vocabulary.UNIQUE_ID, system.unique_id)
-    for name, text in (("FileSystemType", system.kind), ("MountPoint", system.mount_point)):
-        if text:
-            add(element, f"{{{JSDL}}}{name}", text)
-
-
-_STRUCTURES: Mapping[str, Callable[[Element, Any], None]] = {
-    "file_systems": _file_system,
-    "staging": forms.write_staging,
-    "surroundings": forms.write_surroundings,
-    "sweep": forms.write_parameter,
-    "substitutions": forms.write_substitution,
-}

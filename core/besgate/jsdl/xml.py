@@ -170,5 +170,9 @@ def add(parent: Element, tag: str, content: object = None, **attributes: str) ->
     """Append a child and return it. Its `content` can be a string, a number or a boolean."""
     child = etree.SubElement(parent, tag, attributes)
     if content is not None:
-        child.text = str(content).lower() if isinstance(content, bool) else str(content)
+        fill(child, content)
     return child
+
+
+def fill(element: Element, content: object) -> None:
+    element.text = str(content).lower() if isinstance(content, bool) else str(content)
