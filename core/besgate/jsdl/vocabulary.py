@@ -3,7 +3,7 @@
 The reader and the writer both follow these tables, so a new field takes one line here.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from attrs import evolve, frozen
@@ -182,7 +182,7 @@ DESCRIPTION = Section(
     ],
 )
 
-_ELEMENT_OF = {
+ELEMENT_OF = {
     term.field.rpartition(".")[2]: term.name
     for term in (PROJECT, _VERSION, *APPLICATION.parts, *RESOURCES.parts)
     if isinstance(term, Term) and term.field not in ("patterns", "default_environment")
@@ -198,8 +198,3 @@ _ELEMENT_OF = {
     "termination_time": "TerminationTime",
     **_DEPENDENCIES,
 }
-
-
-def element_names(fields: Iterable[str]) -> list[str]:
-    """What JSDL calls these requirements, so that a refusal speaks the request's language."""
-    return [_ELEMENT_OF.get(field, field) for field in fields]
