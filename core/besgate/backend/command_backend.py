@@ -35,12 +35,10 @@ from besgate.model import Action, Outcome, Phase
 T = TypeVar("T")
 
 _BATCH_SECONDS = 2.0
+_OUTPUT_TAIL_BYTES = 8192
 _PREFIXES = "bkmgtp"
 _DIGITS = r"\d{1,20}(?!\d)"
 _CLOCK = re.compile(rf"(?:({_DIGITS})-)?(?:(?:({_DIGITS}):)?({_DIGITS}):)?({_DIGITS})(?:\.\d+)?")
-
-
-_OUTPUT_TAIL_BYTES = 8192
 
 
 @frozen
@@ -111,9 +109,9 @@ def submitted_id(
     pattern: str,
     errors: Sequence[tuple[type[BackendError], str]],
     options: Mapping[str, str],
-) -> str:
+) -> Accepted:
     """Return the id that a submit command printed: the group of `pattern`, which matches a line.
-    It is an `Accepted`, whose warnings are the other lines.
+    Its warnings are the other lines.
 
     If the command failed, raise the first kind in `errors` whose pattern is in its message, or else
     a plain `BackendError`. Commands repeat what they refuse, and a queue's name must not pass for

@@ -146,8 +146,7 @@ class PosixBatchBackend(CommandBackend[SettingsT]):
         number = r"\d+\[\]" if submission.array_size else r"\d+"
         pattern = rf"({number}(?:\.[\w.-]+)?)"
         native_id = submitted_id(output, pattern, self.submit_errors, submission.options)
-        said = native_id.warnings if isinstance(native_id, Accepted) else ()
-        return Accepted(native_id, (*said, *self._differences(submission, native_id)))
+        return Accepted(native_id, (*native_id.warnings, *self._differences(submission, native_id)))
 
     def _differences(self, submission: Submission, native_id: str) -> Iterator[str]:
         """From a job of `qsub`'s, that show only now."""

@@ -1,7 +1,6 @@
 """What a job takes along from the shell that submits it on the cluster itself."""
 
 import base64
-import binascii
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
@@ -27,7 +26,7 @@ def pack_variables(variables: Mapping[str, str]) -> str:
 def _packed(_: object, member: "attrs.Attribute[str]", value: str) -> None:
     try:
         size = len(base64.b64decode(value, validate=True))
-    except (binascii.Error, TypeError, ValueError):
+    except (TypeError, ValueError):
         raise checks.invalid(member, "must be base64") from None
     if size > MAX_VARIABLES_BYTES:
         raise TooLarge(f"the environment has {size:,} bytes; the limit is {MAX_VARIABLES_BYTES:,}")
