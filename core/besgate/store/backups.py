@@ -14,11 +14,12 @@ from typing import Any
 from attrs import define, field, frozen
 
 from besgate.model import ConfigError, Outcome, State
-from besgate.store.commits import JOBS, NO_JOB, insert_jobs, request_stop
+from besgate.store.commits import JOBS, NO_JOB, insert_jobs
 from besgate.store.database import BUSY_SECONDS, Connection, Repository
-from besgate.store.key_values import get_value, set_value
+from besgate.store.jobs import StoredJobs
+from besgate.store.key_values import KeyValues
 from besgate.store.records import Description, JobRecord, NewJob, Removal
-from besgate.store.users import begin_removal, set_bar
+from besgate.store.users import StoredTokens, Users, begin_removal
 
 BACKED_UP_AT = "backed up at"
 IS_BACKUP = "is a backup"
@@ -115,7 +116,7 @@ class Backups(Repository):
         return int(self._database.value("SELECT value FROM counters WHERE name = 'job'"))
 
     def horizon(self) -> Horizon:
-        if restored := get_value(self._database, RESTORED, Restored):
+        if restored := KeyValues(self._database).get(RESTORED, Restored):
             return restored.horizon
         return Horizon(time=self._known_until(), last_id=self.last_id())
 
@@ -145,8 +146,8 @@ class Backups(Repository):
             write.run("DELETE FROM requests")  # each may have been carried out since
             _add_accepted(write, replay.accepted)
             _do_again(write, replay)
-            set_value(write, IS_BACKUP, None)
-            set_value(write, RESTORED, restored)
+            KeyValues(write).set(IS_BACKUP, None)
+            KeyValues(write).set(RESTORED, restored)
         return restored
 
 
@@ -176,18 +177,20 @@ def _add_accepted(write: Connection, accepted: Mapping[int, AdoptedJob]) -> None
 
 
 def _do_again(write: Connection, replay: AuditReplay) -> None:
-    request_stop(write, [*replay.cancelled, *replay.purged], Outcome.CANCELLED, "true")
+    StoredJobs(write).request_stop(
+        [*replay.cancelled, *replay.purged], Outcome.CANCELLED, always=True
+    )
     asked = {"has_termination": True, "removes_results": True}
     JOBS.update(write, {n: {"expires_at": at, **asked} for n, at in replay.terminations.items()})
     JOBS.update(write, {n: {"expires_at": at} for n, at in replay.purged.items()})
     for key, mount in replay.mounts.items():
-        set_value(write, key, mount)
+        KeyValues(write).set(key, mount)
     for token_id in replay.revoked:
-        write.run("DELETE FROM tokens WHERE id = ?", token_id)
+        StoredTokens(write).remove(token_id)
     for name, at in replay.removed.items():
         write.run("DELETE FROM tokens WHERE identity = ? AND created_at < ?", name, at)
         write.run("DELETE FROM users WHERE name = ? AND created_at < ?", name, at)
     for name, at in replay.offboarded.items():
         begin_removal(write, Removal(name, at, has_new_uid=False))
     for name, is_barred in replay.barred.items():
-        set_bar(write, name, is_barred)
+        Users(write).set_barred(name, is_barred)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from besgate.model import Event, Outcome, State, clock, codec
-from besgate.store.database import Connection, Reader, Repository, Row, Table, from_json, to_json
+from besgate.store.database import Connection, Repository, Row, Table, from_json, to_json
 from besgate.store.records import NEW_ID, Commit, Description, JobRecord, NewJob
 
 NO_JOB = 0
@@ -82,7 +82,8 @@ class JobCommits(Repository):
     _log_has_secrets = True  # as a process that crashed may have left it
 
     def by_key(self, owner: str, key: str) -> JobRecord | None:
-        return _by_key(self._database, owner, key)
+        found = JOBS.select(self._database, "WHERE owner = ? AND idempotency_key = ?", owner, key)
+        return found[0] if found else None
 
     def add(self, batch: Sequence[NewJob]) -> list[JobRecord | None]:
         """Store jobs in one commit, and return their records. A key that its owner has used gives
@@ -95,12 +96,13 @@ class JobCommits(Repository):
         reserve = "UPDATE counters SET value = value + ? WHERE name = 'job' RETURNING value"
         count = "SELECT unfinished FROM job_counts WHERE owner = ?"
         with self._database.write() as write:
+            by_key = JobCommits(write).by_key
             next_id = write.value(reserve, needed) - needed + 1
             limited = {new.owner for new in batch if new.max_unfinished < math.inf}
             unfinished = Counter({owner: write.value(count, owner) or 0 for owner in limited})
             for new in batch:
                 owner, key, runs = new.owner, new.idempotency_key, max(len(new.records) - 1, 1)
-                job = None if key is None else keyed.get((owner, key)) or _by_key(write, owner, key)
+                job = None if key is None else keyed.get((owner, key)) or by_key(owner, key)
                 if job is None and unfinished[owner] + runs <= new.max_unfinished:
                     added[next_id] = new
                     keyed[owner, key] = job = _numbered(new.records[0], next_id)
@@ -173,11 +175,6 @@ class JobCommits(Repository):
         return not self._log_has_secrets
 
 
-def _by_key(source: Reader, owner: str, key: str) -> JobRecord | None:
-    found = JOBS.select(source, "WHERE owner = ? AND idempotency_key = ?", owner, key)
-    return found[0] if found else None
-
-
 def _numbered(job: JobRecord, job_id: int) -> JobRecord:
     home, directory = (path.replace(NEW_ID, str(job_id)) for path in (job.home, job.directory))
     return job.changed(id=job_id, home=home, directory=directory)
@@ -238,13 +235,6 @@ def _count_owned(
     jobs, runs = Counter(listed), Counter(unfinished)
     owners = jobs.keys() | runs.keys()
     write.run_many(_COUNT_OWNED, [(each, step * jobs[each], step * runs[each]) for each in owners])
-
-
-def request_stop(write: Connection, ids: Sequence[int], outcome: Outcome, only_if: str) -> None:
-    """A sweep's members are stopped with it."""
-    for column in ("id", "parent"):
-        request = f"UPDATE jobs SET stop = ? WHERE {column} = ? AND outcome IS NULL AND ({only_if})"
-        write.run_many(request, [(outcome, job_id) for job_id in ids])
 
 
 def watch_for(write: Connection, strays: Sequence[Row]) -> None:

@@ -87,7 +87,20 @@ def from_json(stored: str | float | None) -> Any:
     return {} if stored == "{}" else [] if stored == "[]" else json.loads(stored)
 
 
-class Reader(ABC):
+class Database(ABC):
+    """Any thread may use a store's. What cannot be done just now raises `ServiceUnavailable`."""
+
+    last_write_failed = False
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (ServiceUnavailable, sqlite3.OperationalError):
+            self.last_write_failed = True
+            raise
+        self.last_write_failed = False
+
     @abstractmethod
     def read(self, sql: str, *values: object) -> list[Row]:
         """As of the latest commit. JSON comes as text, and from SQLite a boolean as a number."""
@@ -99,9 +112,33 @@ class Reader(ABC):
     def column(self, sql: str, *values: object) -> list[Any]:
         return [row[0] for row in self.read(sql, *values)]
 
+    @abstractmethod
+    def write(self) -> contextlib.AbstractContextManager["Connection"]:
+        """A transaction that is on disk by the time the block has ended.
 
-class Connection(Reader):
-    """One of `sqlite3`'s or `psycopg`'s, for one thread at a time."""
+        There is one at a time among all processes. So what it reads stays true until it ends, and
+        the numbers that it gives out are in the order of the commits.
+        """
+
+    def require_room(self) -> None:
+        """Raise if what room is left must be kept for stopping and removing jobs."""
+
+    def delete_any(self, rows: str, *values: object) -> None:
+        """`rows` is a table and a WHERE. It looks first, so an idle service makes no commit."""
+        if self.read(f"SELECT 1 FROM {rows} LIMIT ?", *values, 1):
+            with self.write() as write:
+                write.run(f"DELETE FROM {rows}", *values)
+
+    def empty_log(self) -> bool:
+        """Drop the copies of deleted rows, where we can. False if that must be tried again."""
+        return True  # in PostgreSQL, only the server's administrator can
+
+
+class Connection(Database):
+    """One of `sqlite3`'s or `psycopg`'s, for one thread at a time.
+
+    `write` gives one. A repository that is made on it reads and writes within that transaction.
+    """
 
     def __init__(self, driver: Any) -> None:
         self.driver, self.is_sqlite = driver, isinstance(driver, sqlite3.Connection)
@@ -115,6 +152,9 @@ class Connection(Reader):
     def read(self, sql: str, *values: object) -> list[Row]:
         rows: list[Row] = self.run(sql, *values).fetchall()
         return rows
+
+    def write(self) -> contextlib.AbstractContextManager["Connection"]:
+        return contextlib.nullcontext(self)
 
     def run_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         if len(rows) == 1:  # for which PostgreSQL's pipeline would only cost time
@@ -142,45 +182,6 @@ class Connection(Reader):
             self.run(f"NOTIFY {CHANNEL}, '{topic}'")
 
 
-class Database(Reader):
-    """Any thread may use it. What cannot be done just now raises `ServiceUnavailable`."""
-
-    last_write_failed = False
-
-    @contextlib.contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (ServiceUnavailable, sqlite3.OperationalError):
-            self.last_write_failed = True
-            raise
-        self.last_write_failed = False
-
-    @abstractmethod
-    def write(self) -> contextlib.AbstractContextManager[Connection]:
-        """A transaction that is on disk by the time the block has ended.
-
-        There is one at a time among all processes. So what it reads stays true until it ends, and
-        the numbers that it gives out are in the order of the commits.
-        """
-
-    def require_room(self) -> None:
-        """Raise if what room is left must be kept for stopping and removing jobs."""
-
-    def delete_any(self, rows: str, *values: object) -> None:
-        """`rows` is a table and a WHERE. It looks first, so an idle service makes no commit."""
-        if self.read(f"SELECT 1 FROM {rows} LIMIT ?", *values, 1):
-            with self.write() as write:
-                write.run(f"DELETE FROM {rows}", *values)
-
-    def empty_log(self) -> bool:
-        """Drop the copies of deleted rows, where we can. False if that must be tried again."""
-        return True  # in PostgreSQL, only the server's administrator can
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-
 class Repository:
     """The queries about one kind of thing, as an attribute of `Store`."""
 
@@ -200,7 +201,7 @@ class Table(Generic[T]):
         booleans = {field: bool for field, kind in kinds.items() if kind is bool}
         self._decoders = (dict.fromkeys(self._json, from_json) | booleans | decoders).items()
 
-    def select(self, source: Reader, rest: str, *values: object) -> list[T]:
+    def select(self, source: Database, rest: str, *values: object) -> list[T]:
         """`rest` is what follows the table's name."""
         records = []
         for row in source.read(self._select + rest, *values):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from besgate.model import Outcome, Phase, State, clock
-from besgate.store.commits import EVERY_UNFINISHED, JOBS, JobCommits, request_stop
+from besgate.store.commits import EVERY_UNFINISHED, JOBS, JobCommits
 from besgate.store.database import from_json
 from besgate.store.records import IN_FLIGHT, ApplicantRow, Block, Description, JobRecord
 
@@ -49,13 +49,15 @@ class StoredJobs(JobCommits):
 
     # For the fronts. An `owner` of None stands for everyone.
 
-    def request_stop(self, ids: Sequence[int], outcome: Outcome) -> None:
-        """A sweep's members are stopped with it."""
-        first = "stop IS NULL"
+    def request_stop(self, ids: Sequence[int], outcome: Outcome, *, always: bool = False) -> None:
+        """A sweep's members are stopped with it. `always` overrules any earlier request."""
+        only_if = "true" if always else "stop IS NULL"
         if outcome is Outcome.CANCELLED:
-            first += f" OR phase = '{Phase.STAGING_OUT}'"
+            only_if += f" OR phase = '{Phase.STAGING_OUT}'"
+        request = f"UPDATE jobs SET stop = ? WHERE {{}} = ? AND outcome IS NULL AND ({only_if})"
         with self._database.write() as write:
-            request_stop(write, ids, outcome, only_if=first)
+            for column in ("id", "parent"):
+                write.run_many(request.format(column), [(outcome, job_id) for job_id in ids])
 
     def get(self, ids: Sequence[int]) -> dict[int, JobRecord]:
         if len(ids) == 1:  # as for every read of a status, which a list would slow

@@ -6,15 +6,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from besgate.model import Phase, ServiceUnavailable, codec
-from besgate.store.database import (
-    Connection,
-    Database,
-    Reader,
-    Repository,
-    Topic,
-    from_json,
-    to_json,
-)
+from besgate.store.database import Database, Repository, Topic, from_json, to_json
 from besgate.store.records import Delays, Inventory, Trouble
 from besgate.store.secrets import SecretKey
 
@@ -25,33 +17,25 @@ T = TypeVar("T")
 _REVISION = "SELECT value FROM counters WHERE name = ?"
 
 
-def get_value(source: Reader, key: str, kind: type[T]) -> T | None:
-    stored = source.value("SELECT value FROM facts WHERE key = ?", key)
-    return None if stored is None else codec.load(from_json(stored), kind)
-
-
-def set_value(write: Connection, key: str, value: object) -> None:
-    write.run("DELETE FROM facts WHERE key = ?", key)
-    if value is not None:
-        write.insert("facts", key=key, value=to_json(codec.dump(value)))
-
-
 class KeyValues(Repository):
     """Small values by key, such as whether jobs are accepted, or a backend's nodes."""
 
     def get(self, key: str, kind: type[T]) -> T | None:
-        return get_value(self._database, key, kind)
+        stored = self._database.value("SELECT value FROM facts WHERE key = ?", key)
+        return None if stored is None else codec.load(from_json(stored), kind)
 
     def set(self, key: str, value: object) -> None:
         """None removes the key."""
         with self._database.write() as write:
-            set_value(write, key, value)
+            write.run("DELETE FROM facts WHERE key = ?", key)
+            if value is not None:
+                write.insert("facts", key=key, value=to_json(codec.dump(value)))
 
     def set_once(self, key: str, value: str) -> str:
         """Set it unless it is set already, and return what it now is."""
         with self._database.write() as write:
-            if (first := get_value(write, key, str)) is None:
-                set_value(write, key, value)
+            if (first := KeyValues(write).get(key, str)) is None:
+                KeyValues(write).set(key, value)
         return value if first is None else first
 
 

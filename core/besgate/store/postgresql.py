@@ -28,7 +28,7 @@ from besgate.store.database import (
     Topic,
     own_epoch,
 )
-from besgate.store.key_values import get_value, set_value
+from besgate.store.key_values import KeyValues
 from besgate.store.migrations import VERSION, is_newest, upgrade
 from besgate.store.secrets import SecretKey
 from besgate.store.sqlite import Sqlite
@@ -224,15 +224,16 @@ class Postgresql(Database):
                 raise ConfigError(f"something else is using {source}, so nothing was moved")
             try:
                 with old.write() as read, self.write() as write:  # the first keeps writers out
+                    values = KeyValues(write)
                     if present := write.column(_TABLES):
-                        if earlier and "facts" in present and get_value(write, key, str) == earlier:
+                        if earlier and "facts" in present and values.get(key, str) == earlier:
                             return
                         raise ConfigError(
                             "the PostgreSQL database is not empty, so nothing was moved"
                         )
                     upgrade(write)
                     _copy(read, write)
-                    set_value(write, key, mark())
+                    values.set(key, mark())
             except InvalidRequest as error:
                 raise ConfigError(f"nothing was moved, as {error}") from None
 

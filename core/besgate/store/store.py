@@ -9,7 +9,6 @@ from besgate.model import ConfigError
 from besgate.store import sqlite
 from besgate.store.backups import Backups
 from besgate.store.commits import Counts, Events
-from besgate.store.database import Database
 from besgate.store.jobs import StoredJobs
 from besgate.store.key_values import Backends, KeyValues, PluginRecords
 from besgate.store.pending import Dependencies, Requests, StoredLeftovers, Strays
@@ -49,7 +48,7 @@ class Store:
         self.lease: Lease | None = None
         """None with SQLite, where there are no replicas."""
         if isinstance(place, Path):
-            self._database: Database = Sqlite(place)
+            self._database: Sqlite | Postgresql = Sqlite(place)
         else:
             self._database = shared = open_postgresql(place)
             self.lease = shared.lease

@@ -45,23 +45,12 @@ def _set_aside(write: Connection, removal: Removal) -> None:
             write.run_many(rename, [(each + mark, each) for each in names])
 
 
-def set_bar(write: Connection, name: str, barred: bool) -> None:
-    write.run("DELETE FROM bars WHERE name = ?", name)
-    if barred:
-        write.insert("bars", name=name)
-
-
-def _remove(write: Connection, name: str) -> bool:
-    revoked: int = write.run("DELETE FROM tokens WHERE identity = ?", name).rowcount
-    return bool(revoked + write.run("DELETE FROM users WHERE name = ?", name).rowcount)
-
-
 class Users(Repository):
     def add(self, user: User, token: TokenRecord, *, replace: bool = False) -> bool:
         """False if the name is taken."""
         with self._database.write() as write:
             if replace:
-                _remove(write, user.name)
+                Users(write).remove(user.name)
             elif write.read("SELECT 1 FROM users WHERE name = ?", user.name):
                 return False
             _USERS.insert(write, [user])
@@ -71,7 +60,8 @@ class Users(Repository):
     def remove(self, name: str) -> bool:
         """Remove a user and their tokens. False if there was neither."""
         with self._database.write() as write:
-            return _remove(write, name)
+            revoked: int = write.run("DELETE FROM tokens WHERE identity = ?", name).rowcount
+            return bool(revoked + write.run("DELETE FROM users WHERE name = ?", name).rowcount)
 
     def all(self) -> list[User]:
         return _USERS.select(self._database, "ORDER BY name")
@@ -89,11 +79,13 @@ class Users(Repository):
 
     def set_barred(self, name: str, barred: bool) -> None:
         with self._database.write() as write:
-            set_bar(write, name, barred)
+            write.run("DELETE FROM bars WHERE name = ?", name)
+            if barred:
+                write.insert("bars", name=name)
 
     def offboard(self, name: str) -> None:
         with self._database.write() as write:
-            set_bar(write, name, True)
+            Users(write).set_barred(name, True)
             begin_removal(write, Removal(name, time.time(), has_new_uid=False))
 
     def bind(self, name: str, uid: int) -> float | None:
