@@ -147,8 +147,12 @@ class Postgresql(Database):
                         return
                 finally:
                     self._put_back(connection)
-        except psycopg.Error as error:
-            raise _expected(error) or error from None
+        except psycopg.DataError as error:
+            raise InvalidRequest(f"the database cannot take a value: {cause_of(error)}") from None
+        # The second is what a standby server says to a write, and a limit on idle time to anyone.
+        except (psycopg.OperationalError, psycopg.InternalError) as error:
+            message = f"the service cannot use its database: {cause_of(error)}"
+            raise DatabaseUnavailable(message) from None
 
     def _put_back(self, connection: Connection) -> None:
         try:
@@ -241,17 +245,6 @@ class Postgresql(Database):
 def cause_of(error: Exception) -> str:
     """The first line, as the others may quote a row."""
     return str(error).partition("\n")[0]
-
-
-def _expected(error: Exception) -> Exception | None:
-    """Our own error for it, unless it is a bug."""
-    match error:
-        case psycopg.DataError():
-            return InvalidRequest(f"the database cannot take a value: {cause_of(error)}")
-        # The second is what a standby server says to a write, and a limit on idle time to anyone.
-        case psycopg.OperationalError() | psycopg.InternalError():
-            return DatabaseUnavailable(f"the service cannot use its database: {cause_of(error)}")
-    return None
 
 
 def _copy(read: Connection, write: Connection) -> None:
