@@ -17,7 +17,7 @@ from besgate.jobdir import roots
 from besgate.model import ConfigError, Phase, State
 from besgate.store import Block, Description, JobRecord, NewJob, Store
 from besgate.store.attempts import MAX_DOUBTS
-from besgate.store.backups import RESTORED, AdoptedJob, AuditReplay, Restored
+from besgate.store.backups import RESTORED, AuditReplay, Restored
 from besgate.worker.directories import mark_root
 from besgate.worker.inspect import find_last_attempts
 
@@ -38,14 +38,17 @@ def record(job_id, home, **fields):
     return JobRecord(id=job_id, **where, **fields)
 
 
-def add(store, home, **fields):
-    new = NewJob(
+def new_job(job_id, home, **fields):
+    return NewJob(
         owner="o",
         idempotency_key=fields.get("idempotency_key"),
-        records=[record(0, home, **fields)],
+        records=[record(job_id, home, **fields)],
         descriptions=[Description(job={})],
     )
-    return store.jobs.add([new])[0].id
+
+
+def add(store, home, **fields):
+    return store.jobs.add([new_job(0, home, **fields)])[0].id
 
 
 def home_with(folder, *holders, tag=None):
@@ -76,7 +79,7 @@ def recovered(store, *ids, forwards=False):
 
 def test_numbers_go_on_from_the_clock_and_a_key_goes_to_its_last_job(store):
     expired_since, now = add(store, "/x", idempotency_key="k"), time.time()
-    accepted = {n: AdoptedJob([record(n, "/y", idempotency_key="k")], {}) for n in (5, 6)}
+    accepted = {n: new_job(n, "/y", idempotency_key="k") for n in (5, 6)}
     replay = AuditReplay(accepted=accepted, last_id=6)
     with pytest.raises(ConfigError, match="clock is behind"):
         store.backups.go_on(now - 3600, replay, None, resume=False)

@@ -11,12 +11,13 @@ from typing import IO, Any
 
 from besgate.jobdir.paths import member_directory
 from besgate.model import ConfigError, Phase, State
-from besgate.store import PURGED, Block, JobRecord, Store
+from besgate.store import PURGED, Block, Description, JobRecord, NewJob, Store
 from besgate.store.attempts import new_tag
-from besgate.store.backups import AdoptedJob, AuditReplay
+from besgate.store.backups import AuditReplay
 
 _TAIL_BYTES = 1 << 18
 _ADOPTED = "it was accepted after the backup that was restored, so its description is lost"
+_UNKNOWN = {"application": "unknown", "description": "Its description was lost."}
 
 
 def read_replay(logs: Sequence[IO[bytes]], *, since: float, last_id: int) -> AuditReplay:
@@ -89,9 +90,9 @@ def _entries(log: IO[bytes]) -> Iterator[tuple[float, dict[str, Any]]]:
         raise ConfigError(f"{log.name} is not an audit log of besgate's")
 
 
-def _stand_in(entry: dict[str, Any], at: float) -> AdoptedJob:
+def _stand_in(entry: dict[str, Any], at: float) -> NewJob:
     """In flight with no attempt yet: the engine's `after_restore` finds which it has."""
-    first, home, size = entry["job"], entry["home"], entry.get("members")
+    first, home, key, size = entry["job"], entry["home"], entry.get("key"), entry.get("members", 0)
     job = JobRecord(
         id=first,
         owner=entry["user"],
@@ -107,16 +108,15 @@ def _stand_in(entry: dict[str, Any], at: float) -> AdoptedJob:
         state=State.PENDING,
         created_at=at,
     )
-    own = {"idempotency_key": entry.get("key"), "request_digest": entry.get("digest")}
-    own["notices"] = (_ADOPTED,)
-    if not size:
-        return AdoptedJob([job.changed(tag=new_tag(), **own)], entry.get("streams", {}))
-    records = [
-        job.changed(**own, members={State.PENDING.value: size}, blocks=0, phase=Phase.WAITING)
-    ]
+    own = {"idempotency_key": key, "request_digest": entry.get("digest"), "notices": (_ADOPTED,)}
+    if size:
+        own |= {"members": {State.PENDING.value: size}, "blocks": 0, "phase": Phase.WAITING}
+    records = [job.changed(tag=None if size else new_tag(), **own)]
     for number in range(1, size + 1):
         place = member_directory(home, number)
         directory = entry.get("directory", f"{place}/work")
         where = {"home": place, "directory": directory, "tag": new_tag()}
         records.append(job.changed(id=first + number, parent=first, **where))
-    return AdoptedJob(records, {})
+    streams = {} if size else entry.get("streams", {})  # which say where its output is
+    descriptions = [Description(job=_UNKNOWN | streams)] * len(records)
+    return NewJob(owner=job.owner, idempotency_key=key, records=records, descriptions=descriptions)

@@ -7,18 +7,17 @@ the rest, before it starts anything.
 
 import contextlib
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from attrs import define, field, frozen
+from attrs import define, evolve, field, frozen
 
 from besgate.model import ConfigError, Outcome, State
 from besgate.store.commits import JOBS, NO_JOB, insert_jobs
 from besgate.store.database import BUSY_SECONDS, Connection, Repository
 from besgate.store.jobs import StoredJobs
 from besgate.store.key_values import KeyValues
-from besgate.store.records import Description, JobRecord, NewJob, Removal
+from besgate.store.records import NewJob, Removal
 from besgate.store.users import StoredTokens, Users, begin_removal
 
 BACKED_UP_AT = "backed up at"
@@ -31,7 +30,6 @@ RESTORED = "restored"
 # also after an earlier restore, of this backup or another. That stays below 2**53 until 2255.
 _NUMBERS_A_SECOND = 1_000_000
 _CLOCKS_DIFFER_SECONDS = 60
-_UNKNOWN = {"application": "unknown", "description": "Its description was lost."}
 
 
 @frozen(kw_only=True)
@@ -56,21 +54,12 @@ class Restored:
     """Whether a job may run unasked if it has left no trace of having run."""
 
 
-@frozen
-class AdoptedJob:
-    """What stands for a job that the backup lacks."""
-
-    records: Sequence[JobRecord]
-    """A sweep's members follow it."""
-    streams: Mapping[str, Any]
-    """The fields of its `Job` that say where its output is."""
-
-
 @define(kw_only=True)
 class AuditReplay:
     """What the audit log says has happened after the backup. A float is the time of that."""
 
-    accepted: dict[int, AdoptedJob] = field(factory=dict)
+    accepted: dict[int, NewJob] = field(factory=dict)
+    """What stands for each job that the backup lacks."""
     cancelled: list[int] = field(factory=list)
     purged: dict[int, float] = field(factory=dict)
     """Jobs that were purged, or have expired."""
@@ -159,20 +148,19 @@ def _skip_events(write: Connection, number: int, now: float) -> None:
     write.number_after("events", number)
 
 
-def _add_accepted(write: Connection, accepted: Mapping[int, AdoptedJob]) -> None:
+def _add_accepted(write: Connection, accepted: Mapping[int, NewJob]) -> None:
     # The restore may be a repeat.
     kept = write.column("SELECT id FROM jobs WHERE id IN ?", list(accepted))
     # A key belongs to the last job that had it. Any earlier one had expired by then.
-    last = {(a.records[0].owner, a.records[0].idempotency_key): n for n, a in accepted.items()}
+    last = {(new.owner, new.idempotency_key): n for n, new in accepted.items()}
     free_key = "UPDATE jobs SET idempotency_key = NULL WHERE owner = ? AND idempotency_key = ?"
     added = {}
     for job_id in sorted(accepted.keys() - kept):
-        (job, *members), streams = accepted[job_id].records, accepted[job_id].streams
+        job, *members = accepted[job_id].records
         if last[job.owner, job.idempotency_key] != job_id:
             job = job.changed(idempotency_key=None)
         write.run(free_key, job.owner, job.idempotency_key)
-        descriptions = [Description(job={**_UNKNOWN, **streams})] * (1 + len(members))
-        added[job_id] = NewJob(owner=job.owner, records=[job, *members], descriptions=descriptions)
+        added[job_id] = evolve(accepted[job_id], records=[job, *members])
     insert_jobs(write, added)
 
 
