@@ -13,7 +13,7 @@ from pathlib import Path
 from attrs import define, evolve, field, frozen
 
 from besgate.model import ConfigError, Outcome, State
-from besgate.store.commits import JOBS, NO_JOB, insert_jobs
+from besgate.store.commits import JOBS, NO_JOB, Events, insert_jobs
 from besgate.store.database import BUSY_SECONDS, Connection, Repository
 from besgate.store.jobs import StoredJobs
 from besgate.store.key_values import KeyValues
@@ -142,7 +142,7 @@ class Backups(Repository):
 
 def _skip_events(write: Connection, number: int, now: float) -> None:
     """The newest row says how far a cursor may have got, so one stands for all that were lost."""
-    number = max(number, (write.value("SELECT max(number) FROM events") or 0) + 1)
+    number = max(number, Events(write).last() + 1)
     mark = {"job_id": NO_JOB, "owner": "", "state": State.PENDING, "at": now, "orphaned_at": now}
     write.insert("events", number=number, **mark)
     write.number_after("events", number)
@@ -150,7 +150,7 @@ def _skip_events(write: Connection, number: int, now: float) -> None:
 
 def _add_accepted(write: Connection, accepted: Mapping[int, NewJob]) -> None:
     # The restore may be a repeat.
-    kept = write.column("SELECT id FROM jobs WHERE id IN ?", list(accepted))
+    kept = StoredJobs(write).existing(list(accepted))
     # A key belongs to the last job that had it. Any earlier one had expired by then.
     last = {(new.owner, new.idempotency_key): n for n, new in accepted.items()}
     free_key = "UPDATE jobs SET idempotency_key = NULL WHERE owner = ? AND idempotency_key = ?"
@@ -165,9 +165,8 @@ def _add_accepted(write: Connection, accepted: Mapping[int, NewJob]) -> None:
 
 
 def _do_again(write: Connection, replay: AuditReplay) -> None:
-    StoredJobs(write).request_stop(
-        [*replay.cancelled, *replay.purged], Outcome.CANCELLED, always=True
-    )
+    stopped = [*replay.cancelled, *replay.purged]
+    StoredJobs(write).request_stop(stopped, Outcome.CANCELLED, always=True)
     asked = {"has_termination": True, "removes_results": True}
     JOBS.update(write, {n: {"expires_at": at, **asked} for n, at in replay.terminations.items()})
     JOBS.update(write, {n: {"expires_at": at} for n, at in replay.purged.items()})

@@ -120,7 +120,7 @@ class Database(ABC):
         the numbers that it gives out are in the order of the commits.
         """
 
-    def require_room(self) -> None:
+    def require_room(self) -> None:  # noqa: B027
         """Raise if what room is left must be kept for stopping and removing jobs."""
 
     def delete_any(self, rows: str, *values: object) -> None:
