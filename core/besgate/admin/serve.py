@@ -33,7 +33,7 @@ from besgate.process.child import python_command, raise_open_files, restoring_op
 from besgate.process.login import Login
 from besgate.process.logs import log_as
 from besgate.service.service import Service
-from besgate.state.audit_replay import is_behind
+from besgate.state.audit_log import is_behind
 from besgate.state.lease import StateLease
 from besgate.state.opening import open_state
 from besgate.store import IS_BACKUP

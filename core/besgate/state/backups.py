@@ -14,8 +14,7 @@ from typing import IO
 from besgate.config import Config
 from besgate.model import BesgateError, ConfigError
 from besgate.state import opening
-from besgate.state.audit_log import AuditLog
-from besgate.state.audit_replay import read_replay
+from besgate.state.audit_log import AuditLog, read_replay
 from besgate.store import BACKED_UP_AT, SecretKey, Store, copy_database, migrate
 from besgate.store.backups import find_damage
 from besgate.store.store import open_postgresql

@@ -171,7 +171,7 @@ class _Search:
 
 
 def _is_new(job: JobRecord) -> bool:
-    """Whether it stands for one that was accepted after the backup. See `state.audit_replay`."""
+    """Whether it stands for one that was accepted after the backup. See `state.audit_log`."""
     return job.phase in IN_FLIGHT and not job.attempt
 
 
