@@ -220,7 +220,7 @@ class Table(Generic[T]):
             columns[name] = [None if each is None else to_json(each) for each in columns[name]]
         write.insert_many(self.name, columns | instead)
 
-    def update(self, write: Connection, changes: Mapping[int, Mapping[str, Any]]) -> None:
+    def update(self, database: Database, changes: Mapping[int, Mapping[str, Any]]) -> None:
         """Set some fields of each row, by its id."""
         alike = defaultdict(list)
         for row_id, change in changes.items():
@@ -229,5 +229,6 @@ class Table(Generic[T]):
                 for name, value in change.items()
             ]
             alike[", ".join(f"{name} = ?" for name in change)].append([*stored, row_id])
-        for assignments in filter(None, alike):
-            write.run_many(f"UPDATE {self.name} SET {assignments} WHERE id = ?", alike[assignments])
+        with database.write() as write:
+            for columns in filter(None, alike):
+                write.run_many(f"UPDATE {self.name} SET {columns} WHERE id = ?", alike[columns])

@@ -39,10 +39,6 @@ class StoredJobs(JobCommits):
     def _select(self, where: str, *values: object) -> list[JobRecord]:
         return JOBS.select(self._database, f"WHERE {where}", *values)
 
-    def _update(self, changes: Mapping[int, Mapping[str, Any]]) -> None:
-        with self._database.write() as write:
-            JOBS.update(write, changes)
-
     def _by_ids(self, query: str, ids: Sequence[int]) -> dict[int, Any]:
         """Of a query that gives an id and one more column."""
         return dict(self._database.read(query, list(ids))) if ids else {}
@@ -116,7 +112,7 @@ class StoredJobs(JobCommits):
         self.set_lifetime(ids, expires_at=moment, **asked)
 
     def set_lifetime(self, ids: Sequence[int], **columns: object) -> None:
-        self._update(dict.fromkeys(ids, columns))
+        JOBS.update(self._database, dict.fromkeys(ids, columns))
 
     def linked(self, ids: Sequence[int]) -> dict[int, int]:
         """For those whose removal waits for another job's end, that job."""
@@ -152,7 +148,7 @@ class StoredJobs(JobCommits):
 
     def set_usage(self, found: dict[int, Any]) -> None:
         """Of jobs whose runs have ended, by id."""
-        self._update({job_id: {"usage": usage} for job_id, usage in found.items()})
+        JOBS.update(self._database, {job_id: {"usage": usage} for job_id, usage in found.items()})
 
     def heads(self, backend: str, phase: Phase) -> list[JobRecord]:
         """The first job of each line. It is one step through the index for each, however long."""
