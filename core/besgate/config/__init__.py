@@ -13,7 +13,6 @@ from attrs.validators import ge, gt, le, lt, optional
 from besgate.backend import Backend, drivers
 from besgate.model import Bytes, Duration, checks, own_files
 from besgate.registry import Hooks
-from besgate.state.lease import StateLease
 
 _DAY = 86400.0
 _FOREVER = 1000 * 365 * _DAY  # keeps every date within what `datetime` can hold
@@ -251,8 +250,8 @@ class Config:
     """Whether the service is one person's, and by default allows what their shell would."""
     service_user: str | None = field(default=None, metadata=_NOT_A_KEY)
     """From the command line. It turns on site mode."""
-    state_lease: int | None = field(default=None, metadata=_NOT_A_KEY)
-    """The one that this service holds, if other hosts may see the state."""
+    lease_directory: Path | None = field(default=None, metadata=_NOT_A_KEY)
+    """Of the state lease that this service holds, if other hosts may see the state."""
 
     @property
     def site_mode(self) -> bool:
@@ -260,9 +259,7 @@ class Config:
 
     @property
     def database(self) -> Path:
-        if not self.state_lease:
-            return self.state / "besgate.db"
-        return StateLease.numbered(self.state, self.state_lease).directory / "besgate.db"
+        return (self.lease_directory or self.state) / "besgate.db"
 
     @property
     def store(self) -> Path | PostgresqlConfig:

@@ -82,7 +82,7 @@ def _join(config: Config) -> Config | None:
     None if there is no such service.
     """
     if (state_lease := StateLease.newest(config.state)) and (holder := state_lease.live_holder()):
-        joined = attrs.evolve(config, state_lease=state_lease.number)
+        joined = attrs.evolve(config, lease_directory=state_lease.directory)
         if holder.is_here and is_current(joined.database):
             return joined
     return None
@@ -107,7 +107,7 @@ def keep_others_out(config: Config, *, is_shared: bool) -> Iterator[Config]:
             stack.callback(state_lease.end)
             stack.enter_context(_beating(state_lease))
             _check_locks(state_lease)
-            held = attrs.evolve(config, state_lease=state_lease.number)
+            held = attrs.evolve(config, lease_directory=state_lease.directory)
             _inherit(state_lease, held.database, config.database)
         except OSError as error:
             raise ConfigError(f"cannot use {config.state} for the state: {error}") from None
