@@ -41,17 +41,19 @@ STATE_ID = "state id"
 """The stored key that holds the same id as the mark."""
 
 
-def _unusable(state: Path, error: OSError) -> ConfigError:
-    return ConfigError(f"cannot use {state} for the state: {error.strerror}")
+@contextlib.contextmanager
+def _using(state: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(f"cannot use {state} for the state: {error.strerror}") from None
 
 
 @contextlib.contextmanager
 def locked(state: Path, name: str = "service.lock") -> Iterator[None]:
-    try:
+    with _using(state):
         own_files.make_private(state)
         lock = (state / name).open("a+")
-    except OSError as error:
-        raise _unusable(state, error) from None
     with lock:
         deadline = time.monotonic() + _LOCK_SECONDS
         while True:
@@ -204,21 +206,16 @@ def flush(path: Path) -> None:
 
 
 def read_mark(state: Path) -> str | None:
-    try:
+    with _using(state), contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return (state / MARK).read_text().strip()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except OSError as error:
-        raise _unusable(state, error) from None
+    return None
 
 
 def make_mark(state: Path) -> str:
     """Returns the mark. One that is there already stays."""
-    try:
+    with _using(state):
         own_files.make_private(state)
         own_files.create_file(state / MARK, f"{secrets.token_hex(16)}\n")
-    except OSError as error:
-        raise _unusable(state, error) from None
     return read_mark(state) or ""
 
 
@@ -267,28 +264,25 @@ def open_state(
     It is treated as shared between hosts if it looks so, or if `is_shared` says so. The
     configuration that this gives knows where the database is.
     """
-    with contextlib.ExitStack() as stack:
-        if config.postgresql:
-            if has_sqlite(config):
-                raise ConfigError(
-                    f"{config.state} has its jobs in SQLite; bring them along with "
-                    "`besgate move-state`"
-                )
-            migrate(config.postgresql, SecretKey(config.state))
-        else:
-            refuse_if_marked(config.state)
-            if exclusive and (reserve := Reserve(config.state)).is_low():
-                reserve.give_up_half()  # a start writes other files too
-            config = stack.enter_context(
-                open_sqlite(config, exclusive=exclusive, is_shared=is_shared)
+    if config.postgresql:
+        if has_sqlite(config):
+            raise ConfigError(
+                f"{config.state} has its jobs in SQLite; bring them along with `besgate move-state`"
             )
-            refuse_if_marked(config.state)  # by a move that we have waited for
-            if exclusive:
-                reserve.create()
-        store = stack.enter_context(contextlib.closing(Store(config.store)))
-        if config.postgresql:
+        migrate(config.postgresql, SecretKey(config.state))
+        with contextlib.closing(Store(config.postgresql)) as store:
             pair(config, store)
-        yield config, store
+            yield config, store
+        return
+    refuse_if_marked(config.state)
+    if exclusive and (reserve := Reserve(config.state)).is_low():
+        reserve.give_up_half()  # a start writes other files too
+    with open_sqlite(config, exclusive=exclusive, is_shared=is_shared) as config:
+        refuse_if_marked(config.state)  # by a move that we have waited for
+        if exclusive:
+            reserve.create()
+        with contextlib.closing(Store(config.database)) as store:
+            yield config, store
 
 
 @contextlib.contextmanager
