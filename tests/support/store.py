@@ -3,9 +3,8 @@
 import contextlib
 from pathlib import Path
 
-from besgate.store import Description, JobRecord, NewJob
+from besgate.store import Description, JobRecord, NewJob, open_postgresql
 from besgate.store.sqlite import Sqlite
-from besgate.store.store import open_postgresql
 
 
 def database_at(place):

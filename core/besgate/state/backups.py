@@ -15,9 +15,8 @@ from besgate.config import Config
 from besgate.model import BesgateError, ConfigError
 from besgate.state import opening
 from besgate.state.audit_log import AuditLog, read_replay
-from besgate.store import BACKED_UP_AT, SecretKey, Store, copy_database, migrate
+from besgate.store import BACKED_UP_AT, SecretKey, Store, copy_database, migrate, open_postgresql
 from besgate.store.backups import find_damage
-from besgate.store.store import open_postgresql
 
 Warn = Callable[[str], None]
 
