@@ -10,6 +10,7 @@ from unittest import mock
 import attrs
 import pytest
 
+from besgate.admin.state import keep_local_jobs_on_one_host
 from besgate.config import Config, PostgresqlConfig
 from besgate.model import ConfigError, Equals, HasKey, HasLabel, Staging, StagingCredential
 from besgate.model.errors import DatabaseUnavailable, Superseded
@@ -200,11 +201,11 @@ def test_a_database_and_a_state_directory_belong_together(database_server, place
 
 def test_local_jobs_keep_the_replicas_on_their_host(place, monkeypatch):
     with contextlib.closing(Store(place)) as store:
-        opening.keep_local_jobs_on_one_host(Config(), store)
+        keep_local_jobs_on_one_host(Config(), store)
         store.jobs.add([new_job(backend="local")])
         monkeypatch.setattr(socket, "gethostname", lambda: "another")
         with pytest.raises(ConfigError, match="every replica must run there"):
-            opening.keep_local_jobs_on_one_host(Config(), store)
+            keep_local_jobs_on_one_host(Config(), store)
 
 
 def rows_in(place):
