@@ -14,7 +14,6 @@ from besgate.cli.commands import submit
 from besgate.model import ConfigError, ServiceUnavailable
 from besgate.model import own_files as locations
 from besgate.process.login import Login
-from besgate.state import opening
 from support.service import isolated_environment
 
 
@@ -88,7 +87,7 @@ def test_a_user_is_told_that_the_sites_service_is_down(monkeypatch, leave_sign):
 
 def test_a_backup_says_as_whom_it_could_not_write(monkeypatch, tmp_path):
     add_observer("--state", state := tmp_path / "state")
-    monkeypatch.setattr(opening, "become_owner_of", lambda _: True)
+    monkeypatch.setattr(admin_state, "become_owner_of", lambda _: True)
     monkeypatch.setattr("os.access", lambda path, _: path != tmp_path)
     with pytest.raises(ConfigError, match=f"as the service's account, .* write in {tmp_path};"):
         invoke(backup_commands.backup, tmp_path / "copy", "--state", state)
