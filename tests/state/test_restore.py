@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -136,7 +137,9 @@ def story(request, tmp_path_factory):
             _before_the_backup(story, submit)
             keeper.back_up()
             _after_the_backup(story, submit)
+            engine = service.descendants("besgate.engine")
             service.kill()
+            psutil.wait_procs(engine, 60)  # it would read the database that is about to be spoilt
             gates["ends_while_down"].open()
             story.report = keeper.restore()
             service.start()

@@ -265,7 +265,8 @@ class BackendSuite(ControlCases, WorkflowCases, LikenessCases, ReservationCases,
         try:
             job = client.submit(rig.gate.job("exit 3"))
             # The engine has passed one job on by the time that it has cancelled a later one.
-            client.wait(client.cancel(client.submit(sh("true")).id).id, rig.scheduler.patience)
+            later = client.submit(sh("true", hold=True))  # or it might go to the worker too
+            client.wait(client.cancel(later.id).id, rig.scheduler.patience)
             engine.suspend()
             worker.resume()
             rig.gate.wait_for_start(seconds=rig.scheduler.patience)
