@@ -15,6 +15,7 @@ import click
 import pytest
 
 from besgate import Client, Job, Limits, Resources, cli
+from besgate.model import NotAuthenticated
 from support import ROOT, eventually, sh
 from support.service import BESGATE, free_port, isolated_environment, run_cli
 
@@ -217,6 +218,24 @@ def test_cancel_goes_on_past_an_unknown_id(service, gate):
     cancelled = service.cli("cancel", 10**9, job.id)
     assert (cancelled.returncode, "no job 1000000000" in cancelled.stderr) == (1, True)
     assert service.client.wait(job.id, 60).state == "Cancelled"
+
+
+def test_start_and_requeue(service, gate):
+    job = service.client.submit(gate.job(await_uploads=True, rerunnable=True))
+    assert service.cli("start", job.id).returncode == 0
+    service.reach(job.id, "Executing")
+    assert service.cli("requeue", job.id, "--wall-time", "1h").returncode == 0
+    gate.wait_for_start(2)
+    gate.open()
+    assert service.client.wait(job.id, 60).attempts == 2
+    assert service.client.description(job.id).resources.wall_time == 3600
+
+
+def test_token_revoke(service):
+    token = service.client.create_token()
+    assert service.cli("token", "revoke", token.id).returncode == 0
+    with pytest.raises(NotAuthenticated):
+        service.client_for(token.secret).whoami()
 
 
 def test_the_service_its_nodes_and_its_queues(service):

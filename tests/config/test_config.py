@@ -2,6 +2,7 @@
 
 import pytest
 
+from besgate.config import PostgresqlConfig
 from besgate.config.loading import load_config
 from besgate.model import ConfigError
 from besgate.model.codec import parse_duration, parse_size
@@ -115,3 +116,23 @@ def test_a_job_directory_that_cannot_be_used_stops_the_start(tmp_path):
     assert (
         "jobs.directory" in run_cli(*arguments, environment=isolated_environment(tmp_path)).stderr
     )
+
+
+def test_a_state_that_cannot_be_used_stops_the_start(tmp_path):
+    (file := tmp_path / "file").touch()
+    arguments = "serve", "--state", file / "state", "--port", 0
+    said = run_cli(*arguments, environment=isolated_environment(tmp_path)).stderr
+    assert f"cannot use {file}/state for the state: Not a directory" in said
+
+
+@pytest.mark.parametrize(
+    ("url", "has_password"),
+    [
+        ("postgresql://ann:secret@db/besgate", True),
+        ("postgresql:///besgate?host=db&password=secret", True),
+        ("postgresql://db/besgate?sslpassword=secret", True),
+        ("postgresql://ann@db:5432/besgate?passfile=/etc/pgpass", False),
+    ],
+)
+def test_a_password_in_the_databases_url_is_noticed(url, has_password):
+    assert PostgresqlConfig(url=url).has_password is has_password

@@ -374,3 +374,11 @@ def test_a_second_interrupt_skips_the_wait_for_submissions(service):
             service.process.wait(0.5)  # by then the requests are done with
         service.process.send_signal(signal.SIGINT)
         assert service.process.wait(20) == 0
+
+
+def test_a_stop_that_hangs_ends_the_process_all_the_same():
+    program = "from besgate.admin import running; running._exit_after(0.1); input()"
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as hanging:
+        assert hanging.wait(60) == 1
+        assert "has not stopped in time" in hanging.stderr.read()

@@ -8,8 +8,9 @@ import pytest
 
 from besgate import Client, Job
 from besgate.hookspecs import Session
-from besgate.model import FileError, KeyConflict, NotAuthorized, Role, UnknownJob, codec
+from besgate.model import FileError, KeyConflict, NotAuthorized, NotYetDone, Role, UnknownJob, codec
 from besgate.process.pool import Worker
+from besgate.service.jobs import control
 from besgate.store.pending import StoredLeftovers
 from besgate.store.records import LeftoverRow
 
@@ -42,8 +43,9 @@ def test_anothers_job_does_not_exist(front, method):
     ann, bob = (front.session(front.add_user(name)) for name in ("ann", "bob"))
     job = ann.submit(Job("true"))
     assert ([each.id for each in ann.jobs()], bob.jobs(), bob.find([job.id])) == ([job.id], [], {})
-    with pytest.raises(UnknownJob):
-        getattr(bob, method)(job.id)
+    for job_id in (job.id, 2**63, -(2**64)):
+        with pytest.raises(UnknownJob):
+            getattr(bob, method)(job_id)
 
 
 @pytest.mark.parametrize(
@@ -70,3 +72,30 @@ def test_a_leftover_that_the_worker_says_nothing_of_is_refused_and_kept(front, m
     (result,) = ann.remove_leftovers([7])
     assert isinstance(result.error.exception, FileError)
     assert not leftovers.forget.called
+
+
+def test_a_file_goes_in_and_comes_out_as_a_stream(front):
+    async def pieces():
+        yield b"one, "
+        yield b"two"
+
+    async def joined(stream):
+        return b"".join([piece async for piece in stream])
+
+    ann = front.session(front.add_user("ann"))
+    job = ann.submit(Job("true", await_uploads=True))
+    assert ann.put(job.id, pieces(), "in/data").size == 8
+    assert front.run(joined(ann.fetch(job.id, "in/data"))) == b"one, two"
+
+
+def test_a_wait_that_times_out_says_where_the_job_is(front):
+    ann = front.session(front.add_user("ann"))
+    with pytest.raises(TimeoutError, match="job 1 is still Pending"):
+        ann.wait(ann.submit(Job("true")).id, 0.01)
+
+
+def test_a_request_that_the_engine_has_not_answered_is_kept(front, monkeypatch):
+    monkeypatch.setattr(control, "_ANSWER_SECONDS", 0.01)
+    ann = front.session(front.add_user("ann"))
+    with pytest.raises(NotYetDone, match="the request to hold job 1 is stored"):
+        ann.hold(ann.submit(Job("true")).id)

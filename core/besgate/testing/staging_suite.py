@@ -131,6 +131,14 @@ class StagingSuite:
             expected, True
         )
 
+    def test_a_directory_that_may_overwrite_nothing(self, rig: _Rig) -> None:
+        """It comes file by file, even where the protocol can synchronise a whole tree."""
+        for name in ("a", "deep/b"):
+            rig.write(f"tree/{name}", name.encode())
+        entry = rig.entry("tree", "source", "tree", creation=Creation.DONT_OVERWRITE)
+        job = rig.run('test "$(cat tree/a tree/deep/b)" = adeep/b', entry)
+        assert job.outcome == "succeeded", job.reason
+
     def test_no_copy_is_more_open_than_its_original(self, rig: _Rig) -> None:
         if not self.has_permissions:
             pytest.skip("the protocol has no permissions")

@@ -27,3 +27,15 @@ def test_a_jump_cancels_no_job_that_waits_for_a_reservation(
     assert not service.client.get(job.id).cancel_requested
     assert reservations.get(made.id).state == made.state
     reservations.cancel(made.id)
+
+
+@pytest.mark.slurm
+def test_one_that_is_over_is_forgotten_after_keep_for(start_service, cluster, tomorrow):
+    tables = {"backends.slurm": QUICK_POLLS | {"environment": cluster.environment}}
+    service = start_service(tables | {"plugins.ares": {"poll_interval": 0.3, "keep_for": 1}})
+    reservations = Reservations(service.client)
+    gone = reservations.create(start=tomorrow, duration="10m", slots=1)
+    kept = reservations.create(start=tomorrow, duration="10m", slots=1)
+    reservations.cancel(gone.id)
+    eventually(lambda: [each.id for each in reservations.list()] == [kept.id])
+    reservations.cancel(kept.id)

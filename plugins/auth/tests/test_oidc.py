@@ -1,13 +1,16 @@
 """Against a real provider. The tests hold its keys, so as to sign what it never would."""
 
+import asyncio
 import contextlib
 import getpass
+import http.server
 import json
 import os
 import re
 import shutil
 import socket
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -19,6 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from besgate.client import settings
 from besgate.config import Config
 from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, ServiceUnavailable
+from besgate_auth.provider import Provider as KeyKeeper
 from support import eventually, missing, sh
 from support.service import BESGATE, free_port, isolated_environment, serving
 from support.soap import Soap
@@ -135,6 +139,20 @@ def test_only_a_public_keys_signature_counts(service, provider, algorithm, key):
 def test_a_provider_whose_keys_cannot_be_had_is_no_verdict_on_the_token(service, provider):
     with pytest.raises(ServiceUnavailable, match="cannot get the keys"):
         service.client_for(provider.token(iss=f"{provider.issuer}/down")).info()
+
+
+def test_keys_are_not_fetched_through_a_redirect_that_leaves_https():
+    class Redirects(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(302)
+            self.send_header("Location", f"ftp://127.0.0.1:{free_port()}/keys")
+            self.end_headers()
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Redirects) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        keeper = KeyKeeper(f"http://127.0.0.1:{server.server_port}", None, 60)
+        with pytest.raises(ServiceUnavailable, match="/keys' is not an https URL"):
+            asyncio.run(keeper.keys("any", "RS256"))
 
 
 def in_a_browser(page, **answer):

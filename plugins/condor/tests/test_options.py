@@ -2,6 +2,7 @@
 
 import pytest
 
+from besgate.backend import open_driver
 from besgate.model import UnsupportedFeature
 from support.filters import options
 
@@ -33,3 +34,10 @@ def test_refusals_name_the_field(wanted):
     with pytest.raises(UnsupportedFeature) as refusal:
         options("condor", **wanted)
     assert refusal.value.names == tuple(wanted)
+
+
+@pytest.mark.parametrize("uid", [0, 1000])
+def test_root_is_told_that_its_jobs_would_not_run(monkeypatch, uid):
+    monkeypatch.setattr("os.getuid", lambda: uid)
+    said = " ".join(open_driver("condor", {}).diagnose())
+    assert ("runs no job as root" in said) == (uid == 0)

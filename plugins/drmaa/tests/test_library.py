@@ -11,6 +11,7 @@ from besgate.backend import Capability, open_driver
 from besgate.model import ConfigError
 from support import dialects, eventually, lines, sge, sh
 from support.clusters import QUICK_POLLS
+from support.service import isolated_environment, run_cli
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +113,14 @@ def test_it_claims_only_what_the_library_can_do():
     own = open_driver("drmaa", {"scheduler": {"driver": "sge"}}).capabilities
     arrays = {Capability.ARRAYS, Capability.OWN_INDICES}
     assert plugins - own == {*arrays, Capability.MODIFY, Capability.RESERVATIONS}
+
+
+def test_check_shows_the_attributes(tmp_path):
+    (config := tmp_path / "site.toml").write_text("backends.drmaa.scheduler.driver = 'sge'")
+    arguments = "check", "--config", config, "--name", "named", "--", "true"
+    shown = run_cli(*arguments, environment=isolated_environment(tmp_path)).stdout
+    assert "drmaa_run_job" in shown
+    assert "jobName=named" in shown
 
 
 def test_a_missing_library_is_diagnosed():

@@ -137,6 +137,14 @@ def test_what_is_advertised(soap, place):
     ]
 
 
+def test_what_one_backend_requires_is_advertised_as_supported(start_service):
+    settings = {"backends": {"local": {"requires": {"zone": ["a"]}}}}
+    soap = Soap(start_service({"plugins.genesis": settings}))
+    place = "bes:BasicResourceAttributesDocument"
+    found = soap.attributes().find(f"//{place}/*[@name]")
+    assert [dict(element.attrib) for element in found] == [{"name": "supports:zone", "value": "a"}]
+
+
 def ask(soap, operation, content):
     genii = "xmlns:g='http://vcgr.cs.virginia.edu/genii/2008/03/bes'"
     request = f"<rp:{operation} {PROPERTIES} {genii}>{content}</rp:{operation}>"

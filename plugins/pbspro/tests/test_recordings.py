@@ -1,5 +1,6 @@
 """The backend, on transcripts of a real OpenPBS."""
 
+import attrs
 import pytest
 
 from besgate.backend import BackendError, CommandOutput, Deferred, Rejected, Unavailable
@@ -207,3 +208,10 @@ def test_alterations():
     assert backend.ran == ["qalter -l walltime=1200 -p -5 22.head"]
     with pytest.raises(BackendError, match="Unauthorized"):
         backend.alter(job, old, old | {"l.walltime": "1200"})
+
+
+def test_whether_the_server_hides_jobs():
+    server = step("pbspro/version", "qstat -B -f")
+    assert replaying("pbspro", server).hides_jobs() is None
+    closed = attrs.evolve(server, stdout=server.stdout.replace("query_other_jobs", "other"))
+    assert "query_other_jobs" in replaying("pbspro", closed).hides_jobs()

@@ -132,3 +132,10 @@ def test_an_error_that_is_cleared_during_a_poll_ends_no_job(then, outcome):
     said = listing(("Eqw", "")), no_error, listing((then, "")), no_error
     backend = replaying("sge", *(CommandOutput("qstat", 0, text, "") for text in said))
     assert [report.outcome for report in backend.poll([handle("7", "bg1")])] == [outcome]
+
+
+def test_a_cell_that_cannot_be_seen_is_diagnosed(tmp_path):
+    backend = replaying("sge", environment={"SGE_ROOT": str(tmp_path), "SGE_CELL": "cell"})
+    assert f"cannot see {tmp_path}/cell/common" in " ".join(backend.diagnose())
+    (tmp_path / "cell/common").mkdir(parents=True)
+    assert "cannot see" not in " ".join(backend.diagnose())

@@ -34,6 +34,7 @@ def sbatch(*lines, on="slurm", **fields):
         ("--gpus-per-node=2", {"gpus_per_node": 2}),
         ("-L a:2,b@db", {"licences": {"a": 2, "b@db": 1}}),
         ("--nice --exclusive", {"priority": -100, "exclusive": True}),
+        ("--parsable --quiet -n 2", {"tasks": 2}),
         ("-n 1 -n 4", {"tasks": 4}),
         ("-A x --account= -C '' --mail-user=", {}),
     ],

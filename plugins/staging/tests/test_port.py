@@ -104,6 +104,12 @@ def test_a_message_reads_the_same_however_it_is_cut_into_pieces(size):
 TABLE = {"PutFile": "Y-nn", "GetFile": "Y-nY", "ListFiles": "Y-nY", "StartActivity": "Y-nn"}
 
 
+def test_a_plain_message_cannot_name_an_attachment(service, job):
+    soap = Soap(service, path="/bes/staging")
+    message = envelope(soap, "PutFile", job, FileName="data", Content=INCLUDE)
+    assert "has no such attachment" in http("POST", soap.url, data=message).text
+
+
 def test_who_may(service):
     assert [operation.name for operation in PORT.operations] == list(TABLE)
     roles = {"owner": "user", "stranger": "user", "watcher": "observer", "boss": "admin"}
