@@ -6,10 +6,9 @@ from unittest import mock
 
 import pytest
 
-from besgate.backend import BackendError
+from besgate.backend import BackendError, Forwarder
 from besgate.config import JobsConfig
 from besgate.engine.steps import expire
-from besgate.worker import forwarding
 
 JOB = SimpleNamespace(id=7, home="/jobs/7-ab", removes_results=True, started_at=1, run_ids=[7])
 
@@ -36,7 +35,7 @@ def test_an_answer_that_omits_a_directory_only_puts_its_job_off(monkeypatch, ans
 @pytest.mark.parametrize("broken", [False, True])
 def test_a_forwarded_job_waits_for_its_worker_but_not_for_the_far_side(monkeypatch, broken):
     async def call(task, *_):
-        if task is forwarding.forget:
+        if task is Forwarder.forget:
             raise BackendError("no")
         return {}
 

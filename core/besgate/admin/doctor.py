@@ -11,7 +11,7 @@ from attrs import frozen
 
 from besgate.admin.certificates import certificate_faults
 from besgate.admin.state import check_job_root
-from besgate.backend import BackendError, Forwarder, Handle, Report
+from besgate.backend import Backend, BackendError, Forwarder, Handle, Report
 from besgate.builtin.revocation import honour_lists
 from besgate.cli.output import plain
 from besgate.config import Config
@@ -123,7 +123,7 @@ class _Examination:
     async def findings(self, patience: float) -> AsyncIterator[Finding]:
         name, at_a_site = self._name, self._config.site_mode
         try:
-            problems = await self._user.call(tasks.diagnose, name)
+            problems = await self._user.call(Backend.diagnose, name)
             yield Finding(
                 f"{name}: installation", not problems, "; ".join(problems) or "all is there"
             )

@@ -10,7 +10,7 @@ import itertools
 import json
 import sys
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _MAX_MESSAGE = 4096
 _SLICE = 1000
+BATCHES = (tuple, Sequence, Iterable)
 MAX_LINE = 256 * 1024 * 1024
 _BRIEF = json.JSONEncoder(default=partial(codec.dump, defaults=False), separators=(",", ":"))
 
@@ -99,7 +100,7 @@ def pack(value: object) -> bytes | None:
 def unpack(packed: bytes, kind: Any, decode: Callable[[str], Any] = json.loads) -> Any:
     if kind is bytes:
         return packed
-    if typing.get_origin(kind) not in (tuple, Iterable):
+    if typing.get_origin(kind) not in BATCHES:
         raise ValueError("a batch has come in place of one value")
     batch: Any = tuple[typing.get_args(kind)[0], ...]  # type: ignore[misc]
     slices = (codec.load(decode(line.decode()), batch) for line in io.BytesIO(packed))

@@ -99,7 +99,7 @@ class Worker:
     @overload
     async def call(self, task: Callable[P, T], /, *arguments: P.args, **_: P.kwargs) -> T: ...
     async def call(self, task: Callable[..., T], /, *arguments: object, **_: object) -> T:
-        """Run a task in the worker. Every way in which that can fail is a `BackendError`."""
+        """Run a function, or a method of the named backend. Any failure is a `BackendError`."""
         try:
             async with self._around_call():
                 reply = await self._exchange(task, *arguments)
@@ -119,8 +119,8 @@ class Worker:
 
     async def _exchange(self, task: Callable[..., Any], *arguments: object) -> dict[str, Any]:
         child, replies = await self.start()
-        number, module = next(self._numbers), task.__module__.removeprefix("besgate.worker.")
-        request = {"id": number, "module": module, "task": task.__name__, "arguments": arguments}
+        number, name = next(self._numbers), f"{task.__module__}:{task.__qualname__}"
+        request = {"id": number, "task": name, "arguments": arguments}
         if (packed := channel.pack(arguments[-1]) if arguments else None) is not None:
             request |= {"arguments": arguments[:-1], "bytes": len(packed)}
             self._traffic["upload"] += len(packed) if packed is arguments[-1] else 0

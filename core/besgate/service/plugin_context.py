@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from attrs import define, evolve
 
-from besgate.backend import Booked, Booking, Capability
+from besgate.backend import Backend, Booked, Booking, Capability
 from besgate.hookspecs import Calendar, Context, JobFiles, Session
 from besgate.model import Condition, Event, NotAuthorized, Outcome, Phase
 from besgate.model.errors import DatabaseUnavailable
@@ -21,7 +21,6 @@ from besgate.service.event_feed import RECORDS
 from besgate.service.files.job_files import Output
 from besgate.service.jobs.queries import MAX_REFERENCES
 from besgate.store import Scope, SecretKey, is_barred
-from besgate.worker import tasks
 
 if TYPE_CHECKING:
     from besgate.service.service import Service
@@ -36,13 +35,13 @@ class _Calendar(Calendar):
     default_queue: str | None
 
     async def reserve(self, booking: Booking) -> str:
-        return await self._worker.call(tasks.reserve, self._backend, booking)
+        return await self._worker.call(Backend.reserve, self._backend, booking)
 
     async def reservations(self) -> Sequence[Booked]:
-        return await self._worker.call(tasks.reservations, self._backend)
+        return await self._worker.call(Backend.reservations, self._backend)
 
     async def unreserve(self, native_id: str) -> None:
-        await self._worker.call(tasks.unreserve, self._backend, native_id)
+        await self._worker.call(Backend.unreserve, self._backend, native_id)
 
 
 class PluginContext(Context):

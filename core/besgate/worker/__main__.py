@@ -1,10 +1,10 @@
 """A worker process: it runs each request in a thread, so that a slow call holds up no other."""
 
 import contextlib
-import importlib
 import json
 import logging
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -38,8 +38,7 @@ def main(role: str) -> None:
 
     def answer(request: dict[str, Any], raw: list[bytes]) -> None:
         try:
-            module = importlib.import_module(f"besgate.worker.{request['module']}")
-            task = getattr(module, request["task"])
+            task = pkgutil.resolve_name(request["task"])
             task = forwarding.REPLACEMENTS.get(task, task) if setup.forwards else task
             if (packed := channel.pack(result := _perform(task, backends, request, raw))) is None:
                 send({"id": request["id"], "result": result})
@@ -75,16 +74,22 @@ def _perform(
         is_backend = kind in (Backend[Any], Forwarder[Any])
         return backends[value] if is_backend else codec.load(value, kind)
 
-    kinds = _parameter_types(task)
+    kinds, result_kind = _types(task)
     arguments = list(map(load, request["arguments"], kinds))
     if raw:  # it is taken out, so as not to be kept for as long as the task runs
         arguments.append(channel.unpack(raw.pop(), kinds[len(arguments)]))
-    return task(*arguments)
+    if task.__qualname__ != task.__name__:  # the driver has its own version of a method
+        task = getattr(arguments.pop(0), task.__name__)
+    result = task(*arguments)
+    return tuple(result) if typing.get_origin(result_kind) in channel.BATCHES else result
 
 
 @cache
-def _parameter_types(task: Callable[..., Any]) -> list[Any]:
-    return [kind for name, kind in typing.get_type_hints(task).items() if name != "return"]
+def _types(task: Callable[..., Any]) -> tuple[list[Any], Any]:
+    """Of its parameters, with a method's backend first, and of its result."""
+    *kinds, result = typing.get_type_hints(task).values()
+    owners = {"Backend": [Backend[Any]], "Forwarder": [Forwarder[Any]]}
+    return [*owners.get(task.__qualname__.partition(".")[0], ()), *kinds], result
 
 
 if __name__ == "__main__":

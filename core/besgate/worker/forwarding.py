@@ -8,17 +8,13 @@ import attrs
 from besgate.backend import BackendError, Forwarder, Handle, Parcel
 from besgate.jobdir import paths
 from besgate.jobdir.attempt_files import AttemptFiles
-from besgate.model import Action, FileInfo, FileList, Phase, UnknownFile
+from besgate.model import Action, FileList, Phase, UnknownFile
 from besgate.model.own_files import make_private
 from besgate.process.channel import Failure, Missing
 from besgate.process.login import resources_of
 from besgate.worker.control import STARTED, Command, Effect, cancel, control, look, poll
 from besgate.worker.inspect import Inspection, InspectionResult, inspect_attempts
 from besgate.worker.submit import Order, Receipt, receipt, submit
-
-
-def advertisement(backend: Forwarder[Any]) -> str:
-    return backend.advertisement()
 
 
 def _submit(backend: Forwarder[Any], orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
@@ -75,31 +71,11 @@ REPLACEMENTS: dict[object, Any] = {submit: _submit, inspect_attempts: _inspect, 
 """What such a worker does in place of these tasks."""
 
 
-def forget(backend: Forwarder[Any], handles: tuple[Handle, ...]) -> None:
-    backend.forget(handles)
-
-
-def far_output_size(backend: Forwarder[Any], handle: Handle, stream: str) -> int:
-    return backend.output_size(handle, stream)
-
-
-def read_far_output(
-    backend: Forwarder[Any], handle: Handle, stream: str, offset: int, limit: int
-) -> bytes:
-    return backend.read_output(handle, stream, offset, limit)
-
-
 def list_far_files(backend: Forwarder[Any], handle: Handle, path: str) -> FileList:
     try:
         return backend.list_files(handle, path)
     except UnknownFile as error:
         raise Missing(str(error)) from None
-
-
-def read_far_file(
-    backend: Forwarder[Any], handle: Handle, file: FileInfo, offset: int, limit: int
-) -> bytes:
-    return backend.read_file(handle, file, offset, limit)
 
 
 def _parcel(order: Order) -> Parcel:

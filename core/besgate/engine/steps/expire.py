@@ -10,7 +10,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from besgate.backend import BackendError
+from besgate.backend import BackendError, Forwarder
 from besgate.config import JobsConfig
 from besgate.engine import removal
 from besgate.engine.backend_state import BackendState, PerAccount, Wakeup
@@ -23,7 +23,7 @@ from besgate.state.audit_log import AuditLog
 from besgate.store import JobRecord, Store
 from besgate.store.attempts import handle_of
 from besgate.store.records import grouped
-from besgate.worker import directories, forwarding
+from besgate.worker import directories
 
 log = logging.getLogger(__name__)
 
@@ -137,7 +137,7 @@ class Expiry:
             handles = tuple(handle_of(run, run.native_id) for run in runs.values() if run.native_id)
             try:
                 if handles:
-                    await worker.call(forwarding.forget, forwarder, handles)
+                    await worker.call(Forwarder.forget, forwarder, handles)
             except BackendError as error:
                 if worker.broken:
                     raise

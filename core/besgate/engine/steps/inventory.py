@@ -8,14 +8,13 @@ import time
 
 import attrs
 
-from besgate.backend import BackendError, Capability, Handle
+from besgate.backend import Backend, BackendError, Capability, Forwarder, Handle
 from besgate.engine.backend_state import BackendState, Wakeup
 from besgate.engine.transaction import Transaction
 from besgate.model import codec
 from besgate.store import IN_FLIGHT, Inventory
 from besgate.store.attempts import handle_of
 from besgate.worker import control, tasks
-from besgate.worker.forwarding import advertisement
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,9 @@ async def take_inventory(backend: BackendState) -> None:
                 backend.hides_jobs = bool(await backend.call(None, tasks.hides_jobs))
             nodes = await backend.call(None, tasks.nodes, backend.name)
             queues = await backend.call(None, tasks.queues, backend.name)
-            advertised = await backend.call(None, advertisement) if backend.forwards else None
+            advertised = None
+            if backend.forwards:
+                advertised = await backend.call(None, Forwarder.advertisement)
             inventory = Inventory(nodes, queues, advertised)
         except BackendError as error:
             backend.note_health(error)
@@ -73,7 +74,7 @@ async def read_access_rules(backend: BackendState) -> None:
     settings, cache, failing = backend.settings, backend.store.backends, False
     while True:
         try:
-            rules = await backend.call(None, tasks.access_rules)
+            rules = await backend.call(None, Backend.access_rules)
         except BackendError as error:
             if not failing:
                 log.warning("cannot read who may use the queues of %s: %s", backend.name, error)

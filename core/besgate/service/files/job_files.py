@@ -5,11 +5,11 @@ import posixpath
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from besgate.backend import Handle
+from besgate.backend import Forwarder, Handle
 from besgate.jobdir import paths
 from besgate.model import (
     FileError,
@@ -193,8 +193,9 @@ class FarFiles(UnsentFiles):
         return self._job.backend, handle_of(self._job, self._job.native_id)
 
     async def _open_stream(self, stream: str) -> tuple[int, Reader]:
-        end = await self._call(forwarding.far_output_size, *self._far_job, stream)
-        return end, partial(self._call, forwarding.read_far_output, *self._far_job, stream)
+        backend, handle = self._far_job
+        end = await self._call(Forwarder[Any].output_size, backend, handle, stream)
+        return end, partial(self._call, Forwarder.read_output, backend, handle, stream)
 
     async def list(self, path: str = ".", after: str | None = None) -> FileList:
         return await self._call(forwarding.list_far_files, *self._far_job, self._place(path).name)
@@ -207,4 +208,4 @@ class FarFiles(UnsentFiles):
         raise FileError(f"{path} is not a regular file")
 
     def _reader(self, path: str) -> Reader:
-        return partial(self._call, forwarding.read_far_file, *self._far_job, self._listed)
+        return partial(self._call, Forwarder.read_file, *self._far_job, self._listed)
