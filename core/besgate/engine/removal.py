@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from urllib.parse import unquote, urlsplit
 
-from besgate.jobdir.paths import group_of
+from besgate.model.paths import group_of
 from besgate.process.pool import Worker
 from besgate.store import Store
 from besgate.worker import directories

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from besgate.backend import Rejected
-from besgate.jobdir.paths import group_of
+from besgate.model.paths import group_of
 
 _FLUSH_SECONDS = 0.1
 

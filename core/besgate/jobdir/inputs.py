@@ -8,12 +8,12 @@ import shutil
 from pathlib import Path
 
 from besgate.backend import Rejected
-from besgate.jobdir import confinement, paths
+from besgate.jobdir import confinement
 from besgate.jobdir.attempt_files import read_file
 from besgate.jobdir.confinement import confined, files_under
 from besgate.jobdir.leftovers import note_copies
 from besgate.jobdir.shell import quote
-from besgate.model import Job
+from besgate.model import Job, paths
 
 _MAX_TEMPLATE_BYTES = 64 * 1024 * 1024
 _MAX_COPIED_BYTES = 64 * 1024 * 1024

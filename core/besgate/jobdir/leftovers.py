@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from besgate.jobdir.attempt_files import remove_tree
-from besgate.jobdir.paths import MEMBERS
+from besgate.model.paths import MEMBERS
 
 _COPIES = "copies"
 _MOST_ATTEMPTS = 999  # so that a year is none

@@ -9,11 +9,11 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from besgate.jobdir import job_script, paths, shell
+from besgate.jobdir import job_script, shell
 from besgate.jobdir.attempt_files import FORMAT
 from besgate.jobdir.confinement import confined
 from besgate.jobdir.shell import NOT_STARTED, quote
-from besgate.model import Job
+from besgate.model import Job, paths
 from besgate.model.own_files import make_private
 from besgate.process.login import Login
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from besgate.backend import Inheritance
 from besgate.backend.attempts import OUTPUT_UMASK
-from besgate.jobdir import inputs, paths, shell
+from besgate.jobdir import inputs, shell
 from besgate.jobdir.job_script import logging_in
 from besgate.jobdir.shell import NOT_STARTED, SHELL_OWNED, quote
-from besgate.model import Job, Launch, Limits, patterns
+from besgate.model import Job, Launch, Limits, paths, patterns
 from besgate.model.codec import interpreter
 
 _CPU_WARNING_SECONDS = 5

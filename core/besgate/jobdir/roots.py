@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from besgate.backend import Deferred, Rejected
-from besgate.jobdir import paths
+from besgate.model import paths
 from besgate.model.own_files import make_private
 
 MARK = ".besgate-jobs"

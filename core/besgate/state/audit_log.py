@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from besgate.config import Config
-from besgate.jobdir.paths import member_directory
 from besgate.model import ConfigError, Phase, ServiceUnavailable, State, codec
+from besgate.model.paths import member_directory
 from besgate.store import PURGED, Block, Description, JobRecord, NewJob, Store
 from besgate.store.attempts import new_tag
 from besgate.store.backups import AuditReplay

@@ -68,7 +68,7 @@ def main(role: str) -> None:
 def _perform(
     task: Callable[..., Any], backends: Mapping[str, Any], request: dict[str, Any], raw: list[bytes]
 ) -> object:
-    def load(value: Any, kind: Any) -> object:
+    def load(value: Any, kind: Any) -> Any:
         if kind == Forwarder[Any] and value not in backends:
             raise Rejected(f"the backend {value!r} that forwarded the job is not configured")
         is_backend = kind in (Backend[Any], Forwarder[Any])

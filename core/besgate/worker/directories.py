@@ -10,8 +10,8 @@ from typing import Any
 from besgate.backend import Backend, BackendError, Deferred, Rejected
 from besgate.jobdir import confinement, inputs, leftovers, roots, shell
 from besgate.jobdir.attempt_files import remove_tree
-from besgate.jobdir.paths import group_of
 from besgate.model.own_files import make_private
+from besgate.model.paths import group_of
 from besgate.worker.staging.orders import Journal, StagingOrder
 
 log = logging.getLogger(__name__)

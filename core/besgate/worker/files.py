@@ -18,8 +18,8 @@ from attrs import frozen
 from besgate.backend import BackendError, Rejected
 from besgate.jobdir import attempt_files, confinement, inputs, leftovers, roots
 from besgate.jobdir.confinement import bounded, confined, files_under, held, opened, status_of
-from besgate.jobdir.paths import Bounds
 from besgate.model import Directory, DirectoryEntry, FileInfo, FileList, modes, printable
+from besgate.model.paths import Bounds
 from besgate.process.channel import Missing
 
 Task = TypeVar("Task", bound=Callable[..., Any])

@@ -6,9 +6,8 @@ from typing import Any
 import attrs
 
 from besgate.backend import BackendError, Forwarder, Handle, Parcel
-from besgate.jobdir import paths
 from besgate.jobdir.attempt_files import AttemptFiles
-from besgate.model import Action, FileList, Phase, UnknownFile
+from besgate.model import Action, FileList, Phase, UnknownFile, paths
 from besgate.model.own_files import make_private
 from besgate.process.channel import Failure, Missing
 from besgate.process.login import resources_of

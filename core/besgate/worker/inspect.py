@@ -10,8 +10,9 @@ import attrs
 from attrs import frozen
 
 from besgate.backend import Backend, Capability, Handle, Report
-from besgate.jobdir import job_script, paths, roots
+from besgate.jobdir import job_script, roots
 from besgate.jobdir.attempt_files import ANONYMOUS, AttemptFiles, JobDirectory
+from besgate.model import paths
 from besgate.worker.control import cancel
 
 log = logging.getLogger(__name__)

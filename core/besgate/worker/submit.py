@@ -10,9 +10,9 @@ import attrs
 from attrs import frozen
 
 from besgate.backend import Accepted, Backend, BackendError, Handle, Rejected, Submission
-from besgate.jobdir import inputs, job_script, leftovers, no_shared_files, paths, roots, shell
+from besgate.jobdir import inputs, job_script, leftovers, no_shared_files, roots, shell
 from besgate.jobdir.program_script import Inherited, Run, program_script
-from besgate.model import InvalidRequest, Job, Launch, Surroundings, codec, own_files
+from besgate.model import InvalidRequest, Job, Launch, Surroundings, codec, own_files, paths
 from besgate.process.channel import Failure
 from besgate.process.login import Login
 

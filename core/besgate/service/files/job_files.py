@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import attrs
 
 from besgate.backend import Forwarder, Handle
-from besgate.jobdir import paths
 from besgate.model import (
     FileError,
     FileInfo,
@@ -20,6 +19,7 @@ from besgate.model import (
     Permission,
     Phase,
     WrongState,
+    paths,
 )
 from besgate.model.staging import check_relative
 from besgate.process.login import backend_of

@@ -13,7 +13,6 @@ import attrs
 from besgate.config import Config, StagingConfig
 from besgate.hookspecs import StagingProtocol, StagingSession
 from besgate.hookspecs.staging import ForbiddenAddress, check_address, is_allowed
-from besgate.jobdir import paths as job_paths
 from besgate.jobdir.no_shared_files import NODE_COPY
 from besgate.model import (
     ConfigError,
@@ -26,6 +25,7 @@ from besgate.model import (
     codec,
     patterns,
 )
+from besgate.model import paths as job_paths
 from besgate.model.job import PATH_FIELDS, STREAMS
 from besgate.process.login import Login
 from besgate.worker.staging.orders import StagingOrder

@@ -15,8 +15,7 @@ import attrs
 from attrs import frozen
 
 from besgate.hookspecs import StateModel
-from besgate.jobdir import paths
-from besgate.model import Job, Phase, Resources, State, Trait, clock, codec
+from besgate.model import Job, Phase, Resources, State, Trait, clock, codec, paths
 from besgate.model.job import DEPENDENCY_FIELDS, SECRET_FIELDS
 from besgate.model.staging import redacted
 from besgate.service.access.callers import Caller

@@ -11,7 +11,6 @@ from urllib.parse import quote, unquote, urlsplit
 import attrs
 
 from besgate import jsdl
-from besgate.jobdir import paths
 from besgate.jsdl import Extensions, Reading, xml
 from besgate.model import (
     Creation,
@@ -21,6 +20,7 @@ from besgate.model import (
     Staging,
     TooLarge,
     codec,
+    paths,
     patterns,
 )
 from besgate.model.staging import without_secrets

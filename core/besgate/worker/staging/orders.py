@@ -9,9 +9,8 @@ from typing import Any
 
 from attrs import frozen
 
-from besgate.jobdir import paths
 from besgate.jobdir.confinement import bounded
-from besgate.model import Job, Staging
+from besgate.model import Job, Staging, paths
 
 FORMAT = 1
 

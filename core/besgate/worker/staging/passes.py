@@ -19,10 +19,10 @@ from attrs import frozen
 
 from besgate.backend import Rejected
 from besgate.hookspecs import IsDirectory, NoSuchFile, StagingSession, TransferError
-from besgate.jobdir import confinement, paths, roots
+from besgate.jobdir import confinement, roots
 from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, files_under, unfollowed
 from besgate.jobdir.leftovers import copying_out, note_copies
-from besgate.model import Creation, Staging, modes
+from besgate.model import Creation, Staging, modes, paths
 from besgate.model.staging import redacted
 from besgate.process.login import Login
 from besgate.registry import Hooks

@@ -26,8 +26,8 @@ from besgate.hookspecs import (
 )
 from besgate.jobdir.confinement import bounded
 from besgate.jobdir.leftovers import files_in
-from besgate.jobdir.paths import Bounds
 from besgate.model import StagingCredential
+from besgate.model.paths import Bounds
 from besgate.worker import staging
 from besgate.worker.staging.orders import Rules
 

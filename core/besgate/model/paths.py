@@ -8,8 +8,8 @@ from typing import Any
 
 import attrs
 
-from besgate.model import Job, patterns
-from besgate.model.job import PATH_FIELDS
+from besgate.model import patterns
+from besgate.model.job import PATH_FIELDS, Job
 
 MEMBERS = "members"
 Bounds = tuple[Path, ...] | None
