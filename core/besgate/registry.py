@@ -60,13 +60,15 @@ _NAMED = {
     "staging_protocols": "staging protocol",
 }
 # Those that are chained, or give each plugin arguments of its own. pluggy calls all the others.
-_ONE_BY_ONE = ("configure", "load", "rewrite", "admit", "tasks", "remove_user", "stage_in")
+_CHAINED = ("rewrite", "admit", "admit_sweep")
+_ONE_BY_ONE = (*_CHAINED, "configure", "load", "tasks", "remove_user", "stage_in")
 # The hooks that are asked about each job or request, and what an implementation is called.
 _OTHERS = {
     "jsdl_filter": "JSDL filter",
     "sweep": "kind of sweep",
     "rewrite": "job rewriter",
     "admit": "admission filter",
+    "admit_sweep": "sweep filter",
     "route": "route filter",
     "activation_filter": "activation filter",
     "launch": "launch filter",
@@ -289,6 +291,13 @@ class Hooks:
                 job = complete(job) if position else job
                 job = _invoke(call, job=job, submitter=submitter, counted=self.count(job)) or job
         return job
+
+    def admit_sweep(self, members: list[Job], is_array: bool, in_turn: bool) -> list[Job]:
+        with _failing_the_request("admit_sweep"):
+            for _, call in self._calls.get("admit_sweep", ()):
+                new = _invoke(call, members=members, is_array=is_array, in_turn=in_turn)
+                members = new or members
+        return members
 
     def count(self, job: Job) -> Resources:
         """The job's resources, with what its native options add."""

@@ -67,7 +67,7 @@ def preview(
             members = sweeps.members(choice.request, admission.extensions)
             jobs = [_admit(admission, member).job for member in members]
             in_turn = choice.request.job.max_concurrent == 1
-            sweeps.kept_apart(jobs, is_array=choice.is_array, in_turn=in_turn)
+            hooks.admit_sweep(jobs, choice.is_array, in_turn)
     except BesgateError:
         with contextlib.suppress(BesgateError):  # how the script was read may explain the refusal
             sections = _as_read(admission.rewrite(request)[1])

@@ -89,7 +89,7 @@ def remove_shared(jobdir: Path, own: Path) -> None:
 def share_uploads(jobdir: Path, job: Job) -> None:
     """For a member whose node gets a copy of its directory, and cannot see the sweep's."""
     job = paths.with_plain_paths(str(jobdir), job)
-    uploads, own = paths.uploads_of_group(jobdir), paths.base(jobdir, job)
+    uploads, own = paths.uploads_of_group(jobdir), paths.base_directory(jobdir, job)
     if own == uploads or not uploads.is_dir():
         return
     for name, source in files_under(uploads, ".", skipped=[]):
@@ -103,7 +103,9 @@ def share_uploads(jobdir: Path, job: Job) -> None:
 def substitute(jobdir: Path, job: Job) -> None:
     """Always from the originals, so that doing it again changes nothing."""
     for index, substitution in enumerate(job.substitutions):
-        path = confined(paths.base(jobdir, job, substitution.file_system), substitution.file)
+        path = confined(
+            paths.base_directory(jobdir, job, substitution.file_system), substitution.file
+        )
         if not (original := jobdir / f"template.{index}").exists():
             source = path
             if paths.group_of(str(jobdir)) and not (path.exists() or substitution.file_system):

@@ -26,9 +26,10 @@ from besgate.model.errors import (
 from besgate.model.job import Job, Launch, Trait
 from besgate.model.listings import Directory, DirectoryEntry, FileInfo, FileList, Leftover
 from besgate.model.own_files import check_trusted
+from besgate.model.paths import base_directory, has_id, member_directory, with_plain_paths
 from besgate.model.patterns import parts as pattern_parts
 from besgate.model.resources import Limits, Resources
-from besgate.model.staging import Creation, FileSystem, Staging, StagingCredential
+from besgate.model.staging import Creation, FileSystem, Staging, StagingCredential, without_secrets
 from besgate.model.status import (
     Action,
     Change,
@@ -111,10 +112,15 @@ __all__ = [
     "Usage",
     "UsageTotal",
     "WrongState",
+    "base_directory",
     "check_trusted",
     "clock",
+    "has_id",
+    "member_directory",
     "parse_duration",
     "pattern_parts",
     "printable",
     "sweep_values",
+    "with_plain_paths",
+    "without_secrets",
 ]

@@ -59,7 +59,7 @@ def own_directories(jobdir: Path, job: Job) -> Iterator[Path]:
         yield Path(scratch)
     anchor = job.relative_to.get("working_directory")
     if anchor == "SCRATCH" or not (anchor or (job.working_directory or "").startswith("/")):
-        yield base(jobdir, job)
+        yield base_directory(jobdir, job)
 
 
 def own_files(jobdir: str) -> tuple[str, ...]:
@@ -82,7 +82,7 @@ def working_directory(jobdir: str, job: Job) -> str:
     return posixpath.join(own, _whole_path(jobdir, job, "working_directory", named))
 
 
-def base(jobdir: Path, job: Job, file_system: str | None = None) -> Path:
+def base_directory(jobdir: Path, job: Job, file_system: str | None = None) -> Path:
     """What a file's name is relative to: its file system, or else the working directory."""
     home = str(jobdir)
     return Path(
@@ -95,6 +95,7 @@ def feeder_directory(jobdir: str, attempt: int) -> str:
 
 
 def member_directory(group: str, number: int) -> str:
+    """Of the member with that number, from 1, of the sweep whose directory is `group`."""
     return f"{group}/{MEMBERS}/{number}"
 
 
@@ -129,6 +130,7 @@ def shares_one_file(jobdir: str, job: Job) -> bool:
 
 
 def has_id(job: Job, pattern: str) -> bool:
+    """Whether one of the job's patterns has an id in it, and so names a new file."""
     return bool(placeholders(job, pattern) & IDS)
 
 

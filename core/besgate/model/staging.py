@@ -76,7 +76,7 @@ def _uri(instance: object, member: "attrs.Attribute[str | None]", uri: str | Non
 
 
 def without_secrets(uri: str) -> str:
-    """A user name can be a token, and a query a signature."""
+    """The URI with no login or query: a user name can be a token, and a query a signature."""
     head = uri.partition("?")[0]
     return re.sub(r"(?<=://)[^/]*@", "", head, count=1)
 

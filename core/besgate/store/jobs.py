@@ -56,9 +56,10 @@ class StoredJobs(JobCommits):
                 write.run_many(request.format(column), [(outcome, job_id) for job_id in ids])
 
     def get(self, ids: Sequence[int]) -> dict[int, JobRecord]:
+        ids = [n for n in ids if 0 < n < 2**63]  # a caller may name one that no column holds
         if len(ids) == 1:  # as for every read of a status, which a list would slow
             return {job.id: job for job in self._select("id = ?", ids[0])}
-        return {job.id: job for job in self._select("id IN ?", list(ids))} if ids else {}
+        return {job.id: job for job in self._select("id IN ?", ids)} if ids else {}
 
     def unfinished_parts(self, job: JobRecord) -> list[JobRecord]:
         """The job itself; or of a sweep, its members and then itself."""

@@ -88,7 +88,7 @@ def _perform(
 def _types(task: Callable[..., Any]) -> tuple[list[Any], Any]:
     """Of its parameters, with a method's backend first, and of its result."""
     *kinds, result = typing.get_type_hints(task).values()
-    owners = {"Backend": [Backend[Any]], "Forwarder": [Forwarder[Any]]}
+    owners: dict[str, list[Any]] = {"Backend": [Backend[Any]], "Forwarder": [Forwarder[Any]]}
     return [*owners.get(task.__qualname__.partition(".")[0], ()), *kinds], result
 
 

@@ -239,7 +239,7 @@ def _showing(submission: Submission, order: Order, job: Job) -> Submission:
         submission,
         job=job,
         first_job=job,
-        working_directory=paths.base(jobdir, job),
+        working_directory=paths.base_directory(jobdir, job),
         is_first_run=order.attempt == 1 or not (jobdir / "streams").exists(),
     )
 

@@ -134,7 +134,7 @@ class Control:
         self, caller: Caller, action: Action, ids: Sequence[int]
     ) -> tuple[list[JobRecord], Refusals]:
         """The jobs that the caller may do this to, and the refusals of the rest."""
-        records = self._store.jobs.get([n for n in ids if 0 < n < 2**63])
+        records = self._store.jobs.get(ids)
         refusals: Refusals = {n: unknown_job(n) for n in ids if n not in records}
         for job in records.values():
             try:

@@ -200,8 +200,7 @@ class JobReader:
         return codec.load(self.description_of(record).job, Job)
 
     def _records(self, caller: Caller, ids: Sequence[int]) -> list[JobRecord]:
-        found = self._jobs.get([n for n in ids if 0 < n < 2**63])
-        return [job for job in found.values() if caller.sees(job, self._config)]
+        return [job for job in self._jobs.get(ids).values() if caller.sees(job, self._config)]
 
 
 def _as_shown_to(caller: Caller, job: Job) -> Job:

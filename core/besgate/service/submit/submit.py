@@ -132,7 +132,7 @@ class Submitting:
         audit: Audit,
         on_commit: Callable[[], None],
     ) -> None:
-        self._store, self._admission = store, admission
+        self._store, self._admission, self._hooks = store, admission, hooks
         self._commits = GroupCommit(store, on_commit)
         self._config, self._audit, self._secret_key = config, audit, SecretKey(config.state)
         self._rows = RowMaker(hooks.state_model(config.jobs.state_model), hooks.gates_jobs)
@@ -220,7 +220,7 @@ class Submitting:
             ]
             descriptions = [rows[0].description]
         else:
-            rows = _kept_apart(self._member_rows(caller, choice, rows), choice)
+            rows = self._member_rows(caller, choice, rows)
             lifetime = self._lifetime(caller, job, rows[0])
             records = self._rows.sweep(caller, job, rows, own | lifetime)
             descriptions = [_describe_sweep(request, rows), *(row.description for row in rows)]
@@ -289,6 +289,12 @@ class Submitting:
                 if number > 1:  # a fault in the first member is most likely one of the whole sweep
                     error.args = (f"member {number} of the sweep: {error}",)
                 raise
+        jobs, in_turn = [row.admitted.job for row in rows], choice.request.job.max_concurrent == 1
+        for at, job in enumerate(self._hooks.admit_sweep(jobs, choice.is_array, in_turn)):
+            if job is not (row := rows[at]).admitted.job:
+                admitted = attrs.evolve(row.admitted, job=job)
+                description = describe(admitted, posix=row.description.posix)
+                rows[at] = attrs.evolve(row, admitted=admitted, description=description)
         return rows
 
     def _dependencies(self, caller: Caller, job: Job) -> list[tuple[int, str]]:
@@ -361,17 +367,6 @@ def _check_alike(first: Job, member: Job, asked: Reading) -> None:
         raise InvalidRequest(f"{differing[0]} must be the same for all members", differing)
     if member.sweep or asked.sweep:
         raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
-
-
-def _kept_apart(rows: list[NewRow], choice: Choice) -> list[NewRow]:
-    members, in_turn = [row.admitted.job for row in rows], choice.request.job.max_concurrent == 1
-    members = sweeps.kept_apart(members, is_array=choice.is_array, in_turn=in_turn)
-    for at, (row, job) in enumerate(zip(rows, members, strict=True)):
-        if job is not row.admitted.job:
-            admitted = attrs.evolve(row.admitted, job=job)
-            description = describe(admitted, posix=row.description.posix)
-            rows[at] = attrs.evolve(row, admitted=admitted, description=description)
-    return rows
 
 
 def _has_secrets(job: Job) -> bool:

@@ -44,7 +44,7 @@ class StagingOrder:
 
     @property
     def working_directory(self) -> Path:
-        return paths.base(self.jobdir, self.job)
+        return paths.base_directory(self.jobdir, self.job)
 
     @property
     def links(self) -> tuple[Path, ...]:
@@ -52,7 +52,7 @@ class StagingOrder:
         return tuple(self.base(entry) / entry.file for entry in self.job.staging if entry.link)
 
     def base(self, entry: Staging) -> Path:
-        return paths.base(self.jobdir, self.job, entry.file_system)
+        return paths.base_directory(self.jobdir, self.job, entry.file_system)
 
     def bounds(self, index: int) -> paths.Bounds:
         return paths.bounds(str(self.jobdir), self.reach, f"staging.{index}")
