@@ -19,8 +19,7 @@ from lxml import etree
 from besgate import Job, Limits, Outcome, Resources
 from besgate.builtin.jsdl_sweep import besgate_sweep
 from besgate.cli import besgate
-from besgate.config import Config
-from besgate.config.loading import load_config
+from besgate.config import Config, load_config
 from besgate.fronts.rest import OPERATIONS
 from besgate.jsdl import read_description
 from besgate.model import (

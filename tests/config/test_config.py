@@ -2,8 +2,7 @@
 
 import pytest
 
-from besgate.config import PostgresqlConfig
-from besgate.config.loading import load_config
+from besgate.config import PostgresqlConfig, load_config
 from besgate.model import ConfigError
 from besgate.model.codec import parse_duration, parse_size
 from support.service import isolated_environment, run_cli

@@ -5,7 +5,7 @@ import pytest
 from besgate import Job
 from besgate.backend import Rejected
 from besgate.client import settings
-from besgate.config.loading import load_config
+from besgate.config import load_config
 from besgate.jobdir import inputs
 from besgate.jsdl import read_description
 from besgate.model import ConfigError, InvalidRequest, Substitution

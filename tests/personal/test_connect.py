@@ -14,7 +14,7 @@ import pytest
 
 from besgate import Client
 from besgate.client.ssh import SshTarget
-from besgate.config.loading import load_config
+from besgate.config import load_config
 from besgate.model import ConfigError, Staging
 from support import Gate, eventually, lines, sh, ssh
 from support.service import foreign_packages

@@ -6,8 +6,7 @@ import pwd
 
 import pytest
 
-from besgate.config import Config
-from besgate.config.loading import load_config
+from besgate.config import Config, load_config
 from besgate.hookspecs import Submitter
 from besgate.model import ConfigError, FileError, InvalidRequest, NotAuthorized, UnknownFile
 from besgate.service.submit.admission import Admission

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from besgate import Job
-from besgate.config.loading import load_config
+from besgate.config import load_config
 from besgate.hookspecs import Identity
 from besgate.jsdl import Reading
 from besgate.model import BesgateError, Role

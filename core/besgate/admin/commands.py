@@ -70,7 +70,7 @@ def serve(
     if not (config or state or service_user):  # before the slow imports
         starting.announce(usual)
     from besgate.admin import site
-    from besgate.config.loading import load_config
+    from besgate.config import load_config
 
     if config:
         check_trusted(config)
@@ -133,7 +133,7 @@ def doctor(
     This runs one small job on each backend. It needs no service.
     """
     from besgate.admin import site
-    from besgate.config.loading import load_config
+    from besgate.config import load_config
     from besgate.process.login import Login
 
     if config:

@@ -14,8 +14,7 @@ from besgate.admin.state import check_job_root
 from besgate.backend import Backend, BackendError, Forwarder, Handle, Report
 from besgate.builtin.revocation import honour_lists
 from besgate.cli.output import plain
-from besgate.config import Config
-from besgate.config.loading import check_files
+from besgate.config import Config, check_files
 from besgate.http.tls import Tls
 from besgate.model import BesgateError, Job, Node, Phase, Resources, codec, own_files
 from besgate.process.login import Login

@@ -17,8 +17,7 @@ from besgate.backend import BackendError, Forwarder, Handle
 from besgate.builtin import scripts
 from besgate.cli.origin import JobOrigin
 from besgate.cli.output import plain, warn
-from besgate.config import Config
-from besgate.config.loading import load_config
+from besgate.config import Config, load_config
 from besgate.hookspecs import Identity, Rewrite
 from besgate.jsdl import Extensions, Reading
 from besgate.model import (

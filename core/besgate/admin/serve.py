@@ -22,8 +22,7 @@ from besgate.admin.client_file import write_client_file
 from besgate.admin.running import Front
 from besgate.admin.state import SITE_MODE, check_job_root, keep_local_jobs_on_one_host
 from besgate.admin.users import UserRegistry
-from besgate.config import Config
-from besgate.config.loading import check_files
+from besgate.config import Config, check_files
 from besgate.fronts.problems import no_operation, problem_of
 from besgate.http.connections import Connections, listening, unix_listener
 from besgate.http.routing import Router, url_of

@@ -12,8 +12,7 @@ import attrs
 
 from besgate.admin.users import UserRegistry
 from besgate.cli.output import warn
-from besgate.config import Config
-from besgate.config.loading import SITE_STATE, load_config
+from besgate.config import SITE_STATE, Config, load_config
 from besgate.model import ConfigError, own_files
 from besgate.process import launcher
 from besgate.process.login import Login

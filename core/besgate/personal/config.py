@@ -5,8 +5,7 @@ from typing import Any
 import attrs
 import tomlkit
 
-from besgate.config import Config
-from besgate.config.loading import load_config
+from besgate.config import Config, load_config
 from besgate.model import ConfigError, Role, check_trusted, codec, own_files
 from besgate.personal.detection import detect_driver
 from besgate.personal.locate import personal_state

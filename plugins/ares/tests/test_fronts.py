@@ -11,7 +11,7 @@ from lxml import etree
 from zeep.exceptions import Fault
 from zeep.wsse.username import UsernameToken
 
-from besgate.config.loading import load_config
+from besgate.config import load_config
 from besgate.model import InvalidRequest, UnsupportedFeature
 from support import ROOT, shared
 from support.service import run_cli
