@@ -22,7 +22,7 @@ from besgate.process.pool import Workers, open_workers
 from besgate.service.submit.admission import Admission
 from besgate.store import Inventory
 from besgate.store.attempts import new_tag
-from besgate.worker import control, directories, inspect, submit, tasks
+from besgate.worker import control, directories, inspect, submit
 from besgate.worker.inspect import Inspection, InspectionResult
 from besgate.worker.submit import Order
 
@@ -126,8 +126,8 @@ class _Examination:
             yield Finding(
                 f"{name}: installation", not problems, "; ".join(problems) or "all is there"
             )
-            nodes = await self._service.call(tasks.nodes, name)
-            hidden = await self._service.call(tasks.hides_jobs, name) if at_a_site else None
+            nodes = await self._service.call(control.nodes, name)
+            hidden = await self._service.call(control.hides_jobs, name) if at_a_site else None
         except BackendError as error:
             mend = (
                 "Check that it runs, and that this account and the backend's `environment` reach it"

@@ -103,7 +103,7 @@ def keep_others_out(config: Config, *, is_shared: bool) -> Iterator[Config]:
         if not is_shared:
             yield config
             return
-        try:
+        with _using(config.state):
             own_files.make_private(config.state)
             state_lease = StateLease.begin(config.state)
             stack.callback(state_lease.end)
@@ -111,8 +111,6 @@ def keep_others_out(config: Config, *, is_shared: bool) -> Iterator[Config]:
             _check_locks(state_lease)
             held = attrs.evolve(config, lease_directory=state_lease.directory)
             _inherit(state_lease, held.database, config.database)
-        except OSError as error:
-            raise ConfigError(f"cannot use {config.state} for the state: {error}") from None
         yield held
 
 

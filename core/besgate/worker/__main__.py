@@ -20,7 +20,7 @@ from besgate.model import codec
 from besgate.process import channel
 from besgate.process.channel import Failure, Setup
 from besgate.process.logs import become_child
-from besgate.worker import directories, files, forwarding, staging, tasks  # noqa: F401 (preloaded)
+from besgate.worker import directories, files, forwarding, staging  # noqa: F401 (preloaded)
 
 log = logging.getLogger("besgate.worker")
 

@@ -1,4 +1,4 @@
-"""Polling and cancelling a scheduler's jobs; holding, releasing, suspending, resuming, altering.
+"""Asking a scheduler about its nodes and jobs, and cancelling, holding or altering jobs.
 
 Schedulers say yes to what they then do not do, so the effect is judged by polling again.
 """
@@ -13,7 +13,7 @@ from attrs import field, frozen
 
 from besgate.backend import Backend, BackendError, Handle, Report
 from besgate.jobdir.attempt_files import JobDirectory
-from besgate.model import Action, Phase
+from besgate.model import Action, Node, Phase, Queue
 from besgate.process.channel import Failure
 
 STARTED = (Phase.EXECUTING, Phase.SUSPENDED)
@@ -49,6 +49,21 @@ class Effect:
     altered: bool = False
     let_go: bool = False
     """The scheduler released or resumed it. By the latest report it may have ended already."""
+
+
+def hides_jobs(backend: Backend[Any]) -> str | None:
+    """Why this account cannot see other users' jobs, if it cannot."""
+    if (by_user := backend.settings.poll_by_user) is not None:
+        return "poll_by_user is set" if by_user else None
+    return backend.hides_jobs()
+
+
+def nodes(backend: Backend[Any], its_name: str = "") -> tuple[Node, ...]:
+    return tuple(attrs.evolve(n, backend=its_name) for n in backend.nodes())
+
+
+def queues(backend: Backend[Any], its_name: str) -> tuple[Queue, ...]:
+    return tuple(attrs.evolve(q, backend=its_name) for q in backend.queues())
 
 
 def poll(backend: Backend[Any], handles: Iterable[Handle]) -> tuple[Report, ...]:

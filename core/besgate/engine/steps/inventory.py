@@ -14,7 +14,7 @@ from besgate.engine.transaction import Transaction
 from besgate.model import codec
 from besgate.store import IN_FLIGHT, Inventory
 from besgate.store.attempts import handle_of
-from besgate.worker import control, tasks
+from besgate.worker import control
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +28,9 @@ async def take_inventory(backend: BackendState) -> None:
         backend.health.recheck.clear()
         try:
             if backend.site_mode:
-                backend.hides_jobs = bool(await backend.call(None, tasks.hides_jobs))
-            nodes = await backend.call(None, tasks.nodes, backend.name)
-            queues = await backend.call(None, tasks.queues, backend.name)
+                backend.hides_jobs = bool(await backend.call(None, control.hides_jobs))
+            nodes = await backend.call(None, control.nodes, backend.name)
+            queues = await backend.call(None, control.queues, backend.name)
             advertised = None
             if backend.forwards:
                 advertised = await backend.call(None, Forwarder.advertisement)

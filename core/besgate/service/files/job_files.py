@@ -120,7 +120,8 @@ class WorkingFiles(FileAccess):
     def _require_to_upload(self) -> None:
         self.require_owner("upload its files")
         job, backend = self._job, self._service.admission.backends.get(self._job.backend)
-        if job.phase in (Phase.EXECUTING, Phase.SUSPENDED) and backend and backend.runs_in_copies:
+        runs_in_a_copy = backend and not (backend.target.shares_files or backend.target.forwards)
+        if job.phase in (Phase.EXECUTING, Phase.SUSPENDED) and runs_in_a_copy:
             message = f"backend {job.backend!r} does not share the service's file system"
             raise WrongState(f"an upload cannot reach job {job.id} while it runs: {message}")
 

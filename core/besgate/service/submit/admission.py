@@ -78,11 +78,6 @@ class ConfiguredBackend:
         )
         return cls(target, backend.settings, getattr(backend, "index_variable", None))
 
-    @property
-    def runs_in_copies(self) -> bool:
-        """Whether its nodes get only a copy of a job's directory."""
-        return not (self.target.shares_files or self.target.forwards)
-
 
 @lru_cache(maxsize=64)
 def _parsed(document: str) -> Element:
