@@ -12,6 +12,7 @@ import attrs
 
 from besgate.admin.users import UserRegistry
 from besgate.cli.output import warn
+from besgate.client.settings import site_has_served
 from besgate.config import SITE_STATE, Config, load_config
 from besgate.model import ConfigError, own_files
 from besgate.process import launcher
@@ -34,7 +35,7 @@ def find_state(config_file: Path | None, state: Path | None) -> Config:
     config = load_config(config_file, state=state)
     if state or config.state != own_files.default_state_directory():
         return config
-    if own_files.site_has_served() and not SITE_STATE.exists():
+    if site_has_served() and not SITE_STATE.exists():
         raise ConfigError(
             f"this machine has a site's service, whose state is not in {SITE_STATE}; give the "
             "--config, and any --state, that it is started with"

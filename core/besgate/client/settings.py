@@ -66,14 +66,24 @@ def configured(service: str | None = None) -> Address | None:
     return _with_given_token(read(path)) if path != config_file() or path.exists() else None
 
 
+def personal_config_file() -> Path:
+    """It is there once the account has a personal service."""
+    return own_files.user_directory("XDG_CONFIG_HOME", ".config") / "personal.toml"
+
+
 def own_service() -> Address | None:
     """The account's personal one, or else the one that a plain `besgate serve` last started."""
-    if own_files.personal_config_file().exists():
+    if personal_config_file().exists():
         return _with_given_token(Address(url=PERSONAL))
     state = own_files.default_state_directory()
     starting.wait(state, head_start=not own_files.SITE_SOCKET.is_socket())
     path = state / own_files.CLIENT_FILE
     return _with_given_token(read(path)) if path.exists() else None
+
+
+def site_has_served() -> bool:
+    """Since the machine started. The socket goes with the service, but its directory stays."""
+    return own_files.SITE_SOCKET.parent.is_dir()
 
 
 def site_service() -> Address | None:
@@ -85,7 +95,7 @@ def site_service() -> Address | None:
 def refuse_if_site_is_down(otherwise: str) -> None:
     """For when no service was reached. Where a site has one, the user surely meant that."""
     # Unlike `Path.exists`, this does not raise if the directory is closed to users.
-    if os.access(own_files.SITE_CONFIG, os.F_OK) or own_files.site_has_served():
+    if os.access(own_files.SITE_CONFIG, os.F_OK) or site_has_served():
         raise ServiceUnavailable(
             f"this machine's service is down: nothing answers at {own_files.SITE_SOCKET}. Try "
             f"again later, or tell its administrator. {otherwise}"

@@ -99,6 +99,7 @@ class BackendInfo:
     name: str
     driver: str
     default: bool = field(metadata=doc("Whether it can get a job that names no backend."))
+    forwards: bool = flag("Whether it hands its jobs to another service.")
     healthy: bool
     problem: str | None = field(metadata=doc("What the scheduler's last failed call said."))
     inventory_at: datetime | None = field(metadata=doc("When its nodes or queues last changed."))

@@ -44,11 +44,6 @@ def create_file(path: Path, content: str) -> None:
         draft.unlink()
 
 
-def site_has_served() -> bool:
-    """Since the machine started. The socket goes with the service, but its directory stays."""
-    return SITE_SOCKET.parent.is_dir()
-
-
 def user_directory(variable: str, fallback: str) -> Path:
     """besgate's folder in one of the XDG base directories."""
     return Path(os.environ.get(variable) or Path.home() / fallback) / "besgate"
@@ -56,11 +51,6 @@ def user_directory(variable: str, fallback: str) -> Path:
 
 def default_state_directory() -> Path:
     return user_directory("XDG_STATE_HOME", ".local/state")
-
-
-def personal_config_file() -> Path:
-    """It is there once the account has a personal service."""
-    return user_directory("XDG_CONFIG_HOME", ".config") / "personal.toml"
 
 
 def make_private(directory: Path) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 import tomlkit
 
+from besgate.client.settings import personal_config_file
 from besgate.config import Config, load_config
 from besgate.model import ConfigError, Role, check_trusted, codec, own_files
 from besgate.personal.detection import detect_driver
@@ -27,7 +28,7 @@ def choose_driver(driver: str) -> bool:
 
     The file's other backends stay, as they may have unfinished jobs.
     """
-    path = own_files.personal_config_file()
+    path = personal_config_file()
     name = load_config(path if path.exists() else None, driver=driver).default_backend
     if _written().get("backends") and load_config(path).default_backend == name:
         return False
@@ -40,7 +41,7 @@ def choose_driver(driver: str) -> bool:
 
 
 def personal_config() -> Config:
-    path = own_files.personal_config_file()
+    path = personal_config_file()
     check_trusted(path)
     if not _written().get("backends"):
         choose_driver(detect_driver())
@@ -60,5 +61,5 @@ def personal_config() -> Config:
 
 
 def _written() -> dict[str, Any]:
-    path = own_files.personal_config_file()
+    path = personal_config_file()
     return codec.read_toml(path) if path.exists() else {}

@@ -17,7 +17,7 @@ import attrs
 from besgate.client import Client
 from besgate.client.connections import dial_unix
 from besgate.client.handshake import RelayRequest
-from besgate.client.settings import PERSONAL
+from besgate.client.settings import PERSONAL, personal_config_file
 from besgate.client.ssh import SshTarget
 from besgate.client.tunnel import RelayRoute, Tunnel
 from besgate.model import BesgateError, ConfigError, State, codec, own_files
@@ -33,7 +33,7 @@ _LONGEST_LOG = 10 * 1024 * 1024
 
 
 def personal_state() -> Path:
-    path = own_files.personal_config_file()
+    path = personal_config_file()
     written = codec.read_toml(path).get("state") if path.exists() else None
     if written is None:
         return own_files.default_state_directory() / "personal"

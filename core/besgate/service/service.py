@@ -6,11 +6,8 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
-from lxml import etree
-
 from besgate.config import Config
 from besgate.engine.link import EngineProcess
-from besgate.hookspecs import Element
 from besgate.model import ServiceUnavailable, clock
 from besgate.model.steady_clock import TICK_SECONDS
 from besgate.process.pool import open_workers
@@ -35,7 +32,6 @@ from besgate.store import Store
 
 log = logging.getLogger(__name__)
 
-_BES_EXTENSION = "{http://schemas.ggf.org/bes/2006/08/bes-factory}BESExtension"
 _TASK_RETRY_SECONDS = 2
 
 
@@ -88,13 +84,6 @@ class Service:
         while True:
             clock.save(self.config.state)
             await asyncio.sleep(TICK_SECONDS)
-
-    def factory_attributes(self) -> list[Element]:
-        own = []
-        if self.admission.forwards:  # and so it may take jobs that need more than it advertises
-            own.append(element := etree.Element(_BES_EXTENSION))
-            element.text = "urn:besgate:bes:1:Forwarding"
-        return [*own, *self.hooks.factory_attributes()]
 
 
 async def _keep_running(task: Callable[[], Awaitable[None]]) -> None:

@@ -290,7 +290,7 @@ class Session:
 
     async def factory_attributes(self) -> "list[Element]":
         """What the plugins add to BES's factory attributes."""
-        return await asyncio.to_thread(self._service.factory_attributes)
+        return await asyncio.to_thread(self._service.hooks.factory_attributes)
 
     async def metrics(self) -> Metrics:
         """The figures that `/metrics` shows. They are for observers."""

@@ -24,6 +24,7 @@ _EXTENSIONS = (
     "http://schemas.ggf.org/bes/2006/08/bes-extensions/SupportsLifetimes",
     "http://schemas.ogf.org/jsdl/2009/03/sweep",
 )
+_FORWARDING = "urn:besgate:bes:1:Forwarding"  # it may take jobs that need more than it advertises
 _STAGING = "urn:besgate:staging"  # the File Staging Profile's own URIs are not known to us
 _LISTS = ("ActivityReferences", "ContainedResources")
 _SHOWN_OF_A_NODE = (
@@ -112,6 +113,8 @@ def _fill(
     add(document, BES.NamingProfile, _NAMING_PROFILE)
     for extension in (*_EXTENSIONS, *(f"{_STAGING}:{scheme}" for scheme in info.staging)):
         add(document, BES.BESExtension, extension)
+    if any(backend.forwards for backend in info.backends):
+        add(document, BES.BESExtension, _FORWARDING)
     document.extend(element for element in additions if element.tag == BES.BESExtension)
     driver = next(backend.driver for backend in info.backends if backend.default)
     add(document, BES.LocalResourceManagerType, f"urn:besgate:driver:{driver}")

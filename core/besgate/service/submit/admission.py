@@ -151,7 +151,6 @@ class Admission:
         self.backends = {
             name: ConfiguredBackend.open(config, name, inventories) for name in config.backends
         }
-        self.forwards = any(backend.target.forwards for backend in self.backends.values())
         self._counted_licences = hooks.counted_licences()
         self.unread, self.all_read_with = hooks.unread_fields()
         self.reloads = 0
