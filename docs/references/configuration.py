@@ -16,7 +16,7 @@ from besgate.config import Config
 from besgate.model import codec
 from references.common import attribute_docs, definition, own_entry_points, plugin_link, table
 
-_NOT_IN_THE_TOP_TABLE = {"backends", "plugins", "base", "service_user", "state_lease"}
+_NOT_IN_THE_TOP_TABLE = {"backends", "plugins"}
 # By table and key: the defaults that depend on where this runs.
 _DEFAULTS = {("", "state"): '`"~/.local/state/besgate"`', ("backends.local", "slots"): "the CPUs"}
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", Path: "path"}
@@ -29,7 +29,8 @@ _UNITS = {
 def lines() -> Iterator[str]:
     page = _Page()
     yield "## The service\n"
-    own = [field for field in attrs.fields(Config) if field.name not in _NOT_IN_THE_TOP_TABLE]
+    in_the_file = set(codec.keys(Config)) - _NOT_IN_THE_TOP_TABLE
+    own = [field for field in attrs.fields(Config) if field.name in in_the_file]
     yield from page.keys("", Config, own)
 
     yield "## Backends\n"

@@ -10,8 +10,6 @@ import attrs
 from besgate.config import Config
 from besgate.hookspecs import Site
 
-NOT_IN_THE_FILE = ("base", "service_user", "state_lease")
-
 
 def facts():
     yield from _keys("", Config)
@@ -30,7 +28,7 @@ def _keys(path, kind):
         required = sorted(field.name for field in fields if field.default is attrs.NOTHING)
         yield f"{path or 'the file'} requires {', '.join(required) or 'nothing'}"
         for field in fields:
-            if kind is Config and field.name in NOT_IN_THE_FILE:
+            if not field.metadata.get("is_key", True):
                 continue
             yield (key := f"{path}.{field.name}".lstrip("."))
             yield from _keys(key, field.type)

@@ -63,11 +63,6 @@ class EngineProcess:
         """Say that there is new work in the store. A new engine looks for it unasked."""
         self._send(WAKE)
 
-    def announce(self) -> None:
-        """Say that new jobs are in the store, to the engine and to the front's own waiters."""
-        self.wake()
-        self._on_wake()
-
     def kill(self) -> None:
         """Another starts, and reads everything anew."""
         if self._child:

@@ -24,6 +24,7 @@ from besgate.model import (
     JobInfo,
     Permission,
 )
+from besgate.model.metrics import Health
 from besgate.service.session import Session, Where
 
 log = logging.getLogger(__name__)
@@ -154,8 +155,8 @@ class RestCall(ABC):
         """Whether the service has an engine, as `/healthz` says."""
 
     @abstractmethod
-    async def readiness(self) -> tuple[str, list[str]]:
-        """The status that `/readyz` gives, and the checks that fail. It names no backend."""
+    async def health(self) -> Health:
+        """What `/readyz` goes by. It names backends, so do not show it whole to strangers."""
 
     @abstractmethod
     def job(self, job_id: int, /) -> JobInfo:

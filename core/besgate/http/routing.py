@@ -48,6 +48,7 @@ from besgate.model import (
     TooLarge,
     codec,
 )
+from besgate.model.metrics import Health
 from besgate.service.files.job_files import feeder_files
 from besgate.service.service import Service
 
@@ -193,8 +194,8 @@ class _Call(RestCall):
     def is_alive(self) -> bool:
         return self._service.status.is_alive()
 
-    async def readiness(self) -> tuple[str, list[str]]:
-        return await self._service.status.readiness()
+    async def health(self) -> Health:
+        return await self._service.status.health()
 
     def job(self, job_id: int, /) -> JobInfo:
         return self._service.jobs.get(self._caller, job_id)

@@ -25,10 +25,7 @@ class Login:
 
     @classmethod
     def current(cls) -> "Login":
-        try:
-            group = grp.getgrgid(os.getgid()).gr_name
-        except KeyError:
-            group = str(os.getgid())
+        group = group_name(os.getgid())
         try:
             entry = pwd.getpwuid(os.getuid())
         except KeyError:  # as in a container that is given an arbitrary uid
@@ -38,6 +35,13 @@ class Login:
     @property
     def environment(self) -> dict[str, str]:
         return login_environment(self.user, self.home, self.shell)
+
+
+def group_name(gid: int) -> str:
+    try:
+        return grp.getgrgid(gid).gr_name
+    except KeyError:
+        return str(gid)
 
 
 def account_of(backend: str, owner: str) -> str:

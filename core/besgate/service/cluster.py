@@ -1,6 +1,5 @@
 """The cluster as one caller finds it: their queues, and whether their shell is on it."""
 
-import grp
 import os
 import pwd
 import socket
@@ -12,7 +11,7 @@ import attrs
 from besgate.config import Config
 from besgate.model import Node, NotAuthorized, Queue
 from besgate.model.access import Shell, boot_id
-from besgate.process.login import Login
+from besgate.process.login import Login, group_name
 from besgate.service.access.callers import Caller
 from besgate.service.submit.admission import Admission
 from besgate.store import Store
@@ -81,14 +80,7 @@ def _groups(login: Login) -> list[str]:
         ids = os.getgrouplist(login.user, pwd.getpwnam(login.user).pw_gid)
     except KeyError:
         ids = []
-    return list(dict.fromkeys((login.group, *map(_group_name, ids))))
-
-
-def _group_name(gid: int) -> str:
-    try:
-        return grp.getgrgid(gid).gr_name
-    except KeyError:
-        return str(gid)
+    return list(dict.fromkeys((login.group, *map(group_name, ids))))
 
 
 def _is_same_host(one: str, other: str) -> bool:

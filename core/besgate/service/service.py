@@ -54,7 +54,7 @@ class Service:
 
         self.admission = admission = Admission(config, hooks, store.backends.inventory)
         self.cluster = Cluster(config, store, admission)
-        self.submitting = Submitting(config, store, admission, hooks, audit, engine.announce)
+        self.submitting = Submitting(self)
         self.jobs = JobReader(config, store, hooks.job_extensions, feed, audit)
         self.control = Control(self)
         self.queries = Queries(config, store, hooks.filter_terms, self.cluster.nodes)

@@ -100,15 +100,6 @@ class Status:
             log.exception("the database cannot be read")
             return None
 
-    async def readiness(self) -> tuple[str, list[str]]:
-        """In an outage the service still accepts jobs and answers, so it must get requests."""
-        health = await self.health()
-        if failing := [name for name, passes in health.checks.items() if not passes]:
-            return "not_ready", failing
-        if health.engine and any(b.awaiting_directory for b in health.engine.backends.values()):
-            return "file_system_outage", []
-        return "ready" if all(health.schedulers.values()) else "scheduler_outage", []
-
     async def metrics(self, caller: Caller) -> Metrics:
         if caller.visible_owner(self._service.config.jobs) is not None:
             raise NotAuthorized("the metrics count everyone's jobs, so they are for observers")

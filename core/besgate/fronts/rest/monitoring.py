@@ -19,7 +19,14 @@ async def _health(call: RestCall) -> Reply:
 
 
 async def _readiness(call: RestCall) -> Reply:
-    status, failing = await call.readiness()
+    """In an outage the service still accepts jobs and answers, so it must get requests."""
+    health = await call.health()
+    if failing := [name for name, passes in health.checks.items() if not passes]:
+        status = "not_ready"
+    elif health.engine and any(b.awaiting_directory for b in health.engine.backends.values()):
+        status = "file_system_outage"
+    else:
+        status = "ready" if all(health.schedulers.values()) else "scheduler_outage"
     return Reply(_compact({"status": status, "failing": failing}), 503 if failing else 200)
 
 

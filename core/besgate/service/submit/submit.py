@@ -10,12 +10,11 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import islice, starmap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 from lxml import etree
 
-from besgate.config import Config
 from besgate.jsdl import Reading
 from besgate.model import (
     BesgateError,
@@ -35,16 +34,18 @@ from besgate.model.job import DEPENDENCY_FIELDS, MAX_KEY
 from besgate.model.staging import redacted
 from besgate.model.status import refusal_of
 from besgate.process.login import Login, account_of
-from besgate.registry import Hooks
 from besgate.service.access.authorize import Turns
-from besgate.service.access.callers import Audit, Caller
+from besgate.service.access.callers import Caller
 from besgate.service.submit import sweeps
-from besgate.service.submit.admission import Admission, AdmittedJob
+from besgate.service.submit.admission import AdmittedJob
 from besgate.service.submit.files import places_of, reach_of, with_home
 from besgate.service.submit.routing import Add, BackendChooser, Choice, Standings
 from besgate.service.submit.rows import NewRow, RowMaker, describe, secret_fields, without_secrets
-from besgate.store import Description, JobRecord, NewJob, SecretKey, Store
+from besgate.store import Description, JobRecord, NewJob, SecretKey
 from besgate.store.users import CLOSED
+
+if TYPE_CHECKING:
+    from besgate.service.service import Service
 
 _Stored = list[JobRecord | None]
 _RETRY_SECONDS = 60
@@ -76,8 +77,8 @@ def digest_of(request: Reading, secret_key: SecretKey) -> str:
 
 
 class GroupCommit:
-    def __init__(self, store: Store, on_commit: Callable[[], None]) -> None:
-        self._jobs, self._on_commit = store.jobs, on_commit
+    def __init__(self, service: "Service") -> None:
+        self._jobs, self._engine, self._feed = service.store.jobs, service.engine, service.feed
         self._waiting: list[tuple[Sequence[NewJob], asyncio.Future[_Stored]]] = []
         self._writer: asyncio.Task[None] | None = None
 
@@ -101,7 +102,8 @@ class GroupCommit:
                 for _, stored in batch:
                     stored.set_exception(error)
             else:
-                self._on_commit()
+                self._engine.wake()
+                self._feed.wake()
                 for jobs, stored in batch:
                     stored.set_result(list(islice(records, len(jobs))))
 
@@ -123,22 +125,15 @@ class _Batch:
 
 
 class Submitting:
-    def __init__(
-        self,
-        config: Config,
-        store: Store,
-        admission: Admission,
-        hooks: Hooks,
-        audit: Audit,
-        on_commit: Callable[[], None],
-    ) -> None:
-        self._store, self._admission, self._hooks = store, admission, hooks
-        self._commits = GroupCommit(store, on_commit)
-        self._config, self._audit, self._secret_key = config, audit, SecretKey(config.state)
-        self._rows = RowMaker(hooks.state_model(config.jobs.state_model), hooks.gates_jobs)
+    def __init__(self, service: "Service") -> None:
+        config, store = service.config, service.store
+        self._store, self._admission, self._hooks = store, service.admission, service.hooks
+        self._commits = GroupCommit(service)
+        self._config, self._audit, self._secret_key = config, service.audit, SecretKey(config.state)
+        self._rows = RowMaker(service.state_model, service.hooks.gates_jobs)
         self._job_root = lru_cache(config.job_root)
         self._standings = Standings(store)
-        self._chooser = BackendChooser(config, admission, self._standings.of)
+        self._chooser = BackendChooser(config, service.admission, self._standings.of)
         self._turns = Turns(_LARGE_REQUESTS)
 
     @property
