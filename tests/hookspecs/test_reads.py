@@ -42,6 +42,12 @@ def besgate_rewrite(job):
     if not job.sweep and "n" not in job.environment:
         return Rewrite(attrs.evolve(job, sweep={"n": "1..3"}), notices=("it runs three times",))
 """
+TWO_HOURS = """
+@hookimpl
+def besgate_admit_sweep(members):
+    if sum(job.resources.wall_time for job in members) > 7200:
+        raise UnsupportedFeature("a sweep may take two hours in all")
+"""
 
 
 @pytest.fixture
@@ -113,6 +119,14 @@ def test_a_plugin_can_rewrite_a_job_into_a_sweep(start):
     sweep = ann.submit(Job("echo", ["{n}"]))
     assert sweep.notices == ("it runs three times",)
     assert [ann.description(n).arguments for n in sweep.member_ids] == [("1",), ("2",), ("3",)]
+
+
+def test_a_plugin_can_judge_a_sweep_as_a_whole(start):
+    _, ann, _ = start(source=TWO_HOURS)
+    hour = Resources(wall_time=3600)
+    assert len(ann.submit(Job("true", resources=hour, sweep={"n": "1..2"})).member_ids) == 2
+    with pytest.raises(UnsupportedFeature, match="two hours in all"):
+        ann.submit(Job("true", resources=hour, sweep={"n": "1..3"}))
 
 
 def test_a_hook_that_leaves_out_the_job_is_still_called_for_each(start):
