@@ -5,6 +5,8 @@ import sys
 import threading
 from pathlib import Path
 
+import pytest
+
 import besgate
 from besgate.service.submit import routing
 from support import ROOT
@@ -26,14 +28,16 @@ def test_the_core_has_under_27_500_lines():
     assert sum(len(file.read_bytes().splitlines()) for file in files) < 27_500
 
 
-def test_an_accepted_job_crosses_at_most_25_files(front, monkeypatch):
-    """From its request to its reply, when it follows one with another name and other arguments."""
+@pytest.mark.parametrize(("cpus", "most"), [(1, 25), (None, 38)], ids=["like", "unlike"])
+def test_the_files_that_an_accepted_job_crosses(front, monkeypatch, cpus, most):
+    """From its request to its reply. Only a job like the one before skips admission."""
     monkeypatch.setattr(routing, "_REUSE_SECONDS", 10**9)
     package, crossed = Path(besgate.__file__).parent, set()
     token = front.add_user("ann")
 
-    def submit(name):
-        job = {"executable": "echo", "name": name, "arguments": [name], "resources": {"cpus": 1}}
+    def submit(name, cpus):
+        job = {"executable": "echo", "name": name, "arguments": [name]}
+        job["resources"] = {"cpus": cpus}
         assert front.request("POST", "/api/v1/jobs", token, json.dumps(job).encode())[0] == 201
 
     def note(frame, event, _):
@@ -42,14 +46,14 @@ def test_an_accepted_job_crosses_at_most_25_files(front, monkeypatch):
 
     threading.setprofile(note)  # for the threads that commit, which the first job starts
     try:
-        submit("first")
+        submit("first", 1)
         crossed.clear()
         sys.setprofile(note)
-        submit("second")
+        submit("second", cpus)
     finally:
         sys.setprofile(None)
         threading.setprofile(None)
     ours = sorted(str(f.relative_to(package)) for f in map(Path, crossed) if package in f.parents)
     ours.append("http/connections.py")  # in which a real listener would have read the request
     assert {"service/session.py", "store/commits.py"} <= set(ours)
-    assert len(ours) <= 25, "\n".join(ours)
+    assert len(ours) <= most, "\n".join(ours)
