@@ -292,11 +292,14 @@ class Hooks:
                 job = _invoke(call, job=job, submitter=submitter, counted=self.count(job)) or job
         return job
 
-    def admit_sweep(self, members: list[Job], is_array: bool, in_turn: bool) -> list[Job]:
+    def admit_sweep(self, members: Sequence[Job], is_array: bool, in_turn: bool) -> Sequence[Job]:
         with _failing_the_request("admit_sweep"):
             for _, call in self._calls.get("admit_sweep", ()):
-                new = _invoke(call, members=members, is_array=is_array, in_turn=in_turn)
-                members = new or members
+                given = tuple(members)
+                members = _invoke(call, members=given, is_array=is_array, in_turn=in_turn) or given
+                for old, new in zip(given, members, strict=True):
+                    if new is not old and _but_for_targets(new) != _but_for_targets(old):
+                        raise ValueError("only the members' targets may be changed")
         return members
 
     def count(self, job: Job) -> Resources:
@@ -398,6 +401,10 @@ class Hooks:
             yield from ((entry, kind, entry.name) for entry, _ in self._calls.get(hook, ()))
         for hook, kind in _NAMED.items():
             yield from ((entry, kind, offer.name) for offer, entry in self._named[hook].values())
+
+
+def _but_for_targets(job: Job) -> object:
+    return vars(job) | {"staging": [(e.file, e.source, e.file_system) for e in job.staging]}
 
 
 def _new_manager() -> pluggy.PluginManager:

@@ -7,7 +7,7 @@ import pytest
 from besgate import Job, Resources
 from besgate.hookspecs import Sweep, reads
 from besgate.jsdl import Reading
-from besgate.model import UnsupportedFeature
+from besgate.model import BesgateError, Staging, UnsupportedFeature
 from besgate.service.submit import routing, sweeps
 from support.in_process import InProcess
 from support.service import install_plugin
@@ -47,6 +47,13 @@ TWO_HOURS = """
 def besgate_admit_sweep(members):
     if sum(job.resources.wall_time for job in members) > 7200:
         raise UnsupportedFeature("a sweep may take two hours in all")
+"""
+OTHER_MEMBERS = """
+import attrs
+
+@hookimpl
+def besgate_admit_sweep(members):
+    return {change}
 """
 
 
@@ -127,6 +134,23 @@ def test_a_plugin_can_judge_a_sweep_as_a_whole(start):
     assert len(ann.submit(Job("true", resources=hour, sweep={"n": "1..2"})).member_ids) == 2
     with pytest.raises(UnsupportedFeature, match="two hours in all"):
         ann.submit(Job("true", resources=hour, sweep={"n": "1..3"}))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "members[1:]",
+        "members[::-1]",
+        "[*members, members[0]]",
+        "[attrs.evolve(job, staging=job.staging[::-1]) for job in members]",
+    ],
+)
+def test_a_plugin_cannot_change_which_members_run(start, change):
+    _, ann, _ = start(change=change, source=OTHER_MEMBERS)
+    staging = [Staging(name, source=f"https://data.invalid/{name}") for name in "ab"]
+    with pytest.raises(BesgateError, match="a plugin's sweep filter failed"):
+        ann.submit(Job("echo", ["{n}"], staging=staging, sweep={"n": "1..3"}))
+    assert ann.jobs() == []
 
 
 def test_a_hook_that_leaves_out_the_job_is_still_called_for_each(start):

@@ -99,8 +99,8 @@ def besgate_admit(job: Job, submitter: Submitter, counted: Resources) -> Job | N
 def besgate_admit_sweep(members: Sequence[Job], is_array: bool, in_turn: bool) -> list[Job] | None:
     """Judge a sweep's admitted members together, as `besgate_admit` does one job.
 
-    Change only their `staging`, as they are not admitted again. `is_array` says that they are a
-    script's own array, and `in_turn` that each ends before the next begins.
+    Change only their staging targets, as they are not admitted again. `is_array` says that they are
+    a script's own array, and `in_turn` that each ends before the next begins.
     """
 
 

@@ -152,7 +152,7 @@ class _Call(RestCall):
         queries, kind, where = self._service.queries, self._operation.terms, dict[str, list[str]]()
         known = [each.name for each in self._operation.parameters if each.place == "query"]
         for name, value in (pair for pair in query if pair[0] not in known):
-            term = queries.term(name) if kind and queries.is_term(name) else None
+            term = queries.term(name) if kind and name in queries.by_name else None
             if isinstance(term, ReportTerm):
                 raise InvalidRequest(f"{term.name} is a report: get reports/{term.key}", [name])
             if not isinstance(term, kind or ()):

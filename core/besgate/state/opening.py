@@ -46,7 +46,8 @@ def _using(state: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ConfigError(f"cannot use {state} for the state: {error.strerror}") from None
+        path = error.filename or state
+        raise ConfigError(f"cannot use {path} for the state: {error.strerror}") from None
 
 
 @contextlib.contextmanager

@@ -93,11 +93,11 @@ class Queries:
         nodes: Callable[[], Sequence[Node]],
     ) -> None:
         self._config, self._store, self._search, self._nodes = config, store, store.search, nodes
-        self._by_name = {name: term for term in terms for name in (term.name, term.key)}
-        for name in set(config.jobs.disabled_terms) - self._by_name.keys():
+        self.by_name = {name: term for term in terms for name in (term.name, term.key)}
+        for name in set(config.jobs.disabled_terms) - self.by_name.keys():
             hint = codec.suggest(name, (term.name for term in terms))
             raise ConfigError(f"jobs.disabled_terms: there is no term {name!r}; {hint}")
-        disabled = [self._by_name[name] for name in config.jobs.disabled_terms]
+        disabled = [self.by_name[name] for name in config.jobs.disabled_terms]
         self.terms = [term for term in terms if term not in disabled]
         self._threads = ThreadPoolExecutor(_THREADS, "query")
 
@@ -109,12 +109,9 @@ class Queries:
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
 
-    def is_term(self, name: str) -> bool:
-        return name in self._by_name
-
     def term(self, name: str) -> FilterTerm:
         """The term with that name, as in SOAP, or that key, as in REST."""
-        if (term := self._by_name.get(name)) not in self.terms or term is None:
+        if (term := self.by_name.get(name)) not in self.terms or term is None:
             hint = codec.suggest(name[:80], (term.name for term in self.terms))
             problem = "is disabled here" if term else f"is unknown; {hint}"
             raise UnsupportedFeature(f"the filter term {name!r:.80} {problem}", [name[:80]])
