@@ -162,7 +162,7 @@ class Http(HttpToolsProtocol):
         super().connection_lost(exc)
         self.closed.set()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: Any) -> None:  # bytes, or a view of them in newer uvicorns
         before = self._head_bytes
         self._head_bytes = None if before is None else before + len(data)
         super().data_received(data)
