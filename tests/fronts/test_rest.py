@@ -111,7 +111,7 @@ def test_the_size_limit_also_holds_without_a_content_length(service):
 
 def test_a_body_that_is_cut_off_creates_nothing(service):
     body = json.dumps({"executable": "true", "name": "cut off"})
-    head = f"POST {JOBS} HTTP/1.1\r\nAuthorization: Bearer {service.token}\r\n"
+    head = f"POST {JOBS} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {service.token}\r\n"
     head += "Content-Length: 999\r\n\r\n"
     with socket.create_connection(("127.0.0.1", service.port)) as connection:
         connection.sendall((head + body).encode())

@@ -190,9 +190,9 @@ def test_silent_slow_and_idle_clients_are_let_go(service):
     sent = {
         b"": b"",
         b"GET /healthz HTTP/1.1\r\nHost: x": b"",
-        b"POST /bes HTTP/1.1\r\nContent-Length: 9\r\n\r\n<": b"stopped before its end",
-        b"GET /healthz HTTP/1.1\r\n\r\n": b"200 OK",
-        b"GET /healthz HTTP/1.1\r\n\r\nGET /he": b"200 OK",
+        b"POST /bes HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n<": b"stopped before its end",
+        b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n": b"200 OK",
+        b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\nGET /he": b"200 OK",
     }
     links = {start: socket.create_connection(("127.0.0.1", service.port), 30) for start in sent}
     for start, link in links.items():

@@ -133,7 +133,8 @@ def test_a_directory_that_is_not_the_jobs_own_is_for_its_owner_alone(service, tm
 def test_an_upload_that_stops_short_changes_nothing(service, job):
     work = Path(job.directory)
     with socket.create_connection(("127.0.0.1", service.port)) as link:
-        head = f"PUT /api/v1/jobs/{job.id}/files/big HTTP/1.1\r\nContent-Length: 9000000\r\n"
+        head = f"PUT /api/v1/jobs/{job.id}/files/big HTTP/1.1\r\nHost: x\r\n"
+        head += "Content-Length: 9000000\r\n"
         link.sendall(
             f"{head}Authorization: Bearer {service.token}\r\n\r\n".encode() + bytes(3_000_000)
         )
