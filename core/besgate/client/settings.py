@@ -68,7 +68,7 @@ def configured(service: str | None = None) -> Address | None:
 
 def personal_config_file() -> Path:
     """It is there once the account has a personal service."""
-    return own_files.user_directory("XDG_CONFIG_HOME", ".config") / "personal.toml"
+    return config_file().with_name("personal.toml")
 
 
 def own_service() -> Address | None:

@@ -3,14 +3,12 @@
 import asyncio
 import contextlib
 import getpass
-import http.server
 import json
 import os
 import re
 import shutil
 import socket
 import subprocess
-import threading
 import time
 from pathlib import Path
 
@@ -23,7 +21,7 @@ from besgate.client import settings
 from besgate.config import Config
 from besgate.model import ConfigError, NotAuthenticated, NotAuthorized, ServiceUnavailable
 from besgate_auth.provider import Provider as KeyKeeper
-from support import eventually, missing, sh
+from support import eventually, missing, servers, sh
 from support.service import BESGATE, free_port, isolated_environment, serving
 from support.soap import Soap
 
@@ -142,15 +140,10 @@ def test_a_provider_whose_keys_cannot_be_had_is_no_verdict_on_the_token(service,
 
 
 def test_keys_are_not_fetched_through_a_redirect_that_leaves_https():
-    class Redirects(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(302)
-            self.send_header("Location", f"ftp://127.0.0.1:{free_port()}/keys")
-            self.end_headers()
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Redirects) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        keeper = KeyKeeper(f"http://127.0.0.1:{server.server_port}", None, 60)
+    with servers.scripted() as web:
+        away, path = f"ftp://127.0.0.1:{free_port()}/keys", "/.well-known/openid-configuration"
+        web.answers[path] = lambda request: request.reply(b"", 302, Location=away)
+        keeper = KeyKeeper(web.url, None, 60)
         with pytest.raises(ServiceUnavailable, match="/keys' is not an https URL"):
             asyncio.run(keeper.keys("any", "RS256"))
 

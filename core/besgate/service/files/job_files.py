@@ -76,7 +76,7 @@ class WorkingFiles(FileAccess):
         if stream not in ("stdout", "stderr") or offset < 0:
             raise InvalidRequest("give the stream stdout or stderr, and no negative offset")
         if (job := self._job).members:
-            members = f"{job.id + 1} to {job.id + sum(job.members.values())}"
+            members = f"{job.run_ids[0]} to {job.run_ids[-1]}"
             raise WrongState(f"job {job.id} is a sweep; its members, {members}, have the output")
         end, read = await self._open_stream(stream)
         return Output(max(end - offset, 0), transfer.read_in_pieces(read, offset, end))

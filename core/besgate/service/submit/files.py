@@ -219,7 +219,7 @@ def _ids_in(path: str, root: Path) -> list[int]:
 
 def _forms(job: Job, pattern: str) -> list[str]:
     """The paths that a pattern can become. What cannot be foreseen is taken to lead out."""
-    known = dict.fromkeys(("id", "node", "native_id", "native_number", "array_id"), "0")
+    known = dict.fromkeys((*job_paths.IDS, "node"), "0")
     known |= {"name": job.name or "job", "directory": job_paths.working_directory(NODE_COPY, job)}
 
     def filled(pattern: str, nested: bool) -> str:
