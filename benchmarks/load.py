@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pwd
+import random
 import re
 import socket
 import time
@@ -48,22 +49,30 @@ async def exchange(reader, writer, message, expected):
     assert expected in body, body[:1000]
 
 
-def measure(target, message, expected, count, clients=CLIENTS):
-    """Requests a second over kept connections."""
-    tickets = iter(range(count))
+def measure(target, messages, expected, clients=CLIENTS):
+    """Requests a second over kept connections, and how many there were."""
+    messages, count = iter(messages), 0
 
     async def client():
+        nonlocal count
         reader, writer = await target.connect()
-        for _ in tickets:
+        for message in messages:
             await exchange(reader, writer, message, expected)
+            count += 1
         writer.close()
 
     async def all_clients():
         began = time.perf_counter()
         await asyncio.gather(*(client() for _ in range(clients)))
-        return count / (time.perf_counter() - began)
+        return count / (time.perf_counter() - began), count
 
     return uvloop.run(all_clients())
+
+
+def at_random(messages, seconds):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        yield random.choice(messages)
 
 
 async def poll(target, messages, clients, seconds):

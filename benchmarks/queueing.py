@@ -1,7 +1,6 @@
 """How soon jobs are in Slurm's queue, and how soon one is seen to end, beside sbatch and PSI/J."""
 
 import multiprocessing
-import os
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +9,27 @@ from pathlib import Path
 
 import psij
 from load import CLIENTS
-from rig import BESGATE, Row, besgate, compared, medians, output, queued, seconds, slurm, wait_until
+from rig import (
+    COMPARISON,
+    besgate,
+    compared,
+    duration,
+    medians,
+    output,
+    queued,
+    sampling,
+    scaled,
+    seconds,
+    slurm,
+    table,
+    wait_until,
+)
 
 from besgate import Job
+from besgate.model import BesgateError
 
-JOBS, LONE_JOBS = 1000, 15
+JOBS, MEMBERS, LONE_JOBS = scaled(1000), scaled(100_000), 9
+SCRIPT = "#!/bin/sh\n" + "".join(f'echo "step {n:03} of $i" >>log\n' for n in range(366))  # 10 KB
 
 TRUE = Job("/bin/true", clean_environment=True)
 LOOP = f'for i in $(seq {JOBS}); do sbatch -o /dev/null --wrap "echo $i"; done'
@@ -74,23 +89,44 @@ def by_besgate(jobs, clients=1, **settings):
         return seconds_until_queued(submit)
 
 
+def large_sweep():
+    """The seconds until it is acknowledged, and the most memory until Slurm has members of it."""
+    job = Job(script=SCRIPT, sweep={"i": f"1..{MEMBERS}"})
+    with slurm(runs_jobs=False), besgate() as service, sampling(service.memory, 0.1) as memory:
+        took = seconds(partial(service.client.submit, job))
+        wait_until(queued, 0.2)
+    return took, max(memory)
+
+
+@table(*COMPARISON)
 def submissions():
-    separate = partial(by_besgate, [Job("echo", [f"{i}"]) for i in range(JOBS)])
+    separate = partial(by_besgate, [Job("echo", [f"{i}"], name=f"job-{i}") for i in range(JOBS)])
     ways = {
-        (f"{JOBS:,} submissions until all are queued, {who}{how}", target): partial(
-            separate, clients, coalesce=bool(how)
-        )
-        for how, target in (("", 1.5), (", with `coalesce`", 3))
+        f"{who}{how}": partial(separate, clients, coalesce=bool(how))
+        for how in ("", ", with `coalesce`")
         for who, clients in ((f"{CLIENTS} clients", CLIENTS), ("1 client", 1))
     }
-    as_sweep = partial(by_besgate, [Job("echo", ["{i}"], sweep={"i": f"1..{JOBS}"})])
-    loop, library, sweep, *ours = medians(by_sbatch, by_psij, as_sweep, *ways.values())
-    for (title, target), own in zip(ways, ours, strict=True):
-        yield compared(title, own, "a loop of `sbatch`", loop, target)
-        yield compared(title, own, "PSI/J", library, target)
-    yield compared(
-        f"A sweep of {JOBS:,} until all are queued", sweep, "a loop of `sbatch`", loop, 10
-    )
+    loop, library, *ours = medians(by_sbatch, by_psij, *ways.values())
+    for way, own in zip(ways, ours, strict=True):
+        work = f"{JOBS:,} separate jobs until queued, {way}"
+        yield compared(work, own, "a loop of `sbatch`", loop)
+        if way.startswith("1 client"):
+            yield compared(work, own, "PSI/J", library)
+
+
+@table(*COMPARISON)
+def sweeps():
+    small = partial(by_besgate, [Job("echo", ["{i}"], sweep={"i": f"1..{JOBS}"})])
+    loop, own = medians(by_sbatch, small)
+    yield compared(f"A sweep of {JOBS:,} until queued", own, "a loop of `sbatch`", loop)
+    work = f"A sweep of {MEMBERS:,} with a 10 KB script, until acknowledged"
+    try:
+        [(own, memory)] = medians(large_sweep)
+    except BesgateError as error:
+        yield work, f"refused: {error}", "", ""
+    else:
+        yield compared(work, own, f"that loop of {JOBS:,}", loop)
+        yield "The service's peak memory for that sweep", f"{memory:.0f} MiB", "", ""
 
 
 def run_true(service):
@@ -114,20 +150,22 @@ def latency_of_psij():
         return seconds(run, 3)
 
 
+@table(*COMPARISON)
 def latencies():
     work = "Submit until seen finished"
     with slurm(), besgate() as service:
         tight = seconds(sbatch_and_poll, LONE_JOBS)
         own = seconds(partial(run_true, service), LONE_JOBS)
         library = apart(latency_of_psij)
-    row = compared(work, own, "`sbatch` and a tight `squeue` loop", tight)
-    yield row._replace(target="within 1 s", is_met=own <= tight + 1)
+    yield compared(work, own, "`sbatch` and a tight `squeue` loop", tight)
     yield compared(work, own, "PSI/J's defaults", library)
     with besgate("local") as service:
-        yield Row(
-            f"{work}, on `local`", f"{seconds(partial(run_true, service), LONE_JOBS):.2f} s", ""
+        yield (
+            f"{work}, on `local`",
+            duration(seconds(partial(run_true, service), LONE_JOBS)),
+            "",
+            "",
         )
-        os.environ.update(BESGATE_URL=service.url, BESGATE_TOKEN=service.token)
-        status = seconds(partial(output, BESGATE, "status", "1"), LONE_JOBS)
+        status = seconds(partial(service.command, "status", 1), LONE_JOBS)
         bare = seconds(partial(output, sys.executable, "-c", "pass"), LONE_JOBS)
-    yield Row("`besgate status ID`", f"{status:.2f} s", f"`python -c pass`: {bare:.2f} s")
+    yield "`besgate status ID`", duration(status), f"`python -c pass`: {duration(bare)}", ""

@@ -1,90 +1,115 @@
 """Accepting jobs and reading their states, beside slurmrestd."""
 
 import json
+import uuid
 from functools import partial
 
-from load import Target, measure, request
-from rig import besgate, compared, medians, output, queued, seconds, slurm, wait_until
+import slurmrestd
+import soap
+from load import at_random, measure, request
+from rig import (
+    COMPARISON,
+    MIB,
+    besgate,
+    compared,
+    medians,
+    output,
+    seconds,
+    slurm,
+    table,
+    wait_until,
+)
+from slurmrestd import JOBS, READING_SECONDS, RELEASES, WARM_UP, resources_of
+from soap import tag
 
-WARM_UP, SUBMISSIONS, READS, LISTED = 100, 1000, 5000, 5000
-
-SOAP = """<s:Envelope xmlns:s="http://schemas.xmlsoap.org/soap/envelope/"
- xmlns:b="http://schemas.ggf.org/bes/2006/08/bes-factory" xmlns:a="http://www.w3.org/2005/08/addressing"
- xmlns:j="http://schemas.ggf.org/jsdl/2005/11/jsdl" xmlns:x="urn:besgate:jsdl:1"
- xmlns:h="http://schemas.ggf.org/jsdl/2006/07/jsdl-hpcpa"><s:Body>{}</s:Body></s:Envelope>"""
-CREATE = """<b:CreateActivity><b:ActivityDocument><j:JobDefinition><j:JobDescription><j:Application>
-<h:HPCProfileApplication><h:Executable>/bin/true</h:Executable></h:HPCProfileApplication>
-</j:Application><x:NativeOption driver="slurm" name="hold"/></j:JobDescription></j:JobDefinition>
-</b:ActivityDocument></b:CreateActivity>"""
-STATUS = """<b:GetActivityStatuses><b:ActivityIdentifier><a:Address>http://h/bes/activities/1
-</a:Address></b:ActivityIdentifier></b:GetActivityStatuses>"""
-
-
-HELD = json.dumps({"executable": "/bin/true", "native": {"slurm": {"hold": ""}}})
-
-
-def ours(service, protocol):
-    """A submission and a read, each with what its reply must hold."""
-    post = partial(request, "POST", "/bes", service.headers)
-    if protocol == "SOAP":
-        create, status = map(post, map(SOAP.format, (CREATE, STATUS)))
-        return (create, b"ActivityIdentifier"), (status, b'"Pending"')
-    return (
-        (request("POST", "/api/v1/jobs", service.headers, HELD), b'"id"'),
-        (request("GET", "/api/v1/jobs/1", service.headers), b'"Pending"'),
-    )
+HEAD = (*COMPARISON, "The front's CPU for each")
 
 
-def slurmrestd(cluster):
-    job = {"current_working_directory": "/tmp", "environment": {"A": "1"}, "hold": True}
-    body = json.dumps({"job": job, "script": "#!/bin/sh\n/bin/true"})
-    headers = {"Content-Type": "application/json"}
-    return (
-        Target(str(cluster / "rest/sock"), user="besgate-test"),
-        (request("POST", "/slurm/v0.0.38/job/submit", headers, body), b'"job_id"'),
-        (request("GET", "/slurm/v0.0.38/job/1", {}), b'"PENDING"'),
-    )
+def by_rest(headers, number, with_resources=False):
+    job = {"name": f"job-{number}", "executable": "/bin/echo", "arguments": [f"{number}"]}
+    job["native"] = {"slurm": {"hold": ""}}
+    if with_resources:
+        minutes, size = resources_of(number)
+        job["resources"] = {"wall_time": 60 * minutes, "memory": size * MIB}
+    headers = {**headers, "Content-Type": "application/json", "Idempotency-Key": uuid.uuid4()}
+    return request("POST", "/api/v1/jobs", headers, json.dumps(job))
 
 
-def rates_of_besgate(protocol):
+def by_soap(headers, number, with_resources=False):
+    more = '<x:NativeOption driver="slurm" name="hold"/>'
+    if with_resources:
+        minutes, size = resources_of(number)
+        memory = tag("j:TotalPhysicalMemory", tag("j:Exact", size * MIB))
+        more = tag("j:Resources", memory, tag("x:WallTime", 60 * minutes)) + more
+    document = soap.document(f"job-{number}", [number], more)
+    key = tag("g:IdempotentActivityID", uuid.uuid4())
+    return request("POST", "/bes", headers, soap.message("b:CreateActivity", document, key))
+
+
+def rate_and_cpu(service, messages, expected):
+    before = service.cpu()
+    rate, count = measure(service.target, messages, expected)
+    return rate, (service.cpu() - before) / count
+
+
+def accepted(submission, expected, with_resources):
     with slurm(), besgate() as service:
-        submit, read = ours(service, protocol)
-        measure(service.target, *submit, WARM_UP)
-        accepted = measure(service.target, *submit, SUBMISSIONS)
-        # slurmrestd's jobs are in the queue by now, so the reads start when ours are too.
-        wait_until(lambda: service.client.get(WARM_UP + SUBMISSIONS).native_id, 0.5)
-        return accepted, measure(service.target, *read, READS)
+        messages = [submission(service.headers, n, with_resources) for n in range(WARM_UP + JOBS)]
+        measure(service.target, messages[:WARM_UP], expected)
+        result = rate_and_cpu(service, messages[WARM_UP:], expected)
+        assert service.client.get(len(messages)), "each is a job of its own"
+        return result
 
 
-def rates_of_slurmrestd():
-    with slurm() as cluster:
-        target, submit, read = slurmrestd(cluster)
-        measure(target, *submit, WARM_UP)
-        return measure(target, *submit, SUBMISSIONS), measure(target, *read, READS)
+def row(work, ours, peer, theirs):
+    rate, cpu = ours
+    return *compared(work, rate, peer, theirs, rate=True), f"{cpu * 1e6:,.0f} µs"
 
 
-def rates():
-    rest, soap = (partial(rates_of_besgate, protocol) for protocol in ("REST", "SOAP"))
-    peer, *own = medians(rates_of_slurmrestd, rest, soap)
-    for index, work, target in (0, "Jobs accepted a second", 2), (1, "Status reads a second", 5):
-        for protocol, rate in zip(("REST", "SOAP"), own, strict=True):
-            title = f"{work}, {protocol}"
-            yield compared(title, rate[index], "slurmrestd", peer[index], target, rate=True)
-
-
-def listing():
-    """All three are asked about the same jobs."""
-    with slurm() as cluster, besgate() as service:
-        measure(service.target, *ours(service, "REST")[0], LISTED)
-        wait_until(lambda: queued() == LISTED and service.client.get(LISTED).native_id, 1)
-        page = request("GET", f"/api/v1/jobs?limit={LISTED}", service.headers)
-        every = request("GET", "/slurm/v0.0.38/jobs", {})
-        own, rest, command = medians(
-            lambda: 1 / measure(service.target, page, b'"id": 1,', 1, clients=1),
-            lambda: 1 / measure(slurmrestd(cluster)[0], every, b'"job_id": 1,', 1, clients=1),
-            lambda: seconds(lambda: output("squeue")),
-            rounds=5,
+@table(*HEAD)
+def accepts():
+    for with_resources, how in (False, ""), (True, ", with their own resources"):
+        *peers, rest, bes = medians(
+            *(
+                partial(slurmrestd.on, each, slurmrestd.accepts, with_resources)
+                for each in RELEASES
+            ),
+            partial(accepted, by_rest, b'"id"', with_resources),
+            partial(accepted, by_soap, b"ActivityIdentifier", with_resources),
         )
-    work = f"Status of {LISTED:,} jobs in one request"
-    yield compared(work, own, "slurmrestd", rest, 3)
-    yield compared(work, own, "`squeue`", command)
+        for release, peer in zip(RELEASES, peers, strict=True):
+            yield row(f"Jobs accepted a second by REST{how}", rest, f"slurmrestd {release}", peer)
+        yield row(f"Jobs accepted a second by SOAP{how}", bes, "besgate's REST", rest[0])
+
+
+@table(*HEAD)
+def reads():
+    def read(messages):
+        return rate_and_cpu(service, at_random(messages, READING_SECONDS), b'"Pending"')
+
+    def of_peer(release):
+        """Ours is stopped meanwhile, as its polls would take CPU time from the peer."""
+        with service.paused():
+            return slurmrestd.on(release, slurmrestd.reads)
+
+    with slurm(), besgate() as service:
+        ids, headers = range(1, JOBS + 1), service.headers
+        measure(service.target, (by_rest(headers, n) for n in ids), b'"id"')
+        # slurmrestd's jobs are in the queue when it replies, so the reads start when ours are too.
+        wait_until(lambda: service.client.get(JOBS).native_id, 0.5)
+        gets = [request("GET", f"/api/v1/jobs/{n}", headers) for n in ids]
+        asks = [soap.about("b:GetActivityStatuses", [n]) for n in ids]
+        page = request("GET", f"/api/v1/jobs?limit={JOBS}", headers)
+        rest, bes, listed, squeue, *peers = medians(
+            partial(read, gets),
+            partial(read, [request("POST", "/bes", headers, each) for each in asks]),
+            partial(seconds, partial(measure, service.target, [page], b'"job-1"', clients=1)),
+            partial(seconds, partial(output, "squeue")),
+            *(partial(of_peer, release) for release in RELEASES),
+        )
+    peers = {f"slurmrestd {name}": each for name, each in zip(RELEASES, peers, strict=True)}
+    for protocol, ours in ("REST", rest), ("SOAP", bes):
+        for name, (rate, _) in peers.items():
+            yield row(f"Status reads a second by {protocol}", ours, name, rate)
+    for name, (_, took) in (peers | {"`squeue`": (None, squeue)}).items():
+        yield *compared(f"Status of {JOBS:,} jobs in one request", listed, name, took), ""
