@@ -82,5 +82,5 @@ def test_a_laptop_needs_only_wheels_and_none_of_the_servers(platform):
     pins = uv("pip", "compile", *options, ROOT / "pyproject.toml")
     names = {pin.partition("==")[0] for pin in pins.split()}
     assert {"attrs", "click"} < names
-    assert {"lxml", "starlette", "uvicorn"} < not_unix.server_only()
+    assert {"lxml", "msgspec", "uvicorn"} < not_unix.server_only()
     assert not names & not_unix.server_only()

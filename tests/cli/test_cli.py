@@ -311,7 +311,7 @@ def test_status_loads_nothing_heavy(service):
     trace = subprocess.run(command, env=service.client_environment, check=True, **PIPES).stderr
     loaded = {line.rpartition("|")[2].strip() for line in trace.splitlines()}
     assert "click" in loaded
-    assert not loaded & {"rich", "lxml", "sqlite3", "starlette", "pluggy", "importlib.metadata"}
+    assert not loaded & {"rich", "lxml", "sqlite3", "uvicorn", "pluggy", "importlib.metadata"}
 
 
 def test_a_job_runs_in_the_root_directory(alone):

@@ -69,7 +69,7 @@ class World:
         return ids
 
     def jobs(self, ids):
-        return explained(self.store, self.store.jobs.get(ids).values())
+        return list(explained(self.store, self.store.jobs.get(ids).values()))
 
     def sent(self, ids):
         return sum(job.native_id is not None for job in self.jobs(ids))

@@ -14,7 +14,7 @@ import ssl
 import struct
 import time
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from termios import TIOCOUTQ
@@ -23,7 +23,6 @@ from typing import Any
 
 import uvicorn
 from attrs import define
-from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from besgate.config import ServerConfig
@@ -31,6 +30,10 @@ from besgate.http.tls import Tls
 from besgate.model import ConfigError
 
 log = logging.getLogger(__name__)
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
 
 _BACKLOG = 2048
 _MAX_HEAD_BYTES = 64 * 1024
@@ -188,7 +191,7 @@ class Http(HttpToolsProtocol):
         self._head_bytes = 0  # trailers may follow, and are kept as the head is
 
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
+        self._head_bytes, self.scope["is_whole"] = 0, True  # type: ignore[typeddict-unknown-key]
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
@@ -335,7 +338,7 @@ class Server(uvicorn.Server):
 
     def __init__(
         self,
-        router: ASGIApp,
+        router: Callable[[Message, Receive, Send], Awaitable[None]],
         server: ServerConfig,
         connections: Connections,
         listeners: list[socket.socket],

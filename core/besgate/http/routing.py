@@ -1,33 +1,24 @@
-"""One request: its operation, credential and body, and the reply to its answer or its error.
-
-starlette's own router costs as much as reading a job does.
-"""
+"""One request: its operation, credential and body, and the reply to its answer or its error."""
 
 import asyncio
 import base64
 import contextlib
 import ipaddress
-import itertools
 import json
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from email.message import Message
-from functools import lru_cache
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
-from urllib.parse import unquote
+from typing import Self
+from urllib.parse import parse_qsl, unquote
 
-from starlette.datastructures import Headers, QueryParams
-from starlette.responses import Response, StreamingResponse
-from starlette.types import Receive, Scope, Send
+import msgspec
 
 from besgate.hookspecs import (
     Attachment,
     Credential,
     JobFiles,
-    Parameter,
     Reply,
     ReportTerm,
     RestCall,
@@ -36,7 +27,7 @@ from besgate.hookspecs import (
     SoapPackaging,
 )
 from besgate.hookspecs.operations import API, expected
-from besgate.http.connections import Peer
+from besgate.http.connections import Message, Peer, Receive, Send
 from besgate.model import (
     BesgateError,
     CallerInfo,
@@ -45,6 +36,7 @@ from besgate.model import (
     Job,
     JobInfo,
     NotAuthenticated,
+    NotAuthorized,
     TooLarge,
     codec,
 )
@@ -54,8 +46,10 @@ from besgate.service.service import Service
 
 log = logging.getLogger(__name__)
 
+_CHARSET = re.compile(r';\s*charset\s*=\s*"?([^\s;"]+)')
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 
+_WITHOUT_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 _TIMEOUTS_PER_BODY = 10
 _TOO_SLOW = "the request's body comes too slowly"
 
@@ -73,22 +67,36 @@ class Router:
         self._service, by_path = service, dict[str, dict[str, RestOperation]]()
         for operation in operations:
             by_path.setdefault(operation.full_path, {})[operation.method] = operation
-        self._plain = {path: each for path, each in by_path.items() if "{" not in path}
-        self._patterns = [(_pattern(path), each) for path, each in by_path.items() if "{" in path]
+        routes = {path: (_pattern(path), operations) for path, operations in by_path.items()}
+        self._patterns = [route for path, route in routes.items() if "{" in path]
+        self._plain = {p: [route, *self._patterns] for p, route in routes.items() if "{" not in p}
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (await self._answer(scope, receive))(scope, receive, send)
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        reply, media_type = await self._answer(scope, receive)
+        # A job's output is anyone's text, which a browser must not take for a page of ours.
+        head = {b"content-type": media_type.encode(), b"x-content-type-options": b"nosniff"}
+        content = reply.content.encode() if isinstance(reply.content, str) else reply.content
+        if isinstance(content, bytes) and reply.status not in _WITHOUT_BODY:
+            head[b"content-length"] = b"%d" % len(content)
+        for name, value in reply.headers.items():
+            head[name.lower().encode("latin-1")] = value.encode("latin-1")
+        await send({"type": "http.response.start", "status": reply.status, "headers": head.items()})
+        if isinstance(content, bytes):
+            await send({"type": "http.response.body", "body": content})
+        else:
+            await _stream(content, receive, send)
 
-    async def _answer(self, scope: Scope, receive: Receive) -> Response:
-        path, method, allowed = scope["path"], scope["method"], dict[str, None]()
-        plain = [(dict[str, str](), self._plain[path])] if path in self._plain else []
-        found = ((m.groupdict(), each) for p, each in self._patterns if (m := p.fullmatch(path)))
-        for values, operations in itertools.chain(plain, found):
-            if operation := operations.get("GET" if method == "HEAD" else method):
-                call = _Call(scope, receive, self._service, operation, values)
-                return await call.answer(operation.on_error or self._on_error)
-            allowed |= dict.fromkeys(operations)
-        return _response(self._on_no_operation(method, list(allowed)), "text/plain")
+    async def _answer(self, scope: Message, receive: Receive) -> tuple[Reply, str]:
+        """The reply, and the media type that it has by default."""
+        path, method = scope["path"], scope["method"]
+        allowed: list[str] = []
+        for pattern, operations in self._plain.get(path, self._patterns):
+            if found := pattern.fullmatch(path):
+                if operation := operations.get("GET" if method == "HEAD" else method):
+                    call = _Call(scope, receive, self._service, operation, found.groupdict())
+                    return await call.answer(self._on_error), operation.media_type
+                allowed.extend(operations)
+        return self._on_no_operation(method, list(dict.fromkeys(allowed))), "text/plain"
 
 
 def _pattern(path: str) -> re.Pattern[str]:
@@ -99,7 +107,7 @@ def _pattern(path: str) -> re.Pattern[str]:
 class _Call(RestCall):
     def __init__(
         self,
-        scope: Scope,
+        scope: Message,
         receive: Receive,
         service: Service,
         operation: RestOperation,
@@ -107,11 +115,12 @@ class _Call(RestCall):
     ) -> None:
         self._scope, self._receive, self._server = scope, receive, service.config.server
         self._peer: Peer = scope["state"]["peer"]
-        self.headers: Headers = Headers(scope=scope)
+        lines = reversed(scope["headers"])  # so that the first of a name counts
+        self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in lines}
         self._service, self._operation, self._path = service, operation, path
         self.id, self.body, self.where = path.get("id"), None, {}
 
-    async def answer(self, on_error: Callable[[BesgateError], Reply]) -> Response:
+    async def answer(self, on_error: Callable[[BesgateError], Reply]) -> Reply:
         operation = self._operation
         try:
             if operation.permission is None:
@@ -123,29 +132,27 @@ class _Call(RestCall):
         except Exception as error:
             is_a_job = operation.path.startswith("jobs/") and re.fullmatch("[0-9]+", self.id or "")
             failure = expected(error, int(is_a_job[0][:18]) if is_a_job else None)
-            return _response(on_error(failure), operation.media_type)
+            return (operation.on_error or on_error)(failure)
 
-    async def _handle(self) -> Response:
-        operation, written = self._operation, self._scope["query_string"]
-        query = QueryParams(written).multi_items() if written else ()  # even none is slow to parse
+    async def _handle(self) -> Reply:
+        operation, written, values = self._operation, self._scope["query_string"], {}
+        query = parse_qsl(written.decode("latin-1"), keep_blank_values=True) if written else ()
         if query and operation.full_path.startswith(API) and operation.permission:
             self.where = self._terms(query)
         sources = {"path": self._path, "query": dict(query), "header": self.headers}
-        values = {p.keyword or p.name: _value(p, sources[p.place]) for p in operation.parameters}
+        for each in operation.parameters:
+            name = each.name.lower() if each.place == "header" else each.name
+            text, keyword = sources[each.place].get(name), each.keyword or each.name
+            values[keyword] = each.schema.get("default") if text is None else each.parse(text)
         if operation.body and operation.body not in (bytes, Job):
             self.body = codec.load(codec.parse_json(await self.read() or b"{}"), operation.body)
         if isinstance(answer := await operation.handler(self, **values), Reply):
-            return _response(answer, operation.media_type)
-
-        def encode() -> str:
-            return json.dumps(codec.dump(answer))
-
-        # A search's answer may be long.
-        text = await self._service.queries.off_loop(encode) if operation.terms else encode()
-        response = Response(text, operation.status, media_type="application/json")
+            return answer
+        off_loop, headers = self._service.queries.off_loop, {}  # a search's answer may be long
+        content = await off_loop(lambda: _as_json(answer)) if operation.terms else _as_json(answer)
         if operation.status == HTTPStatus.CREATED:
-            response.headers["location"] = f"{self.url}{operation.full_path}/{answer.id}"  # type: ignore[attr-defined]
-        return response
+            headers["location"] = f"{self.url}{operation.full_path}/{answer.id}"  # type: ignore[attr-defined]
+        return Reply(content, operation.status, headers)
 
     def _terms(self, query: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
         """A query parameter that is not declared must be a filter term."""
@@ -164,25 +171,31 @@ class _Call(RestCall):
             where.setdefault(name, []).append(value)
         return where
 
-    @contextlib.asynccontextmanager
-    async def log_in(
-        self, credential: Credential | None = None, *, is_control: bool = False
-    ) -> AsyncIterator[Session]:
-        peer, authorizer = self._peer, self._service.authorizer
+    def log_in(self, credential: Credential | None = None, *, is_control: bool = False) -> Self:
+        self._login = credential, is_control
+        return self
+
+    async def __aenter__(self) -> Session:
+        peer, (credential, is_control) = self._peer, self._login
         address, user = self._client_address(), self._single_header("besgate-on-behalf-of")
         # Where many users share a connection, each request counts as one, while it lasts.
-        connection = object() if peer.proxies or user is not None else peer
-        credential = credential or self._credential()
+        self._connection = self if peer.proxies or user is not None else peer
         try:
-            caller = await authorizer.enter(credential, address, connection, user, is_control)
-            self._caller, self.session = caller, Session(self._service, caller)
-            peer.authenticated = True
-            with self._service.audit.refusals(caller):  # `enter` audits its own
-                yield self.session
-        finally:
-            # A peer may have closed before it was counted, and so not have been released.
-            if connection is not peer or peer.closed:
-                authorizer.connections.release(connection)
+            self._caller = await self._service.authorizer.enter(
+                credential or self._credential(), address, self._connection, user, is_control
+            )
+        except BaseException:  # `enter` audits its own refusals
+            await self.__aexit__()
+            raise
+        self.session, peer.authenticated = Session(self._service, self._caller), True
+        return self.session
+
+    async def __aexit__(self, _: object = None, error: object = None, __: object = None) -> None:
+        # A peer may have closed before it was counted, and so not have been released.
+        if self._connection is self or self._peer.closed:
+            self._service.authorizer.connections.release(self._connection)
+        if isinstance(error, NotAuthorized):
+            self._service.audit.record("refused", self._caller, reason=str(error))
 
     @property
     def caller(self) -> CallerInfo:
@@ -217,7 +230,8 @@ class _Call(RestCall):
 
     @property
     def charset(self) -> str | None:
-        return _charset_of(self.headers.get("content-type", ""))
+        found = _CHARSET.search(self.headers.get("content-type", "").lower())
+        return found[1] if found else None
 
     async def read(self) -> bytes:
         self._require_plain()
@@ -255,32 +269,39 @@ class _Call(RestCall):
 
     async def _next_chunk(self) -> tuple[bytes, bool]:
         """The next piece of the body, and whether more will follow."""
+        # Most bodies come with their head, and a timer would cost more than reading them does.
+        is_here, seconds = "is_whole" in self._scope, self._server.client_timeout
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._server.client_timeout):
+            async with contextlib.nullcontext() if is_here else asyncio.timeout(seconds):
                 if (message := await self._receive())["type"] == "http.request":
                     return message["body"], message["more_body"]
         raise InvalidRequest("the request's body stopped before its end")
 
+    def _lines(self, header: str) -> list[str]:
+        return [v.decode("latin-1") for n, v in self._scope["headers"] if n == header.encode()]
+
     def _forwarded(self, what: str) -> list[str]:
         """The values of an X-Forwarded header, if a proxy sent it. The nearest proxy's is last."""
-        lines = self.headers.getlist(f"x-forwarded-{what}") if self._peer.proxies else ()
-        return [value.strip() for line in lines for value in line.split(",")]
+        lines = self._lines(f"x-forwarded-{what}") if self._peer.proxies else None
+        return list(map(str.strip, ",".join(lines).split(","))) if lines else []
 
     def _single_header(self, header: str) -> str | None:
         """Refuse a repeated header: one may be the client's own, which a proxy has let through."""
-        if len(values := self.headers.getlist(header)) > 1:
+        if header in self.headers and len(self._lines(header)) > 1:
             raise InvalidRequest(f"the header {header} is given twice")
-        return values[0] if values else None
+        return self.headers.get(header)
 
     def _client_address(self) -> str:
         """The nearest hop that is not one of our proxies. Any before it could be made up."""
         address, proxies = self._peer.address, self._peer.proxies
-        with contextlib.suppress(ValueError):  # a hop that is no address
-            for hop in reversed(self._forwarded("for")):
-                written = hop.partition("%")[0].lower().removeprefix("::ffff:")
+        for hop in reversed(self._forwarded("for")):
+            written = hop.partition("%")[0].lower().removeprefix("::ffff:")
+            try:
                 address = str(ipaddress.ip_address(written))
-                if not (proxies and proxies.has_address(address)):
-                    break
+            except ValueError:
+                break
+            if not (proxies and proxies.has_address(address)):
+                break
         return address
 
     def _credential(self) -> Credential:
@@ -325,30 +346,33 @@ def url_of(scheme: str, host: str, port: int) -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
-@lru_cache(maxsize=64)
-def _charset_of(content_type: str) -> str | None:
-    header = Message()
-    header["content-type"] = content_type
-    return header.get_content_charset()
+def _as_json(answer: object) -> bytes:
+    data = codec.dump(answer)
+    try:
+        return msgspec.json.encode(data)
+    except UnicodeEncodeError:  # a script or a file's name that is not UTF-8
+        return json.dumps(data).encode()
 
 
-def _value(parameter: Parameter, source: Mapping[str, str]) -> Any:
-    text = source.get(parameter.name)
-    return parameter.schema.get("default") if text is None else parameter.parse(text)
+async def _stream(content: AsyncIterable[bytes | str], receive: Receive, send: Send) -> None:
+    """Until the client leaves. Once a reply has begun, only cutting it off says that it failed."""
 
+    async def stop_when_gone() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        limit.reschedule(0)
 
-class _Streamed(StreamingResponse):
-    async def stream_response(self, send: Send) -> None:
-        """Once a reply has begun, the only way to say that it failed is to cut it off."""
-        try:
-            await super().stream_response(send)
-        except BesgateError as error:
-            log.info("a reply is cut off: %.300r", str(error))
-
-
-def _response(reply: Reply, media_type: str) -> Response:
-    # A job's output is anyone's text, which a browser must not take for a page of ours.
-    headers = {"content-type": media_type, "x-content-type-options": "nosniff", **reply.headers}
-    if isinstance(reply.content, bytes | str):
-        return Response(reply.content, reply.status, headers)
-    return _Streamed(reply.content, reply.status, headers)
+    try:
+        async with asyncio.timeout(None) as limit:
+            watching = asyncio.create_task(stop_when_gone())
+            async for piece in content:
+                body = piece.encode() if isinstance(piece, str) else piece
+                await send({"type": "http.response.body", "body": body, "more_body": True})
+            await send({"type": "http.response.body"})
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    except BesgateError as error:
+        log.info("a reply is cut off: %.300r", str(error))
+    finally:
+        watching.cancel()

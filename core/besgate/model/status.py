@@ -81,7 +81,7 @@ class Usage:
     network: Bytes | None = optional("What it sent and received.")
 
 
-@frozen(kw_only=True)
+@frozen(kw_only=True, slots=False)  # with slots, it takes twice as long to make
 class JobInfo:
     """A job as the service last knew it."""
 

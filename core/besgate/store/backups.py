@@ -18,7 +18,7 @@ from besgate.store.database import BUSY_SECONDS, Connection, Repository
 from besgate.store.jobs import StoredJobs
 from besgate.store.key_values import KeyValues
 from besgate.store.records import NewJob, Removal
-from besgate.store.users import StoredTokens, Users, begin_removal
+from besgate.store.users import StoredTokens, Users, begin_removal, revoke
 
 BACKED_UP_AT = "backed up at"
 IS_BACKUP = "is a backup"
@@ -175,7 +175,7 @@ def _do_again(write: Connection, replay: AuditReplay) -> None:
     for token_id in replay.revoked:
         StoredTokens(write).remove(token_id)
     for name, at in replay.removed.items():
-        write.run("DELETE FROM tokens WHERE identity = ? AND created_at < ?", name, at)
+        revoke(write, "identity = ? AND created_at < ?", name, at)
         write.run("DELETE FROM users WHERE name = ? AND created_at < ?", name, at)
     for name, at in replay.offboarded.items():
         begin_removal(write, Removal(name, at, has_new_uid=False))

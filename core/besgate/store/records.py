@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from datetime import UTC, datetime
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
@@ -188,7 +189,7 @@ class JobRecord:
             name=self.name,
             state=self.state,
             substate=self.substate,
-            outcome=self.outcome and self.outcome.value,
+            outcome=self.outcome and str(self.outcome),
             exit_code=self.exit_code,
             reason=self.reason,
             owner=self.owner,
@@ -203,7 +204,7 @@ class JobRecord:
             members=by_state(self.members) if self.members else None,
             labels=self.labels,
             attempts=self.attempt,
-            waits_for=self._awaited(),
+            waits_for=_awaited(self.phase, self.blocks),
             notices=self.notices,
             cancel_requested=self.stop is Outcome.CANCELLED,
             usage=self._shown_usage(),
@@ -222,16 +223,6 @@ class JobRecord:
         return (
             Usage(**{name: n for name, n in used.items() if name != "core_time"}) if used else None
         )
-
-    def _awaited(self) -> tuple[str, ...]:
-        if self.phase in IN_FLIGHT:
-            return ("release",) if self.phase is Phase.HELD else ()
-        if not self.blocks:
-            return ()
-        if self.blocks == Block.ACTIVATION:  # which comes last
-            return ("activation",)
-        named = self.blocks & ~(Block.STAGE_IN | Block.ACTIVATION)
-        return tuple(str(block.name).lower() for block in named)
 
     def is_barred(self, bars: Set[str]) -> bool:
         return any(
@@ -442,6 +433,15 @@ class TokenRecord:
     templates: tuple[str, ...] = field(default=(), converter=tuple)
     created_at: float
     expires_at: float | None = None
+
+
+@cache
+def _awaited(phase: Phase, blocks: Block) -> tuple[str, ...]:
+    if phase in IN_FLIGHT:
+        return ("release",) if phase is Phase.HELD else ()
+    if blocks == Block.ACTIVATION:  # which comes last
+        return ("activation",)
+    return tuple(str(block.name).lower() for block in blocks & ~(Block.STAGE_IN | Block.ACTIVATION))
 
 
 def _moment(seconds: float | None) -> datetime | None:

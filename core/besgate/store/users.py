@@ -14,6 +14,7 @@ CLOSED = "closed"
 _USERS = Table("users", User)
 _TOKENS = Table("tokens", TokenRecord)
 _REMOVALS = Table("removals", Removal)
+_REVISE = "UPDATE counters SET value = value + 1 WHERE name = 'access'"
 _FORGET_REMOVAL = "DELETE FROM removals WHERE name = ? AND at = ?"
 # The tables that have such a column, other than those of users and tokens.
 _NAMED_IN = {
@@ -22,13 +23,19 @@ _NAMED_IN = {
 }
 
 
+def revoke(write: Connection, where: str, *values: object) -> int:
+    """Remove tokens, and have every front forget those that it knows. Returns how many."""
+    write.run(_REVISE)
+    return int(write.run(f"DELETE FROM tokens WHERE {where}", *values).rowcount)
+
+
 def begin_removal(write: Connection, removal: Removal) -> None:
     """The service finds their other tokens, by the site's map."""
     values = (removal.at, removal.name, None if removal.has_new_uid else removal.name)
     write.run("DELETE FROM users WHERE created_at <= ? AND (account = ? OR name = ?)", *values)
     # An identity's own are kept until then, for their claims.
     theirs = "created_at <= ? AND (account = ? OR identity = ?) AND identity NOT LIKE '%:%'"
-    write.run(f"DELETE FROM tokens WHERE {theirs}", *values)
+    revoke(write, theirs, *values)
     write.run(_FORGET_REMOVAL, removal.name, removal.at)  # by an earlier restore
     _REMOVALS.insert(write, [removal])
 
@@ -60,7 +67,7 @@ class Users(Repository):
     def remove(self, name: str) -> bool:
         """Remove a user and their tokens. False if there was neither."""
         with self._database.write() as write:
-            revoked: int = write.run("DELETE FROM tokens WHERE identity = ?", name).rowcount
+            revoked = revoke(write, "identity = ?", name)
             return bool(revoked + write.run("DELETE FROM users WHERE name = ?", name).rowcount)
 
     def all(self) -> list[User]:
@@ -74,11 +81,16 @@ class Users(Repository):
     def is_closed(self) -> bool:
         return bool(self._database.value("SELECT 1 FROM facts WHERE key = ?", CLOSED))
 
+    def revision(self) -> int:
+        """It changes with each bar, and each token that is revoked."""
+        return int(self._database.value("SELECT value FROM counters WHERE name = 'access'"))
+
     def bars(self) -> frozenset[str]:
         return frozenset(self._database.column("SELECT name FROM bars"))
 
     def set_barred(self, name: str, barred: bool) -> None:
         with self._database.write() as write:
+            write.run(_REVISE)
             write.run("DELETE FROM bars WHERE name = ?", name)
             if barred:
                 write.insert("bars", name=name)
@@ -151,4 +163,4 @@ class StoredTokens(Repository):
     def remove(self, token_id: str) -> None:
         """The tokens that were got with it go too."""
         with self._database.write() as write:
-            write.run("DELETE FROM tokens WHERE id = ?", token_id)
+            revoke(write, "id = ?", token_id)

@@ -69,19 +69,25 @@ class TokenAuthenticator(Authenticator):
 
     def __init__(self, store: Store, enabled: Collection[str]) -> None:
         self._store, self._enabled = store, enabled
+        self.holders: dict[str, TokenHolder] = {}
+        """By the hashes of their tokens. Clear it when any may have been revoked."""
 
     async def authenticate(self, credential: Credential) -> Identity | None:
         if not (credential.secret and credential.secret.startswith(TOKEN_PREFIX)):
             return None
-        token = self._store.tokens.by_hash(token_hash(credential.secret))
-        realm, _, name = token.identity.partition(":") if token else ("", "", "")
-        if token is None or credential.user not in (None, token.identity, name or realm):
+        if (digest := token_hash(credential.secret)) not in self.holders:
+            if (stored := self._store.tokens.by_hash(digest)) is None:
+                raise NotAuthenticated(_not_valid(credential))
+            self.holders[digest] = holder_of(stored)
+        token = self.holders[digest].token
+        realm, _, name = token.identity.partition(":")
+        if credential.user not in (None, token.identity, name or realm):
             raise NotAuthenticated(_not_valid(credential))
         if token.expires_at is not None and token.expires_at <= time.time():
             raise NotAuthenticated("the token has expired; `besgate login` gets another")
         if name and realm not in self._enabled:
             raise NotAuthenticated(f"the token came from a login by {realm}, which is now off")
-        return holder_of(token)
+        return self.holders[digest]
 
 
 class Authentication:
@@ -192,14 +198,13 @@ class Rate:
     """
 
     def __init__(self, count: float, period: float) -> None:
-        self._cost, self._period = period / count, period
+        self._cost, self._credit = period / count, max(period - period / count, 0)
         self._paid_until: dict[Hashable, float] = {}
         self._prune_at = _PRUNE_AT
 
     def wait(self, key: Hashable) -> float:
         """The seconds until there is room for one more."""
-        debt = self._paid_until.get(key, 0.0) - time.monotonic()
-        return max(debt - max(self._period - self._cost, 0), 0)
+        return max(self._paid_until.get(key, 0.0) - time.monotonic() - self._credit, 0)
 
     def charge(self, key: Hashable) -> None:
         now = time.monotonic()
@@ -264,11 +269,10 @@ class Authorizer:
         self._users, self._hooks, self._workers, self._audit = store.users, hooks, workers, audit
         self._tokens, self._enabled = store.tokens, set(config.server.authenticators)
         limits, names = config.limits, config.server.authenticators
-        self.authentication = Authentication(
-            hooks.authenticators(names, own=TokenAuthenticator(store, names)),
-            audit,
-            limits.failed_logins_per_minute,
-        )
+        self._by_token = TokenAuthenticator(store, names)
+        self._bars, self._revision = frozenset[str](), -1
+        authenticators = hooks.authenticators(names, own=self._by_token)
+        self.authentication = Authentication(authenticators, audit, limits.failed_logins_per_minute)
         self.connections = ConnectionLimit(limits.connections)
         self._requests = Rate(limits.requests_per_second * _BURST_SECONDS, _BURST_SECONDS)
         self._too_fast = (
@@ -277,6 +281,12 @@ class Authorizer:
         self._never_run_jobs = {"root", config.service_user} if config.site_mode else set()
         self._own = {} if config.site_mode else {(own := Login.current()).user: own}
         """Away from a site there is one login, and it cannot change."""
+
+    def _catch_up(self) -> None:
+        """One read says whether any process has revoked a token, or changed a bar."""
+        if (revision := self._users.revision()) != self._revision:
+            self._by_token.holders.clear()
+            self._bars, self._revision = self._users.bars(), revision
 
     async def enter(
         self,
@@ -288,6 +298,7 @@ class Authorizer:
     ) -> Caller:
         """Make a caller of a credential. The connection counts as theirs until it is released.
         A request that `is_control` cancels jobs, or the like, and has limits of its own."""
+        self._catch_up()
         caller, grant = self.map(await self.authentication.identify(credential, address), address)
         try:
             if on_behalf_of is not None and grant.portal:
@@ -305,6 +316,7 @@ class Authorizer:
 
     async def again(self, stored: Mapping[str, Any], plugin: str) -> Caller:
         """A job's submitter, with what they had then and still have by the map and the bars."""
+        self._catch_up()
         identity = Identity(**stored["identity"], claims=stored["claims"])
         if stored["token"]:
             tokens = (each for each in self._tokens.of(identity.name) if each.id == stored["token"])
@@ -369,24 +381,22 @@ class Authorizer:
 
     async def _give_accounts(self, caller: Caller, accounts: Sequence[str]) -> None:
         """Whoever cannot use their first account stays out, whatever others they share."""
-        bars = self._users.bars()
-        for name in (caller.name, caller.proven_name):
-            if is_barred(bars, name):
-                raise NotAuthorized(f"an administrator has barred {caller.name}")
+        if self._bars and any(is_barred(self._bars, n) for n in (caller.name, caller.proven_name)):
+            raise NotAuthorized(f"an administrator has barred {caller.name}")
         if caller.role is not Role.USER:
             accounts = [account for account in accounts if account not in self._never_run_jobs]
         elif not accounts:
             raise NotAuthorized(f"the site maps {caller.name} to no account")
         for account in accounts:
-            caller.accounts[account] = await self._login(account, bars)
+            caller.accounts[account] = await self._login(account)
         if accounts:
             since = caller.login(None).since  # which raises if the first cannot be used
             if caller.token and caller.token.created_at < since and not caller.on_behalf_of:
                 raise NotAuthenticated("the token is from before its account got another uid")
 
-    async def _login(self, account: str, bars: frozenset[str]) -> Login | str:
+    async def _login(self, account: str) -> Login | str:
         """The account's login, or else why it may not be used."""
-        if account in bars:
+        if account in self._bars:
             return f"an administrator has barred the account {account}"
         try:
             return self._own.get(account) or await self._workers.login(account)

@@ -1,7 +1,6 @@
 """A caller, every rule on what they may do, and the audit of what they did."""
 
 import contextlib
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -76,7 +75,7 @@ class Caller:
         if self.on_behalf_of or self.plugin:
             return True
         names = (self.name, self.identity.name, self.identity.claims.get("preferred_username", ""))
-        short = (re.split("[:=]", str(name))[-1].partition("@")[0] for name in names)
+        short = (str(name).replace("=", ":").rpartition(":")[2].partition("@")[0] for name in names)
         return account not in short or login.shell.rpartition("/")[2] in _NO_SHELLS
 
     @property

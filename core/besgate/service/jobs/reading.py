@@ -1,8 +1,7 @@
 """Reading jobs by their ids. One that the caller may not see looks as if it did not exist."""
 
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
-from functools import cache
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 
 import attrs
 from lxml import etree
@@ -15,7 +14,7 @@ from besgate.model import Equals, Event, InvalidRequest, Job, JobInfo, Phase, St
 from besgate.model.errors import unknown_job
 from besgate.service.access.callers import Audit, Caller
 from besgate.service.event_feed import ENGINE, EventFeed
-from besgate.store import IN_FLIGHT, Block, Description, JobRecord, Store
+from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, Store
 
 _MOMENT_SECONDS = 2.0
 """A job that is younger is on its way, unless something is known to be in it."""
@@ -25,37 +24,45 @@ _OTHERWISE = {
     Phase.READY: "it waits for besgate to submit it",
     Phase.SUBMITTING: "it waits for the scheduler to answer its submission",
 }
+_OUR_TURN = {Phase.STAGING_IN, Phase.READY, Phase.SUBMITTING, Phase.STAGING_OUT}
 _KEEP_ALIVE_SECONDS = 15
 _HIDDEN = "(hidden)"
 
 _Batches = AsyncIterator[tuple[list[Event], int | None]]
+_Hindrances = dict[tuple[str, Phase], tuple[str | None, Delays]]
+"""By backend and phase: the backend's problem, and why its jobs wait."""
 _FIRST_MEMBERS = 16
 """How many of its members stand for a sweep. The rest may take minutes to submit."""
 _LOOK_AGAIN_SECONDS = 0.25  # a scheduler's answer is an event, but a reason to wait is none
 
 
-def explained(store: Store, jobs: Iterable[JobRecord]) -> list[JobRecord]:
+def explained(store: Store, jobs: Iterable[JobRecord]) -> Iterator[JobRecord]:
     """The jobs, with what now keeps each one waiting in its `reason`."""
-    delays, problem = cache(store.backends.delays), cache(store.backends.problem)
-    old = time.time() - _MOMENT_SECONDS
+    known: _Hindrances = {}
+    for job in jobs:
+        reason = _reason(store, job, known)
+        yield job if reason == job.reason else job.changed(reason=reason)
 
-    def reason(job: JobRecord) -> str | None:
-        if job.members:
-            last = job.members.get(State.PENDING) and store.jobs.last_pending(job.id)
-            if job.reason or not last or last.phase in IN_FLIGHT:
-                return job.reason
-            return (cause := reason(last)) and f"member {last.id - job.id}: {cause}"
-        cause = None
-        if job.phase in (Phase.READY, Phase.SUBMITTING) and (words := problem(job.backend)):
-            cause = f"it waits for backend {job.backend}: {words}"
-        elif job.phase in (Phase.READY, Phase.STAGING_IN, Phase.STAGING_OUT):
-            cause = delays(job.backend, job.phase).of(job)
-        if not cause:
-            return job.reason or (_OTHERWISE.get(job.phase) if job.created_at < old else None)
-        return f"{job.reason}; {cause}" if job.reason and job.reason not in cause else cause
 
-    reasons = ((job, reason(job)) for job in jobs)
-    return [job if text == job.reason else job.changed(reason=text) for job, text in reasons]
+def _reason(store: Store, job: JobRecord, known: _Hindrances) -> str | None:
+    if job.members:
+        last = job.members.get(State.PENDING) and store.jobs.last_pending(job.id)
+        if job.reason or not last or last.phase in IN_FLIGHT:
+            return job.reason
+        return (cause := _reason(store, last, known)) and f"member {last.id - job.id}: {cause}"
+    cause = None
+    if job.phase in _OUR_TURN:
+        if (key := (job.backend, job.phase)) not in known:
+            known[key] = store.backends.problem(job.backend), store.backends.delays(*key)
+        problem, delays = known[key]
+        if problem and job.phase in (Phase.READY, Phase.SUBMITTING):
+            cause = f"it waits for backend {job.backend}: {problem}"
+        else:
+            cause = delays.of(job)
+    if not cause:
+        is_old = job.created_at < time.time() - _MOMENT_SECONDS
+        return job.reason or (_OTHERWISE.get(job.phase) if is_old else None)
+    return f"{job.reason}; {cause}" if job.reason and job.reason not in cause else cause
 
 
 class JobReader:
@@ -69,11 +76,11 @@ class JobReader:
 
     def find(self, caller: Caller, ids: Sequence[int]) -> dict[int, JobInfo]:
         """Those of the jobs that exist, and that the caller may see."""
-        records = explained(self._store, self._records(caller, ids))
-        return {record.id: record.info() for record in records}
+        return {job.id: job.info() for job in explained(self._store, self._records(caller, ids))}
 
     def get(self, caller: Caller, job_id: int) -> JobInfo:
-        return explained(self._store, [self.record(caller, job_id)])[0].info()
+        (job,) = explained(self._store, [self.record(caller, job_id)])
+        return job.info()
 
     def count(self, caller: Caller) -> int:
         if caller.template_token:

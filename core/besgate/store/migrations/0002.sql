@@ -33,6 +33,7 @@ CREATE TABLE leftovers (
 CREATE INDEX leftovers_by_owner ON leftovers (owner, id);
 CREATE INDEX leftovers_by_home ON leftovers (home);
 
+INSERT INTO counters (name, value) VALUES ('access', 0); -- see `Users.revision`
 ALTER TABLE tokens ADD COLUMN metrics BOOLEAN NOT NULL DEFAULT false;
 ALTER TABLE jobs ADD COLUMN reach JSON;
 ALTER TABLE jobs ADD COLUMN template_token TEXT;
