@@ -1,9 +1,10 @@
 """besgate beside its peers, in one run. Each part prints a table.
 
-tests/clusters/contained python benchmarks/run.py [--write] [PART...]      (as root)
+tests/clusters/contained python benchmarks/run.py [--write] [PART[:ONLY]...]      (as root)
 
 --write puts the tables in docs/performance.md, as `make bench` does. For a quick look, set
-BENCH_ROUNDS=1, and BENCH_SCALE=0.1 for a tenth of the sizes.
+BENCH_ROUNDS=1, and BENCH_SCALE=0.1 for a tenth of the sizes. `waits:sweep` and `wide:cancel` run
+only some rows. Neither these nor other sizes are written.
 """
 
 import os
@@ -18,13 +19,15 @@ import queueing
 import rates
 import scale
 import small_files
-from rig import ROUNDS, output, seconds, slurm
+import waits
+import wide
+from rig import ROUNDS, SCALE, output, seconds, slurm
 
 PARTS = {
     part.__name__: part
     for part in (
         *(rates.accepts, rates.reads, queueing.submissions, queueing.sweeps, queueing.latencies),
-        small_files.small_files,
+        *(small_files.small_files, waits.waits, wide.wide),
         *(scale.at_rest, scale.growth),
     )
 }
@@ -42,10 +45,10 @@ def machine():
     )
 
 
-def run(part):
+def run(part, *only):
     began, lines = time.monotonic(), [page.head(part.head)]
     print(lines[0], flush=True)
-    for row in part():
+    for row in part(*only):
         lines.append(page.line(row))
         print(lines[-1], flush=True)
     print(f"\n{part.__name__} took {time.monotonic() - began:.0f} s.\n")
@@ -53,12 +56,13 @@ def run(part):
 
 
 def main(arguments):
-    writes, names = "--write" in arguments, [each for each in arguments if each != "--write"]
-    if not os.environ.get("BESGATE_CONTAINED") or set(names) - PARTS.keys():
+    chosen = [each.split(":", 1) for each in arguments if each != "--write"]
+    writes = "--write" in arguments and SCALE == 1
+    if not os.environ.get("BESGATE_CONTAINED") or {name for name, *_ in chosen} - PARTS.keys():
         sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.")
-    for name in names or PARTS:
-        text = run(PARTS[name])
-        if writes:
+    for name, *only in chosen or zip(PARTS):
+        text = run(PARTS[name], *only)
+        if writes and not only:
             page.replace(name, text)
     if writes:
         page.replace("machine", machine())

@@ -16,18 +16,33 @@ def message(operation, *content):
     return ENVELOPE.format(tag(operation, *content))
 
 
-def document(name, arguments, more="", after=""):
-    """`more` goes in the job's description, and `after` follows that."""
+def document(name, arguments, more="", labels=""):
+    """`more` goes in the job's description."""
     program = tag("h:Executable", "/bin/echo"), *(tag("h:Argument", each) for each in arguments)
     description = tag(
         "j:JobDescription",
-        tag("j:JobIdentification", tag("j:JobName", name)),
+        tag("j:JobIdentification", tag("j:JobName", name), labels),
         tag("j:Application", tag("h:HPCProfileApplication", *program)),
         more,
     )
-    return tag("b:ActivityDocument", tag("j:JobDefinition", description, after))
+    return tag("b:ActivityDocument", tag("j:JobDefinition", description))
 
 
 def about(operation, ids):
     addresses = (tag("a:Address", f"http://localhost/bes/activities/{n}") for n in ids)
     return message(operation, *(tag("b:ActivityIdentifier", each) for each in addresses))
+
+
+def advanced_filter(*terms):
+    return tag('AdvancedFilter xmlns="http://schemas.ogf.org/hpcp/2007/11/af"', *terms)
+
+
+def attributes(*terms, nodes=False):
+    """Asks for the activities that the terms select, or else for the nodes."""
+    lists = tag("ActivityReferences", int(not nodes)), tag("ContainedResources", int(nodes))
+    basic = tag('BasicFilter xmlns="http://schemas.ogf.org/hpcp/2007/01/bp"', *lists)
+    return message("b:GetFactoryAttributesDocument", basic, advanced_filter(*terms))
+
+
+def control(action, *terms):
+    return message(f'g:ControlActivities action="{action}"', advanced_filter(*terms))
