@@ -23,6 +23,7 @@ T = TypeVar("T")
 _MAX_NAMED = 20
 _PREFIXES = {"jsdl": JSDL, "posix": POSIX, "hpcpa": HPCPA, "besgate": BESGATE}
 _NO_LIMITS = Limits()
+_PARTS: dict[str, Any] = {"resources": Resources, "limits": Limits}
 _DEFINITION = Section("JobDefinition", [vocabulary.DESCRIPTION])
 _CHANGED_RESOURCES = attrs.evolve(RESOURCES, parts=[*RESOURCES.parts, PROJECT])
 
@@ -80,13 +81,10 @@ class Draft:
         self.program: Element | None = None
         """POSIXApplication, or the element that stands in its place."""
 
-    def refuse(self, name: str, description: str) -> None:
+    def refuse(self, element: Element) -> None:
         if len(self.unsupported) < _MAX_NAMED:
-            self.unsupported.setdefault(name, description)
-
-    def refuse_element(self, element: Element) -> None:
-        name, line = xml.local_name(element), element.sourceline
-        self.refuse(name, f"{xml.describe(element)} on line {line}")
+            description = f"{xml.describe(element)} on line {element.sourceline}"
+            self.unsupported.setdefault(xml.local_name(element), description)
 
     def set(self, field: str, value: Any, source: Element) -> None:
         if value in (None, ""):  # real documents use an empty element to mean nothing
@@ -101,7 +99,7 @@ class Draft:
         if field == "resources.memory_per_node":
             # The scheduler has one figure for what is needed and for what may be used.
             if (later < earlier) == (xml.local_name(source) == "MemoryLimit"):
-                self.refuse("MemoryLimit", "a MemoryLimit below IndividualPhysicalMemory")
+                self.unsupported["MemoryLimit"] = "a MemoryLimit below IndividualPhysicalMemory"
             return max(earlier, later)
         other = self.sources[field]
         raise xml.invalid(source, f"contradicts {xml.local_name(other)} on line {other.sourceline}")
@@ -126,26 +124,23 @@ class Draft:
 
     def job(self) -> Job:
         """The job, with what its extensions read from their elements."""
-        job = self._own_fields()
-        for extension in self.extensions:
-            tags = (*extension.tags, extension.program)
-            if own := [element for element in self.extension_elements if element.tag in tags]:
-                job = extension.read(own, job)
-        return job
-
-    def _own_fields(self) -> Job:
         groups: dict[str, dict[str, Any]] = {"": {}, "resources": {}, "limits": {}}
         for path, value in self.values.items():
             group, _, field = path.rpartition(".")
             groups[group][field] = value
         try:
-            resources, limits = Resources(**groups["resources"]), Limits(**groups["limits"])
-            return Job(**groups[""], resources=resources, limits=limits)
+            parts = {name: kind(**groups[name]) for name, kind in _PARTS.items() if groups[name]}
+            job = Job(**groups[""], **parts)
         except InvalidRequest as error:
             for path, source in self.sources.items():
                 if path.rpartition(".")[2] in error.names:
                     raise xml.invalid(source, f"is not valid: {error}") from None
             raise
+        for extension in self.extensions if self.extension_elements else ():
+            tags = (*extension.tags, extension.program)
+            if own := [element for element in self.extension_elements if element.tag in tags]:
+                job = extension.read(own, job)
+        return job
 
 
 def _read_section(draft: Draft, parent: Element, section: Section) -> None:
@@ -155,21 +150,19 @@ def _read_section(draft: Draft, parent: Element, section: Section) -> None:
         draft.program = parent
     seen = set()
     for child in xml.children(parent):
-        namespace, name = xml.split(child)
-        key = (POSIX if namespace in vocabulary.HPCPA_SPELLINGS else namespace, name)
-        if (part := section.by_name.get(key)) is None:
+        if (part := section.by_tag.get(child.tag)) is None:
             _read_foreign(draft, child, parent, section)
             continue
         # JSDL allows several projects. They must agree.
-        if key in seen and not (isinstance(part, Term) and (part.many or part is PROJECT)):
+        if part.name in seen and not (isinstance(part, Term) and (part.many or part is PROJECT)):
             raise xml.invalid(child, "is given twice")
-        seen.add(key)
+        seen.add(part.name)
         if isinstance(part, Section):
             _read_section(draft, child, part)
         else:
             keep = draft.put if part.many is dict else draft.append if part.many else draft.set
-            keep(part.field, part.form.read(child, draft.refuse_element), child)
-        if system := (xml.attribute(child, "filesystemName") or "").strip():
+            keep(part.field, part.form.read(child, draft.refuse), child)
+        if child.keys() and (system := (xml.attribute(child, "filesystemName") or "").strip()):
             _anchor(draft, child, part, system)
 
 
@@ -182,7 +175,7 @@ def _read_foreign(draft: Draft, child: Element, parent: Element, section: Sectio
         at_home = parent.tag == extension.program if extension.program else section is RESOURCES
         if at_home and child.tag in extension.tags:
             return draft.extension_elements.append(child)
-    return draft.refuse_element(child)
+    return draft.refuse(child)
 
 
 def _anchor(draft: Draft, element: Element, part: Term | Section, system: str) -> None:
@@ -307,7 +300,11 @@ def write_job(job: Job, *, posix: bool = False, extensions: Extensions = ()) -> 
                 if not len(section) and parent is not description:  # those may yet get children
                     parent.remove(section)
             elif part is not unused:
-                _term(parent, job, part, namespace if part.namespace == POSIX else part.namespace)
+                tag = f"{{{namespace if part.namespace == POSIX else part.namespace}}}{part.name}"
+                for place, value, attributes in _occurrences(part, attrgetter(part.field)(job)):
+                    part.form.write(element := add(parent, tag, **attributes), value)
+                    if place in job.relative_to:
+                        element.set("filesystemName", job.relative_to[place])
 
     definition = etree.Element(f"{{{JSDL}}}JobDefinition", nsmap=_PREFIXES)
     description = add(definition, f"{{{JSDL}}}JobDescription")
@@ -323,13 +320,6 @@ def write_job(job: Job, *, posix: bool = False, extensions: Extensions = ()) -> 
     for empty in [section for section in sections if not len(section)]:
         description.remove(empty)
     return definition
-
-
-def _term(parent: Element, job: Job, term: Term, namespace: str) -> None:
-    for place, value, attributes in _occurrences(term, attrgetter(term.field)(job)):
-        term.form.write(element := add(parent, f"{{{namespace}}}{term.name}", **attributes), value)
-        if place in job.relative_to:
-            element.set("filesystemName", job.relative_to[place])
 
 
 def _occurrences(term: Term, value: Any) -> Iterator[tuple[str, Any, dict[str, str]]]:

@@ -25,12 +25,12 @@ JSDL = "http://schemas.ggf.org/jsdl/2005/11/jsdl"
 BESGATE = "urn:besgate:jsdl:1"
 
 _UNIQUE_ID = "{http://vcgr.cs.virginia.edu/genesisII/jsdl}unique-id"
+_URI, _PLAIN_NAME = f"{{{JSDL}}}URI", re.compile(r"[\w./-]+")
 _XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 _WSSE = "http://docs.oasis-open.org/wss/2004/01/oasis-200401-wss-wssecurity-secext-1.0.xsd"
 _CREDENTIAL = "http://schemas.ogf.org/hpcp/2007/11/ac"
-# The profile's, its older date, the one that UNICORE also reads, and BES++'s misspelling.
+# Its older date, the one that UNICORE also reads, and BES++'s misspelling.
 _CREDENTIAL_SPELLINGS = (
-    _CREDENTIAL,
     "http://schemas.ogf.org/hpcp/2007/01/ac",
     "http://schemas.ogf.org/hpcp/2007/01/fs",
     "http://schemas.org.org/hpcp/2007/11/ac",
@@ -41,20 +41,20 @@ _OWN_SECRETS = {
     "HostKey": "host_key",
     "Proxy": "proxy",
 }
+_CREATIONS = {flag.lower(): flag for flag in Creation}
 
 Refuse = Callable[[Element], None]
+_Write = Callable[[Element, Any], None]
 
 
 @frozen
 class Form:
     read: Callable[[Element, Refuse], object]
     """The element's value. It gives `Refuse` each child that cannot be honoured."""
-    write: Callable[[Element, Any], None] = xml.fill
+    write: _Write = xml.fill
 
 
-def _form(
-    read: Callable[[Element], object], write: Callable[[Element, Any], None] = xml.fill
-) -> Form:
+def _form(read: Callable[[Element], object], write: _Write = xml.fill) -> Form:
     """One that has no children to refuse."""
     return Form(lambda element, _: read(element), write)
 
@@ -89,33 +89,24 @@ def _write_script(element: Element, script: str) -> None:
     element.text = script
 
 
-@frozen
-class _Span:
-    """The whole numbers from `low` to `high`. None is an open end."""
-
-    low: int | None
-    high: int | None
-
-    @property
-    def empty(self) -> bool:
-        return self.high is not None and self.high < max(self.low or 1, 1)
+_Span = tuple[Any, Any]
+"""The whole numbers from one to the other. An open end is infinite."""
 
 
 def _asked(element: Element) -> list[_Span]:
     """The parts whose union a RangeValue allows."""
-    if spans := [span for span in _spans(element) if not span.empty]:
+    if spans := [(low, high) for low, high in _spans(element) if high >= max(low, 1)]:
         return spans
     raise xml.invalid(element, "allows no whole number of 1 or more")
 
 
 def _ends(spans: list[_Span]) -> list[int]:
     """The numbers that are written. A RangeValue that has none asks for nothing."""
-    return [end for span in spans for end in (span.low, span.high) if end is not None and end > 0]
+    return [end for span in spans for end in span if 0 < end < math.inf]
 
 
 def _count(element: Element) -> int | None:
-    spans = _asked(element)
-    return min(max(span.low or 1, 1) for span in spans) if _ends(spans) else None
+    return max(min(spans)[0], 1) if _ends(spans := _asked(element)) else None
 
 
 def _amount(element: Element) -> int | None:
@@ -125,7 +116,7 @@ def _amount(element: Element) -> int | None:
 
 def _ceiling(element: Element) -> int | None:
     spans = _asked(element)
-    return max(_ends(spans)) if any(span.high for span in spans) else None
+    return max(_ends(spans)) if any(high < math.inf for _, high in spans) else None
 
 
 def parse_limit(element: Element, at_most: int | None = None) -> int | None:
@@ -136,8 +127,7 @@ def parse_limit(element: Element, at_most: int | None = None) -> int | None:
     most = max(_ends(spans := _asked(element)), default=None)
     if not (most and at_most and most > at_most):
         return most
-    fitting = (span for span in spans if (span.low or 1) <= at_most)
-    return max((min(span.high or at_most, at_most) for span in fitting), default=most)
+    return max((min(high, at_most) for low, high in spans if low <= at_most), default=most)
 
 
 def _number(element: Element, value: str | None = None) -> float:
@@ -164,34 +154,30 @@ def _spans(element: Element) -> Iterator[_Span]:
         namespace, name = xml.split(part)
         match name if namespace == JSDL else None:
             case "LowerBoundedRange":
-                yield _Span(_bound(part, 1), None)
+                yield _bound(part, 1), math.inf
             case "UpperBoundedRange":
-                yield _Span(None, _bound(part, -1))
+                yield -math.inf, _bound(part, -1)
             case "Exact":
-                yield from _exact(part)
+                value, epsilon = _number(part), _number(part, xml.attribute(part, "epsilon") or "0")
+                if math.isfinite(value) and abs((near := max(round(value), 1)) - value) <= epsilon:
+                    yield near, near
             case "Range":
                 bounds = {xml.split(bound): bound for bound in xml.children(part)}
                 lower, upper = (JSDL, "LowerBound"), (JSDL, "UpperBound")
                 if len(part) != 2 or set(bounds) != {lower, upper}:
                     raise xml.invalid(part, "needs one LowerBound and one UpperBound")
-                yield _Span(_bound(bounds[lower], 1), _bound(bounds[upper], -1))
+                yield _bound(bounds[lower], 1), _bound(bounds[upper], -1)
             case _:
                 raise xml.invalid(element, f"cannot hold {xml.describe(part)}")
 
 
-def _exact(part: Element) -> Iterator[_Span]:
-    value, epsilon = _number(part), _number(part, xml.attribute(part, "epsilon") or "0")
-    if math.isfinite(value) and abs((nearest := max(round(value), 1)) - value) <= epsilon:
-        yield _Span(nearest, nearest)
-
-
-def _bound(part: Element, inward: int) -> int | None:
+def _bound(part: Element, inward: int) -> float:
     """The first whole number inside the bound; `inward` is the direction of the inside."""
     value = _number(part)
     if math.isinf(value):
         if value * inward > 0:
             raise xml.invalid(part, "leaves no number in the range")
-        return None
+        return value
     whole = math.ceil(value) if inward > 0 else math.floor(value)
     exclusive = xml.boolean(part, xml.attribute(part, "exclusiveBound") or "false")
     return whole + inward if exclusive and whole == value else whole
@@ -217,35 +203,33 @@ ALLOWANCE = _form(parse_limit, _write_range)  # that must be there, and is also 
 CEILING = _form(_ceiling)  # that is only a limit
 
 
-def _read_staging(element: Element, refuse: Refuse) -> Staging:
+_Fields = Mapping[object, tuple[str, Form]]
+"""By their tags, the children that appear once at most, each with its field and its form."""
+
+
+def _read_fields(element: Element, fields: _Fields, other: Refuse) -> dict[str, Any]:
     values: dict[str, Any] = {}
-    seen = set()
     for child in xml.children(element):
-        namespace, name = xml.split(child)
-        if name in seen:
+        if (known := fields.get(child.tag)) is None:
+            other(child)
+        elif known[0] in values:
             raise xml.invalid(child, "is given twice")
-        seen.add(name)
-        match name if namespace == JSDL else None:
-            case "FileName":
-                values["file"] = xml.token(child)
-            case "FilesystemName":
-                values["file_system"] = xml.token(child) or None
-            case "CreationFlag":
-                values["creation"] = _creation(child)
-            case "DeleteOnTermination":
-                values["delete"] = xml.boolean(child)
-            case "Source" | "Target":
-                values[name.lower()] = _uri(child, refuse)
-            case "AlwaysStageOut" if xml.boolean(child) in (True, False):
-                pass  # Genesis II's. Targets are always staged out.
-            case "HandleAsArchive" if not xml.boolean(child):
-                pass
-            case None if name == "Credential" and namespace in _CREDENTIAL_SPELLINGS:
-                values["credential"] = _credential(child, refuse)
-            case None if (namespace, name) == (BESGATE, "Link"):
-                values["link"] = xml.boolean(child)
-            case _:
-                refuse(child)
+        else:
+            values[known[0]] = known[1].read(child, other)
+    return values
+
+
+def _write_fields(element: Element, fields: _Fields, values: Mapping[str, Any]) -> None:
+    for tag, (field, form) in fields.items():
+        if field in values:
+            form.write(add(element, str(tag)), values[field])
+
+
+def _read_staging(element: Element, refuse: Refuse) -> Staging:
+    values = _read_fields(element, _READ_IN_STAGING, refuse)
+    values.pop("always", None)  # targets are always staged out
+    if values.pop("archive", False):
+        refuse(element.findall(f"{{{JSDL}}}HandleAsArchive")[0])
     if "file" not in values:
         raise xml.invalid(element, "needs a FileName")
     if values.get("file_system"):  # as in `filesystemName`, a path begins at its mount point
@@ -255,18 +239,17 @@ def _read_staging(element: Element, refuse: Refuse) -> Staging:
 
 
 def _creation(element: Element) -> Creation:
-    by_lower = {flag.lower(): flag for flag in Creation}
-    if (word := xml.token(element)).lower() not in by_lower:
+    if (word := xml.token(element)).lower() not in _CREATIONS:
         raise xml.invalid(element, f"is not valid; {codec.suggest(word[:40], map(str, Creation))}")
-    return by_lower[word.lower()]
+    return _CREATIONS[word.lower()]
 
 
 def _uri(end: Element, refuse: Refuse) -> str | None:
     uris = []
     for child in xml.children(end):
         # To ARC, a plain name means that the client will upload the file.
-        if child.tag == f"{{{JSDL}}}URI" and not re.fullmatch(r"[\w./-]+", xml.token(child)):
-            uris.append(xml.token(child))
+        if child.tag == _URI and not _PLAIN_NAME.fullmatch(uri := xml.token(child)):
+            uris.append(uri)
         else:
             refuse(child)
     if len(uris) > 1:
@@ -292,98 +275,100 @@ def _credential(element: Element, refuse: Refuse) -> StagingCredential | None:
     return StagingCredential(**given) if given else None
 
 
+def _write_credential(element: Element, credential: StagingCredential) -> None:
+    if credential.user or credential.password:
+        token = add(element, f"{{{_WSSE}}}UsernameToken")
+        add(token, f"{{{_WSSE}}}Username", credential.user or "")
+        add(token, f"{{{_WSSE}}}Password", credential.password or "")
+    for name, key in _OWN_SECRETS.items():
+        if value := getattr(credential, key):
+            add(element, f"{{{BESGATE}}}{name}", value)
+
+
 def _write_staging(element: Element, entry: Staging) -> None:
-    add(element, f"{{{JSDL}}}FileName", entry.file)
-    if entry.file_system:
-        add(element, f"{{{JSDL}}}FilesystemName", entry.file_system)
-    add(element, f"{{{JSDL}}}CreationFlag", entry.creation.value)
-    add(element, f"{{{JSDL}}}DeleteOnTermination", entry.delete)
-    for name, uri in (("Source", entry.source), ("Target", entry.target)):
-        if uri:
-            add(add(element, f"{{{JSDL}}}{name}"), f"{{{JSDL}}}URI", uri)
-    if entry.link:
-        add(element, f"{{{BESGATE}}}Link", entry.link)
-    if credential := entry.credential:
-        holder = add(element, f"{{{_CREDENTIAL}}}Credential")
-        if credential.user or credential.password:
-            token = add(holder, f"{{{_WSSE}}}UsernameToken")
-            add(token, f"{{{_WSSE}}}Username", credential.user or "")
-            add(token, f"{{{_WSSE}}}Password", credential.password or "")
-        for name, key in _OWN_SECRETS.items():
-            if value := getattr(credential, key):
-                add(holder, f"{{{BESGATE}}}{name}", value)
+    values = {field: value for field, _ in _IN_STAGING.values() if (value := getattr(entry, field))}
+    _write_fields(element, _IN_STAGING, values | {"delete": entry.delete})
+
+
+_OPTIONAL_NAME = _form(lambda element: xml.token(element) or None)
+_END = Form(_uri, lambda element, uri: xml.fill(add(element, _URI), uri))
+_LOGIN = "credential", Form(_credential, _write_credential)
+_IN_STAGING: _Fields = {
+    f"{{{JSDL}}}FileName": ("file", NAME),
+    f"{{{JSDL}}}FilesystemName": ("file_system", _OPTIONAL_NAME),
+    f"{{{JSDL}}}CreationFlag": ("creation", _form(_creation)),
+    f"{{{JSDL}}}DeleteOnTermination": ("delete", FLAG),
+    f"{{{JSDL}}}Source": ("source", _END),
+    f"{{{JSDL}}}Target": ("target", _END),
+    f"{{{BESGATE}}}Link": ("link", FLAG),
+    f"{{{_CREDENTIAL}}}Credential": _LOGIN,
+}
+_READ_IN_STAGING: _Fields = {
+    **_IN_STAGING,
+    **{f"{{{namespace}}}Credential": _LOGIN for namespace in _CREDENTIAL_SPELLINGS},
+    f"{{{JSDL}}}AlwaysStageOut": ("always", FLAG),  # these two are Genesis II's
+    f"{{{JSDL}}}HandleAsArchive": ("archive", FLAG),
+}
+_IN_FILE_SYSTEM: _Fields = {
+    f"{{{JSDL}}}FileSystemType": ("kind", NAME),
+    f"{{{JSDL}}}Description": ("remark", REMARK),
+    f"{{{JSDL}}}MountPoint": ("mount_point", PATH),
+}
 
 
 def _read_file_system(element: Element, refuse: Refuse) -> FileSystem:
-    values: dict[str, Any] = {}
-    forms = {"Description": REMARK, "FileSystemType": NAME, "MountPoint": PATH}
-    for child in xml.children(element):
-        namespace, name = xml.split(child)
-        if namespace != JSDL or name not in forms:
-            refuse(child)
-        elif name in values:
-            raise xml.invalid(child, "is given twice")
-        elif (xml.attribute(child, "filesystemName") or "").strip():
-            raise xml.invalid(child, "cannot have a filesystemName")
-        else:
-            values[name] = forms[name].read(child, refuse) or None
-    name = xml.required_attribute(element, "name")
-    kind, mount_point = values.get("FileSystemType"), values.get("MountPoint")
-    unique_id = (xml.attribute(element, "unique-id") or "").strip() or None
+    values = _read_fields(element, _IN_FILE_SYSTEM, refuse)
+    for child in (
+        each for each in element if (xml.attribute(each, "filesystemName") or "").strip()
+    ):
+        raise xml.invalid(child, "cannot have a filesystemName")
+    values["name"] = xml.required_attribute(element, "name")
+    values["unique_id"] = (xml.attribute(element, "unique-id") or "").strip()
     with xml.blaming(element):
-        return FileSystem(name, kind=kind, unique_id=unique_id, mount_point=mount_point)
+        return FileSystem(**{field: value for field, value in values.items() if value})
 
 
 def _write_file_system(element: Element, system: FileSystem) -> None:
     element.set("name", system.name)
     if system.unique_id:
         element.set(_UNIQUE_ID, system.unique_id)
-    for name, text in (("FileSystemType", system.kind), ("MountPoint", system.mount_point)):
-        if text:
-            add(element, f"{{{JSDL}}}{name}", text)
+    _write_fields(element, _IN_FILE_SYSTEM, codec.dump(system, defaults=False))
 
 
 _LIMIT, _EXPORTED = f"{{{BESGATE}}}Limit", f"{{{BESGATE}}}Exported"
-# The children that appear at most once, in the schema's order, each with its field and its reader.
-_SINGLE: Mapping[str, tuple[str, Callable[[Element], object]]] = {
-    f"{{{BESGATE}}}Account": ("account", xml.token),
-    f"{{{BESGATE}}}Variables": ("variables", lambda element: "".join(xml.text(element).split())),
-    f"{{{BESGATE}}}Umask": ("umask", xml.integer),
-    f"{{{BESGATE}}}Group": ("group", xml.token),
-    f"{{{BESGATE}}}Host": ("host", xml.token),
-    f"{{{BESGATE}}}ScriptPath": ("script_path", xml.text),
-    f"{{{BESGATE}}}AllVariables": ("all_variables", xml.boolean),
-    f"{{{BESGATE}}}Login": ("login", xml.boolean),
+_IN_SURROUNDINGS: _Fields = {
+    f"{{{BESGATE}}}Account": ("account", NAME),
+    f"{{{BESGATE}}}Variables": ("variables", _form(lambda each: "".join(xml.text(each).split()))),
+    f"{{{BESGATE}}}Umask": ("umask", SIGNED),
+    f"{{{BESGATE}}}Group": ("group", NAME),
+    f"{{{BESGATE}}}Host": ("host", NAME),
+    f"{{{BESGATE}}}ScriptPath": ("script_path", TEXT),
+    f"{{{BESGATE}}}AllVariables": ("all_variables", FLAG),
+    f"{{{BESGATE}}}Login": ("login", FLAG),
 }
 
 
 def _read_surroundings(element: Element) -> Surroundings:
-    values: dict[str, Any] = {"limits": {}, "exported": []}
-    for child in xml.children(element):
+    limits, exported = dict[str, int](), list[str]()
+
+    def read_repeated(child: Element) -> None:
         if child.tag == _EXPORTED:
-            values["exported"].append(xml.token(child))
-        elif child.tag == _LIMIT:
-            if (name := xml.required_attribute(child, "name")) in values["limits"]:
-                raise xml.invalid(child, f"gives {name!r:.60} a second value")
-            values["limits"][name] = xml.integer(child)
-        elif child.tag in _SINGLE:
-            field, read = _SINGLE[str(child.tag)]
-            if field in values:
-                raise xml.invalid(child, "is given twice")
-            values[field] = read(child)
-        else:
+            exported.append(xml.token(child))
+        elif child.tag != _LIMIT:
             raise xml.invalid(child, "does not belong in Surroundings")
-    if "account" not in values:
+        elif (name := xml.required_attribute(child, "name")) in limits:
+            raise xml.invalid(child, f"gives {name!r:.60} a second value")
+        else:
+            limits[name] = xml.integer(child)
+
+    if "account" not in (values := _read_fields(element, _IN_SURROUNDINGS, read_repeated)):
         raise xml.invalid(element, "needs an Account")
     with xml.blaming(element):
-        return Surroundings(**values)
+        return Surroundings(**values, limits=limits, exported=exported)
 
 
 def _write_surroundings(element: Element, surroundings: Surroundings) -> None:
-    values = codec.dump(surroundings, defaults=False)
-    for tag, (field, _) in _SINGLE.items():
-        if field in values:
-            add(element, tag, values[field])
+    _write_fields(element, _IN_SURROUNDINGS, codec.dump(surroundings, defaults=False))
     for name, limit in surroundings.limits.items():
         add(element, _LIMIT, limit, name=name)
     for name in surroundings.exported:

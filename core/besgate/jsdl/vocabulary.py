@@ -15,8 +15,8 @@ from besgate.model.job import DEPENDENCY_FIELDS
 POSIX = "http://schemas.ggf.org/jsdl/2005/11/jsdl-posix"
 HPCPA = "http://schemas.ggf.org/jsdl/2006/07/jsdl-hpcpa"
 
-# What real products write for HPCPA: the draft's name, and `ogf` for `ggf`.
-HPCPA_SPELLINGS = {
+# Beside POSIX, what real products write for HPCPA: the draft's name, and `ogf` for `ggf`.
+_PROGRAM_SPELLINGS = {POSIX} | {
     f"http://schemas.{forum}.org/jsdl/2006/07/{name}"
     for forum in ("ggf", "ogf")
     for name in ("jsdl-hpcpa", "jsdl-hpcp")
@@ -48,8 +48,12 @@ class Section:
     namespace: str = JSDL
 
     @cached_property
-    def by_name(self) -> Mapping[tuple[str, str], "Term | Section"]:
-        return {(part.namespace, part.name): part for part in (*self.parts, *self.also_read)}
+    def by_tag(self) -> Mapping[object, "Term | Section"]:
+        return {
+            f"{{{namespace}}}{part.name}": part
+            for part in (*self.parts, *self.also_read)
+            for namespace in (_PROGRAM_SPELLINGS if part.namespace == POSIX else [part.namespace])
+        }
 
 
 _REMARK = Term(JSDL, "Description", "", forms.REMARK)

@@ -3,8 +3,10 @@
 import codecs
 import contextlib
 import re
+import threading
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from lxml import etree
 
@@ -14,6 +16,7 @@ Element = etree._Element
 
 MAX_DEPTH = 256  # libxml2's own limit
 MAX_TAGS = 500_000
+MAX_ATTRIBUTES = 1000  # of one element; lxml takes the square of that to list them
 
 _SELF_DESCRIBING = re.compile(rb"\xef\xbb\xbf|\xff\xfe|\xfe\xff|<\?xml[^>]*encoding")
 _NO_DTD = "a document with a DTD (<!DOCTYPE ...>) is not accepted"
@@ -35,16 +38,8 @@ def parse(content: bytes, charset: str | None = None) -> Element:
     if content.count(b"<") > MAX_TAGS:
         raise TooLarge(f"the document has more than {MAX_TAGS:,} tags")
     try:
-        parser = etree.XMLParser(
-            encoding=None if _SELF_DESCRIBING.match(content) else charset,
-            resolve_entities=False,
-            load_dtd=False,
-            no_network=True,
-            remove_comments=True,
-            remove_pis=True,
-            collect_ids=False,
-        )
-        root = etree.fromstring(content, parser)
+        encoding = None if _SELF_DESCRIBING.match(content) else charset
+        root = etree.fromstring(content, _parser(encoding, threading.get_ident()))
     except (LookupError, ValueError):
         raise InvalidRequest(f"the character set {charset!r} is unknown") from None
     except etree.XMLSyntaxError as error:
@@ -56,7 +51,23 @@ def parse(content: bytes, charset: str | None = None) -> Element:
         raise InvalidRequest(f"the document is not well-formed XML: {problem}") from None
     if root.getroottree().docinfo.internalDTD is not None:
         raise InvalidRequest(_NO_DTD)
+    if len(content) > MAX_ATTRIBUTES * len(' a=""') and root.xpath(f"//@*[{MAX_ATTRIBUTES + 1}]"):
+        raise TooLarge(f"an element has more than {MAX_ATTRIBUTES:,} attributes")
     return root
+
+
+@lru_cache
+def _parser(encoding: str | None, _thread: int) -> etree.XMLParser:
+    """Making one costs as much as a request's parsing. Threads that shared it would take turns."""
+    return etree.XMLParser(
+        encoding=encoding,
+        resolve_entities=False,
+        load_dtd=False,
+        no_network=True,
+        remove_comments=True,
+        remove_pis=True,
+        collect_ids=False,
+    )
 
 
 def _with_advice(said: str, content: bytes) -> str:
@@ -73,7 +84,7 @@ def split(element: Element) -> tuple[str, str]:
 
 
 def local_name(element: Element) -> str:
-    return split(element)[1]
+    return str(element.tag).rpartition("}")[2]
 
 
 def describe(element: Element) -> str:
@@ -99,9 +110,9 @@ def blaming(element: Element) -> Iterator[None]:
 
 def attribute(element: Element, name: str) -> str | None:
     """An attribute's value or None, in whatever namespace: BES++ puts one where none belongs."""
-    if (plain := element.get(name)) is not None:
+    if (plain := element.get(name)) is not None or not (pairs := element.items()):
         return plain
-    return next((value for key, value in element.items() if key.endswith("}" + name)), None)
+    return next((value for key, value in pairs if key.endswith("}" + name)), None)
 
 
 def required_attribute(element: Element, name: str) -> str:
@@ -114,10 +125,13 @@ def required_attribute(element: Element, name: str) -> str:
 
 def children(element: Element) -> list[Element]:
     """The children of an element that must hold no text of its own."""
-    members = list(element)
-    if any(t and t.strip(_SPACE) for t in (element.text, *(child.tail for child in members))):
-        unseen = not any((t or "").strip() for t in (element.text, *(c.tail for c in members)))
-        what = "a no-break space or the like" if unseen else "text"
+    members, stray = [], element.text or ""
+    for child in element:
+        members.append(child)
+        if (tail := child.tail) and tail.strip(_SPACE):
+            stray += tail
+    if stray.strip(_SPACE):
+        what = "text" if stray.strip() else "a no-break space or the like"
         raise invalid(element, f"holds {what} where only elements belong")
     return members
 
