@@ -62,7 +62,7 @@ def envelope(content):
     with contextlib.suppress(BesgateError):
         (parsed := Envelope.parse(content, None)).check_headers()
         security.credential(parsed)
-        etree.fromstring(etree.tostring(parsed.reply(str(parsed.operation.tag)).getroottree()))
+        etree.fromstring("".join(parsed.reply(str(parsed.operation.tag), [])).encode())
 
 
 def mtom(content):

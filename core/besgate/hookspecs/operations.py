@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from attrs import field, frozen
+from attrs import define, field, frozen
 
 from besgate.hookspecs.identities import Credential
 from besgate.hookspecs.terms import FilterTerm
@@ -226,7 +226,7 @@ class Attachment:
     content: AsyncIterator[bytes]
 
 
-@frozen(kw_only=True)
+@define(kw_only=True, slots=False)
 class SoapCall:
     """One request to a `SoapOperation`."""
 

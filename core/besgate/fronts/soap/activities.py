@@ -1,18 +1,21 @@
 """How activities are named in requests and replies, and how their status is written."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
-from attrs import frozen
+from lxml import etree
 
-from besgate.fronts.soap.names import BES, BESGATE, WSA, Namespace
-from besgate.hookspecs import SoapCall, SoapOperation
+from besgate.fronts.soap.markup import escaped, leaf, written
+from besgate.fronts.soap.names import BES, BESGATE
 from besgate.jsdl import xml
-from besgate.jsdl.xml import Element, add
-from besgate.model import BesgateError, JobInfo, Result, TooLarge, UnsupportedFeature
+from besgate.jsdl.xml import Element
+from besgate.model import BesgateError, JobInfo, Result, State, TooLarge, UnsupportedFeature
 
 MAX_IDENTIFIERS = 10_000
 
+_REFERENCES = BES.ActivityIdentifier, BESGATE.ActivityIdentifier
 # ARC's client rebuilds a reference with a JobID of its own.
 _ID_PARAMETERS = ("Id", "JobID")
 _ID_IN_ADDRESS = re.compile(r"/bes/(?:activities/)?([^/]+)/?$")
@@ -20,7 +23,7 @@ _PLAIN_URL = re.compile(r"https?://[\w.-]{1,255}(?::[0-9]{1,5})?(?:/[\w.~/-]{0,9
 
 
 def parse_job_id(text: str) -> int | None:
-    return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
+    return int(text) if len(text) <= 18 and text.isascii() and text.isdigit() else None
 
 
 def unsupported(element: Element) -> UnsupportedFeature:
@@ -28,23 +31,7 @@ def unsupported(element: Element) -> UnsupportedFeature:
     return UnsupportedFeature(message, [xml.local_name(element)])
 
 
-def operations(
-    namespace: Namespace, port_type: str, **handlers: Callable[[SoapCall], Awaitable[None]]
-) -> list[SoapOperation]:
-    return [
-        SoapOperation(
-            namespace=namespace.uri,
-            name=name,
-            action_prefix=f"{namespace.uri}/{port_type}",
-            handler=handler,
-            is_control=name in ("TerminateActivities", "ControlActivities"),
-        )
-        for name, handler in handlers.items()
-    ]
-
-
-@frozen
-class Identifier:
+class Identifier(NamedTuple):
     """An ActivityIdentifier as a client sent it. Clients rewrite them, so little is assumed."""
 
     text: str
@@ -52,45 +39,51 @@ class Identifier:
     address: str | None
 
     @classmethod
-    def read(cls, reference: Element) -> "Identifier":
+    def read(cls, element: Element) -> "Identifier":
         address, text = "", None
-        for part in reference:
+        for part in element:
             name = xml.local_name(part)
             if name == "Address":
                 address = xml.token(part)
             elif name == "ReferenceParameters":
-                ours = (p for p in part if xml.local_name(p) in _ID_PARAMETERS)
-                text = next(map(xml.token, ours), None)
+                text = _id_among(part)
         if text is None:
             text = last[1] if (last := _ID_IN_ADDRESS.search(address[-256:])) else address
         return cls(text, parse_job_id(text), address if _PLAIN_URL.fullmatch(address) else None)
 
 
-def add_reference(
-    parent: Element, tag: str, base_url: str, job_id: int | str, address: str | None = None
-) -> None:
+def _id_among(parameters: Element) -> str | None:
+    for parameter in parameters:
+        if xml.local_name(parameter) in _ID_PARAMETERS:
+            return xml.token(parameter)
+    return None
+
+
+def reference(name: str, base_url: str, job_id: int | str, address: str | None = None) -> str:
     """Some clients know a job by its address, and some by its first parameter, so it has both."""
-    reference = add(parent, tag)
-    own_address = f"{base_url}/bes/activities/{job_id if isinstance(job_id, int) else ''}"
-    add(reference, WSA.Address, address or own_address)
-    add(add(reference, WSA.ReferenceParameters), BESGATE.Id, job_id)
+    number, shown = (job_id, job_id) if isinstance(job_id, int) else ("", escaped(job_id))
+    address = escaped(address or f"{base_url}/bes/activities/{number}")
+    return (
+        f"<{name}><wsa:Address>{address}</wsa:Address><wsa:ReferenceParameters>"
+        f"<besgate:Id>{shown}</besgate:Id></wsa:ReferenceParameters></{name}>"
+    )
 
 
-def add_status(
-    parent: Element, job: JobInfo, substates: str, tag: str = BES.ActivityStatus
-) -> None:
-    status = add(parent, tag, state=job.state.value)
-    if job.substate:  # first, because some clients read no further
-        add(status, f"{{{substates}}}{job.substate}")
-    for tag, value in (
-        (BESGATE.ExitCode, job.exit_code),
-        (BESGATE.Outcome, job.outcome),
-        (BESGATE.Reason, job.reason),
-    ):
-        if value is not None:
-            add(status, tag, value)
+def status(job: JobInfo, substates: str, name: str = "bes:ActivityStatus") -> str:
+    # The sub-state is first, because some clients read no further.
+    parts = _substate(substates, job.substate) if job.substate else ""
+    parts += leaf("besgate:ExitCode", job.exit_code) + leaf("besgate:Outcome", job.outcome)
+    parts += leaf("besgate:Reason", job.reason)
     if job.members:
-        add(status, BESGATE.Members, **{state: str(n) for state, n in job.members.items()})
+        counts = "".join(f' {State(state)}="{count:d}"' for state, count in job.members.items())
+        parts += f"<besgate:Members{counts}/>"
+    return f'<{name} state="{job.state}">{parts}</{name}>'
+
+
+@lru_cache
+def _substate(namespace: str, name: str) -> str:
+    """Both are a plugin's words, which lxml checks."""
+    return written(etree.Element(f"{{{namespace}}}{name}"))
 
 
 def read_identifiers(references: Sequence[Element]) -> list[Identifier]:
@@ -98,10 +91,14 @@ def read_identifiers(references: Sequence[Element]) -> list[Identifier]:
         raise TooLarge(
             f"the request names {len(references):,} activities; the limit is {MAX_IDENTIFIERS:,}"
         )
-    for reference in references:
-        if reference.tag not in (BES.ActivityIdentifier, BESGATE.ActivityIdentifier):
-            raise unsupported(reference)
-    return [Identifier.read(reference) for reference in references]
+    for each in references:
+        if each.tag not in _REFERENCES:
+            raise unsupported(each)
+    return [Identifier.read(each) for each in references]
+
+
+def identifiers_in(request: Element) -> list[Identifier]:
+    return read_identifiers(xml.children(request))
 
 
 def job_ids(identifiers: Sequence[Identifier]) -> list[int]:
@@ -113,12 +110,20 @@ def refusals_in(results: Sequence[Result]) -> dict[int | None, BesgateError]:
 
 
 def responses(
-    call: SoapCall, identifiers: Sequence[Identifier], jobs: Mapping[int, JobInfo]
-) -> Iterator[tuple[Element, Identifier, JobInfo | None]]:
-    """One Response for each identifier, in the request's order: some clients pair them by index."""
-    own = Namespace(xml.split(call.response)[0])
-    for identifier in identifiers:
-        response, job = add(call.response, own.Response), jobs.get(identifier.job_id or 0)
-        name = job.id if job else identifier.text
-        add_reference(response, own.ActivityIdentifier, call.url, name, identifier.address)
-        yield response, identifier, job
+    name: str,
+    base_url: str,
+    identifiers: Iterable[Identifier],
+    jobs: Mapping[int, JobInfo],
+    content: Callable[[Identifier, JobInfo | None], str],
+) -> Iterator[str]:
+    """The element `name`, with one Response for each identifier. They are in the request's order,
+    as some clients pair them by index."""
+    own = name.partition(":")[0]
+    yield f"<{name}>"
+    for each in identifiers:
+        job = jobs.get(each.job_id or 0)
+        named = reference(
+            f"{own}:ActivityIdentifier", base_url, job.id if job else each.text, each.address
+        )
+        yield f"<{own}:Response>{named}{content(each, job)}</{own}:Response>"
+    yield f"</{name}>"

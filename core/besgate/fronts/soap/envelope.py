@@ -1,19 +1,18 @@
 """SOAP 1.1 and 1.2 envelopes, and their WS-Addressing headers."""
 
-from attrs import frozen
-from lxml import etree
+from collections.abc import Iterable, Iterator, Sequence
 
-from besgate.fronts.soap.names import BES, BESGATE, SOAP11, SOAP12, WSA, WSSE, XSI, Namespace
+from besgate.fronts.soap.markup import DECLARATIONS, leaf
+from besgate.fronts.soap.names import SOAP11, SOAP12, WSA, WSSE, Namespace
 from besgate.jsdl import xml
-from besgate.jsdl.xml import Element, add
+from besgate.jsdl.xml import Element
 from besgate.model import InvalidRequest
 
-_PREFIXES = {
-    "soap": SOAP11.uri,  # also in a 1.2 reply, as BES's per-activity faults are 1.1's
-    "wsa": WSA.uri,
-    "bes": BES.uri,
-    "besgate": BESGATE.uri,
-    "xsi": XSI.uri,
+_VERSIONS: dict[object, Namespace] = {SOAP11.Envelope: SOAP11, SOAP12.Envelope: SOAP12}
+_XML_DECLARATION = "<?xml version='1.0' encoding='utf-8'?>\n"
+_STARTS = {
+    SOAP11: ("soap", f"{_XML_DECLARATION}<soap:Envelope{DECLARATIONS}>"),
+    SOAP12: ("env", f'{_XML_DECLARATION}<env:Envelope{DECLARATIONS} xmlns:env="{SOAP12.uri}">'),
 }
 _OUR_ROLES = {
     None,
@@ -32,39 +31,43 @@ class NotUnderstood(InvalidRequest):
     """A header must be understood, and is not."""
 
 
-@frozen
 class Envelope:
-    """A request. The default stands for one that could not be read."""
+    """A request. An empty one stands for one that could not be read."""
 
-    soap: Namespace = SOAP11
-    headers: tuple[Element, ...] = ()
-    body: tuple[Element, ...] = ()
+    def __init__(
+        self,
+        soap: Namespace = SOAP11,
+        headers: Sequence[Element] = (),
+        body: Sequence[Element] = (),
+    ) -> None:
+        self.soap, self.headers, self.body = soap, headers, body
+        self.by_tag = first_by_tag(headers)
+        """The headers."""
 
     @classmethod
     def parse(cls, content: bytes, charset: str | None) -> "Envelope":
         root = xml.parse(content, charset)
-        soap = next((s for s in (SOAP11, SOAP12) if root.tag == s.Envelope), None)
-        if soap is None:
+        if (soap := _VERSIONS.get(root.tag)) is None:
             kind = VersionMismatch if xml.local_name(root) == "Envelope" else InvalidRequest
             message = f"expected a SOAP 1.1 or 1.2 Envelope, not {xml.describe(root)}"
             raise kind(message, [xml.local_name(root)])
-        headers = (
-            header
-            for header in root.iterfind(f"{soap.Header}/*")
-            if header.get(soap.actor, header.get(soap.role)) in _OUR_ROLES
-        )
-        return cls(soap, tuple(headers), tuple(root.iterfind(f"{soap.Body}/*")))
-
-    def header(self, tag: str) -> Element | None:
-        return next((header for header in self.headers if header.tag == tag), None)
+        headers, body = list[Element](), list[Element]()
+        for part in root:
+            if (tag := part.tag) == soap.Body:
+                body += (each for each in part)  # unlike lxml's iterator, it lets other threads run
+            elif tag == soap.Header:
+                headers += [each for each in part if _role(each, soap) in _OUR_ROLES]
+        return cls(soap, headers, body)
 
     def check_headers(self) -> None:
         for header in self.headers:
-            understood = header.tag == WSSE.Security or xml.split(header)[0] == WSA.uri
+            if (tag := header.tag) == WSSE.Security:
+                continue
+            understood = xml.split(header)[0] == WSA.uri
             if not understood and xml.boolean(header, header.get(self.soap.mustUnderstand, "0")):
                 message = f"the header {xml.describe(header)} must be understood, and is not"
                 raise NotUnderstood(message, [xml.local_name(header)])
-            if header.tag in (WSA.ReplyTo, WSA.FaultTo):
+            if tag in (WSA.ReplyTo, WSA.FaultTo):
                 address = header.findtext(WSA.Address)
                 if (address and address.strip()) not in _REPLY_ON_THIS_CONNECTION:
                     raise xml.invalid(header, "must be anonymous: replies use the same connection")
@@ -76,17 +79,30 @@ class Envelope:
             raise InvalidRequest(message, ["Body"])
         return self.body[0]
 
-    def reply(self, action: str) -> Element:
-        """The empty Body of a reply. It has addressing headers if the request had."""
-        prefixes = _PREFIXES if self.soap is SOAP11 else {**_PREFIXES, "env": SOAP12.uri}
-        root = etree.Element(self.soap.Envelope, nsmap=prefixes)
-        if self.header(WSA.Action) is not None:
-            headers = add(root, self.soap.Header)
-            add(headers, WSA.Action, action)
-            if (message_id := self.header(WSA.MessageID)) is not None:
-                add(headers, WSA.RelatesTo, (message_id.text or "").strip())
-        return add(root, self.soap.Body)
+    def reply(self, action: str, body: Iterable[str]) -> Iterator[str]:
+        """The envelope around a body. It has addressing headers if the request had."""
+        own, start = _STARTS[self.soap]
+        if WSA.Action in self.by_tag:
+            headers = leaf("wsa:Action", action)
+            if (message_id := self.by_tag.get(WSA.MessageID)) is not None:
+                headers += leaf("wsa:RelatesTo", (message_id.text or "").strip())
+            start += f"<{own}:Header>{headers}</{own}:Header>"
+        yield f"{start}<{own}:Body>"
+        yield from body
+        yield f"</{own}:Body></{own}:Envelope>"
 
     @property
     def media_type(self) -> str:
         return f"{'text/xml' if self.soap is SOAP11 else 'application/soap+xml'}; charset=utf-8"
+
+
+def first_by_tag(elements: Iterable[Element]) -> dict[object, Element]:
+    """Several times quicker than `find`."""
+    found: dict[object, Element] = {}
+    for element in elements:
+        found.setdefault(element.tag, element)
+    return found
+
+
+def _role(header: Element, soap: Namespace) -> str | None:
+    return header.get(soap.actor, header.get(soap.role)) if header.keys() else None

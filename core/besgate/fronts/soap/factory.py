@@ -1,96 +1,120 @@
 """BES-Factory and BES-Management: creating, watching, ending and accepting activities."""
 
+import re
+import secrets
 from collections.abc import Mapping
 from functools import partial
 
 from besgate.fronts.soap.activities import (
     Identifier,
-    add_status,
+    identifiers_in,
     job_ids,
-    operations,
-    read_identifiers,
     refusals_in,
     responses,
+    status,
     unsupported,
 )
-from besgate.fronts.soap.attributes import get_factory_attributes_document
+from besgate.fronts.soap.attributes import factory_attributes, read_wanted
+from besgate.fronts.soap.call import Call, operations
 from besgate.fronts.soap.creation import create_activity
-from besgate.fronts.soap.faults import StateFault, add_activity_fault
+from besgate.fronts.soap.faults import StateFault, fault
+from besgate.fronts.soap.markup import around, leaf
 from besgate.fronts.soap.names import BES, MANAGEMENT
-from besgate.hookspecs import ActivityOption, SoapCall, SoapOperation
+from besgate.hookspecs import ActivityOption, SoapOperation
 from besgate.jsdl import xml
-from besgate.jsdl.xml import add
 from besgate.model import Action, BesgateError, JobInfo, NotAuthorized, State, TooLarge, UnknownJob
 from besgate.model.errors import unknown_job
 
 MAX_DOCUMENT_BYTES = 64 * 1024 * 1024
 
 _TERMINATE_SECONDS = 5.0
+_ROOT = re.compile(r"<[^\s>]+")
 
 
-async def get_activity_statuses(call: SoapCall) -> None:
-    identifiers = _identifiers(call)
-    jobs = await call.session.find(job_ids(identifiers))
-    for response, identifier, job in responses(call, identifiers, jobs):
+async def get_activity_statuses(call: Call) -> None:
+    identifiers = await call.work(identifiers_in, call.request)
+    jobs, substates = await call.session.find(job_ids(identifiers)), call.session.substates
+
+    def content(identifier: Identifier, job: JobInfo | None) -> str:
         if job is None:
-            add_activity_fault(response, unknown_job(identifier.text))
-            continue
-        add_status(response, job, call.session.substates)
-        if job.state is State.FAILED:  # where clients look for the cause
-            add_activity_fault(response, BesgateError(job.reason or f"{job.outcome}"))
+            return fault(unknown_job(identifier.text))
+        if job.state is State.FAILED:  # clients look for the cause in a fault
+            return status(job, substates) + fault(BesgateError(job.reason or f"{job.outcome}"))
+        return status(job, substates)
+
+    call.text = responses("bes:GetActivityStatusesResponse", call.url, identifiers, jobs, content)
 
 
-async def terminate_activities(tag: str, call: SoapCall) -> None:
-    """`tag` is that of the element which says whether it has worked."""
-    identifiers, session = _identifiers(call), call.session
-    refusals = refusals_in(await session.control(Action.CANCEL, job_ids(identifiers)))
-    jobs = await session.find(job_ids(identifiers))
-    own = [job_id for job_id in jobs if job_id not in refusals]
-    jobs |= await session.find(own, wait=_TERMINATE_SECONDS)
-    for response, identifier, job in responses(call, identifiers, jobs):
-        refusal = refusals.get(job.id) if job else unknown_job(identifier.text)
-        terminated = job is not None and job.state is State.CANCELLED and not refusal
-        add(response, tag, terminated)
-        if refusal:
-            add_activity_fault(response, refusal)
-        elif job and not terminated:
-            add_activity_fault(response, _not_terminated(job, call.session.substates))
+async def terminate_activities(name: str, call: Call) -> None:
+    """`name` is that of the element which says whether it has worked."""
+    identifiers, session = await call.work(identifiers_in, call.request), call.session
+    results = await session.control(Action.CANCEL, ids := job_ids(identifiers))
+    refusals = await call.work(refusals_in, results)
+    jobs = await session.find([n for n in ids if n not in refusals], wait=_TERMINATE_SECONDS)
+    jobs |= await session.find([n for n in ids if n in refusals])
+
+    def content(identifier: Identifier, job: JobInfo | None) -> str:
+        if job is None:
+            return leaf(name, False) + fault(unknown_job(identifier.text))
+        if job.state is State.CANCELLED and job.id not in refusals:
+            return leaf(name, True)
+        refusal = refusals.get(job.id) or _not_terminated(job, session.substates)
+        return leaf(name, False) + fault(refusal)
+
+    call.text = responses("bes:TerminateActivitiesResponse", call.url, identifiers, jobs, content)
 
 
 def _not_terminated(job: JobInfo, substates: str) -> StateFault:
     if job.state.ended:
         message = f"activity {job.id} cannot be terminated: it is already {job.state}"
-        return StateFault(BES.CantApplyOperationToCurrentStateFault, message, job, substates)
+        return StateFault("CantApplyOperationToCurrentStateFault", message, job, substates)
     message = f"activity {job.id} will be terminated as soon as its scheduler allows"
-    return StateFault(BES.OperationWillBeAppliedEventuallyFault, message, job, substates)
+    return StateFault("OperationWillBeAppliedEventuallyFault", message, job, substates)
 
 
-async def get_activity_documents(call: SoapCall) -> None:
-    identifiers = _identifiers(call)
-    jobs, size = await call.session.find(job_ids(identifiers)), 0
-    for response, identifier, job in responses(call, identifiers, jobs):
+async def get_activity_documents(call: Call) -> None:
+    identifiers = await call.work(identifiers_in, call.request)
+    jobs, size = await call.session.find(ids := job_ids(identifiers)), 0
+    documents: dict[int, bytes | BesgateError] = {}
+    for job_id in (each for each in ids if each in jobs):
         try:
-            if job is None:
-                raise unknown_job(identifier.text)
-            document = await call.session.document(job.id)
+            documents[job_id] = document = await call.session.document(job_id)
         except (UnknownJob, NotAuthorized) as refusal:
-            add_activity_fault(response, refusal)
+            documents[job_id] = refusal
             continue
         if (size := size + len(document)) > MAX_DOCUMENT_BYTES:
             raise TooLarge(
                 f"the documents come to over {MAX_DOCUMENT_BYTES:,} bytes; ask for fewer"
             )
-        definition = xml.parse(document)
-        definition.tag = BES.JobDefinition  # as the schema has it; the children stay JSDL's
-        response.append(definition)
+
+    def content(identifier: Identifier, job: JobInfo | None) -> str:
+        found = documents[job.id] if job else unknown_job(identifier.text)
+        return _renamed(found.decode()) if isinstance(found, bytes) else fault(found)
+
+    call.text = responses("bes:GetActivityDocumentsResponse", call.url, identifiers, jobs, content)
 
 
-def _identifiers(call: SoapCall) -> list[Identifier]:
-    return read_identifiers(xml.children(call.request))
+def _renamed(document: str) -> str:
+    """A JobDefinition as lxml wrote it, in BES's namespace as the schema has it. Its children stay
+    JSDL's."""
+    root = _ROOT.match(document)
+    assert root
+    prefix, declaration = "bes", ""
+    if document.count("xmlns:bes=") != document.count(f'xmlns:bes="{BES.uri}"'):
+        prefix = f"bes{secrets.token_hex(8)}"  # its author has given ours another meaning
+        declaration = f' xmlns:{prefix}="{BES.uri}"'
+    rest = document[root.end() : document.rindex("</")]
+    return f"<{prefix}:JobDefinition{declaration}{rest}</{prefix}:JobDefinition>"
 
 
-async def _set_accepting(accepting: bool, call: SoapCall) -> None:
-    for element in xml.children(call.request):
+async def get_factory_attributes_document(call: Call) -> None:
+    wanted = await call.work(read_wanted, call.session, call.request)
+    document = await factory_attributes(call.session, call.url, wanted)
+    call.text = around("bes:GetFactoryAttributesDocumentResponse", document)
+
+
+async def _set_accepting(accepting: bool, call: Call) -> None:
+    for element in await call.work(xml.children, call.request):
         raise unsupported(element)
     await call.session.set_accepting(accepting)
 

@@ -2,11 +2,11 @@
 
 from http import HTTPStatus
 
-from besgate.fronts.soap.activities import add_status
+from besgate.fronts.soap.activities import status
 from besgate.fronts.soap.envelope import NotUnderstood, VersionMismatch
-from besgate.fronts.soap.names import BES, SOAP11, SOAP12, Namespace
+from besgate.fronts.soap.markup import escaped, leaf, written
+from besgate.fronts.soap.names import SOAP11, Namespace
 from besgate.hookspecs import SoapFault
-from besgate.jsdl.xml import Element, add, split
 from besgate.model import (
     BesgateError,
     InvalidRequest,
@@ -18,40 +18,37 @@ from besgate.model import (
     UnknownJob,
     UnsupportedFeature,
 )
-from besgate.model.checks import printable
 
-_XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _CODES_IN_SOAP12 = {"Client": "Sender", "Server": "Receiver"}
 
 
 class StateFault(BesgateError):
     """One of the two faults that carry an activity's status."""
 
-    def __init__(self, tag: str, message: str, job: JobInfo, substates: str) -> None:
+    def __init__(self, name: str, message: str, job: JobInfo, substates: str) -> None:
         super().__init__(message)
-        self.tag, self.job, self.substates = tag, job, substates
+        self.name, self.job, self.substates = name, job, substates
 
 
-def add_fault(body: Element, soap: Namespace, error: BesgateError) -> HTTPStatus:
+def request_fault(soap: Namespace, error: BesgateError) -> tuple[str, HTTPStatus]:
     """The fault of a whole request, and the HTTP status that goes with it."""
-    fault, code = add(body, soap.Fault), _code(error)
-    if soap is SOAP11:
-        _fill(fault, error)
-        return HTTPStatus.INTERNAL_SERVER_ERROR  # on any other, BES++ drops the faultstring
-    add(add(fault, SOAP12.Code), SOAP12.Value, f"env:{_CODES_IN_SOAP12.get(code, code)}")
-    add(add(fault, SOAP12.Reason), SOAP12.Text, printable(str(error))).set(_XML_LANG, "en")
-    _add_detail(fault, SOAP12.Detail, error)
-    return HTTPStatus.BAD_REQUEST if code == "Client" else HTTPStatus.INTERNAL_SERVER_ERROR
+    if soap is SOAP11:  # on any other status, BES++ drops the faultstring
+        return fault(error, "soap"), HTTPStatus.INTERNAL_SERVER_ERROR
+    code = _code(error)
+    text = (
+        f"<env:Fault><env:Code><env:Value>env:{_CODES_IN_SOAP12.get(code, code)}</env:Value>"
+        f'</env:Code><env:Reason><env:Text xml:lang="en">{escaped(str(error))}</env:Text>'
+        f"</env:Reason>{_detail('env:Detail', error)}</env:Fault>"
+    )
+    return text, HTTPStatus.BAD_REQUEST if code == "Client" else HTTPStatus.INTERNAL_SERVER_ERROR
 
 
-def add_activity_fault(response: Element, error: BesgateError) -> None:
-    _fill(add(response, Namespace(split(response)[0]).Fault), error)
-
-
-def _fill(fault: Element, error: BesgateError) -> None:
-    add(fault, "faultcode", f"soap:{_code(error)}")
-    add(fault, "faultstring", printable(str(error)))
-    _add_detail(fault, "detail", error)
+def fault(error: BesgateError, prefix: str = "bes") -> str:
+    """In SOAP 1.1's form, which is also that of a single activity's."""
+    return (
+        f"<{prefix}:Fault><faultcode>soap:{_code(error)}</faultcode>"
+        f"{leaf('faultstring', error)}{_detail('detail', error)}</{prefix}:Fault>"
+    )
 
 
 def _code(error: BesgateError) -> str:
@@ -67,30 +64,28 @@ def _code(error: BesgateError) -> str:
     return "Server"
 
 
-def _add_detail(fault: Element, tag: str, error: BesgateError) -> None:
-    detail, message = add(fault, tag), printable(str(error))
-    names = [printable(name) for name in error.names]
+def _detail(holder: str, error: BesgateError) -> str:
+    message = leaf("bes:Message", error)
     match error:
         case NotAuthenticated() | NotAuthorized():
-            add(detail, BES.NotAuthorizedFault)
+            name, content = "NotAuthorizedFault", ""
         case NotAccepting():
-            add(detail, BES.NotAcceptingNewActivitiesFault)
+            name, content = "NotAcceptingNewActivitiesFault", ""
         case UnsupportedFeature():
-            content = add(detail, BES.UnsupportedFeatureFault)
-            for name in names:
-                add(content, BES.Feature, name)
+            name, content = "UnsupportedFeatureFault", _names("bes:Feature", error)
         case SoapFault():
-            detail.append(error.detail)
+            return f"<{holder}>{written(error.detail)}</{holder}>"
         case InvalidRequest():
-            content = add(detail, BES.InvalidRequestMessageFault)
-            for name in names:
-                add(content, BES.InvalidElement, name)
-            add(content, BES.Message, message)
+            name = "InvalidRequestMessageFault"
+            content = _names("bes:InvalidElement", error) + message
         case UnknownJob():
-            add(add(detail, BES.UnknownActivityIdentifierFault), BES.Message, message)
+            name, content = "UnknownActivityIdentifierFault", message
         case StateFault():
-            content = add(detail, error.tag)
-            add_status(content, error.job, error.substates)
-            add(content, BES.Message, message)
+            name, content = error.name, status(error.job, error.substates) + message
         case _:  # BES has no element for it
-            fault.remove(detail)
+            return ""
+    return f"<{holder}><bes:{name}>{content}</bes:{name}></{holder}>"
+
+
+def _names(element: str, error: BesgateError) -> str:
+    return "".join(leaf(element, name) for name in error.names)

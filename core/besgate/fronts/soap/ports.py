@@ -1,24 +1,20 @@
 """SOAP ports as routes. The element in the body picks the operation; SOAPAction is not needed."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
-from http import HTTPStatus
-
-from lxml import etree
 
 from besgate.fronts.problems import retry_after
-from besgate.fronts.soap import control, factory, faults, security, wsdl
-from besgate.fronts.soap.activities import Identifier
-from besgate.fronts.soap.attributes import Wanted, add_factory_attributes
+from besgate.fronts.soap import control, factory, faults, long_work, security, wsdl
+from besgate.fronts.soap.call import Call
 from besgate.fronts.soap.envelope import Envelope
-from besgate.fronts.soap.names import BES
 from besgate.hookspecs import (
     ActivityOption,
     Attachment,
+    Credential,
     Reply,
     RestCall,
     RestOperation,
-    SoapCall,
     SoapOperation,
     SoapPort,
 )
@@ -26,9 +22,9 @@ from besgate.hookspecs.operations import expected
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element
 from besgate.model import InvalidRequest, codec
-from besgate.model.errors import unknown_job
 
 _XML = "text/xml; charset=utf-8"
+_UNREAD = Envelope()
 
 
 def routes(declared: Sequence[tuple[str, object]], own: str) -> Iterator[tuple[str, RestOperation]]:
@@ -38,7 +34,7 @@ def routes(declared: Sequence[tuple[str, object]], own: str) -> Iterator[tuple[s
     others = [*factory.MANAGING, *control.OPERATIONS]
     others += (each for _, each in declared if isinstance(each, SoapOperation))
     today, older = (
-        [*factory.factory(options, tag), *others] for tag in (BES.Terminated, BES.Cancelled)
+        [*factory.factory(options, tag), *others] for tag in ("bes:Terminated", "bes:Cancelled")
     )
     ports = [
         (own, main := _port("/bes", "bes-factory", "bes-factory", today)),
@@ -49,8 +45,8 @@ def routes(declared: Sequence[tuple[str, object]], own: str) -> Iterator[tuple[s
     ]
     for plugin, port in ports:
         yield plugin, RestOperation(port.path, partial(_describe, port), None, media_type=_XML)
-        yield plugin, RestOperation(port.path, partial(_serve, port), None, method="POST")
-    yield own, RestOperation("/bes/activities/{id}", partial(_serve, main), None, method="POST")
+        yield plugin, RestOperation(port.path, _server(port), None, method="POST")
+    yield own, RestOperation("/bes/activities/{id}", _server(main), None, method="POST")
     schemas = {file.name: file for _, port in ports for file in port.schemas} | wsdl.schemas()
     for name, file in schemas.items():
         yield own, RestOperation.static(f"/schemas/{name}", file, _XML)
@@ -65,48 +61,58 @@ async def _describe(port: SoapPort, call: RestCall) -> Reply:
     return Reply(port.wsdl(call.url))
 
 
-async def _serve(port: SoapPort, call: RestCall) -> Reply:
-    envelope, operation, status = Envelope(), port.operations[0], HTTPStatus.OK
-    headers, attached = {}, list[Attachment]()
+def _server(port: SoapPort) -> Callable[[RestCall], Awaitable[Reply]]:
+    by_tag = {f"{{{each.namespace}}}{each.local_name}": each for each in reversed(port.operations)}
+    return partial(_serve, port, by_tag)
+
+
+async def _serve(port: SoapPort, by_tag: Mapping[str, SoapOperation], http: RestCall) -> Reply:
+    envelope, operation, is_large = _UNREAD, None, False
     try:
-        envelope, attachments = await _read(port, call)
-        envelope.check_headers()
-        named = {xml.local_name(part) for part in envelope.body}
-        is_control = any(each.is_control and each.local_name in named for each in port.operations)
-        async with call.log_in(security.credential(envelope), is_control=is_control) as session:
-            operation = _find(port, request := envelope.operation)
-            session.require(operation.permission, f"call {operation.local_name}")
-            body = envelope.reply(f"{operation.action_prefix}/{operation.local_name}Response")
-            await operation.handler(
-                SoapCall(
-                    session=session,
-                    caller=call.caller,
-                    url=call.url,
-                    headers=envelope.headers,
-                    request=request,
-                    response=xml.add(body, f"{request.tag!s}Response"),
-                    factory_attributes=partial(_factory_attributes, call),
-                    job=lambda reference: call.job(_job_id(reference)),
-                    files=lambda reference: session.job_files(_job_id(reference)),
-                    attachments=attachments,
-                    attach=attached.append,
-                )
-            )
+        if port.packaging and http.headers.get("content-type", "").lower().startswith("multipart/"):
+            (content, attachments), charset = await http.unpack(port.packaging), None
+        else:
+            content, attachments, charset = await http.read(), _no_attachments(), http.charset
+        is_large = len(content) > long_work.SMALL_REQUEST
+        envelope = await long_work.run(is_large, Envelope.parse, content, charset)
+        credential = await long_work.run(is_large, _read_headers, envelope)
+        named = by_tag.get(str(envelope.body[0].tag)) if len(envelope.body) == 1 else None
+        async with http.log_in(credential, is_control=bool(named and named.is_control)) as session:
+            if (operation := named) is None:
+                raise _no_operation(port, envelope.operation)
+            session.require(operation.permission, f"call {(name := operation.local_name)}")
+            await operation.handler(call := Call(http, envelope, attachments, is_large))
+            reply = envelope.reply(f"{operation.action_prefix}/{name}Response", call.pieces())
+            blocks = await long_work.encode(reply, call.is_large)
     except Exception as error:
-        body, failure = envelope.reply(f"{operation.action_prefix}/Fault"), expected(error)
-        status, headers = faults.add_fault(body, envelope.soap, failure), retry_after(failure)
-    reply = etree.tostring(body.getroottree(), encoding="utf-8", xml_declaration=True)
-    if attached and port.packaging and status is HTTPStatus.OK:
-        content_type, parts = port.packaging.pack(reply, envelope.media_type, attached)
-        return Reply(parts, headers={"content-type": content_type})
-    return Reply(reply, status, {"content-type": envelope.media_type, **headers})
+        fault, status = faults.request_fault(envelope.soap, failure := expected(error))
+        reply = envelope.reply(f"{(operation or port.operations[0]).action_prefix}/Fault", [fault])
+        headers = {"content-type": envelope.media_type, **retry_after(failure)}
+        return _reply(await long_work.encode(reply, is_large), status, headers)
+    if call.attached and port.packaging:
+        kind, parts = port.packaging.pack(b"".join(blocks), envelope.media_type, call.attached)
+        return Reply(parts, headers={"content-type": kind})
+    return _reply(blocks, 200, {"content-type": envelope.media_type})
 
 
-async def _read(port: SoapPort, call: RestCall) -> tuple[Envelope, AsyncIterator[Attachment]]:
-    if port.packaging and call.headers.get("content-type", "").lower().startswith("multipart/"):
-        content, attachments = await call.unpack(port.packaging)
-        return Envelope.parse(content, None), attachments
-    return Envelope.parse(await call.read(), call.charset), _no_attachments()
+def _read_headers(envelope: Envelope) -> Credential | None:
+    envelope.check_headers()
+    return security.credential(envelope)
+
+
+def _reply(blocks: Sequence[bytes], status: int, headers: Mapping[str, str]) -> Reply:
+    if len(blocks) == 1:
+        return Reply(blocks[0], status, headers)
+    # With its length, it is not chunked.
+    return Reply(
+        _in_turn(blocks), status, {**headers, "content-length": str(sum(map(len, blocks)))}
+    )
+
+
+async def _in_turn(blocks: Sequence[bytes]) -> AsyncIterator[bytes]:
+    for block in blocks:
+        yield block
+        await asyncio.sleep(0)  # a quick reader never makes the sending wait
 
 
 async def _no_attachments() -> AsyncIterator[Attachment]:
@@ -114,23 +120,8 @@ async def _no_attachments() -> AsyncIterator[Attachment]:
         yield attachment
 
 
-def _find(port: SoapPort, element: Element) -> SoapOperation:
-    namespace, name = xml.split(element)
-    for operation in port.operations:
-        if (operation.namespace, operation.local_name) == (namespace, name):
-            return operation
+def _no_operation(port: SoapPort, element: Element) -> InvalidRequest:
+    name = xml.local_name(element)
     homes = {operation.local_name: operation.namespace for operation in port.operations}
     hint = f"it belongs in {homes[name]}" if name in homes else codec.suggest(name, homes)
-    raise InvalidRequest(f"{xml.describe(element)} is not an operation here; {hint}", [name])
-
-
-def _job_id(reference: Element) -> int:
-    if (identifier := Identifier.read(reference)).job_id is None:
-        raise unknown_job(identifier.text)
-    return identifier.job_id
-
-
-async def _factory_attributes(call: RestCall, activities: bool, resources: bool) -> Element:
-    holder = etree.Element("holder", nsmap={"bes": BES.uri})
-    wanted = Wanted(activities=activities, resources=resources)
-    return await add_factory_attributes(call.session, call.url, holder, wanted)
+    return InvalidRequest(f"{xml.describe(element)} is not an operation here; {hint}", [name])

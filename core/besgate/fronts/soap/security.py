@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from besgate.fronts.soap.envelope import Envelope
+from besgate.fronts.soap.envelope import Envelope, first_by_tag
 from besgate.fronts.soap.names import WSSE, WSU
 from besgate.hookspecs import Credential
 from besgate.jsdl import xml
@@ -13,13 +13,15 @@ _CLOCK_SKEW = timedelta(minutes=5)
 
 
 def credential(envelope: Envelope) -> Credential | None:
-    if (security := envelope.header(WSSE.Security)) is None:
+    if (security := envelope.by_tag.get(WSSE.Security)) is None:
         return None
-    if (expires := security.find(f"{WSU.Timestamp}/{WSU.Expires}")) is not None:
+    parts = first_by_tag(security)
+    if (expires := first_by_tag(parts.get(WSU.Timestamp, ())).get(WSU.Expires)) is not None:
         _check_expiry(expires)
-    if (token := security.find(WSSE.UsernameToken)) is None:
+    if (token := parts.get(WSSE.UsernameToken)) is None:
         return None
-    user, password = token.find(WSSE.Username), token.find(WSSE.Password)
+    parts = first_by_tag(token)
+    user, password = parts.get(WSSE.Username), parts.get(WSSE.Password)
     if user is None or password is None:
         raise NotAuthenticated("the UsernameToken needs a Username and a Password")
     kind = (xml.attribute(password, "Type") or "PasswordText").strip()
