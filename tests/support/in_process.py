@@ -29,7 +29,6 @@ class InProcess(contextlib.ExitStack):
         self.callback(store.close)
         self.run = self.enter_context(asyncio.Runner()).run
         self.service = service = Service(config, store, hooks)
-        self.callback(service.queries.close)
         self.callback(lambda: self.run(service.workers.close()))
         routes = fronts.routes(hooks.operations, service.queries.terms, service.status.version)
         self._router = Router(service, routes, problem_of, no_operation)

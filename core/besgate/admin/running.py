@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from besgate.http.connections import Connections, Server
 from besgate.http.routing import Router
@@ -19,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _ENGINE_START_SECONDS = 60
 _FIRST_INVENTORY_SECONDS = 5
+_THREADS = 32  # more than all long work together may take, so a commit always finds one
 _LAST_SECONDS = 5  # past the time for a stop, after which not even a stuck thread is waited for
 
 
@@ -49,6 +53,7 @@ class Front:
         """It listens once the schedulers have been heard from, so the first client finds nodes."""
         loop, service = asyncio.get_running_loop(), self._service
         loop.add_signal_handler(signal.SIGHUP, self._reload)
+        _share_the_interpreter(loop)
         async with service.running():
             await _until(service.status.is_alive, _ENGINE_START_SECONDS)
             await _until(self._has_heard_from_schedulers, _FIRST_INVENTORY_SECONDS)
@@ -100,6 +105,15 @@ class Front:
         self._service.feed.close()
         self._service.engine.wind_down()
         self._on_stop()
+
+
+def _share_the_interpreter(loop: asyncio.AbstractEventLoop) -> None:
+    """Keep long work on threads from holding up the event loop, or the commits."""
+    # A request gives up the interpreter's lock some ten times, and waits this long to get it back.
+    sys.setswitchinterval(0.0005)
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+    gc.freeze()  # what start-up has made will stay, so no collection need look at it
+    gc.set_threshold(20_000, 4, 50)  # a collection stops every thread, so each is kept short
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:

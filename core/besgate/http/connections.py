@@ -121,6 +121,27 @@ class Peer:
     closed: bool = False
 
 
+class _Joining:
+    """A transport whose first write waits for any that follows at once, as a body does its head.
+    Each write is a system call, and wakes the client."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.is_closing = transport, transport.is_closing
+        self._held: bytes | None = None
+
+    def write(self, data: bytes = b"") -> None:
+        if self._held is None:
+            self._held = data
+            asyncio.get_running_loop().call_soon(self.write)
+        elif (self._held or data) and not self.is_closing():
+            self._transport.writelines((self._held, data))
+            self._held = b""
+
+    def close(self) -> None:
+        self.write()
+        self._transport.close()
+
+
 class Http(HttpToolsProtocol):
     """uvicorn's, which by itself sets no limit on a request's head, nor on the time for it."""
 
@@ -179,6 +200,7 @@ class Http(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         super().on_headers_complete()
+        self.cycle.transport = _Joining(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = None

@@ -9,10 +9,12 @@ import logging
 import re
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from http import HTTPStatus
-from typing import Self
+from typing import Any, Self
 from urllib.parse import parse_qsl, unquote
 
+import attrs
 import msgspec
 
 from besgate.hookspecs import (
@@ -41,6 +43,7 @@ from besgate.model import (
     codec,
 )
 from besgate.model.metrics import Health
+from besgate.service.event_feed import FEW
 from besgate.service.files.job_files import feeder_files
 from besgate.service.service import Service
 
@@ -50,6 +53,7 @@ _CHARSET = re.compile(r';\s*charset\s*=\s*"?([^\s;"]+)')
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 
 _WITHOUT_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
+_SHORT_BYTES = 16 * 1024
 _TIMEOUTS_PER_BODY = 10
 _TOO_SLOW = "the request's body comes too slowly"
 
@@ -118,7 +122,7 @@ class _Call(RestCall):
         lines = reversed(scope["headers"])  # so that the first of a name counts
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in lines}
         self._service, self._operation, self._path = service, operation, path
-        self.id, self.body, self.where = path.get("id"), None, {}
+        self.id, self.body, self.where, self._user = path.get("id"), None, {}, self._peer.address
 
     async def answer(self, on_error: Callable[[BesgateError], Reply]) -> Reply:
         operation = self._operation
@@ -139,17 +143,20 @@ class _Call(RestCall):
         query = parse_qsl(written.decode("latin-1"), keep_blank_values=True) if written else ()
         if query and operation.full_path.startswith(API) and operation.permission:
             self.where = self._terms(query)
+        in_thread, headers = self._service.turns.in_thread, {}
         sources = {"path": self._path, "query": dict(query), "header": self.headers}
         for each in operation.parameters:
             name = each.name.lower() if each.place == "header" else each.name
             text, keyword = sources[each.place].get(name), each.keyword or each.name
             values[keyword] = each.schema.get("default") if text is None else each.parse(text)
-        if operation.body and operation.body not in (bytes, Job):
-            self.body = codec.load(codec.parse_json(await self.read() or b"{}"), operation.body)
+        if (kind := operation.body) and kind not in (bytes, Job):
+            raw = await self.read() or b"{}"
+            self.body = await in_thread(
+                self._user, lambda: codec.load(codec.parse_json(raw), kind), len(raw) > _SHORT_BYTES
+            )
         if isinstance(answer := await operation.handler(self, **values), Reply):
             return answer
-        off_loop, headers = self._service.queries.off_loop, {}  # a search's answer may be long
-        content = await off_loop(lambda: _as_json(answer)) if operation.terms else _as_json(answer)
+        content = await in_thread(self._user, partial(_as_json, answer), _is_long(answer))
         if operation.status == HTTPStatus.CREATED:
             headers["location"] = f"{self.url}{operation.full_path}/{answer.id}"  # type: ignore[attr-defined]
         return Reply(content, operation.status, headers)
@@ -188,6 +195,7 @@ class _Call(RestCall):
             await self.__aexit__()
             raise
         self.session, peer.authenticated = Session(self._service, self._caller), True
+        self._user = self._caller.name
         return self.session
 
     async def __aexit__(self, _: object = None, error: object = None, __: object = None) -> None:
@@ -328,7 +336,7 @@ class _Call(RestCall):
         peer, header = self._peer, self._server.certificate_header
         if not peer.proxies:
             return Credential(certificate=peer.certificate, peer_uid=peer.uid)
-        if not (header and (pem := self._single_header(header))):
+        if not (header and (pem := self._single_header(header.lower()))):
             return Credential()  # what the connection proves is the proxy's, not its client's
         if peer.could_be_any_user:
             raise NotAuthenticated(
@@ -344,6 +352,13 @@ class _Call(RestCall):
 
 def url_of(scheme: str, host: str, port: int) -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def _is_long(answer: Any) -> bool:
+    if type(answer) is JobInfo:
+        return False
+    fields = attrs.astuple(answer, recurse=False) if attrs.has(type(answer)) else [answer]
+    return any(isinstance(each, tuple | list | dict) and len(each) > FEW for each in fields)
 
 
 def _as_json(answer: object) -> bytes:

@@ -6,6 +6,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection, Hashable, Iterable
+from functools import partial
 
 from besgate.model import Event, ServiceUnavailable
 from besgate.store import Store
@@ -15,7 +16,11 @@ ENGINE = object()
 RECORDS = object()
 """The subject of a change to any plugin's records."""
 
-_WINDOW = 2000
+FEW = 200
+"""How many jobs or events the event loop may handle without a break."""
+
+_WINDOW = 10_000
+_EVENTS_OF_A_JOB = 5
 _RETRY_SECONDS = 0.5
 
 
@@ -31,7 +36,9 @@ class EventFeed:
         """Catch up with the event log, and wake those whom the new events concern."""
         last = self._events.last()
         subjects: set[Hashable] = {ENGINE}
-        if last > self.last_event and self._listeners:
+        if last > self.last_event + _WINDOW:  # too many to go through, so each listener looks
+            subjects.update(self._listeners)
+        elif last > self.last_event and self._listeners:
             subjects.update(*self._events.subjects(self.last_event + 1, last))
         self.last_event = last
         self._wake(subjects)
@@ -97,6 +104,8 @@ class EventFeed:
         spans = self._events.spans(jobs) if jobs else {}
         running = {job for job, span in spans.items() if not span.end or span.end > after}
         after = max(after, min((span.first - 1 for span in spans.values()), default=0))
+        is_indexed = bool(jobs) and not members
+        between = partial(self._events.between, owner=owner, jobs=jobs, members=members)
 
         def is_behind() -> bool:
             return after < self.last_event
@@ -104,12 +113,15 @@ class EventFeed:
         yield [], after
         while running or not jobs:
             if is_behind():
-                first, after = self._next_stretch(after, is_indexed=bool(jobs) and not members)
-                batch = self._events.between(first, after, owner=owner, jobs=jobs, members=members)
+                first, after = self._next_stretch(after, is_indexed)
+                read = partial(between, first, after)
+                is_many = (len(jobs) * _EVENTS_OF_A_JOB if is_indexed else after - first) > FEW
+                batch = await asyncio.to_thread(read) if is_many else read()
                 running -= {event.job for event in batch if event.outcome}
-                if batch:
-                    yield batch, after
-                await asyncio.sleep(0)
+                for start in range(0, len(batch), FEW):
+                    some = batch[start : start + FEW]
+                    yield some, after if some[-1] is batch[-1] else some[-1].number
+                    await asyncio.sleep(0)
                 continue
             if self.closing or (left := deadline - time.monotonic()) <= 0:
                 yield [], after

@@ -12,7 +12,7 @@ from besgate.model import ServiceUnavailable, clock
 from besgate.model.steady_clock import TICK_SECONDS
 from besgate.process.pool import open_workers
 from besgate.registry import Hooks
-from besgate.service.access.authorize import Authorizer
+from besgate.service.access.authorize import Authorizer, Turns
 from besgate.service.access.callers import Audit
 from besgate.service.access.removals import carry_out_removals
 from besgate.service.access.tokens import TokenIssuer
@@ -33,6 +33,7 @@ from besgate.store import Store
 log = logging.getLogger(__name__)
 
 _TASK_RETRY_SECONDS = 2
+_LONG_READS = 4  # only a few long answers may be in memory at once
 
 
 class Service:
@@ -55,7 +56,8 @@ class Service:
         self.admission = admission = Admission(config, hooks, store.backends.inventory)
         self.cluster = Cluster(config, store, admission)
         self.submitting = Submitting(self)
-        self.jobs = JobReader(config, store, hooks.job_extensions, feed, audit)
+        self.turns = Turns(_LONG_READS)
+        self.jobs = JobReader(self)
         self.control = Control(self)
         self.queries = Queries(config, store, hooks.filter_terms, self.cluster.nodes)
         self.job_files, self.user_files = partial(job_files, self), partial(AccountFiles, self)
@@ -78,7 +80,6 @@ class Service:
                 task.cancel()
             await asyncio.wait(tasks)
             await self.workers.close()
-            self.queries.close()
 
     async def _keep_time(self) -> None:
         while True:

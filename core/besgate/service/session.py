@@ -43,7 +43,8 @@ T = TypeVar("T")
 Where = Mapping[str, str | Sequence[str]]
 """Filter terms, such as `{"state": ["pending", "running"], "project": "p7"}`."""
 
-_Submission = Job | bytes | jsdl.Reading
+_Document = Job | bytes | jsdl.Reading
+_Submission = _Document | Callable[[], _Document]
 _NO_CHANGE = Change()
 
 
@@ -73,15 +74,14 @@ class Session:
         return jsdl.read_description(document, charset, hooks.job_extensions, hooks.sweep)
 
     async def submit(self, job: _Submission, *, key: str | None = None) -> JobInfo:
-        """Submit a `Job` or a document. It is on disk when this returns."""
+        """Submit a `Job` or a document. It is on disk when this returns. A function that gives one
+        is called on a thread, as it may take long."""
+        if callable(job):
+            job = await self._service.turns.in_thread(self._caller.name, job)
         return await self._service.submitting.submit(self._caller, self._reading(job), key)
 
     async def submit_all(
-        self,
-        jobs: Iterable[_Submission | Callable[[], _Submission]],
-        *,
-        key: str | None = None,
-        first: int = 0,
+        self, jobs: Iterable[_Submission], *, key: str | None = None, first: int = 0
     ) -> list[Result]:
         """Each is accepted or refused by itself, also if it is a function that fails to give a job.
         Their keys are numbered from `first`."""
@@ -102,7 +102,7 @@ class Session:
         """As `get`, for many. Those that the caller may not see are left out."""
         if wait:
             await self._service.jobs.wait(self._caller, job_ids, wait)
-        return self._service.jobs.find(self._caller, job_ids)
+        return await self._service.jobs.find(self._caller, job_ids)
 
     async def wait(self, job_id: int, timeout: float | None = None) -> JobInfo:
         """The job once it has ended. Raises `TimeoutError` at the timeout, or at a shutdown."""
@@ -121,7 +121,7 @@ class Session:
         """Events as they happen, in batches, each with the `after` from which to go on. A batch is
         empty if none has come for a while. The last has None if the named jobs have all ended."""
         seconds = math.inf if timeout is None else timeout
-        return self._service.jobs.follow(self._caller, job_ids, members, after, seconds)
+        return await self._service.jobs.follow(self._caller, job_ids, members, after, seconds)
 
     # Looking at jobs
 
@@ -145,11 +145,11 @@ class Session:
 
     async def description(self, job_id: int) -> Job:
         """The job as the service admitted it, without its secrets."""
-        return self._service.jobs.description(self._caller, job_id)
+        return await self._in_thread(self._service.jobs.description, job_id)
 
     async def document(self, job_id: int) -> bytes:
         """The same, as JSDL."""
-        return self._service.jobs.document(self._caller, job_id)
+        return await self._in_thread(self._service.jobs.document, job_id)
 
     async def output(self, job_id: int, stream: str = "stdout") -> bytes:
         """All that the job has written to the stream so far."""
@@ -280,7 +280,7 @@ class Session:
 
     async def queues(self, *, all: bool = False, user: str | None = None) -> tuple[Queue, ...]:  # noqa: A002
         """The queues that the caller may use, or with `all` every one."""
-        queues = await asyncio.to_thread(self._service.cluster.queues, self._caller, user)
+        queues = await self._in_thread(self._service.cluster.queues, user)
         return tuple(queue for queue in queues if all or queue.allowed is not False)
 
     async def info(self) -> ServiceInfo:
@@ -326,13 +326,13 @@ class Session:
 
     async def tokens(self) -> tuple[Token, ...]:
         """The caller's tokens, without their secrets. An administrator gets everyone's."""
-        return tuple(self._service.tokens.all(self._caller))
+        return tuple(await self._in_thread(self._service.tokens.all))
 
     async def revoke_token(self, token_id: str) -> Token:
         """Revoke a token, and every token that was created with it."""
         return await self._service.tokens.revoke(self._caller, token_id)
 
-    def _reading(self, job: _Submission | Callable[[], _Submission]) -> jsdl.Reading:
+    def _reading(self, job: _Submission) -> jsdl.Reading:
         job = job() if callable(job) else job
         if isinstance(job, Job):
             return jsdl.Reading(job=job)
@@ -344,5 +344,10 @@ class Session:
         return await self._service.control.apply_to_one(self._caller, action, job_id, change, key)
 
     async def _search(self, where: Where | None, work: Callable[..., T], *more: object) -> T:
-        caller, queries = self._caller, self._service.queries
-        return await queries.off_loop(lambda: work(queries.prepare(caller, where or {}), *more))
+        prepare = self._service.queries.prepare
+        return await self._in_thread(lambda caller: work(prepare(caller, where or {}), *more))
+
+    async def _in_thread(self, work: Callable[..., T], *more: object) -> T:
+        """For what may take long, and must not hold up other requests."""
+        caller = self._caller
+        return await self._service.turns.in_thread(caller.name, partial(work, caller, *more))

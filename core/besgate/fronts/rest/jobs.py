@@ -34,6 +34,7 @@ from besgate.model import (
 from besgate.model.checks import MAX_NUMBER, doc
 from besgate.model.codec import is_script
 
+_SHORT_BYTES = 16 * 1024
 _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
 
 
@@ -99,7 +100,8 @@ class Report:
 
 async def submit_job(call: RestCall, key: str | None) -> JobInfo:
     """Submit a job, as JSON or as JSDL. The reply means that it is on disk."""
-    return await call.session.submit(call.session.read(await call.read(), call.charset), key=key)
+    read = partial(call.session.read, body := await call.read(), call.charset)
+    return await call.session.submit(read if len(body) > _SHORT_BYTES else read(), key=key)
 
 
 async def submit_jobs(call: RestCall, key: str | None) -> ResultList:

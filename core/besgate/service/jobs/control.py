@@ -62,7 +62,7 @@ class Control:
         self, caller: Caller, action: Action, job_id: int, change: Change, key: str | None
     ) -> JobInfo:
         """The job as it is afterwards, or if it is purged as it was."""
-        before = self._jobs.find(caller, [job_id]).get(job_id)
+        before = (await self._jobs.find(caller, [job_id])).get(job_id)
         (result,) = await self.apply(caller, action, [job_id], change, key)
         if result.error or not before:
             raise result.error.exception if result.error else unknown_job(job_id)

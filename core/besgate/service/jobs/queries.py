@@ -1,12 +1,10 @@
 """Filter terms at work: what a caller's terms select, among what the caller may see."""
 
-import asyncio
 import contextlib
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Literal, TypeGuard, TypeVar
+from typing import Literal, TypeGuard
 
 import attrs
 from attrs import define, frozen
@@ -39,15 +37,12 @@ from besgate.store import Clauses, JobRecord, Scope, Search, Store
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 MAX_VALUES = 5_000
 MAX_RANGES = 100
 MAX_REFERENCES = 200_000
 MAX_REPORTED_JOBS = 10_000
 
 _MAX_RUNNING = 1_000_000
-_THREADS = 4
 _NAME_JOBS = ("owner", "account", "id", "parent")
 _SHOWN_OF_A_NODE = (
     *("backend", "online", "cpus", "memory", "disk", "gpus", "queues"),
@@ -99,15 +94,6 @@ class Queries:
             raise ConfigError(f"jobs.disabled_terms: there is no term {name!r}; {hint}")
         disabled = [self.by_name[name] for name in config.jobs.disabled_terms]
         self.terms = [term for term in terms if term not in disabled]
-        self._threads = ThreadPoolExecutor(_THREADS, "query")
-
-    async def off_loop(self, work: Callable[[], T]) -> T:
-        """Call every method that searches through this. A long answer must not hold up other
-        requests, and only a few may be in memory at once."""
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
-
-    def close(self) -> None:
-        self._threads.shutdown(cancel_futures=True)
 
     def term(self, name: str) -> FilterTerm:
         """The term with that name, as in SOAP, or that key, as in REST."""

@@ -1,20 +1,23 @@
 """Reading jobs by their ids. One that the caller may not see looks as if it did not exist."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 from lxml import etree
 
 from besgate import jsdl
 from besgate.backend import Capability
-from besgate.config import Config
-from besgate.jsdl import Extensions
 from besgate.model import Equals, Event, InvalidRequest, Job, JobInfo, Phase, State, codec
 from besgate.model.errors import unknown_job
-from besgate.service.access.callers import Audit, Caller
-from besgate.service.event_feed import ENGINE, EventFeed
+from besgate.service.access.callers import Caller
+from besgate.service.event_feed import ENGINE, FEW
 from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, Store
+
+if TYPE_CHECKING:
+    from besgate.service.service import Service
 
 _MOMENT_SECONDS = 2.0
 """A job that is younger is on its way, unless something is known to be in it."""
@@ -66,17 +69,22 @@ def _reason(store: Store, job: JobRecord, known: _Hindrances) -> str | None:
 
 
 class JobReader:
-    def __init__(
-        self, config: Config, store: Store, extensions: Extensions, feed: EventFeed, audit: Audit
-    ) -> None:
+    def __init__(self, service: "Service") -> None:
+        config, store, self._feed = service.config, service.store, service.feed
         backends = {name: config.open_backend(name) for name in config.backends}
         self._queueing = {n for n, b in backends.items() if Capability.QUEUEING in b.capabilities}
-        self._store, self._jobs, self._events, self._feed = store, store.jobs, store.events, feed
-        self._config, self._extensions, self._audit = config.jobs, extensions, audit
+        self._store, self._jobs, self._events = store, store.jobs, store.events
+        self._config, self._extensions = config.jobs, service.hooks.job_extensions
+        self._audit, self._turns = service.audit, service.turns
 
-    def find(self, caller: Caller, ids: Sequence[int]) -> dict[int, JobInfo]:
+    async def find(self, caller: Caller, ids: Sequence[int]) -> dict[int, JobInfo]:
         """Those of the jobs that exist, and that the caller may see."""
-        return {job.id: job.info() for job in explained(self._store, self._records(caller, ids))}
+
+        def read() -> dict[int, JobInfo]:
+            jobs = explained(self._store, self._records(caller, ids))
+            return {job.id: job.info() for job in jobs}
+
+        return await self._turns.in_thread(caller.name, read, len(ids) > FEW)
 
     def get(self, caller: Caller, job_id: int) -> JobInfo:
         (job,) = explained(self._store, [self.record(caller, job_id)])
@@ -89,8 +97,8 @@ class JobReader:
 
     async def wait(self, caller: Caller, ids: Sequence[int], seconds: float) -> None:
         """Until they have all ended, or the time is up."""
-        if unfinished := [record.id for record in self._records(caller, ids) if not record.outcome]:
-            now = self._feed.last_event
+        now, jobs = self._feed.last_event, (await self.find(caller, ids)).values()
+        if unfinished := [job.id for job in jobs if not job.outcome]:
             async for _ in self._feed.follow(now, None, unfinished, seconds=seconds):
                 pass
 
@@ -98,23 +106,21 @@ class JobReader:
         self, caller: Caller, ids: Sequence[int], seconds: float
     ) -> list[JobInfo]:
         """The jobs and each sweep's first members, once none is on its way to a scheduler."""
-        shown, awaited = list(ids), list[int]()
-        for job in (self.get(caller, job_id) for job_id in ids):
+        shown, awaited, found = list(ids), list[int](), await self.find(caller, ids)
+        for job in (found.get(job_id) or self.get(caller, job_id) for job_id in ids):
             shown += job.member_ids[:_FIRST_MEMBERS]
             awaited += job.member_ids[:_FIRST_MEMBERS] or [job.id]
 
-        def is_over() -> bool:
-            while awaited:
-                job = self._store.jobs.get(awaited[-1:]).get(awaited[-1])
-                if job and self._is_on_its_way(job):
-                    return False
-                awaited.pop()
-            return True
+        def has_moved_on() -> bool:
+            job = self._jobs.get(awaited[-1:]).get(awaited[-1])
+            return not (job and self._is_on_its_way(job))
 
         deadline = time.monotonic() + seconds
         while awaited and not self._feed.closing and (left := deadline - time.monotonic()) > 0:
-            await self._feed.until(is_over, [ENGINE], min(left, _LOOK_AGAIN_SECONDS))
-        found = self.find(caller, shown)
+            if await self._feed.until(has_moved_on, [ENGINE], min(left, _LOOK_AGAIN_SECONDS)):
+                awaited.pop()
+                await asyncio.sleep(0)
+        found = await self.find(caller, shown)
         return [found[job_id] for job_id in sorted(found)]
 
     def _is_on_its_way(self, job: JobRecord) -> bool:
@@ -134,12 +140,12 @@ class JobReader:
     def events(self, caller: Caller, job_id: int) -> tuple[Event, ...]:
         return tuple(self._events.of(self.record(caller, job_id).id))
 
-    def follow(
+    async def follow(
         self, caller: Caller, ids: Sequence[int], members: bool, after: int | None, seconds: float
     ) -> _Batches:
         """See `EventFeed.follow`. By default, named jobs from their start, and others from now."""
         owner, spans = caller.visible_owner(self._config), self._events.spans(ids)
-        seen = self.find(caller, ids) if caller.template_token else spans
+        seen = await self.find(caller, ids) if caller.template_token else spans
         for job_id in ids:
             if job_id not in seen or owner not in (None, spans[job_id].owner):
                 raise unknown_job(job_id)
@@ -182,8 +188,8 @@ class JobReader:
         )
 
     def record(self, caller: Caller, job_id: int) -> JobRecord:
-        if records := self._records(caller, [job_id]):
-            return records[0]
+        if (job := self._jobs.get([job_id]).get(job_id)) and caller.sees(job, self._config):
+            return job
         raise unknown_job(job_id)
 
     def own_record(self, caller: Caller, job_id: int, action: str) -> JobRecord:
