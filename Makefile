@@ -1,7 +1,7 @@
 # Each target sets up the Python packages that it needs, inside the checkout.
 PYTHON ?= python3
 
-.PHONY: demo dev quick test test-all soak fuzz bench bench-filters bench-staging clean
+.PHONY: demo dev quick test test-all soak fuzz bench clean
 
 demo: .venv/bin/besgate
 	.venv/bin/besgate run examples/hello.jsdl
@@ -30,14 +30,6 @@ fuzz: .venv/bin/tox
 
 bench: .venv/bin/tox
 	.venv/bin/tox run -e bench -- $(PARTS)
-
-bench-filters: .venv/bin/besgate
-	.venv/bin/pip install --quiet pytest
-	.venv/bin/python benchmarks/filters.py
-
-bench-staging: .venv/bin/besgate
-	.venv/bin/pip install --quiet pytest requests trustme
-	.venv/bin/python benchmarks/staging.py
 
 clean:
 	rm -rf .venv .tox

@@ -14,6 +14,8 @@ import tempfile
 import time
 from importlib.metadata import version
 
+import filters
+import large_files
 import page
 import queueing
 import rates
@@ -27,10 +29,11 @@ PARTS = {
     part.__name__: part
     for part in (
         *(rates.accepts, rates.reads, queueing.submissions, queueing.sweeps, queueing.latencies),
-        *(small_files.small_files, waits.waits, wide.wide),
-        *(scale.at_rest, scale.growth),
+        *(small_files.small_files, large_files.large_files, waits.waits, wide.wide),
+        *(scale.at_rest, scale.growth, filters.filters),
     )
 }
+BY_DEFAULT = [name for name in PARTS if name != "filters"]  # it has a million jobs to store first
 
 
 def machine():
@@ -60,7 +63,7 @@ def main(arguments):
     writes = "--write" in arguments and SCALE == 1
     if not os.environ.get("BESGATE_CONTAINED") or {name for name, *_ in chosen} - PARTS.keys():
         sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.")
-    for name, *only in chosen or zip(PARTS):
+    for name, *only in chosen or zip(BY_DEFAULT):
         text = run(PARTS[name], *only)
         if writes and not only:
             page.replace(name, text)

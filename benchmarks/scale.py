@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import filters
+from large_store import Site
 from load import poll, request
 from rig import besgate, duration, medians, scaled, seconds, slurm, table, wait_until
 
@@ -102,7 +102,7 @@ def start_up():
         return seconds(site.service.start)
 
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-        sites = filters.Site(Path(one), 10_000), filters.Site(Path(other), 200_000)
+        sites = Site(Path(one), 10_000), Site(Path(other), 200_000)
         few, many = medians(*(partial(restart, site) for site in sites))
         for site in sites:
             site.service.stop()

@@ -15,6 +15,7 @@ from samples import LOCAL, Sample
 from soap import tag
 
 from besgate import Executor, Job
+from besgate.config import LimitsConfig
 from besgate.model import BesgateError
 
 CONFIG = '[backends.local]\ninventory_interval = "1d"\n[jobs]\ndefault_backend = "slurm"\n'
@@ -67,7 +68,7 @@ def wait_by_cli(s):
     try:
         s.cli("wait", *s.ids)
     except ChildProcessError as error:
-        if f"job {s.ids[-1]} " not in str(error):
+        if not str(error).endswith("code 125"):  # it had more to say
             raise
 
 
@@ -237,6 +238,15 @@ OPERATIONS = (
         lambda s: s.rest("GET", "/nodes"),
         lambda s: s.soap(soap.attributes(nodes=True)),
     ),
+    reading(
+        "List nodes, compact",
+        1000,
+        samples.nodes,
+        lambda s: s.cli("nodes", "--compact"),
+        lambda s: s.client.nodes({"compact_resources": ""}),
+        lambda s: s.rest("GET", "/nodes?compact_resources="),
+        lambda s: s.soap(soap.attributes("<CompactResources/>", nodes=True)),
+    ),
 )
 
 
@@ -296,7 +306,7 @@ def beside_quota(title):
 
 def memory_after_purge(title):
     with besgate(more=CONFIG) as service:
-        sizes, figures = (2, *sizes_of(2000)), []
+        sizes, figures = (2, *sizes_of(LimitsConfig().jobs_per_request // 10)), []
         for size in sizes:
             samples.ended_sweep(sample := Sample(service, size))
             service.client.purge(sample.id)

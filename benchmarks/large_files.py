@@ -1,6 +1,4 @@
-"""Staging and direct transfer beside curl, against nginx on loopback. Prints Markdown.
-
-python benchmarks/staging.py      (`make bench-staging` does this)
+"""Staging and direct transfer beside curl, against nginx on loopback.
 
 The service flushes each file to disk, so curl is shown both with and without `sync`.
 """
@@ -11,11 +9,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
-import time
+from functools import partial
 from pathlib import Path
 
 import psutil
+from rig import MIB, ROUNDS, duration, sampling, scaled, seconds, table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -23,7 +21,7 @@ from besgate import Job, Staging
 from besgate.testing.service import ServiceProcess
 from support import servers, sh
 
-MIB, SIZE, SMALL_FILES, ROUNDS = 2**20, 2**31, 1000, 3
+SIZE, SMALL_FILES = scaled(1024) * MIB, scaled(1000)
 
 
 def memory(service):
@@ -37,19 +35,10 @@ def memory(service):
 def measure(service, work):
     """The seconds that it took, and the most memory that the service and client added."""
     os.sync()
-    before, peak, done = memory(service), [0], threading.Event()
-
-    def watch():
-        while not done.wait(0.1):
-            peak.append(memory(service))
-
-    (watcher := threading.Thread(target=watch)).start()
-    began = time.perf_counter()
-    work()
-    seconds = time.perf_counter() - began
-    done.set()
-    watcher.join()
-    return seconds, max(max(peak) - before, 0)
+    before = memory(service)
+    with sampling(partial(memory, service), 0.1) as samples:
+        took = seconds(work)
+    return took, max(max(samples) - before, 0)
 
 
 def compare(service, title, ours, curl, written):
@@ -65,10 +54,9 @@ def compare(service, title, ours, curl, written):
             rounds.append(measure(service, work))
             assert [path.stat().st_size for path in written()] == [SIZE]
             written()[0].unlink()
-    own, *peers = (SIZE / MIB / statistics.median(s for s, _ in r) for r in results.values())
-    beside = " | ".join(f"{rate:,.0f} MiB/s ({own / rate:.2f}x)" for rate in peers)
+    own, *peers = (statistics.median(took for took, _ in each) for each in results.values())
     extra = max(size for _, size in results[ours]) / MIB
-    print(f"| {title} | {own:,.0f} MiB/s | {beside} | {extra:.0f} MiB |", flush=True)
+    return f"{SIZE // MIB:,} MiB {title}", *map(duration, (own, *peers)), f"{extra:.0f} MiB"
 
 
 def succeed(service, job):
@@ -76,7 +64,7 @@ def succeed(service, job):
     assert ended.outcome == "succeeded", ended.reason
 
 
-def main(root, server, service):
+def transfers(root, server, service):
     big, work, client = server.directory / "big", root / "work", service.client
     work.mkdir()
     with big.open("wb") as file:
@@ -97,29 +85,30 @@ def main(root, server, service):
         curl("-o", work / "big", entry.source),
     )
     source = service.run(sh("true", working_directory=str(server.directory)))
-    print("| 2 GiB | besgate | curl | curl, then sync | Extra memory |\n|" + " --- |" * 5)
     for title, ours, theirs in (
-        ("Staged in", lambda: succeed(service, staged), download),
-        ("Uploaded", lambda: client.put(holder.id, big), curl("-T", big, f"{server.url}/copy")),
-        ("Downloaded", lambda: client.fetch(source.id, "big", work / "big"), download),
+        ("staged in", lambda: succeed(service, staged), download),
+        ("uploaded", lambda: client.put(holder.id, big), curl("-T", big, f"{server.url}/copy")),
+        ("downloaded", lambda: client.fetch(source.id, "big", work / "big"), download),
     ):
-        compare(service, title, ours, theirs, written)
+        yield compare(service, title, ours, theirs, written)
 
     with servers.scripted() as web:
         web.answers = {f"/{number}": bytes(1024) for number in range(SMALL_FILES)}
         entries = [Staging(path[1:], source=web.url + path) for path in web.answers]
         many = Job(staging=entries, working_directory=str(work))
-        seconds, _ = measure(service, lambda: succeed(service, many))
-        connections = web.connections
-        peer, _ = measure(service, curl("-o", f"{root}/#1", f"{web.url}/[0-{SMALL_FILES - 1}]"))
-    print(f"\n{SMALL_FILES:,} files of 1 KiB over {connections} connection(s):", end=" ")
-    print(f"{seconds:.1f} s; curl {peer:.1f} s")
+        own, extra = measure(service, lambda: succeed(service, many))
+        fetch = curl("-o", f"{root}/small-#1", f"{web.url}/[0-{SMALL_FILES - 1}]")
+        peer, _ = measure(service, fetch)
+        flush = seconds(lambda: subprocess.run(["sync", *root.glob("small-*")], check=True))
+    figures = *map(duration, (own, peer, peer + flush)), f"{extra / MIB:.0f} MiB"
+    yield f"{SMALL_FILES:,} files of 1 KiB staged in", *figures
 
 
-if __name__ == "__main__":
+@table("Work", "besgate", "curl", "curl, then `sync`", "Extra memory")
+def large_files():
     with (
         tempfile.TemporaryDirectory() as folder,
         servers.nginx(root := Path(folder), "http") as nginx,
         contextlib.closing(ServiceProcess(root, {"backends.local": {}})) as own,
     ):
-        main(root, nginx, own.start())
+        yield from transfers(root, nginx, own.start())
