@@ -14,7 +14,7 @@ from besgate import Job
 from besgate.backend import Rejected
 from besgate.cli.in_and_out import InAndOut
 from besgate.client.transfers import destinations
-from besgate.model import FileError, FileInfo, InvalidRequest, NotAuthorized, UnknownFile
+from besgate.model import FileError, FileInfo, InvalidRequest, NewFile, NotAuthorized, UnknownFile
 from besgate.worker import files
 from support import eventually, servers, sh
 from support.service import isolated_environment, run_cli
@@ -249,16 +249,14 @@ def test_a_private_round_trip_leaves_no_copies(tmp_path):
 def test_a_link_that_is_swapped_in_during_an_upload_is_not_followed(tmp_path):
     (work := tmp_path / "work").mkdir()
     (outside := tmp_path / "outside").write_text("kept")
-    upload = files.Upload(
-        place=files.NamedFile(tmp_path, work, "f"), token="0" * 24, modified=None, executable=False
-    )
-    files.write_upload(upload, 0, b"first")
+    place, first = files.NamedFile(tmp_path, work, "f"), files.Upload(NewFile("f"), "0" * 24, 0, 5)
+    files.write_drafts(place, (first,), b"first")
     (draft,) = work.iterdir()
     draft.unlink()
     draft.symlink_to(outside)
     for step in (
-        lambda: files.write_upload(upload, 1, b"x"),
-        lambda: files.commit_upload(upload),
+        lambda: files.write_drafts(place, (files.Upload(first.file, first.token, 1, 1),), b"x"),
+        lambda: files.commit_drafts(place, (first,)),
     ):
         with pytest.raises(Rejected, match="symbolic links"):
             step()

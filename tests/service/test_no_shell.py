@@ -162,8 +162,8 @@ def test_no_link_leads_to_anothers_files(site, swap, tmp_path):
 
 @pytest.mark.parametrize(("name", "checked"), [(".", "d"), (".", "d/f"), ("d/f", "d/f")])
 def test_a_listing_follows_no_link_that_comes_after_its_check(tmp_path, monkeypatch, name, checked):
-    def check_and_swap(base, inner, roots):
-        path = check(base, inner, roots)
+    def check_and_swap(base, inner, *more):
+        path = check(base, inner, *more)
         if inner == checked and not own.is_symlink():
             own.rename(tmp_path / "old")
             own.symlink_to(other)
@@ -177,7 +177,9 @@ def test_a_listing_follows_no_link_that_comes_after_its_check(tmp_path, monkeypa
         monkeypatch.setattr(module, "confined", check_and_swap)
     place = files.NamedFile(None, own.parent, name)
     with pytest.raises(Rejected, match="Not a directory"):
-        files.list_files(place, (), "") if name == "." else files.describe_file(place)
+        files.list_files(place, (), "") if name == "." else list(
+            files.describe_files(place, (name,))
+        )
 
 
 def test_whoever_has_lost_their_shell_reads_no_more_through_an_earlier_job(start_service, tmp_path):

@@ -39,6 +39,7 @@ GET /jobs/{id}/events                   Y-   YY       YY    YY        --
 GET /jobs/{id}/description              Y-   Yn       YY    YY        --
 GET /jobs/{id}/jsdl                     Y-   Yn       YY    YY        --
 GET /jobs/{id}/output/{stream}          Y-   Yn       YY    YY        --
+GET /output                             Y-   Yn       YY    YY        --
 POST /jobs/{id}/cancel                  Y-   nn       YY    nn        --
 POST /jobs/{id}/hold                    Y-   nn       YY    nn        --
 POST /jobs/{id}/release                 Y-   nn       YY    nn        --
@@ -53,12 +54,16 @@ GET /events                             Y-   YY       YY    YY        --
 GET /submissions                        Y-   YY       YY    YY        --
 GET /jobs/{id}/files                    Y-   Yn       YY    YY        --
 GET /jobs/{id}/files/{path}             Y-   Yn       YY    YY        --
+POST /jobs/{id}/pack                    Y-   Yn       YY    YY        --
 PUT /jobs/{id}/files/{path}             Y-   nn       Yn    nn        --
+POST /jobs/{id}/unpack                  Y-   nn       Yn    nn        --
 POST /jobs/{id}/start                   Y-   nn       Yn    nn        --
 GET /files                              YY   nn       YY    nn        nn
 GET /files/tree                         YY   nn       YY    nn        nn
 GET /files/content                      YY   nn       YY    nn        nn
+POST /files/pack                        YY   nn       YY    nn        nn
 PUT /files/content                      YY   nn       YY    nn        nn
+POST /files/unpack                      YY   nn       YY    nn        nn
 PUT /files/directory                    YY   nn       YY    nn        nn
 DELETE /files                           YY   nn       YY    nn        nn
 GET /leftovers                          Y-   Y-       Y-    Y-        nn
@@ -213,13 +218,16 @@ def by_rest(service, operation, caller, job):
     url = "/api/v1" + path.format(id=subject, **words)
     selects = operation in ("GET /jobs", "GET /usage", "GET /reports/{term}")
     query = {"activity_id_range": f"{job.id}..{job.id}"} if selects else {}
-    query |= {"jobs": job.id} if path in ("/events", "/submissions") else {}
+    query |= {"jobs": job.id} if path in ("/events", "/submissions", "/output") else {}
     if path.startswith("/files"):
         (folder := service.root / "files").mkdir(exist_ok=True)
         (folder / "f").touch()
         query = {"path": folder / ("d" if "directory" in path else "f")}
     body = {"ids": [job.id]} if "{action}" in path else BODIES.get(operation)
-    reply = service.http(method, url, service.tokens[caller], json=body, params=query)
+    if path.endswith("/pack"):
+        body = {"paths": [str(query.pop("path", "f"))]}
+    given = {"data": bytes(1024)} if path.endswith("/unpack") else {"json": body}
+    reply = service.http(method, url, service.tokens[caller], params=query, **given)
     for problem, result in (("wrong-state", "Y"), ("unknown-job", "-"), ("not-authorized", "n")):
         if f":problem:{problem}" in reply.text:  # only past the guards does the state count
             return result

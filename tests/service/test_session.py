@@ -21,7 +21,7 @@ def public(cls):
 
 def test_it_has_the_clients_methods():
     """But for those about HTTP itself, and a plugin's route."""
-    assert public(Client) - public(Session) == {"close", "request", "templates"}
+    assert public(Client) - public(Session) == {"close", "read_outputs", "request", "templates"}
 
 
 def test_rest_gives_what_the_session_gives(front):

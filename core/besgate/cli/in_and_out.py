@@ -177,9 +177,8 @@ class InAndOut:
         return attrs.evolve(self, job=attrs.evolve(self.job, annotations=annotations))
 
     def _files(self) -> dict[str, Path]:
-        return {
-            n: file for name, path in self.uploads.items() for file, n in local_files(path, name)
-        }
+        files = (file for name, path in self.uploads.items() for file in local_files(path, name))
+        return {file.name: Path(file.path) for file in files}
 
     def send(
         self, client: Client, job: JobInfo, *, start: bool = True, has_key: bool = False

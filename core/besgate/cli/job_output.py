@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, takewhile
 
 import click
 
@@ -13,13 +13,15 @@ from besgate.cli.output import warn
 from besgate.cli.progress import status_line
 from besgate.client import Client
 from besgate.client.client import Stream
-from besgate.model import JobInfo, ServiceUnavailable
+from besgate.client.watcher import look_up_all
+from besgate.model import BesgateError, JobInfo, ServiceUnavailable
 
 Sink = Callable[[Stream, bytes], None]
 
 STREAMS: tuple[Stream, ...] = ("stdout", "stderr")
 
 _QUICKEST_POLL, _SLOWEST_POLL = 0.2, 2.0
+_LOOK_AHEAD = 50
 _OVERLAP = 16 * 1024
 
 
@@ -44,9 +46,22 @@ def copy_output(client: Client, job_id: int, sink: Sink, *, follow: bool) -> Job
     """
     if not (job := client.get(job_id)).members:
         return _copy_one(client, job, sink, follow)
-    for member in job.member_ids:
-        _copy_one(client, client.get(member), sink, follow)
+    ids = job.member_ids
+    while ids:
+        whole = ids
+        if follow and not job.state.ended:
+            ahead = look_up_all(client, ids[:_LOOK_AHEAD]).values()
+            whole = ids[: len(list(takewhile(_has_ended, ahead)))]
+        for _, stream, chunk in client.read_outputs(whole):
+            sink(stream, chunk)
+        if not whole:
+            _copy_one(client, client.get(ids[0]), sink, follow)
+        ids = ids[len(whole) or 1 :]
     return client.get(job_id)
+
+
+def _has_ended(job: JobInfo | BesgateError) -> bool:
+    return isinstance(job, JobInfo) and job.state.ended
 
 
 class _Tail:

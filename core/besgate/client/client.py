@@ -4,15 +4,16 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 from urllib.parse import quote
 
 import attrs
 
 from besgate.client import settings, transfers, wire
 from besgate.client.connections import Connector
+from besgate.client.download import Progress
 from besgate.client.events import EventStream
-from besgate.client.transfers import Progress, RemoteFiles
+from besgate.client.transfers import RemoteFiles
 from besgate.client.transport import Transport
 from besgate.client.user_files import UserFiles
 from besgate.client.wire import Where, checked_id, load
@@ -198,6 +199,12 @@ class Client:
         if stream not in ("stdout", "stderr"):
             raise InvalidRequest(f"there is no stream {stream!r}; expected stdout or stderr")
         return transfers.read_from(self._transport, _path(job_id, f"/output/{stream}"), offset)
+
+    def read_outputs(self, job_ids: Iterable[int]) -> Iterator[tuple[int, Stream, bytes]]:
+        """What many jobs have written so far, job by job and in few requests: each piece with its
+        job's id and its stream."""
+        pieces = transfers.read_outputs(self._transport, list(map(checked_id, job_ids)))
+        return cast(Iterator[tuple[int, Stream, bytes]], pieces)
 
     def usage(
         self, where: Where | None = None, *, by: Literal["owner", "project"] = "owner"

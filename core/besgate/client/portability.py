@@ -1,5 +1,6 @@
 """Where the files of Windows and macOS differ from a cluster's."""
 
+import os
 import re
 import sys
 import unicodedata
@@ -17,10 +18,10 @@ _NOT_ON_WINDOWS = re.compile(
 )
 
 
-def is_executable(file: Path) -> bool:
+def is_executable(file: str, status: os.stat_result) -> bool:
     if SYSTEM != "win32":
-        return bool(file.stat().st_mode & 0o100)
-    with file.open("rb") as content:  # there is no such bit
+        return bool(status.st_mode & 0o100)
+    with Path(file).open("rb") as content:  # there is no such bit
         return content.read(4).startswith((b"#!", b"\x7fELF"))
 
 

@@ -1,37 +1,43 @@
 """Sending and fetching files. One that has the same size and time at both ends is skipped."""
 
 import contextlib
+import errno
 import os
 import posixpath
+import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import takewhile
+from functools import cache, partial
+from itertools import product, takewhile
 from pathlib import Path, PurePosixPath
-from urllib.parse import quote
+from typing import NamedTuple, TypeVar
 
 from attrs import frozen
 
-from besgate.client import portability
+from besgate.client import portability, tar
+from besgate.client.download import ATTEMPTS, Copy, Download, Progress, members
 from besgate.client.transport import CutOff, Transport
 from besgate.client.wire import load
 from besgate.model import (
+    BesgateError,
     FileError,
     FileInfo,
     FileList,
     InvalidRequest,
+    NewFile,
     ServiceUnavailable,
     TooLarge,
     UnknownFile,
     modes,
 )
 
-Progress = Callable[[str, int, int], None]
-"""Takes a file's name, how much of it has been sent, and its size."""
-
-_ATTEMPTS = 5
-"""How often a download that keeps being cut off is tried."""
+T = TypeVar("T")
 
 _PIECE = 1024 * 1024
+_LEAST_SENT = 64 * 1024
+_FILES_TO_SEND, _FILES_TO_FETCH = 10_000, 1000
+_BYTES_IN_A_REQUEST = 64 * 1024 * 1024
+_OUTPUTS = 200
 _MAX_NAMED = 10
 _SAME_SECONDS = 0.001
 
@@ -59,14 +65,17 @@ class RemoteFiles:
             whole = FileList(whole.files + more.files, whole.skipped + more.skipped, more.next)
         return whole
 
-    def address(self, name: str) -> tuple[str, dict[str, str | None]]:
-        """The URL and the query of a file's content."""
-        if self.job_id is None:
-            return "/files/content", {"path": name, "user": self.user}
-        try:
-            return f"/jobs/{self.job_id:d}/files/{quote(name)}", {}
-        except UnicodeEncodeError:
-            raise InvalidRequest(f"the name {name!r} is not text in UTF-8") from None
+    def url(self, action: str) -> str:
+        return f"/files/{action}" if self.job_id is None else f"/jobs/{self.job_id:d}/{action}"
+
+
+class LocalFile(NamedTuple):
+    path: str
+    name: str
+    """On the cluster."""
+    status: os.stat_result
+    modes: tuple[int, ...]
+    """Those of the directories that were walked to reach it, and its own."""
 
 
 def put(remote: RemoteFiles, local: Path, path: str, force: bool, progress: Progress) -> list[str]:
@@ -77,15 +86,24 @@ def put(remote: RemoteFiles, local: Path, path: str, force: bool, progress: Prog
     wanted, there = list(local_files(local, path)), {}
     with contextlib.suppress(UnknownFile):
         there = {file.path: file for file in remote.listing(path).files}
-    sent, problems, above = [], [], _not_copied(path, local)
-    for file, name in wanted:
-        old = there.get(posixpath.normpath(name))
-        if old and _lead(file, old) < -_SAME_SECONDS and not force:
-            problems.append(f"{name} is newer on the cluster, and is replaced only by force")
-        elif _upload(remote, file, name, old, above, progress):
-            sent.append(name)
+    copied = len(PurePosixPath(path).parts[:-1]) - _not_copied(path, local)
+    above = tuple(folder.stat().st_mode & 0o777 for folder in local.parents[:copied])[::-1]
+    changed, problems = [], []
+    for file in wanted:
+        old = there.get(posixpath.normpath(file.name))
+        executable = portability.is_executable(file.path, file.status)
+        if old and _lead(file.status, old) < -_SAME_SECONDS and not force:
+            problems.append(f"{file.name} is newer on the cluster, and is replaced only by force")
+        elif not (old and _is_sent(file.status, executable, old)):
+            # The modes of Windows say nothing of who may read.
+            known = () if portability.SYSTEM == "win32" else above + file.modes
+            changed.append((file, NewFile(file.name, file.status.st_mtime, executable, known)))
+    for some in _for_requests(changed, lambda pair: pair[0].status.st_size, _FILES_TO_SEND):
+        query = {"path": "/" if path.startswith("/") else None, "user": remote.user}
+        body, headers = partial(_archive, some, progress), {"Content-Type": tar.MEDIA_TYPE}
+        remote.transport.json("POST", remote.url("unpack"), query=query, body=body, headers=headers)
     _raise_for("sent", problems)
-    return sent
+    return [file.name for file, _ in changed]
 
 
 def fetch(
@@ -95,19 +113,34 @@ def fetch(
     listing = remote.listing(path)
     misfits = portability.misfits(listing.files, path, local)
     wanted = tuple(file for file in listing.files if file not in misfits)
-    changed, problems, above = [], [*listing.skipped, *misfits.values()], _not_copied(path, local)
+    copies, problems, above = [], [*listing.skipped, *misfits.values()], _not_copied(path, local)
     for file, place in destinations(wanted, path, local).items():
+        copy = Copy(file, place, modes.parse(file.mode)[above:] if file.mode else ())
         try:
-            if place.is_file() and _lead(place, file) > _SAME_SECONDS and not force:
-                problems.append(f"{place} is newer here, and is replaced only by force")
-            elif _download(remote, file, place, above, progress):
-                changed.append(place)
-        except (FileError, UnknownFile) as error:
+            if _is_to_fetch(copy, force):
+                copies.append(copy)
+        except FileError as error:
             problems.append(str(error))
         except OSError as error:
             problems.append(f"cannot write {place}: {error.strerror}")
-    _raise_for("fetched", problems)
-    return changed
+    download = Download(remote.transport, remote.url("pack"), remote.user, progress)
+    for some in _for_requests(copies, lambda copy: copy.file.size, _FILES_TO_FETCH):
+        download.get(some)
+    _raise_for("fetched", problems + download.problems)
+    return download.written
+
+
+def _for_requests(files: Sequence[T], size_of: Callable[[T], int], most: int) -> Iterator[list[T]]:
+    """So that a request that must be sent again repeats little."""
+    some, size = list[T](), 0
+    for file in files:
+        if some and (len(some) == most or size + size_of(file) > _BYTES_IN_A_REQUEST):
+            yield some
+            some, size = [], 0
+        some.append(file)
+        size += size_of(file)
+    if some:
+        yield some
 
 
 def _raise_for(verb: str, problems: Sequence[str]) -> None:
@@ -128,7 +161,7 @@ def _not_copied(path: str, local: Path) -> int:
 
 def read_from(transport: Transport, url: str, offset: int) -> Iterator[bytes]:
     """A job's output, in pieces. A reply that is cut off is taken up where it ended."""
-    for attempts_left in reversed(range(_ATTEMPTS)):
+    for attempts_left in reversed(range(ATTEMPTS)):
         try:
             for piece in transport.stream("GET", url, query={"offset": offset}):
                 offset += len(piece)
@@ -139,17 +172,40 @@ def read_from(transport: Transport, url: str, offset: int) -> Iterator[bytes]:
                 raise
 
 
-def is_same(local: Path, remote: FileInfo | None) -> bool:
-    if remote is None or not local.is_file():
-        return False
-    return local.stat().st_size == remote.size and abs(_lead(local, remote)) <= _SAME_SECONDS
+def read_outputs(transport: Transport, ids: Sequence[int]) -> Iterator[tuple[int, str, bytes]]:
+    """After a request that fails, the rest of its jobs are read one by one, up to any at fault."""
+    for first in range(0, len(ids), _OUTPUTS):
+        some, done, offset = ids[first : first + _OUTPUTS], 0, 0
+        streams = list(product(some, ("stdout", "stderr")))
+        names = [f"{job_id}/{stream}" for job_id, stream in streams]
+        try:
+            chunks = transport.stream("GET", "/output", query={"jobs": ",".join(map(str, some))})
+            for member, content in members(chunks):
+                if member.path not in names[done:]:
+                    raise ServiceUnavailable(f"the service has sent {member.path!r:.200} unasked")
+                done = names.index(member.path, done)
+                for piece in content:
+                    offset += len(piece)
+                    yield *streams[done], piece
+                done, offset = done + 1, 0
+        except BesgateError:
+            for job_id, stream in streams[done:]:
+                for piece in read_from(transport, f"/jobs/{job_id}/output/{stream}", offset):
+                    yield job_id, stream, piece
+                offset = 0
 
 
-def _lead(local: Path, remote: FileInfo) -> float:
+def is_same(local: Path, remote: FileInfo) -> bool:
+    return local.is_file() and _is_same(local.stat(), remote)
+
+
+def _is_same(local: os.stat_result, remote: FileInfo) -> bool:
+    return local.st_size == remote.size and abs(_lead(local, remote)) <= _SAME_SECONDS
+
+
+def _lead(local: os.stat_result, remote: FileInfo) -> float:
     """By how many seconds the local file is the newer. One from before 1970 is sent as of then."""
-    return (
-        datetime.fromtimestamp(max(local.stat().st_mtime, 0), UTC) - remote.modified
-    ).total_seconds()
+    return (datetime.fromtimestamp(max(local.st_mtime, 0), UTC) - remote.modified).total_seconds()
 
 
 def with_home(local: str) -> Path:
@@ -167,103 +223,113 @@ def last_part(path: Path) -> str:
     return Path(os.path.normpath(path.absolute())).name
 
 
-def local_files(local: Path, name: str, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, str]]:
-    """The regular files at or under `local`, each with the name that it gets on the cluster."""
-    if local.is_dir():
-        if (real := local.resolve()) in above:
-            raise FileError(f"{local} is a link that leads in a circle")
-        for child in sorted(local.iterdir()):
-            yield from local_files(child, str(PurePosixPath(name, child.name)), (*above, real))
-    elif local.is_file():
-        yield local, name
-    elif not above:  # inside a directory, such things are editors' locks and sockets
-        raise FileError(
-            f"{local} {'is not a regular file' if local.exists() else 'does not exist'}"
-        )
+def local_files(local: Path, name: str) -> Iterator[LocalFile]:
+    """The regular files at or under `local`, if that is to be `name` on the cluster."""
+
+    def walk(path: str, name: str, above: tuple[os.stat_result, ...]) -> Iterator[LocalFile]:
+        try:
+            status = os.stat(path)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+            if not above:
+                raise FileError(f"{path} does not exist") from None
+            return  # inside a directory, broken links and special files are locks and sockets
+        if stat.S_ISREG(status.st_mode):
+            yield LocalFile(path, name, status, tuple(s.st_mode & 0o777 for s in (*above, status)))
+        elif stat.S_ISDIR(status.st_mode):
+            if status.st_ino and any(os.path.samestat(status, each) for each in above):
+                raise FileError(f"{path} is a link that leads in a circle")
+            folder = str(PurePosixPath(name, "x"))[:-1]
+            for child in sorted(os.listdir(path)):
+                yield from walk(os.path.join(path, child), folder + child, (*above, status))
+        elif not above:
+            raise FileError(f"{path} is not a regular file")
+
+    return walk(str(local), name, ())
 
 
 def _is_wider(copy: int, original: int) -> bool:
     return bool(copy & ~original & 0o077)
 
 
-def _upload(
-    remote: RemoteFiles,
-    local: Path,
-    name: str,
-    there: FileInfo | None,
-    above: int,
-    progress: Progress,
-) -> bool:
-    status = local.stat()
-    executable = portability.is_executable(local)
-    is_wider = there and there.mode and _is_wider(modes.parse(there.mode)[-1], status.st_mode)
-    if is_same(local, there) and there and there.executable >= executable and not is_wider:
-        return False
+def _is_sent(local: os.stat_result, executable: bool, there: FileInfo) -> bool:
+    is_wider = there.mode and _is_wider(modes.parse(there.mode)[-1], local.st_mode)
+    return _is_same(local, there) and there.executable >= executable and not is_wider
 
-    def pieces() -> Iterator[bytes]:
-        sent = 0
-        with local.open("rb") as file:
-            while sent < status.st_size:
-                if not (piece := file.read(min(status.st_size - sent, _PIECE))):
-                    raise FileError(f"{local} has become shorter while it was being sent")
+
+def _archive(files: Sequence[tuple[LocalFile, NewFile]], progress: Progress) -> Iterator[bytes]:
+    writer = tar.Writer((new, file.status.st_size) for file, new in files)
+    pieces = bytearray()
+    for file, _ in files:
+        sent, size = 0, file.status.st_size
+        for piece in _content(file):
+            pieces += writer.wrap(piece)
+            if len(pieces) >= _LEAST_SENT:
+                yield bytes(pieces)
+                pieces.clear()
+            progress(file.name, sent := sent + len(piece), size)
+    yield bytes(pieces) + writer.end()
+
+
+def _content(file: LocalFile) -> Iterator[bytes]:
+    try:
+        with open(file.path, "rb", buffering=0) as content:
+            left = file.status.st_size
+            while left:
+                if not (piece := content.read(min(left, _PIECE))):
+                    raise FileError(f"{file.path} has become shorter while it was being sent")
+                left -= len(piece)
                 yield piece
-                progress(name, sent := sent + len(piece), status.st_size)
-
-    local.open("rb").close()  # from within the request, its error would pass for the network's
-    url, query = remote.address(name)
-    query |= {"modified": f"{max(status.st_mtime, 0):.6f}", "executable": str(executable).lower()}
-    headers = {"Content-Length": str(status.st_size)}
-    if portability.SYSTEM != "win32":  # whose modes say nothing of who may read
-        headers[modes.HEADER] = modes.describe(local, len(PurePosixPath(name).parts) - above)
-    remote.transport.json("PUT", url, query=query, body=pieces, headers=headers)
-    return True
+    except OSError as error:  # within a request, it would pass for the network's
+        raise FileError(f"cannot read {file.path}: {error.strerror}") from None
 
 
 def destinations(files: tuple[FileInfo, ...], path: str, local: Path) -> Mapping[FileInfo, Path]:
     """Where each file goes. No name that the service gives can lead out of `local`."""
-    places = {}
-    for file in files:
-        name = PurePosixPath(file.path)
-        parts = name.relative_to(path).parts if name.is_relative_to(path) else ("..",)
-        places[file] = place = local.joinpath(*parts)
-        if any(Path(part).name != part or part == ".." for part in parts):
-            raise FileError(f"the file {file.path!r} can have no such name here")
-        if not place.resolve().is_relative_to(local.resolve()):
+    top, root, places = PurePosixPath(path), local.resolve(), {}
+
+    def checked(place: Path) -> Path:
+        if not place.resolve().is_relative_to(root):
             raise FileError(f"{place} leads out of {local} by a symbolic link")
+        return place
+
+    @cache
+    def folder_for(name: str) -> Path | None:
+        folder = PurePosixPath(name)
+        parts = folder.relative_to(top).parts if folder.is_relative_to(top) else ("..",)
+        return checked(local.joinpath(*parts)) if all(map(_is_plain, parts)) else None
+
+    for file in files:
+        above, last = posixpath.split(file.path)
+        if file.path == str(top):
+            places[file] = local
+        elif _is_plain(last) and (folder := folder_for(above)):
+            places[file] = checked(place) if os.path.islink(place := folder / last) else place
+        else:
+            raise FileError(f"the file {file.path!r} can have no such name here")
     return places
 
 
-def _download(
-    remote: RemoteFiles, file: FileInfo, local: Path, above: int, progress: Progress
-) -> bool:
-    original = modes.parse(file.mode)[above:] if file.mode else ()
-    if is_same(local, file):
-        if original and _is_wider(mode := local.stat().st_mode, original[-1]):
-            local.chmod(mode & (original[-1] | 0o700))
-        return False
-    if local.is_dir():
-        raise FileError(f"{local} is a directory here, and a file on the cluster")
-    for directory, mode in modes.of_directories(local, original):
-        directory.mkdir(mode, parents=True, exist_ok=True)
-    local.parent.mkdir(parents=True, exist_ok=True)
-    url, query = remote.address(file.path)
-    draft = local.with_name(f".besgate-{os.urandom(8).hex()}.part")
+def _is_plain(part: str) -> bool:
+    """On Windows, one with a backslash or a drive is not."""
+    return part not in ("", ".", "..") and os.path.basename(part) == part
+
+
+def _is_to_fetch(copy: Copy, force: bool) -> bool:
+    """One that is the same, but more open than its original, is put right here."""
     try:
-        draft.touch(modes.of_draft(original, file.executable))
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            try:
-                with draft.open("wb") as written:
-                    for piece in remote.transport.stream("GET", url, query=query):
-                        written.write(piece)
-                        progress(file.path, written.tell(), file.size)
-                break
-            except CutOff as error:
-                if not attempts_left:
-                    raise ServiceUnavailable(f"cannot get {file.path}: {error}") from None
-        os.utime(draft, (file.modified.timestamp(),) * 2)
-        if portability.SYSTEM != "win32":  # where a read-only file could never be replaced
-            draft.chmod(modes.of_copy(draft.stat().st_mode, local, *original[-1:]))
-        draft.replace(local)
-    finally:
-        draft.unlink(missing_ok=True)
-    return True
+        status = copy.place.stat()
+    except FileNotFoundError:
+        return True
+    if stat.S_ISDIR(status.st_mode):
+        raise FileError(f"{copy.place} is a directory here, and a file on the cluster")
+    if not stat.S_ISREG(status.st_mode):
+        return True
+    if _lead(status, copy.file) > _SAME_SECONDS and not force:
+        raise FileError(f"{copy.place} is newer here, and is replaced only by force")
+    if not _is_same(status, copy.file):
+        return True
+    if copy.modes and _is_wider(status.st_mode, copy.modes[-1]):
+        copy.place.chmod(status.st_mode & (copy.modes[-1] | 0o700))
+    return False

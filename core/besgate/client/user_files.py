@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from besgate.client import transfers
-from besgate.client.transfers import Progress, RemoteFiles, from_home
+from besgate.client.download import Progress
+from besgate.client.transfers import RemoteFiles, from_home
 from besgate.client.wire import load
 from besgate.model import Directory
 

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 from attrs import define, field, frozen
 
@@ -22,7 +22,9 @@ from besgate.model import (
     FileList,
     InvalidRequest,
     JobInfo,
+    NewFile,
     Permission,
+    modes,
 )
 from besgate.model.metrics import Health
 from besgate.service.session import Session, Where
@@ -40,16 +42,30 @@ class JobFiles(ABC):
         """The regular files at or under a path, up to 100,000. For more, give `after`: empty at
         first, and then each page's `next`."""
 
-    @abstractmethod
     async def describe(self, path: str) -> FileInfo:
         """The size and time of a file. Raises unless it is a regular one."""
+        return (await self.describe_all([path]))[0]
 
     @abstractmethod
+    async def describe_all(self, paths: Sequence[str]) -> Sequence[FileInfo]:
+        """The same for up to 1,000 files."""
+
     def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
         """The bytes from `start` up to `end`, in pieces. Call `describe` first; this raises if the
         file has changed since."""
+        return self.read_all([path], start, end)
 
     @abstractmethod
+    def read_all(
+        self, paths: Sequence[str], start: int = 0, end: int | None = None
+    ) -> AsyncIterator[bytes]:
+        """The same for several files, as if they were one. Their sizes say where each ends."""
+
+    @abstractmethod
+    async def write_all(self, parts: AsyncIterable[NewFile | bytes]) -> FileInfo | None:
+        """Replace any number of files: each comes before the pieces of its content. Gives the last.
+        If this raises, some may have been replaced, and none in part."""
+
     async def write(
         self,
         path: str,
@@ -63,6 +79,13 @@ class JobFiles(ABC):
 
         `mode` is the original's, as in `FileInfo`. Without it, a new file is private.
         """
+
+        async def parts() -> AsyncIterator[NewFile | bytes]:
+            yield NewFile(path, modified, executable, () if mode is None else modes.parse(mode))
+            async for piece in content:
+                yield piece
+
+        return cast(FileInfo, await self.write_all(parts()))
 
     @abstractmethod
     async def start(self) -> None:

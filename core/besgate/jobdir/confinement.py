@@ -6,7 +6,8 @@ import os
 import re
 import stat
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from besgate.backend import Rejected
@@ -31,9 +32,17 @@ def is_draft(name: str) -> bool:
     return _DRAFT.fullmatch(name) is not None
 
 
+@contextlib.contextmanager
+def closing(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def flush(path: Path) -> None:
-    with path.open("rb") as file:
-        os.fsync(file.fileno())
+    with closing(os.open(path, os.O_RDONLY | os.O_NONBLOCK)) as descriptor:
+        os.fsync(descriptor)
 
 
 @contextlib.contextmanager
@@ -60,11 +69,18 @@ def flushing(path: Path) -> Iterator[None]:
         raise failures[0]
 
 
-def confined(base: Path, name: str, roots: Sequence[Path] = ()) -> Path:
-    """The path with every link resolved. It must be in one of `roots`, or with none, in `base`."""
-    path = Path(os.path.realpath(base / name))
-    if any(path.is_relative_to(os.path.realpath(root)) for root in roots or [base]):
-        return path
+def confined(
+    base: Path, name: str, roots: Sequence[Path] = (), real: Callable[..., str] = os.path.realpath
+) -> Path:
+    """The path with every link resolved. It must be in one of `roots`, or with none, in `base`.
+
+    `real` resolves directories. It may remember them, as `held` refuses a link that comes later.
+    """
+    folder, last = os.path.split(os.path.join(base, name))
+    path = os.path.join(real(folder), last)
+    path = os.path.realpath(path) if os.path.islink(path) else os.path.normpath(path)
+    if any(f"{path}/".startswith(os.path.join(real(root), "")) for root in roots or [base]):
+        return Path(path)
     bounds = ", ".join(map(str, roots or [base]))
     if any(map((base / name).is_relative_to, roots or [base])):
         raise Rejected(f"{name} leads out of {bounds} by a symbolic link")
@@ -106,18 +122,14 @@ def held(directory: Path, *, create: bool = False) -> Iterator[int]:
         os.close(descriptor)
 
 
-@contextlib.contextmanager
-def opened(path: Path, flags: int, mode: int = 0o666) -> Iterator[int]:
+def opened(path: Path, flags: int, mode: int = 0o666) -> contextlib.AbstractContextManager[int]:
     """As `held`, for a `confined` regular file."""
     with held(path.parent, create=bool(flags & os.O_CREAT)) as folder:
-        flags |= os.O_NOFOLLOW | os.O_NONBLOCK
-        descriptor = os.open(path.name, flags, mode, dir_fd=folder)
-    try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise Rejected(f"{path.name} is not a regular file")
-        yield descriptor
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path.name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=folder)
+    if stat.S_ISREG(os.fstat(descriptor).st_mode):
+        return closing(descriptor)
+    os.close(descriptor)
+    raise Rejected(f"{path.name} is not a regular file")
 
 
 def status_of(path: Path) -> os.stat_result:
@@ -126,13 +138,9 @@ def status_of(path: Path) -> os.stat_result:
         return os.lstat(path.name, dir_fd=folder)
 
 
-def _children(directory: Path) -> list[Path]:
-    with held(directory) as folder:
-        readable = os.open(".", os.O_RDONLY, dir_fd=folder)
-    try:
-        return [directory / name for name in sorted(os.listdir(readable))]  # noqa: PTH208
-    finally:
-        os.close(readable)
+def _children(directory: Path) -> list[str]:
+    with held(directory) as folder, closing(os.open(".", os.O_RDONLY, dir_fd=folder)) as readable:
+        return sorted(os.listdir(readable))
 
 
 def files_under(
@@ -151,29 +159,26 @@ def files_under(
     The job's `linked` inputs are no part of it, and are passed over in silence.
     """
 
-    def walk(inner: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+    def walk(inner: tuple[str, ...], above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+        whole = os.path.join(top, *inner).removeprefix("./")
         try:
-            path = confined(base, str(name / inner), roots)
-            if path in above:
-                raise Rejected(f"{name / inner} is a link that leads in a circle")
-            if path.is_file():
-                yield inner.as_posix(), path
-            elif above and not os.path.lexists(base / name / inner):
-                return  # it has just been removed
-            elif not path.is_dir():
-                raise Rejected(f"{name / inner} is not a regular file")
-            for child in _children(path) if path.is_dir() else ():
-                if (parts := (*inner.parts, child.name)) == last or parts < last[: len(parts)]:
-                    continue
-                if not (is_draft(child.name) or (child in links and child.is_symlink())):
-                    yield from walk(inner / child.name, (*above, path))
+            if (path := confined(base, whole, roots, real)).is_file():
+                yield "/".join(inner) or ".", path
+            elif path in above:
+                raise Rejected(f"{whole} is a link that leads in a circle")
+            elif path.is_dir():
+                for child in _children(path):
+                    if (parts := (*inner, child)) == last or parts < last[: len(parts)]:
+                        continue
+                    if not (is_draft(child) or (links and path / child in links)):
+                        yield from walk(parts, (*above, path))
+            elif not above or os.path.lexists(base / whole):  # or it has just been removed
+                raise Rejected(f"{whole} is not a regular file")
         except (Rejected, PermissionError) as error:
             if skipped is None or not above:
                 raise
-            skipped.append(
-                str(error) if type(error) is Rejected else f"{name / inner} cannot be read"
-            )
+            skipped.append(str(error) if type(error) is Rejected else f"{whole} cannot be read")
 
-    last = Path(after).parts
-    links = {Path(os.path.realpath(link.parent), link.name) for link in linked}
-    return walk(Path(), ())
+    top, last, real = str(Path(name)), Path(after).parts, cache(os.path.realpath)
+    links = {Path(real(link.parent), link.name) for link in linked if os.path.islink(link)}
+    return walk((), ())

@@ -10,6 +10,7 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from besgate.jobdir.attempt_files import remove_tree
@@ -38,20 +39,19 @@ def _version(status: os.stat_result) -> list[int]:
     return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
 
 
-def note_copies(jobdir: Path, path: Path) -> None:
-    """The file, or each one in the tree, is elsewhere too. Without this note it merely stays."""
-    with copying_out(jobdir, path):
+def note_copies(jobdir: Path, *paths: Path) -> None:
+    """Each file, or each one in a tree, is elsewhere too. Without this note it merely stays."""
+    with copying_out(jobdir, *paths):
         pass
 
 
 @contextlib.contextmanager
-def copying_out(jobdir: Path, path: Path) -> Iterator[None]:
+def copying_out(jobdir: Path, *paths: Path) -> Iterator[None]:
     """As `note_copies` if the block succeeds, but for the files as they were before it."""
-    jobdir, path = Path(os.path.realpath(jobdir)), Path(os.path.realpath(path.parent), path.name)
-    files = files_in(path) if path.is_relative_to(jobdir) else ()
-    lines = [
-        json.dumps((str(file.relative_to(jobdir)), _version(status))) for file, status in files
-    ]
+    real = cache(lambda folder: Path(os.path.realpath(folder)))
+    top, found = f"{real(jobdir)}/", (real(path.parent) / path.name for path in paths)
+    files = (each for path in found if f"{path}/".startswith(top) for each in files_in(path))
+    lines = [json.dumps((str(file).removeprefix(top), _version(status))) for file, status in files]
     yield
     if lines:
         with contextlib.suppress(OSError), (jobdir / _COPIES).open("a") as log:

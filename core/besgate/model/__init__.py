@@ -24,7 +24,7 @@ from besgate.model.errors import (
     WrongState,
 )
 from besgate.model.job import Job, Launch, Trait
-from besgate.model.listings import Directory, DirectoryEntry, FileInfo, FileList, Leftover
+from besgate.model.listings import Directory, DirectoryEntry, FileInfo, FileList, Leftover, NewFile
 from besgate.model.own_files import check_trusted
 from besgate.model.paths import base_directory, has_id, member_directory, with_plain_paths
 from besgate.model.patterns import parts as pattern_parts
@@ -80,6 +80,7 @@ __all__ = [
     "Leftover",
     "Limits",
     "Loop",
+    "NewFile",
     "Node",
     "NotAccepting",
     "NotAuthenticated",

@@ -44,6 +44,16 @@ class FileInfo:
 
 
 @frozen
+class NewFile:
+    """A file to write."""
+
+    path: str
+    modified: float | None = optional("In Unix seconds; by default, now.")
+    executable: bool = False
+    modes: tuple[int, ...] = optional("As in `FileInfo.mode`. With none it is private.", default=())
+
+
+@frozen
 class FileList:
     """The regular files at or under a path."""
 

@@ -5,17 +5,12 @@ They travel as text such as `750/640`: a file's, after those of the directories 
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from besgate.model.errors import InvalidRequest
 
 HEADER = "Besgate-Mode"
-
-
-def describe(file: Path, count: int) -> str:
-    """Those of the last `count` parts of the path."""
-    parts = (file, *file.parents)[:count]
-    return "/".join(f"{part.stat().st_mode & 0o777:03o}" for part in reversed(parts))
 
 
 def parse(text: str) -> tuple[int, ...]:
@@ -32,7 +27,8 @@ def of_draft(modes: Sequence[int], executable: bool) -> int:
 def of_directories(file: Path, modes: Sequence[int]) -> list[tuple[Path, int]]:
     """What to create the missing ones above a copy with, from the top down."""
     pairs = zip(file.parents, modes[-2::-1], strict=False)
-    return [(folder, mode | 0o700) for folder, mode in pairs if not folder.is_dir()][::-1]
+    missing = takewhile(lambda pair: not pair[0].is_dir(), pairs)
+    return [(folder, mode | 0o700) for folder, mode in missing][::-1]
 
 
 def of_copy(draft: int, final: Path, original: int = 0o777) -> int:

@@ -211,7 +211,7 @@ def test_uploads_that_are_cut_off_are_finished_before_the_job_starts(front, prox
     job = front.client.submit(gate.job("cat first last", await_uploads=True))
     for name in ("first", "last"):
         front.client.put(job.id, tmp_path / "in", name)
-    proxy.lose_request = "/files/last"
+    proxy.lose_request = "/unpack"
     job = front.client.wait(front.client.start(job.id).id, 60)
     assert (front.client.output(job.id), gate.starts, proxy.lose_request) == (b"texttext", 1, None)
 

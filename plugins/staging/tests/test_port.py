@@ -63,6 +63,28 @@ def test_a_whole_job_by_soap(service, job):
     assert b"\r\n\r\n" + CONTENT + b"\r\n--" in reply.content
 
 
+def test_many_files_in_one_message(service, job):
+    contents = {"inline": b"x", "d/big": CONTENT[-3_000_000:], "empty": b"", "last": b"\0last"}
+    uploads = "".join(
+        f"<Upload><FileName>{name}</FileName><Content>"
+        f"{'eA==' if name == 'inline' else INCLUDE.replace('a%40b', name)}</Content></Upload>"
+        for name in contents
+    )
+    soap = Soap(service, path="/bes/staging")
+    root = soap.envelope(f"<PutFiles xmlns='{NAMESPACE}'>{reference(job.id)}{uploads}</PutFiles>")
+    attachments = [(name.encode(), contents[name]) for name in ("last", "d/big", "empty")]
+    body = package((b"root", root.encode()), *attachments)
+    assert http("POST", soap.url, data=body, headers={"Content-Type": MULTIPART}).ok
+    assert {name: Path(job.directory, name).read_bytes() for name in contents} == contents
+    with requests.Session() as session:
+        session.trust_env = False
+        wsdl, token = f"{service.url}/bes/staging?wsdl", UsernameToken("admin", service.token)
+        port = zeep.Client(wsdl, wsse=token, transport=zeep.Transport(session=session)).service
+        activity = {"Address": f"{service.url}/bes/activities/{job.id}"}
+        got = port.GetFiles(activity, list(contents))
+    assert {each["File"].FileName: each["Content"] or b"" for each in got} == contents
+
+
 @pytest.mark.parametrize(
     ("attachments", "options", "said"),
     [
@@ -101,7 +123,8 @@ def test_a_message_reads_the_same_however_it_is_cut_into_pieces(size):
 
 
 # What the job's owner, another user, an observer and an administrator get.
-TABLE = {"PutFile": "Y-nn", "GetFile": "Y-nY", "ListFiles": "Y-nY", "StartActivity": "Y-nn"}
+TABLE = {"PutFile": "Y-nn", "PutFiles": "Y-nn", "GetFile": "Y-nY", "GetFiles": "Y-nY"}
+TABLE |= {"ListFiles": "Y-nY", "StartActivity": "Y-nn"}
 
 
 def test_a_plain_message_cannot_name_an_attachment(service, job):
@@ -118,8 +141,10 @@ def test_who_may(service):
 
     def attempt(operation, name):
         soap = Soap(service, name, tokens[name], path="/bes/staging")
-        children = {"FileName": "f"} if operation.endswith("File") else {}
+        children = {"FileName": "f"} if operation in ("PutFile", "GetFile", "GetFiles") else {}
         children |= {"Content": "eA=="} if operation == "PutFile" else {}
+        if operation == "PutFiles":
+            children = {"Upload": "<FileName>f</FileName><Content>eA==</Content>"}
         reply = http("POST", soap.url, data=envelope(soap, operation, job, **children))
         faults = {"NotAuthorizedFault": "n", "UnknownActivityIdentifierFault": "-"}
         return (

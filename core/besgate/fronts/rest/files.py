@@ -1,22 +1,30 @@
 """The routes for a job's files, and for a user's own."""
 
 import re
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from http import HTTPStatus
+from itertools import product
 
-from attrs import frozen
+from attrs import field, frozen
 
+from besgate.client import tar
 from besgate.fronts.problems import problem
-from besgate.fronts.rest.parameters import BYTES, JOB_ID, RANGE, USER, flag, number, route
+from besgate.fronts.rest.parameters import BYTES, JOB_ID, RANGE, USER, flag, job_ids, number, route
 from besgate.hookspecs import JobFiles, Parameter, Reply, RestCall
 from besgate.model import (
     Directory,
     FileInfo,
     FileList,
+    InvalidRequest,
     JobInfo,
+    NewFile,
+    TooLarge,
     modes,
 )
+from besgate.model.checks import doc
 
-_LATEST = 2**33
+_MAX_OUTPUTS = 200
 
 
 async def list_job_files(call: RestCall, job_id: int, path: str, after: str | None) -> FileList:
@@ -73,6 +81,83 @@ async def put_job_file(
     )
 
 
+@frozen
+class Paths:
+    """Which files to send."""
+
+    paths: tuple[str, ...] = field(metadata=doc("Up to 1,000 regular files."))
+
+
+@frozen
+class Unpacked:
+    """What an archive held."""
+
+    files: int = field(metadata=doc("How many were written."))
+
+
+async def pack_job_files(call: RestCall, job_id: int) -> Reply:
+    """Get many files from a job's working directory, as a tar archive."""
+    return await _pack(call.session.job_files(job_id), call.body.paths)
+
+
+async def _pack(files: JobFiles, paths: Sequence[str]) -> Reply:
+    found = await files.describe_all(paths)
+    members = [
+        (NewFile(f.path, f.modified.timestamp(), f.executable, _modes(f)), f.size) for f in found
+    ]
+    return Reply(_archive(members, files.read_all(paths)))
+
+
+def _modes(file: FileInfo) -> tuple[int, ...]:
+    return modes.parse(file.mode) if file.mode else ()
+
+
+async def _archive(
+    members: Iterable[tuple[NewFile, int]], contents: AsyncIterable[bytes]
+) -> AsyncIterator[bytes]:
+    writer = tar.Writer(members)
+    async for piece in contents:
+        yield writer.wrap(piece)
+    yield writer.end()
+
+
+async def unpack_job_files(call: RestCall, job_id: int, path: str) -> Unpacked:
+    """Put a tar archive's files in a job's working directory. The reply means that all are whole
+    and in place."""
+    return await _unpack(call.session.job_files(job_id), path, call.stream())
+
+
+async def _unpack(files: JobFiles, folder: str, archive: AsyncIterator[bytes]) -> Unpacked:
+    reader = tar.Reader(folder)
+
+    async def parts() -> AsyncIterator[NewFile | bytes]:
+        async for chunk in archive:
+            for part in reader.feed(chunk):
+                yield part
+        reader.close()
+
+    await files.write_all(parts())
+    return Unpacked(reader.files)
+
+
+async def pack_output(call: RestCall, jobs: list[int] | None) -> Reply:
+    """Get what up to 200 jobs have written so far, as a tar archive of ID/stdout and ID/stderr.
+    An empty stream is left out."""
+    if not jobs:
+        raise InvalidRequest("name the jobs, as in jobs=1,2", ["jobs"])
+    if len(jobs) > _MAX_OUTPUTS:
+        raise TooLarge(f"one request can get the output of {_MAX_OUTPUTS} jobs", ["jobs"])
+    wanted, now = list(product(jobs, ("stdout", "stderr"))), time.time()
+    outputs = [await call.session.read_output(*each) for each in wanted]
+    members = [
+        (NewFile(f"{job}/{stream}", now), output.size)
+        for (job, stream), output in zip(wanted, outputs, strict=True)
+        if output.size
+    ]
+
+    return Reply(_archive(members, (piece for output in outputs async for piece in output)))
+
+
 async def start_job(call: RestCall, job_id: int) -> JobInfo:
     """Say that the uploads of a job with `await_uploads` are done. A repeat does no harm."""
     return await call.session.start(job_id)
@@ -119,6 +204,17 @@ async def put_user_file(
     )
 
 
+async def pack_user_files(call: RestCall, user: str | None) -> Reply:
+    """Get many files of yours, as a tar archive."""
+    return await _pack(call.session.user_files(user=user), call.body.paths)
+
+
+async def unpack_user_files(call: RestCall, path: str, user: str | None) -> Unpacked:
+    """Write a tar archive's files under a path of yours. The reply means that all are whole and
+    in place."""
+    return await _unpack(call.session.user_files(user=user), path, call.stream())
+
+
 async def make_user_directory(call: RestCall, path: str, user: str | None) -> ChangedPath:
     """Make a directory of yours, with those above it. A repeat does no harm."""
     await call.session.user_files(user=user).make_directory(path)
@@ -136,8 +232,10 @@ async def remove_user_file(
 _TEXT = {"type": "string"}
 _FILE = Parameter("path", "path", "From the working directory.", _TEXT, str)
 _PART = Parameter("path", "query", "Only this file or directory.", _TEXT | {"default": "."}, str)
+_INTO = Parameter("path", "query", "The directory to put them in.", _TEXT | {"default": "."}, str)
+_JOBS = Parameter("jobs", "query", "Their ids, with commas between.", _TEXT, job_ids)
 _IF_RANGE = Parameter("If-Range", "header", "An ETag.", _TEXT, str, keyword="version")
-_MODIFIED = number("modified", "Its time, in Unix seconds.", 0, _LATEST, None, whole=False)
+_MODIFIED = number("modified", "Its time, in Unix seconds.", 0, tar.LATEST, None, whole=False)
 _EXECUTABLE = flag("executable", "Whether it is a program.")
 _MODE = Parameter(
     modes.HEADER,
@@ -177,6 +275,9 @@ OPERATIONS = (
         _MODE,
         body=bytes,
     ),
+    route("POST jobs/{id}/pack", pack_job_files, JOB_ID, body=Paths, media_type=tar.MEDIA_TYPE),
+    route("POST jobs/{id}/unpack", unpack_job_files, JOB_ID, _INTO, body=bytes),
+    route("GET output", pack_output, _JOBS, media_type=tar.MEDIA_TYPE),
     route("POST jobs/{id}/start", start_job, JOB_ID),
     route("GET files", list_user_directory, *_OWN),
     route("DELETE files", remove_user_file, *_OWN, _RECURSIVE),
@@ -184,4 +285,6 @@ OPERATIONS = (
     route("PUT files/directory", make_user_directory, *_OWN),
     route("GET files/content", get_user_file, *_OWN, RANGE, _IF_RANGE, media_type=BYTES),
     route("PUT files/content", put_user_file, *_OWN, _MODIFIED, _EXECUTABLE, _MODE, body=bytes),
+    route("POST files/pack", pack_user_files, USER, body=Paths, media_type=tar.MEDIA_TYPE),
+    route("POST files/unpack", unpack_user_files, *_OWN, body=bytes),
 )

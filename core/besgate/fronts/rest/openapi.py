@@ -101,7 +101,7 @@ def _operation(endpoint: RestOperation, components: "_Components") -> _Schema:
     reply = components.of(kind) if attrs.has(kind) and kind is not Reply else {"type": "string"}
     if endpoint.media_type == "text/event-stream":
         reply = {}  # tools take it for the schema of each event
-    elif endpoint.media_type == BYTES:
+    elif endpoint.media_type in (BYTES, "application/x-tar"):
         reply = _BINARY
     success = {endpoint.media_type: {"schema": reply}}
     responses = {str(endpoint.status): {"description": "Success", "content": success}}

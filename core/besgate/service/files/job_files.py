@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,6 @@ import attrs
 from besgate.backend import Forwarder, Handle
 from besgate.model import (
     FileError,
-    FileInfo,
     FileList,
     InvalidRequest,
     NotAuthorized,
@@ -29,7 +28,7 @@ from besgate.service.files.transfer import FileAccess, Reader, check_printable
 from besgate.store import Block, JobRecord
 from besgate.store.attempts import handle_of
 from besgate.worker import files, forwarding
-from besgate.worker.files import NamedFile
+from besgate.worker.files import NamedFile, Version
 from besgate.worker.staging.orders import StagingOrder
 
 if TYPE_CHECKING:
@@ -110,8 +109,8 @@ class WorkingFiles(FileAccess):
         """Whether the job runs in a directory that was made for it."""
         return Path(self._job.directory).is_relative_to(self._job.home)
 
-    def _audit_change(self, action: str, place: NamedFile) -> None:
-        self._service.audit.record(action, self._caller, job=self._job.id, file=place.name)
+    def _facts(self, name: str) -> dict[str, object]:
+        return {"job": self._job.id, "file": name}
 
     def _links(self) -> tuple[Path, ...]:
         job = self._service.jobs.job_of(self._job)
@@ -139,13 +138,15 @@ class WorkingFiles(FileAccess):
 class FeederFiles(WorkingFiles):
     """Those through which a plugin's operation reaches its feeder, in a running job."""
 
+    _upload_action = "input"
+
     def _place(self, name: str) -> NamedFile:
         directory = Path(paths.feeder_directory(self._job.home, self._job.attempt))
         name = check_relative(check_printable(name))
         return NamedFile(Path(self._job.home), directory, name, bounds=(directory,))
 
-    def _audit_change(self, action: str, place: NamedFile) -> None:
-        self._service.audit.record("input", self._caller, job=self._job.id)
+    def _facts(self, name: str) -> dict[str, object]:
+        return {"job": self._job.id}
 
     def _links(self) -> tuple[Path, ...]:
         return ()
@@ -186,8 +187,6 @@ class UnsentFiles(WorkingFiles):
 class FarFiles(UnsentFiles):
     """The same once the other service has the job, and is asked for them."""
 
-    _listed: FileInfo
-
     @property
     def _far_job(self) -> tuple[str, Handle]:
         """Its backend, and what that knows it by."""
@@ -201,12 +200,13 @@ class FarFiles(UnsentFiles):
     async def list(self, path: str = ".", after: str | None = None) -> FileList:
         return await self._call(forwarding.list_far_files, *self._far_job, self._place(path).name)
 
-    async def describe(self, path: str) -> FileInfo:
-        for file in (await self.list(path)).files:
-            if file.path == posixpath.normpath(path):
-                self._listed = file
-                return file
-        raise FileError(f"{path} is not a regular file")
+    async def _describe(self, place: NamedFile, paths: Sequence[str]) -> Iterable[Version]:
+        names = [posixpath.normpath(path) for path in paths]
+        listed = {f.path: f for f in (await self.list(posixpath.commonpath(names) or ".")).files}
+        if unlisted := set(names) - listed.keys():
+            raise FileError(f"{min(unlisted)} is not a regular file")
+        return [Version(listed[name], "", "") for name in names]
 
-    def _reader(self, path: str) -> Reader:
-        return partial(self._call, Forwarder.read_file, *self._far_job, self._listed)
+    async def _read(self, some: tuple[Version, ...], start: int, size: int) -> bytes:
+        size = min(size, some[0].file.size - start) if some[1:] else size
+        return await self._call(Forwarder.read_file, *self._far_job, some[0].file, start, size)

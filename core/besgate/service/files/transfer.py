@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import secrets
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Awaitable, Callable
+from bisect import bisect
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,11 +17,11 @@ from besgate.model import (
     FileInfo,
     FileList,
     InvalidRequest,
+    NewFile,
     ServiceUnavailable,
     TooLarge,
     UnknownFile,
     WrongState,
-    modes,
     printable,
 )
 from besgate.process.channel import Missing
@@ -31,6 +33,9 @@ if TYPE_CHECKING:
     from besgate.service.service import Service
 
 _PIECE_BYTES = 2 * 1024 * 1024
+_FILE_BYTES = 8 * 1024
+"""What a file counts for in a piece, beside its content."""
+_MAX_DESCRIBED = 1000
 
 Reader = Callable[[int, int], Awaitable[bytes]]
 """Takes an offset and a limit."""
@@ -51,21 +56,22 @@ async def for_the_client() -> AsyncIterator[None]:
 
 def check_printable(name: str) -> str:
     if name != printable(name):
-        raise InvalidRequest("a file's name must be printable text", ["file"])
+        raise InvalidRequest(f"a file's name must be printable text, not {name!r:.200}", ["file"])
     return name
 
 
 async def read_in_pieces(read: Reader, start: int, end: int) -> AsyncIterator[bytes]:
-    """It stops early if the file does."""
     while (size := min(end - start, _PIECE_BYTES)) > 0:
         if not (piece := (await read(start, size))[:size]):
-            return
+            raise FileError("the file has become shorter while it was being sent")
         start += len(piece)
         yield piece
 
 
 class FileAccess(JobFiles):
     """A subclass says where a file's name leads, and who may go there."""
+
+    _upload_action = "upload"
 
     def __init__(self, service: "Service", caller: Caller, account: str) -> None:
         self._service, self._caller = service, caller
@@ -76,8 +82,8 @@ class FileAccess(JobFiles):
     def _place(self, name: str) -> NamedFile: ...
 
     @abstractmethod
-    def _audit_change(self, action: str, place: NamedFile) -> None:
-        """Write it in the audit log."""
+    def _facts(self, name: str) -> dict[str, object]:
+        """What the audit log says of a change to the file."""
 
     def _require_to_upload(self) -> None:
         """Raise unless the caller, who may read here, may also write."""
@@ -96,70 +102,78 @@ class FileAccess(JobFiles):
     async def start(self) -> None:
         raise WrongState("these files are no job's")
 
-    async def describe(self, path: str) -> FileInfo:
-        self._described[path] = await self._call(files.describe_file, self._place(path))
-        return self._described[path].file
+    async def describe_all(self, paths: Sequence[str]) -> Sequence[FileInfo]:
+        if not 0 < len(paths) <= _MAX_DESCRIBED:
+            raise InvalidRequest(f"name from 1 to {_MAX_DESCRIBED:,} files at once", ["paths"])
+        place, *_ = map(self._place, paths)  # each is checked, and the first stands for all
+        self._described.update(zip(paths, await self._describe(place, paths), strict=True))
+        return [self._described[path].file for path in paths]
 
-    def _reader(self, path: str) -> Reader:
-        place, version = self._place(path), self._described[path]
-        return lambda start, size: self._call(files.read_file, place, version, start, size)
+    async def _describe(self, place: NamedFile, paths: Sequence[str]) -> Iterable[Version]:
+        return await self._call(files.describe_files, place, tuple(paths))
 
-    async def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
-        """Read from the version of the file that `describe` last saw."""
-        async for piece in read_in_pieces(self._reader(path), start, end):
-            start += len(piece)
-            yield piece
-        if start < end:
-            raise FileError(f"{path} has become shorter while it was being sent")
+    def read_all(
+        self, paths: Sequence[str], start: int = 0, end: int | None = None
+    ) -> AsyncIterator[bytes]:
+        versions = tuple(self._described[path] for path in paths)
+        *starts, total = accumulate((version.file.size for version in versions), initial=0)
 
-    async def write(
-        self,
-        path: str,
-        content: AsyncIterator[bytes],
-        *,
-        modified: float | None = None,
-        executable: bool = False,
-        mode: str | None = None,
-    ) -> FileInfo:
-        self._require_to_upload()
-        upload = Upload(
-            place=self._place(path),
-            token=secrets.token_hex(12),
-            modified=modified,
-            executable=executable,
-            modes=() if mode is None else modes.parse(mode),
-        )
-        try:
-            await self._write_draft(upload, content)
-            written = await self._call(files.commit_upload, upload)
-        except Exception:
-            with contextlib.suppress(FileError, UnknownFile, ServiceUnavailable):
-                await self._call(files.discard_upload, upload)
-            raise
-        self._audit_change("upload", upload.place)
-        return written
+        def read(offset: int, size: int) -> Awaitable[bytes]:
+            first, after = bisect(starts, offset) - 1, bisect(starts, offset + size - 1)
+            return self._read(versions[first:after], offset - starts[first], size)
 
-    async def _write_draft(self, upload: Upload, content: AsyncIterator[bytes]) -> None:
+        return read_in_pieces(read, start, total if end is None else end)
+
+    async def _read(self, some: tuple[Version, ...], start: int, size: int) -> bytes:
+        return await self._call(files.read_files, self._place(some[0].file.path), some, start, size)
+
+    async def write_all(self, parts: AsyncIterable[NewFile | bytes]) -> FileInfo | None:
         """One piece is written while the next comes in."""
-        writing: asyncio.Task[None] | None = None
-        offset = 0
+        self._require_to_upload()
+        writing: asyncio.Task[FileInfo | None] | None = None
+        uploads: tuple[Upload, ...] = ()
         try:
-            async for piece in _in_pieces(content):
+            async for following, content, whole in _to_write(parts):
                 if writing:
                     await writing
-                writing = asyncio.create_task(self._call(files.write_upload, upload, offset, piece))
-                offset += len(piece)
-        finally:
+                place, *_ = (self._place(upload.file.path) for upload in following)
+                uploads = following
+                writing = asyncio.create_task(self._write_piece(place, uploads, content, whole))
+            return await writing if writing else None
+        except Exception:
             if writing:
-                await writing
+                await asyncio.gather(writing, return_exceptions=True)
+                with contextlib.suppress(ServiceUnavailable):
+                    await self._call(files.discard_drafts, place, uploads)
+            raise
+
+    async def _write_piece(
+        self, place: NamedFile, uploads: tuple[Upload, ...], content: bytes, whole: int
+    ) -> FileInfo | None:
+        await self._call(files.write_drafts, place, uploads, content)
+        # First, since a commit that fails may have replaced some of the files.
+        self._audit(self._upload_action, *(upload.file.path for upload in uploads[:whole]))
+        return await self._call(files.commit_drafts, place, uploads[:whole]) if whole else None
+
+    def _audit(self, action: str, *names: str) -> None:
+        with contextlib.suppress(ServiceUnavailable):
+            self._service.audit.record_all(action, self._caller, map(self._facts, names))
 
 
-async def _in_pieces(content: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """At least one, so that an empty file is made too."""
-    parts, size = [], 0
-    async for part in content:
-        parts.append(part)
-        if (size := size + len(part)) >= _PIECE_BYTES:
-            yield b"".join(parts)
-            parts, size = [], 0
-    yield b"".join(parts)
+async def _to_write(
+    parts: AsyncIterable[NewFile | bytes],
+) -> AsyncIterator[tuple[tuple[Upload, ...], bytes, int]]:
+    """Cut and joined into pieces. Each comes after its files, and before how many of them end."""
+    uploads, content = list[Upload](), bytearray()
+    async for part in parts:
+        if isinstance(part, NewFile):
+            uploads.append(Upload(part, secrets.token_hex(12)))
+        else:
+            content += part
+            uploads[-1].size += len(part)
+        if len(content) + len(uploads) * _FILE_BYTES >= _PIECE_BYTES:
+            yield tuple(uploads), bytes(content), len(uploads) - 1
+            last, content = uploads[-1], bytearray()
+            uploads = [Upload(last.file, last.token, last.offset + last.size)]
+    if uploads:
+        yield tuple(uploads), bytes(content), len(uploads)

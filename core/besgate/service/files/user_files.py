@@ -56,24 +56,23 @@ class AccountFiles(FileAccess):
             raise InvalidRequest(f"{name!r:.200} must be a path with no `..`", ["path"])
         return NamedFile(None, Path(self._login.home), name, self._roots)
 
-    def _audit_change(self, action: str, place: NamedFile) -> None:
-        file = place.directory / place.name
-        self._service.audit.record(action, self._caller, account=self._login.user, file=file)
+    def _facts(self, name: str) -> dict[str, object]:
+        return {"account": self._login.user, "file": Path(self._login.home, name)}
 
     async def list_directory(self, path: str) -> Directory:
         return await self._call(files.list_directory, self._place(path))
 
     async def make_directory(self, path: str) -> None:
-        await self._call(files.make_directory, place := self._place(path))
-        self._audit_change("make directory", place)
+        await self._call(files.make_directory, self._place(path))
+        self._audit("make directory", path)
 
     async def remove(self, path: str, *, recursive: bool) -> None:
         place = self._place(path)
         if recursive:  # first, since one that fails may have removed much
-            self._audit_change("remove tree", place)
+            self._audit("remove tree", path)
         await self._call(files.remove_file, place, recursive)
         if not recursive:
-            self._audit_change("remove", place)
+            self._audit("remove", path)
 
 
 class LeftoverFiles:

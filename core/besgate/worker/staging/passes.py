@@ -282,13 +282,10 @@ class _Fetch(_Transfer):
 
 @contextlib.contextmanager
 def _locked(path: Path, flags: int = os.O_RDONLY) -> Iterator[None]:
-    descriptor = os.open(path, flags, 0o666)
-    try:
+    with confinement.closing(os.open(path, flags, 0o666)) as descriptor:
         with contextlib.suppress(OSError):  # a file system that has no locks
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
-    finally:
-        os.close(descriptor)
 
 
 class _Delivery(_Transfer):
