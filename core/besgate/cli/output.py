@@ -2,15 +2,19 @@
 
 import json
 import re
+import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import zip_longest
 
 import click
 
 from besgate.model import Event, JobInfo, codec
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+_GAP, _NARROWEST = "  ", 4
 _SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -53,15 +57,37 @@ def print_fields(fields: Mapping[str, object]) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
+    """On a terminal, the widest columns are folded to fit. In a pipe, a row stays one line."""
+    table = [list(headings), *([plain(cell) for cell in row] for row in rows)]
+    widths = [max(map(_width, column), default=0) for column in zip_longest(*table, fillvalue="")]
+    if sys.stdout.isatty():
+        room = shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
+        while sum(widths) > room and max(widths) > _NARROWEST:
+            widths[widths.index(max(widths))] -= 1
+    head, *rest = ("\n".join(_lines(row, widths)) for row in table)
+    click.echo("\n".join([click.style(head, bold=True), *rest]))
 
-    table = Table(*(Column(name, overflow="fold") for name in headings), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    # In a pipe, a row must stay one line.
-    Console(width=None if sys.stdout.isatty() else 100_000).print(table)
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len  # some characters take two places, and some none
+
+    return cell_len(text)
+
+
+def _lines(row: Sequence[str], widths: Sequence[int]) -> Iterator[str]:
+    for cells in zip_longest(*map(_folded, row, widths), fillvalue=""):
+        padded = (cell + " " * (n - _width(cell)) for cell, n in zip(cells, widths, strict=False))
+        yield _GAP.join(padded).rstrip()
+
+
+def _folded(cell: str, width: int) -> Sequence[str]:
+    if _width(cell) <= width:
+        return (cell,)
+    from rich.cells import chop_cells
+
+    return [part for line in textwrap.wrap(cell, width) for part in chop_cells(line, width)]
 
 
 def state_of(job: JobInfo) -> str:
