@@ -30,6 +30,7 @@ def job(number, size):
         id=number,
         owner=owner,
         account=owner,
+        line=owner,
         backend="local",
         name="rare" if place == 2 else f"job{number % 10}",
         project="rare" if place == 3 else ("even", "other")[number % 2],
@@ -45,7 +46,7 @@ def job(number, size):
         usage={"wall_time": 60, "cpu_time": 55, "cpus": 1},
         **dict.fromkeys(("created_at", "started_at", "ended_at"), EPOCH + number),
     )
-    return NewJob(owner=owner, records=[record], descriptions=[Description(job={})])
+    return NewJob(record=record, description=Description(job={}))
 
 
 def filters_for(size):

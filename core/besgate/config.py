@@ -168,9 +168,9 @@ class LimitsConfig:
     connections: int = field(default=1000, validator=gt(0))
     """For each user but administrators. Behind a proxy or portal, it counts open requests.
     Control has as many again."""
-    unfinished_jobs: int = field(default=100_000, validator=gt(0))
+    unfinished_jobs: int = field(default=200_000, validator=gt(0))
     """The most unfinished jobs of one user. Each member of a sweep counts."""
-    jobs_per_request: int = field(default=10_000, validator=gt(0))
+    jobs_per_request: int = field(default=100_000, validator=gt(0))
     """The most members of one sweep, and the most jobs in one request."""
     failed_logins_per_minute: int = field(default=20, validator=gt(0))
     """By address, and for passwords also by user name. Beyond it, no password is checked."""

@@ -176,9 +176,11 @@ class Hooks:
             if (calls := caller.get_hookimpls())
         }
 
-    def unread_fields(self) -> tuple[set[str], set[str]]:
-        """The fields of `Job` that no hook reads, unless the job has one of the second set."""
-        hooks = [hook for hook in vars(self._manager.hook).values() if hook.spec]
+    def unread_fields(self, *skipped: str) -> tuple[set[str], set[str]]:
+        """The fields of `Job` that no other hook reads, unless it has one of the second set."""
+        hooks = [
+            h for name, h in vars(self._manager.hook).items() if h.spec and name not in skipped
+        ]
         readers = [c.function for h in hooks if "job" in h.spec.argnames for c in h.get_hookimpls()]
         every = set(attrs.fields_dict(Job))
         unread = every.difference(*(getattr(each, "reads", every) for each in readers))
@@ -257,11 +259,11 @@ class Hooks:
         """Each plugin's answer, other than None."""
         if hook not in self._calls:
             return []
-        with _failing_the_request(hook):
+        with _FailingTheRequest(hook):
             return list(getattr(self._manager.hook, f"besgate_{hook}")(**arguments))
 
     def _ask_for_lists(self, hook: str, /, **arguments: object) -> list[Any]:
-        with _failing_the_request(hook):  # a generator fails only now
+        with _FailingTheRequest(hook):  # a generator fails only now
             return [member for answer in self._ask(hook, **arguments) for member in answer]
 
     def map(self, identity: Identity) -> list[Grant]:
@@ -278,7 +280,7 @@ class Hooks:
 
     def rewrite(self, job: Job, target: Target) -> Rewrite:
         done = Rewrite(job)
-        with _failing_the_request("rewrite"):
+        with _FailingTheRequest("rewrite"):
             for _, call in self._calls.get("rewrite", ()):
                 if new := _invoke(call, job=done.job, target=target, dialects=self.dialects):
                     done = Rewrite(new.job, done.notices + new.notices, done.steps + new.steps)
@@ -286,21 +288,22 @@ class Hooks:
 
     def admit(self, job: Job, submitter: Submitter, complete: Callable[[Job], Job]) -> Job:
         """`complete` adds the site's defaults, once the first plugin has had its say."""
-        with _failing_the_request("admit"):
+        with _FailingTheRequest("admit"):
             for position, (_, call) in enumerate(self._calls.get("admit", ())):
                 job = complete(job) if position else job
                 job = _invoke(call, job=job, submitter=submitter, counted=self.count(job)) or job
         return job
 
-    def admit_sweep(self, members: Sequence[Job], is_array: bool, in_turn: bool) -> Sequence[Job]:
-        with _failing_the_request("admit_sweep"):
+    def admit_sweep(
+        self, members: Sequence[Job], is_array: bool, in_turn: bool
+    ) -> Iterator[tuple[int, Job]]:
+        """The members that get other targets, by index. The next plugin is to see those."""
+        with _FailingTheRequest("admit_sweep"):
             for _, call in self._calls.get("admit_sweep", ()):
-                given = tuple(members)
-                members = _invoke(call, members=given, is_array=is_array, in_turn=in_turn) or given
-                for old, new in zip(given, members, strict=True):
-                    if new is not old and _but_for_targets(new) != _but_for_targets(old):
-                        raise ValueError("only the members' targets may be changed")
-        return members
+                answer = _invoke(call, members=members, is_array=is_array, in_turn=in_turn)
+                for index, targets in (answer or {}).items():
+                    pairs = zip((job := members[index]).staging, targets, strict=True)
+                    yield index, job.changed(staging=[attrs.evolve(e, target=t) for e, t in pairs])
 
     def count(self, job: Job) -> Resources:
         """The job's resources, with what its native options add."""
@@ -321,7 +324,7 @@ class Hooks:
             for _, call in self._lacking("confines", hook):
                 alone = getattr(self._alone[id(call.plugin)], f"besgate_{hook}")
                 try:
-                    with _failing_the_request(hook):
+                    with _FailingTheRequest(hook):
                         yield from alone(**asked)
                 except BesgateError as refusal:
                     yield refusal
@@ -341,7 +344,7 @@ class Hooks:
         answers = self._ask(
             "route", job=job, target=target, submitter=submitter, is_choice=is_choice
         )
-        with _failing_the_request("route"):
+        with _FailingTheRequest("route"):
             return sum(map(float, answers))
 
     @property
@@ -386,7 +389,7 @@ class Hooks:
     def translate(self, job: Job, target: Target) -> Translation:
         """What all the JSDL filters make of a job, together."""
         shares = list(filter(None, self._ask("jsdl_filter", job=job, target=target)))
-        with _failing_the_request("jsdl_filter"):
+        with _FailingTheRequest("jsdl_filter"):
             return Translation(
                 options={key: value for share in shares for key, value in share.options.items()},
                 honoured=frozenset().union(*(share.honoured for share in shares)),
@@ -403,10 +406,6 @@ class Hooks:
             yield from ((entry, kind, offer.name) for offer, entry in self._named[hook].values())
 
 
-def _but_for_targets(job: Job) -> object:
-    return vars(job) | {"staging": [(e.file, e.source, e.file_system) for e in job.staging]}
-
-
 def _new_manager() -> pluggy.PluginManager:
     (manager := pluggy.PluginManager("besgate")).add_hookspecs(specifications)
     return manager
@@ -417,14 +416,16 @@ def _invoke(call: pluggy.HookImpl, **arguments: object) -> Any:
     return call.function(*(arguments[name] for name in call.argnames))
 
 
-@contextlib.contextmanager
-def _failing_the_request(hook: str) -> Iterator[None]:
+@attrs.define
+class _FailingTheRequest:
     """A plugin's own fault fails only this request, and says what kind of plugin it was."""
-    try:
-        yield
-    except BesgateError:
-        raise
-    except Exception as error:
-        raise BesgateError(
-            f"a plugin's {_OTHERS.get(hook, hook + ' hook')} failed: {error!r}"
-        ) from error
+
+    hook: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, BesgateError):
+            kind = _OTHERS.get(self.hook, f"{self.hook} hook")
+            raise BesgateError(f"a plugin's {kind} failed: {error!r}") from error

@@ -35,16 +35,11 @@ def store(new_place):
 def record(job_id, home, **fields):
     fields = {"phase": Phase.READY, "state": State.PENDING, "created_at": time.time()} | fields
     where = {"home": str(home), "directory": "/", "backend": "b", "account": "a", "owner": "o"}
-    return JobRecord(id=job_id, **where, **fields)
+    return JobRecord(id=job_id, line="o", **where, **fields)
 
 
 def new_job(job_id, home, **fields):
-    return NewJob(
-        owner="o",
-        idempotency_key=fields.get("idempotency_key"),
-        records=[record(job_id, home, **fields)],
-        descriptions=[Description(job={})],
-    )
+    return NewJob(record=record(job_id, home, **fields), description=Description(job={}))
 
 
 def add(store, home, **fields):
@@ -79,7 +74,7 @@ def recovered(store, *ids, forwards=False):
 
 def test_numbers_go_on_from_the_clock_and_a_key_goes_to_its_last_job(store):
     expired_since, now = add(store, "/x", idempotency_key="k"), time.time()
-    accepted = {n: new_job(n, "/y", idempotency_key="k") for n in (5, 6)}
+    accepted = {n: (new_job(n, "/y", idempotency_key="k"), ()) for n in (5, 6)}
     replay = AuditReplay(accepted=accepted, last_id=6)
     with pytest.raises(ConfigError, match="clock is behind"):
         store.backups.go_on(now - 3600, replay, None, resume=False)

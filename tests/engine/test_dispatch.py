@@ -2,7 +2,6 @@
 
 import math
 
-import attrs
 import pytest
 
 from besgate import Client, Resources
@@ -107,7 +106,7 @@ def test_50000_waiting_jobs_do_not_come_before_anothers_first(with_slots, gate):
     gate.wait_for_start()
     with service.store() as store:
         like = store.jobs.get([running.id])[running.id]
-        descriptions = list(store.jobs.descriptions([running.id]).values())
+        (description,) = store.jobs.descriptions([running.id]).values()
 
         def record(number):
             fresh = {
@@ -117,9 +116,9 @@ def test_50000_waiting_jobs_do_not_come_before_anothers_first(with_slots, gate):
                 "native_id": None,
                 "started_at": None,
             }
-            return attrs.evolve(like, home=f"{like.home}-{number}", idempotency_key=None, **fresh)
+            return like.changed(home=f"{like.home}-{number}", idempotency_key=None, **fresh)
 
-        new = NewJob(owner="admin", records=[record(NEW_ID)], descriptions=descriptions)
+        new = NewJob(record=record(NEW_ID), description=description)
         backlog = store.jobs.add([new] * 50_000)
     first = Client(service.url, service.add_user("newcomer")).submit(sh("true"))
     gate.open()

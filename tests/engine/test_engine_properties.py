@@ -96,23 +96,22 @@ class Machine(RuleBasedStateMachine):
             Block.STAGE_IN * staged | Block.RELEASE * held | Block.DEPENDENCIES * bool(after)
         )
 
-        def records():
+        def record():
             home = f"{self.jobs_root}/{group}/members/{NEW_ID}"
             where = {"backend": BACKEND, "home": home, "directory": f"{home}/work"}
             what = {"array_key": group, "blocks": blocks}
             what |= {"has_staging": staged, "stages_out": staged}
             when = {"phase": blocks.phase, "state": State.PENDING, "created_at": self.clock.time()}
-            return [JobRecord(id=0, owner=owner, account=owner, **where, **what, **when)]
+            return JobRecord(id=0, owner=owner, account=owner, line=owner, **where, **what, **when)
 
         for job_id in range(len(self.ids) + 1, len(self.ids) + 1 + count):
             job = sh(PROGRAM, environment={"BESGATE_SIMULATED": str(job_id)})
             new = NewJob(
-                owner=owner,
-                records=records(),
-                descriptions=[Description(job=codec.dump(job, defaults=False))],
+                record=record(),
+                description=Description(job=codec.dump(job, defaults=False)),
                 dependencies=[(on, "after_any") for on in after],
             )
-            self.ids += [record.id for record in self.store.jobs.add([new])]
+            self.ids += [stored.id for stored in self.store.jobs.add([new])]
             self.after[job_id] = after
             self.on_hold |= {job_id} if held else set()
         self.go_on(then)

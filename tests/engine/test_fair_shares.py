@@ -53,16 +53,16 @@ class World:
         self.engine = self.new_engine()
 
     def submit(self, owner, queue, count, *, blocks=0, as_array=True):
-        def records():
+        def record():
             home, held_by = f"{self.root}/{queue}/{owner}/members/{NEW_ID}", Block(blocks)
             who = {"owner": owner, "account": owner, "line": f"{owner} {queue}"}
             where = {"backend": BACKEND, "home": home, "directory": f"{home}/work"}
             what = {"array_key": who["line"] if as_array else None, "blocks": held_by}
             when = {"phase": held_by.phase, "state": State.PENDING, "created_at": 1}
-            return [JobRecord(id=0, **who, **where, **what, **when)]
+            return JobRecord(id=0, **who, **where, **what, **when)
 
         description = Description(job=codec.dump(sh("true"), defaults=False))
-        new = NewJob(owner=owner, records=records(), descriptions=[description])
+        new = NewJob(record=record(), description=description)
         ids = [job.id for job in self.store.jobs.add([new] * count)]
         self.engine.wake()
         self.engine.run_for(5)

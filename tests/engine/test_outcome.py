@@ -11,7 +11,7 @@ from besgate.store import JobRecord
 from besgate.worker.inspect import InspectionResult
 
 JOB = JobRecord(
-    **dict.fromkeys(("owner", "account", "home", "directory", "backend"), "any"),
+    **dict.fromkeys(("owner", "account", "home", "directory", "backend", "line"), "any"),
     id=1,
     created_at=1,
     phase=Phase.EXECUTING,

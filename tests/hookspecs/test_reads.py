@@ -82,12 +82,12 @@ def start(tmp_path, monkeypatch, request):
 )
 def test_a_hook_sees_every_job_unless_it_has_said_what_it_reads(start, declaration, asked_about):
     _, ann, plugin = start(declaration)
-    for name in "abc":
+    for name in ("a1", "b1", "c1"):
         job = ann.submit(Job("echo", [name], name=name, environment={"N": name}, hold=True))
         stored = ann.description(job.id)
         assert (job.name, stored.arguments, stored.environment) == (name, (name,), {"N": name})
         assert stored.setup == ("true",)
-    assert "".join(filter(None, plugin.seen)) == asked_about
+    assert "".join(name[0] for name in plugin.seen if name) == asked_about
 
 
 def test_other_resources_and_other_users_are_asked_about(start):
@@ -139,10 +139,9 @@ def test_a_plugin_can_judge_a_sweep_as_a_whole(start):
 @pytest.mark.parametrize(
     "change",
     [
+        "{3: [None, None]}",
+        "{0: [None]}",
         "members[1:]",
-        "members[::-1]",
-        "[*members, members[0]]",
-        "[attrs.evolve(job, staging=job.staging[::-1]) for job in members]",
     ],
 )
 def test_a_plugin_cannot_change_which_members_run(start, change):
@@ -168,6 +167,7 @@ def test_a_hook_that_leaves_out_the_job_is_still_called_for_each(start):
         ("environment", {}, {"LD_PRELOAD": "mine.so"}),
         ("arguments", (), ("--mine",)),
         ("name", None, "mine"),
+        ("name", "x", "mine"),
     ],
 )
 def test_a_hook_overwrites_a_value_after_a_job_that_had_it_already(start, name, forced, other):
@@ -194,4 +194,4 @@ def test_members_that_a_plugin_gives_as_jobs_go_where_their_sweep_is_routed():
             return iter([Job("a"), Job("b")])
 
     request = Reading(Job("a"), sweep=Pair()).bound_for("far")
-    assert [each.job.backend for each in sweeps.members(request, ())] == ["far", "far"]
+    assert [each.job.backend for each in sweeps.members(request, None)] == ["far", "far"]

@@ -29,7 +29,7 @@ from support.sweeps import read
 
 FULL_SIZE = bool(os.environ.get("ALL_FAULTS"))
 LIMITS, SERVER, STAGING, BACKEND = Config().limits, Config().server, Config().staging, Settings()
-SWEEP, ID = LIMITS.jobs_per_request, 99_999_999
+SWEEP, ARRAY, ID = LIMITS.jobs_per_request, 10_000, 99_999_999
 
 
 def script(size):
@@ -37,13 +37,13 @@ def script(size):
 
 
 NEEDS = {
-    "an array of 10,000": (10_000, SWEEP),
+    "a sweep of 100,000": (100_000, SWEEP),
     "the largest sweep, with a script of 10 KB": (
         sweeps.estimated_bytes(read(Job(script=script(10_000), sweep={"i": f"1..{SWEEP}"}))),
         sweeps.MAX_BYTES,
     ),
     "the largest sweep, sent whole to a worker": (2 * sweeps.MAX_BYTES, MAX_LINE),
-    "ten such sweeps unfinished": (10 * SWEEP, LIMITS.unfinished_jobs),
+    "that and ten large arrays unfinished": (SWEEP + 10 * ARRAY, LIMITS.unfinished_jobs),
     "selecting every unfinished job, and its sweep": (
         2 * LIMITS.unfinished_jobs,
         queries.MAX_REFERENCES,
@@ -52,8 +52,8 @@ NEEDS = {
         len(json.dumps({"ids": [ID] * queries.MAX_REFERENCES})),
         SERVER.max_request_size,
     ),
-    "a sweep's usage records": (SWEEP, queries.MAX_REPORTED_JOBS),
-    "naming a sweep's members in SOAP": (SWEEP, MAX_IDENTIFIERS),
+    "a large array's usage records": (ARRAY, queries.MAX_REPORTED_JOBS),
+    "naming its members in SOAP": (ARRAY, MAX_IDENTIFIERS),
     "their bytes": (MAX_IDENTIFIERS * len(reference(ID)), SERVER.max_request_size),
     "their tags": (MAX_IDENTIFIERS * reference(ID).count("<"), MAX_TAGS),
     "watching 1,000 jobs by their ids": (1000, parameters._MAX_JOBS),
@@ -104,14 +104,14 @@ def test_the_ids_of_accepted_jobs_are_given_though_a_later_request_fails(
 
 
 @pytest.mark.skipif(not FULL_SIZE, reason="it takes a minute; set ALL_FAULTS=1")
-def test_six_of_the_largest_arrays_are_accepted_and_cancelled_by_their_state(start_service):
+def test_six_large_arrays_are_accepted_and_cancelled_by_their_state(start_service):
     service = start_service()
     user = service.client_for(service.add_user("many"))
-    sweep = Job(script=script(4096), sweep={"i": f"1..{SWEEP}"}, hold=True)
+    sweep = Job(script=script(4096), sweep={"i": f"1..{ARRAY}"}, hold=True)
     ids = [user.submit(sweep).id for _ in range(6)]
     results = user.control("cancel", {"state": "pending"})
-    assert (len(results) >= 6 * SWEEP, {result.error for result in results}) == (True, {None})
-    assert {user.wait(job_id, 600).members["Cancelled"] for job_id in ids} == {SWEEP}
+    assert (len(results) >= 6 * ARRAY, {result.error for result in results}) == (True, {None})
+    assert {user.wait(job_id, 600).members["Cancelled"] for job_id in ids} == {ARRAY}
 
 
 _DAWDLING = """

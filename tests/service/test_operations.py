@@ -50,10 +50,10 @@ def make_a_past(database):
     """One real row, and copies of it with their events."""
     database.write_bytes(empty_database())
     now = time.time()
-    fields = dict.fromkeys(("owner", "account", "home", "directory"), "past")
+    fields = dict.fromkeys(("owner", "account", "home", "directory", "line"), "past")
     fields |= {"phase": Phase.DONE, "state": State.FINISHED, "outcome": "succeeded"}
     record = JobRecord(id=1, backend="old", created_at=now, expires_at=now + 1e6, **fields)
-    new = NewJob(owner="past", records=[record], descriptions=[Description(job={})])
+    new = NewJob(record=record, description=Description(job={}))
     with contextlib.closing(Store(database)) as store:
         store.jobs.add([new])
     numbers = f"WITH n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < {FINISHED})"

@@ -3,6 +3,7 @@
 import itertools
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -56,7 +57,8 @@ def document(*sweeps, resources=""):
 
 def expand(request):
     request = read(request)
-    members = [member.job for member in sweeps.members(request, ())]
+    unchanged = SimpleNamespace(extensions=(), rewrite=lambda member: (member, None))
+    members = [member.job for member in sweeps.members(request, unchanged)]
     assert len(members) == request.sweep.size
     return members
 
@@ -179,7 +181,7 @@ def test_a_wrong_short_form(wrong):
 @pytest.mark.parametrize(
     "request_",
     [
-        sh("true", sweep={"i": "1..101", "j": "1..100"}),
+        sh("true", sweep={"i": "1..101", "j": "1..1000"}),
         sh("true", sweep=dict.fromkeys("abcd", "1..999999999999999999")),
         sh("true", "x" * 100_000, sweep={"i": "1..10000"}),
         document(sweep(FIRST + "<LoopDouble start='0' end='1' step='1e-50'/>")),
@@ -187,14 +189,14 @@ def test_a_wrong_short_form(wrong):
     ids=["members", "vast", "bytes", "jsdl"],
 )
 def test_too_large_a_sweep_is_refused_before_it_is_expanded(service, request_):
-    with pytest.raises(TooLarge, match=r"the limit is 10,000|come to over"):
+    with pytest.raises(TooLarge, match=r"the limit is 100,000|come to over"):
         service.client.submit(request_)
 
 
 def test_refused_sweeps_count_against_a_requests_limit(service):
-    late = sh("true", working_directory="{f}", sweep={"f": ["a", "../x"], "i": "1..3000"})
+    late = sh("true", working_directory="{f}", sweep={"f": ["a", "../x"], "i": "1..30000"})
     first, second = (result.error.detail for result in service.client.submit_all([late, late]))
-    assert ("must stay inside" in first, "over 10,000 jobs" in second) == (True, True)
+    assert ("must stay inside" in first, "over 100,000 jobs" in second) == (True, True)
 
 
 def test_a_filter_judges_each_member_by_itself(service):

@@ -36,11 +36,7 @@ ADMIN, ALICE = (
 def new_job(**fields):
     fixed = {"backend": "b", "home": "/h", "directory": "/h", "phase": "done", "state": "Finished"}
     fields = fixed | {"owner": "alice", "account": "alice", "created_at": EPOCH} | fields
-    return NewJob(
-        owner=fields["owner"],
-        records=[JobRecord(id=0, **fields)],
-        descriptions=[Description(job={})],
-    )
+    return NewJob(record=JobRecord(id=0, line="", **fields), description=Description(job={}))
 
 
 @contextlib.contextmanager

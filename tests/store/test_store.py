@@ -4,10 +4,10 @@ import contextlib
 import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import get_origin
+from typing import get_origin, get_type_hints
 
-import attrs
 import pytest
+from msgspec.structs import replace
 
 from besgate.model import ConfigError, Outcome, ServiceUnavailable, codec
 from besgate.store import Block, Commit, Request, SecretKey, Store, Stray, migrate, pending, users
@@ -36,7 +36,7 @@ def test_the_migrations_give_a_column_for_each_field_of_a_record(new_place, tabl
         held = (kind for base, kind in kinds.items() if issubclass(get_origin(bare) or bare, base))
         return next(held, "JSON"), is_optional
 
-    wanted = {field.name: column_for(field.type) for field in attrs.fields(table.record)}
+    wanted = {name: column_for(kind) for name, kind in get_type_hints(table.record).items()}
     assert columns_of(new_place())[table.name] == wanted
 
 
@@ -85,17 +85,17 @@ def test_a_job_reads_back_as_it_was_stored(stores):
     one, other = stores
     large = {"slots": 2**53, "priority": -(2**40), "exit_code": 2**32, "created_at": 0.1 + 0.2}
     job = new_job(**large, blocks=Block.ACTIVATION, phase="waiting", resources={"é": [1]})
-    (stored,) = one.jobs.add([attrs.evolve(job, sealed={0: b"\0\xff"})])
+    (stored,) = one.jobs.add([replace(job, sealed=b"\0\xff")])
     assert other.jobs.get([stored.id]) == {stored.id: stored}
-    assert other.jobs.descriptions([stored.id]) == {stored.id: job.descriptions[0]}
+    assert other.jobs.descriptions([stored.id]) == {stored.id: job.description}
     assert other.jobs.sealed(stored.id) == b"\0\xff"
     assert [job.resources for job in other.jobs.to_activate()] == ['{"\\u00e9": [1]}']
 
 
 def test_an_end_is_logged_counted_and_told_to_dependants(stores):
     one, other = stores
-    (first,) = one.jobs.add([attrs.evolve(new_job(has_staging=True), sealed={0: b"secret"})])
-    (second,) = one.jobs.add([attrs.evolve(new_job(), dependencies=[(first.id, "after")])])
+    (first,) = one.jobs.add([replace(new_job(has_staging=True), sealed=b"secret")])
+    (second,) = one.jobs.add([replace(new_job(), dependencies=[(first.id, "after")])])
     ended = first.changed(phase="done", state="Finished", outcome="succeeded", expires_at=9.0)
     one.jobs.save(Commit(now=2, changed={1: ended}, before={1: first}, steps=[ended]))
     assert [(event.number, event.state) for event in other.events.of(1)] == [

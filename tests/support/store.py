@@ -31,9 +31,5 @@ def columns_of(place):
 def new_job(**fields):
     fixed = {"backend": "b", "home": "/h", "directory": "/h", "phase": "ready", "state": "Pending"}
     fields = fixed | {"owner": "ann", "account": "ann", "created_at": 1.5} | fields
-    return NewJob(
-        owner=fields["owner"],
-        idempotency_key=fields.get("idempotency_key"),
-        records=[JobRecord(id=0, **fields)],
-        descriptions=[Description(job={"odd": "\0\ud800"})],
-    )
+    record = JobRecord(id=0, **{"line": fields["owner"]} | fields)
+    return NewJob(record=record, description=Description(job={"odd": "\0\ud800"}))

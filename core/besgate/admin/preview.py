@@ -61,12 +61,11 @@ def preview(
         request = request.with_job(job)
     chooser = BackendChooser(config, admission, lambda n: Standing.of(inventory(n), Counter()))
     try:
-        choice = chooser.route(request, _caller())
+        choice = chooser.route(request, _caller(), lambda *_: None)
         if count := choice.size:
-            members = sweeps.members(choice.request, admission.extensions)
-            jobs = [_admit(admission, member).job for member in members]
-            in_turn = choice.request.job.max_concurrent == 1
-            hooks.admit_sweep(jobs, choice.is_array, in_turn)
+            members = sweeps.members(choice.request, admission)
+            jobs = [chooser.admit(member, _caller()).admitted.job for member in members]
+            list(hooks.admit_sweep(jobs, choice.is_array, choice.request.job.max_concurrent == 1))
     except BesgateError:
         with contextlib.suppress(BesgateError):  # how the script was read may explain the refusal
             sections = _as_read(admission.rewrite(request)[1])
@@ -79,7 +78,7 @@ def preview(
         return _written(request, form, hooks.job_extensions)
     if count:
         sections[f"The sweep has {count:,} members. The first is shown, as a job by itself"] = ""
-    return _joined(sections | _submission(config, choice.admitted))
+    return _joined(sections | _submission(config, choice.shared.admitted))
 
 
 def _as_read(rewrite: Rewrite, notices: Sequence[str] = ()) -> dict[str, str]:
@@ -125,11 +124,6 @@ def _choice(route: Choice) -> str:
 def _caller() -> Caller:
     own = Login.current()
     return Caller(name=own.user, role=Role.USER, identity=Identity(""), accounts={own.user: own})
-
-
-def _admit(admission: Admission, request: Reading) -> AdmittedJob:
-    caller = _caller()
-    return admission.admit(admission.rewrite(request)[0], caller.submitter, caller.login)[0]
 
 
 def _written(request: Reading, form: str, extensions: Extensions) -> str:

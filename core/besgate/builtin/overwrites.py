@@ -38,14 +38,20 @@ class _Write(NamedTuple):
 
 
 @hookimpl(trylast=True)
-def besgate_admit_sweep(members: Sequence[Job], is_array: bool, in_turn: bool) -> list[Job]:
+def besgate_admit_sweep(
+    members: Sequence[Job], is_array: bool, in_turn: bool
+) -> dict[int, list[str | None]]:
     """A script's own array has the streams that its scheduler would give it."""
-    folders = Counter(
-        _place(entry.target) for job in members for entry in job.staging if _is_to_folder(entry)
-    )
-    members = [_with_own_targets(job, folders) for job in members]
-    first: dict[str, tuple[int, _Write]] = {}
-    for number, job in enumerate(members, start=1):
+    folders, writers = Counter[str](), []
+    for index, job in enumerate(members):
+        if job.staging or ((job.stdout or job.stderr) and not is_array):
+            folders.update(_place(entry.target) for entry in job.staging if _is_to_folder(entry))
+            writers.append(index)
+    first, targets = dict[str, tuple[int, _Write]](), {}
+    for index in writers:
+        number, job = index + 1, _with_own_targets(asked := members[index], folders)
+        if job is not asked:
+            targets[index] = [entry.target for entry in job.staging]
         for write in _writes(member_directory("/\0", number), job, is_array, in_turn):
             other, earlier = first.setdefault(write.place, (number, write))
             if other != number and not (write.way and write.way == earlier.way):
@@ -56,7 +62,7 @@ def besgate_admit_sweep(members: Sequence[Job], is_array: bool, in_turn: bool) -
             other, outer = first.get(folder) or first.get(f"{folder}?") or (number, write)
             if other != number and outer.shown.startswith("target"):
                 raise _clash(other, number, outer)
-    return members
+    return targets
 
 
 def _clash(first: int, second: int, write: _Write) -> InvalidRequest:
@@ -84,13 +90,11 @@ def _with_own_targets(job: Job, folders: Counter[str]) -> Job:
         return attrs.evolve(entry, target=f"{path.removesuffix('/')}/{name}{mark}{query}")
 
     staging = tuple(map(named, job.staging))
-    return job if staging == job.staging else attrs.evolve(job, staging=staging)
+    return job if staging == job.staging else job.changed(staging=staging)
 
 
 def _writes(home: str, job: Job, is_array: bool, in_turn: bool) -> Iterator[_Write]:
     streams = [name for name in ("stdout", "stderr") if getattr(job, name) and not is_array]
-    if not (streams or job.staging):
-        return
     job = with_plain_paths(home, _mounted(job))
     directory = str(base_directory(Path(home), job))
     for stream in streams:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -25,6 +26,8 @@ from besgate.model import (
 
 _MAX_FILLED = 2 * 1024 * 1024
 _PATHS = Job.fields_with(Trait.PATH)
+_Maker = Callable[[dict[str, str]], Any]
+"""Takes a member's values, and gives a part of its job."""
 
 
 @hookimpl
@@ -45,8 +48,11 @@ class ValueSweep(Sweep):
     def members(self) -> Iterator[Job]:
         """The last parameter changes fastest."""
         _check_placeholders(job := self._job)
-        for values in itertools.product(*self._values):
-            yield _member(job, dict(zip(job.sweep, values, strict=True)))
+        makers = dict(_makers(job))
+        base = job.changed(sweep={}, max_concurrent=None)
+        for combination in itertools.product(*self._values):
+            values = dict(zip(job.sweep, combination, strict=False))
+            yield base.changed(**{name: make(values) for name, make in makers.items()})
 
 
 def _lacks_step(written: str, loop: Loop) -> bool:
@@ -75,42 +81,64 @@ def _check_placeholders(job: Job) -> None:
             raise UnsupportedFeature(f"{{{min(found)}}} cannot be swept in {where}", [name])
 
 
-def _member(job: Job, values: Mapping[str, str]) -> Job:
-    longest = max(map(len, values.values()))
+def _filler(text: str, names: Collection[str], escape: Callable[[str], str] = str) -> _Maker:
+    """The text is searched once, and not for each member."""
+    parts = SWEEP_PLACEHOLDER.split(text)
+    places = [(at, parts[at]) for at in range(1, len(parts), 2) if parts[at] in names]
+    parts[1::2] = (f"{{{name}}}" for name in parts[1::2])
 
-    def filled(text: str, values: Mapping[str, str] = values) -> str:
-        if "{" not in text:
-            return text
-        if text.count("{") * longest > _MAX_FILLED:
-            raise TooLarge("a text is too long once the sweep's values are in it", ["sweep"])
-        return SWEEP_PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+    def filled(values: Mapping[str, str]) -> str:
+        size = 0
+        for at, name in places:
+            parts[at] = value = escape(values[name])
+            if (size := size + len(value)) > _MAX_FILLED:
+                raise TooLarge("a text is too long once the sweep's values are in it", ["sweep"])
+        return "".join(parts)
 
-    def transfer(entry: Staging) -> Staging:
-        quoted = {name: quote(value) for name, value in values.items()}
-        source, target = (uri and filled(uri, quoted) for uri in (entry.source, entry.target))
-        return attrs.evolve(entry, file=filled(entry.file), source=source, target=target)
+    return filled if places else lambda _: text
 
-    def substitution(entry: Substitution) -> Substitution:
-        tokens = {token: filled(text) for token, text in entry.tokens.items()}
-        return attrs.evolve(entry, file=filled(entry.file), tokens=tokens)
 
-    def at(place: str, text: str) -> str:
-        if place not in job.patterns:
-            return filled(text)
-        return filled(text, {name: value.replace("$", "$$") for name, value in values.items()})
+def _makers(job: Job) -> Iterator[tuple[str, _Maker]]:
+    """For each field that the values go into."""
+    names = job.sweep.keys()
 
-    texts: dict[str, Any] = {n: at(n, t) for n in ("name", *_PATHS) if (t := getattr(job, n))}
-    changes: dict[str, Any] = dict(
-        texts,
-        arguments=list(map(filled, job.arguments)),
-        environment={
-            **values,
-            **{n: at(f"environment.{n}", t) for n, t in job.environment.items()},
-        },
-        labels={name: filled(text) for name, text in job.labels.items()},
-        staging=list(map(transfer, job.staging)),
-        substitutions=list(map(substitution, job.substitutions)),
-        sweep={},
-        max_concurrent=None,
-    )
-    return Job(**vars(job) | changes)  # twice as quick as `attrs.evolve`
+    def is_swept(value: object) -> bool:
+        return not names.isdisjoint(re.findall(r"\{(\w+)\}", repr(value)))
+
+    def at(place: str, text: str) -> _Maker:
+        return _filler(text, names, _in_pattern if place in job.patterns else str)
+
+    def table(texts: Mapping[str, _Maker]) -> _Maker:
+        return lambda values: {name: make(values) for name, make in texts.items()}
+
+    def each(makers: Sequence[_Maker]) -> _Maker:
+        return lambda values: tuple([make(values) for make in makers])
+
+    def entry(old: Staging | Substitution, **parts: _Maker) -> _Maker:
+        changes = table({"file": _filler(old.file, names), **parts})
+        return lambda values: attrs.evolve(old, **changes(values))
+
+    def transfer(old: Staging) -> _Maker:
+        uris = {"source": old.source, "target": old.target}
+        return entry(old, **{end: _filler(uri, names, quote) for end, uri in uris.items() if uri})
+
+    def substitution(old: Substitution) -> _Maker:
+        return entry(old, tokens=table({t: _filler(text, names) for t, text in old.tokens.items()}))
+
+    variables = table({n: at(f"environment.{n}", text) for n, text in job.environment.items()})
+    yield "environment", lambda values: values | variables(values)
+    for name in ("name", *_PATHS):
+        if is_swept(text := getattr(job, name)):
+            yield name, at(name, text)
+    if is_swept(job.labels):
+        yield "labels", table({name: _filler(text, names) for name, text in job.labels.items()})
+    if is_swept(job.arguments):
+        yield "arguments", each([_filler(text, names) for text in job.arguments])
+    if is_swept([(e.file, e.source, e.target) for e in job.staging]):
+        yield "staging", each(list(map(transfer, job.staging)))
+    if is_swept(job.substitutions):
+        yield "substitutions", each(list(map(substitution, job.substitutions)))
+
+
+def _in_pattern(value: str) -> str:
+    return value.replace("$", "$$")

@@ -31,9 +31,9 @@ Hook = TypeVar("Hook", bound=Callable[..., Any])
 def reads(*fields: str, all_with: Collection[str] = ()) -> Callable[[Hook], Hook]:
     """Under `@hookimpl`: say which fields of `Job` the hook's answer depends on.
 
-    Of a job that has a field in `all_with`, it may read any. If every hook that is offered a job
-    says what it reads, one user's jobs that differ only in unread values, such as their arguments,
-    share one answer for up to a second. Otherwise the hooks see each job.
+    Of a job that has a field in `all_with`, it may read any. If every hook of admission says what
+    it reads, jobs that differ only in unread values, such as their arguments, share one answer: a
+    sweep's members, and for up to a second one user's jobs. Otherwise the hooks see each job.
     """
     if unknown := {*fields, *all_with} - attrs.fields_dict(Job).keys():
         raise TypeError(f"a job has no field {min(unknown)!r}")

@@ -2,7 +2,7 @@
 
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pluggy
@@ -71,8 +71,8 @@ def besgate_rewrite(job: Job, target: Target, dialects: Sequence[Dialect]) -> Re
     """Return the job that the user meant, as with a script's directives in its fields, or None.
 
     Called before admission, for each backend that is tried, with what the plugin before returned.
-    The result counts as the user's own request, and may be a sweep. Each member is then given
-    again, so rewriting a result must change nothing. `dialects` has those of all plugins.
+    The result counts as the user's own request, and may be a sweep, whose members are not
+    rewritten again. `dialects` has those of all plugins.
     """
 
 
@@ -88,7 +88,7 @@ def besgate_admit(job: Job, submitter: Submitter, counted: Resources) -> Job | N
     The job's `surroundings`, `secret_environment` and `default_environment` hold secrets, so copy
     nothing from them. They can be changed or removed; a sweep has one set for all members.
 
-    Each member of a sweep is admitted by itself, on any thread. A job whose resources are changed
+    A sweep's members are new jobs too, and come on any thread. A job whose resources are changed
     is admitted again, and only the resources of that result count.
 
     `counted` is the job's resources with what its native options add. Hold that to any limit.
@@ -96,11 +96,13 @@ def besgate_admit(job: Job, submitter: Submitter, counted: Resources) -> Job | N
 
 
 @_hookspec
-def besgate_admit_sweep(members: Sequence[Job], is_array: bool, in_turn: bool) -> list[Job] | None:
-    """Judge a sweep's admitted members together, as `besgate_admit` does one job.
+def besgate_admit_sweep(
+    members: Sequence[Job], is_array: bool, in_turn: bool
+) -> Mapping[int, Sequence[str | None]] | None:
+    """Judge a sweep's admitted members together. Raise to refuse it.
 
-    Change only their staging targets, as they are not admitted again. `is_array` says that they are
-    a script's own array, and `in_turn` that each ends before the next begins.
+    To change a member, return the target of each of its staging entries, by its index. `is_array`
+    says that they are a script's own array, and `in_turn` that each ends before the next begins.
     """
 
 

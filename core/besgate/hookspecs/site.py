@@ -148,7 +148,7 @@ class Context(ABC):
     @abstractmethod
     async def job_ids(self, *conditions: Condition) -> Sequence[int]:
         """The ids of everyone's jobs that meet all the conditions, in rising order, and at most the
-        newest 200,000. A sweep's members are listed, and the sweep is not."""
+        newest 400,000. A sweep's members are listed, and the sweep is not."""
 
     @abstractmethod
     async def cancel(self, job_ids: Sequence[int], phases: Collection[Phase], cause: str) -> None:

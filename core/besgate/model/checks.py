@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -36,12 +36,11 @@ def invalid(field: "attrs.Attribute[Any]", problem: str) -> InvalidRequest:
     return InvalidRequest(f"{field.name} {problem}", [field.name])
 
 
-def _strings(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        return [value]
-    if isinstance(value, tuple):
-        return [string for member in value for string in _strings(member)]
-    return [*value, *_strings(tuple(value.values()))] if isinstance(value, Mapping) else [value]
+def _strings(value: Any) -> Iterable[Any]:
+    """A table's keys and values, a tuple's members, or the value itself."""
+    if isinstance(value, str | tuple):
+        return [value] if isinstance(value, str) else value
+    return [*value, *value.values()] if isinstance(value, dict | Mapping) else [value]
 
 
 def text(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
@@ -50,8 +49,10 @@ def text(_: Any, field: "attrs.Attribute[Any]", value: Any) -> None:
         return
     for string in _strings(value):
         if not isinstance(string, str):
-            raise invalid(field, f"must hold text, not {type(string).__name__}")
-        if bad := _NOT_XML.search(string):
+            if not isinstance(string, tuple | Mapping):
+                raise invalid(field, f"must hold text, not {type(string).__name__}")
+            text(_, field, string)
+        elif not string.isprintable() and (bad := _NOT_XML.search(string)):
             if (byte := ord(bad[0]) - 0xDC00) in range(0x80, 0x100):  # a surrogate escape
                 raise invalid(field, f"holds the byte 0x{byte:X}, which is not UTF-8; use UTF-8")
             raise invalid(field, f"holds U+{ord(bad[0]):04X}, a character that XML cannot carry")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import chain
+from operator import attrgetter
 from pathlib import PurePath
 from typing import Any, ClassVar
 
@@ -65,12 +66,13 @@ class Trait(enum.Flag):
     SANDBOXED = enum.auto()
     """It is only recorded, or chooses resources, or acts within a sandbox and its directory."""
     OWN_VALUE = enum.auto()
-    """Only plugins judge it, so jobs that differ in it can share an admission. See `reads`."""
+    """Jobs that differ only in it can share an admission, unless a plugin `reads` it."""
 
 
 # What a token for templates may set, a sandbox allows too.
 _HARMLESS = Trait.FOR_TEMPLATES | Trait.SANDBOXED
 _OWN = _HARMLESS | Trait.OWN_VALUE
+_OWN_PATH = Trait.PATH | Trait.REPLACED | Trait.OWN_VALUE
 
 
 def _as_entries(entries: Iterable[Staging]) -> tuple[Staging, ...]:
@@ -120,6 +122,12 @@ def _script(_: object, member: "attrs.Attribute[Any]", script: Any) -> None:
         line = script.count("\n", 0, bad.start()) + 1
         what = "a NUL" if bad[0] == "\0" else f"the lone surrogate U+{ord(bad[0]):04X}"
         raise checks.invalid(member, f"holds {what} on line {line}")
+    _at_most(MAX_SCRIPT_BYTES, len(script_bytes(script)), "bytes in its script")
+
+
+def _at_most(limit: int, size: int, what: str) -> None:
+    if size > limit:
+        raise TooLarge(f"the job has {size:,} {what}; the limit is {limit:,}")
 
 
 def _about(traits: Trait, text: str) -> dict[str, Any]:
@@ -232,12 +240,12 @@ class Job:
         metadata=_about(Trait.SANDBOXED, "Shell lines to run first, such as `module load gcc`."),
     )
     working_directory: str | None = _text(
-        Trait.PATH | Trait.REPLACED,
+        _OWN_PATH,
         "An existing absolute path, or a relative one to create in the job's own directory.",
     )
-    stdin: str | None = _text(Trait.PATH | Trait.REPLACED, "The file to read standard input from.")
-    stdout: str | None = _text(Trait.PATH | Trait.REPLACED, "The file to write standard output to.")
-    stderr: str | None = _text(Trait.PATH | Trait.REPLACED, "The file to write standard error to.")
+    stdin: str | None = _text(_OWN_PATH, "The file to read standard input from.")
+    stdout: str | None = _text(_OWN_PATH, "The file to write standard output to.")
+    stderr: str | None = _text(_OWN_PATH, "The file to write standard error to.")
     append_output: bool = _flag(
         Trait.REPLACED | Trait.SANDBOXED, "Add to the output files, where they exist already."
     )
@@ -357,18 +365,20 @@ class Job:
             raise InvalidRequest("a job has an executable or a script, not both", ["script"])
         if not (self.submit_directory or "/").startswith("/"):
             raise InvalidRequest("submit_directory must be absolute", ["submit_directory"])
-        for name in (*self.environment, *self.secret_environment, *self.default_environment):
-            if not VARIABLE_NAME.fullmatch(name):
-                raise InvalidRequest(
-                    f"environment: {name[:80]!r} is not a variable's name", ["environment"]
-                )
+        variables = []
+        for table in (self.environment, self.secret_environment, self.default_environment):
+            for name, value in table.items():
+                if not VARIABLE_NAME.fullmatch(name):
+                    message = f"environment: {name[:80]!r} is not a variable's name"
+                    raise InvalidRequest(message, ["environment"])
+                variables.append(f"{name}={value}")
         directory = self.working_directory or ""
         if not directory.startswith("/") and ".." in directory.split("/"):
             raise InvalidRequest(
                 "a relative working_directory must stay inside the job's directory",
                 ["working_directory"],
             )
-        self._check_size()
+        self._check_size(variables)
         if self.file_systems or self.relative_to:
             self._check_file_systems()
         for place in self.patterns:
@@ -391,10 +401,24 @@ class Job:
         used = (*self.relative_to.values(), *(file.file_system for file in files))
         return list(dict.fromkeys(filter(None, (*used, *(s.name for s in self.file_systems)))))
 
+    def changed(self, **changes: Any) -> "Job":
+        """As `attrs.evolve`, but quicker: the fields that stay are not checked again."""
+        job, values = object.__new__(Job), vars(self) | changes
+        object.__setattr__(job, "__dict__", values)
+        for name, value in changes.items():
+            if (member := _FIELDS.get(name)) is None:
+                raise TypeError(f"a job has no field {name!r}")
+            if member.converter:
+                values[name] = value = member.converter(value)
+            if member.validator:
+                member.validator(job, member, value)
+        job.__attrs_post_init__()
+        return job
+
     def without_secret_fields(self) -> "Job":
         if not any(getattr(self, name) for name in SECRET_FIELDS):
             return self
-        return attrs.evolve(self, secret_environment={}, default_environment={}, surroundings=None)
+        return self.changed(secret_environment={}, default_environment={}, surroundings=None)
 
     def _check_pattern(self, place: str) -> None:
         text = getattr(self, place) if place in STREAMS else None
@@ -419,33 +443,35 @@ class Job:
         if stray := sorted(set(self.relative_to) - places):
             raise InvalidRequest(f"relative_to: the job has no {stray[0]:.80}", ["relative_to"])
 
-    def _check_size(self) -> None:
-        environments = (self.environment, self.secret_environment, self.default_environment)
-        variables = ("=".join(pair) for each in environments for pair in each.items())
-        strings = (self.executable or "", *self.arguments, *variables)
-        sizes = list(map(len, map(str.encode, strings)))
-        labels = "".join(chain(*self.labels.items()))
-        lists = (self.annotations, self.setup, self.resources.hosts)
-        more = (self.file_systems, self.staging, self.substitutions, *self.native.values())
-        after = (self.after_success, self.after_failure, self.after_any)
-        entries = sum(map(len, (*lists, *more, *after, *environments, self.patterns)))
-        for what, size, limit in (
-            ("entries in its lists", entries, MAX_ENTRIES),
-            ("arguments", len(self.arguments), MAX_ARGUMENTS),
-            ("labels", len(self.labels), MAX_LABELS),
-            ("bytes of labels", len(labels.encode()), MAX_LABEL_BYTES),
-            ("bytes in its script", len(script_bytes(self.script or "")), MAX_SCRIPT_BYTES),
-            ("bytes in its name", len((self.name or "").encode()), 4096),
-            ("bytes in one argument or variable", max(sizes), MAX_STRING_BYTES),
-            ("bytes of arguments and variables", sum(sizes), MAX_COMMAND_BYTES),
-        ):
-            if size > limit:
-                raise TooLarge(f"the job has {size:,} {what}; the limit is {limit:,}")
+    @property
+    def entries(self) -> int:
+        """How many its lists and tables have in all, other than its arguments and labels."""
+        return sum(map(len, filter(None, (*_lists_of(self), *self.native.values()))))
+
+    def _check_size(self, variables: Iterable[str]) -> None:
+        sizes = [
+            len(text.encode()) for text in (self.executable or "", *self.arguments, *variables)
+        ]
+        _at_most(MAX_ENTRIES, self.entries, "entries in its lists")
+        _at_most(MAX_ARGUMENTS, len(self.arguments), "arguments")
+        if labels := self.labels:
+            _at_most(MAX_LABELS, len(labels), "labels")
+            _at_most(
+                MAX_LABEL_BYTES, len("".join(chain(*labels.items())).encode()), "bytes of labels"
+            )
+        _at_most(4096, len((self.name or "").encode()), "bytes in its name")
+        _at_most(MAX_STRING_BYTES, max(sizes), "bytes in one argument or variable")
+        _at_most(MAX_COMMAND_BYTES, sum(sizes), "bytes of arguments and variables")
 
 
+_FIELDS: Mapping[str, Any] = attrs.fields_dict(Job)
 PATH_FIELDS = Job.fields_with(Trait.PATH)
 DEPENDENCY_FIELDS = Job.fields_with(Trait.DEPENDENCY)
 SECRET_FIELDS = Job.fields_with(Trait.SECRET)
+_lists_of = attrgetter(
+    *("annotations", "setup", "resources.hosts", "file_systems", "staging", "substitutions"),
+    *("environment", "secret_environment", "default_environment", "patterns", *DEPENDENCY_FIELDS),
+)
 
 
 @frozen(kw_only=True)

@@ -134,7 +134,7 @@ def _entries(file: IO[bytes]) -> Iterator[tuple[float, dict[str, Any]]]:
         raise ConfigError(f"{file.name} is not an audit log of besgate's")
 
 
-def _stand_in(entry: dict[str, Any], at: float) -> NewJob:
+def _stand_in(entry: dict[str, Any], at: float) -> tuple[NewJob, Iterator[NewJob]]:
     """In flight with no attempt yet: the engine's `after_restore` finds which it has."""
     first, home, key, size = entry["job"], entry["home"], entry.get("key"), entry.get("members", 0)
     job = JobRecord(
@@ -144,6 +144,7 @@ def _stand_in(entry: dict[str, Any], at: float) -> NewJob:
         reach=entry.get("reach"),
         template_token=entry.get("template_token"),
         backend=entry["backend"],
+        line=entry["user"],
         home=home,
         directory=entry.get("directory", f"{home}/work"),
         stages_out=entry.get("has_targets", False),
@@ -154,13 +155,14 @@ def _stand_in(entry: dict[str, Any], at: float) -> NewJob:
     )
     own = {"idempotency_key": key, "request_digest": entry.get("digest"), "notices": (_ADOPTED,)}
     if size:
-        own |= {"members": {State.PENDING.value: size}, "blocks": 0, "phase": Phase.WAITING}
-    records = [job.changed(tag=None if size else new_tag(), **own)]
-    for number in range(1, size + 1):
+        own |= {"members": {State.PENDING.value: size}, "blocks": Block(0), "phase": Phase.WAITING}
+    # The streams say where its output is.
+    description = Description(job=_UNKNOWN | ({} if size else entry.get("streams", {})))
+
+    def member(number: int) -> NewJob:
         place = member_directory(home, number)
-        directory = entry.get("directory", f"{place}/work")
-        where = {"home": place, "directory": directory, "tag": new_tag()}
-        records.append(job.changed(id=first + number, parent=first, **where))
-    streams = {} if size else entry.get("streams", {})  # which say where its output is
-    descriptions = [Description(job=_UNKNOWN | streams)] * len(records)
-    return NewJob(owner=job.owner, idempotency_key=key, records=records, descriptions=descriptions)
+        where = {"home": place, "directory": entry.get("directory", f"{place}/work")}
+        return NewJob(record=job.changed(tag=new_tag(), **where), description=description)
+
+    record = job.changed(tag=None if size else new_tag(), **own)
+    return NewJob(record=record, description=description), map(member, range(1, size + 1))

@@ -7,13 +7,13 @@ the rest, before it starts anything.
 
 import contextlib
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from attrs import define, evolve, field, frozen
+from attrs import define, field, frozen
 
 from besgate.model import ConfigError, Outcome, State
-from besgate.store.commits import JOBS, NO_JOB, Events, insert_jobs
+from besgate.store.commits import JOBS, NO_JOB, Events
 from besgate.store.database import BUSY_SECONDS, Connection, Repository
 from besgate.store.jobs import StoredJobs
 from besgate.store.key_values import KeyValues
@@ -58,8 +58,8 @@ class Restored:
 class AuditReplay:
     """What the audit log says has happened after the backup. A float is the time of that."""
 
-    accepted: dict[int, NewJob] = field(factory=dict)
-    """What stands for each job that the backup lacks."""
+    accepted: dict[int, tuple[NewJob, Iterable[NewJob]]] = field(factory=dict)
+    """What stands for each job that the backup lacks, and for its members."""
     cancelled: list[int] = field(factory=list)
     purged: dict[int, float] = field(factory=dict)
     """Jobs that were purged, or have expired."""
@@ -107,7 +107,10 @@ class Backups(Repository):
     def horizon(self) -> Horizon:
         if restored := KeyValues(self._database).get(RESTORED, Restored):
             return restored.horizon
-        return Horizon(time=self._known_until(), last_id=self.last_id())
+        # A sweep that was being written has its ids, and yet was accepted after the backup.
+        before_partial = self._database.value("SELECT min(id) - 1 FROM partial_sweeps")
+        last_id = self.last_id() if before_partial is None else before_partial
+        return Horizon(time=self._known_until(), last_id=last_id)
 
     def _known_until(self) -> float:
         at = self._database.value("SELECT at FROM events ORDER BY number DESC LIMIT 1")
@@ -148,20 +151,20 @@ def _skip_events(write: Connection, number: int, now: float) -> None:
     write.number_after("events", number)
 
 
-def _add_accepted(write: Connection, accepted: Mapping[int, NewJob]) -> None:
-    # The restore may be a repeat.
-    kept = StoredJobs(write).existing(list(accepted))
+def _add_accepted(
+    write: Connection, accepted: Mapping[int, tuple[NewJob, Iterable[NewJob]]]
+) -> None:
+    write.run("DELETE FROM jobs WHERE parent IN (SELECT id FROM partial_sweeps)")
+    write.run("DELETE FROM partial_sweeps")
+    kept = StoredJobs(write).existing(list(accepted))  # the restore may be a repeat
     # A key belongs to the last job that had it. Any earlier one had expired by then.
-    last = {(new.owner, new.idempotency_key): n for n, new in accepted.items()}
     free_key = "UPDATE jobs SET idempotency_key = NULL WHERE owner = ? AND idempotency_key = ?"
-    added = {}
-    for job_id in sorted(accepted.keys() - kept):
-        job, *members = accepted[job_id].records
-        if last[job.owner, job.idempotency_key] != job_id:
-            job = job.changed(idempotency_key=None)
-        write.run(free_key, job.owner, job.idempotency_key)
-        added[job_id] = evolve(accepted[job_id], records=[job, *members])
-    insert_jobs(write, added)
+    last = {(new.record.owner, new.record.idempotency_key): n for n, (new, _) in accepted.items()}
+    for job, members in (accepted[job_id] for job_id in sorted(accepted.keys() - kept)):
+        if last[job.record.owner, job.record.idempotency_key] != job.record.id:
+            job.record = job.record.changed(idempotency_key=None)
+        write.run(free_key, job.record.owner, job.record.idempotency_key)
+        StoredJobs(write).add_again(job, members)
 
 
 def _do_again(write: Connection, replay: AuditReplay) -> None:

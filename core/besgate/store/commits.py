@@ -4,18 +4,29 @@ The front adds a job, and the engine changes and removes it. A sweep is counted 
 except in an owner's total, where it is one job.
 """
 
-import math
 import sys
+import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import attrs
+from msgspec import structs
 
-from besgate.model import Event, Outcome, State, clock, codec
+from besgate.model import Event, Outcome, ServiceUnavailable, State, clock, codec
 from besgate.store.database import Connection, Repository, Row, Table, from_json, to_json
-from besgate.store.records import NEW_ID, Commit, Description, JobRecord, NewJob
+from besgate.store.records import (
+    NEW_ID,
+    PIECE,
+    Commit,
+    Description,
+    JobRecord,
+    NewJob,
+    grouped,
+    pieces,
+)
 
 NO_JOB = 0
 """The subject of an event that only marks where the numbers go on after a restore."""
@@ -23,15 +34,18 @@ NO_JOB = 0
 # The second condition is always true. It steers SQLite to the index of unfinished jobs.
 EVERY_UNFINISHED = "outcome IS NULL AND created_at > 0"
 
-_EMPTY: Mapping[str, Any] = {}
-# The engine holds every job in flight in memory, so records share the values that most have alike.
-JOBS = Table(
-    "jobs",
-    JobRecord,
-    **dict.fromkeys(("owner", "account", "backend", "array_key", "line"), sys.intern),
-    **dict.fromkeys(("labels", "resources"), lambda stored: from_json(stored) or _EMPTY),
-)
+IS_WHOLE = "(parent IS NULL OR parent NOT IN (SELECT id FROM partial_sweeps))"
+"""A row of `jobs` is no job while its sweep is only partly written."""
+_GIVEN_UP, _ABANDONED_SECONDS = 0, 600
 
+# The engine holds every job in flight in memory, so records share the values that most have alike.
+_ALIKE = ("owner", "account", "backend", "array_key", "line")
+JOBS = Table("jobs", JobRecord, **dict.fromkeys(_ALIKE, sys.intern))
+
+_NOTHING_SHARED = Description(job={})
+_PARTS = [part.name for part in attrs.fields(Description)]
+_parts_of = attrgetter(*_PARTS)
+_RESERVE = "UPDATE counters SET value = value + ? WHERE name = 'job' RETURNING value"
 _IN_EVENTS = ("parent", "owner", "state", "substate", "outcome", "exit_code", "reason")
 _LOG_NEW = f"""
     INSERT INTO events (job_id, at, {", ".join(_IN_EVENTS)})
@@ -82,41 +96,112 @@ class JobCommits(Repository):
     _log_has_secrets = True  # as a process that crashed may have left it
 
     def by_key(self, owner: str, key: str) -> JobRecord | None:
-        found = JOBS.select(self._database, "WHERE owner = ? AND idempotency_key = ?", owner, key)
-        return found[0] if found else None
+        return self._by_keys(owner, [key]).get(key)
+
+    def _by_keys(self, owner: str, keys: list[str]) -> dict[str | None, JobRecord]:
+        query = "SELECT id FROM jobs WHERE owner = ? AND idempotency_key IN ?"
+        ids = self._database.column(query, owner, keys) if keys else []
+        found = JOBS.select(self._database, "WHERE id IN ?", ids) if ids else []
+        return {job.idempotency_key: job for job in found}
+
+    def unfinished(self, owner: str) -> int:
+        return self._database.value("SELECT unfinished FROM job_counts WHERE owner = ?", owner) or 0
 
     def add(self, batch: Sequence[NewJob]) -> list[JobRecord | None]:
         """Store jobs in one commit, and return their records. A key that its owner has used gives
-        the earlier job instead, and a job that is over its owner's limit gives None."""
+        the earlier job instead, and a job that is over its owner's limit gives None.
+
+        A sweep must have been through `add_members`.
+        """
         self._database.require_room()
-        answers: list[JobRecord | None] = []
-        added: dict[int, NewJob] = {}
-        keyed: dict[tuple[str, str | None], JobRecord] = {}
-        needed = sum(len(new.records) for new in batch)
-        reserve = "UPDATE counters SET value = value + ? WHERE name = 'job' RETURNING value"
-        count = "SELECT unfinished FROM job_counts WHERE owner = ?"
+        answers, added = list[JobRecord | None](), list[_Ready]()
+        descriptions = [_as_stored(new.description, new.shared) for new in batch]
+        by_owner = grouped((new.record for new in batch), attrgetter("owner")).items()
         with self._database.write() as write:
-            by_key = JobCommits(write).by_key
-            next_id = write.value(reserve, needed) - needed + 1
-            limited = {new.owner for new in batch if new.max_unfinished < math.inf}
-            unfinished = Counter({owner: write.value(count, owner) or 0 for owner in limited})
-            for new in batch:
-                owner, key, runs = new.owner, new.idempotency_key, max(len(new.records) - 1, 1)
-                job = None if key is None else keyed.get((owner, key)) or by_key(owner, key)
-                if job is None and unfinished[owner] + runs <= new.max_unfinished:
-                    added[next_id] = new
-                    keyed[owner, key] = job = _numbered(new.records[0], next_id)
-                    unfinished[owner] += runs
-                answers.append(job)
-                next_id += len(new.records)
-            insert_jobs(write, added)
+            stored, needed = JobCommits(write), sum(not new.record.members for new in batch)
+            last_id = write.value(_RESERVE, needed) - needed
+            unfinished = {owner: stored.unfinished(owner) for owner, _ in by_owner}
+            keyed = {
+                owner: stored._by_keys(
+                    owner, [j.idempotency_key for j in jobs if j.idempotency_key]
+                )
+                for owner, jobs in by_owner
+            }
+            for new, description in zip(batch, descriptions, strict=True):
+                job, runs = new.record, len(new.record.run_ids)
+                answer = keyed[job.owner].get(job.idempotency_key) if job.idempotency_key else None
+                is_new = answer is None and unfinished[job.owner] + runs <= new.max_unfinished
+                if job.members:
+                    _note_progress(write, job.id, time.time() if is_new else _GIVEN_UP)
+                if is_new:
+                    job_id = job.id if job.members else (last_id := last_id + 1)
+                    keyed[job.owner][job.idempotency_key] = answer = _numbered(job, job_id)
+                    added.append((answer, description, new))
+                    unfinished[job.owner] += runs
+                answers.append(answer)
+            _publish(write, added)
         return answers
+
+    def add_members(self, sweep: NewJob, members: Iterable[NewJob]) -> None:
+        """Store them in pieces, unseen until the sweep is added. It gets an id if it lacks one."""
+        size = len(sweep.record.run_ids)
+        with self._database.write() as write:
+            first = sweep.record.id or write.value(_RESERVE, size + 1) - size
+            write.insert("partial_sweeps", id=first, written_at=time.time())
+        sweep.record = sweep.record.changed(id=first)
+        ready = (
+            (_numbered(new.record, job_id, first), _as_stored(new.description, sweep.shared), new)
+            for job_id, new in enumerate(members, first + 1)
+        )
+        for piece in pieces(ready, lambda each: each[2].weight + len(each[1]) // 1000):
+            self._database.require_room()
+            with self._database.write() as write:
+                _note_progress(write, first, time.time())
+                _insert(write, piece)
+
+    def add_again(self, job: NewJob, members: Iterable[NewJob]) -> None:
+        """With the id that it had before a restore."""
+        if job.record.members:
+            self.add_members(job, members)
+        with self._database.write() as write:
+            _publish(write, [(job.record, _as_stored(job.description, job.shared), job)])
+
+    def drop_partial_sweep(self) -> bool:
+        """Delete a piece of one whose writer has failed or died. False if there is none."""
+        abandoned = "SELECT min(id) FROM partial_sweeps WHERE written_at < ?"
+        if not (first := self._database.value(abandoned, time.time() - _ABANDONED_SECONDS)):
+            return False
+        piece = "DELETE FROM jobs WHERE id IN (SELECT id FROM jobs WHERE parent = ? LIMIT ?)"
+        give_up = f"UPDATE partial_sweeps SET written_at = {_GIVEN_UP} WHERE id = ?"
+        with self._database.write() as write:
+            if write.run(give_up, first).rowcount and not write.run(piece, first, PIECE).rowcount:
+                write.run("DELETE FROM partial_sweeps WHERE id = ?", first)
+        self._log_has_secrets = True
+        return True
+
+    def descriptions(self, ids: Sequence[int]) -> dict[int, Description]:
+        return {n: _read(own, shared) for n, own, shared in self._stored_descriptions(ids)}
+
+    def _stored_descriptions(self, ids: Iterable[int]) -> list[tuple[int, str, Description | None]]:
+        """Each with what its sweep shares, if anything."""
+        query = """
+            SELECT id, description, CASE WHEN members IS NULL THEN parent ELSE id END
+            FROM descriptions JOIN jobs ON id = job_id WHERE job_id IN ?"""
+        rows, shared = self._database.read(query, list(ids)), {}
+        if sweeps := list({sweep for *_, sweep in rows if sweep}):
+            query = (
+                "SELECT job_id, shared FROM descriptions WHERE job_id IN ? AND shared IS NOT NULL"
+            )
+            shared = {n: _read(stored) for n, stored in self._database.read(query, sweeps)}
+        return [(job_id, own, shared.get(sweep)) for job_id, own, sweep in rows]
 
     def save(self, commit: Commit) -> None:
         changes = {job.id: _changes(commit.before[job.id], job) for job in commit.changed.values()}
         steps = {name: [getattr(job, name) for job in commit.steps] for name in _IN_EVENTS}
         steps["job_id"] = [job.id for job in commit.steps]
         steps["at"] = [commit.now or job.created_at for job in commit.steps]
+        revised = self._stored_descriptions(commit.descriptions) if commit.descriptions else ()
+        descriptions = [(_as_stored(commit.descriptions[n], shared), n) for n, _, shared in revised]
         with self._database.write() as write:
             JOBS.update(write, changes)
             write.insert_many("events", steps)
@@ -128,10 +213,7 @@ class JobCommits(Repository):
                 ],
             )
             watch_for(write, list(map(attrs.astuple, commit.strays)))
-            write.run_many(
-                "UPDATE descriptions SET description = ? WHERE job_id = ?",
-                [(_as_stored(new), job_id) for job_id, new in commit.descriptions.items()],
-            )
+            write.run_many("UPDATE descriptions SET description = ? WHERE job_id = ?", descriptions)
             if ended := [job for job in commit.changed.values() if job.outcome]:
                 self._end(write, ended)
 
@@ -175,56 +257,83 @@ class JobCommits(Repository):
         return not self._log_has_secrets
 
 
-def _numbered(job: JobRecord, job_id: int) -> JobRecord:
-    home, directory = (path.replace(NEW_ID, str(job_id)) for path in (job.home, job.directory))
-    return job.changed(id=job_id, home=home, directory=directory)
+_Ready = tuple[JobRecord, str, NewJob]
+"""A new job, after its numbered record and its description as that is stored."""
 
 
-def insert_jobs(write: Connection, added: Mapping[int, NewJob]) -> None:
-    """By the id that each is to have. A sweep's members get those that follow."""
+def _numbered(job: JobRecord, job_id: int, parent: int | None = None) -> JobRecord:
+    number = str(parent or job_id)
+    home, directory = job.home.replace(NEW_ID, number), job.directory.replace(NEW_ID, number)
+    return structs.replace(job, id=job_id, parent=parent, home=home, directory=directory)
+
+
+def _note_progress(write: Connection, sweep: int, written_at: float) -> None:
+    note = f"UPDATE partial_sweeps SET written_at = ? WHERE id = ? AND written_at <> {_GIVEN_UP}"
+    if not write.run(note, written_at, sweep).rowcount:
+        raise ServiceUnavailable("a sweep has taken too long to store")
+
+
+def _insert(write: Connection, added: Sequence[_Ready]) -> None:
+    jobs, descriptions, news = zip(*added, strict=True)
+    JOBS.insert(write, jobs)
+    shared = [new.shared and _as_stored(new.shared) for new in news]
+    ids = [job.id for job in jobs]
+    write.insert_many(
+        "descriptions", {"job_id": ids, "description": descriptions, "shared": shared}
+    )
+    labels = [(job.id, *label) for job in jobs if job.labels for label in job.labels.items()]
+    write.insert_rows("labels", ("job_id", "name", "value"), labels)
+    sealed = [(job.id, new.sealed) for job, _, new in added if new.sealed]
+    write.insert_rows("secrets", ("job_id", "sealed"), sealed)
+
+
+def _publish(write: Connection, added: Sequence[_Ready]) -> None:
+    """Add jobs and sweeps, with their first events and those of the members."""
     if not added:
         return
-    every = [
-        (first, n, job) for first in added for n, job in enumerate(added[first].records, first)
-    ]
-    ids = [n for _, n, _ in every]
-    JOBS.insert(
-        write,
-        (job for _, _, job in every),
-        id=ids,
-        parent=[job.parent if n == first else first for first, n, job in every],
-        home=[job.home.replace(NEW_ID, str(first)) for first, _, job in every],
-        directory=[job.directory.replace(NEW_ID, str(first)) for first, _, job in every],
-    )
-    descriptions = [_as_stored(each) for new in added.values() for each in new.descriptions]
-    write.insert_many("descriptions", {"job_id": ids, "description": descriptions})
-    labels = [(n, *label) for _, n, job in every for label in job.labels.items()]
-    write.run_many("INSERT INTO labels (job_id, name, value) VALUES (?, ?, ?)", labels)
-    sealed = [(first + n, each) for first, new in added.items() for n, each in new.sealed.items()]
-    write.run_many("INSERT INTO secrets (job_id, sealed) VALUES (?, ?)", sealed)
-    for first, new in added.items():
+    _insert(write, added)
+    ranges = list[list[int]]()
+    for job, _, new in added:
+        if job.members:
+            write.run("DELETE FROM partial_sweeps WHERE id = ?", job.id)
         if new.surroundings:
-            write.insert("surroundings", job_id=first, sealed=new.surroundings)
-        for awaited, kind in new.dependencies:
-            # One that has been removed since the front saw it has left no outcome.
-            outcomes = write.column("SELECT outcome FROM jobs WHERE id = ?", awaited)
-            outcome = outcomes[0] if outcomes else Outcome.LOST
-            write.insert(
-                "dependencies", job_id=first, awaited_id=awaited, kind=kind, outcome=outcome
+            write.insert("surroundings", job_id=job.id, sealed=new.surroundings)
+        if new.dependencies:
+            awaited = [on for on, _ in new.dependencies]
+            outcomes = dict[int, Any](
+                write.read("SELECT id, outcome FROM jobs WHERE id IN ?", awaited)
             )
-    write.run_many(_LOG_NEW, [(n, n + len(new.records) - 1) for n, new in added.items()])
-    listed = (job.owner for first, n, job in every if n == first and job.parent is None)
-    runs = (job.owner for _, _, job in every if job.members is None)
-    _count_owned(write, 1, listed=listed, unfinished=runs)
+            # One that has been removed since the front saw it has left no outcome.
+            rows = [
+                (job.id, *each, outcomes.get(each[0], Outcome.LOST)) for each in new.dependencies
+            ]
+            write.insert_rows("dependencies", ("job_id", "awaited_id", "kind", "outcome"), rows)
+        follows = ranges and ranges[-1][1] + 1 == job.id
+        ranges.append([ranges.pop()[0] if follows else job.id, job.run_ids[-1]])
+    write.run_many(_LOG_NEW, ranges)
+    for owner, jobs in grouped((job for job, *_ in added), attrgetter("owner")).items():
+        write.run(_COUNT_OWNED, owner, len(jobs), sum(len(job.run_ids) for job in jobs))
 
 
-def _as_stored(description: Description) -> str:
-    fields = attrs.asdict(description, recurse=False)
-    return to_json({name: value for name, value in fields.items() if value})
+def _as_stored(description: Description, shared: Description | None = None) -> str:
+    """What it has beyond `shared`. A null takes one of the job's fields away."""
+    base, job = shared or _NOTHING_SHARED, description.job
+    parts = zip(_PARTS, _parts_of(description), _parts_of(base), strict=True)
+    own = {name: part for name, part, usual in parts if part != usual}
+    if shared:
+        own["job"] = {name: value for name, value in job.items() if value != base.job.get(name)}
+        own["job"].update(dict.fromkeys(base.job.keys() - job.keys()))
+    return to_json(own)
+
+
+def _read(stored: str, shared: Description | None = None) -> Description:
+    base, own = shared or _NOTHING_SHARED, from_json(stored)
+    job = {name: v for name, v in {**base.job, **own.get("job", {})}.items() if v is not None}
+    return Description(**dict(zip(_PARTS, _parts_of(base), strict=True)) | own | {"job": job})
 
 
 def _changes(before: JobRecord, job: JobRecord) -> dict[str, Any]:
-    values = zip(JOBS.fields, JOBS.values_of(before), JOBS.values_of(job), strict=True)
+    values = zip(JOBS.fields, structs.astuple(before), structs.astuple(job), strict=True)
     return {name: new for name, old, new in values if old != new and name != "expires_at"}
 
 
@@ -247,7 +356,8 @@ class Counts(Repository):
         """Backend, phase, state, and how many."""
         return self._database.read(f"""
             SELECT backend, phase, state, count(*) FROM jobs
-            WHERE {EVERY_UNFINISHED} AND members IS NULL GROUP BY state, phase, backend""")
+            WHERE {EVERY_UNFINISHED} AND members IS NULL AND {IS_WHOLE}
+            GROUP BY state, phase, backend""")
 
     def ended(self) -> list[Row]:
         """Backend, outcome, how many are still kept, and how many there have ever been."""

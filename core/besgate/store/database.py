@@ -12,17 +12,18 @@ import re
 import sqlite3
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
-from typing import Any, Generic, TypeVar, get_origin
+from typing import Any, Generic, TypeVar, get_origin, get_type_hints
 
-import attrs
+import msgspec
 
 from besgate.model import ServiceUnavailable, codec
 
-T = TypeVar("T", bound=attrs.AttrsInstance)
+T = TypeVar("T")
 Row = tuple[Any, ...]
 
 BUSY_SECONDS = 30
@@ -30,6 +31,7 @@ BUSY_SECONDS = 30
 CHANNEL = "besgate"
 """In PostgreSQL every commit is announced on it, by the writer's name or as the engine's."""
 HEAD_LENGTH = 256
+_ROWS_AT_ONCE = 128
 
 # Where the two differ: what we write, and what SQLite and PostgreSQL get instead, if anything.
 _DIALECTS = (
@@ -76,9 +78,12 @@ def _in_dialect(sql: str, is_sqlite: bool) -> str:
     return sql
 
 
+_encode = json.JSONEncoder(check_circular=False).encode
+
+
 # Most of a job's JSON columns are empty, and `json` is slow to find that out.
 def to_json(value: object) -> str:
-    return "{}" if value == {} else "[]" if value == () else json.dumps(value)
+    return "{}" if value == {} else "[]" if value == () else _encode(value)
 
 
 def from_json(stored: str | float | None) -> Any:
@@ -163,13 +168,19 @@ class Connection(Database):
             self.driver.cursor().executemany(_in_dialect(sql, self.is_sqlite), rows)
 
     def insert(self, table: str, /, **row: object) -> None:
-        self.insert_many(table, {name: [value] for name, value in row.items()})
+        self.insert_rows(table, row, [tuple(row.values())])
 
     def insert_many(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
         """With all the values of each column. One that is all null is left out, to save time."""
-        if filled := {n: each for n, each in columns.items() if each.count(None) < len(each)}:
-            sql = f"INSERT INTO {table} ({', '.join(filled)}) VALUES (?{', ?' * (len(filled) - 1)})"
-            self.run_many(sql, list(zip(*filled.values(), strict=True)))
+        filled = {n: each for n, each in columns.items() if each.count(None) < len(each)}
+        self.insert_rows(table, filled, list(zip(*filled.values(), strict=True)))
+
+    def insert_rows(self, table: str, columns: Collection[str], rows: Sequence[Row]) -> None:
+        """Many to a statement, since after each the thread must wait for the interpreter's lock."""
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = rows[start : start + _ROWS_AT_ONCE]
+            marks = ", ".join([f"(?{', ?' * (len(columns) - 1)})"] * len(some))
+            self.run(f"INSERT INTO {table} ({', '.join(columns)}) VALUES {marks}", *chain(*some))
 
     def number_after(self, table: str, last: int) -> None:
         """Have a table's `number` go on from there. SQLite goes on from the highest by itself."""
@@ -193,13 +204,17 @@ class Table(Generic[T]):
     """A table with a column for each field of a record. A field of a generic type is JSON."""
 
     def __init__(self, name: str, record: type[T], **decoders: Callable[[Any], Any]) -> None:
-        kinds = {field.name: codec.unwrap(field.type)[0] for field in attrs.fields(record)}
+        kinds = {field: codec.unwrap(kind)[0] for field, kind in get_type_hints(record).items()}
         self.name, self.record, self.fields = name, record, tuple(kinds)
-        self.values_of = attrgetter(*kinds)
         self._select = f"SELECT {', '.join(kinds)} FROM {name} "
         self._json = {field for field, kind in kinds.items() if get_origin(kind)}
-        booleans = {field: bool for field, kind in kinds.items() if kind is bool}
-        self._decoders = (dict.fromkeys(self._json, from_json) | booleans | decoders).items()
+        self._decoders = (dict.fromkeys(self._json, from_json) | decoders).items()
+        # A driver is slow to take anything but a plain number or text.
+        self._encoders = dict.fromkeys(self._json, to_json) | {
+            field: int if issubclass(kind, int) else str
+            for field, kind in kinds.items()
+            if isinstance(kind, enum.EnumType)
+        }
 
     def select(self, source: Database, rest: str, *values: object) -> list[T]:
         """`rest` is what follows the table's name."""
@@ -209,16 +224,19 @@ class Table(Generic[T]):
             for name, decode in self._decoders:
                 if fields[name] is not None:
                     fields[name] = decode(fields[name])
-            records.append(self.record(**fields))
+            records.append(msgspec.convert(fields, self.record, strict=False))
         return records
 
-    def insert(self, write: Connection, records: Iterable[T], **instead: Sequence[Any]) -> None:
-        """Of at least one record. `instead` has columns that are not to be taken from them."""
-        by_field = zip(*map(self.values_of, records), strict=True)
-        columns: dict[str, Sequence[Any]] = dict(zip(self.fields, by_field, strict=True))
-        for name in self._json:
-            columns[name] = [None if each is None else to_json(each) for each in columns[name]]
-        write.insert_many(self.name, columns | instead)
+    def insert(self, write: Connection, records: Iterable[T]) -> None:
+        """Of at least one."""
+        rows = map(attrgetter(*self.fields), records)
+        columns = dict(zip(self.fields, zip(*rows, strict=True), strict=True))
+        for name, encode in self._encoders.items():
+            first, size = (column := columns[name])[0], len(column)
+            some = [first] if column.count(first) == size else column
+            stored = tuple([None if each is None else encode(each) for each in some])
+            columns[name] = stored * (size // len(some))
+        write.insert_many(self.name, columns)
 
     def update(self, database: Database, changes: Mapping[int, Mapping[str, Any]]) -> None:
         """Set some fields of each row, by its id."""

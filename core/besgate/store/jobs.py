@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from besgate.model import Outcome, Phase, State, clock
-from besgate.store.commits import EVERY_UNFINISHED, JOBS, JobCommits
-from besgate.store.database import from_json
-from besgate.store.records import IN_FLIGHT, ApplicantRow, Block, Description, JobRecord
+from besgate.store.commits import EVERY_UNFINISHED, IS_WHOLE, JOBS, JobCommits
+from besgate.store.records import IN_FLIGHT, ApplicantRow, Block, JobRecord
 
 
 def _phase_in(*phases: Phase) -> str:
@@ -20,7 +19,7 @@ _AWAITS_TURN = f"(blocks & {Block.TURN:d}) <> 0"
 # SQLite uses a partial index only for a query that has the same literal.
 _TO_ACTIVATE = f"blocks = {Block.ACTIVATION:d} AND phase = '{Phase.WAITING}'"
 _IN_ORDER = "ORDER BY line, priority DESC, id LIMIT ?"
-_APPLICANTS = f"SELECT {', '.join(ApplicantRow._fields)} FROM jobs"
+_APPLICANTS = f"SELECT {', '.join(ApplicantRow._fields)} FROM jobs WHERE {IS_WHOLE} AND"
 # In a form that has no index, by which a database might go through the account's ended jobs too.
 _UNFINISHED_ON_ACCOUNT = f"{EVERY_UNFINISHED} AND account || '' = ?"
 _IS_LINKED = """EXISTS (
@@ -37,7 +36,7 @@ def _expiry_times(now: float) -> tuple[float, ...]:
 
 class StoredJobs(JobCommits):
     def _select(self, where: str, *values: object) -> list[JobRecord]:
-        return JOBS.select(self._database, f"WHERE {where}", *values)
+        return JOBS.select(self._database, f"WHERE {IS_WHOLE} AND {where}", *values)
 
     def _by_ids(self, query: str, ids: Sequence[int]) -> dict[int, Any]:
         """Of a query that gives an id and one more column."""
@@ -89,12 +88,9 @@ class StoredJobs(JobCommits):
             return int(self._database.value("SELECT sum(jobs) FROM job_counts") or 0)
         return self._database.value("SELECT jobs FROM job_counts WHERE owner = ?", owner) or 0
 
-    def descriptions(self, ids: Sequence[int]) -> dict[int, Description]:
-        found = self._by_ids("SELECT job_id, description FROM descriptions WHERE job_id IN ?", ids)
-        return {job_id: Description(**from_json(stored)) for job_id, stored in found.items()}
-
     def backends_in_use(self) -> set[str]:
-        return set(self._database.column(f"SELECT backend FROM jobs WHERE {EVERY_UNFINISHED}"))
+        query = f"SELECT DISTINCT backend FROM jobs WHERE {EVERY_UNFINISHED} AND {IS_WHOLE}"
+        return set(self._database.column(query))
 
     def unfinished_by_state(self, backend: str) -> Counter[State]:
         """Of the jobs that want a place in the backend's scheduler, or have one."""
@@ -136,11 +132,12 @@ class StoredJobs(JobCommits):
     def local_staging(self, account: str) -> list[tuple[int, Sequence[Mapping[str, Any]]]]:
         """The unfinished jobs that may have a `file:` URI, with their staging."""
         query = f"""
-            SELECT job_id, description FROM descriptions
-            WHERE job_id IN (SELECT id FROM jobs WHERE {_UNFINISHED_ON_ACCOUNT} AND has_staging)
-                AND lower(CAST(description AS TEXT)) LIKE '%"file:%'"""
-        rows = self._database.read(query, account)
-        return [(job_id, from_json(stored)["job"].get("staging", ())) for job_id, stored in rows]
+            SELECT id FROM jobs WHERE {_UNFINISHED_ON_ACCOUNT} AND has_staging AND EXISTS (
+                SELECT 1 FROM descriptions WHERE job_id IN (id, parent) AND (
+                    lower(CAST(description AS TEXT)) LIKE '%"file:%'
+                    OR lower(CAST(shared AS TEXT)) LIKE '%"file:%'))"""
+        found = self.descriptions(self._database.column(query, account))
+        return [(job_id, each.job.get("staging", ())) for job_id, each in found.items()]
 
     def existing(self, ids: Sequence[int]) -> set[int]:
         return set(self._database.column("SELECT id FROM jobs WHERE id IN ?", list(ids)))
@@ -172,12 +169,12 @@ class StoredJobs(JobCommits):
 
     def to_activate(self) -> list[ApplicantRow]:
         """One in another phase was requeued with a change, and its old attempt is not over yet."""
-        query = f"{_APPLICANTS} WHERE {_TO_ACTIVATE} AND stop IS NULL"
+        query = f"{_APPLICANTS} {_TO_ACTIVATE} AND stop IS NULL"
         return list(map(ApplicantRow._make, self._database.read(query)))
 
     def active(self) -> list[ApplicantRow]:
         """Those that have been activated, and whose run is not over."""
-        query = f"{_APPLICANTS} WHERE {EVERY_UNFINISHED} AND {_phase_in(Phase.READY, *IN_FLIGHT)}"
+        query = f"{_APPLICANTS} {EVERY_UNFINISHED} AND {_phase_in(Phase.READY, *IN_FLIGHT)}"
         return list(map(ApplicantRow._make, self._database.read(query)))
 
     def sealed(self, job_id: int) -> bytes | None:

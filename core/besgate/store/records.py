@@ -3,14 +3,14 @@
 import enum
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from datetime import UTC, datetime
 from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
-from attrs import Factory, field, fields, frozen
-from attrs.converters import optional
+from attrs import field, frozen
+from msgspec import Struct, structs
 
 from besgate.model import JobInfo, Node, Outcome, Phase, Queue, Refusal, Role, State, Usage
 
@@ -22,6 +22,9 @@ IN_FLIGHT = (Phase.SUBMITTING, Phase.QUEUED, Phase.HELD, Phase.EXECUTING, Phase.
 
 PURGED = 0.0
 """The expiry of a job that is to go now, whatever any clock says."""
+
+PIECE = 2000
+"""About how many rows a commit has, of work that takes many."""
 
 VIA = " via "
 """Between a portal's user and the portal, in the name that their jobs are owned under."""
@@ -64,8 +67,7 @@ def is_barred(bars: Set[str], name: str) -> bool:
     return name in bars or name.partition(VIA)[2] in bars
 
 
-@frozen(kw_only=True)
-class JobRecord:
+class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
     """A row of `jobs`. The front creates it, and may set `stop` and `expires_at`; the engine
     changes the rest."""
 
@@ -86,18 +88,18 @@ class JobRecord:
     takes_turns: bool = False
     """For a sweep: only so many members are let go, and then one for each that ends."""
     name: str | None = None
-    notices: tuple[str, ...] = field(default=(), converter=tuple)
+    notices: tuple[str, ...] = ()
     project: str | None = None
-    labels: Mapping[str, str] = field(factory=dict)
+    labels: Mapping[str, str] = {}
     idempotency_key: str | None = None
     request_digest: str | None = None
     slots: int = 1
     priority: int = 0
-    resources: Mapping[str, Any] = field(factory=dict)
+    resources: Mapping[str, Any] = {}
     """The fields of its `Resources` that are set."""
     array_key: str | None = None
     """Jobs with the same key can be one native array."""
-    line: str = field(default=Factory(attrgetter("owner"), takes_self=True))
+    line: str
     """It is the same for an owner's jobs that ask for much the same, and so wait for the same."""
     rerunnable: bool = False
     has_staging: bool = False
@@ -108,9 +110,9 @@ class JobRecord:
     """The directory that the service makes for the job, with its scripts, claims and records."""
     directory: str
     """Where the program runs."""
-    blocks: Block = field(default=Block(0), converter=Block)
-    phase: Phase = field(converter=Phase)
-    state: State = field(converter=State)
+    blocks: Block = Block(0)
+    phase: Phase
+    state: State
     substate: str | None = None
     reason: str | None = None
     attempt: int = 0
@@ -126,15 +128,15 @@ class JobRecord:
     requeue_key: str | None = None
     """The idempotency key of the last request for that."""
     queue: str | None = None
-    hosts: tuple[str, ...] = field(default=(), converter=tuple)
-    stop: Outcome | None = field(default=None, converter=optional(Outcome))
+    hosts: tuple[str, ...] = ()
+    stop: Outcome | None = None
     """A stored request to end the job, as the outcome that it will then have."""
-    verdict: Outcome | None = field(default=None, converter=optional(Outcome))
+    verdict: Outcome | None = None
     """The scheduler's ending, as it was seen. One that outranks the exit record stays, with its
     words in `reason`. While the job stages out, it is the outcome that the job will have."""
     verdict_at: float | None = None
     """The `Report.decided_at` of the scheduler's verdict."""
-    outcome: Outcome | None = field(default=None, converter=optional(Outcome))
+    outcome: Outcome | None = None
     exit_code: int | None = None
     usage: Mapping[str, Any] | None = None
     """The fields of a `Usage`, of its last run."""
@@ -159,8 +161,7 @@ class JobRecord:
         return Phase.HELD if Block.RELEASE in self.blocks else self.phase
 
     def changed(self, **changes: Any) -> "JobRecord":
-        """As `attrs.evolve`, in half the time."""
-        return JobRecord(**dict(zip(JOB_FIELDS, values_of(self), strict=True)) | changes)
+        return structs.replace(self, **changes)
 
     @property
     def run_ids(self) -> range:
@@ -230,10 +231,6 @@ class JobRecord:
         )
 
 
-JOB_FIELDS = [member.name for member in fields(JobRecord)]
-values_of = attrgetter(*JOB_FIELDS)
-
-
 @frozen(kw_only=True)
 class Description:
     """A job as it was admitted, without its secrets, and what the filters made of it."""
@@ -257,23 +254,27 @@ NEW_ID = "\x01"
 """In a new job's paths, stands for its id, or its sweep's. No job can hold this character."""
 
 
-@frozen(kw_only=True)
-class NewJob:
-    """A job to be stored, or a sweep and then its members."""
+class NewJob(Struct, kw_only=True, gc=False):
+    """A job to be stored, a sweep, or one of its members."""
 
-    owner: str
-    idempotency_key: str | None = None
-    records: Sequence[JobRecord]
-    """The store gives them their ids and their parent. Their paths may hold `NEW_ID`."""
-    descriptions: Sequence[Description]
-    sealed: Mapping[int, bytes] = field(factory=dict)
-    """By position: the staging with its credentials, where there are any."""
+    record: JobRecord
+    """The store gives it its id and its parent. Its paths may hold `NEW_ID`."""
+    description: Description
+    shared: Description | None = None
+    """For a sweep: it and its members are stored as their differences from this."""
+    sealed: bytes | None = None
+    """The staging with its credentials, if there are any."""
     surroundings: bytes | None = None
     """Those, and the other `SECRET_FIELDS` that it has, sealed."""
     dependencies: Sequence[tuple[int, str]] = ()
     """Each job that it waits for, and the field of `Job` that names it."""
     max_unfinished: float = math.inf
     """It is not stored if its owner would then have more."""
+
+    @property
+    def weight(self) -> int:
+        """Roughly how many rows it makes."""
+        return 1 + len(self.record.labels) + len(self.dependencies)
 
 
 class ApplicantRow(NamedTuple):
@@ -458,6 +459,18 @@ def by_state(counts: Mapping[str, int]) -> dict[str, int]:
 def agreed(values: Iterable[str | None]) -> str | None:
     """What all of a sweep's members have, if they have the same."""
     return distinct.pop() if len(distinct := set(values)) == 1 else None
+
+
+def pieces(members: Iterable[T], weigh: Callable[[T], int]) -> Iterator[list[T]]:
+    """Each is little enough for one commit, which every other writer has to wait for."""
+    piece, weight = list[T](), 0
+    for member in members:
+        piece.append(member)
+        if (weight := weight + weigh(member)) >= PIECE:
+            yield piece
+            piece, weight = [], 0
+    if piece:
+        yield piece
 
 
 def grouped(members: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

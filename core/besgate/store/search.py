@@ -7,7 +7,7 @@ from typing import Literal
 from attrs import fields_dict
 
 from besgate.model import Between, Condition, Equals, HasKey, HasLabel, UsageTotal
-from besgate.store.commits import AMOUNTS, JOBS, USED
+from besgate.store.commits import AMOUNTS, IS_WHOLE, JOBS, USED
 from besgate.store.database import HEAD_LENGTH, Repository
 from besgate.store.records import JobRecord
 
@@ -86,7 +86,9 @@ class Search(Repository):
                 narrowest = found.index(min(found))
                 tests[narrowest] = _inside("id IN ({})", candidates[narrowest])
                 break
-        return _inside("WHERE {}", _joined(" AND ", [(_within(scope, clauses), ()), *tests]))
+        return _inside(
+            "WHERE {}", _joined(" AND ", [(_within(scope, clauses), ()), (IS_WHOLE, ()), *tests])
+        )
 
 
 def _joined(word: str, parts: Iterable[_Sql], empty: str = "") -> _Sql:

@@ -72,6 +72,8 @@ class Expiry:
                 doomed[Outcome.TIME_LIMIT] = store.jobs.overdue(passed - config.give_up_after)
                 store.events.forget(passed - _ORPHANED_EVENT_SECONDS)
                 store.requests.forget(passed - _OLD_ANSWER_SECONDS)
+                while store.jobs.drop_partial_sweep():
+                    await asyncio.sleep(_SHORTEST_PAUSE)
             for outcome, ids in doomed.items():
                 if ids:
                     store.jobs.request_stop(ids, outcome)

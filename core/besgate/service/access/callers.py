@@ -178,12 +178,12 @@ class Caller:
 
 class Audit(AuditLog):
     def record(self, action: str, caller: Caller | None = None, /, **facts: object) -> None:
-        self.add(action, **(_who(caller) if caller else {}) | facts)
+        self.add(action, **(who(caller) if caller else {}) | facts)
 
     def record_all(
         self, action: str, caller: Caller, facts: Iterable[Mapping[str, object]]
     ) -> None:
-        self.add_all(action, ({**_who(caller), **each} for each in facts))
+        self.add_all(action, ({**who(caller), **each} for each in facts))
 
     @contextlib.contextmanager
     def refusals(self, caller: Caller | None = None, /, **facts: object) -> Iterator[None]:
@@ -195,7 +195,7 @@ class Audit(AuditLog):
             raise
 
 
-def _who(caller: Caller) -> dict[str, object]:
+def who(caller: Caller) -> dict[str, object]:
     return {
         "user": caller.name,
         "identity": caller.identity.name,

@@ -40,7 +40,7 @@ def job_files(service: "Service", caller: Caller, job_id: int, action: str) -> "
     caller.require_files_of(job)
     # The job may be from the first format, or from before they lost their shell.
     if job.reach is None and job.account in caller.accounts and caller.shares(job.account):
-        job = attrs.evolve(job, reach=())
+        job = job.changed(reach=())
     if backend_of(job.account):
         return (FarFiles if job.native_id else UnsentFiles)(service, caller, job)
     return WorkingFiles(service, caller, job)

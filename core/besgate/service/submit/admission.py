@@ -24,6 +24,7 @@ from besgate.model import (
     Queue,
     Resources,
     ServiceUnavailable,
+    Trait,
     UnsupportedFeature,
     clock,
     codec,
@@ -38,6 +39,7 @@ from besgate.store import Inventory
 Inventories = Callable[[str], Inventory | None]
 """Takes a backend's name, and gives its nodes and queues if they are known yet."""
 _MAX_PROBLEMS = 10
+_OWN_VALUES = Job.fields_with(Trait.OWN_VALUE)
 _Refusal = UnsupportedFeature | InvalidRequest
 # A plugin that objects only to these does not confine a user, who can ask for other values.
 _FREE_CHOICES = frozenset({*attrs.fields_dict(Resources), "backend", "name", "labels"})
@@ -152,7 +154,8 @@ class Admission:
             name: ConfiguredBackend.open(config, name, inventories) for name in config.backends
         }
         self._counted_licences = hooks.counted_licences()
-        self.unread, self.all_read_with = hooks.unread_fields()
+        self._unread_in_job = hooks.unread_fields()
+        self._unread_in_member = hooks.unread_fields("besgate_rewrite", "besgate_sweep")
         self.reloads = 0
         hooks.load(self._try_out)
 
@@ -160,6 +163,23 @@ class Admission:
         """Have the plugins read their files again, such as the templates."""
         self._hooks.load(self._try_out, again=True)
         self.reloads += 1
+
+    def unread_in(self, asked: Job, admitted: Job, is_member: bool) -> frozenset[str] | None:
+        """The fields in which another job could differ, and yet be admitted alike. None if the
+        hooks must see each job."""
+        unread, all_read_with = self._unread_in_member if is_member else self._unread_in_job
+        # We compare an application's arguments with its template's.
+        names, unread = (*all_read_with, "application"), unread.intersection(_OWN_VALUES)
+        if not unread or any(getattr(job, name) for job in (asked, admitted) for name in names):
+            return None
+        # A value that is only equal has been set by a hook, which must set the next job's too.
+        # Python has only one of each single character, so those cannot tell.
+        kept = ((name, value) for name in unread if (value := getattr(asked, name)))
+        return frozenset(
+            name
+            for name, value in kept
+            if value is getattr(admitted, name) and not (type(value) is str and len(value) == 1)
+        )
 
     def rewrite(self, request: Reading) -> tuple[Reading, Rewrite]:
         """The job that was meant, with its sweep. This comes before all else."""
@@ -229,7 +249,7 @@ class Admission:
         """Place a job again, with other resources and off some nodes. It must name its backend."""
         try:
             # The site's own lines are in `setup` by now, and must not be judged as the user's.
-            asked = attrs.evolve(job, resources=job.resources.overlaid(change), setup=())
+            asked = job.changed(resources=job.resources.overlaid(change), setup=())
             if lost := job.resources.requested() - asked.resources.requested() - MEMORY_FIELDS:
                 message = "the change contradicts that count, so give it anew as well"
                 raise InvalidRequest(message, sorted(lost))
@@ -238,7 +258,7 @@ class Admission:
             fields = change.requested()
             if fixed := [n for n in fields if getattr(granted, n) != getattr(asked.resources, n)]:
                 raise UnsupportedFeature("the site sets that for this job", sorted(fixed))
-            job = attrs.evolve(job, resources=with_totals(granted))
+            job = job.changed(resources=with_totals(granted))
             # A change of queue or project can bring it under a limit.
             job = self._as_written(without_written(job), asked, submitter)
             translation = self._translate(self._avoiding(job, avoiding) if avoiding else job)
@@ -252,7 +272,7 @@ class Admission:
         defaults and prologue, and is translated."""
         job = self._with_full_resources(job)
         if prologue := self._backend(job).settings.prologue:
-            job = attrs.evolve(job, setup=(*prologue, *job.setup))
+            job = job.changed(setup=(*prologue, *job.setup))
         return job, self._translate(job)
 
     def check_termination(self, moment: datetime | None) -> None:
@@ -315,7 +335,7 @@ class Admission:
         """Raise unless some backend could run a job that a plugin has loaded, as for a template."""
         refusals = []
         for name in [job.backend] if job.backend else self._config.routed_backends:
-            bound = attrs.evolve(job, backend=name)
+            bound = job.changed(backend=name)
             try:
                 if not self._backend(bound).target.forwards:
                     self.staging.check(job)
@@ -350,19 +370,19 @@ class Admission:
         named_backend = job.backend
         job = self._hooks.admit(job, submitter, self._with_defaults)
         if not named_backend and job.backend == self._config.default_backend:
-            job = attrs.evolve(job, backend=None)  # it was named only for the filters
+            job = job.changed(backend=None)  # it was named only for the filters
         return job
 
     def _with_defaults(self, job: Job) -> Job:
         """Admission filters must know where the job will go."""
         job = self._with_full_resources(job)
-        return job if job.backend else attrs.evolve(job, backend=self._config.default_backend)
+        return job if job.backend else job.changed(backend=self._config.default_backend)
 
     def _with_full_resources(self, job: Job) -> Job:
         resources = with_totals(job.resources)
         if not resources.queue and (queue := self._backend(job).settings.default_queue):
             resources = attrs.evolve(resources, queue=queue)
-        return job if resources is job.resources else attrs.evolve(job, resources=resources)
+        return job if resources is job.resources else job.changed(resources=resources)
 
     def _on_this_cluster(self, job: Job, submitter: Submitter, login: Login) -> Job:
         """The checks and the mount points that are left to the far side for a forwarded job."""
@@ -439,7 +459,7 @@ class Admission:
 
 
 def _with_resources(job: Job, **changes: Any) -> Job:
-    return attrs.evolve(job, resources=attrs.evolve(job.resources, **changes))
+    return job.changed(resources=attrs.evolve(job.resources, **changes))
 
 
 def _with_one_template(asked: Job, job: Job) -> Job:
@@ -447,7 +467,7 @@ def _with_one_template(asked: Job, job: Job) -> Job:
     side would otherwise add its own template's arguments and lines to those of ours."""
     added = ("executable", "script", "arguments", "setup", "staging")
     if job.has_program and any(getattr(asked, name) != getattr(job, name) for name in added):
-        return attrs.evolve(job, application=None, application_version=None)
+        return job.changed(application=None, application_version=None)
     return job
 
 

@@ -1,14 +1,13 @@
 """Which backend gets a job: the one that it names, or of those that admit it the best placed."""
 
-import contextlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self
 
-import attrs
 from attrs import frozen
+from msgspec import Struct, structs
 
 from besgate.config import Config
 from besgate.hookspecs import Rewrite, Submitter
@@ -21,15 +20,13 @@ from besgate.model import (
     NotAuthorized,
     ServiceUnavailable,
     State,
-    Trait,
     UnsupportedFeature,
-    codec,
 )
-from besgate.model.job import SECRET_FIELDS
-from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
+from besgate.service.submit.files import places_of
+from besgate.service.submit.rows import OwnValues, SharedAdmission, secret_fields
 from besgate.store import Inventory, Store
 
 _RECOUNT_SECONDS = _REUSE_SECONDS = 1.0
@@ -37,8 +34,8 @@ _OTHER_ACCOUNT = "it does not run as the account of that shell"
 # If no backend takes the job, the first of these that any has raised is the kind of the fault.
 _REFUSALS = (NotAccepting, ServiceUnavailable, UnsupportedFeature, InvalidRequest, NotAuthorized)
 
-Add = Callable[[str, int], None]
-"""Adds jobs to a backend's standing."""
+Unstored = list[tuple[str, int]]
+"""A request's jobs that are on their way to the store: each backend, and how many."""
 
 
 @frozen(kw_only=True)
@@ -83,23 +80,19 @@ class Standings:
         known = self._store.backends
         return Standing.of(known.inventory(backend), counts, known.problem(backend) is not None)
 
-    @contextlib.contextmanager
-    def adding(self) -> Iterator[Add]:
-        """For a block that ends once the jobs are stored."""
-        jobs = Counter[str]()
+    def add(self, unstored: Unstored, backend: str, count: int) -> None:
+        with self._lock:
+            unstored.append((backend, count))
+            self._unstored[backend] += count
+            if backend in self._counted:
+                self._counted[backend][1][State.PENDING] += count
 
-        def add(backend: str, count: int) -> None:
-            with self._lock:
-                jobs[backend] += count
-                self._unstored[backend] += count
-                if backend in self._counted:
-                    self._counted[backend][1][State.PENDING] += count
-
-        try:
-            yield add
-        finally:
-            with self._lock:
-                self._unstored.subtract(jobs)
+    def settle(self, unstored: Unstored) -> None:
+        """They have been stored, or refused."""
+        with self._lock:
+            while unstored:
+                backend, count = unstored.pop()
+                self._unstored[backend] -= count
 
 
 @frozen(kw_only=True)
@@ -116,8 +109,7 @@ class Candidate:
         return not self.standing.healthy, self.is_full, -self.preference, self.standing.load
 
 
-@frozen(kw_only=True)
-class Choice:
+class Choice(Struct, kw_only=True):
     """A job, as its backend has admitted it."""
 
     request: Reading
@@ -127,14 +119,13 @@ class Choice:
     """Whether a sweep is a script's own array, or a choice of its indices."""
     size: int | None
     """The number of members, if it is a sweep."""
-    first: Reading
-    """The job itself, or its first member, which decides where a sweep goes."""
-    admitted: AdmittedJob
-    login: Login
+    shared: SharedAdmission
+    """Of the job or a recent one like it; or of its first member, which decides the route."""
+    own: OwnValues = {}
     notices: tuple[str, ...]
     candidates: Sequence[Candidate] = ()
     """The best first."""
-    refusals: dict[str, BesgateError] = attrs.Factory(dict)
+    refusals: dict[str, BesgateError] = {}
 
 
 class BackendChooser:
@@ -145,20 +136,17 @@ class BackendChooser:
         self._jobs_per_request = config.limits.jobs_per_request
         self._choices = config.routed_backends
         self._choosing = threading.Lock()
-        self._own_values = admission.unread.intersection(Job.fields_with(Trait.OWN_VALUE))
-        # Secrets are not kept, and admission compares a job's arguments with its template's.
-        self._never_alike = {*admission.all_read_with, *SECRET_FIELDS, "staging", "application"}
         self._answers: dict[Hashable, Any] = {}
         self._period = 0, 0
 
-    def route(self, request: Reading, caller: Caller, add: Add = lambda *_: None) -> Choice:
+    def route(self, request: Reading, caller: Caller, add: Callable[[str, int], None]) -> Choice:
         """`add` counts the jobs for their backend, before the next choice is made."""
         for extension in self._admission.extensions:
             if extension.name in request.job.extensions:
                 request = request.bound_for(extension.backend(extension.value(request.job)))
         if len(self._choices) == 1 or request.job.backend:
             only = self._admit_like(request, caller, is_choice=False)
-            add(only.admitted.backend, only.size or 1)
+            add(only.shared.admitted.backend, only.size or 1)
             return only
         willing, refusals = dict[str, Choice](), dict[str, BesgateError]()
         for name in self._choices:
@@ -167,16 +155,16 @@ class BackendChooser:
             except _REFUSALS as refusal:
                 refusals[name] = refusal
             else:  # a template that names a backend makes every try end there
-                if (backend := choice.admitted.backend) == name or backend not in willing:
+                if (backend := choice.shared.admitted.backend) == name or backend not in willing:
                     willing[backend] = choice
         if not willing:
             raise _none_can(refusals)
         with self._choosing:
-            candidates = (self._candidate(choice.admitted) for choice in willing.values())
+            candidates = (self._candidate(choice.shared.admitted) for choice in willing.values())
             ranked = sorted(candidates, key=lambda candidate: candidate.rank)
             add(ranked[0].backend, (best := willing[ranked[0].backend]).size or 1)
-        self._admission.confirm(best.admitted, request, caller.submitter)
-        return attrs.evolve(best, candidates=ranked, refusals=refusals)
+        self._admission.confirm(best.shared.admitted, request, caller.submitter)
+        return structs.replace(best, candidates=ranked, refusals=refusals)
 
     def confinement(self, submitter: Submitter, account: str) -> str | None:
         """As `Admission.confinement`."""
@@ -192,23 +180,30 @@ class BackendChooser:
             self._answers, self._period = {}, period
         return self._answers
 
+    def admit(
+        self, request: Reading, caller: Caller, *, is_choice: bool = False, is_member: bool = True
+    ) -> SharedAdmission:
+        admitted, login = self._admission.admit(
+            request, caller.submitter, caller.login, is_choice=is_choice
+        )
+        why = self.confinement(caller.submitter, login.user)
+        # What a job reaches with no shell can depend on any of its values.
+        if why and (any(places_of(request.job)) or any(places_of(admitted.job))):
+            return SharedAdmission(request, admitted, login, why, None)
+        unread = self._admission.unread_in(request.job, admitted.job, is_member)
+        return SharedAdmission(request, admitted, login, why, unread)
+
     def _admit_like(self, request: Reading, caller: Caller, is_choice: bool) -> Choice:
-        """As a recent job was, if that differed only in values of its own which no hook reads."""
-        job, is_plain = request.job, not (request.refusal or request.sweep)
-        fields = codec.dump(job, defaults=False) if self._own_values and is_plain else {}
-        if not fields or fields.keys() & self._never_alike:
-            return self._admit(request, caller, is_choice)
-        own = {name: getattr(job, name) for name in self._own_values}
-        shared = repr([name if name in own else (name, value) for name, value in fields.items()])
-        key, recent = (shared, request.is_jsdl, caller.submitter, is_choice), self._recent()
-        like: Choice | None = recent.get(key)
-        if like and caller.accounts.get(like.login.user) == like.login:
-            admitted = attrs.evolve(like.admitted, job=Job(**vars(like.admitted.job) | own))
-            return attrs.evolve(like, request=request, first=request, admitted=admitted)
+        """As their last job was, if that differed only in values which no hook reads."""
+        job, recent = request.job, self._recent()
+        key = caller.submitter, caller.template_token, job.backend, is_choice
+        last: Choice | None = None if request.sweep else recent.get(key)
+        is_current = last and caller.accounts.get(last.shared.login.user) == last.shared.login
+        if last and is_current and (own := last.shared.own_values(request)) is not None:
+            return structs.replace(last, request=request, own=own)
         choice = self._admit(request, caller, is_choice)
-        # A value that is only equal has been set by a hook, which must set the next job's too.
-        kept = vars(choice.admitted.job)
-        if choice.first is request and all(kept[name] is value for name, value in own.items()):
+        # Secrets are not kept.
+        if choice.shared.request is request and not (job.staging or secret_fields(job)):
             recent[key] = choice
         return choice
 
@@ -216,14 +211,12 @@ class BackendChooser:
         """`why` says that the job must go without its submitter's surroundings."""
         admission, shell = self._admission, asked.job.surroundings
         if shell and (why := why or self._without_surroundings(asked.job, caller)):
-            asked = asked.with_job(attrs.evolve(asked.job, surroundings=None))
+            asked = asked.with_job(asked.job.changed(surroundings=None))
         request, rewrite = admission.rewrite(asked)
-        first = request
-        if size := sweeps.checked_size(request, self._jobs_per_request):
-            first, _ = admission.rewrite(next(sweeps.members(request, admission.extensions)))
-        admitted, login = admission.admit(
-            first, caller.submitter, caller.login, is_choice=is_choice
-        )
+        size = sweeps.checked_size(request, self._jobs_per_request)
+        first = next(sweeps.members(request, admission)) if size else request
+        shared = self.admit(first, caller, is_choice=is_choice, is_member=bool(size))
+        admitted, login = shared.admitted, shared.login
         if shell and not why and (late := self._obstacle(admitted, login.user == shell.account)):
             return self._admit(asked, caller, is_choice, late)  # a script reads otherwise then
         notice = f"the job has a login's environment, and not your shell's, as {why}"
@@ -235,9 +228,7 @@ class BackendChooser:
                 asked.job.script and request.job.sweep and asked.job.sweep.keys() <= {index}
             ),
             size=size,
-            first=first,
-            admitted=admitted,
-            login=login,
+            shared=shared,
             notices=(notice, *rewrite.notices) if why else rewrite.notices,
         )
 

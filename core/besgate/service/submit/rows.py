@@ -5,38 +5,57 @@ import itertools
 import json
 import re
 import secrets
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import attrs
-from attrs import frozen
+from attrs import define, frozen
+from msgspec import structs
 
 from besgate.hookspecs import StateModel
+from besgate.jsdl import Reading
 from besgate.model import Job, Phase, Resources, State, Trait, clock, codec, paths
-from besgate.model.job import DEPENDENCY_FIELDS, SECRET_FIELDS
+from besgate.model.job import DEPENDENCY_FIELDS, PATH_FIELDS, SECRET_FIELDS
 from besgate.model.staging import redacted
+from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit.admission import AdmittedJob
-from besgate.store import Block, Description, JobRecord
+from besgate.store import Block, Description, JobRecord, NewJob, SecretKey
 from besgate.store.bes_states import first_status
 from besgate.store.records import NEW_ID, agreed
 
 _JOBS_PER_BATCH = 1000
+_TURN = int(Block.TURN)
 _NUMBER = re.compile(r"\b[0-9]+")
 _OF_THE_JOB_SCRIPT = attrgetter(*Job.fields_with(Trait.IN_JOB_SCRIPT))
-_FIRST_PHASES = (Phase.WAITING, Phase.HELD, Phase.STAGING_IN, Phase.READY)
+_HOME = "/\x02"
+"""In a row's directory, stands for the home of each job that shares it."""
+
+OwnValues = dict[str, Any]
+"""The fields in which a job differs from the one whose admission or row it shares."""
+
+
+def differences(old: Job, new: Job) -> OwnValues:
+    usual = vars(old)
+    return {
+        n: value for n, value in vars(new).items() if value is not usual[n] and value != usual[n]
+    }
 
 
 def secret_fields(job: Job) -> dict[str, Any]:
     return {name: value for name in SECRET_FIELDS if (value := getattr(job, name))}
 
 
+def has_credentials(job: Job) -> bool:
+    return any(redacted(entry) != entry for entry in job.staging)
+
+
 def without_secrets(job: Job) -> Job:
     job = job.without_secret_fields()
-    return attrs.evolve(job, staging=map(redacted, job.staging)) if job.staging else job
+    return job.changed(staging=map(redacted, job.staging)) if job.staging else job
 
 
 def describe(admitted: AdmittedJob, **more: Any) -> Description:
@@ -91,117 +110,178 @@ def _key(facts: tuple[object, ...]) -> str:
 
 @frozen
 class NewRow:
-    """An admitted job, which lacks only its id."""
+    """What is stored of an admitted job, as far as that holds for the jobs that are like it."""
 
-    admitted: AdmittedJob
+    job: Job
+    record: JobRecord
     description: Description
-    account: str
     root: Path
-    reach: tuple[str, ...] | None
+    admitted: AdmittedJob
+
+    def job_with(self, own: OwnValues) -> Job:
+        """The values were checked as part of the job that they came from."""
+        job = object.__new__(Job)
+        object.__setattr__(job, "__dict__", vars(self.job) | own)
+        return job
+
+    def serves_for(self, other: "NewRow") -> bool:
+        """Whether the other differs only in what `RowMaker` takes from a job's own values."""
+        ours = {"name": self.record.name, "labels": self.record.labels}
+        record = other.record.changed(**ours, directory=self.record.directory)
+        description = attrs.evolve(other.description, job=self.description.job)
+        return (record, description) == (self.record, self.description)
+
+
+@define
+class SharedAdmission:
+    """A job's admission, which holds for others that differ only in values that no hook reads."""
+
+    request: Reading
+    admitted: AdmittedJob
+    login: Login
+    confinement: str | None
+    """Why its submitter has no shell on that account, if so."""
+    unread: frozenset[str] | None
+    """See `Admission.unread_in`."""
+    row: NewRow | None = None
+
+    def own_values(self, other: Reading) -> OwnValues | None:
+        """None if it needs an admission of its own."""
+        asked = self.request
+        if self.unread is None or other.refusal or other.is_jsdl != asked.is_jsdl:
+            return None
+        own = differences(asked.job, other.job)
+        for name, value in own.items():
+            if not (value and name in self.unread) or (name in PATH_FIELDS and value[0] == "~"):
+                return None
+        return own if other.posix == asked.posix else None
 
 
 class RowMaker:
     """Makes the records. The store numbers them, and puts the first id where they have `NEW_ID`."""
 
-    def __init__(self, model: StateModel, gated: bool) -> None:
-        self._first_status = {phase: first_status(model, phase) for phase in _FIRST_PHASES}
+    def __init__(self, model: StateModel, gated: bool, secret_key: SecretKey) -> None:
+        self._model, self._secret_key = model, secret_key
         self._gated, self._run, self._made = gated, secrets.token_hex(6), itertools.count(1)
+        self._waiting = cache(self._status)
 
-    def job(
-        self, caller: Caller, row: NewRow, batch: str | None, more: Mapping[str, Any]
-    ) -> JobRecord:
+    def _status(self, awaited: int) -> dict[str, Any]:
+        """The fields of a new record with these blocks."""
+        phase = (blocks := Block(awaited)).phase
+        status = first_status(self._model, Phase.HELD if Block.RELEASE in blocks else phase)
+        shown = {"state": status.state, "substate": status.substate, "reason": blocks.reason}
+        return {"blocks": blocks, "phase": phase, **shown}
+
+    def row(
+        self, caller: Caller, shared: SharedAdmission, root: Path, is_member: bool, **more: Any
+    ) -> NewRow:
+        """`more` has the account and the reach."""
+        admitted, job, is_ours = shared.admitted, shared.admitted.job, not shared.admitted.forwarded
+        description = describe(admitted, posix=shared.request.posix)
+        # A member is given its sweep's uploads as it starts, and is tidied up like a staged job.
+        staged = is_ours and (bool(job.staging) or (job.await_uploads and not is_member))
+        awaited = (
+            (Block.UPLOADS, job.await_uploads),
+            (Block.RELEASE, job.hold),
+            (Block.DEPENDENCIES, any(getattr(job, name) for name in DEPENDENCY_FIELDS)),
+            (Block.STAGE_IN, staged),
+            (Block.ACTIVATION, self._gated),
+        )
+        record = JobRecord(
+            id=0,
+            owner=caller.name,
+            template_token=caller.template_token,
+            identity=None if caller.proven_name == caller.name else caller.proven_name,
+            backend=admitted.backend,
+            name=job.name,
+            labels=dict(job.labels),
+            rerunnable=job.rerunnable,
+            home=_HOME,
+            directory=paths.working_directory(_HOME, job) if is_ours else "",  # the far side's
+            has_staging=staged or (is_ours and job.await_uploads),
+            stages_out=is_ours and any(entry.target or entry.delete for entry in job.staging),
+            created_at=0,
+            **self._waiting(sum(block for block, applies in awaited if applies)),
+            **columns(admitted, description, _HOME, (caller.name, more["account"])),
+            **more,
+        )
+        return NewRow(job, record, description, root, admitted)
+
+    def job(self, row: NewRow, own: OwnValues, batch: str | None, **more: Any) -> NewJob:
         """`batch` names the request, if that had many jobs. A batch's jobs can be one array, as
         can those that come close together on a backend that coalesces."""
         if row.admitted.coalesces:
             batch = f"{self._run}-{next(self._made) // _JOBS_PER_BATCH}"
         # A batch script would take the array for its own, and an array has one set of secrets.
-        job = row.admitted.job
-        is_alone = secret_fields(job) or (job.script and job.ignore_directives)
+        is_alone = secret_fields(row.job) or (row.job.script and row.job.ignore_directives)
         group = None if is_alone else batch and f"{row.root}/batch-{batch}"
         home = f"{group}/{paths.MEMBERS}/{NEW_ID}" if group else _new_home(row)
-        return self._record(caller, row, home, group, more)
+        return self._new(row, own, home, group, {"created_at": _now(), **more})
 
     def sweep(
-        self, caller: Caller, whole: Job, members: Sequence[NewRow], more: Mapping[str, Any]
-    ) -> list[JobRecord]:
-        """The sweep's own record comes first."""
-        home, shared = _new_home(members[0]), {"parent": 0, "created_at": _now()}
-        at_once, group = whole.max_concurrent or len(members), secrets.token_hex(8)
-        records = [
-            self._record(caller, row, paths.member_directory(home, n), group, shared, n > at_once)
-            for n, row in enumerate(members, start=1)
-        ]
-        first = records[0]
-        blocks = first.blocks & ~(Block.STAGE_IN | Block.ACTIVATION)
-        status = self._first_status[Phase.HELD if whole.hold else Phase.WAITING]
-        own = attrs.evolve(
-            first,
-            **more,
-            parent=None,
-            members={State.PENDING.value: len(records)},
+        self,
+        whole: Job,
+        rows: Sequence[NewRow],
+        members: Iterable[tuple[NewRow, OwnValues]],
+        is_scattered: bool,
+        **more: Any,
+    ) -> tuple[JobRecord, Iterator[NewJob]]:
+        """Its own record, and its members. `is_scattered` says that some name own directories."""
+        home, shared = _new_home(rows[0]), {"created_at": _now()}
+        at_once, group = whole.max_concurrent or len(rows), secrets.token_hex(8)
+
+        def member(number: int, row: NewRow, own: OwnValues) -> NewJob:
+            turn = self._waiting(int(row.record.blocks) | _TURN) if number > at_once else {}
+            return self._new(row, own, paths.member_directory(home, number), group, shared | turn)
+
+        records = {id(row): row.record for row in rows}.values()
+        blocks = rows[0].record.blocks & ~(Block.STAGE_IN | Block.ACTIVATION)
+        directory = None if is_scattered else agreed(job.directory for job in records)
+        is_shared = directory is not None and not directory.startswith(f"{_HOME}/")
+        own = rows[0].record.changed(
+            **more | shared,
+            members={State.PENDING.value: len(rows)},
             name=whole.name,
             labels=dict(whole.labels),
             project=agreed(job.project for job in records),
             queue=agreed(job.queue for job in records),
             array_key=None,
-            takes_turns=at_once < len(members),
+            takes_turns=at_once < len(rows),
             home=home,
-            directory=_directory_of_sweep(home, records),
+            # Where all of its members run, if that is one place; or else where their uploads go.
+            directory=directory if is_shared else f"{home}/work",
             has_staging=False,
             stages_out=False,
             blocks=blocks,
             phase=Phase.WAITING,
-            substate=status.substate,
+            substate=first_status(
+                self._model, Phase.HELD if whole.hold else Phase.WAITING
+            ).substate,
         )
-        return [own, *records]
+        return own, (member(number, *each) for number, each in enumerate(members, start=1))
 
-    def _record(
-        self,
-        caller: Caller,
-        row: NewRow,
-        home: str,
-        group: str | None,
-        more: Mapping[str, Any],
-        awaits_turn: bool = False,
-    ) -> JobRecord:
-        job, is_ours = row.admitted.job, not row.admitted.forwarded
-        # A member is given its sweep's uploads as it starts, and is tidied up like a staged job.
-        staged = is_ours and (bool(job.staging) or (job.await_uploads and "parent" not in more))
-        directory = paths.working_directory(home, job) if is_ours else ""  # the far side will say
-        awaited = {
-            Block.UPLOADS: job.await_uploads,
-            Block.RELEASE: job.hold,
-            Block.DEPENDENCIES: any(getattr(job, name) for name in DEPENDENCY_FIELDS),
-            Block.TURN: awaits_turn,
-            Block.STAGE_IN: staged,
-            Block.ACTIVATION: self._gated,
-        }
-        blocks = Block(sum(block for block, applies in awaited.items() if applies))
-        phase = blocks.phase if blocks else Phase.READY
-        status = self._first_status[Phase.HELD if job.hold else phase]
-        return JobRecord(
-            id=0,
-            owner=caller.name,
-            account=row.account,
-            reach=row.reach,
-            template_token=caller.template_token,
-            identity=None if caller.proven_name == caller.name else caller.proven_name,
-            backend=row.admitted.backend,
+    def _new(
+        self, row: NewRow, own: OwnValues, home: str, group: str | None, more: dict[str, Any]
+    ) -> NewJob:
+        job, record, was, sealed = row.job_with(own), row.record, row.description, None
+        directory = record.directory and paths.working_directory(home, job)
+        record = structs.replace(
+            record,
             name=job.name,
-            labels=dict(job.labels),
-            rerunnable=job.rerunnable,
+            labels=job.labels,
             home=home,
             directory=directory,
-            has_staging=staged or (is_ours and job.await_uploads),
-            stages_out=is_ours and any(entry.target or entry.delete for entry in job.staging),
-            blocks=blocks,
-            phase=phase,
-            state=status.state,
-            substate=status.substate,
-            reason=blocks.reason if blocks else None,
-            **columns(row.admitted, row.description, group, (caller.name, row.account)),
-            **{"created_at": _now(), **more},
+            array_key=group and _key((group, record.array_key)),
+            **more,
         )
+        if job.staging and has_credentials(job):
+            sealed = self._secret_key.seal(job.staging)
+            own = own | {"staging": tuple(map(redacted, job.staging))}
+        fields = {**was.job, **codec.dump(own, defaults=False)}
+        description = Description(
+            job=fields, options=was.options, launch=was.launch, posix=was.posix
+        )
+        return NewJob(record=record, description=description, sealed=sealed)
 
 
 def _now() -> float:
@@ -211,10 +291,3 @@ def _now() -> float:
 def _new_home(row: NewRow) -> str:
     # Ids start again if the state is ever replaced, and old claims must not apply then.
     return f"{row.root}/{NEW_ID}-{secrets.token_hex(4)}"
-
-
-def _directory_of_sweep(home: str, members: Sequence[JobRecord]) -> str:
-    """Where all of its members run, if that is one place; or else where their uploads go."""
-    first = members[0].directory
-    is_shared = not first.startswith(f"{home}/") and all(job.directory == first for job in members)
-    return first if is_shared else f"{home}/work"

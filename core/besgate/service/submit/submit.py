@@ -9,7 +9,7 @@ import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import islice, starmap
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -26,36 +26,47 @@ from besgate.model import (
     OverLimit,
     Permission,
     Result,
+    ServiceUnavailable,
     TooLarge,
     Trait,
     codec,
 )
 from besgate.model.job import DEPENDENCY_FIELDS, MAX_KEY
-from besgate.model.staging import redacted
 from besgate.model.status import refusal_of
-from besgate.process.login import Login, account_of
+from besgate.process.login import account_of
 from besgate.service.access.authorize import Turns
-from besgate.service.access.callers import Caller
+from besgate.service.access.callers import Caller, who
 from besgate.service.submit import sweeps
-from besgate.service.submit.admission import AdmittedJob
 from besgate.service.submit.files import places_of, reach_of, with_home
-from besgate.service.submit.routing import Add, BackendChooser, Choice, Standings
-from besgate.service.submit.rows import NewRow, RowMaker, describe, secret_fields, without_secrets
+from besgate.service.submit.routing import BackendChooser, Choice, Standings, Unstored
+from besgate.service.submit.rows import (
+    NewRow,
+    OwnValues,
+    RowMaker,
+    SharedAdmission,
+    differences,
+    has_credentials,
+    secret_fields,
+    without_secrets,
+)
 from besgate.store import Description, JobRecord, NewJob, SecretKey
+from besgate.store.records import pieces
 from besgate.store.users import CLOSED
 
 if TYPE_CHECKING:
     from besgate.service.service import Service
 
-_Stored = list[JobRecord | None]
 _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
+_FEW_ENTRIES = 100
 _OF_THE_WHOLE_SWEEP = Job.fields_with(Trait.SWEEP_WIDE)
 _STREAM_FIELDS = ("stdout", "stderr")
 _NONE = Description(job={})
 
 _Prepared = NewJob | JobRecord | BesgateError
 """A job that is ready to be stored, the earlier one that its request repeats, or its refusal."""
+_Answers = list[JobRecord | BesgateError]
+_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 def check_key(key: str | None) -> str | None:
@@ -73,39 +84,63 @@ def digest_of(request: Reading, secret_key: SecretKey) -> str:
         facts.append(request.sweep.fingerprint)
     if variables := request.job.secret_environment:
         facts.append(secret_key.fingerprint(dict(variables)))
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(_sorted_json(facts).encode()).hexdigest()
 
 
 class GroupCommit:
+    """Requests that arrive together share one commit, and one write to the audit log."""
+
     def __init__(self, service: "Service") -> None:
-        self._jobs, self._engine, self._feed = service.store.jobs, service.engine, service.feed
-        self._waiting: list[tuple[Sequence[NewJob], asyncio.Future[_Stored]]] = []
+        self._jobs, self._audit = service.store.jobs, service.audit
+        self._engine, self._feed = service.engine, service.feed
+        self._waiting: list[tuple[Caller, Sequence[_Prepared], asyncio.Future[_Answers]]] = []
         self._writer: asyncio.Task[None] | None = None
 
-    async def add(self, jobs: Sequence[NewJob]) -> _Stored:
-        """Returns once the jobs are on disk, with None for each whose owner has too many."""
-        if not jobs:
-            return []
-        stored: asyncio.Future[_Stored] = asyncio.get_running_loop().create_future()
-        self._waiting.append((jobs, stored))
+    def add(self, caller: Caller, jobs: Sequence[_Prepared]) -> asyncio.Future[_Answers]:
+        """Done once those that are new are on disk, with each one's answer in its place."""
+        answers: asyncio.Future[_Answers] = asyncio.get_running_loop().create_future()
+        self._waiting.append((caller, jobs, answers))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())
-        return await asyncio.shield(stored)
+        return answers
 
     async def _write_all(self) -> None:
         while self._waiting:
-            batch, self._waiting = self._waiting, []
+            batch = next(pieces(self._waiting, lambda request: sum(map(_weight, request[1]))))
+            del self._waiting[: len(batch)]
             try:
-                every = [job for jobs, _ in batch for job in jobs]
-                records = iter(await asyncio.to_thread(self._jobs.add, every))
+                every = [(caller, job) for caller, jobs, _ in batch for job in jobs]
+                answers = iter(await asyncio.to_thread(self._write, every))
             except Exception as error:
-                for _, stored in batch:
-                    stored.set_exception(error)
+                for future in (future for *_, future in batch if not future.cancelled()):
+                    future.set_exception(error)
             else:
-                self._engine.wake()
-                self._feed.wake()
-                for jobs, stored in batch:
-                    stored.set_result(list(islice(records, len(jobs))))
+                for own, future in [([next(answers) for _ in jobs], f) for _, jobs, f in batch]:
+                    if not future.cancelled():
+                        future.set_result(own)
+            self._engine.wake()
+            self._feed.wake()
+
+    def _write(self, every: Sequence[tuple[Caller, _Prepared]]) -> _Answers:
+        new = [job for _, job in every if isinstance(job, NewJob)]
+        stored, answers, entries = iter(self._jobs.add(new) if new else ()), _Answers(), []
+        for caller, job in every:
+            answers.append(
+                answer := _answer(caller, job, next(stored)) if isinstance(job, NewJob) else job
+            )
+            if isinstance(job, JobRecord):  # the front may have died before it logged the first
+                description = self._jobs.descriptions([job.id]).get(job.id, _NONE)
+                entries.append(
+                    who(caller) | _for_a_restore(job, description.job) | {"repeat": True}
+                )
+            elif isinstance(job, NewJob) and isinstance(answer, JobRecord):
+                entries.append(who(caller) | _for_a_restore(answer, job.description.job))
+        self._audit.add_all("submit", entries)
+        return answers
+
+
+def _weight(job: _Prepared) -> int:
+    return job.weight if isinstance(job, NewJob) else 1
 
 
 class _Batch:
@@ -130,7 +165,7 @@ class Submitting:
         self._store, self._admission, self._hooks = store, service.admission, service.hooks
         self._commits = GroupCommit(service)
         self._config, self._audit, self._secret_key = config, service.audit, SecretKey(config.state)
-        self._rows = RowMaker(service.state_model, service.hooks.gates_jobs)
+        self._rows = RowMaker(service.state_model, service.hooks.gates_jobs, self._secret_key)
         self._job_root = lru_cache(config.job_root)
         self._standings = Standings(store)
         self._chooser = BackendChooser(config, service.admission, self._standings.of)
@@ -148,14 +183,18 @@ class Submitting:
 
     async def submit(self, caller: Caller, request: Reading, key: str | None) -> JobInfo:
         caller.require(Permission.SUBMIT, "submit jobs")
-        with self._standings.adding() as add:
-            prepare = partial(self._prepare, caller, request, check_key(key), add, None)
-            # A plain job takes less time than a thread's round trip. A sweep or script may be long.
-            if not (request.sweep or request.job.sweep or request.job.script):
+        job, unstored = request.job, Unstored()
+        prepare = partial(self._prepare, caller, request, check_key(key), unstored, None)
+        # A small job takes less time than a thread's round trip. A script may make a sweep.
+        is_small = job.entries + len(job.arguments) + len(job.labels) < _FEW_ENTRIES
+        try:
+            if is_small and not (request.sweep or job.sweep or job.script or job.extensions):
                 prepared = prepare()
             else:
                 prepared = await self._turns.in_thread(caller.name, prepare)
-            (answer,) = await self._commit(caller, [prepared])
+            (answer,) = await self._commits.add(caller, [prepared])
+        finally:
+            self._standings.settle(unstored)
         if isinstance(answer, BesgateError):
             raise answer
         return answer.info()
@@ -171,25 +210,37 @@ class Submitting:
         caller.require(Permission.SUBMIT, "submit jobs")
         if len(readers) > (limit := self._config.limits.jobs_per_request):
             raise TooLarge(f"the request has {len(readers):,} jobs; the limit is {limit:,}")
-        batch, key = _Batch(limit), check_key(key)
+        batch, key, unstored, answers = _Batch(limit), check_key(key), Unstored(), _Answers()
 
         def prepare(index: int, read: Callable[[], Reading]) -> _Prepared:
             try:
-                return self._prepare(caller, read(), key and f"{key} #{index}", add, batch)
+                return self._prepare(caller, read(), key and f"{key} #{index}", unstored, batch)
             except BesgateError as refusal:
                 return refusal
 
-        with self._standings.adding() as add:
-            every = starmap(prepare, enumerate(readers, first))
-            prepared = await self._turns.in_thread(caller.name, lambda: list(every))
-            answers = await self._commit(caller, prepared)
+        every = pieces(starmap(prepare, enumerate(readers, first)), _weight)
+        try:
+            while piece := await self._turns.in_thread(caller.name, lambda: next(every, None)):
+                answers += await self._commits.add(caller, piece)
+                self._standings.settle(unstored)
+        except ServiceUnavailable as outage:
+            if not answers:
+                raise
+            answers += [outage] * (len(readers) - len(answers))  # the others have been stored
+        finally:
+            self._standings.settle(unstored)
         return [
             Result(a.id) if isinstance(a, JobRecord) else Result(None, refusal_of(a))
             for a in answers
         ]
 
     def _prepare(
-        self, caller: Caller, request: Reading, key: str | None, add: Add, batch: _Batch | None
+        self,
+        caller: Caller,
+        request: Reading,
+        key: str | None,
+        unstored: Unstored,
+        batch: _Batch | None,
     ) -> _Prepared:
         caller.require_template(request.job)
         digest = digest_of(request, self._secret_key) if key else None
@@ -199,48 +250,42 @@ class Submitting:
         if not self.accepting:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
 
-        choice = self._chooser.route(request, caller, add)
+        choice = self._chooser.route(request, caller, partial(self._standings.add, unstored))
         request, job = choice.request, choice.request.job
         if batch:
             batch.count(request)
         if job.termination_time:
             self._admission.check_termination(job.termination_time)
         dependencies = self._dependencies(caller, job)
-        rows = [self._row(caller, choice.first, choice.admitted, choice.login)]
+        row = self._row(caller, choice.shared, bool(choice.size))
         own = {"idempotency_key": key, "request_digest": digest, "notices": choice.notices}
-        if choice.size is None:
-            lifetime = self._lifetime(caller, choice.admitted.job, rows[0])
-            records = [
-                self._rows.job(caller, rows[0], batch.name if batch else None, own | lifetime)
-            ]
-            descriptions = [rows[0].description]
+        own |= self._lifetime(caller, job if choice.size else row.job, row)
+        limit, has_extensions = self._config.limits.unfinished_jobs, bool(row.job.extensions)
+        if not choice.size:
+            new = self._rows.job(row, choice.own, batch.name if batch else None, **own)
+        elif self._store.jobs.unfinished(caller.name) + choice.size > limit:
+            raise _over_limit(caller, limit)  # before all the work
         else:
-            rows = self._member_rows(caller, choice, rows)
-            lifetime = self._lifetime(caller, job, rows[0])
-            records = self._rows.sweep(caller, job, rows, own | lifetime)
-            descriptions = [_describe_sweep(request, rows), *(row.description for row in rows)]
-        if any(row.admitted.job.extensions for row in rows):
-            descriptions[0] = attrs.evolve(descriptions[0], submitter=caller.as_stored())
-        variables = secret_fields(choice.admitted.job)
-        return NewJob(
-            owner=caller.name,
-            idempotency_key=key,
-            records=records,
-            descriptions=descriptions,
-            sealed={
-                position: self._secret_key.seal(row.admitted.job.staging)
-                for position, row in enumerate(rows, start=len(records) - len(rows))
-                if _has_secrets(row.admitted.job)
-            },
-            surroundings=self._secret_key.seal(variables) if variables else None,
-            dependencies=dependencies,
-            max_unfinished=self._config.limits.unfinished_jobs,
-        )
+            members = self._members(caller, choice)
+            rows, is_scattered = members.rows, "working_directory" in members.varied
+            has_extensions = "extensions" in members.varied or any(r.job.extensions for r in rows)
+            record, each = self._rows.sweep(
+                job, rows, members.with_own_values(), is_scattered, **own
+            )
+            description = _describe_sweep(request, members)
+            new = NewJob(record=record, description=description, shared=row.description)
+            self._store.jobs.add_members(new, each)
+        if has_extensions:
+            new.description = attrs.evolve(new.description, submitter=caller.as_stored())
+        if variables := secret_fields(row.job):
+            new.surroundings = self._secret_key.seal(variables)
+        new.dependencies, new.max_unfinished = dependencies, limit
+        return new
 
     def _lifetime(self, caller: Caller, job: Job, row: NewRow) -> dict[str, Any]:
         if (removes := self._config.jobs.remove_results) is None:
             # A forwarded job's account is the far side's to judge.
-            removes = not row.admitted.forwarded and caller.shares(row.account)
+            removes = not row.admitted.forwarded and caller.shares(row.record.account)
         end = job.termination_time
         return {
             "has_termination": bool(end),
@@ -248,49 +293,57 @@ class Submitting:
             "expires_at": end and end.timestamp(),
         }
 
-    def _row(self, caller: Caller, request: Reading, admitted: AdmittedJob, login: Login) -> NewRow:
+    def _row(self, caller: Caller, shared: SharedAdmission, is_member: bool) -> NewRow:
+        if shared.row:
+            return shared.row
+        asked, admitted, login = shared.request.job, shared.admitted, shared.login
         account, root = login.user, self._job_root(login.user, login.home)
         reach: tuple[str, ...] | None = None
-        if why := self._chooser.confinement(caller.submitter, account):
+        if why := shared.confinement:
             reach = ()
-            if any(places_of(request.job)) or any(places_of(admitted.job)):
-                self._admission.staging.check_addresses(request.job)
-                asked, homes = with_home(request.job), partial(self._homes, caller)
-                reach = reach_of(asked, admitted.job, admitted.forwarded, root, homes, why)
+            if any(places_of(asked)) or any(places_of(admitted.job)):
+                self._admission.staging.check_addresses(asked)
+                homes = partial(self._homes, caller)
+                reach = reach_of(
+                    with_home(asked), admitted.job, admitted.forwarded, root, homes, why
+                )
         if admitted.forwarded:
             account = account_of(admitted.backend, caller.name)
             root = self._config.state / "forwarded"
-        return NewRow(admitted, describe(admitted, posix=request.posix), account, root, reach)
+        shared.row = self._rows.row(caller, shared, root, is_member, account=account, reach=reach)
+        return shared.row
 
     def _homes(self, caller: Caller, ids: list[int]) -> list[str]:
         return [job.home for job in self._store.jobs.get(ids).values() if caller.owns(job)]
 
-    def _member_rows(self, caller: Caller, choice: Choice, rows: list[NewRow]) -> list[NewRow]:
-        """`rows` has the first member's, which routing has admitted."""
-        admission, submitter, size = self._admission, caller.submitter, 0
-        members = sweeps.members(choice.request, admission.extensions)
-        for number in range(1, (choice.size or 0) + 1):
-            try:
-                member = next(members)
-                if caller.is_limited:  # routing, and not the caller, has named its backend
-                    caller.require_template(attrs.evolve(member.job, backend=None))
-                if number > 1:
-                    member, _ = admission.rewrite(member)
-                    admitted, login = admission.admit(member, submitter, caller.login)
-                    rows.append(self._row(caller, member, admitted, login))
-                    _check_alike(choice.admitted.job, admitted.job, member)
-                sweeps.check_bytes(size := size + len(repr(rows[-1].description.job)))
-            except BesgateError as error:
-                if number > 1:  # a fault in the first member is most likely one of the whole sweep
-                    error.args = (f"member {number} of the sweep: {error}",)
-                raise
-        jobs, in_turn = [row.admitted.job for row in rows], choice.request.job.max_concurrent == 1
-        for at, job in enumerate(self._hooks.admit_sweep(jobs, choice.is_array, in_turn)):
-            if job is not (row := rows[at]).admitted.job:
-                admitted = attrs.evolve(row.admitted, job=job)
-                description = describe(admitted, posix=row.description.posix)
-                rows[at] = attrs.evolve(row, admitted=admitted, description=description)
-        return rows
+    def _members(self, caller: Caller, choice: Choice) -> sweeps.Members:
+        """Routing has admitted the first. The others share the latest admission if they can."""
+        shared, members, is_limited = choice.shared, sweeps.Members(), caller.is_limited
+        row = first = self._row(caller, shared, True)
+        base = OwnValues()  # what the admission's job has beyond the row's
+        try:
+            for member in sweeps.members(choice.request, self._admission):
+                if is_limited:  # routing, and not the caller, has named its backend
+                    caller.require_template(member.job.changed(backend=None))
+                if member.sweep or member.job.sweep:
+                    raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
+                if (own := shared.own_values(member) if members else {}) is None:
+                    shared, own = self._chooser.admit(member, caller), {}
+                    other = self._row(caller, shared, True)
+                    _check_alike(first.job, other.job)
+                    row = row if row.serves_for(other) else other
+                    base = differences(
+                        row.job.without_secret_fields(), other.job.without_secret_fields()
+                    )
+                members.append(row, base | own if base else own)
+        except BesgateError as error:
+            if members:  # a fault in the first member is most likely one of the whole sweep
+                error.args = (f"member {len(members) + 1} of the sweep: {error}",)
+            raise
+        in_turn = choice.request.job.max_concurrent == 1
+        for index, job in self._hooks.admit_sweep(members, choice.is_array, in_turn):
+            members.set_staging(index, job)
+        return members
 
     def _dependencies(self, caller: Caller, job: Job) -> list[tuple[int, str]]:
         awaited = sorted({(on, kind) for kind in DEPENDENCY_FIELDS for on in getattr(job, kind)})
@@ -300,28 +353,16 @@ class Submitting:
                 raise InvalidRequest(f"{kind}: you have no job {on}; it may have expired", [kind])
         return awaited
 
-    async def _commit(
-        self, caller: Caller, jobs: Sequence[_Prepared]
-    ) -> list[JobRecord | BesgateError]:
-        """Store those that are new, and give each one's answer in its place."""
-        stored = iter(await self._commits.add([job for job in jobs if isinstance(job, NewJob)]))
-        answers = [_answer(caller, j, next(stored)) if isinstance(j, NewJob) else j for j in jobs]
-        entries = []
-        for job, answer in zip(jobs, answers, strict=True):
-            if isinstance(job, JobRecord):  # the front may have died before it logged the first
-                description = self._store.jobs.descriptions([job.id]).get(job.id, _NONE)
-                entries.append({**_for_a_restore(job, description.job), "repeat": True})
-            elif isinstance(job, NewJob) and isinstance(answer, JobRecord):
-                entries.append(_for_a_restore(answer, job.descriptions[0].job))
-        await asyncio.to_thread(self._audit.record_all, "submit", caller, entries)
-        return answers
-
 
 def _answer(caller: Caller, job: NewJob, stored: JobRecord | None) -> JobRecord | BesgateError:
     if stored is None:
-        message = f"{caller.name} would have over {job.max_unfinished:,} unfinished jobs, the limit"
-        return OverLimit(message, retry_after=_RETRY_SECONDS)
-    return _conflict(caller, stored, job.records[0].request_digest) or stored
+        return _over_limit(caller, job.max_unfinished)
+    return _conflict(caller, stored, job.record.request_digest) or stored
+
+
+def _over_limit(caller: Caller, limit: float) -> OverLimit:
+    message = f"{caller.name} would have over {limit:,} unfinished jobs, the limit"
+    return OverLimit(message, retry_after=_RETRY_SECONDS)
 
 
 def _conflict(caller: Caller, stored: JobRecord, digest: str | None) -> KeyConflict | None:
@@ -357,24 +398,19 @@ def _for_a_restore(job: JobRecord, fields: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _check_alike(first: Job, member: Job, asked: Reading) -> None:
+def _check_alike(first: Job, member: Job) -> None:
     if differing := [n for n in _OF_THE_WHOLE_SWEEP if getattr(first, n) != getattr(member, n)]:
         raise InvalidRequest(f"{differing[0]} must be the same for all members", differing)
-    if member.sweep or asked.sweep:
-        raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
 
 
-def _has_secrets(job: Job) -> bool:
-    return any(redacted(entry) != entry for entry in job.staging)
-
-
-def _describe_sweep(request: Reading, members: Sequence[NewRow]) -> Description:
+def _describe_sweep(request: Reading, members: sweeps.Members) -> Description:
     """As it was asked for. Where that may show a secret, its first member stands for it."""
-    whole, jobs = request.document, (each.admitted.job for each in members)
-    if (whole is not None and sweeps.shows_secret(whole)) or any(map(_has_secrets, jobs)):
-        return members[0].description
+    whole, first = request.document, members.rows[0]
+    jobs = members if "staging" in members.varied else {id(r): r.job for r in members.rows}.values()
+    if (whole is not None and sweeps.shows_secret(whole)) or any(map(has_credentials, jobs)):
+        return first.description
     return Description(
         job=codec.dump(without_secrets(request.job), defaults=False),
-        posix=members[0].description.posix,
+        posix=first.description.posix,
         document=None if whole is None else etree.tostring(whole, encoding=str, with_tail=False),
     )

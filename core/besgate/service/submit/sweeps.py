@@ -1,14 +1,16 @@
 """A sweep's size, its members, and whether it can be stored as it came."""
 
 import json
-from collections.abc import Iterator
-
-import attrs
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from besgate import jsdl
-from besgate.jsdl import Extensions, Reading, xml
+from besgate.jsdl import Reading, xml
 from besgate.model import Job, TooLarge, codec
 from besgate.model.staging import without_secrets
+from besgate.service.submit.admission import Admission
+from besgate.service.submit.rows import NewRow, OwnValues
 
 MAX_BYTES = 128 * 1024 * 1024
 """The most that the descriptions of one request's jobs may come to."""
@@ -28,8 +30,9 @@ def checked_size(request: Reading, limit: int) -> int | None:
 
 
 def estimated_bytes(request: Reading) -> int:
-    """What its members' descriptions will come to, so that it can be refused before any is made."""
-    each = codec.dump(request.job, defaults=False) | {"sweep": None, "surroundings": None}
+    """What is made anew for each member, in all, so that it can be refused before any is made."""
+    once = ("sweep", "surroundings", *(("script", "setup") if request.job.sweep else ()))
+    each = codec.dump(request.job, defaults=False) | dict.fromkeys(once)
     return len(json.dumps(each)) * (request.sweep.size if request.sweep else 1)
 
 
@@ -38,13 +41,48 @@ def check_bytes(total: int) -> None:
         raise TooLarge(f"the jobs' descriptions come to over {MAX_BYTES:,} bytes", ["sweep"])
 
 
-def members(request: Reading, extensions: Extensions) -> Iterator[Reading]:
+def members(request: Reading, admission: Admission) -> Iterator[Reading]:
+    """Those of a document are rewritten. The others come from a job that has been."""
     assert request.sweep
     for each in request.sweep.members():
         if isinstance(each, Job):
-            yield attrs.evolve(request, job=each, sweep=None).bound_for(request.job.backend)
+            member = Reading(each, request.is_jsdl, request.posix, request.refusal)
         else:
-            yield jsdl.read_job(each, extensions).bound_for(request.job.backend)
+            member = jsdl.read_job(each, admission.extensions)
+        member = member.bound_for(request.job.backend)
+        yield member if request.document is None else admission.rewrite(member)[0]
+
+
+class Members(Sequence[Job]):
+    """A sweep's admitted members. Each is kept as a row that it shares, and its own values, which
+    are pickled: as objects they would take four times the memory."""
+
+    def __init__(self) -> None:
+        self.rows, self._own, self._bytes = list[NewRow](), list[bytes](), 0
+        self.varied = set[str]()
+        """The fields in which any differs from its row."""
+
+    def append(self, row: NewRow, own: OwnValues) -> None:
+        self._bytes += len(packed := pickle.dumps(own))
+        check_bytes(self._bytes)
+        self.rows.append(row)
+        self._own.append(packed)
+        self.varied.update(own)
+
+    def set_staging(self, index: int, job: Job) -> None:
+        own = pickle.loads(self._own[index]) | {"staging": job.staging}
+        self._own[index] = pickle.dumps(own)
+
+    def with_own_values(self) -> Iterator[tuple[NewRow, OwnValues]]:
+        return zip(self.rows, map(pickle.loads, self._own), strict=True)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[at] for at in range(len(self))[index]]
+        return self.rows[index].job_with(pickle.loads(self._own[index]))
 
 
 def shows_secret(document: xml.Element) -> bool:

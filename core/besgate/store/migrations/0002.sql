@@ -61,3 +61,9 @@ CREATE TABLE removals (
     name TEXT NOT NULL, at DOUBLE NOT NULL, has_new_uid BOOLEAN NOT NULL,
     PRIMARY KEY (name, at)
 );
+
+-- On a sweep's own row. Its description and those of its members then have only what differs.
+ALTER TABLE descriptions ADD COLUMN shared JSON;
+
+-- The sweeps whose members are being written. `written_at` is 0 for one that has been given up.
+CREATE TABLE partial_sweeps (id INTEGER NOT NULL PRIMARY KEY, written_at DOUBLE NOT NULL);
