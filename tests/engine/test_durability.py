@@ -98,7 +98,7 @@ def test_no_process_outlives_the_front(start_service):
     service = start_service()
     service.client.output(service.run(sh("true")).id)
     children = psutil.Process(service.process.pid).children(recursive=True)
-    assert len(children) == 4
+    assert len(children) == 5  # the engine, three workers, and the starter of monitors
     service.kill()
 
     def ended(process):

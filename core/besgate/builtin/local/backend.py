@@ -18,13 +18,16 @@ import fcntl
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 import psutil
 from attrs import field, frozen
@@ -61,6 +64,51 @@ class LocalSettings(Settings):
     """How long a job that is being ended has between SIGTERM and SIGKILL."""
 
 
+class _Starter:
+    """Our end of a `monitor_starter`, which is started when there is none."""
+
+    def __init__(self, on_end: Callable[[], None]) -> None:
+        self._on_end, self._turn = on_end, threading.Lock()
+        self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    def start(self, directory: Path, arguments: Sequence[str], *files: IO[bytes]) -> str:
+        """Returns the monitor's pid. After an `OSError`, none has started."""
+        request = os.fsencode("\0".join((str(directory), *arguments)))
+        with self._turn:
+            socket.send_fds(link := self._link(), [request], [file.fileno() for file in files])
+            reply = ""
+            with contextlib.suppress(OSError):
+                reply = link.recv(4096).decode()
+        if not reply:
+            raise BackendError("the process that starts jobs has ended")
+        if not reply.isdecimal():
+            raise OSError(reply)
+        return reply
+
+    def _link(self) -> socket.socket:
+        if not self._running or self._running[0].poll() is not None:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-S", str(_MONITOR.with_name("monitor_starter.py"))],
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.PIPE,
+                    cwd="/",
+                    # Our order, in which no other Python's psutil comes first. The job has its own.
+                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                )
+            self._running = process, ours
+            threading.Thread(target=self._listen, args=self._running, daemon=True).start()
+        return self._running[1]
+
+    def _listen(self, process: subprocess.Popen[bytes], link: socket.socket) -> None:
+        assert process.stdout
+        while os.read(process.stdout.fileno(), 4096):
+            self._on_end()
+        with self._turn, link, process:
+            pass
+
+
 class LocalBackend(Backend[LocalSettings]):
     settings_class = LocalSettings
     id_variable = "LOCAL_JOB_ID"
@@ -80,10 +128,16 @@ class LocalBackend(Backend[LocalSettings]):
         return submit_each(self._start, submissions)
 
     def preview(self, submission: Submission) -> Sequence[str]:
+        return [sys.executable, "-P", str(_MONITOR), *self._arguments(submission)]
+
+    def _arguments(self, submission: Submission) -> Sequence[str]:
         limits = (submission.options.get(name, "0") for name in ("wall_time", "memory"))
         variables = (f"{name}={value}" for name, value in submission.environment.items())
-        monitor = (sys.executable, "-P", str(_MONITOR), str(submission.script))
-        return [*monitor, *limits, str(self.settings.kill_wait), *variables]
+        return [str(submission.script), *limits, str(self.settings.kill_wait), *variables]
+
+    @cached_property
+    def _starter(self) -> _Starter:
+        return _Starter(self.wake)
 
     def _start(self, submission: Submission) -> str:
         directory = submission.handle.directory
@@ -101,25 +155,10 @@ class LocalBackend(Backend[LocalSettings]):
                 _status_file(submission.handle).open("wb", buffering=0) as status,
                 (directory / "local.log").open("ab") as log,
             ):
-                fcntl.flock(status, fcntl.LOCK_EX)
-                monitor = subprocess.Popen(
-                    self.preview(submission),
-                    stdin=status,  # the lock goes with the descriptor
-                    stdout=log,
-                    stderr=log,
-                    cwd=directory,
-                    # Our order, in which no other Python's psutil comes first. The job has its own.
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                    start_new_session=True,
-                )
+                fcntl.flock(status, fcntl.LOCK_EX)  # the lock goes with the descriptor
+                return self._starter.start(directory, self._arguments(submission), status, log)
         except OSError as error:
             raise Unavailable(f"cannot start a process: {error}") from None
-        threading.Thread(target=self._wake_after, args=[monitor], daemon=True).start()
-        return str(monitor.pid)
-
-    def _wake_after(self, monitor: subprocess.Popen[bytes]) -> None:
-        monitor.wait()
-        self.wake()
 
     def find(self, handles: Sequence[Handle]) -> Sequence[Report]:
         return [report for handle in handles if (report := _report(handle))]
@@ -231,10 +270,16 @@ def _host(handle: Handle) -> str:
 def _by_process(handle: Handle) -> Report | None:
     """It may be running though its directory is away, or has been removed."""
     with contextlib.suppress(psutil.Error, ValueError):
-        command = psutil.Process(int(pid := handle.native_id or "")).cmdline()
-        if any(Path(word).parent == handle.directory for word in command):
+        children = psutil.Process(int(pid := handle.native_id or "")).children()
+        if any(Path(word).parent == handle.directory for word in _words_of(children)):
             return Report(tag=handle.tag, native_id=pid, phase=None)
     return None
+
+
+def _words_of(processes: Sequence[psutil.Process]) -> Iterator[str]:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            yield from process.cmdline()
 
 
 def _end_session(leader: int) -> None:

@@ -2,8 +2,8 @@
 
     job_monitor.py SCRIPT WALL_SECONDS MEMORY_BYTES KILL_WAIT_SECONDS [NAME=VALUE]...
 
-A limit of 0 is none. Standard input is the locked status file that `backend` describes. This
-starts once for every job, so it imports as little as it can, and nothing of besgate.
+A limit of 0 is none. Standard input is the locked status file that `backend` describes. Every
+running job has one, so it imports as little as it can, and nothing of besgate.
 """
 
 import os
