@@ -18,6 +18,7 @@ from besgate.store import Block, JobRecord
 from besgate.worker.submit import Receipt
 
 _MAX_REMEMBERED = 1000
+_MAX_WHOLE = 10_000  # members: they go in one commit, for which every other writer waits
 _AWAITS_TURN = Phase.WAITING, Block.TURN
 _INDEX = re.compile(r"0|[1-9][0-9]{0,8}")
 
@@ -118,7 +119,7 @@ class OwnArrays:
             return None
         throttle = asked.get("max_concurrent")
         at_once = min(throttle or math.inf, len(sweep.run_ids))
-        if sweep.started_at or at_once * job.slots > slots:
+        if sweep.started_at or at_once * job.slots > slots or len(sweep.run_ids) > _MAX_WHOLE:
             return None
         (values,) = map(list, map(sweep_values, parameters.values()))
         if len(set(values)) < len(values) or not all(map(_INDEX.fullmatch, values)):
