@@ -159,8 +159,8 @@ class _Examination:
         job, translation = admission.place(attrs.evolve(_PROBE, backend=name))
         # A root of its own, as a mark in the real one would hide that it is not mounted.
         home = self._root / f"doctor-{tag}/job"
-        handle = Handle(tag=tag, native_id=None, account=self._login.user, directory=home)
-        order = Order(handle=handle, attempt=1, job=codec.dump(job), options=translation.options)
+        order = Order(tag, self._login.user, str(home), 1, codec.dump(job), translation.options)
+        handle = order.handle
         try:
             await self._user.call(directories.mark_root, name, home.parent, None, ())
             (receipt,) = await self._user.call(submit.submit, name, (order,))

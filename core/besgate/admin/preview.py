@@ -13,7 +13,7 @@ import attrs
 from lxml import etree
 
 from besgate import jsdl
-from besgate.backend import BackendError, Forwarder, Handle
+from besgate.backend import BackendError, Forwarder
 from besgate.builtin import scripts
 from besgate.cli.origin import JobOrigin
 from besgate.cli.output import plain, warn
@@ -151,14 +151,16 @@ def _submission(config: Config, admitted: AdmittedJob) -> dict[str, str]:
     own, backend = Login.current(), config.open_backend(admitted.backend)
     directory = config.job_root(own.user, own.home) / "ID"
     order = Order(
-        handle=Handle(tag="tag", native_id=None, account=own.user, directory=directory),
+        tag="tag",
+        account=own.user,
+        jobdir=str(directory),
         attempt=1,
         job=codec.dump(shown),
         options=admitted.translation.options,
         launch=admitted.launch,
         reruns=config.jobs.max_reruns,
     )
-    submission, files, _ = render(backend, order, shown)
+    submission, files, _ = render(backend, order, shown, own)
     if command := backend.preview(submission):
         verb, how = "run", shlex.join(command)
     else:

@@ -51,7 +51,7 @@ class Handle:
     """The attempt's random name: lower-case letters and digits, with a letter first."""
     native_id: str | None
     """The scheduler's id for the job, or None until it has given one."""
-    account: str = field(converter=sys.intern)
+    account: str
     """The Unix account that the job runs as."""
     directory: Path
     """The job's own directory, which belongs to the account. A backend may keep files there."""
@@ -59,7 +59,7 @@ class Handle:
     @property
     def index(self) -> int | None:
         """Its index in its array, if it is a member of one. See `Submission.indices`."""
-        return int(member[2]) if (member := _MEMBER_TAG.fullmatch(self.tag)) else None
+        return index_in(self.tag)
 
     @property
     def submitted(self) -> "Handle":
@@ -176,6 +176,10 @@ def tag_of(label: str, index: int | str | None = None) -> str:
     """The tag in a job's name, which is a `Submission.label`. For an array's member, give its index
     too: a number, or the scheduler's placeholder for it. The number 0 is no index, but "0" is."""
     return label.rpartition(".")[2] + (f"x{index}" if index else "")
+
+
+def index_in(tag: str) -> int | None:
+    return int(member[2]) if (member := _MEMBER_TAG.fullmatch(tag)) else None
 
 
 def reports_about(handles: Iterable[Handle], reports: Iterable[Report]) -> list[Report]:

@@ -84,7 +84,7 @@ def run_command(
             stderr=subprocess.PIPE,
             env={**environment, "LC_ALL": "C"},
             cwd=directory,
-            start_new_session=True,
+            process_group=0,  # as a session of its own, it would get a share of the CPUs too
         )
     except OSError as error:
         # One job's oversized options must not look like an outage, and so hold up everyone's.

@@ -30,7 +30,7 @@ class Settings:
     """How much may be in the scheduler at once; the rest waits in besgate. A job takes one slot
     unless a filter says more. A user's jobs that have not started get at most half."""
     min_poll_interval: Duration = field(default=0.5, validator=gt(0))
-    """The pause between polls just after something changed."""
+    """The pause between polls just after something changed. Submissions can quadruple it."""
     max_poll_interval: Duration = field(default=10.0, validator=gt(0))
     """What that pause grows to while nothing changes. It is also the longest back-off."""
     inventory_interval: Duration = field(default=60.0, validator=gt(0))

@@ -145,6 +145,8 @@ class BackendState:
         """Whether the activation filters would let all these go now."""
         self.busy: set[str | None] = set()
         """The tags whose submission or inspection is under way. No second one starts meanwhile."""
+        self.submitting: set[str] = set()
+        """The owners whose jobs are being submitted."""
         self.activity = Wakeup()
         """It wakes the poller. See `wake`."""
         self.last_activity: dict[str | None, float] = {None: time.monotonic()}
@@ -263,11 +265,7 @@ def engine_metrics(
         )
         for name, backend in backends.items()
     }
-    wound_down = winding_down and not any(
-        job.phase is Phase.SUBMITTING and job.tag in backend.busy
-        for backend in backends.values()
-        for job in backend.active.in_flight.values()
-    )
+    wound_down = winding_down and not any(backend.submitting for backend in backends.values())
     return EngineMetrics(backends=readings, traffic=dict(traffic), wound_down=wound_down)
 
 
@@ -280,7 +278,8 @@ async def mark_roots(
     A root that has lost its mark is either not mounted or was removed, as by a purge of scratch. It
     is marked anew only if it is on the same file system, and no unfinished job misses its files.
     """
-    for root, job in {top_of(Path(job.home)).parent: job for job in jobs}.items():
+    neighbours = {job.home.rpartition("/")[0]: job for job in jobs}.values()
+    for root, job in {top_of(Path(job.home)).parent: job for job in neighbours}.items():
         key = f"mount:{job.account}:{root}"
         if backend.forwards or (key in backend.marked and not backend.meters.awaiting_directory):
             continue

@@ -119,22 +119,10 @@ def for_one(
     )
 
 
-class Member(NamedTuple):
-    """One row of an array's table."""
-
-    jobdir: str
-    """Its name, which is a number."""
-    attempt: int
-    reruns: int
-    start: int
-    """Where its program script is in the array's file of those, in bytes from 1."""
-    size: int
-
-
 def for_array(
     job: Job,
     programs: Path,
-    members: Mapping[int, Member],
+    members: Mapping[int, tuple[str, int, int, str]],
     index: str,
     setting: Setting,
     *,
@@ -142,9 +130,14 @@ def for_array(
 ) -> str:
     """The job script of every member, so that nothing need be written for each before it starts.
 
-    `job` is any of them. `makes_jobdirs` is safe only if they are only ever removed together.
+    `job` is any of them. Each has its directory, attempt, reruns and program script, and `programs`
+    has those scripts in turn. `makes_jobdirs` is safe only if they are only ever removed together.
     """
-    rows = "".join(f"{n}) set -- {' '.join(map(str, row))} ;;\n" for n, row in members.items())
+    rows, start = "", 1
+    for n, (jobdir, attempt, reruns, text) in members.items():
+        size = len(text.encode(errors="surrogateescape"))
+        rows += f"{n}) set -- {jobdir.rpartition('/')[2]} {attempt} {reruns} {start} {size} ;;\n"
+        start += size
     group = quote(str(programs.parents[1]))
     make = 'mkdir -m 700 "$1" 2>/dev/null\n' if makes_jobdirs else ""
     return _job_script(
@@ -272,7 +265,7 @@ trap 'besgate_caught="$besgate_caught 0"' TSTP TTIN TTOU
 trap 'besgate_caught="$besgate_caught TERM" besgate_signal=TERM' TERM
 {define}{timer}
 besgate_unignored='/usr/bin/env --default-signal=INT,QUIT'
-[ -z "$BASH_VERSION" ] && $besgate_unignored true 2>/dev/null || besgate_unignored=
+[ -z "$BASH_VERSION" ] && $besgate_unignored --version >/dev/null 2>&1 || besgate_unignored=
 # A signal that has not ended this process was for the script alone, and is passed on.
 besgate_watch() {{
     (trap - INT QUIT; ulimit -c 0; {BECOME} sleep 2147483647) </dev/null >/dev/null 2>&1 7>&- &

@@ -4,6 +4,7 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from besgate.backend import Inheritance
@@ -15,6 +16,7 @@ from besgate.model import Job, Launch, Limits, paths, patterns
 from besgate.model.codec import interpreter
 
 _CPU_WARNING_SECONDS = 5
+_DIRECT = Launch()
 _NO_SECRETS = "the secret variables cannot be read or set"
 
 # Above the ids that schedulers give out, and still within 32 bits, so that none wraps it round.
@@ -61,6 +63,8 @@ class Run(NamedTuple):
     """Whether it is in an array of the scheduler's that has its user's indices."""
     secrets: str | None = None
     """The path of the file with its secret variables, if it has any."""
+    script: Path | None = None
+    """A file that has the job's script, which its array's members share."""
 
     @property
     def directory(self) -> str:
@@ -70,8 +74,8 @@ class Run(NamedTuple):
         return quote(f"{self.jobdir}/{name}")
 
 
-def program_script(run: Run, launch: Launch, makes_directory: bool) -> str:
-    return "\n".join(_program_lines(run, launch, makes_directory)) + "\n"
+def program_script(run: Run, launch: Launch | None, makes_directory: bool) -> str:
+    return "\n".join(_program_lines(run, launch or _DIRECT, makes_directory)) + "\n"
 
 
 def _step(obstacle: str, command: str, status: int = NOT_STARTED) -> str:
@@ -112,7 +116,7 @@ def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[
             ["exec", *map(quote, outer), "/bin/sh -c", quote("\n".join(inside)), "sh", _FACTS]
         )
         return
-    prepare += _write_script(job, script)
+    prepare += _write_script(job, script, run.script)
     has_input = bool(job.stdin or launch.feeder)
     yield from _inherit(run, run.inherited, prepare, has_input) if run.inherited else prepare
     if run.secrets:
@@ -159,10 +163,11 @@ def _find_facts(run: Run) -> Iterator[str]:
     yield f"besgate_array=$(readlink {link}) || besgate_array={stand_in}"
 
 
-def _write_script(job: Job, script: str) -> Iterator[str]:
+def _write_script(job: Job, script: str, source: Path | None = None) -> Iterator[str]:
     if job.script:
         path = quote(script)
-        write = f"(umask 077; printf %s {quote(job.script)} >|{path}) && chmod 700 {path}"
+        text = f"command cat {quote(str(source))}" if source else f"printf %s {quote(job.script)}"
+        write = f"(umask 077; {text} >|{path}) && chmod 700 {path}"
         yield _step(f"the script cannot be written to {script}", write)
 
 
@@ -309,11 +314,9 @@ def _streams(run: Run) -> Iterator[str]:
         yield _step(obstacle, f"exec <{quote(path)}")
     for stream in ("stdout", "stderr"):  # first, as either can stand for the other
         yield from _link(run, stream)
-    for descriptor, stream in ((1, "stdout"), (2, "stderr")):
+    is_one_file = paths.shares_one_file(run.jobdir, job)
+    for descriptor, stream in ((1, "stdout"), (2, "stderr"))[: 2 - is_one_file]:
         path = quote(paths.stream_path(run.jobdir, job, stream))
-        if descriptor == 2 and paths.shares_one_file(run.jobdir, job):
-            yield "exec 2>&1"
-            continue
         # A job that is run again adds to its output, and so do members that share a new file.
         is_kept = f'[ -e {opened} ] || [ "$besgate_new_{stream}" ]'
         empty = "" if job.append_output else f"{{ {is_kept} || true >|{path}; }} && "
@@ -321,8 +324,9 @@ def _streams(run: Run) -> Iterator[str]:
             yield f'mkdir -p -- "$(dirname -- {path})"'
         obstacle = f"the output file {_shown(run, stream)} cannot be written"
         yield _step(obstacle, f"{empty}exec {descriptor}>>{path}")
-    errors = "stdout" if paths.shares_one_file(run.jobdir, job) else "stderr"
-    yield f"printf %s {quote(paths.stream_path(run.jobdir, job, errors))} >|{opened}"
+    if is_one_file:
+        yield "exec 2>&1"
+    yield f"printf %s {path} >|{opened}"
 
 
 def _shown(run: Run, stream: str) -> str:

@@ -5,6 +5,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from besgate.model.errors import ConfigError
@@ -16,17 +17,15 @@ SITE_SOCKET = Path("/run/besgate/besgate.sock")
 
 def replace_file(path: Path, content: str, mode: int = 0o600, *, durable: bool = False) -> None:
     """Write a file so that a reader sees all of the old one or all of the new one."""
-    import tempfile  # too slow for every `besgate status`
-
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    draft = f"{str(path).removesuffix(path.name)}.{path.name}.{os.urandom(6).hex()}"
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
             file.write(content.encode(errors="surrogateescape"))
             if durable:
                 file.flush()
-                os.fsync(descriptor)
-        Path(draft).chmod(mode)
-        Path(draft).replace(path)
+                os.fsync(file.fileno())
+        os.chmod(draft, mode)  # noqa: PTH101 (a `Path` takes longer to make than the file)
+        os.replace(draft, path)  # noqa: PTH105
     except OSError:
         Path(draft).unlink(missing_ok=True)
         raise

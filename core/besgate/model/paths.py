@@ -76,7 +76,7 @@ def bounds(jobdir: str, reach: Sequence[str] | None, place: str = "") -> Bounds:
 
 
 def working_directory(jobdir: str, job: Job) -> str:
-    own = posixpath.join(jobdir, "work")
+    own = f"{jobdir}/work"
     if not (named := job.working_directory):
         return own
     return posixpath.join(own, _whole_path(jobdir, job, "working_directory", named))
@@ -101,8 +101,8 @@ def member_directory(group: str, number: int) -> str:
 
 def group_of(jobdir: str) -> str | None:
     """The directory of the sweep, if this is a member's."""
-    group, folder = posixpath.split(posixpath.dirname(jobdir))
-    return group if folder == MEMBERS and posixpath.basename(jobdir).isdecimal() else None
+    group, _, number = jobdir.rpartition(f"/{MEMBERS}/")
+    return group if group and number.isdecimal() else None
 
 
 def uploads_of_group(member: Path) -> Path:
@@ -112,7 +112,7 @@ def uploads_of_group(member: Path) -> Path:
 def stream_path(jobdir: str, job: Job, stream: str) -> str:
     """For a name that is a pattern, this is the link that the program script makes to the file."""
     if (named := getattr(job, stream)) is None:
-        return posixpath.join(jobdir, stream)
+        return f"{jobdir}/{stream}"
     if stream in job.patterns:
         same = "stdout" in job.patterns and named == job.stdout
         return posixpath.join(jobdir, "stdout" if same else stream)
@@ -123,9 +123,8 @@ def stream_path(jobdir: str, job: Job, stream: str) -> str:
 
 
 def shares_one_file(jobdir: str, job: Job) -> bool:
-    stdout, stderr = (
-        stream_path(jobdir, job, stream).split("/") for stream in ("stdout", "stderr")
-    )
+    stdout = stream_path(jobdir, job, "stdout").split("/")
+    stderr = stream_path(jobdir, job, "stderr").split("/")
     return [p for p in stdout if p not in ("", ".")] == [p for p in stderr if p not in ("", ".")]
 
 

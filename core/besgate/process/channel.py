@@ -14,7 +14,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from attrs import field, frozen
+import msgspec
+from attrs import frozen
 
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
 from besgate.model import codec
@@ -39,23 +40,19 @@ class Missing(Rejected):
 _ERRORS = {kind.__name__: kind for kind in (Missing, Rejected, Deferred, Unavailable)}
 
 
-def _cut(text: str) -> str:
-    return text[:_MAX_MESSAGE]
-
-
 @frozen
 class Failure:
     """A `BackendError` on its way between processes."""
 
     kind: str
-    message: str = field(converter=_cut)
+    message: str
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
         kind = next(
             (name for name, known in _ERRORS.items() if isinstance(error, known)), "unknown"
         )
-        return cls(kind, str(error) if isinstance(error, BackendError) else repr(error))
+        return cls(kind, (str if isinstance(error, BackendError) else repr)(error)[:_MAX_MESSAGE])
 
     @property
     def in_doubt(self) -> bool:
@@ -64,7 +61,7 @@ class Failure:
 
     @property
     def error(self) -> BackendError:
-        return _ERRORS.get(self.kind, BackendError)(self.message)
+        return _ERRORS.get(self.kind, BackendError)(self.message[:_MAX_MESSAGE])
 
 
 @frozen
@@ -103,7 +100,8 @@ def unpack(packed: bytes, kind: Any, decode: Callable[[str], Any] = json.loads) 
     if typing.get_origin(kind) not in BATCHES:
         raise ValueError("a batch has come in place of one value")
     batch: Any = tuple[typing.get_args(kind)[0], ...]  # type: ignore[misc]
-    slices = (codec.load(decode(line.decode()), batch) for line in io.BytesIO(packed))
+    load = partial(msgspec.convert, type=batch, dec_hook=lambda path, text: path(text))
+    slices = (load(decode(line.decode())) for line in io.BytesIO(packed))
     return tuple(itertools.chain.from_iterable(slices))
 
 

@@ -5,6 +5,7 @@ import secrets
 from pathlib import Path
 
 from besgate.backend import Handle, Settings
+from besgate.backend.attempts import index_in
 from besgate.store.records import JobRecord, Stray
 
 MAX_DOUBTS = 5
@@ -35,7 +36,7 @@ def handle_of(attempt: JobRecord | Stray, native_id: str | None) -> Handle:
 
 def is_in_array(job: JobRecord) -> bool:
     """Whether its open attempt is a member of a native array."""
-    return handle_of(job, None).index is not None
+    return index_in(job.tag or "") is not None
 
 
 def submit_horizon(settings: Settings) -> float:

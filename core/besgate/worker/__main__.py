@@ -16,7 +16,7 @@ from typing import Any
 from besgate.backend import Backend, BackendError, Forwarder, Rejected
 from besgate.backend.drivers import open_backend
 from besgate.jobdir import roots
-from besgate.model import codec
+from besgate.model import Job, codec
 from besgate.process import channel
 from besgate.process.channel import Failure, Setup
 from besgate.process.logs import become_child
@@ -54,6 +54,8 @@ def main(role: str) -> None:
         name: open_backend(name, table, partial(send, {"wake": name}))
         for name, table in setup.backends.items()
     }
+    if backends:  # the first load takes as long as hundreds, and no submission should wait for it
+        codec.load({"executable": "true"}, Job)
     roots.site_mode = setup.site_mode
     staging.on_staged = lambda size, inward: send({"staged": size, "inward": inward})
     with contextlib.suppress(ConnectionError):

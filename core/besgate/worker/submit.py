@@ -4,28 +4,29 @@ import errno
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 from attrs import frozen
 
 from besgate.backend import Accepted, Backend, BackendError, Handle, Rejected, Submission
+from besgate.backend.attempts import index_in
 from besgate.jobdir import inputs, job_script, leftovers, no_shared_files, roots, shell
 from besgate.jobdir.program_script import Inherited, Run, program_script
-from besgate.model import InvalidRequest, Job, Launch, Surroundings, codec, own_files, paths
+from besgate.model import InvalidRequest, Job, Launch, codec, own_files, paths
 from besgate.process.channel import Failure
 from besgate.process.login import Login
 
-_Answer = str | BackendError | None
 _have_links: set[int] = set()
 """The devices that are known to have symbolic links."""
 
 
-@frozen(kw_only=True)
-class Order:
-    """An attempt to submit. If its handle is a member's, so are all in its batch, of one array."""
+class Order(NamedTuple):
+    """An attempt to submit. If its tag is a member's, so are all in its batch, of one array."""
 
-    handle: Handle
+    tag: str
+    account: str
+    jobdir: str
     attempt: int
     job: Any
     """A `Job` as plain data. The engine passes thousands on, and so does not look into them."""
@@ -36,13 +37,18 @@ class Order:
     public_id: int = 0
     """The id that its user was given: its own, or its sweep's."""
     in_sweep: bool = False
-    surroundings: Surroundings | None = None
-    """Only the first of an array has them, and they are those of all."""
     has_own_index: bool = False
     """Whether the index in its handle is its user's."""
     throttle: int | None = None
     jsdl: str = ""
     """For a forwarder."""
+    is_partial: bool = False
+    """Its `job` has only the fields in which it differs from the first of its array."""
+
+    @property
+    def handle(self) -> Handle:
+        directory = Path(self.jobdir)
+        return Handle(tag=self.tag, native_id=None, account=self.account, directory=directory)
 
     def load_job(self) -> Job:
         try:
@@ -68,12 +74,12 @@ class Receipt:
 
 
 def render(
-    backend: Backend[Any], order: Order, job: Job
+    backend: Backend[Any], order: Order, job: Job, login: Login
 ) -> tuple[Submission, dict[Path, str], Inherited | None]:
     """What the backend is given for an order, and the scripts and variables that it needs."""
-    login, jobdir, attempt = Login.current(), order.handle.directory, order.attempt
-    submission = _submission(order, job, order.handle, login)
-    submission = _showing(submission, order, job)
+    jobdir, attempt = (handle := order.handle).directory, order.attempt
+    script_path = job_script.script_of(handle, attempt)
+    submission = _showing(_submission(order, job, handle, script_path, login), order, job)
     native_id, inherited = job_script.own_id(backend.id_variable), None
     if backend.courier:
         submission = attrs.evolve(submission, homes=(jobdir,), inputs=no_shared_files.INPUTS)
@@ -82,11 +88,8 @@ def render(
         )
         own = _files_for_node(order, job)
     else:
-        setting = _setting(backend, submission, native_id, login)
-        inherited = _inherited(order, submission.group, setting)
-        script = job_script.for_one(
-            job, order.handle, attempt, order.reruns, setting, order.in_sweep
-        )
+        setting, inherited = _setting(backend, order, submission, native_id, login)
+        script = job_script.for_one(job, handle, attempt, order.reruns, setting, order.in_sweep)
         own = {jobdir / "program.sh": _program(order, job, inherited)}
         own |= _secrets(_variables_directory(order), job)
     files = {**_backends_files(backend, submission), submission.script: script, **own}
@@ -94,58 +97,58 @@ def render(
 
 
 def submit(backend: Backend[Any], orders: tuple[Order, ...]) -> tuple[Receipt, ...]:
-    if orders and orders[0].handle.index is not None:
+    if orders and index_in(orders[0].tag) is not None:
         return tuple(_submit_array(backend, orders))
     receipts, submissions = dict[str, Receipt](), list[Submission]()
+    login = Login.current()
     for order in orders:
         try:
-            with roots.preparing(order.handle.directory):
+            with roots.preparing(jobdir := Path(order.jobdir)):
                 _make_directories(backend, order, job := order.load_runnable())
-                _check_links(order.handle.directory)
-                if order.surroundings:
-                    job = attrs.evolve(job, surroundings=order.surroundings)
-                submission, scripts, inherited = render(backend, order, job)
+                _check_links(jobdir)
+                submission, scripts, inherited = render(backend, order, job, login)
                 _write(scripts, inherited)
-                for path in _backends_files(backend, submission):
-                    if submission.handle.tag not in path.name:  # or else it is known to be ours
-                        leftovers.note_copies(order.handle.directory, path)
+                for name in backend.submit_files(submission):
+                    if order.tag not in name:  # or else it is known to be ours
+                        leftovers.note_copies(jobdir, jobdir / name)
         except BackendError as error:
-            receipts[order.handle.tag] = _unoffered(error)
+            receipts[order.tag] = unoffered(error)
         else:
             submissions.append(submission)
     answers = backend.submit(submissions) if submissions else ()
     for submission, answer in zip(submissions, answers, strict=True):
         receipts[submission.handle.tag] = receipt(answer)
-    return tuple(receipts[order.handle.tag] for order in orders)
+    return tuple(receipts[order.tag] for order in orders)
 
 
 def _submit_array(backend: Backend[Any], orders: Sequence[Order]) -> list[Receipt]:
     """A member that cannot be prepared leaves a gap, where the array's script does nothing."""
-    by_index = {order.handle.index or 0: order for order in orders}
+    by_index = {index_in(order.tag) or 0: order for order in orders}
     errors: dict[int, BackendError] = {}
     jobs: dict[int, Job] = {}
     for index, order in by_index.items():
         try:
-            with roots.preparing(order.handle.directory):
-                jobs[index] = _prepare_member(backend, order)
+            if order.is_partial:
+                order = order._replace(job={**orders[0].job, **order.job})
+            jobs[index] = _prepare_member(backend, order)
         except BackendError as error:
             errors[index] = error
-    answer: _Answer = None
+    whole = Receipt()
     if jobs:
         try:
-            with roots.preparing(orders[0].handle.directory):
+            with roots.preparing(Path(orders[0].jobdir)):
                 array = _write_array(backend, by_index, jobs)
         except BackendError as error:
-            return [_unoffered(error)] * len(orders)
-        (answer,) = backend.submit([array])
+            return [unoffered(error)] * len(orders)
+        whole = receipt(*backend.submit([array]))
 
-    def of_member(index: int) -> _Answer:
-        if not (answer and isinstance(answer, str)):
-            return answer
+    def of_member(index: int) -> Receipt:
+        if not whole.native_id:
+            return whole
         is_told = index == next(iter(jobs)) or not orders[0].in_sweep  # a sweep is told once
-        return Accepted(backend.member_id(answer, index), receipt(answer).warnings * is_told)
+        return Receipt(backend.member_id(whole.native_id, index), warnings=whole.warnings * is_told)
 
-    return [_unoffered(errors[n]) if n in errors else receipt(of_member(n)) for n in by_index]
+    return [unoffered(errors[n]) if n in errors else of_member(n) for n in by_index]
 
 
 def _prepare_member(backend: Backend[Any], order: Order) -> Job:
@@ -153,21 +156,20 @@ def _prepare_member(backend: Backend[Any], order: Order) -> Job:
     # On a network file system, making a directory for each would take longer than all else.
     needs_jobdir = job.substitutions or job.file_systems
     if backend.courier or needs_jobdir or not order.in_sweep:
-        _make_directories(backend, order, job)
-    if backend.courier:
-        _write(_files_for_node(order, job))
+        with roots.preparing(Path(order.jobdir)):
+            _make_directories(backend, order, job)
+            _write(_files_for_node(order, job) if backend.courier else {})
     return job
 
 
 def _write_array(
     backend: Backend[Any], orders: Mapping[int, Order], jobs: Mapping[int, Job]
 ) -> Submission:
-    surroundings = next(iter(orders.values())).surroundings
-    first, job = orders[min(jobs)], attrs.evolve(jobs[min(jobs)], surroundings=surroundings)
+    first, job = orders[min(jobs)], jobs[min(jobs)]
     handle, login, inherited = first.handle.submitted, Login.current(), None
     roots.make_own(handle.directory)
     _check_links(handle.directory)
-    array = _submission(first, job, handle, login)
+    array = _submission(first, job, handle, handle.directory / job_script.ARRAY_SCRIPT, login)
     if len({(each.name, each.script is None) for each in jobs.values()}) == 1:
         array = attrs.evolve(array, first_job=_showing(array, first, job).job)
     if first.has_own_index:
@@ -186,12 +188,15 @@ def _write_array(
         variables = backend.array_index, backend.array_member_id, login
         text = no_shared_files.script(job, backend.courier, rows, *variables)
     else:
-        setting = _setting(backend, array, backend.array_member_id, login)
-        inherited = _inherited(first, array.group, setting)
-        programs = {n: _program(orders[n], each, inherited) for n, each in jobs.items()}
-        file = handle.directory / "programs"
+        setting, inherited = _setting(backend, first, array, backend.array_member_id, login)
+        file, shared = handle.directory / "programs", None
+        if job.script and all(each.script == job.script for each in jobs.values()):
+            _write({(shared := handle.directory / "script"): job.script})
+        programs = {n: _program(orders[n], each, inherited, shared) for n, each in jobs.items()}
         _write({file: "".join(programs.values()), **_secrets(_variables_directory(first), job)})
-        members = _members(orders, programs)
+        members = {
+            n: (orders[n].jobdir, orders[n].attempt, orders[n].reruns, programs[n]) for n in jobs
+        }
         text = job_script.for_array(
             job, file, members, backend.array_index, setting, makes_jobdirs=first.in_sweep
         )
@@ -200,29 +205,15 @@ def _write_array(
 
 
 def _places(order: Order, job: Job) -> tuple[object, ...]:
-    jobdir = str(order.handle.directory)
-    job = paths.with_plain_paths(jobdir, job)
-    return paths.working_directory(jobdir, job), job.stdout, job.stderr, job.name
+    job = paths.with_plain_paths(order.jobdir, job)
+    return paths.working_directory(order.jobdir, job), job.stdout, job.stderr, job.name
 
 
-def _members(
-    orders: Mapping[int, Order], programs: Mapping[int, str]
-) -> dict[int, job_script.Member]:
-    members, start = {}, 1
-    for index, text in programs.items():
-        order, size = orders[index], len(text.encode(errors="surrogateescape"))
-        members[index] = job_script.Member(
-            order.handle.directory.name, order.attempt, order.reruns, start, size
-        )
-        start += size
-    return members
-
-
-def _submission(order: Order, job: Job, handle: Handle, login: Login) -> Submission:
+def _submission(order: Order, job: Job, handle: Handle, script: Path, login: Login) -> Submission:
     return Submission(
         handle=handle,
         job_name=job.name,
-        script=job_script.script_of(order.handle, order.attempt),
+        script=script,
         environment=login.environment,
         options=order.options,
         surroundings=job.surroundings,
@@ -232,22 +223,19 @@ def _submission(order: Order, job: Job, handle: Handle, login: Login) -> Submiss
 
 def _showing(submission: Submission, order: Order, job: Job) -> Submission:
     """With what the scheduler may be told of the job, for those who ask it."""
-    jobdir = order.handle.directory
-    job = paths.with_plain_paths(str(jobdir), job)
-    job = job.without_secret_fields()
+    job = paths.with_plain_paths(order.jobdir, job).without_secret_fields()
     return attrs.evolve(
         submission,
         job=job,
         first_job=job,
-        working_directory=paths.base_directory(jobdir, job),
-        is_first_run=order.attempt == 1 or not (jobdir / "streams").exists(),
+        working_directory=Path(paths.working_directory(order.jobdir, job)),
+        is_first_run=order.attempt == 1 or not Path(order.jobdir, "streams").exists(),
     )
 
 
 def _variables_directory(order: Order) -> str:
     """Where its variables are kept: a sweep has one file for all members."""
-    jobdir = str(order.handle.directory)
-    return (order.in_sweep and paths.group_of(jobdir)) or jobdir
+    return (order.in_sweep and paths.group_of(order.jobdir)) or order.jobdir
 
 
 def _secrets(jobdir: str, job: Job) -> dict[Path, str]:
@@ -256,17 +244,15 @@ def _secrets(jobdir: str, job: Job) -> dict[Path, str]:
 
 
 def _setting(
-    backend: Backend[Any], submission: Submission, native_id: str, login: Login
-) -> job_script.Setting:
+    backend: Backend[Any], order: Order, submission: Submission, native_id: str, login: Login
+) -> tuple[job_script.Setting, Inherited | None]:
     inheritance = backend.inheritance(submission) if submission.surroundings else None
-    return job_script.Setting(login, native_id, backend.job_lines(submission), inheritance)
-
-
-def _inherited(order: Order, group: str | None, setting: job_script.Setting) -> Inherited | None:
-    if not (inheritance := setting.inheritance):
-        return None
-    file, sh = f"{_variables_directory(order)}/{shell.FILE}", job_script.posix_shell(setting.login)
-    return Inherited(inheritance, file, group if inheritance.has_group else None, sh)
+    setting = job_script.Setting(login, native_id, backend.job_lines(submission), inheritance)
+    if not inheritance:
+        return setting, None
+    file, sh = f"{_variables_directory(order)}/{shell.FILE}", job_script.posix_shell(login)
+    group = submission.group if inheritance.has_group else None
+    return setting, Inherited(inheritance, file, group, sh)
 
 
 def _backends_files(backend: Backend[Any], submission: Submission) -> dict[Path, str]:
@@ -274,23 +260,21 @@ def _backends_files(backend: Backend[Any], submission: Submission) -> dict[Path,
     return {directory / name: text for name, text in backend.submit_files(submission).items()}
 
 
-def _program(order: Order, job: Job, inherited: Inherited | None, *, on_node: bool = False) -> str:
-    """With `on_node`, it is for a node that gets only a copy of the directory."""
-    jobdir = no_shared_files.NODE_COPY if on_node else str(order.handle.directory)
-    job = paths.with_plain_paths(jobdir, job)
-    kept_in = jobdir if on_node else _variables_directory(order)
-    secrets = next(map(str, _secrets(kept_in, job)), None)
-    run = Run(job, jobdir, order.attempt, order.public_id, inherited, order.has_own_index, secrets)
-    makes_directory = order.handle.index is not None and not on_node
-    return program_script(run, order.launch or Launch(), makes_directory)
+def _program(order: Order, job: Job, inherited: Inherited | None, text: Path | None = None) -> str:
+    job, secrets = paths.with_plain_paths(order.jobdir, job), None
+    if job.secret_environment or job.default_environment:
+        secrets = f"{_variables_directory(order)}/{shell.SECRETS}"
+    ids = order.attempt, order.public_id
+    run = Run(job, order.jobdir, *ids, inherited, order.has_own_index, secrets, text)
+    return program_script(run, order.launch, makes_directory=index_in(order.tag) is not None)
 
 
 def _files_for_node(order: Order, job: Job) -> dict[Path, str]:
     """The files for a node that gets only a copy of the directory."""
-    texts = no_shared_files.files(job, _program(order, job, None, on_node=True))
-    texts |= {f"tag.{order.attempt}": order.handle.tag}
-    jobdir = order.handle.directory
-    return {jobdir / name: text for name, text in texts.items()} | _secrets(str(jobdir), job)
+    alone = order._replace(jobdir=no_shared_files.NODE_COPY, tag="", in_sweep=False)
+    texts = no_shared_files.files(job, _program(alone, job, None))
+    texts |= {f"tag.{order.attempt}": order.tag}
+    return {Path(order.jobdir, n): text for n, text in texts.items()} | _secrets(order.jobdir, job)
 
 
 def _write(texts: Mapping[Path, str], inherited: Inherited | None = None) -> None:
@@ -320,7 +304,7 @@ def _check_links(directory: Path) -> None:
 
 def _make_directories(backend: Backend[Any], order: Order, job: Job) -> None:
     """Make the job's directories, and put its inputs in them."""
-    jobdir = order.handle.directory
+    jobdir = Path(order.jobdir)
     roots.make_own(*paths.own_directories(jobdir, job))
     shares_uploads = order.in_sweep and job.await_uploads and backend.courier
     # Once it has run, a later attempt goes on with the files that it has left.
@@ -332,11 +316,11 @@ def _make_directories(backend: Backend[Any], order: Order, job: Job) -> None:
         no_shared_files.prepare(jobdir, job)
 
 
-def _unoffered(error: BackendError) -> Receipt:
+def unoffered(error: BackendError) -> Receipt:
     return Receipt(failure=Failure.of(error), offered=False)
 
 
-def receipt(answer: _Answer) -> Receipt:
+def receipt(answer: str | BackendError | None) -> Receipt:
     if answer == "":
         answer = BackendError("the backend gave the job an empty id")
     if isinstance(answer, Exception):

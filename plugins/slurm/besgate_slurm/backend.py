@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from errno import EDQUOT, ENOSPC, EROFS, ESTALE, errorcode
+from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
@@ -91,10 +92,12 @@ class SlurmBackend(CommandBackend[CommandSettings]):
         return submitting.inheritance(submission, whole, self._config_for(submission))
 
     def job_lines(self, submission: Submission) -> JobLines:
-        squeue = shutil.which(self.program("squeue"), path=self.environment.get("PATH")) or "squeue"
-        return submitting.job_lines(
-            submission, self.environment, self._config_for(submission), squeue
-        )
+        config = self._config_for(submission)
+        return submitting.job_lines(submission, self.environment, config, self._squeue)
+
+    @cached_property
+    def _squeue(self) -> str:
+        return shutil.which(self.program("squeue"), path=self.environment.get("PATH")) or "squeue"
 
     def _config_for(self, submission: Submission) -> Mapping[str, str]:
         """Slurm's configuration as it was last read, if that bears on the job."""

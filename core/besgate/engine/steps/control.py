@@ -151,7 +151,7 @@ class ControlCaller:
         if action is Action.SUSPEND and job.phase not in STARTED:
             raise has_not_started(job)
         if job.phase is STARTS_FROM.get(action, job.phase):
-            said = effect.complaint.message if effect.complaint else "it took no notice"
+            said = effect.complaint.error if effect.complaint else "it took no notice"
             raise WrongState(f"the scheduler would not {action} job {job.id}: {said}")
         return True
 

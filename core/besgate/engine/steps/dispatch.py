@@ -1,5 +1,6 @@
 """Hands ready jobs to the scheduler: each owner's in order, fairly, and within the slots."""
 
+import asyncio
 import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,14 +14,15 @@ from besgate.engine.backend_state import BackendState, mark_roots
 from besgate.engine.slots import ArraySizes, OwnArray, OwnArrays, Slots
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction, as_stored
-from besgate.model import BesgateError, Launch, Outcome, Phase, Surroundings, codec
+from besgate.model import BesgateError, Launch, Outcome, Phase
 from besgate.process.channel import Failure
 from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, SecretKey
-from besgate.store.attempts import handle_of, is_in_array, new_tag, open_attempt
+from besgate.store.attempts import is_in_array, new_tag, open_attempt
 from besgate.store.records import grouped
-from besgate.worker.submit import Order, Receipt, submit
+from besgate.worker.submit import Order, Receipt, submit, unoffered
 
-_BATCH = 16
+_BATCH = 64
+_GATHERING_SECONDS = 0.05
 _MAX_NOTICES = 20
 _EVERYONE = ""  # in place of a line
 BARRED = "it waits because an administrator has barred its owner or its account"
@@ -53,7 +55,7 @@ class Dispatcher:
     def __init__(self, backend: BackendState, secret_key: SecretKey) -> None:
         self._backend, self._secret_key = backend, secret_key
         self.wakeup = backend.room
-        self._submitting: set[str] = set()
+        self._submitting = backend.submitting
         self._back_offs: dict[str, _BackOff] = {}
         """By line, as a scheduler's limit may be for one queue or one project."""
         self._turns = itertools.count(1)
@@ -126,7 +128,8 @@ class Dispatcher:
                 reasons[head.line] = slots.why_none_for(head)
             elif head.owner not in self._submitting:
                 rival = next((job for job in owners[head.owner] if job is not head), None)
-                if not (first := self._next_in_line(head, rival)):
+                size = _BATCH if bars else min(slots.room_for(head) + 1, _BATCH)
+                if not (first := self._next_in_line(head, rival, size)):
                     reasons[head.line] = _AFTER_EARLIER
                 for job in first:
                     if bars and job.is_barred(bars):
@@ -135,11 +138,11 @@ class Dispatcher:
                         lines.setdefault(job.owner, []).append(job)
         return {owner: sorted(jobs, key=_place)[:_BATCH] for owner, jobs in lines.items()}
 
-    def _next_in_line(self, head: JobRecord, rival: JobRecord | None) -> list[JobRecord]:
+    def _next_in_line(self, head: JobRecord, rival: JobRecord | None, size: int) -> list[JobRecord]:
         """`rival` is the first in its owner's other lines. A job that may wait for another by name
         must not overtake that, or the scheduler would find nothing for it to wait for."""
         jobs, ordering = self._backend.store.jobs, self._backend.ordering
-        first = jobs.line_of(head, _BATCH)
+        first = jobs.line_of(head, size)
         if rival and ordering and jobs.descriptions([head.id])[head.id].options.keys() & ordering:
             return [job for job in first if _place(job) < _place(rival)]
         return first
@@ -186,6 +189,8 @@ class Dispatcher:
             if left := [job for job in batch.jobs if self._backend.active.current(job)]:
                 await self._submit(left, batch.own)
             self._backend.busy.difference_update(job.tag for job in batch.jobs)
+        if self._backend.settings.coalesce:  # or jobs that pour in would make many small arrays
+            await asyncio.sleep(_GATHERING_SECONDS)
         self._submitting.discard(owner)
         self.wakeup.set()
 
@@ -235,25 +240,22 @@ class Dispatcher:
         try:
             await mark_roots(self._backend, batch)
         except BackendError as error:  # nothing has been sent, whatever its kind
-            return [Receipt(failure=Failure.of(Deferred(str(error))), offered=False)] * len(batch)
+            return [unoffered(Deferred(str(error)))] * len(batch)
         try:
             for job in batch:
-                description, shell = descriptions[job.id], None
+                description = descriptions[job.id]
                 if secret := sealed.get(job.parent or job.id):
                     try:
-                        fields = {**description.job, **unseal(secret)}
+                        description = attrs.evolve(
+                            description, job={**description.job, **unseal(secret)}
+                        )
                     except BesgateError as error:
-                        refusal = Failure.of(Rejected(str(error)))
-                        unopened[job.id] = Receipt(failure=refusal, offered=False)
+                        unopened[job.id] = unoffered(Rejected(str(error)))
                         continue
-                    shell = fields.pop("surroundings", None)
-                    description = attrs.evolve(description, job=fields)
                 order = self._order(job, description)
                 if own:
-                    order = attrs.evolve(order, has_own_index=True, throttle=own.throttle)
-                if shell and not (is_array and orders):
-                    order = attrs.evolve(order, surroundings=codec.load(shell, Surroundings))
-                orders.append(order)
+                    order = order._replace(has_own_index=True, throttle=own.throttle)
+                orders.append(_after(orders[0], order) if is_array and orders else order)
             answers = iter(await self._backend.for_each(account, submit, orders))
         except BackendError as error:
             return [Receipt(failure=Failure.of(error))] * len(batch)
@@ -261,7 +263,9 @@ class Dispatcher:
 
     def _order(self, job: JobRecord, description: Description) -> Order:
         return Order(
-            handle=handle_of(job, None),
+            tag=job.tag or "",
+            account=job.account,
+            jobdir=job.home,
             attempt=job.attempt,
             job=description.job,
             options=description.options,
@@ -302,6 +306,14 @@ class Dispatcher:
         pause.seconds = min(2 * pause.seconds, settings.max_poll_interval)
         pause.until = time.monotonic() + pause.seconds + others * settings.min_poll_interval
         pause.reason = as_stored(f"it waits to be submitted, as the last try gave: {error}")
+
+
+def _after(first: Order, order: Order) -> Order:
+    """Without what it has in common with the first of its array, such as a long script."""
+    if not first.job.keys() <= order.job.keys():
+        return order
+    own = {name: value for name, value in order.job.items() if value != first.job.get(name)}
+    return order._replace(job=own, is_partial=True)
 
 
 def _place(job: JobRecord) -> tuple[int, int]:

@@ -27,7 +27,7 @@ from besgate.store import Description, JobRecord, SecretKey
 from besgate.store.attempts import MAX_DOUBTS
 from besgate.worker.submit import Order
 
-_HANDLED_HERE = ("backend", "hold", "termination_time", *DEPENDENCY_FIELDS)
+_HANDLED_HERE = ("backend", "hold", "surroundings", "termination_time", *DEPENDENCY_FIELDS)
 
 
 class ForwardingDispatcher(Dispatcher):
@@ -50,10 +50,13 @@ class ForwardingDispatcher(Dispatcher):
             posix=far.resources.wall_time is not None,  # the only standard place for that
             extensions=self._extensions,
         )
-        return attrs.evolve(
-            super()._order(job, description),
-            job=codec.dump(far, defaults=False),
-            jsdl=etree.tostring(document, encoding="unicode"),
+        return (
+            super()
+            ._order(job, description)
+            ._replace(
+                job=codec.dump(far, defaults=False),
+                jsdl=etree.tostring(document, encoding="unicode"),
+            )
         )
 
 

@@ -23,6 +23,7 @@ from besgate.worker import control
 from besgate.worker.inspect import Inspection, InspectionResult
 
 _PAUSE_PER_QUIET_SECOND = 0.2
+_POLLS_PUT_OFF = 3  # for submissions, which a poll would slow in the scheduler too
 _MAX_FENCES = 10_000  # a user's worker reports the number, and may lie
 
 
@@ -183,6 +184,8 @@ class Poller:
             if jobs := [job for job in in_flight if job.tag not in backend.busy]:
                 await self._poll(jobs)
                 await asyncio.sleep(shortest)  # however often it is woken
+                for _ in range(_POLLS_PUT_OFF * backend.queueing):
+                    await asyncio.sleep(shortest if backend.submitting else 0)
             quiet = time.monotonic() - max(backend.last_activity.values())
             rest = self._rest_after(quiet) if jobs else shortest
             await backend.activity.sleep(rest if backend.active.in_flight else None)
