@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from besgate.http.connections import Connections, Server
+from besgate.http.connections import Connections
 from besgate.http.routing import Router
 from besgate.model import ServiceUnavailable
 from besgate.service.service import Service
@@ -36,18 +36,11 @@ class Front:
         on_start: Callable[[], None],
         on_stop: Callable[[], None],
     ) -> None:
-        self._service, self._connections, self._on_stop = service, connections, on_stop
-        self._config, self._deadline = service.config.server, 0.0
+        self._router, self._service = router, service
+        self._connections, self._listeners = connections, listeners
+        self._on_start, self._on_stop, self._config = on_start, on_stop, service.config.server
+        self._stopping, self._is_hurried = asyncio.Event(), False
         self._finishing: asyncio.Task[None] | None = None
-        self._server = Server(
-            router,
-            self._config,
-            connections,
-            listeners,
-            on_start=on_start,
-            on_close=service.authorizer.connections.release,
-            on_stop=self._begin_to_stop,
-        )
 
     async def run(self) -> None:
         """It listens once the schedulers have been heard from, so the first client finds nodes."""
@@ -59,14 +52,26 @@ class Front:
             await _until(self._has_heard_from_schedulers, _FIRST_INVENTORY_SECONDS)
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.add_signal_handler(number, self._stop, number)
-            idling = asyncio.create_task(self._stop_when_idle())
-            await self._server.serve()
-            idling.cancel()
-            if not self._server.force_exit:
-                finish = service.engine.finish_submissions(self._deadline)
-                self._finishing = asyncio.create_task(finish)
+            self._on_start()
+            on_close = service.authorizer.connections.release
+            async with asyncio.TaskGroup() as group:
+                serving = self._connections.serve(self._router, self._listeners, on_close)
+                tasks = [group.create_task(each) for each in (serving, self._stop_when_idle())]
+                await self._stopping.wait()
+                for task in tasks:
+                    task.cancel()
+            deadline = self._begin_to_stop()
+            if not self._is_hurried:
+                self._finishing = asyncio.create_task(self._finish(deadline))
                 with contextlib.suppress(asyncio.CancelledError):  # by a second Ctrl-C
                     await self._finishing
+
+    async def _finish(self, deadline: float) -> None:
+        try:
+            await asyncio.wait_for(self._connections.finish(), self._config.stop_timeout)
+        except TimeoutError:
+            log.error("some requests have not been answered in time, and are cut off")
+        await self._service.engine.finish_submissions(deadline)
 
     def _has_heard_from_schedulers(self) -> bool:
         rules = self._service.store.backends.access_rules
@@ -80,8 +85,9 @@ class Front:
         self._connections.reload()
 
     def _stop(self, number: int) -> None:
-        self._server.handle_exit(number, None)
-        if self._server.force_exit and self._finishing:
+        self._is_hurried |= self._stopping.is_set() and number == signal.SIGINT
+        self._stopping.set()
+        if self._is_hurried and self._finishing:
             self._finishing.cancel()
 
     async def _stop_when_idle(self) -> None:
@@ -97,14 +103,17 @@ class Front:
             await asyncio.sleep(1)
         return None
 
-    def _begin_to_stop(self) -> None:
+    def _begin_to_stop(self) -> float:
+        """Returns the deadline."""
         seconds = self._config.stop_timeout
-        self._deadline = time.monotonic() + seconds
         log.info("stopping, within %g s; jobs go on", seconds)
         _exit_after(seconds + _LAST_SECONDS)
         self._service.feed.close()
         self._service.engine.wind_down()
         self._on_stop()
+        for listener in self._listeners:
+            listener.close()
+        return time.monotonic() + seconds
 
 
 def _share_the_interpreter(loop: asyncio.AbstractEventLoop) -> None:

@@ -14,16 +14,17 @@ import ssl
 import struct
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from email.utils import formatdate
 from functools import partial
 from pathlib import Path
 from termios import TIOCOUTQ
-from types import FrameType
 from typing import Any
 
 import uvicorn
 from attrs import define
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
 
 from besgate.config import ServerConfig
 from besgate.http.tls import Tls
@@ -91,10 +92,7 @@ def _reason(error: Exception) -> str:
 class Proxies:
     def __init__(self, written: Sequence[str]) -> None:
         self._networks = [ipaddress.ip_network(p) for p in written if not p.startswith("unix:")]
-        self._uids = {_uid(p.removeprefix("unix:")) for p in written if p.startswith("unix:")}
-
-    def has_uid(self, uid: int) -> bool:
-        return uid in self._uids
+        self.uids = {_uid(p.removeprefix("unix:")) for p in written if p.startswith("unix:")}
 
     def has_address(self, address: str) -> bool:
         return any(ipaddress.ip_address(address) in network for network in self._networks)
@@ -145,8 +143,8 @@ class _Joining:
 class Http(HttpToolsProtocol):
     """uvicorn's, which by itself sets no limit on a request's head, nor on the time for it."""
 
-    def __init__(self, peer: Peer, timeout: float, **uvicorns: Any) -> None:
-        super().__init__(app_state={"peer": peer}, **uvicorns)
+    def __init__(self, peer: Peer, timeout: float, *uvicorns: Any) -> None:
+        super().__init__(*uvicorns, app_state={"peer": peer})  # type: ignore[misc]
         self._peer, self._timeout = peer, timeout
         self._head_bytes: int | None = 0
         """None while a body is being read."""
@@ -222,21 +220,45 @@ class Http(HttpToolsProtocol):
 
 
 class Connections:
+    """We accept them for uvicorn, so as to see each before TLS. Its own server also wakes ten times
+    a second, for ever."""
+
     def __init__(self, server: ServerConfig, tls: Tls | None) -> None:
         self._timeout, self._proxies = server.client_timeout, Proxies(server.proxies)
-        self._tls = tls
+        self._tls, self._state = tls, ServerState()
         self._open: dict[Peer, tuple[asyncio.Task[None], Http]] = {}
         self._strangers: dict[Peer, None] = {}
         """Those not yet seen to have authenticated, oldest first."""
         self._used = True  # idleness counts from when the service is ready
-        self.stir = asyncio.Event()
+        self._stir = asyncio.Event()
         """Set when a connection comes while none is open."""
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._max_strangers = min(_MAX_STRANGERS, descriptors // 2)
 
-    async def accept(
-        self, listener: socket.socket, on_close: Callable[[Peer], None], **uvicorns: Any
+    async def serve(
+        self,
+        router: Callable[[Message, Receive, Send], Awaitable[None]],
+        listeners: Sequence[socket.socket],
+        on_close: Callable[[Peer], None],
     ) -> None:
+        """Until it is cancelled. Then call `finish`."""
+        self._on_close = on_close
+        self._config = uvicorn.Config(
+            router,
+            http="httptools",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=math.ceil(_IDLE_TIMEOUTS * self._timeout),
+        )
+        async with asyncio.TaskGroup() as tasks:
+            for listener in listeners:
+                tasks.create_task(self._accept(listener))
+            while True:
+                await self._tick()
+
+    async def _accept(self, listener: socket.socket) -> None:
         listener.setblocking(False)
         while True:
             try:
@@ -250,11 +272,11 @@ class Connections:
                 continue
             self._used = True
             if not self._open:
-                self.stir.set()
+                self._stir.set()
             self._make_room()
-            http = Http(peer, self._timeout, **uvicorns)
+            http = Http(peer, self._timeout, self._config, self._state)
             task = asyncio.create_task(self._serve(connection, peer, http))
-            task.add_done_callback(partial(self._forget, peer, connection, on_close))
+            task.add_done_callback(partial(self._forget, peer, connection))
             self._open[peer], self._strangers[peer] = (task, http), None
 
     def _peer(self, connection: socket.socket) -> Peer | None:
@@ -263,7 +285,7 @@ class Connections:
             if connection.family == socket.AF_UNIX:
                 known = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
                 uid = struct.unpack("3I", known)[1]
-                proxies = self._proxies if self._proxies.has_uid(uid) else None
+                proxies = self._proxies if uid in self._proxies.uids else None
                 return Peer(address=f"uid {uid}", uid=uid, proxies=proxies)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             address = connection.getpeername()[0].removeprefix("::ffff:").partition("%")[0]
@@ -293,14 +315,12 @@ class Connections:
         else:
             await http.closed.wait()
 
-    def _forget(
-        self, peer: Peer, connection: socket.socket, on_close: Callable[[Peer], None], _: object
-    ) -> None:
+    def _forget(self, peer: Peer, connection: socket.socket, _: object) -> None:
         connection.close()
         del self._open[peer]
         self._strangers.pop(peer, None)
         peer.closed = True
-        on_close(peer)
+        self._on_close(peer)
 
     def _drop(self, peer: Peer) -> None:
         task, http = self._open[peer]
@@ -318,8 +338,9 @@ class Connections:
             ((busiest, _),) = Counter(peer.address for peer in self._strangers).most_common(1)
             self._drop(next(peer for peer in self._strangers if peer.address == busiest))
 
-    async def tick(self) -> None:
+    async def _tick(self) -> None:
         """Drop what is overdue, and wait a second, or for a connection if nothing can fall due."""
+        self._state.default_headers = [(b"date", formatdate(usegmt=True).encode())]
         now = time.monotonic()
         for peer in [peer for peer, (_, http) in self._open.items() if http.is_overdue(now)]:
             self._drop(peer)
@@ -327,18 +348,27 @@ class Connections:
             self.reload()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(1 if self._open or self._tls else None):
-                await self.stir.wait()
-        self.stir.clear()
+                await self._stir.wait()
+        self._stir.clear()
 
     def were_used(self) -> bool:
         """Whether any connection has been open since this was last asked."""
         used, self._used = self._used, bool(self._open)
         return used
 
-    def drop_idle(self) -> None:
-        """A polite end of TLS waits for the client's answer, and an idle one gives none."""
-        for peer in [peer for peer, (_, http) in self._open.items() if http.is_idle]:
-            self._drop(peer)
+    async def finish(self) -> None:
+        """Let the requests that are under way have their replies, unless this is cancelled."""
+        for peer, (_, http) in self._open.items():
+            if http.is_idle:  # a polite end of TLS waits for an answer, which it would not give
+                self._drop(peer)
+            else:
+                http.shutdown()
+        try:
+            while self._open or self._state.tasks:
+                await asyncio.sleep(0.01)
+        finally:
+            for task in self._state.tasks:
+                task.cancel()
 
     def reload(self) -> None:
         if self._tls and self._tls.reload():
@@ -353,68 +383,3 @@ def _is_this_machine(address: str) -> bool:
             probe.bind((address, 0))
         return True
     return False
-
-
-class Server(uvicorn.Server):
-    """uvicorn's server, on connections that we accept for it."""
-
-    def __init__(
-        self,
-        router: Callable[[Message, Receive, Send], Awaitable[None]],
-        server: ServerConfig,
-        connections: Connections,
-        listeners: list[socket.socket],
-        *,
-        on_start: Callable[[], None],
-        on_close: Callable[[Peer], None],
-        on_stop: Callable[[], None],
-    ) -> None:
-        config = uvicorn.Config(
-            router,
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=math.ceil(_IDLE_TIMEOUTS * server.client_timeout),
-            timeout_graceful_shutdown=math.ceil(server.stop_timeout),
-        )
-        super().__init__(config)
-        self._connections, self._listeners = connections, listeners
-        self._accepting: list[asyncio.Task[None]] = []
-        self._on_start, self._on_close, self._on_stop = on_start, on_close, on_stop
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Generator[None]:
-        """uvicorn would raise the signal again once it has stopped, and cut our own end short."""
-        yield
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup([])  # we accept for it, so as to see each connection before TLS
-        accept = partial(
-            self._connections.accept,
-            on_close=self._on_close,
-            config=self.config,
-            server_state=self.server_state,
-        )
-        self._accepting = [asyncio.create_task(accept(each)) for each in self._listeners]
-        self._on_start()
-
-    async def main_loop(self) -> None:
-        """uvicorn's own wakes ten times a second, for ever."""
-        while not await self.on_tick(0):  # which sets the Date header
-            await self._connections.tick()
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        super().handle_exit(sig, frame)
-        self._connections.stir.set()
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._on_stop()
-        for task in self._accepting:
-            task.cancel()
-        await asyncio.wait(self._accepting)
-        self._connections.drop_idle()
-        await super().shutdown(self._listeners)

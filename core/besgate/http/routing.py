@@ -53,6 +53,7 @@ _CHARSET = re.compile(r';\s*charset\s*=\s*"?([^\s;"]+)')
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 
 _WITHOUT_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
+_NO_TIMER = contextlib.nullcontext()
 _SHORT_BYTES = 16 * 1024
 _TIMEOUTS_PER_BODY = 10
 _TOO_SLOW = "the request's body comes too slowly"
@@ -76,7 +77,17 @@ class Router:
         self._plain = {p: [route, *self._patterns] for p, route in routes.items() if "{" not in p}
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        reply, media_type = await self._answer(scope, receive)
+        path, method = scope["path"], scope["method"]
+        allowed: list[str] = []
+        for pattern, operations in self._plain.get(path, self._patterns):
+            if found := pattern.fullmatch(path):
+                if operation := operations.get("GET" if method == "HEAD" else method):
+                    call = _Call(scope, receive, self._service, operation, found.groupdict())
+                    reply, media_type = await call.answer(self._on_error), operation.media_type
+                    break
+                allowed += [each for each in operations if each not in allowed]
+        else:
+            reply, media_type = self._on_no_operation(method, allowed), "text/plain"
         # A job's output is anyone's text, which a browser must not take for a page of ours.
         head = {b"content-type": media_type.encode(), b"x-content-type-options": b"nosniff"}
         content = reply.content.encode() if isinstance(reply.content, str) else reply.content
@@ -89,18 +100,6 @@ class Router:
             await send({"type": "http.response.body", "body": content})
         else:
             await _stream(content, receive, send)
-
-    async def _answer(self, scope: Message, receive: Receive) -> tuple[Reply, str]:
-        """The reply, and the media type that it has by default."""
-        path, method = scope["path"], scope["method"]
-        allowed: list[str] = []
-        for pattern, operations in self._plain.get(path, self._patterns):
-            if found := pattern.fullmatch(path):
-                if operation := operations.get("GET" if method == "HEAD" else method):
-                    call = _Call(scope, receive, self._service, operation, found.groupdict())
-                    return await call.answer(self._on_error), operation.media_type
-                allowed.extend(operations)
-        return self._on_no_operation(method, list(dict.fromkeys(allowed))), "text/plain"
 
 
 def _pattern(path: str) -> re.Pattern[str]:
@@ -242,25 +241,33 @@ class _Call(RestCall):
         return found[1] if found else None
 
     async def read(self) -> bytes:
-        self._require_plain()
         limit, announced = self._server.max_request_size, int(self.headers.get("content-length", 0))
         deadline = time.monotonic() + _TIMEOUTS_PER_BODY * self._server.client_timeout
-        body, has_more = bytearray(), True
-        while has_more and max(announced, len(body)) <= limit:
-            if time.monotonic() > deadline:
-                raise InvalidRequest(_TOO_SLOW)
-            chunk, has_more = await self._next_chunk()
-            body += chunk
+        body = bytearray()
+        if announced <= limit:
+            async for chunk in self.stream():
+                body += chunk
+                if len(body) > limit:
+                    break
+                if time.monotonic() > deadline:
+                    raise InvalidRequest(_TOO_SLOW)
         if max(announced, len(body)) > limit:
             raise TooLarge(f"the request is larger than the limit of {limit:,} bytes")
         return bytes(body)
 
     async def stream(self) -> AsyncIterator[bytes]:
         """A body that is cut off raises."""
-        self._require_plain()
-        has_more = True
+        if (encoding := self.headers.get("content-encoding", "identity")) != "identity":
+            raise InvalidRequest(f"the Content-Encoding {encoding!r:.40} is not supported")
+        has_more, seconds = True, self._server.client_timeout
         while has_more:
-            chunk, has_more = await self._next_chunk()
+            # Most bodies come with their head, and a timer would cost more than reading them does.
+            try:
+                async with _NO_TIMER if "is_whole" in self._scope else asyncio.timeout(seconds):
+                    message = await self._receive()
+                chunk, has_more = message["body"], message["more_body"]
+            except (TimeoutError, KeyError):  # a client that has left sends neither
+                raise InvalidRequest("the request's body stopped before its end") from None
             if chunk:
                 yield chunk
 
@@ -270,20 +277,6 @@ class _Call(RestCall):
             async with asyncio.timeout(_TIMEOUTS_PER_BODY * self._server.client_timeout):
                 return await packaging.unpack(kind, self.stream(), limit)
         raise InvalidRequest(_TOO_SLOW)
-
-    def _require_plain(self) -> None:
-        if (encoding := self.headers.get("content-encoding", "identity")) != "identity":
-            raise InvalidRequest(f"the Content-Encoding {encoding!r:.40} is not supported")
-
-    async def _next_chunk(self) -> tuple[bytes, bool]:
-        """The next piece of the body, and whether more will follow."""
-        # Most bodies come with their head, and a timer would cost more than reading them does.
-        is_here, seconds = "is_whole" in self._scope, self._server.client_timeout
-        with contextlib.suppress(TimeoutError):
-            async with contextlib.nullcontext() if is_here else asyncio.timeout(seconds):
-                if (message := await self._receive())["type"] == "http.request":
-                    return message["body"], message["more_body"]
-        raise InvalidRequest("the request's body stopped before its end")
 
     def _lines(self, header: str) -> list[str]:
         return [v.decode("latin-1") for n, v in self._scope["headers"] if n == header.encode()]
