@@ -12,7 +12,6 @@ from besgate.hookspecs import Credential
 from besgate.model import NotAuthenticated, NotAuthorized, Role
 from besgate.model.access import TokenRequest
 from besgate.process.login import Login
-from besgate.process.pool import open_workers
 from besgate.service.access.authorize import Authorizer
 from besgate.service.access.callers import Audit
 from besgate.store import Store
@@ -25,7 +24,7 @@ def ann(new_place, tmp_path):
     place, config, audit = new_place(), Config(state=tmp_path), Audit(tmp_path)
     with contextlib.closing(Store(place)) as own, contextlib.closing(Store(place)) as other:
         token = UserRegistry(other, audit).add("ann", Login.current().user, Role.USER)
-        authorizer = Authorizer(config, own, config.open_hooks(), open_workers(config), audit)
+        authorizer = Authorizer(config, own, config.open_hooks(), None, audit)
 
         def enter():
             return asyncio.run(authorizer.enter(Credential(secret=token), "::1", "connection"))
@@ -56,7 +55,7 @@ def test_a_known_token_still_expires(new_place, tmp_path, monkeypatch):
     with contextlib.closing(Store(new_place())) as store:
         wanted = TokenRequest(lifetime=60)
         token = UserRegistry(store, audit).add("ann", Login.current().user, Role.USER, wanted)
-        authorizer = Authorizer(config, store, config.open_hooks(), open_workers(config), audit)
+        authorizer = Authorizer(config, store, config.open_hooks(), None, audit)
         asyncio.run(authorizer.enter(Credential(secret=token), "::1", "connection"))
         later = time.time() + 61
         monkeypatch.setattr(time, "time", lambda: later)

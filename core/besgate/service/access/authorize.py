@@ -281,6 +281,8 @@ class Authorizer:
             f"you are over the limit of {limits.requests_per_second:g} requests a second"
         )
         self._never_run_jobs = {"root", config.service_user} if config.site_mode else set()
+        self._own = {} if config.site_mode else {(own := Login.current()).user: own}
+        """Away from a site there is one login, and it cannot change."""
 
     def _catch_up(self) -> None:
         """One read says whether any process has revoked a token, or changed a bar."""
@@ -399,7 +401,7 @@ class Authorizer:
         if account in self._bars:
             return f"an administrator has barred the account {account}"
         try:
-            return await self._workers.login(account)
+            return self._own.get(account) or await self._workers.login(account)
         except Ineligible as refusal:
             return str(refusal)
         except BackendError as error:
