@@ -140,7 +140,7 @@ async def _unpack(files: JobFiles, folder: str, archive: AsyncIterator[bytes]) -
     return Unpacked(reader.files)
 
 
-async def pack_output(call: RestCall, jobs: list[int] | None) -> Reply:
+async def get_output_of_jobs(call: RestCall, jobs: list[int] | None) -> Reply:
     """Get what up to 200 jobs have written so far, as a tar archive of ID/stdout and ID/stderr.
     An empty stream is left out."""
     if not jobs:
@@ -277,7 +277,7 @@ OPERATIONS = (
     ),
     route("POST jobs/{id}/pack", pack_job_files, JOB_ID, body=Paths, media_type=tar.MEDIA_TYPE),
     route("POST jobs/{id}/unpack", unpack_job_files, JOB_ID, _INTO, body=bytes),
-    route("GET output", pack_output, _JOBS, media_type=tar.MEDIA_TYPE),
+    route("GET output", get_output_of_jobs, _JOBS, media_type=tar.MEDIA_TYPE),
     route("POST jobs/{id}/start", start_job, JOB_ID),
     route("GET files", list_user_directory, *_OWN),
     route("DELETE files", remove_user_file, *_OWN, _RECURSIVE),
