@@ -102,7 +102,7 @@ class Client:
         """
         job = wire.checked_job(job)
         body = job if isinstance(job, bytes) else wire.dump(job)
-        kind = "application/json" if codec.is_json(body) else "application/xml"
+        kind = "application/json" if body is not job or codec.is_json(body) else "application/xml"
         headers = {"Content-Type": kind, **wire.key_header(key)}
         return load(self._transport.json("POST", "/jobs", body=body, headers=headers), JobInfo)
 

@@ -45,9 +45,7 @@ class EventStream:
             query = {**wanted, "after": after, "wait": f"{wait:.3f}"}
             silent += 1
             with contextlib.suppress(CutOff):
-                chunks = self._transport.stream(
-                    "GET", "/events", query=query, patience=patience, eager=True
-                )
+                chunks = self._transport.stream("GET", "/events", query=query, patience=patience)
                 for messages in _messages(chunks):
                     has_ended = any(message.get("event") == "end" for message in messages)
                     if numbers := [message["id"] for message in messages if "id" in message]:
