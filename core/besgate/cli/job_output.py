@@ -13,8 +13,8 @@ from besgate.cli.output import warn
 from besgate.cli.progress import status_line
 from besgate.client import Client
 from besgate.client.client import Stream
-from besgate.client.watcher import look_up_all
-from besgate.model import BesgateError, JobInfo, ServiceUnavailable
+from besgate.client.look_up import get_all
+from besgate.model import JobInfo, ServiceUnavailable
 
 Sink = Callable[[Stream, bytes], None]
 
@@ -50,18 +50,14 @@ def copy_output(client: Client, job_id: int, sink: Sink, *, follow: bool) -> Job
     while ids:
         whole = ids
         if follow and not job.state.ended:
-            ahead = look_up_all(client, ids[:_LOOK_AHEAD]).values()
-            whole = ids[: len(list(takewhile(_has_ended, ahead)))]
+            ahead = get_all(client, ids[:_LOOK_AHEAD])
+            whole = ids[: len(list(takewhile(lambda member: member.state.ended, ahead)))]
         for _, stream, chunk in client.read_outputs(whole):
             sink(stream, chunk)
         if not whole:
             _copy_one(client, client.get(ids[0]), sink, follow)
         ids = ids[len(whole) or 1 :]
     return client.get(job_id)
-
-
-def _has_ended(job: JobInfo | BesgateError) -> bool:
-    return isinstance(job, JobInfo) and job.state.ended
 
 
 class _Tail:

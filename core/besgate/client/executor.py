@@ -7,9 +7,10 @@ from typing import Self, overload
 
 from besgate.client.client import Client
 from besgate.client.future import JobFuture, cancel_all
-from besgate.client.watcher import Watcher, look_up_all
+from besgate.client.look_up import get_all
+from besgate.client.watcher import Watcher
 from besgate.client.wire import checked_id
-from besgate.model import BesgateError, Job, JobInfo, UnknownJob
+from besgate.model import Job, JobInfo, UnknownJob
 
 
 class Executor:
@@ -49,7 +50,7 @@ class Executor:
 
     def attach_all(self, job_ids: Iterable[int]) -> list[JobFuture]:
         """A future for each id, in few requests. Raises `UnknownJob` unless they all exist."""
-        return self._watch(partial(self._by_ids, list(map(checked_id, job_ids))))
+        return self._watch(partial(get_all, self.client, list(map(checked_id, job_ids))))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Give no more futures. Those that are pending still get their results.
@@ -79,11 +80,3 @@ class Executor:
         if jobs := list(self.client.jobs({"idempotency_key": key})):
             return jobs
         raise UnknownJob(f"you have no job with the key {key!r}; it may have expired")
-
-    def _by_ids(self, ids: Sequence[int]) -> list[JobInfo]:
-        found, jobs = look_up_all(self.client, ids), []
-        for job_id in ids:
-            if isinstance(job := found[job_id], BesgateError):
-                raise job
-            jobs.append(job)
-        return jobs

@@ -15,11 +15,11 @@ from typing import Any
 
 from besgate.client.client import Client
 from besgate.client.future import JobFuture
-from besgate.model import BesgateError, JobInfo, State, UnknownJob, UnsupportedFeature
+from besgate.client.look_up import look_up_all
+from besgate.model import BesgateError, JobInfo, State
 
 log = logging.getLogger(__name__)
 
-_IDS_IN_A_URL = 200
 _LONG_SLEEP = 24 * 3600
 """After a week of it, a laptop could wake to a log that has forgotten a job."""
 
@@ -150,21 +150,6 @@ class Watcher:
                 callback()
             except BaseException:  # even `sys.exit` must not cost the others their turn
                 log.exception("a future's callback raised: %r", callback)
-
-
-def look_up_all(client: Client, ids: Sequence[int]) -> dict[int, JobInfo | BesgateError]:
-    """Many jobs in few requests. One that does not exist has an `UnknownJob`."""
-    found: dict[int, JobInfo | BesgateError] = {}
-    with contextlib.suppress(UnsupportedFeature):  # a site can disable the term
-        for first in range(0, len(ids) if len(ids) > 1 else 0, _IDS_IN_A_URL):
-            some = [f"{job_id:d}" for job_id in ids[first : first + _IDS_IN_A_URL]]
-            found |= {job.id: job for job in client.jobs({"activity_id": some})}
-    for job_id in set(ids) - found.keys():
-        try:
-            found[job_id] = client.get(job_id)
-        except UnknownJob as error:
-            found[job_id] = error
-    return {job_id: found[job_id] for job_id in ids}  # the term matches a scheduler's ids too
 
 
 def _start(work: Callable[[], None], name: str) -> threading.Thread:

@@ -1,6 +1,8 @@
 """`besgate status`, `list` and `logs`."""
 
+import functools
 import itertools
+from collections.abc import Callable
 
 import click
 
@@ -25,7 +27,8 @@ from besgate.cli.output import (
 )
 from besgate.cli.parameters import JobId
 from besgate.client import Client
-from besgate.model import JobInfo, Outcome, State, Usage
+from besgate.client.look_up import get_all
+from besgate.model import JobInfo, Outcome, ServiceInfo, State, Usage
 from besgate.model.codec import format_duration
 
 
@@ -40,9 +43,10 @@ def status_command(ids: tuple[int, ...], as_json: bool) -> None:
     client = Client()
     if not ids:
         return print_service(client, client.info(), as_json)
-    jobs = [client.get(job_id) for job_id in ids]
+    jobs = get_all(client, ids)
     if as_json:
         return print_jobs(jobs, as_json, many=len(ids) > 1)
+    info = functools.cache(client.info)
     for index, job in enumerate(jobs):
         click.echo("\n" if index else "", nl=False)
         usage = job.usage or Usage()
@@ -70,7 +74,7 @@ def status_command(ids: tuple[int, ...], as_json: bool) -> None:
                 "created": job.created_at,
                 "started": job.started_at,
                 "ended": job.ended_at,
-                "expires": _expiry(client, job),
+                "expires": _expiry(info, job),
             }
         )
         if job.notices:
@@ -81,11 +85,11 @@ def status_command(ids: tuple[int, ...], as_json: bool) -> None:
     return None
 
 
-def _expiry(client: Client, job: JobInfo) -> str:
+def _expiry(info: Callable[[], ServiceInfo], job: JobInfo) -> str:
     """When it goes, and what of it."""
     if job.parent:
         return "with its sweep"
-    when = plain(job.expires_at) or f"{format_duration(client.info().keep_for or 0)} after its end"
+    when = plain(job.expires_at) or f"{format_duration(info().keep_for or 0)} after its end"
     if job.linked_by:
         when = f"once job {job.linked_by}, which links to it, has ended"
     if job.removes_results:

@@ -12,8 +12,11 @@ from besgate.cli.output import change_of, json_option, plain, print_jobs
 from besgate.cli.parameters import Amount, JobId
 from besgate.cli.progress import status_line, sweep_bars
 from besgate.client import Client
+from besgate.client.look_up import get_all
 from besgate.model import Event, codec
 from besgate.model.codec import Unit
+
+_IDS_IN_A_URL = 1000
 
 _timeout_option = click.option(
     "--timeout", type=Amount(Unit.SECONDS), help="Give up after this long, with exit code 124."
@@ -32,12 +35,18 @@ def wait_command(ids: tuple[int, ...], timeout: float | None, as_json: bool) -> 
     """
     client = Client() if timeout is None else Client(patience=timeout)
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    jobs = [client.get(job_id) for job_id in ids]
+    jobs = get_all(client, ids)
+    unfinished = list(dict.fromkeys(job.id for job in jobs if not job.state.ended))
     with status_line() as show:
-        for job in (job for job in jobs if not job.state.ended):
-            for _ in client.watch(job.id, timeout=deadline - time.monotonic()):
-                show(client.get(job.id) if sys.stderr.isatty() else None)
-    jobs = [job if job.state.ended else client.get(job.id) for job in jobs]
+        for first in range(0, len(unfinished), _IDS_IN_A_URL):
+            some = unfinished[first : first + _IDS_IN_A_URL]
+            shown_at = -math.inf
+            for event in client.watch(*some, timeout=deadline - time.monotonic()):
+                if sys.stderr.isatty() and (not some[1:] or time.monotonic() > shown_at + 0.2):
+                    show(client.get(event.job))
+                    shown_at = time.monotonic()
+    latest = {job.id: job for job in get_all(client, unfinished)}
+    jobs = [latest.get(job.id, job) for job in jobs]
     print_jobs(jobs, as_json, many=len(ids) > 1)
     for job in jobs:
         if job.state.ended and not as_json:
@@ -64,7 +73,7 @@ def watch_command(
     """
     client = Client()
     has_bars = sys.stdout.isatty() and not as_json and after is None
-    sweeps = [job for job in map(client.get, ids) if job.members] if has_bars else []
+    sweeps = [job for job in get_all(client, ids) if job.members] if has_bars else []
     unfinished = set(ids)
     with sweep_bars(sweeps) as (advance, write):
         for event in client.watch(
@@ -75,7 +84,7 @@ def watch_command(
                 unfinished.discard(event.job)
             if members or not event.parent or event.job in ids:
                 write(json.dumps(codec.dump(event)) if as_json else _line(event))
-    if timeout is not None and not all(client.get(job_id).state.ended for job_id in unfinished):
+    if timeout is not None and not all(j.state.ended for j in get_all(client, [*unfinished])):
         raise SystemExit(TIMED_OUT)
 
 
