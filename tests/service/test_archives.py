@@ -1,4 +1,4 @@
-"""Many files, or many jobs' output, in one request."""
+"""Many files, or many jobs' states or output, in one request."""
 
 import contextlib
 import gzip
@@ -72,6 +72,20 @@ def test_a_tree_takes_few_requests_and_each_upload_is_audited(service, job, prox
     uploads = [e for e in entries if e["action"] == "upload"]
     named = [e["file"] for e in uploads if e.get("job") == (None if own else job.id)]
     assert sorted(named) == sorted(f"{there}/{name}" for name in contents)
+
+
+def test_the_paths_of_one_command_share_an_archive(service, job, proxy, tmp_path):
+    write_tree(tmp_path, contents := {"a": b"a", "b": b"b", "d/c": b"c"})
+    options = {"environment": service.client_environment | {"BESGATE_URL": proxy.url}}
+    (there := service.root / "shared").mkdir()
+    for words in (("put", job.id), ("files", "put", "--to", there)):
+        assert service.cli(*words, "a", "b", "d", cwd=tmp_path, **options).returncode == 0
+    assert (tree_at(job.directory), tree_at(there)) == (contents, contents)
+    assert proxy.count("/unpack") == 2
+    (there / "other/a").mkdir(parents=True)
+    ran = service.cli("files", "put", "--to", there / "other", "a", "b", cwd=tmp_path)
+    assert (ran.returncode, "a is a directory" in ran.stderr) == (1, True)
+    assert tree_at(there / "other") == {"b": b"b"}
 
 
 @pytest.mark.parametrize("form", ["gnu", "pax", "ustar"])
@@ -164,6 +178,15 @@ def test_the_logs_of_a_sweep_take_few_requests(service, proxy):
         assert ran.stdout.split() == ["out1", "out2", "out3", "out4"]
         assert ran.stderr.split() == ["err1", "err3", "err4"]
         assert len(proxy.requests) == 3
+
+
+def test_status_and_wait_look_jobs_up_together(service, proxy):
+    ids = [service.run(sh("true")).id for _ in range(3)]
+    environment = service.client_environment | {"BESGATE_URL": proxy.url}
+    for command in ("status", "wait"):
+        ran = service.cli(command, "--json", *ids, environment=environment)
+        assert [job["id"] for job in json.loads(ran.stdout)] == ids
+    assert len(proxy.requests) == 2
 
 
 def test_output_that_is_cut_off_goes_on_where_it_ended(service, proxy):

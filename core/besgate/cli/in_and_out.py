@@ -18,7 +18,7 @@ from besgate.cli.copying import by_name
 from besgate.cli.output import warn
 from besgate.cli.progress import progress_bars
 from besgate.client import Client
-from besgate.client.transfers import from_home, is_same, last_part, local_files
+from besgate.client.transfers import from_home, is_same, last_part, local_files, put
 from besgate.model import (
     BesgateError,
     FileError,
@@ -190,8 +190,7 @@ class InAndOut:
             return
         try:
             with progress_bars() as progress:
-                for name, path in self.uploads.items():
-                    client.put(job.id, path, name, progress=progress)
+                put(client._remote(job.id), self.uploads, force=False, progress=progress)
             if start:
                 client.start(job.id)
         except BaseException:

@@ -38,7 +38,6 @@ from besgate.model import (
 )
 from besgate.model.access import TokenRequest
 from besgate.model.listings import LEFTOVERS_PER_REQUEST, Leftover
-from besgate.model.staging import check_relative
 from besgate.model.status import refusal_of
 
 Stream = Literal["stdout", "stderr"]
@@ -314,8 +313,8 @@ class Client:
         Without `force`, those that are newer there are left, and `FileError` then names them.
         `progress` is called with a file's name, the bytes of it that are done, and its size.
         """
-        path = check_relative(path or transfers.last_part(Path(local)))
-        return transfers.put(self._remote(job_id), Path(local), path, force, progress)
+        wanted = {path or transfers.last_part(Path(local)): Path(local)}
+        return transfers.put(self._remote(job_id), wanted, force, progress)
 
     def fetch(
         self,

@@ -30,6 +30,7 @@ from besgate.model import (
     UnknownFile,
     modes,
 )
+from besgate.model.staging import check_relative
 
 T = TypeVar("T")
 
@@ -78,7 +79,30 @@ class LocalFile(NamedTuple):
     """Those of the directories that were walked to reach it, and its own."""
 
 
-def put(remote: RemoteFiles, local: Path, path: str, force: bool, progress: Progress) -> list[str]:
+def put(
+    remote: RemoteFiles, wanted: Mapping[str, Path], force: bool, progress: Progress
+) -> list[str]:
+    """Each local file or tree to its path on the cluster. Either all are absolute, or none."""
+    problems: list[str] = []
+    changed = [
+        pair
+        for path, local in wanted.items()
+        for pair in _to_send(remote, local, path, force, problems)
+    ]
+    for some in _for_requests(changed, lambda pair: pair[0].status.st_size, _FILES_TO_SEND):
+        query = {"path": "/" if some[0][0].name.startswith("/") else None, "user": remote.user}
+        body, headers = partial(_archive, some, progress), {"Content-Type": tar.MEDIA_TYPE}
+        remote.transport.json("POST", remote.url("unpack"), query=query, body=body, headers=headers)
+    _raise_for("sent", problems)
+    return [file.name for file, _ in changed]
+
+
+def _to_send(
+    remote: RemoteFiles, local: Path, path: str, force: bool, problems: list[str]
+) -> Iterator[tuple[LocalFile, NewFile]]:
+    """Those that have changed. One that is newer there is added to the `problems`."""
+    if remote.job_id:
+        check_relative(path)
     if remote.job_id and path.partition("/")[0] == "~":
         raise InvalidRequest(
             f"{path} is not in the job's directory; `files put` sends to your home"
@@ -88,7 +112,6 @@ def put(remote: RemoteFiles, local: Path, path: str, force: bool, progress: Prog
         there = {file.path: file for file in remote.listing(path).files}
     copied = len(PurePosixPath(path).parts[:-1]) - _not_copied(path, local)
     above = tuple(folder.stat().st_mode & 0o777 for folder in local.parents[:copied])[::-1]
-    changed, problems = [], []
     for file in wanted:
         old = there.get(posixpath.normpath(file.name))
         executable = portability.is_executable(file.path, file.status)
@@ -97,13 +120,7 @@ def put(remote: RemoteFiles, local: Path, path: str, force: bool, progress: Prog
         elif not (old and _is_sent(file.status, executable, old)):
             # The modes of Windows say nothing of who may read.
             known = () if portability.SYSTEM == "win32" else above + file.modes
-            changed.append((file, NewFile(file.name, file.status.st_mtime, executable, known)))
-    for some in _for_requests(changed, lambda pair: pair[0].status.st_size, _FILES_TO_SEND):
-        query = {"path": "/" if path.startswith("/") else None, "user": remote.user}
-        body, headers = partial(_archive, some, progress), {"Content-Type": tar.MEDIA_TYPE}
-        remote.transport.json("POST", remote.url("unpack"), query=query, body=body, headers=headers)
-    _raise_for("sent", problems)
-    return [file.name for file, _ in changed]
+            yield file, NewFile(file.name, file.status.st_mtime, executable, known)
 
 
 def fetch(

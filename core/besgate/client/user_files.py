@@ -29,7 +29,7 @@ class UserFiles:
     ) -> list[str]:
         """Send a file or a directory to `path`, as `Client.put` does to a job."""
         name = from_home(path) if path else transfers.last_part(Path(local))
-        return transfers.put(self._remote, Path(local), name, force, progress)
+        return transfers.put(self._remote, {name: Path(local)}, force, progress)
 
     def fetch(
         self,

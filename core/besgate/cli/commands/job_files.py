@@ -10,7 +10,7 @@ from besgate.cli.in_and_out import by_name_in_job, sources
 from besgate.cli.output import format_size, json_option, print_json, print_table, warn
 from besgate.cli.parameters import JobId
 from besgate.cli.progress import progress_bars
-from besgate.client import Client
+from besgate.client import Client, transfers
 from besgate.model import FileError, UnknownFile
 
 
@@ -31,12 +31,10 @@ def put_command(
 ) -> None:
     """Send files and directories to a job. Those that have not changed are skipped."""
     client = Client()
+    wanted = {str(PurePosixPath(to, name)): path for name, path in by_name_in_job(paths).items()}
     with progress_bars() as progress:
-        sent = [
-            client.put(job_id, path, str(PurePosixPath(to, name)), force=force, progress=progress)
-            for name, path in by_name_in_job(paths).items()
-        ]
-    print_copied("sent", [name for names in sent for name in names], as_json)
+        sent = transfers.put(client._remote(job_id), wanted, force, progress)
+    print_copied("sent", sent, as_json)
     if start:
         client.start(job_id)
 

@@ -16,7 +16,8 @@ from besgate.cli.output import format_size, json_option, print_json, print_table
 from besgate.cli.parameters import user_option
 from besgate.cli.progress import progress_bars
 from besgate.client import Client
-from besgate.client.transfers import from_home, last_part
+from besgate.client.transfers import from_home, last_part, put
+from besgate.model import FileError, UnknownFile
 
 
 @click.group("files")
@@ -63,13 +64,16 @@ def put_command(
     """Send files and directories. Those that have not changed are skipped."""
     files, sent = Client().user_files(user=user), list[str]()
     named = by_name(paths, lambda path: last_part(Path(path)))
+    wanted = {from_home(posixpath.join(to or ".", n)): Path(path) for n, path in named.items()}
     with progress_bars() as progress:
 
-        def put(name: str) -> None:
-            path = posixpath.join(to or ".", name)
-            sent.extend(files.put(named[name], path, force=force, progress=progress))
+        def send(*names: str) -> None:
+            sent.extend(put(files._remote, {n: wanted[n] for n in names}, force, progress))
 
-        for_each(named, put)
+        try:
+            send(*wanted)
+        except (UnknownFile, FileError):  # so that one that fails does not stop the rest
+            for_each(wanted, send)
     print_copied("sent", sent, as_json)
 
 
