@@ -106,6 +106,8 @@ def slurm(*, runs_jobs=True):
                 output("scontrol", "update", "PartitionName=batch", "State=DOWN")
             yield Path(directory)
         finally:
+            # Without this file `down` cancels nothing. No job runs, and thousands take seconds.
+            Path(directory, "env").unlink()
             output(script, "down", directory)
             os.environ["SLURM_CONF"] = outer
 
