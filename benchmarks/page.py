@@ -19,8 +19,8 @@ def head(cells):
 
 def replace(name, text):
     between = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-    page, found = re.subn(between, lambda _: f"{text}\n", PAGE.read_text())
-    assert found == 1, f"{PAGE} has no place for {name}"
+    page, found = re.subn(between, lambda _: f"{text}\n", PAGE.read_text(), count=1)
+    assert found, f"{PAGE} has no place for {name}"
     PAGE.write_text(page)
 
 
