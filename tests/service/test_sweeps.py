@@ -71,6 +71,55 @@ def test_siblings_add_up_and_each_starts_from_the_original():
     assert [job.arguments for job in members] == [("1", "B"), ("2", "B"), ("abcdef", "x")]
 
 
+TEXTS = st.sampled_from(["a", "b c", " padded ", "", "../up", "&lt;é", "<posix:Argument/>"])
+PLACES = st.sampled_from(
+    [
+        *(f"//p:{name}" for name in ("Argument[2]", "Environment", "Executable", "Output")),
+        *("//p:WorkingDirectory", "//j:JobName", "//p:Environment/@name", "//j:FileName"),
+        "substring(//p:Argument[1], 2, 2)",
+    ]
+)
+TOKEN = (
+    "<FileSweep><TemplateFile><FileName>in</FileName></TemplateFile>"
+    "<FileToken value='T'/></FileSweep>"
+)
+
+
+@given(st.lists(st.tuples(PLACES.map(node) | st.just(TOKEN), TEXTS), min_size=1, max_size=3))
+def test_a_member_is_the_same_job_or_error_wherever_it_stands(assigned):
+    """The first is always read as a document, and a later one may be made from a template."""
+    program = "<posix:Output>o</posix:Output><posix:WorkingDirectory>w</posix:WorkingDirectory>"
+    staging = "<jsdl:DataStaging><jsdl:FileName>in</jsdl:FileName></jsdl:DataStaging>"
+    name, end = "<jsdl:JobName>n</jsdl:JobName>", "</jsdl:JobDefinition>"
+    plain = documents.jsdl(ARGUMENTS + VARIABLE + program, identification=name, rest=staging)
+
+    def last_member(*before):
+        own = sweep(*(place + values(*before, text) for place, text in assigned))
+        try:
+            return expand(plain.replace(end, own + end).encode())[-1]
+        except (InvalidRequest, UnsupportedFeature) as error:
+            return str(error)
+
+    assert last_member("x") == last_member()
+
+
+def test_a_sweep_of_text_is_not_read_for_each_member():
+    loop = "<LoopInteger start='1' end='50'/>"
+    _, *others = read(document(sweep(SECOND + TOKEN + loop))).sweep.members()
+    assert [job.arguments for job in others] == [("abcdef", str(n)) for n in range(2, 51)]
+    assert others[-1].substitutions == (Substitution("in", {"T": "50"}),)
+
+
+def test_too_many_elements_in_all_are_refused_at_the_second_member():
+    hosts = (
+        f"<jsdl:CandidateHosts>{'<jsdl:HostName>h</jsdl:HostName>' * 1000}</jsdl:CandidateHosts>"
+    )
+    own = sweep(node("//j:HostName") + "<LoopInteger start='1' end='5000'/>")
+    next(members := read(document(own, resources=hosts)).sweep.members())
+    with pytest.raises(TooLarge, match="5,000,000 elements in all"):
+        next(members)
+
+
 def test_substrings_count_in_the_original_text():
     parts = (node(f"substring(//p:Argument[1], {place})") for place in ("1, 2", "5"))
     (member,) = expand(document(sweep(next(parts) + values("long"), next(parts) + values("&lt;"))))

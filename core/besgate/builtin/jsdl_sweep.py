@@ -2,14 +2,22 @@
 
 The assignments of one Sweep advance together. A nested Sweep runs in full for each of the outer
 one's values, and sibling Sweeps add up.
+
+A member is the document with its values filled in. Where they only become text of the job, as
+arguments do, the document is read once and each member is that job with its own text.
 """
 
 import copy
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
-from itertools import chain, islice
+from functools import cache, cached_property
+from itertools import islice
+from operator import itemgetter
+from typing import Any
 
+import attrs
 from attrs import frozen
 from lxml import etree
 
@@ -23,10 +31,11 @@ from besgate.hookspecs import (
     invalid_element,
     optional_attribute,
     parse_text,
+    read_job,
     reads,
     required_attribute,
 )
-from besgate.model import Loop, TooLarge
+from besgate.model import BesgateError, Job, Loop, Substitution, TooLarge, Trait
 
 Value = str | Element
 """An element is a Value that holds elements."""
@@ -43,16 +52,25 @@ _DESCRIPTION = "{http://schemas.ggf.org/jsdl/2005/11/jsdl}JobDescription"
 _OURS = "{urn:besgate:jsdl:1}"
 _FUNCTIONS = ("Values", "LoopInteger", "LoopDouble")
 _MAX_PARAMETERS = 200
-# Each member's description is read by itself, so these bound the work.
-_MAX_BYTES, _MAX_ELEMENTS, _MAX_ELEMENTS_IN_ALL = 1024 * 1024, 2000, 1_000_000
+# Each member's description may have to be read by itself, so these bound the work.
+_MAX_BYTES, _MAX_ELEMENTS, _MAX_ELEMENTS_IN_ALL = 1024 * 1024, 2000, 5_000_000
+# JSDL gives these the text of their elements, and at most trims it or takes none for no value.
+_TEXT_FIELDS = (
+    *("name", "description", "annotations", "labels", "arguments", "environment"),
+    *Job.fields_with(Trait.PATH),
+)
 
 
-@frozen
+@frozen(eq=False)
 class XmlNode:
-    """An element's content, or one of its attributes."""
+    """An element's content, or one of its attributes. A document has one of these for each."""
 
     element: Element
     attribute: str | None
+
+    @cached_property
+    def ancestors(self) -> frozenset[Element]:
+        return frozenset(self.element.iterancestors())
 
     def content(self) -> Value:
         if self.attribute:
@@ -71,7 +89,7 @@ class XmlNode:
             self.element.attrib.update({} if source is value else dict(source.attrib))
 
 
-@frozen
+@frozen(eq=False)
 class DocumentNode:
     node: XmlNode
     part: tuple[int, int] | None
@@ -85,10 +103,10 @@ class DocumentNode:
         return True
 
     def holds(self, other: "DocumentNode") -> bool:
-        return not self.node.attribute and self.node.element in other.node.element.iterancestors()
+        return not self.node.attribute and self.node.element in other.node.ancestors
 
 
-@frozen
+@frozen(cache_hash=True)
 class FileToken:
     file: str
     file_system: str | None
@@ -102,7 +120,10 @@ def as_text(value: Value) -> str:
     return value if isinstance(value, str) else element_text(value)
 
 
-def read_document_node(element: Element, document: Element) -> DocumentNode:
+_NodeOf = Callable[[Element, str | None], XmlNode]
+
+
+def read_document_node(element: Element, document: Element, node_of: _NodeOf) -> DocumentNode:
     parts = children_by_name(element, "NamespaceBinding", "Match")
     if len(parts["Match"]) != 1:
         raise invalid_element(element, "needs one Match")
@@ -114,8 +135,8 @@ def read_document_node(element: Element, document: Element) -> DocumentNode:
     if len(text := parse_text(match)) > _MAX_MATCH:
         raise invalid_element(match, f"is longer than {_MAX_MATCH} characters")
     if not (call := _SUBSTRING.fullmatch(text.replace("\n", " "))):
-        return DocumentNode(_find(match, text, bindings, document), None)
-    node = _find(match, call[1].strip(), bindings, document)
+        return DocumentNode(node_of(*_find(match, text, bindings, document)), None)
+    node = node_of(*_find(match, call[1].strip(), bindings, document))
     if not isinstance(whole := node.content(), str):
         raise invalid_element(match, "takes a substring of an element that holds elements")
     start = int(call[2]) - 1
@@ -125,8 +146,10 @@ def read_document_node(element: Element, document: Element) -> DocumentNode:
     return DocumentNode(node, (start, end))
 
 
-def _find(match: Element, path: str, bindings: dict[str, str], document: Element) -> XmlNode:
-    """Of several nodes, the first."""
+def _find(
+    match: Element, path: str, bindings: dict[str, str], document: Element
+) -> tuple[Element, str | None]:
+    """The element and the attribute. Of several nodes, the first."""
     if not (parts := _PATH.fullmatch(path)) or path.count("//") > 1:
         raise invalid_element(
             match, "must be a path of names, with positions or [NAME='text'], and // once at most"
@@ -138,9 +161,7 @@ def _find(match: Element, path: str, bindings: dict[str, str], document: Element
         raise invalid_element(match, f"cannot be evaluated: {error}") from None
     if not found:
         raise invalid_element(match, "matches nothing in the document")
-    return (
-        XmlNode(found[0].getparent(), found[0].attrname) if parts["at"] else XmlNode(found[0], None)
-    )
+    return (found[0].getparent(), found[0].attrname) if parts["at"] else (found[0], None)
 
 
 def read_file_sweep(element: Element) -> Iterator[tuple[FileToken, str | None]]:
@@ -221,7 +242,7 @@ class ParameterSweep(Sweep):
             raise TooLarge(f"the JobDescription of a sweep can have {_MAX_BYTES:,} bytes")
         self._defaults: dict[Parameter, Value] = {}
         self._originals: dict[XmlNode, Value] = {}
-        self._count = 0
+        self._count, self._node_of = 0, cache(XmlNode)
         self._levels = [self._read_level(sweep, []) for sweep in sweeps]
         self._own_children = {node: list(node.element) for node in self._originals}
         self._own_attributes = {node: dict(node.element.attrib) for node in self._originals}
@@ -259,7 +280,7 @@ class ParameterSweep(Sweep):
         if _name(element) == "FileSweep":
             found = read_file_sweep(element)
         else:
-            place = read_document_node(element, self._member)
+            place = read_document_node(element, self._member, self._node_of)
             if _name(place.node.element) == "TerminationTime":
                 raise invalid_element(
                     element, "names the termination time, which is the whole sweep's"
@@ -277,18 +298,65 @@ class ParameterSweep(Sweep):
             taken.append(parameter)
             yield parameter
 
-    def members(self) -> Iterator[Element]:
+    def members(self) -> Iterator[Job | Element]:
         # No loop is listed for the first, which is read before the size has been checked.
-        first = next(self._levels[0].choices(self._defaults))
+        yield self._document(next(self._levels[0].choices(self._defaults)))[0]
         every = (each for level in self._levels for each in level.listed().choices(self._defaults))
-        elements = 0
-        for choice in chain([first], islice(every, 1, None)):
-            self._assign(choice)
-            if (elements := elements + self._count_elements()) > _MAX_ELEMENTS_IN_ALL:
-                raise TooLarge(f"the members have over {_MAX_ELEMENTS_IN_ALL:,} elements in all")
-            yield _with_substitutions(self._member, choice)
+        template, elements = self._template(), 0
+        if not template:
+            self._assign({})
+            _check_elements(self._count_elements() * self.size)
+        for choice in islice(every, 1, None):
+            if template and (job := template.job(self._contents(choice), choice)):
+                yield job
+            else:
+                document, count = self._document(choice)
+                _check_elements(elements := elements + count)
+                yield document
 
-    def _assign(self, choice: _Choice) -> None:
+    def _document(self, choice: _Choice) -> tuple[Element, int]:
+        """With the number of its elements."""
+        self._assign(self._contents(choice))
+        return _with_substitutions(self._member, choice), self._count_elements()
+
+    def _contents(self, choice: _Choice) -> dict[XmlNode, Value]:
+        """What is in each node that the choice assigns to."""
+        contents: dict[XmlNode, Value] = {}
+        parts = []
+        for place, value in choice.items():
+            if isinstance(place, DocumentNode):
+                if place.part:
+                    parts.append((place.part, place.node, as_text(value)))
+                else:
+                    contents[place.node] = value
+        # From the right, since offsets count in the original text.
+        for (start, end), node, text in sorted(parts, key=itemgetter(0), reverse=True):
+            whole = as_text(contents.get(node, self._originals[node]))
+            contents[node] = whole[:start] + text + whole[end:]
+        return contents
+
+    def _template(self) -> "_Template | None":
+        """Found by reading the document with a random word in each node, so that JSDL has one
+        reader. There is none if a word is refused, or ends up anywhere but in a field of text."""
+        if not all(isinstance(text, str) for text in self._originals.values()):
+            return None
+        words = {secrets.token_hex(16): node for node in self._originals}
+        self._assign({node: word for word, node in words.items()})
+        try:
+            reading = read_job(self._member)
+        except BesgateError:
+            return None
+        if reading.refusal:  # as for a plugin's elements, whose reader may change any field
+            return None
+        slots = [
+            (field, key, words.pop(text))
+            for field in _TEXT_FIELDS
+            for key, text in _texts_in(getattr(reading.job, field))
+            if text in words
+        ]
+        return None if words else _Template(reading.job, slots, self._originals)
+
+    def _assign(self, contents: Mapping[XmlNode, Value]) -> None:
         for node, original in self._originals.items():
             node.element.attrib.clear()
             node.element.attrib.update(self._own_attributes[node])
@@ -296,14 +364,49 @@ class ParameterSweep(Sweep):
                 node.fill(original)
             else:  # the very same children, as a sibling sweep may assign to them
                 node.element[:], node.element.text = self._own_children[node], original.text
-        places = [place for place in choice if isinstance(place, DocumentNode)]
-        # From the right, since offsets count in the original text.
-        for place in sorted(places, key=lambda place: place.part or (0, 0), reverse=True):
-            value = choice[place]
-            if place.part:
-                whole = as_text(place.node.content())
-                value = whole[: place.part[0]] + as_text(value) + whole[place.part[1] :]
-            place.node.fill(value)
+        for node, value in contents.items():
+            node.fill(value)
+
+
+@frozen
+class _Template:
+    marked: Job
+    slots: Sequence[tuple[str, Any, XmlNode]]
+    """Where each node's text goes: a field, and in it an index, a name, or None for the whole."""
+    originals: Mapping[XmlNode, Value]
+
+    def job(self, contents: Mapping[XmlNode, Value], choice: _Choice) -> Job | None:
+        """None leaves it to the reader, which may trim a text, and gives an error its line."""
+        changes: dict[str, Any] = {}
+        for field, key, node in self.slots:
+            text = contents.get(node, self.originals[node])
+            if not (isinstance(text, str) and text and text == text.strip()):
+                return None
+            if key is None:
+                changes[field] = text
+                continue
+            if field not in changes:
+                old = getattr(self.marked, field)
+                changes[field] = list(old) if isinstance(old, tuple) else dict(old)
+            changes[field][key] = text
+        try:
+            if files := _tokens_by_file(choice):
+                own = (Substitution(f, tokens, file_system=s) for (f, s), tokens in files.items())
+                changes["substitutions"] = (*self.marked.substitutions, *own)
+            return attrs.evolve(self.marked, **changes)
+        except BesgateError:
+            return None
+
+
+def _texts_in(value: Any) -> Iterable[tuple[Any, str | None]]:
+    if isinstance(value, Mapping):
+        return value.items()
+    return enumerate(value) if isinstance(value, tuple) else [(None, value)]
+
+
+def _check_elements(count: int) -> None:
+    if count > _MAX_ELEMENTS_IN_ALL:
+        raise TooLarge(f"the members have over {_MAX_ELEMENTS_IN_ALL:,} elements in all")
 
 
 def _overlap(one: Parameter, other: Parameter) -> bool:
@@ -312,12 +415,18 @@ def _overlap(one: Parameter, other: Parameter) -> bool:
     return one == other
 
 
-def _with_substitutions(member: Element, choice: _Choice) -> Element:
+def _tokens_by_file(choice: _Choice) -> dict[tuple[str, str | None], dict[str, str]]:
     files: dict[tuple[str, str | None], dict[str, str]] = {}
     for token, value in choice.items():
         if isinstance(token, FileToken):
             files.setdefault((token.file, token.file_system), {})[token.token] = as_text(value)
-    member = copy.deepcopy(member) if files else member
+    return files
+
+
+def _with_substitutions(member: Element, choice: _Choice) -> Element:
+    if not (files := _tokens_by_file(choice)):
+        return member
+    member = copy.deepcopy(member)
     for description in member.iterfind(_DESCRIPTION):
         for (file, system), tokens in files.items():
             where = {"file": file, "fileSystem": system} if system else {"file": file}
@@ -328,7 +437,7 @@ def _with_substitutions(member: Element, choice: _Choice) -> Element:
 
 
 def _name(element: Element) -> str:
-    return etree.QName(element).localname
+    return str(element.tag).rpartition("}")[2]
 
 
 def _size(values: Loop | tuple[Value, ...]) -> int:
@@ -339,7 +448,7 @@ def _function(element: Element) -> Loop | tuple[Value, ...]:
     if (name := _name(element)) == "Values":
         if not (values := children_by_name(element, "Value")["Value"]):
             raise invalid_element(element, "needs a Value")
-        if any(len(list(value.iter())) > _MAX_ELEMENTS for value in values):
+        if any(sum(1 for _ in value.iter()) > _MAX_ELEMENTS for value in values if len(value)):
             raise TooLarge(f"a Value can have {_MAX_ELEMENTS:,} elements")
         return tuple(value if len(value) else value.text or "" for value in values)
 

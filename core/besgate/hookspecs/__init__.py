@@ -50,7 +50,7 @@ from besgate.hookspecs.staging import (
 )
 from besgate.hookspecs.states import StateModel, Status
 from besgate.hookspecs.terms import FilterTerm, JobTerm, NodeTerm, ReportTerm, Selection
-from besgate.jsdl import JobExtension, Sweep
+from besgate.jsdl import JobExtension, Sweep, read_job
 from besgate.jsdl.forms import parse_limit
 from besgate.jsdl.xml import Element, required_attribute
 from besgate.jsdl.xml import add as add_element
@@ -126,6 +126,7 @@ __all__ = [
     "parse_text",
     "parse_time",
     "parse_xml",
+    "read_job",
     "reads",
     "required_attribute",
 ]

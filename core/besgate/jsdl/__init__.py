@@ -6,6 +6,7 @@ valid by the official schemas, and reads back as the same job.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
 
@@ -22,7 +23,8 @@ from besgate.model import InvalidRequest, Job, Limits, Resources, UnsupportedFea
 T = TypeVar("T")
 _MAX_NAMED = 20
 _PREFIXES = {"jsdl": JSDL, "posix": POSIX, "hpcpa": HPCPA, "besgate": BESGATE}
-_NO_LIMITS = Limits()
+_NO_LIMITS, _field = Limits(), cache(attrgetter)
+_NOTHING: tuple[object, ...] = (None, (), {})
 _PARTS: dict[str, Any] = {"resources": Resources, "limits": Limits}
 _DEFINITION = Section("JobDefinition", [vocabulary.DESCRIPTION])
 _CHANGED_RESOURCES = attrs.evolve(RESOURCES, parts=[*RESOURCES.parts, PROJECT])
@@ -86,12 +88,21 @@ class Draft:
             description = f"{xml.describe(element)} on line {element.sourceline}"
             self.unsupported.setdefault(xml.local_name(element), description)
 
-    def set(self, field: str, value: Any, source: Element) -> None:
-        if value in (None, ""):  # real documents use an empty element to mean nothing
+    def keep(self, term: Term, source: Element) -> None:
+        field, value = term.field, term.form.read(source, self.refuse)
+        if term.many is list:
+            self.values.setdefault(field, []).append(value)
+        elif term.many is dict:
+            entries = self.values.setdefault(field, {})
+            if field == "native":
+                entries = entries.setdefault(xml.required_attribute(source, "driver"), {})
+            if entries.setdefault(name := xml.required_attribute(source, "name"), value) != value:
+                raise xml.invalid(source, f"gives {name!r:.60} a second value")
+        elif value in (None, ""):  # real documents use an empty element to mean nothing
             return
-        if (earlier := self.values.get(field, value)) != value:
-            value = self._reconcile(field, earlier, value, source)
-        self.values[field], self.sources[field] = value, source
+        elif (earlier := self.values.setdefault(field, value)) != value:
+            self.values[field] = self._reconcile(field, earlier, value, source)
+        self.sources.setdefault(field, source)
 
     def _reconcile(self, field: str, earlier: Any, later: Any, source: Element) -> Any:
         if field.startswith("limits.") or field == "resources.wall_time":
@@ -103,20 +114,6 @@ class Draft:
             return max(earlier, later)
         other = self.sources[field]
         raise xml.invalid(source, f"contradicts {xml.local_name(other)} on line {other.sourceline}")
-
-    def append(self, field: str, value: object, source: Element) -> None:
-        self.values.setdefault(field, []).append(value)
-        self.sources.setdefault(field, source)
-
-    def put(self, field: str, value: object, source: Element) -> None:
-        """Add to a mapping, by the element's `name`."""
-        entries = self.values.setdefault(field, {})
-        if field == "native":
-            entries = entries.setdefault(xml.required_attribute(source, "driver"), {})
-        name = xml.required_attribute(source, "name")
-        if entries.setdefault(name, value) != value:
-            raise xml.invalid(source, f"gives {name!r:.60} a second value")
-        self.sources.setdefault(field, source)
 
     def refusal(self) -> UnsupportedFeature | None:
         message = f"not supported: {'; '.join(self.unsupported.values())}"
@@ -160,8 +157,7 @@ def _read_section(draft: Draft, parent: Element, section: Section) -> None:
         if isinstance(part, Section):
             _read_section(draft, child, part)
         else:
-            keep = draft.put if part.many is dict else draft.append if part.many else draft.set
-            keep(part.field, part.form.read(child, draft.refuse), child)
+            draft.keep(part, child)
         if child.keys() and (system := (xml.attribute(child, "filesystemName") or "").strip()):
             _anchor(draft, child, part, system)
 
@@ -234,6 +230,7 @@ def read_job(
     extensions: Extensions = (),
     sweep_of: Callable[[Element], Sweep | None] = lambda _: None,
 ) -> Reading:
+    """Read a JobDefinition. The answer has its `job`, and a `refusal` if more was asked for."""
     if xml.split(definition) != (JSDL, "JobDefinition"):
         raise InvalidRequest(
             f"expected JobDefinition in namespace {JSDL}, not {xml.describe(definition)}",
@@ -299,9 +296,9 @@ def write_job(job: Job, *, posix: bool = False, extensions: Extensions = ()) -> 
                 write(section := add(parent, f"{{{JSDL}}}{part.name}"), part.parts)
                 if not len(section) and parent is not description:  # those may yet get children
                     parent.remove(section)
-            elif part is not unused:
+            elif (own := _field(part.field)(job)) not in _NOTHING and part is not unused:
                 tag = f"{{{namespace if part.namespace == POSIX else part.namespace}}}{part.name}"
-                for place, value, attributes in _occurrences(part, attrgetter(part.field)(job)):
+                for place, value, attributes in _occurrences(part, own):
                     part.form.write(element := add(parent, tag, **attributes), value)
                     if place in job.relative_to:
                         element.set("filesystemName", job.relative_to[place])
@@ -332,7 +329,7 @@ def _occurrences(term: Term, value: Any) -> Iterator[tuple[str, Any, dict[str, s
         yield from ((f"{term.field}.{name}", each, {"name": name}) for name, each in value.items())
     elif term.many is list:
         yield from ((f"{term.field}.{index}", each, {}) for index, each in enumerate(value))
-    elif value is not None and value is not False:
+    elif value is not False:
         yield term.field, value, {}
 
 

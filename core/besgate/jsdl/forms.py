@@ -245,16 +245,11 @@ def _creation(element: Element) -> Creation:
 
 
 def _uri(end: Element, refuse: Refuse) -> str | None:
-    uris = []
-    for child in xml.children(end):
-        # To ARC, a plain name means that the client will upload the file.
-        if child.tag == _URI and not _PLAIN_NAME.fullmatch(uri := xml.token(child)):
-            uris.append(uri)
-        else:
-            refuse(child)
-    if len(uris) > 1:
-        raise xml.invalid(end, "has more than one URI")
-    return next(iter(uris), None) or None
+    uri = _read_fields(end, {_URI: ("uri", NAME)}, refuse).get("uri")
+    if uri and _PLAIN_NAME.fullmatch(uri):  # to ARC, that means that the client will upload it
+        refuse(end.findall(_URI)[0])
+        return None
+    return uri or None
 
 
 def _credential(element: Element, refuse: Refuse) -> StagingCredential | None:
