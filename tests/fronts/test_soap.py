@@ -2,15 +2,19 @@
 
 import os
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from xml.sax.saxutils import escape
 
 import pytest
 import zeep
 from lxml import etree
 from zeep.wsse.username import UsernameToken
 
+from besgate import Job
 from besgate.jsdl import read_job
 from support import ROOT, eventually, sh
+from support.service import http
 from support.soap import NAMESPACES, XMLNS, Soap, jsdl, reference, shell_jsdl, validate
 
 
@@ -326,6 +330,86 @@ def test_replies_are_also_valid_by_the_schemas_that_we_serve(service, soap):
     )
     for reply in replies:
         own.assertValid(reply.find("soap:Body/*")[0])
+
+
+def test_what_a_user_sends_comes_back_as_text(soap):
+    odd = "</a><b c=\"d\">&amp; ]]> 'é'\r\n\tend"
+    sent = escape(odd, {"\r": "&#13;"})
+    header = f"{soap.security}<wsa:Action/><wsa:MessageID>urn:a&amp;b</wsa:MessageID>"
+    reply = soap.call("bes:GetActivityStatuses", reference(sent), header=header)
+    assert reply.texts("//own:Id | //wsa:RelatesTo") == ["urn:a&b", odd]
+    assert "</a><b" in reply.message
+    for version in "soap", "env":
+        assert (
+            "urn:a&b"
+            in soap.call(
+                "bes:GetActivityStatuses", "<a xmlns='urn:a&amp;b'/>", soap=version
+            ).message
+        )
+
+
+def test_a_reason_comes_back_as_text(service, soap):
+    job = service.run(Job("/no/<such>&program"))
+    assert "<such>&" in job.reason
+    assert soap.statuses(job.id).texts("//own:Reason") == [job.reason]
+
+
+def test_a_document_may_have_its_own_meaning_for_our_prefix(soap):
+    sweep = f"""<bes:Sweep xmlns:bes="http://schemas.ogf.org/jsdl/2009/03/sweep"><bes:Assignment>
+        <bes:DocumentNode><bes:NamespaceBinding prefix="p" ns="{NAMESPACES["posix"]}"/>
+        <bes:Match>//p:Executable</bes:Match></bes:DocumentNode>
+        <bes:Values><bes:Value>true</bes:Value></bes:Values></bes:Assignment></bes:Sweep>"""
+    document = jsdl().replace("</jsdl:JobDefinition>", f"{sweep}</jsdl:JobDefinition>")
+    job_id = soap.create(document.replace(NAMESPACES["bes"], "urn:other")).job_id
+    request = soap.envelope(
+        f"<bes:GetActivityDocuments>{reference(job_id)}</bes:GetActivityDocuments>"
+    )
+    reply = etree.fromstring(http("POST", soap.url, data=request).content)
+    assert len(reply.findall(".//bes:JobDefinition/{*}Sweep", NAMESPACES)) == 1
+
+
+def test_a_long_reply_is_whole_and_has_its_length(soap):
+    ids = range(10**9, 10**9 + 1000)
+    assert soap.statuses(*ids).texts("//own:Id") == list(map(str, ids))
+    body = f"<bes:GetActivityStatuses>{''.join(map(reference, ids))}</bes:GetActivityStatuses>"
+    response = http("POST", soap.url, data=soap.envelope(body))
+    assert int(response.headers["content-length"]) == len(response.content)
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("<a/>" * 1000, "more than 1,000 elements"),
+        ("<a " + " ".join(f"a{n}=''" for n in range(1001)) + "/>", "more than 1,000 attributes"),
+    ],
+    ids=["headers", "attributes"],
+)
+def test_an_envelope_over_a_limit_is_refused(soap, header, cause):
+    assert cause in soap.call("bes:GetActivityStatuses", header=soap.security + header).message
+
+
+MANY = "".join(map(reference, range(1000, 3000)))
+LONG_JOB = jsdl("<posix:Argument>an argument</posix:Argument>" * 2000)
+LARGE = {
+    "GetActivityStatuses": MANY,
+    "GetActivityDocuments": MANY,
+    "TerminateActivities": MANY,
+    "CreateActivity": f"<bes:ActivityDocument>{LONG_JOB}</bes:ActivityDocument>",
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_a_large_request_is_read_and_answered_off_the_event_loop(front, name):
+    body = f"<soap:Body><bes:{name}>{LARGE[name]}</bes:{name}></soap:Body>"
+    request, token = f"<soap:Envelope {XMLNS}>{body}</soap:Envelope>", front.add_user("ann")
+    called = []
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code))
+    try:
+        assert front.request("POST", "/bes", token, request.encode())[0] == 200
+    finally:
+        sys.setprofile(None)
+    ours = [each for each in called if re.search("/besgate/(jsdl|fronts/soap)/", each.co_filename)]
+    assert 0 < len(ours) < 2000  # which is how many items it has
 
 
 def test_the_validator_can_fail():

@@ -47,20 +47,23 @@ class InProcess(contextlib.ExitStack):
         return _Awaiting(lambda *arguments, **keywords: self.run(call(*arguments, **keywords)))
 
     def request(self, method, path, token, body=b""):
-        """The status, and the reply's JSON."""
+        """The status, and the reply's JSON, or SOAP's bytes."""
         sent, peer = [], Peer(address="127.0.0.1")
         scope = {"type": "http", "method": method, "path": path, "query_string": b""}
         scope |= {"scheme": "http", "server": None, "state": {"peer": peer}}
         scope["headers"] = [(b"authorization", f"Bearer {token}".encode())]
 
         async def receive():
+            if sent:  # a reply in pieces listens for the client's leaving
+                await asyncio.Event().wait()
             return {"type": "http.request", "body": body, "more_body": False}
 
         async def send(message):
             sent.append(message)
 
         self.run(self._router(scope, receive, send))
-        return sent[0]["status"], json.loads(sent[1]["body"])
+        content = b"".join(message.get("body", b"") for message in sent[1:])
+        return sent[0]["status"], content if path == "/bes" else json.loads(content)
 
 
 class _Awaiting:

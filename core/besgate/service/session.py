@@ -151,6 +151,10 @@ class Session:
         """The same, as JSDL."""
         return await self._in_thread(self._service.jobs.document, job_id)
 
+    def read_document(self, job_id: int) -> bytes:
+        """As `document`, for many at once on a thread of your own, as it may take long."""
+        return self._service.jobs.document(self._caller, job_id)
+
     async def output(self, job_id: int, stream: str = "stdout") -> bytes:
         """All that the job has written to the stream so far."""
         return b"".join([piece async for piece in await self.read_output(job_id, stream)])

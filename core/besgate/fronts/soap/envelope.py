@@ -1,12 +1,15 @@
 """SOAP 1.1 and 1.2 envelopes, and their WS-Addressing headers."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from besgate.fronts.soap.markup import DECLARATIONS, leaf
 from besgate.fronts.soap.names import SOAP11, SOAP12, WSA, WSSE, Namespace
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element
-from besgate.model import InvalidRequest
+from besgate.model import InvalidRequest, TooLarge
+
+MAX_PARTS = 1000
 
 _VERSIONS: dict[object, Namespace] = {SOAP11.Envelope: SOAP11, SOAP12.Envelope: SOAP12}
 _XML_DECLARATION = "<?xml version='1.0' encoding='utf-8'?>\n"
@@ -54,9 +57,12 @@ class Envelope:
         headers, body = list[Element](), list[Element]()
         for part in root:
             if (tag := part.tag) == soap.Body:
-                body += (each for each in part)  # unlike lxml's iterator, it lets other threads run
+                body += islice(part, MAX_PARTS + 1)
             elif tag == soap.Header:
-                headers += [each for each in part if _role(each, soap) in _OUR_ROLES]
+                headers += islice(part, MAX_PARTS + 1)
+            if len(headers) + len(body) > MAX_PARTS:
+                raise TooLarge(f"the Header and the Body hold more than {MAX_PARTS:,} elements")
+        headers = [header for header in headers if _role(header, soap) in _OUR_ROLES]
         return cls(soap, headers, body)
 
     def check_headers(self) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from besgate.fronts.soap.activities import (
@@ -20,7 +20,7 @@ from besgate.fronts.soap.creation import create_activity
 from besgate.fronts.soap.faults import StateFault, fault
 from besgate.fronts.soap.markup import around, leaf
 from besgate.fronts.soap.names import BES, MANAGEMENT
-from besgate.hookspecs import ActivityOption, SoapOperation
+from besgate.hookspecs import ActivityOption, Session, SoapOperation
 from besgate.jsdl import xml
 from besgate.model import Action, BesgateError, JobInfo, NotAuthorized, State, TooLarge, UnknownJob
 from besgate.model.errors import unknown_job
@@ -74,24 +74,30 @@ def _not_terminated(job: JobInfo, substates: str) -> StateFault:
 
 async def get_activity_documents(call: Call) -> None:
     identifiers = await call.work(identifiers_in, call.request)
-    jobs, size = await call.session.find(ids := job_ids(identifiers)), 0
-    documents: dict[int, bytes | BesgateError] = {}
-    for job_id in (each for each in ids if each in jobs):
-        try:
-            documents[job_id] = document = await call.session.document(job_id)
-        except (UnknownJob, NotAuthorized) as refusal:
-            documents[job_id] = refusal
-            continue
-        if (size := size + len(document)) > MAX_DOCUMENT_BYTES:
-            raise TooLarge(
-                f"the documents come to over {MAX_DOCUMENT_BYTES:,} bytes; ask for fewer"
-            )
+    jobs = await call.session.find(ids := job_ids(identifiers))
+    call.is_large = True  # even one document may be
+    documents = await call.work(_documents, call.session, [each for each in ids if each in jobs])
 
     def content(identifier: Identifier, job: JobInfo | None) -> str:
         found = documents[job.id] if job else unknown_job(identifier.text)
         return _renamed(found.decode()) if isinstance(found, bytes) else fault(found)
 
     call.text = responses("bes:GetActivityDocumentsResponse", call.url, identifiers, jobs, content)
+
+
+def _documents(session: Session, ids: Sequence[int]) -> dict[int, bytes | BesgateError]:
+    documents, size = dict[int, bytes | BesgateError](), 0
+    for job_id in ids:
+        try:
+            documents[job_id] = document = session.read_document(job_id)
+        except (UnknownJob, NotAuthorized) as refusal:
+            documents[job_id] = refusal.with_traceback(None)
+            continue
+        if (size := size + len(document)) > MAX_DOCUMENT_BYTES:
+            raise TooLarge(
+                f"the documents come to over {MAX_DOCUMENT_BYTES:,} bytes; ask for fewer"
+            )
+    return documents
 
 
 def _renamed(document: str) -> str:

@@ -13,7 +13,7 @@ SMALL_REQUEST = 16 * 1024
 _BLOCK = 64 * 1024
 
 # Not the loop's own threads, which commit jobs: a request is parsed before its caller is known.
-_THREADS = ThreadPoolExecutor(2, "soap")
+_THREADS = ThreadPoolExecutor(3, "soap")
 
 
 async def run(is_long: bool, work: Callable[[*Ts], T], *arguments: *Ts) -> T:
