@@ -17,7 +17,6 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-import attrs
 from attrs import frozen
 from lxml import etree
 
@@ -393,7 +392,7 @@ class _Template:
             if files := _tokens_by_file(choice):
                 own = (Substitution(f, tokens, file_system=s) for (f, s), tokens in files.items())
                 changes["substitutions"] = (*self.marked.substitutions, *own)
-            return attrs.evolve(self.marked, **changes)
+            return self.marked.changed(**changes)
         except BesgateError:
             return None
 

@@ -112,4 +112,4 @@ def _read(session: Session, document: Element, parts: _Named) -> Reading:
         raise xml.invalid(document, "can have one termination time at most")
     if not times:
         return reading
-    return attrs.evolve(reading, job=attrs.evolve(reading.job, termination_time=times[0]))
+    return attrs.evolve(reading, job=reading.job.changed(termination_time=times[0]))
