@@ -47,7 +47,7 @@ def description(content, driver="slurm"):
             jsdl.read_description(content, None, extensions, _hooks().sweep)
         )
         sweeps.checked_size(request, 10_000)
-        members = sweeps.members(request, extensions) if request.sweep else [request]
+        members = sweeps.members(request, admission) if request.sweep else [request]
         for member in itertools.islice(members, 3):
             jobs.append(admission.admit(member, SUBMITTER, lambda _: Login.current())[0].job)
     for job in jobs:

@@ -10,10 +10,9 @@ import pytest
 from besgate import Resources
 from besgate.builtin.jsdl_sweep import besgate_sweep
 from besgate.config import Config, StagingConfig
-from besgate.jsdl import read_description
+from besgate.jsdl import read_description, read_job
 from besgate.model import UnsupportedFeature
 from besgate.process.login import Login
-from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission
 from support import servers, sh, shared
 from support.filters import SUBMITTER, admitted
@@ -119,9 +118,8 @@ def test_unicores_application_runs_where_it_has_a_template(number, tmp_path):
 
 @pytest.mark.parametrize("number", [10])
 def test_a_match_of_two_nodes_sweeps_the_first(number):
-    sources = [
-        [entry.source for entry in each.job.staging] for each in sweeps.members(read(number), ())
-    ]
+    members = (read_job(each).job for each in read(number).sweep.members())
+    sources = [[entry.source for entry in job.staging] for job in members]
     assert sources == [["test://foo1", "test://foo3"], ["test://foo2", "test://foo3"]]
 
 
