@@ -17,6 +17,7 @@ from besgate.model import InvalidRequest, Job, Launch, codec, own_files, paths
 from besgate.process.channel import Failure
 from besgate.process.login import Login
 
+_KINDS: dict[str, Any] = {member.name: member.type for member in attrs.fields(Job)}
 _have_links: set[int] = set()
 """The devices that are known to have symbolic links."""
 
@@ -50,14 +51,17 @@ class Order(NamedTuple):
         directory = Path(self.jobdir)
         return Handle(tag=self.tag, native_id=None, account=self.account, directory=directory)
 
-    def load_job(self) -> Job:
+    def load_job(self, first: Job | None = None) -> Job:
+        """`first` is what a partial one is added to."""
         try:
+            if first and self.is_partial:
+                return first.changed(**{n: codec.load(v, _KINDS[n]) for n, v in self.job.items()})
             return codec.load(self.job, Job)
-        except InvalidRequest as error:
+        except (InvalidRequest, KeyError) as error:
             raise Rejected(f"the job's stored description is damaged: {error}") from None
 
-    def load_runnable(self) -> Job:
-        if not (job := self.load_job()).has_program:
+    def load_runnable(self, first: Job | None = None) -> Job:
+        if not (job := self.load_job(first)).has_program:
             raise Rejected("this run never started, and a restore has lost the job's description")
         return job
 
@@ -124,16 +128,20 @@ def submit(backend: Backend[Any], orders: tuple[Order, ...]) -> tuple[Receipt, .
 def _submit_array(backend: Backend[Any], orders: Sequence[Order]) -> list[Receipt]:
     """A member that cannot be prepared leaves a gap, where the array's script does nothing."""
     by_index = {index_in(order.tag) or 0: order for order in orders}
-    errors: dict[int, BackendError] = {}
-    jobs: dict[int, Job] = {}
+    errors, jobs, whole = dict[int, BackendError](), dict[int, Job](), Receipt()
     for index, order in by_index.items():
         try:
-            if order.is_partial:
+            if not (first := jobs.get(next(iter(by_index)))) and order.is_partial:
                 order = order._replace(job={**orders[0].job, **order.job})
-            jobs[index] = _prepare_member(backend, order)
+            job = order.load_runnable(first)
+            # On a network file system, making a directory for each would take longer than all else.
+            if backend.courier or job.substitutions or job.file_systems or not order.in_sweep:
+                with roots.preparing(Path(order.jobdir)):
+                    _make_directories(backend, order, job)
+                    _write(_files_for_node(order, job) if backend.courier else {})
+            jobs[index] = job
         except BackendError as error:
             errors[index] = error
-    whole = Receipt()
     if jobs:
         try:
             with roots.preparing(Path(orders[0].jobdir)):
@@ -149,17 +157,6 @@ def _submit_array(backend: Backend[Any], orders: Sequence[Order]) -> list[Receip
         return Receipt(backend.member_id(whole.native_id, index), warnings=whole.warnings * is_told)
 
     return [unoffered(errors[n]) if n in errors else of_member(n) for n in by_index]
-
-
-def _prepare_member(backend: Backend[Any], order: Order) -> Job:
-    job = order.load_runnable()
-    # On a network file system, making a directory for each would take longer than all else.
-    needs_jobdir = job.substitutions or job.file_systems
-    if backend.courier or needs_jobdir or not order.in_sweep:
-        with roots.preparing(Path(order.jobdir)):
-            _make_directories(backend, order, job)
-            _write(_files_for_node(order, job) if backend.courier else {})
-    return job
 
 
 def _write_array(

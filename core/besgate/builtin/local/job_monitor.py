@@ -6,6 +6,7 @@ A limit of 0 is none. Standard input is the locked status file that `backend` de
 running job has one, so it imports as little as it can, and nothing of besgate.
 """
 
+import ctypes
 import os
 import signal
 import sys
@@ -21,6 +22,8 @@ _STATUS_FILE = 0
 _PR_SET_CHILD_SUBREAPER = 36
 _MEMORY_CHECK_SECONDS = 0.2
 _TOUCH_SECONDS = 30
+_CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_LIBC = ctypes.CDLL(None)
 
 
 class JobMonitor:
@@ -39,7 +42,7 @@ class JobMonitor:
             ["/bin/sh", script],
             {**environment, "LOCAL_JOB_ID": str(os.getpid())},
             setpgroup=0,  # so that the job's own `kill 0` does not reach us
-            setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+            setsigdef=_CATCHABLE,
         )
 
     def watch(self, wall_time: int, memory: int) -> str:
@@ -98,9 +101,7 @@ class JobMonitor:
 def _adopt_orphans() -> None:
     """On Linux, even a process that detaches itself then remains our descendant."""
     if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+        _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 def _over_descendants(function: "Callable[[psutil.Process], int | None]") -> int:

@@ -6,7 +6,6 @@ is the monitor's pid, or why there is none. A byte on standard output says that 
 """
 
 import contextlib
-import ctypes  # noqa: F401 (for the monitors)
 import os
 import signal
 import socket

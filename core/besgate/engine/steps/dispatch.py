@@ -80,7 +80,8 @@ class Dispatcher:
 
     def _after_commit(self, changes: Transaction) -> None:
         jobs = changes.changed.values()
-        if self._reasons or any(job.phase not in IN_FLIGHT for job in jobs):
+        may_have_share = self._reasons and self._backend.queueing  # as others start
+        if may_have_share or any(job.phase not in IN_FLIGHT and not job.members for job in jobs):
             self.wakeup.set()
         ended = {job.owner for job in jobs if job.phase is Phase.DONE}
         for pause in self._back_offs.values():
