@@ -11,6 +11,7 @@ import pytest
 
 from besgate.backend import BackendError, read_count, read_seconds, read_size
 from besgate.jobdir import roots
+from besgate.model import Usage
 from besgate.model.own_files import make_private
 from besgate.process import channel, launcher
 from besgate.process.channel import Setup
@@ -71,6 +72,15 @@ def test_any_other_fails_only_that_call(tmp_path, line):
 def test_so_does_a_malformed_batch(tmp_path, batch):
     with pytest.raises(BackendError, match="malformed"):
         answer_of(f'{{"id": 0, "bytes": {len(batch) + 1}}}\n{batch}', tmp_path, control.poll)
+
+
+def test_a_size_may_come_as_a_whole_float(tmp_path):
+    usage = {"max_memory": 1024.0, "cpu_time": 1.5, "wall_time": 2.0, "disk": 1e30}
+    batch = json.dumps([{"tag": "a", "native_id": "1", "phase": None, "usage": usage}])
+    (report,) = answer_of(
+        f'{{"id": 0, "bytes": {len(batch) + 1}}}\n{batch}', tmp_path, control.poll
+    )
+    assert report.usage == Usage(max_memory=1024, cpu_time=1.5, wall_time=2)
 
 
 @pytest.mark.parametrize("size", [0, 1, 1000, 2001])

@@ -33,25 +33,17 @@ _Replies = dict[int, asyncio.Future[dict[str, Any]]]
 # A worker that takes longer than its calls to a scheduler can explain is hung.
 _CALLS_PER_TASK = 4
 _START_UP_SECONDS = 30
+_types_of = cache(typing.get_type_hints)
 
 
-@cache
-def _result_type(task: Callable[..., Any]) -> Any:
-    return typing.get_type_hints(task)["return"]
+def _storable(text: str) -> float | None:
+    """A number that no column can hold becomes None, so one job's absurd usage spoils no poll. A
+    whole one becomes an int, as a backend may have worked out a size or a time in floats."""
+    number = int(text) if text.lstrip("-").isdecimal() else float(text)
+    return None if not abs(number) < 2**63 else number if number % 1 else int(number)
 
 
-def _storable(kind: Callable[[str], float]) -> Callable[[str], float | None]:
-    """A number that no column can hold becomes None, so one job's absurd usage spoils no poll."""
-
-    def parse(text: str) -> float | None:
-        return number if abs(number := kind(text)) < 2**63 else None
-
-    return parse
-
-
-_DECODER = json.JSONDecoder(
-    parse_int=_storable(int), parse_float=_storable(float), parse_constant=_storable(float)
-)
+_DECODER = json.JSONDecoder(parse_int=_storable, parse_float=_storable, parse_constant=_storable)
 
 
 class Worker:
@@ -109,7 +101,7 @@ class Worker:
         try:
             if "failure" in reply:
                 raise codec.load(reply["failure"], Failure).error
-            kind = _result_type(task)
+            kind = _types_of(task)["return"]
             if "bytes" not in reply:
                 return cast(T, b"" if kind is bytes else codec.load(reply.get("result"), kind))
             self._traffic["download"] += len(reply["bytes"]) if kind is bytes else 0
