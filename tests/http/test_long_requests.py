@@ -55,3 +55,13 @@ def test_many_events_come_in_short_batches_that_can_each_be_resumed(front):
     assert [len(events) for events, _ in batches] == [FEW, FEW, 1]
     rest = front.run(collect(session.watch(*ids, after=batches[0][1], timeout=0)))
     assert [event.job for events, _ in rest for event in events] == ids[FEW:]
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "said"),
+    [(b'{"ids": [%b1]}' % (b"[]," * 500_000), 413, "500,000"), (b'{"ids": [0]}', 400, "from 1 to")],
+    ids=["lists", "id"],
+)
+def test_a_selection_is_refused_as_it_is_parsed(front, body, status, said):
+    refusal = front.request("POST", "/api/v1/bulk/cancel", front.add_user("ann"), body)
+    assert (refusal[0], said in refusal[1]["detail"]) == (status, True)

@@ -44,6 +44,7 @@ _ADVICE = {
 
 _SCALARS = frozenset({NoneType, str, int, float, bool})
 _MAX_PROBLEMS = 10
+_MAX_LISTS = 500_000
 _MAY_HOLD_SECRETS = ("staging", "surroundings", "secret_env", "default_env", "postgresql")
 _KINDS = {
     str: "a string",
@@ -129,6 +130,8 @@ def is_json(content: bytes) -> bool:
 
 
 def parse_json(content: bytes) -> Any:
+    if content.count(b"[") > _MAX_LISTS:  # no other thread can run while they are made
+        raise TooLarge(f"the JSON has more than {_MAX_LISTS:,} opening square brackets")
     text = text_of(content, "the JSON")
     try:
         data = json.loads(text, object_pairs_hook=_without_repeats)

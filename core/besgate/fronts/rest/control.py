@@ -25,6 +25,10 @@ class JobSelection:
     )
     dry_run: bool = field(default=False, metadata=doc("Only say which jobs it would be done to."))
 
+    def __attrs_post_init__(self) -> None:
+        if not all(0 < job_id <= MAX_NUMBER for job_id in self.ids or ()):
+            raise InvalidRequest("ids must be whole numbers from 1 to 2^53", ["ids"])
+
 
 @frozen
 class LeftoverSelection:
@@ -79,8 +83,6 @@ async def control_jobs(call: RestCall, action: str, key: str | None) -> ResultLi
     asked: JobSelection = call.body
     if asked.ids is not None and call.where:
         raise InvalidRequest("give either ids or filter terms", ["ids"])
-    if not all(0 < job_id <= MAX_NUMBER for job_id in asked.ids or ()):
-        raise InvalidRequest("ids must be whole numbers from 1 to 2^53", ["ids"])
     jobs = call.where if asked.ids is None else asked.ids
     results = await call.session.control(
         action, jobs, asked.change, all_users=asked.all_users, dry_run=asked.dry_run, key=key
