@@ -5,7 +5,9 @@ import threading
 
 import pytest
 
+from besgate.hookspecs import Reply, RestOperation
 from besgate.http import routing
+from besgate.http.connections import Peer
 from besgate.model import Job, codec
 from besgate.service.event_feed import FEW
 from besgate.store import JobRecord
@@ -65,3 +67,23 @@ def test_many_events_come_in_short_batches_that_can_each_be_resumed(front):
 def test_a_selection_is_refused_as_it_is_parsed(front, body, status, said):
     refusal = front.request("POST", "/api/v1/bulk/cancel", front.add_user("ann"), body)
     assert (refusal[0], said in refusal[1]["detail"]) == (status, True)
+
+
+def test_a_stream_stops_once_its_client_has_left(front):
+    peer, made = Peer(address="127.0.0.1"), []
+
+    async def pieces():
+        for number in range(10):
+            made.append(number)
+            yield b"piece"
+
+    async def handler(_):
+        return Reply(pieces())
+
+    async def send(message):
+        peer.closed = "body" in message
+
+    router = routing.Router(front.service, [RestOperation("/long", handler, None)], None, None)
+    scope = {"method": "GET", "path": "/long", "query_string": b"", "headers": []}
+    front.run(router(scope | {"state": {"peer": peer}}, None, send))
+    assert made == [0, 1]

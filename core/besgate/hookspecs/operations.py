@@ -97,7 +97,8 @@ class Reply:
     """An answer that is not JSON: a page, a file, a redirect or a stream."""
 
     content: bytes | str | AsyncIterable[bytes | str] = b""
-    """If pieces stop with one of besgate's errors, the connection is cut."""
+    """If pieces stop with one of besgate's errors, the connection is cut. That the client has left
+    is noticed at the next piece."""
     status: int = 200
     headers: Mapping[str, str] = field(factory=dict)
     """By their names in lower case. The `content-type` is by default the operation's."""

@@ -8,7 +8,7 @@ import json
 import logging
 import re
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from http import HTTPStatus
 from typing import Any, Self
@@ -96,10 +96,18 @@ class Router:
         for name, value in reply.headers.items():
             head[name.lower().encode("latin-1")] = value.encode("latin-1")
         await send({"type": "http.response.start", "status": reply.status, "headers": head.items()})
-        if isinstance(content, bytes):
-            await send({"type": "http.response.body", "body": content})
-        else:
-            await _stream(content, receive, send)
+        if not isinstance(content, bytes):
+            try:
+                async for piece in content:
+                    if scope["state"]["peer"].closed:
+                        return
+                    body = piece.encode() if isinstance(piece, str) else piece
+                    await send({"type": "http.response.body", "body": body, "more_body": True})
+            except BesgateError as error:  # only cutting it off can now say that it has failed
+                log.info("a reply is cut off: %.300r", str(error))
+                return
+            content = b""
+        await send({"type": "http.response.body", "body": content})
 
 
 def _pattern(path: str) -> re.Pattern[str]:
@@ -360,27 +368,3 @@ def _as_json(answer: object) -> bytes:
         return msgspec.json.encode(data)
     except UnicodeEncodeError:  # a script or a file's name that is not UTF-8
         return json.dumps(data).encode()
-
-
-async def _stream(content: AsyncIterable[bytes | str], receive: Receive, send: Send) -> None:
-    """Until the client leaves. Once a reply has begun, only cutting it off says that it failed."""
-
-    async def stop_when_gone() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        limit.reschedule(0)
-
-    try:
-        async with asyncio.timeout(None) as limit:
-            watching = asyncio.create_task(stop_when_gone())
-            async for piece in content:
-                body = piece.encode() if isinstance(piece, str) else piece
-                await send({"type": "http.response.body", "body": body, "more_body": True})
-            await send({"type": "http.response.body"})
-    except TimeoutError:
-        if not limit.expired():
-            raise
-    except BesgateError as error:
-        log.info("a reply is cut off: %.300r", str(error))
-    finally:
-        watching.cancel()

@@ -113,7 +113,10 @@ class EventFeed:
         yield [], after
         while running or not jobs:
             if is_behind():
-                first, after = self._next_stretch(after, is_indexed)
+                first, after = after + 1, self.last_event
+                if not is_indexed and after - first >= _WINDOW:  # so much is looked through at once
+                    first = self._events.first_after(first - 1)  # a restore leaves a vast gap
+                    after = min(first - 1 + _WINDOW, after)
                 read = partial(between, first, after)
                 is_many = (len(jobs) * _EVENTS_OF_A_JOB if is_indexed else after - first) > FEW
                 batch = await asyncio.to_thread(read) if is_many else read()
@@ -128,10 +131,3 @@ class EventFeed:
                 return
             if not await self.until(is_behind, jobs or (owner or ENGINE,), min(left, quiet)):
                 yield [], after
-
-    def _next_stretch(self, after: int, is_indexed: bool) -> tuple[int, int]:
-        """The first and last event to look through at once. Without an index, that is bounded."""
-        if is_indexed or self.last_event <= after + _WINDOW:
-            return after + 1, self.last_event
-        first = self._events.first_after(after)  # a restore leaves a vast gap
-        return first, min(first - 1 + _WINDOW, self.last_event)
