@@ -5,9 +5,10 @@ import http.client
 import json
 import re
 
-from besgate.model import BesgateError
+from besgate.model import BesgateError, NotYetDone
 
 _REASON = re.compile(rb'<faultstring>([^<]*)|"detail": ?"((?:[^"\\]|\\.)*)')
+_STORED = re.compile(rb"not-yet-done|OperationWillBeAppliedEventuallyFault")
 
 
 def ask(service, method, path, body=None):
@@ -19,7 +20,8 @@ def ask(service, method, path, body=None):
     reasons = _REASON.findall(reply) if b"<faultstring>" in reply or b'"detail"' in reply else []
     if reasons or response.status >= 400:
         first = b"".join(reasons[0]).decode() if reasons else response.reason
-        raise BesgateError(first + (f" (and {len(reasons) - 1:,} more)" if reasons[1:] else ""))
+        kind = NotYetDone if _STORED.search(reply) else BesgateError
+        raise kind(first + (f" (and {len(reasons) - 1:,} more)" if reasons[1:] else ""))
     return reply
 
 
@@ -42,5 +44,7 @@ def accepted(results):
 
 def refusal(error):
     """For a table's cell."""
+    if isinstance(error, NotYetDone):
+        return "stored, and not yet done"
     words = " ".join(str(error).replace("|", "/").split())
     return f"refused: {words if len(words) < 90 else words[:60] + ' … ' + words[-25:]}"

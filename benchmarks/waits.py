@@ -14,7 +14,7 @@ from soap import tag
 
 from besgate import Client, Job
 from besgate.config import LimitsConfig, ServerConfig
-from besgate.model import BesgateError
+from besgate.model import BesgateError, NotYetDone
 
 JOBS, BYTES = scaled(LimitsConfig().jobs_per_request), scaled(ServerConfig().max_request_size)
 IDS, TERMS, ENTRIES, TAGS = min(scaled(10_000), JOBS), scaled(5000), scaled(49_999), scaled(499_000)
@@ -89,11 +89,15 @@ def sweep(service):
     if has_none(service):
         return
     path = f"/jobs/{(job_id := newest(service))}"
-    yield "Hold that sweep", partial(rest, service, "POST", f"{path}/hold")
-    yield "Release it", partial(rest, service, "POST", f"{path}/release")
+
+    def held():
+        return [service.client.get(job_id + n).substate == "Held" for n in (1, JOBS)]
+
+    yield "Hold that sweep", partial(rest, service, "POST", f"{path}/hold"), lambda: all(held())
+    yield "Release it", partial(rest, service, "POST", f"{path}/release"), lambda: not any(held())
     cancel = partial(rest, service, "POST", f"{path}/cancel")
     yield "Cancel it", cancel, lambda: service.client.get(job_id).state.ended
-    yield "Purge it", partial(rest, service, "DELETE", path)
+    yield "Purge it", partial(rest, service, "DELETE", path), partial(has_none, service)
 
 
 def newest(service):
@@ -177,9 +181,10 @@ def row(other, title, request, is_done=lambda: True):
         try:
             request()
             took = duration(time.perf_counter() - began)
-            wait_until(is_done, 0.2)
         except BesgateError as error:
             took = f"after {duration(time.perf_counter() - began)}, {refusal(error)}"
+            is_done = is_done if isinstance(error, NotYetDone) else lambda: True
+        wait_until(is_done, 0.2)
         time.sleep(AFTERWARDS_SECONDS)
     return title, took, *map(duration, longest)
 

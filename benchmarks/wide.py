@@ -191,7 +191,8 @@ OPERATIONS = (
         10,
         samples.finished_sweep,
         lambda s: s.cli("logs", s.id),
-        lambda s: list(map(s.client.output, members(s))),
+        lambda s: list(s.client.read_outputs(members(s))),
+        lambda s: s.rest("GET", f"/output?jobs={commas(members(s))}"),
     ),
     Operation(
         "Upload files of 1 KiB",
