@@ -12,11 +12,11 @@ from lxml import etree
 
 from besgate.config import Config
 from besgate.hookspecs import Identity
-from besgate.model import Job, Node, NotAuthorized, Role, State, TooLarge
+from besgate.model import Equals, HasLabel, Job, Node, NotAuthorized, Role, State, TooLarge
 from besgate.service.access.callers import Caller
 from besgate.service.jobs import queries as limits
 from besgate.service.jobs.queries import Queries
-from besgate.store import Description, JobRecord, NewJob, Store, search
+from besgate.store import Description, JobRecord, NewJob, Store, migrate, search
 from support.soap import official_schema
 
 # More than PostgreSQL has room for in an index, even compressed.
@@ -229,6 +229,19 @@ def test_a_date_stands_for_its_whole_day_in_its_zone(new_place, day, selected):
 def test_the_most_labels_that_a_filter_may_have(stored):
     queries, _ = stored
     assert queries.ids(ask(queries, *(("Label", f"{n}=b=c=d=e") for n in range(100)))) == []
+
+
+def test_a_label_of_any_value_is_looked_for_among_the_jobs_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "_PROBE_SIZES", (10,))
+    jobs = [new_job(queue=f"q{n}", labels={"run": f"{n:04}"}) for n in range(3000)]
+    clauses, steps = [[Equals("queue", "q2999")], [HasLabel("run", None)]], []
+    migrate(path := tmp_path / "db")
+    with queries_over(path, jobs) as (_, records, store):
+        store.jobs.count(None)
+        (reader,) = store._database._readers.values()
+        reader.driver.set_progress_handler(lambda: steps.append(1), 100)
+        assert store.search.newest_ids(clauses, 10) == [records[-1].id]
+    assert len(steps) < 10
 
 
 def test_a_record_is_one_line_that_reads_back_whole(new_place):

@@ -134,9 +134,10 @@ def _ids(condition: _Merged) -> _Sql:
 
 def _test(condition: _Merged) -> _Sql:
     match condition:
-        case HasLabel():
+        case HasLabel(name, value):  # `||` keeps each job from scanning the index for a bare name
             has_it = "EXISTS (SELECT 1 FROM labels WHERE job_id = jobs.id AND {})"
-            return _inside(has_it, _label_test(condition))
+            test = ("labels.name || '' = ?", [name]) if value is None else _label_test(condition)
+            return _inside(has_it, test)
         case HasKey(key, owner):
             return "owner = ? AND idempotency_key = ?", (owner, key)
         case Between(name, low, high):
