@@ -38,6 +38,7 @@ Send = Callable[[Message], Awaitable[None]]
 
 _BACKLOG = 2048
 _MAX_HEAD_BYTES = 64 * 1024
+_HEAD_AND_BODY = 2
 _MAX_STRANGERS = 512
 _IDLE_TIMEOUTS = 3  # by default longer than the 60 s for which proxies keep a connection
 
@@ -120,24 +121,28 @@ class Peer:
 
 
 class _Joining:
-    """A transport whose first write waits for any that follows at once, as a body does its head.
-    Each write is a system call, and wakes the client."""
+    """A transport that sends a reply's head with its body, once the loop has served the other
+    requests that are ready. Each write is a system call, and may give our core to the client."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport, self.is_closing = transport, transport.is_closing
-        self._held: bytes | None = None
+        self._call_soon, self._held = asyncio.get_running_loop().call_soon, list[bytes]()
 
-    def write(self, data: bytes = b"") -> None:
-        if self._held is None:
-            self._held = data
-            asyncio.get_running_loop().call_soon(self.write)
-        elif (self._held or data) and not self.is_closing():
-            self._transport.writelines((self._held, data))
-            self._held = b""
+    def __getattr__(self, name: str) -> Any:
+        self._flush()  # before it is closed, or asked what is unsent
+        return getattr(self._transport, name)
 
-    def close(self) -> None:
-        self.write()
-        self._transport.close()
+    def write(self, data: bytes) -> None:
+        self._held.append(data)
+        if len(self._held) == 1:
+            self._call_soon(self._flush)
+        elif len(self._held) > _HEAD_AND_BODY:  # a stream must feel it if its client is slow
+            self._flush()
+
+    def _flush(self) -> None:
+        held, self._held = self._held, []
+        if held and not self.is_closing():
+            self._transport.writelines(held)
 
 
 class Http(HttpToolsProtocol):
@@ -178,7 +183,7 @@ class Http(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         if secured := transport.get_extra_info("ssl_object"):
             self._peer.certificate = secured.getpeercert(binary_form=True)
-        super().connection_made(transport)
+        super().connection_made(_Joining(transport))  # type: ignore[arg-type]
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -198,7 +203,6 @@ class Http(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = None
         super().on_headers_complete()
-        self.cycle.transport = _Joining(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = None
