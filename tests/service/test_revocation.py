@@ -22,12 +22,21 @@ from besgate.store.database import Connection
 def ann(new_place, tmp_path):
     """A function that enters as her, as it has once already; and another process's store."""
     place, config, audit = new_place(), Config(state=tmp_path), Audit(tmp_path)
-    with contextlib.closing(Store(place)) as own, contextlib.closing(Store(place)) as other:
+    with (
+        contextlib.closing(Store(place)) as own,
+        contextlib.closing(Store(place)) as other,
+        asyncio.Runner() as runner,
+    ):
         token = UserRegistry(other, audit).add("ann", Login.current().user, Role.USER)
         authorizer = Authorizer(config, own, config.open_hooks(), None, audit)
 
-        def enter():
-            return asyncio.run(authorizer.enter(Credential(secret=token), "::1", "connection"))
+        async def together(count):
+            credential = Credential(secret=token)
+            requests = (authorizer.enter(credential, "::1", number) for number in range(count))
+            return await asyncio.gather(*requests)
+
+        def enter(count=1):
+            return runner.run(together(count))[0]
 
         assert enter().name == "ann"
         yield enter, other
@@ -73,8 +82,8 @@ def test_a_bar_begins_and_ends_at_the_next_request(ann, name):
     assert enter().name == "ann"
 
 
-def test_a_known_caller_costs_one_statement(ann, monkeypatch):
+def test_requests_that_come_together_cost_one_statement(ann, monkeypatch):
     statements, read = [], Connection.read
     monkeypatch.setattr(Connection, "read", lambda *all_: statements.append(all_) or read(*all_))
-    ann[0]()
+    ann[0](5)
     assert len(statements) == 1

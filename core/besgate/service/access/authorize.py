@@ -272,7 +272,7 @@ class Authorizer:
         self._tokens, self._enabled = store.tokens, set(config.server.authenticators)
         limits, names = config.limits, config.server.authenticators
         self._by_token = TokenAuthenticator(store, names)
-        self._bars, self._revision = frozenset[str](), -1
+        self._bars, self._revision, self._has_just_read = frozenset[str](), -1, False
         authenticators = hooks.authenticators(names, own=self._by_token)
         self.authentication = Authentication(authenticators, audit, limits.failed_logins_per_minute)
         self.connections = ConnectionLimit(limits.connections)
@@ -300,7 +300,11 @@ class Authorizer:
     ) -> Caller:
         """Make a caller of a credential. The connection counts as theirs until it is released.
         A request that `is_control` cancels jobs, or the like, and has limits of its own."""
-        self._catch_up()
+        # Callbacks run in order, so any request that finds this set had come before that read.
+        if not self._has_just_read:
+            self._catch_up()
+            self._has_just_read = True
+            asyncio.get_running_loop().call_soon(setattr, self, "_has_just_read", False)
         caller, grant = self.map(await self.authentication.identify(credential, address), address)
         try:
             if on_behalf_of is not None and grant.portal:
