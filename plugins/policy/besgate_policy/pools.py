@@ -71,6 +71,8 @@ class PoolFilter(ActivationFilter):
         self._lines_led: dict[int, set[Pool]] = {}
         """For each job that is first in a line: that pool, and those it was first for before."""
         self._led_before: Mapping[int, set[Pool]] = previous._lines_led if previous else {}
+        self._last: dict[object, tuple[Resources, dict[Pool, int]]] = {}
+        """Each submitter's last job's resources and shares, as the next is mostly alike."""
 
     def count(self, job: Applicant) -> None:
         self._taken.update(self._shares(job))
@@ -100,5 +102,8 @@ class PoolFilter(ActivationFilter):
         self._lines_led[job.id] = {*won, awaited}
 
     def _shares(self, job: Applicant) -> dict[Pool, int]:
-        subject = Subject.of(job.owner, job.identity, job.account, job.backend, job.resources)
-        return shares(self._settings, subject, job.resources)
+        who = job.owner, job.identity, job.account, job.backend
+        if who not in self._last or self._last[who][0] is not job.resources:
+            subject = Subject.of(*who, job.resources)
+            self._last[who] = job.resources, shares(self._settings, subject, job.resources)
+        return self._last[who][1]

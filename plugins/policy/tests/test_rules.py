@@ -2,7 +2,9 @@
 
 import itertools
 import time
+from unittest import mock
 
+import attrs
 import pytest
 
 from besgate import Job, Resources
@@ -10,6 +12,7 @@ from besgate.backend import Layout
 from besgate.config import Config
 from besgate.hookspecs import Applicant, Submitter
 from besgate.model import ConfigError, InvalidRequest, UnsupportedFeature
+from besgate_policy import pools
 from besgate_policy.demand import Demand
 
 GIB = 2**30
@@ -220,3 +223,13 @@ def test_a_round_is_linear():
         return time.process_time() - began
 
     assert cpu_seconds_for(10_000) < 80 * cpu_seconds_for(500)  # linear is 20, quadratic 400
+
+
+def test_the_shares_of_like_jobs_are_worked_out_once(monkeypatch):
+    hooks, first = hooks_for(quotas=[{"per": "user", "gpus": 2}]), job(gpus_per_node=1)
+    alike = [attrs.evolve(first, id=next(_ids)) for _ in range(9)]
+    monkeypatch.setattr(pools, "shares", shares := mock.Mock(wraps=pools.shares))
+    (each,) = hooks.activation_filters()
+    each.count(first)
+    assert [each.obstacle(other) for other in alike] == [None] * 9
+    assert (shares.call_count, bool(each.obstacle(job(gpus_per_node=2)))) == (1, True)
