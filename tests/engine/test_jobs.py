@@ -266,3 +266,14 @@ while True:  # this is passed on after any of those would be
 """
     job = service.run(Job(sys.executable, ["-c", program], clean_environment=True))
     assert service.client.output(job.id).split() == [b"SIGUSR1", b"SIGUSR2", b"SIGUSR2", b"SIGHUP"]
+
+
+def test_slurm_is_given_a_throttled_sweep_as_one_array(slurm_service, cluster, gate):
+    client = slurm_service.client
+    sweep = client.submit(gate.job(sweep={"i": ["a", "b", "c"]}, max_concurrent=1))
+    gate.wait_for_start()
+    ids = [eventually(lambda n=n: client.get(n).native_id) for n in sweep.member_ids]
+    assert len({native_id.partition("_")[0] for native_id in ids}) == 1
+    assert cluster.show(ids[-1])["ArrayTaskThrottle"] == "1"
+    gate.open()
+    assert (client.wait(sweep.id, 60).outcome, gate.starts) == ("succeeded", 3)

@@ -82,7 +82,8 @@ class Slots:
 
 @frozen
 class OwnArray:
-    """A sweep that is to go as one array, with its user's indices."""
+    """A sweep that is to go as one array: with its user's indices, or for the scheduler to
+    throttle, which passes a turn on sooner than a poll and a submission do."""
 
     members: Mapping[int, JobRecord]
     """By index."""
@@ -115,13 +116,17 @@ class OwnArrays:
     def _find(self, job: JobRecord, parent: int, slots: int) -> OwnArray | None:
         jobs = self._backend.store.jobs
         asked, sweep = jobs.descriptions([parent])[parent].job, jobs.get([parent])[parent]
-        if list(parameters := asked.get("sweep", {})) != [self._backend.index_variable]:
-            return None
+        parameters, size = asked.get("sweep", {}), len(sweep.run_ids)
         throttle = asked.get("max_concurrent")
-        at_once = min(throttle or math.inf, len(sweep.run_ids))
-        if sweep.started_at or at_once * job.slots > slots or len(sweep.run_ids) > _MAX_WHOLE:
+        if sweep.started_at or size > _MAX_WHOLE or min(throttle or size, size) * job.slots > slots:
             return None
-        (values,) = map(list, map(sweep_values, parameters.values()))
+        fits = size <= min(self._backend.settings.max_array_size, slots)
+        if list(parameters) == [self._backend.index_variable]:
+            (values,) = map(list, map(sweep_values, parameters.values()))
+        elif sweep.takes_turns and fits and not self._backend.active.gated:  # quotas count all
+            values = [str(n) for n in range(1, size + 1)]
+        else:
+            return None
         if len(set(values)) < len(values) or not all(map(_INDEX.fullmatch, values)):
             return None
         wanted = (part for part in jobs.unfinished_parts(sweep) if part.parent and not part.stop)
