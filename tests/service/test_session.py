@@ -12,7 +12,7 @@ from besgate.model import FileError, KeyConflict, NotAuthorized, NotYetDone, Rol
 from besgate.process.pool import Worker
 from besgate.service.jobs import control
 from besgate.store.pending import StoredLeftovers
-from besgate.store.records import LeftoverRow
+from besgate.store.records import JOBS_PER_PIECE, LeftoverRow
 
 
 def public(cls):
@@ -99,3 +99,19 @@ def test_a_request_that_the_engine_has_not_answered_is_kept(front, monkeypatch):
     ann = front.session(front.add_user("ann"))
     with pytest.raises(NotYetDone, match="the request to hold job 1 is stored"):
         ann.hold(ann.submit(Job("true")).id)
+
+
+def test_a_request_for_many_jobs_is_read_and_stored_in_pieces(front, monkeypatch):
+    monkeypatch.setattr(control, "_ANSWER_SECONDS", 0.01)
+    ann, store = front.session(front.add_user("ann")), front.service.store
+    sweep = ann.submit(Job("true", sweep={"i": f"1..{JOBS_PER_PIECE + 100}"})).id
+    monkeypatch.setattr(store.requests, "add", add := mock.Mock(wraps=store.requests.add))
+    with pytest.raises(NotYetDone, match=f"for {JOBS_PER_PIECE + 100} members of sweep 1"):
+        ann.hold(sweep)
+    assert [len(call.args[0]) for call in add.call_args_list] == [JOBS_PER_PIECE, 101]
+    monkeypatch.setattr(store.jobs, "get", get := mock.Mock(wraps=store.jobs.get))
+    ids = [*range(2, JOBS_PER_PIECE + 102), 2]
+    assert [(each.id, each.error) for each in ann.control("cancel", ids)] == [
+        (n, None) for n in ids
+    ]
+    assert [len(call.args[0]) for call in get.call_args_list] == [JOBS_PER_PIECE, 100]

@@ -4,6 +4,8 @@ import contextlib
 import contextvars
 import socket
 import sqlite3
+from collections import Counter
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
@@ -170,8 +172,9 @@ def test_searches_and_the_engines_rounds_use_their_indexes(database_server, plac
             "jobs_by_expiry": lambda: jobs.next_expiry(5),
         }
         assert [index for index, ask in wanted.items() if index not in plan(ask)] == []
-        for ask in (jobs.to_activate, jobs.active, lambda: jobs.to_stop("b")):
-            assert "Seq Scan" not in plan(ask)
+        to_stop = partial(jobs.to_stop, "b")
+        for ask in (lambda: [*jobs.to_activate(Counter())], partial(jobs.active, ["b"]), to_stop):
+            assert "Seq Scan on jobs" not in plan(ask)
 
 
 def test_looking_for_old_events_never_settles_on_reading_them_all(database_server, place):

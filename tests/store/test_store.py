@@ -3,6 +3,7 @@
 import contextlib
 import resource
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import get_origin, get_type_hints
 
@@ -89,7 +90,8 @@ def test_a_job_reads_back_as_it_was_stored(stores):
     assert other.jobs.get([stored.id]) == {stored.id: stored}
     assert other.jobs.descriptions([stored.id]) == {stored.id: job.description}
     assert other.jobs.sealed(stored.id) == b"\0\xff"
-    assert [job.resources for job in other.jobs.to_activate()] == ['{"\\u00e9": [1]}']
+    (line,) = other.jobs.to_activate(Counter())
+    assert [job.resources for job in line] == ['{"\\u00e9": [1]}']
 
 
 def test_an_end_is_logged_counted_and_told_to_dependants(stores):
@@ -121,7 +123,7 @@ def test_a_stray_that_is_given_up_again_is_watched_for_until_the_latest_time(sto
 def test_requests_get_numbers_that_are_never_used_again(stores):
     requests = [Request(job_id=n, backend="b", action="hold") for n in range(3)]
     assert [store.requests.add(requests) for store in stores] == [range(1, 4), range(4, 7)]
-    assert [request.job_id for request in stores[0].requests.open("b", 2)] == [2, 0, 1, 2]
+    assert [request.job_id for request in stores[0].requests.open("b")] == [0, 1, 2] * 2
 
 
 def test_a_reader_of_the_log_skips_nothing_and_a_key_makes_one_job(stores):

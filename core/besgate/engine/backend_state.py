@@ -31,6 +31,7 @@ from besgate.model.metrics import BackendMetrics, EngineMetrics
 from besgate.process.channel import Ineligible
 from besgate.process.pool import Worker, Workers
 from besgate.store import Delays, JobRecord, Trouble
+from besgate.store.pieces import REST_SECONDS
 from besgate.store.records import grouped
 from besgate.worker import control
 from besgate.worker.directories import mark_root
@@ -51,8 +52,12 @@ Reports = dict[str, list[Report]]
 
 
 class Wakeup(asyncio.Event):
-    async def sleep(self, seconds: float | None) -> None:
-        """Wait until it is set, unless it has been since the last sleep. None sets no limit."""
+    async def sleep(self, seconds: float | None, *, has_more: bool = False) -> None:
+        """Wait until it is set, unless it has been since the last sleep. None sets no limit. A step
+        that has done only a piece of its work rests briefly, whatever it has set meanwhile."""
+        if has_more:
+            self.clear()
+            seconds = REST_SECONDS
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.wait()
@@ -153,6 +158,8 @@ class BackendState:
         """By account. None is the backend as a whole."""
         self.room = Wakeup()
         """It wakes the dispatcher: a job may be ready, or a slot free."""
+        self.part_way: dict[object, set[int]] = {}
+        """By step: the sweeps of which it has let only a piece go. They may be one array."""
         self.marked: set[str] = set()
         """See `mark_roots`."""
         self.meters, self.health = Meters(), BackendHealth(self)
@@ -165,6 +172,11 @@ class BackendState:
         if job.id not in self.active.out_of_reach:
             self.active.out_of_reach.add(job.id)
             self.room.set()
+
+    def note_part_way(self, step: object, sweeps: Iterable[int | None]) -> None:
+        if self.part_way.get(step):
+            self.room.set()
+        self.part_way[step] = set(filter(None, sweeps))
 
     def wake(self, account: str | None) -> None:
         """Something has happened, so more is likely to: poll soon, and often for a while."""

@@ -145,6 +145,8 @@ class Transaction(Commit):
         """Give the job its outcome, with no rerun and no staging out."""
         if job.stop is ending.outcome and (job.expires_at or math.inf) <= self.now:
             ending = attrs.evolve(ending, reason="its termination time has come")
+        if job.phase is Phase.STAGING_OUT:  # its run's result is stored already
+            ending = attrs.evolve(ending, exit_code=job.exit_code, ended_at=job.ended_at)
         expiry = None if job.parent else self.now + self.config.keep_for
         self._close(job, ending, phase=Phase.DONE, outcome=ending.outcome, expires_at=expiry)
 

@@ -88,6 +88,8 @@ class ActivationFilter(ABC):
 
     Every active job is counted first. The waiting ones then come in their turn, and each that no
     filter has an obstacle for is counted too. A job is active until its run is over.
+
+    Each owner's come 500 at a time. If a place is freed meanwhile, a new round may begin instead.
     """
 
     @abstractmethod

@@ -17,6 +17,7 @@ from msgspec import structs
 
 from besgate.model import Event, Outcome, ServiceUnavailable, State, clock, codec
 from besgate.store.database import Connection, Repository, Row, Table, from_json, to_json
+from besgate.store.pieces import run_in_pieces, with_rests
 from besgate.store.records import (
     NEW_ID,
     PIECE,
@@ -79,12 +80,11 @@ USED = f"""{_with_earlier("wall_time", _WALL_TIME)},
     CASE WHEN {_EARLIER_PEAK} > {_PEAK} THEN {_EARLIER_PEAK}
         ELSE coalesce({_PEAK}, {_EARLIER_PEAK}) END AS max_memory"""
 """The `AMOUNTS` of a row of `jobs`. `past_jobs` has a column for each."""
-_DOOMED = "(id IN ? OR parent IN ?)"
 _FILTERED_BY = """id, parent, exit_code, owner, account, backend, name, project, queue, native_id,
     state, substate, outcome, template_token, created_at, started_at, ended_at"""
 _KEEP_USAGE = f"""
     INSERT INTO past_jobs ({_FILTERED_BY}, {AMOUNTS})
-    SELECT {_FILTERED_BY}, {USED} FROM jobs WHERE {_DOOMED} AND members IS NULL"""
+    SELECT {_FILTERED_BY}, {USED} FROM jobs WHERE id IN ? AND members IS NULL"""
 _KEEP_LEFTOVERS = """
     INSERT INTO leftovers (id, owner, account, name, home, ended_at)
     SELECT id, owner, account, name, home, ended_at FROM jobs WHERE id IN ?"""
@@ -234,21 +234,23 @@ class JobCommits(Repository):
     def delete(self, ids: Sequence[int], left: Sequence[int] = ()) -> None:
         """A sweep's members go with it. Their usage stays, and for a while their events. Those
         that are `left` still have something in their directories."""
-        doomed = (list(ids), list(ids))
-        theirs = f"job_id IN (SELECT id FROM jobs WHERE {_DOOMED})"
-        counted_by = "owner, parent, backend, outcome, members"
-        with self._database.write() as write:
-            write.run(f"UPDATE events SET orphaned_at = ? WHERE {theirs}", clock.latest(), *doomed)
-            write.run(_KEEP_USAGE, *doomed)
-            write.run(_KEEP_LEFTOVERS, list(left))
-            gone = write.read(f"DELETE FROM jobs WHERE {_DOOMED} RETURNING {counted_by}", *doomed)
-            listed = (owner for owner, parent, *_ in gone if not parent)
-            _count_owned(write, -1, listed=listed, unfinished=())
-            kinds = Counter((backend, outcome) for *_, backend, outcome, sweep in gone if not sweep)
-            write.run_many(
-                "UPDATE ended_counts SET kept = kept - ? WHERE backend = ? AND outcome = ?",
-                [(times, *kind) for kind, times in kinds.items()],
-            )
+        orphan = "UPDATE events SET orphaned_at = ? WHERE job_id IN ?"
+        remove = "DELETE FROM jobs WHERE id IN ? RETURNING owner, parent, backend, outcome, members"
+        # The members go first, so that after a crash their sweep is still there to expire.
+        members = self._database.column("SELECT id FROM jobs WHERE parent IN ?", list(ids))
+        for piece in with_rests([*members, *ids]):
+            with self._database.write() as write:
+                write.run(orphan, clock.latest(), piece)
+                write.run(_KEEP_USAGE, piece)
+                write.run(_KEEP_LEFTOVERS, list({*left} & {*piece}))
+                gone = write.read(remove, piece)
+                listed = (owner for owner, parent, *_ in gone if not parent)
+                _count_owned(write, -1, listed=listed, unfinished=())
+                kinds = Counter((backend, end) for *_, backend, end, sweep in gone if not sweep)
+                write.run_many(
+                    "UPDATE ended_counts SET kept = kept - ? WHERE backend = ? AND outcome = ?",
+                    [(times, *kind) for kind, times in kinds.items()],
+                )
         self._log_has_secrets = True  # any text of theirs may be one
 
     def wipe_erased_secrets(self) -> bool:
@@ -412,8 +414,9 @@ class Events(Repository):
 
     def forget(self, orphaned_before: float) -> None:
         # The newest stays, as it tells which number a cursor may have reached.
-        old = "events WHERE orphaned_at < ? AND number < ?"
-        self._database.delete_any(old, orphaned_before, self.last())
+        query = "SELECT number FROM events WHERE orphaned_at < ? AND number < ?"
+        old = self._database.column(query, orphaned_before, self.last())
+        run_in_pieces(self._database, old, "DELETE FROM events WHERE number IN ?")
 
     def _select(self, where: str, *values: object) -> list[Event]:
         query = f"""

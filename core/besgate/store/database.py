@@ -128,12 +128,6 @@ class Database(ABC):
     def require_room(self) -> None:  # noqa: B027
         """Raise if what room is left must be kept for stopping and removing jobs."""
 
-    def delete_any(self, rows: str, *values: object) -> None:
-        """`rows` is a table and a WHERE. It looks first, so an idle service makes no commit."""
-        if self.read(f"SELECT 1 FROM {rows} LIMIT ?", *values, 1):
-            with self.write() as write:
-                write.run(f"DELETE FROM {rows}", *values)
-
     def empty_log(self) -> bool:
         """Drop the copies of deleted rows, where we can. False if that must be tried again."""
         return True  # in PostgreSQL, only the server's administrator can

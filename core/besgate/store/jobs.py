@@ -1,12 +1,13 @@
 """Jobs and their descriptions."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from besgate.model import Outcome, Phase, State, clock
 from besgate.store.commits import EVERY_UNFINISHED, IS_WHOLE, JOBS, JobCommits
-from besgate.store.records import IN_FLIGHT, ApplicantRow, Block, JobRecord
+from besgate.store.pieces import distinct, fair_piece, run_in_pieces
+from besgate.store.records import IN_FLIGHT, JOBS_PER_PIECE, ApplicantRow, Block, JobRecord
 
 
 def _phase_in(*phases: Phase) -> str:
@@ -17,7 +18,8 @@ _IN_FLIGHT = _phase_in(*IN_FLIGHT)
 _WANTING = (Phase.STAGING_IN, Phase.READY, Phase.SUBMITTING, Phase.QUEUED, Phase.EXECUTING)
 _AWAITS_TURN = f"(blocks & {Block.TURN:d}) <> 0"
 # SQLite uses a partial index only for a query that has the same literal.
-_TO_ACTIVATE = f"blocks = {Block.ACTIVATION:d} AND phase = '{Phase.WAITING}'"
+_TO_ACTIVATE = f"blocks = {Block.ACTIVATION:d} AND phase = '{Phase.WAITING}' AND stop IS NULL"
+_TO_STOP = "stop IS NOT NULL AND outcome IS NULL"
 _IN_ORDER = "ORDER BY line, priority DESC, id LIMIT ?"
 _APPLICANTS = f"SELECT {', '.join(ApplicantRow._fields)} FROM jobs WHERE {IS_WHOLE} AND"
 # In a form that has no index, by which a database might go through the account's ended jobs too.
@@ -49,10 +51,14 @@ class StoredJobs(JobCommits):
         only_if = "true" if always else "stop IS NULL"
         if outcome is Outcome.CANCELLED:
             only_if += f" OR phase = '{Phase.STAGING_OUT}'"
-        request = f"UPDATE jobs SET stop = ? WHERE {{}} = ? AND outcome IS NULL AND ({only_if})"
-        with self._database.write() as write:
-            for column in ("id", "parent"):
-                write.run_many(request.format(column), [(outcome, job_id) for job_id in ids])
+        due = f"(outcome IS NULL AND ({only_if})) IS TRUE"  # which has no index
+        # A sweep is first, for `stopping_sweeps`. The newest jobs are next, or they would start
+        # as the earlier ones end.
+        query = f"""SELECT id FROM jobs WHERE (id IN ? OR parent IN ?) AND {due}
+            ORDER BY members IS NULL, id DESC"""
+        ids = self._database.column(query, list(ids), list(ids))
+        request = f"UPDATE jobs SET stop = ? WHERE {due} AND id IN ?"
+        run_in_pieces(self._database, ids, request, outcome)
 
     def get(self, ids: Sequence[int]) -> dict[int, JobRecord]:
         ids = [n for n in ids if 0 < n < 2**63]  # a caller may name one that no column holds
@@ -60,11 +66,13 @@ class StoredJobs(JobCommits):
             return {job.id: job for job in self._select("id = ?", ids[0])}
         return {job.id: job for job in self._select("id IN ?", ids)} if ids else {}
 
-    def unfinished_parts(self, job: JobRecord) -> list[JobRecord]:
-        """The job itself; or of a sweep, its members and then itself."""
-        where = "parent = ? AND outcome IS NULL ORDER BY id"
-        members = self._select(where, job.id) if job.members else []
-        return members if job.outcome else [*members, job]
+    def unfinished_parts(self, job: JobRecord, after: int = 0) -> Iterator[JobRecord]:
+        """A sweep's unfinished members after an id, read as they are needed; then the job."""
+        where = "parent = ? AND id > ? AND outcome IS NULL ORDER BY id LIMIT ?"
+        while job.members and (members := self._select(where, job.id, after, JOBS_PER_PIECE)):
+            yield from members
+            after = members[-1].id
+        yield job
 
     def awaiting_turn(self, after: JobRecord, limit: int) -> list[JobRecord]:
         """The members of a sweep that wait for their turn, from the one after `after` on."""
@@ -167,15 +175,19 @@ class StoredJobs(JobCommits):
         same = (job.backend, job.phase, job.line, job.priority, job.array_key)
         return self._select(where, *same, job.id, limit)
 
-    def to_activate(self) -> list[ApplicantRow]:
-        """One in another phase was requeued with a change, and its old attempt is not over yet."""
-        query = f"{_APPLICANTS} {_TO_ACTIVATE} AND stop IS NULL"
-        return list(map(ApplicantRow._make, self._database.read(query)))
+    def to_activate(self, skipped: Counter[str]) -> Iterator[list[ApplicantRow]]:
+        """A piece of each owner's, after so many: by priority, and then by age. One in another
+        phase was requeued with a change, and its old attempt is not over yet."""
+        query = f"""{_APPLICANTS} {_TO_ACTIVATE} AND owner = ?
+            ORDER BY priority DESC, id LIMIT ? OFFSET ?"""
+        for owner in distinct(self._database, "owner", f"jobs WHERE {_TO_ACTIVATE}"):
+            if rows := self._database.read(query, owner, JOBS_PER_PIECE, skipped[owner]):
+                yield list(map(ApplicantRow._make, rows))
 
-    def active(self) -> list[ApplicantRow]:
+    def active(self, backends: list[str]) -> list[ApplicantRow]:
         """Those that have been activated, and whose run is not over."""
-        query = f"{_APPLICANTS} {EVERY_UNFINISHED} AND {_phase_in(Phase.READY, *IN_FLIGHT)}"
-        return list(map(ApplicantRow._make, self._database.read(query)))
+        query = f"{_APPLICANTS} backend IN ? AND {_phase_in(Phase.READY, *IN_FLIGHT)}"
+        return list(map(ApplicantRow._make, self._database.read(query, backends)))
 
     def sealed(self, job_id: int) -> bytes | None:
         """The job's staging with its credentials, for the `SecretKey` to open."""
@@ -213,8 +225,19 @@ class StoredJobs(JobCommits):
         return [job for job in ended if job.backend == backend and job.tag and job.native_id]
 
     def to_stop(self, backend: str) -> list[JobRecord]:
-        where = "backend = ? AND stop IS NOT NULL AND outcome IS NULL AND members IS NULL"
-        return self._select(where, backend)
+        """A piece of each owner's that no scheduler has. A job that was stopped for its age has
+        failed, and so still has its targets delivered."""
+        rows = f"""jobs WHERE backend = ? AND {_TO_STOP} AND members IS NULL AND NOT {_IN_FLIGHT}
+            AND (phase <> '{Phase.STAGING_OUT}' OR stop <> coalesce(verdict, ''))"""
+        return list(self.get(fair_piece(self._database, "id", "owner", rows, backend)).values())
+
+    def stops_in_flight(self, backend: str) -> dict[int, str]:
+        query = f"SELECT id, stop FROM jobs WHERE backend = ? AND {_IN_FLIGHT} AND {_TO_STOP}"
+        return dict(self._database.read(query, backend))
+
+    def stopping_sweeps(self) -> list[JobRecord]:
+        """A crash may have kept the request from reaching all of their members."""
+        return self._select(f"backend > '' AND {_TO_STOP} AND members IS NOT NULL")  # by its index
 
     def overdue(self, created_before: float) -> list[int]:
         return self._unstopped("created_at < ?", created_before)
@@ -230,22 +253,17 @@ class StoredJobs(JobCommits):
         where = f"{_HAS_EXPIRED} AND phase = ? AND NOT {_IS_LINKED} ORDER BY expires_at LIMIT ?"
         return self._select(where, *_expiry_times(now), Phase.DONE, limit)
 
-    def apply_settings(
-        self, after: int, limit: int, keep_for: float | None, removes_results: bool | None
-    ) -> int | None:
-        """Give what is not None to the next jobs that have no termination time. Returns the last
-        one's id, or None at the end."""
-        bound = "NOT has_termination AND parent IS NULL AND id > ?"
-        batch = f"SELECT id FROM jobs WHERE {bound} ORDER BY id LIMIT ?"
-        with self._database.write() as write:
-            last: int | None = write.value(f"SELECT max(id) FROM ({batch}) AS batch", after, limit)
-            these, ids = f"WHERE {bound} AND id <= ?", (after, last or 0)
-            if keep_for is not None:
-                ended = f"{these} AND expires_at IS NOT NULL"
-                write.run(f"UPDATE jobs SET expires_at = ended_at + ? {ended}", keep_for, *ids)
-            if removes_results is not None:
-                write.run(f"UPDATE jobs SET removes_results = ? {these}", removes_results, *ids)
-        return last
+    def apply_settings(self, keep_for: float | None, removes_results: bool | None) -> None:
+        """Give what is not None to the jobs that have no termination time."""
+        bound = "NOT has_termination AND parent IS NULL"
+        these = f"({bound}) IS TRUE AND id IN ?"
+        for value, change in (
+            (keep_for, "expires_at = ended_at + ? WHERE expires_at + 0 IS NOT NULL AND"),
+            (removes_results, "removes_results = ? WHERE"),
+        ):
+            if value is not None:
+                ids = self._database.column(f"SELECT id FROM jobs WHERE {bound}")
+                run_in_pieces(self._database, ids, f"UPDATE jobs SET {change} {these}", value)
 
     def next_expiry(self, now: float) -> float | None:
         query = "SELECT min(expires_at) FROM jobs WHERE expires_at > ?"

@@ -6,6 +6,7 @@ import attrs
 
 from besgate.model import Refusal, codec
 from besgate.store.database import Repository, Table, from_json, to_json
+from besgate.store.pieces import fair_piece, run_in_pieces
 from besgate.store.records import Dependency, LeftoverRow, Request, Stray
 
 _DEPENDENCIES = Table("dependencies", Dependency)
@@ -15,7 +16,11 @@ _LEFTOVERS = Table("leftovers", LeftoverRow)
 
 class Dependencies(Repository):
     def settled(self) -> list[Dependency]:
-        return _DEPENDENCIES.select(self._database, "WHERE outcome IS NOT NULL")
+        """All that are settled, of a piece of the jobs that have any."""
+        rows = "dependencies WHERE outcome IS NOT NULL"
+        ids = fair_piece(self._database, "job_id", "awaited_id", rows)
+        theirs = "WHERE job_id IN ? AND outcome <> ''"  # by the index of jobs
+        return _DEPENDENCIES.select(self._database, theirs, ids) if ids else []
 
     def any_open(self, job_id: int) -> bool:
         query = "SELECT 1 FROM dependencies WHERE job_id = ? AND outcome IS NULL LIMIT 1"
@@ -30,17 +35,18 @@ class Dependencies(Repository):
 class Requests(Repository):
     def add(self, batch: Sequence[Request]) -> range:
         """Returns their numbers."""
-        rows = [(each.backend, to_json(codec.dump(each, defaults=False))) for each in batch]
+        rows = [(r.backend, r.owner, to_json(codec.dump(r, defaults=False))) for r in batch]
         with self._database.write() as write:
-            write.run_many("INSERT INTO requests (backend, request) VALUES (?, ?)", rows)
+            write.run_many("INSERT INTO requests (backend, owner, request) VALUES (?, ?, ?)", rows)
             last = write.value("SELECT max(number) FROM requests")
         return range(last + 1 - len(rows), last + 1)
 
-    def open(self, backend: str, after: int) -> list[Request]:
-        query = """
-            SELECT number, request FROM requests
-            WHERE backend = ? AND answered_at IS NULL AND number > ? ORDER BY number"""
-        rows = self._database.read(query, backend, after)
+    def open(self, backend: str) -> list[Request]:
+        """A piece of each owner's, oldest first."""
+        unanswered = "requests WHERE backend = ? AND answered_at IS NULL"
+        numbers = fair_piece(self._database, "number", "owner", unanswered, backend)
+        query = "SELECT number, request FROM requests WHERE number IN ? ORDER BY number"
+        rows = self._database.read(query, numbers) if numbers else ()
         return [attrs.evolve(codec.load(from_json(r), Request), number=n) for n, r in rows]
 
     def all_answered(self, numbers: range) -> bool:
@@ -54,8 +60,9 @@ class Requests(Repository):
         rows = self._database.read(query, numbers[0], numbers[-1])
         return {n: refusal and codec.load(from_json(refusal), Refusal) for n, refusal in rows}
 
-    def forget(self, answered_before: float) -> None:
-        self._database.delete_any("requests WHERE answered_at < ?", answered_before)
+    def forget(self, before: float) -> None:
+        old = self._database.column("SELECT number FROM requests WHERE answered_at < ?", before)
+        run_in_pieces(self._database, old, "DELETE FROM requests WHERE number IN ?")
 
 
 class Strays(Repository):
@@ -85,4 +92,4 @@ class StoredLeftovers(Repository):
         return self._database.column(query, f"{group}/", f"{group}0")  # "0" follows "/"
 
     def forget(self, ids: Sequence[int]) -> None:
-        self._database.delete_any("leftovers WHERE id IN ?", list(ids))
+        run_in_pieces(self._database, ids, "DELETE FROM leftovers WHERE id IN ?")

@@ -25,6 +25,8 @@ PURGED = 0.0
 
 PIECE = 2000
 """About how many rows a commit has, of work that takes many."""
+JOBS_PER_PIECE = 500
+"""How many stored jobs it changes, as each has events and many indexes."""
 
 VIA = " via "
 """Between a portal's user and the portal, in the name that their jobs are owned under."""
@@ -333,6 +335,7 @@ class Request:
 
     number: int = 0
     job_id: int
+    owner: str = ""
     backend: str
     action: str
     """An `Action`, or START."""
@@ -461,12 +464,12 @@ def agreed(values: Iterable[str | None]) -> str | None:
     return distinct.pop() if len(distinct := set(values)) == 1 else None
 
 
-def pieces(members: Iterable[T], weigh: Callable[[T], int]) -> Iterator[list[T]]:
+def pieces(members: Iterable[T], weigh: Callable[[T], int] | None = None) -> Iterator[list[T]]:
     """Each is little enough for one commit, which every other writer has to wait for."""
     piece, weight = list[T](), 0
     for member in members:
         piece.append(member)
-        if (weight := weight + weigh(member)) >= PIECE:
+        if (weight := weight + (weigh(member) if weigh else PIECE // JOBS_PER_PIECE)) >= PIECE:
             yield piece
             piece, weight = [], 0
     if piece:

@@ -18,7 +18,7 @@ _REVISE = "UPDATE counters SET value = value + 1 WHERE name = 'access'"
 _FORGET_REMOVAL = "DELETE FROM removals WHERE name = ? AND at = ?"
 # The tables that have such a column, other than those of users and tokens.
 _NAMED_IN = {
-    "owner": ("jobs", "past_jobs", "leftovers", "job_counts", "events"),
+    "owner": ("jobs", "past_jobs", "leftovers", "job_counts", "events", "requests"),
     "account": ("jobs", "past_jobs", "leftovers", "strays", "unconfirmed"),
 }
 

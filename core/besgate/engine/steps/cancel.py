@@ -13,7 +13,7 @@ from besgate.model import Outcome, Phase, clock
 from besgate.process.channel import Ineligible
 from besgate.store import IN_FLIGHT, Block, JobRecord, Stray
 from besgate.store.attempts import handle_of
-from besgate.store.records import grouped
+from besgate.store.records import JOBS_PER_PIECE, grouped
 from besgate.worker.control import cancel
 from besgate.worker.inspect import Inspection, InspectionResult
 
@@ -35,21 +35,24 @@ class Canceller:
 
     async def run(self) -> None:
         while True:
-            self._stop_all()
-            pause = self._backend.settings.min_poll_interval if self._next_try else None
-            await self.wakeup.sleep(pause)
-
-    def _stop_all(self) -> None:
-        backend, now = self._backend, time.monotonic()
-        doomed = []
-        with backend.active.transaction() as changes:
-            for job in backend.store.jobs.to_stop(backend.name):
-                if job.phase is Phase.READY:
+            with self._backend.active.transaction() as changes:
+                for job in self._backend.store.jobs.to_stop(self._backend.name):
                     self._end(changes, job)
-                elif job.phase in IN_FLIGHT:  # the rest are the stager's
-                    doomed.append(backend.active.note_stop(job))
-        doomed = [job for job in doomed if Block.RETRACE not in job.blocks]
-        requeued = map(backend.active.in_flight.__getitem__, backend.active.to_requeue)
+            self._stop_in_flight()
+            pause = self._backend.settings.min_poll_interval if self._next_try else None
+            await self.wakeup.sleep(pause, has_more=len(changes.changed) >= JOBS_PER_PIECE)
+
+    def _stop_in_flight(self) -> None:
+        backend, now = self._backend, time.monotonic()
+        stops, in_flight = (
+            backend.store.jobs.stops_in_flight(backend.name),
+            backend.active.in_flight,
+        )
+        new = [job_id for job_id, stop in stops.items() if in_flight[job_id].stop != stop]
+        for job in backend.store.jobs.get(new).values():
+            backend.active.note_stop(job)
+        doomed = [in_flight[n] for n in stops if Block.RETRACE not in in_flight[n].blocks]
+        requeued = map(in_flight.__getitem__, backend.active.to_requeue)
         doomed += [job for job in requeued if not job.stop]
         self._note_stuck(doomed, now)
         self._next_try = {job.tag: self._next_try.get(job.tag, now) for job in doomed}
@@ -57,7 +60,7 @@ class Canceller:
         for account, batch in grouped(due, lambda job: job.account).items():
             if account not in self._cancelling:
                 self._cancelling.add(account)
-                backend.spawn(self._cancel(account, batch))
+                backend.spawn(self._cancel(account, batch[-JOBS_PER_PIECE:]))
 
     async def _cancel(self, account: str, batch: list[JobRecord]) -> None:
         backend = self._backend
@@ -82,7 +85,9 @@ class Canceller:
                 if job := backend.active.current(asked):
                     self._record(changes, job, evidence)
         # Requests that come one by one meanwhile go to the scheduler together.
-        await asyncio.sleep(backend.settings.min_poll_interval)
+        await asyncio.sleep(
+            backend.settings.min_poll_interval if len(batch) < JOBS_PER_PIECE else 0
+        )
         self._cancelling.remove(account)
         self.wakeup.set()
 
@@ -116,7 +121,11 @@ class Canceller:
                     _say_why(changes, job, f"cancelling has had no effect for {limit:g} s")
 
     def _end(self, changes: Transaction, job: JobRecord) -> None:
-        changes.end_run(job, outcome.stopped(job.stop or Outcome.CANCELLED))
+        ending = outcome.stopped(job.stop or Outcome.CANCELLED)
+        if job.phase not in (Phase.READY, *IN_FLIGHT):
+            changes.finish(job, ending)
+            return
+        changes.end_run(job, ending)
         if job.tag:  # the scheduler may have it and not list it yet
             changes.watch_for(job)
 

@@ -6,9 +6,7 @@ Each job's requests are taken one at a time. `Controller` does what needs only a
 
 import asyncio
 import contextlib
-import enum
 import logging
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import frozen
@@ -28,7 +26,7 @@ from besgate.model import (
 )
 from besgate.store import IN_FLIGHT, START, Block, Description, JobRecord, Request
 from besgate.store.attempts import handle_of, is_in_array
-from besgate.store.records import grouped
+from besgate.store.records import JOBS_PER_PIECE, grouped
 from besgate.worker.control import STARTED, STARTS_FROM, Command, Effect, control
 from besgate.worker.inspect import Inspection, InspectionResult
 
@@ -47,6 +45,8 @@ class ControlCall:
 
     request: Request
     job: JobRecord
+    withdraws: bool = False
+    """The job is to be taken back, with no need to ask the scheduler first."""
 
     @property
     def action(self) -> Action:
@@ -228,64 +228,48 @@ def _command(call: ControlCall, stored: Mapping[int, Description]) -> Command:
     )
 
 
-class _Way(enum.Enum):
-    """How the `ControlCaller` is to go about a request."""
-
-    SCHEDULER = enum.auto()
-    WITHDRAWAL = enum.auto()
-
-
 class Controller:
     def __init__(self, backend: BackendState) -> None:
         self._backend, self._caller = backend, ControlCaller(backend)
         self.wakeup = Wakeup()
         self._busy_accounts: set[str] = set()
-        self._open: dict[int, deque[Request]] = {}
-        """The requests that have no answer yet, by job."""
-        self._last_read = 0
-        backend.active.observers.append(self._after_commit)
-
-    def _after_commit(self, changes: Transaction) -> None:
-        if not changes.answers:
-            return
-        for job_id in [n for n, line in self._open.items() if line[0].number in changes.answers]:
-            self._open[job_id].popleft()
-            if not self._open[job_id]:
-                del self._open[job_id]
 
     async def run(self) -> None:
-        while True:
-            with self._backend.active.transaction() as changes:
-                calls = list(self._take(changes))
-            for account, own in grouped(calls, lambda pair: pair[1].job.account).items():
-                self._busy_accounts.add(account)
-                self._backend.busy.update(call.job.tag for _, call in own)
-                self._backend.spawn(self._make_calls(account, own))
-            await self.wakeup.sleep(_LOOK_AGAIN_SECONDS if self._open else None)
-
-    def _take(self, changes: Transaction) -> Iterator[tuple[_Way, ControlCall]]:
-        """Answer each job's next request, or yield it as a call that is to be made."""
         backend = self._backend
-        for request in backend.store.requests.open(backend.name, after=self._last_read):
-            self._open.setdefault(request.job_id, deque()).append(request)
-            self._last_read = request.number
-        in_flight = backend.active.in_flight
-        due = [n for n in self._open if not (n in in_flight and self._is_changing(in_flight[n]))]
-        jobs = backend.store.jobs.get(due) if due else {}
+        while True:
+            requests = backend.store.requests.open(backend.name)
+            with backend.active.transaction() as changes:
+                calls = list(self._take(changes, requests))
+            has_more = len(requests) >= JOBS_PER_PIECE and bool(changes.answers)
+            backend.note_part_way(
+                self, (job.parent for job in changes.changed.values() if has_more)
+            )
+            for account, own in grouped(calls, lambda call: call.job.account).items():
+                self._busy_accounts.add(account)
+                self._backend.busy.update(call.job.tag for call in own)
+                self._backend.spawn(self._make_calls(account, own))
+            pause = _LOOK_AGAIN_SECONDS if requests else None
+            await self.wakeup.sleep(pause, has_more=has_more)
+
+    def _take(self, changes: Transaction, requests: list[Request]) -> Iterator[ControlCall]:
+        """Answer each job's next request, or yield it as a call that is to be made."""
+        in_flight, lines = self._backend.active.in_flight, grouped(requests, lambda r: r.job_id)
+        due = [n for n in lines if not (n in in_flight and self._is_changing(in_flight[n]))]
+        jobs = self._backend.store.jobs.get(due)
         for job_id in due:
-            request = self._open[job_id][0]
+            request = lines[job_id][0]
             try:
                 if job_id not in jobs:
                     raise UnknownJob(f"job {job_id} has been removed")
-                way = self._carry_out(changes, request, jobs[job_id])
+                call = self._carry_out(changes, ControlCall(request, jobs[job_id]))
             except BesgateError as refusal:
                 changes.answer(request, refusal)
             except Exception:  # or each new engine would die of the same stored request
                 log.exception("cannot %s the job", request.action, extra={"job": job_id})
                 changes.answer(request, BesgateError("the service failed; its log has the cause"))
             else:
-                if way:
-                    yield way, ControlCall(request, jobs[job_id])
+                if call:
+                    yield call
                 else:
                     changes.answer(request)
 
@@ -293,8 +277,9 @@ class Controller:
         is_between = job.phase is Phase.SUBMITTING or job.requeue
         return is_between or job.tag in self._backend.busy or job.account in self._busy_accounts
 
-    def _carry_out(self, changes: Transaction, request: Request, job: JobRecord) -> _Way | None:
-        """Do what needs only a commit. Otherwise return the way to go about the call."""
+    def _carry_out(self, changes: Transaction, call: ControlCall) -> ControlCall | None:
+        """Do what needs only a commit. Otherwise return the call that is to be made."""
+        request, job = call.request, call.job
         action, revision = request.action, request.revision
         if action == START:
             if Block.UPLOADS in job.blocks:
@@ -317,13 +302,13 @@ class Controller:
                 raise UnsupportedFeature(f"backend {job.backend!r} cannot suspend jobs", [action])
             self._require_operator(request, Action(action), f"{action} job {job.id}")
         if action == Action.REQUEUE and self._requeues_in_place(request, job):
-            return _Way.SCHEDULER
+            return call
         if action == Action.REQUEUE:
             job = changes.revise(job, revision, regate=True) if revision else job
             changes.update(job, requeue=job.phase in IN_FLIGHT, requeue_key=request.key)
             return None
         if job.phase in IN_FLIGHT:
-            return self._way(request, job)
+            return self._call_for(request, job)
         if action == Action.SUSPEND:
             raise has_not_started(job)
         if revision:
@@ -348,23 +333,21 @@ class Controller:
                 f"on backend {self._backend.name!r}, only an administrator may {deed}"
             )
 
-    def _way(self, request: Request, job: JobRecord) -> _Way | None:
+    def _call_for(self, request: Request, job: JobRecord) -> ControlCall | None:
         can_hold = Capability.HOLD in self._backend.capabilities
         if self._backend.forwards and not can_hold:  # and so it cannot be taken back either
             message = f"backend {job.backend!r} cannot {request.action} a job that it has sent"
             raise UnsupportedFeature(message, [request.action])
-        match request.action:
-            case Action.HOLD if not can_hold:
-                if job.phase in STARTED:
-                    raise has_started(request, job)
-                return _Way.WITHDRAWAL
-            case Action.RELEASE if not can_hold:
-                return _Way.WITHDRAWAL if job.phase is Phase.HELD else None
-            case Action.MODIFY:
-                return self._way_to_modify(request, job)
-        return _Way.SCHEDULER
+        if request.action == Action.MODIFY:
+            return self._call_to_modify(request, job)
+        withdraws = request.action in (Action.HOLD, Action.RELEASE) and not can_hold
+        if withdraws and request.action == Action.HOLD and job.phase in STARTED:
+            raise has_started(request, job)
+        if withdraws and request.action == Action.RELEASE and job.phase is not Phase.HELD:
+            return None
+        return ControlCall(request, job, withdraws)
 
-    def _way_to_modify(self, request: Request, job: JobRecord) -> _Way | None:
+    def _call_to_modify(self, request: Request, job: JobRecord) -> ControlCall | None:
         assert request.revision
         backend, changed = self._backend, ControlCall(request, job).changed
         if not changed:
@@ -375,7 +358,7 @@ class Controller:
             # Members go in one batch that way, rather than with a call for each.
             is_simple = changed <= in_place and not is_in_array(job)
             is_simple |= backend.forwards and job.started_at is not None  # its files are there
-            return _Way.SCHEDULER if can_alter and is_simple else _Way.WITHDRAWAL
+            return ControlCall(request, job, withdraws=not (can_alter and is_simple))
         if changed - {"wall_time"}:
             raise has_started(request, job)
         if not can_alter:
@@ -385,18 +368,18 @@ class Controller:
         new = request.revision.columns["resources"]["wall_time"]
         if old and new > old:
             self._require_operator(request, Action.MODIFY, "give a running job more time")
-        return _Way.SCHEDULER
+        return ControlCall(request, job)
 
-    async def _make_calls(self, account: str, calls: list[tuple[_Way, ControlCall]]) -> None:
-        withdrawals = [call for way, call in calls if way is _Way.WITHDRAWAL]
-        native = (call for way, call in calls if way is _Way.SCHEDULER)
+    async def _make_calls(self, account: str, calls: list[ControlCall]) -> None:
+        withdrawals = [call for call in calls if call.withdraws]
+        native = (call for call in calls if not call.withdraws)
         for (action, _), batch in grouped(native, lambda e: (e.action, e.request.by_admin)).items():
             size = _ALTERATIONS_PER_CALL if action is Action.MODIFY else len(batch)
             for start in range(0, len(batch), size):
                 withdrawals += await self._caller.ask_scheduler(batch[start : start + size])
         if withdrawals:
             await self._caller.withdraw(withdrawals)
-        self._backend.busy.difference_update(call.job.tag for _, call in calls)
+        self._backend.busy.difference_update(call.job.tag for call in calls)
         self._busy_accounts.remove(account)
         self._backend.wake(account)
         self.wakeup.set()

@@ -121,6 +121,7 @@ class Dispatcher:
         bars = store.users.bars() if heads else frozenset()
         is_trying = _EVERYONE in self._back_offs and self._submitting
         owners = grouped(sorted(heads, key=_place), lambda head: head.owner)
+        part_way = set().union(*self._backend.part_way.values())
         for head in heads:
             pause = self._back_offs.get(_EVERYONE) or self._back_offs.get(head.line)
             if pause and (pause.until > now or is_trying):
@@ -135,7 +136,7 @@ class Dispatcher:
                 for job in first:
                     if bars and job.is_barred(bars):
                         reasons[job.line] = BARRED
-                    elif job.stop is None:
+                    elif job.stop is None and job.parent not in part_way:
                         lines.setdefault(job.owner, []).append(job)
         return {owner: sorted(jobs, key=_place)[:_BATCH] for owner, jobs in lines.items()}
 

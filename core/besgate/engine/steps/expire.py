@@ -70,13 +70,15 @@ class Expiry:
             if time.monotonic() >= slow_round_due:
                 slow_round_due = time.monotonic() + interval
                 doomed[Outcome.TIME_LIMIT] = store.jobs.overdue(passed - config.give_up_after)
-                store.events.forget(passed - _ORPHANED_EVENT_SECONDS)
-                store.requests.forget(passed - _OLD_ANSWER_SECONDS)
+                for sweep in store.jobs.stopping_sweeps():
+                    doomed.setdefault(sweep.stop or Outcome.CANCELLED, []).append(sweep.id)
+                await asyncio.to_thread(store.events.forget, passed - _ORPHANED_EVENT_SECONDS)
+                await asyncio.to_thread(store.requests.forget, passed - _OLD_ANSWER_SECONDS)
                 while store.jobs.drop_partial_sweep():
                     await asyncio.sleep(_SHORTEST_PAUSE)
             for outcome, ids in doomed.items():
                 if ids:
-                    store.jobs.request_stop(ids, outcome)
+                    await asyncio.to_thread(store.jobs.request_stop, ids, outcome)
             began, expired = time.monotonic(), store.jobs.expired(time.time(), _BATCH)
             await removals.run(self._remove, grouped(expired, lambda job: job.account))
             if expired or any(doomed.values()):
@@ -96,10 +98,7 @@ class Expiry:
         old = old or _Settings(new.keep_for, None)
         keep_for = None if new.keep_for == old.keep_for else new.keep_for
         removes = None if new.remove_results == old.remove_results else bool(new.remove_results)
-        last = None if old == new else 0
-        while last is not None:
-            last = self._store.jobs.apply_settings(last, _BATCH, keep_for, removes)
-            await asyncio.sleep(0)
+        await asyncio.to_thread(self._store.jobs.apply_settings, keep_for, removes)
         self._store.key_values.set(_SETTINGS, new)
 
     async def _remove(self, account: str, jobs: list[JobRecord]) -> None:
@@ -115,7 +114,7 @@ class Expiry:
             # Put off, or they would fill every batch, and no other job would be removed.
             store.jobs.set_lifetime(named["jobs"], expires_at=clock.earliest() + _RETRY_SECONDS)
             return
-        store.jobs.delete([job.id for job in jobs], left)
+        await asyncio.to_thread(store.jobs.delete, [job.id for job in jobs], left)
         store.jobs.wipe_erased_secrets()
 
     async def _unused(self, account: str, jobs: list[JobRecord]) -> list[JobRecord]:

@@ -26,7 +26,6 @@ from besgate.worker.directories import tidy
 from besgate.worker.staging.orders import Rules, StagingOrder
 from besgate.worker.staging.passes import stage_in, stage_out
 
-_OWN_PHASES = (Phase.WAITING, Phase.STAGING_IN, Phase.STAGING_OUT)
 _TRANSFERS = (Phase.STAGING_OUT, Phase.STAGING_IN)
 _NO_WORKER_SECONDS = 60
 
@@ -54,17 +53,18 @@ class Stager:
 
     def _after_commit(self, changes: Transaction) -> None:
         for job in changes.changed.values():
-            is_new = job.phase is not changes.before[job.id].phase
-            if is_new and job.phase in _OWN_PHASES:
+            before = changes.before[job.id].phase
+            if job.phase is not before and (job.phase in _TRANSFERS or before in _TRANSFERS):
                 self.wakeup.set()
-            elif job.phase is Phase.DONE and job.has_staging:
+            if job.outcome and job.id in self._running:  # the canceller has ended it
+                self._running.pop(job.id)[1].cancel()
+            if job.outcome and job.has_staging:
                 self._backend.spawn(self._tidy(job))
 
     async def run(self) -> None:
         backend = self._backend
         while True:
             with backend.active.transaction() as changes:
-                self._stop(changes)
                 waiting = self._waiting()
                 bars = backend.store.users.bars() if waiting else frozenset()
                 for job in self._choose(waiting, bars):
@@ -76,19 +76,12 @@ class Stager:
             are_barred = self._explain(waiting, bars)  # nothing wakes us when a bar is lifted
             await self.wakeup.sleep(backend.settings.max_poll_interval if are_barred else None)
 
-    def _stop(self, changes: Transaction) -> None:
-        for job in self._backend.store.jobs.to_stop(self._backend.name):
-            if job.phase in _OWN_PHASES and job.stop and _is_to_stop(job):
-                if running := self._running.pop(job.id, None):
-                    running[1].cancel()
-                changes.finish(job, _with_result(job, outcome.stopped(job.stop)))
-
     def _waiting(self) -> list[JobRecord]:
         """The first few of each line. Results go out before new inputs come in."""
         jobs, few = self._backend.store.jobs, 2 * self._config.concurrency_per_user
         heads = (head for phase in _TRANSFERS for head in jobs.heads(self._backend.name, phase))
         first = (job for head in heads for job in jobs.line_of(head, few))
-        waiting = (job for job in first if not (_is_to_stop(job) or job.id in self._running))
+        waiting = (j for j in first if j.stop in (None, j.verdict) and j.id not in self._running)
         return sorted(waiting, key=lambda job: (_TRANSFERS.index(job.phase), -job.priority, job.id))
 
     def _choose(self, waiting: list[JobRecord], bars: frozenset[str]) -> Iterator[JobRecord]:
@@ -128,8 +121,7 @@ class Stager:
         except (BackendError, BesgateError) as error:
             problem = str(error)
         del self._running[job.id]
-        # The canceller may have looked while the job was still ours, and would not look again.
-        job = jobs.get([job.id])[job.id]
+        job = jobs.get([job.id])[job.id]  # it may have been held or stopped meanwhile
         with self._backend.active.transaction() as changes:
             job = changes.update(job, reason=without_wait(job.reason))
             if job.stop and job.phase is Phase.STAGING_IN:
@@ -137,9 +129,7 @@ class Stager:
             elif problem:
                 changes.finish(job, _failed(job, problem))
             elif job.phase is Phase.STAGING_OUT:
-                changes.finish(
-                    job, _with_result(job, Ending(job.verdict or Outcome.LOST, job.reason))
-                )
+                changes.finish(job, Ending(job.verdict or Outcome.LOST, job.reason))
             elif has_program:
                 changes.block(job, job.blocks & ~Block.STAGE_IN)
             elif Block.RELEASE in job.blocks:
@@ -197,19 +187,9 @@ def with_credentials(job: Job, sealed: bytes | None, key: SecretKey) -> Job:
     return attrs.evolve(job, staging=key.unseal(sealed, tuple[Staging, ...])) if sealed else job
 
 
-def _is_to_stop(job: JobRecord) -> bool:
-    """A job that was stopped for its age has failed, and so still has its targets delivered."""
-    return job.stop is not None and not (job.phase is Phase.STAGING_OUT and job.stop is job.verdict)
-
-
-def _with_result(job: JobRecord, ending: Ending) -> Ending:
-    """The ending, with the exit code and the time that are stored already if the job has run."""
-    return attrs.evolve(ending, exit_code=job.exit_code, ended_at=job.ended_at)
-
-
 def _failed(job: JobRecord, problem: str) -> Ending:
     """A job that had failed before keeps that outcome."""
     failed_before = job.verdict and job.verdict.state is not Outcome.SUCCEEDED.state
     result = job.verdict if job.verdict and failed_before else Outcome.STAGING
     earlier = job.reason if job.phase is Phase.STAGING_OUT else None
-    return _with_result(job, Ending(result, "; ".join(filter(None, (earlier, problem)))))
+    return Ending(result, "; ".join(filter(None, (earlier, problem))))

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -36,19 +37,29 @@ from besgate.service.jobs.queries import MAX_REFERENCES
 from besgate.service.submit.rows import columns, describe
 from besgate.service.submit.submit import check_key
 from besgate.store import PURGED, START, JobRecord, Request, Revision
+from besgate.store.records import pieces
 
 if TYPE_CHECKING:
     from besgate.service.service import Service
 
 Refusals = dict[int, BesgateError]
 """By job id."""
-_Parts = Mapping[int, Sequence[JobRecord]]
-"""For each job that the caller named: itself, and any unfinished members."""
 
 _ANSWER_SECONDS = 25.0  # below a client's time limit, or it would send the request again
 _LARGE_REQUESTS = 2
 _NO_CHANGE = Change()
 _CHANGE_THE_WAIT = (Action.HOLD, Action.RELEASE, START)
+
+
+@attrs.frozen
+class _Order:
+    """What a caller asks for, whichever piece of the jobs it is applied to."""
+
+    caller: Caller
+    action: str
+    change: Change = _NO_CHANGE
+    key: str | None = None
+    deadline: float = attrs.Factory(lambda: time.monotonic() + _ANSWER_SECONDS)
 
 
 class Control:
@@ -86,36 +97,36 @@ class Control:
         if len(ids) > MAX_REFERENCES:
             raise TooLarge(f"the request names {len(ids):,} jobs; the limit is {MAX_REFERENCES:,}")
         self._check(action, change)
-        jobs, refusals = self._own(caller, action, ids)
-        if action is Action.PURGE or change.termination_time:
-            refusals |= _members_among(jobs)
-            jobs = [job for job in jobs if job.parent is None]
-        if dry_run:
-            return results(
-                ids, refusals | (_unfinished_among(jobs) if action is Action.PURGE else {})
-            )
+        order, found = _Order(caller, action, change, key), dict[int, Result]()
+        # The newest are stopped first, or they would start as the earlier ones make way.
+        for piece in pieces(sorted(set(ids), reverse=action is not Action.RELEASE)):
+            jobs, refusals = await asyncio.to_thread(self._own, order, piece)
+            if not dry_run:
+                refusals |= await self._carry_out(order, jobs)
+            found.update(zip(piece, results(piece, refusals), strict=True))
+        return [found[n] for n in ids]
+
+    async def _carry_out(self, order: _Order, jobs: Sequence[JobRecord]) -> Refusals:
+        action, until, refusals = order.action, order.change.termination_time, Refusals()
         if action is Action.CANCEL:
             jobs = [job for job in jobs if not job.outcome]
             await self._write(self._store.jobs.request_stop, jobs, Outcome.CANCELLED)
         elif action is Action.PURGE:
-            refusals |= await self._purge(jobs)
-        elif action is not Action.MODIFY or change.resources != _NO_CHANGE.resources:
-            refusals |= await self._ask_engine(caller, action, jobs, change, check_key(key))
+            refusals = await self._purge(jobs, order.deadline)
+        elif action is not Action.MODIFY or order.change.resources != _NO_CHANGE.resources:
+            refusals = await self._ask_engine(order, jobs)
         jobs = [job for job in jobs if isinstance(refusals.get(job.id), NotYetDone | None)]
-        if change.termination_time:
-            await self._write(
-                self._store.jobs.terminate_at, jobs, change.termination_time.timestamp()
-            )
-        until = {"termination_time": change.termination_time}
-        entries = [{"job": job.id, "owner": job.owner, **until} for job in jobs]
+        if until:
+            await self._write(self._store.jobs.terminate_at, jobs, until.timestamp())
+        entries = [{"job": job.id, "owner": job.owner, "termination_time": until} for job in jobs]
         with contextlib.suppress(ServiceUnavailable):  # it is done, and must work on a full disk
-            await asyncio.to_thread(self._audit.record_all, action, caller, entries)
-        return results(ids, refusals)
+            await asyncio.to_thread(self._audit.record_all, action, order.caller, entries)
+        return refusals
 
     async def start(self, caller: Caller, job: JobRecord) -> None:
         """End a job's wait for its uploads."""
         job = self._store.jobs.get([job.id]).get(job.id, job)
-        for refusal in (await self._ask_engine(caller, START, [job], _NO_CHANGE, None)).values():
+        for refusal in (await self._ask_engine(_Order(caller, START), [job])).values():
             if not isinstance(refusal, NotYetDone) and not job.outcome:
                 raise refusal
 
@@ -130,23 +141,26 @@ class Control:
             raise InvalidRequest("only modify sets a termination time", ["termination_time"])
         self._admission.check_termination(change.termination_time)
 
-    def _own(
-        self, caller: Caller, action: Action, ids: Sequence[int]
-    ) -> tuple[list[JobRecord], Refusals]:
+    def _own(self, order: _Order, ids: Sequence[int]) -> tuple[list[JobRecord], Refusals]:
         """The jobs that the caller may do this to, and the refusals of the rest."""
-        records = self._store.jobs.get(ids)
+        caller, action, records = order.caller, order.action, self._store.jobs.get(ids)
         refusals: Refusals = {n: unknown_job(n) for n in ids if n not in records}
         for job in records.values():
             try:
                 caller.require_own(job)
                 if action is not Action.CANCEL:
                     caller.require_to_steer(job)
-            except NotAuthorized as refusal:
-                refusals[job.id] = (
-                    refusal if caller.sees(job, self._config) else unknown_job(job.id)
-                )
+            except NotAuthorized as no:
+                refusals[job.id] = no if caller.sees(job, self._config) else unknown_job(job.id)
         if others := sorted(refusals.keys() & records.keys()):
             self._audit.record("refused", caller, reason=f"{action} of others' jobs", jobs=others)
+        for job in records.values():
+            if job.parent and (action is Action.PURGE or order.change.termination_time):
+                message = f"job {job.id} is kept for as long as its sweep, job {job.parent}"
+                refusals.setdefault(job.id, WrongState(message))
+            elif action is Action.PURGE and not job.outcome:
+                message = f"cannot purge job {job.id}: it is {job.state}; cancel it first"
+                refusals.setdefault(job.id, WrongState(message))
         return [job for job in records.values() if job.id not in refusals], refusals
 
     async def _write(
@@ -156,71 +170,64 @@ class Control:
             await asyncio.to_thread(write, [job.id for job in jobs], value)
             self._wake_engine()
 
-    async def _purge(self, jobs: Sequence[JobRecord]) -> Refusals:
+    async def _purge(self, jobs: Sequence[JobRecord], deadline: float) -> Refusals:
         """Make the jobs expire now, and wait for the engine to remove them."""
-        refusals = _unfinished_among(jobs)
-        doomed = [job for job in jobs if job.id not in refusals]
-        await self._write(self._store.jobs.terminate_at, doomed, PURGED)
-        left = {job.id for job in doomed}
+        await self._write(self._store.jobs.terminate_at, jobs, PURGED)
+        left, refusals = {job.id for job in jobs}, Refusals()
 
         def all_are_gone() -> bool:
-            for job_id, user in self._store.jobs.linked(list(left)).items():
-                message = (
-                    f"job {job_id} will be purged once job {user}, which links to it, has ended"
-                )
-                refusals[job_id] = NotYetDone(message)
+            for n, user in self._store.jobs.linked(list(left)).items():
+                message = f"job {n} will be purged once job {user}, which links to it, has ended"
+                refusals[n] = NotYetDone(message)
             left.intersection_update(self._store.jobs.existing(list(left)) - refusals.keys())
             return not left
 
-        await self._feed.until(all_are_gone, [ENGINE], _ANSWER_SECONDS)
+        await self._feed.until(all_are_gone, [ENGINE], deadline - time.monotonic())
         return refusals | {n: _not_yet(Action.PURGE, n) for n in left}
 
-    async def _ask_engine(
-        self,
-        caller: Caller,
-        action: str,
-        jobs: Sequence[JobRecord],
-        change: Change,
-        key: str | None,
-    ) -> Refusals:
+    async def _ask_engine(self, order: _Order, jobs: Sequence[JobRecord]) -> Refusals:
         """Store a request for each job, or each member of a sweep, and wait for the answers."""
+        caller, action, change = order.caller, order.action, order.change
         stored, is_admin = self._store.requests, Permission.MANAGE in caller.permissions
-
-        def store_requests() -> tuple[_Parts, list[Request], Refusals, range]:
-            parts = {job.id: self._store.jobs.unfinished_parts(job) or [job] for job in jobs}
-            requests, refusals = self._requests(parts, action, change, key, is_admin)
-            return parts, requests, refusals, stored.add(requests) if requests else range(0)
-
-        parts, requests, refusals, numbers = await self._turns.in_thread(
-            caller.name, store_requests
-        )
-        if numbers:
-            self._wake_engine()
-            await self._feed.until(lambda: stored.all_answered(numbers), [ENGINE], _ANSWER_SECONDS)
-            answers = stored.answers(numbers)
-            for number, request in zip(numbers, requests, strict=True):
-                if number not in answers:
-                    refusals[request.job_id] = _not_yet(action, request.job_id)
-                elif answer := answers[number]:
-                    refusals[request.job_id] = answer.exception
-        verdicts = {job_id: _verdict(job_id, own, refusals) for job_id, own in parts.items()}
-        return {job_id: refusal for job_id, refusal in verdicts.items() if refusal}
-
-    def _requests(
-        self, parts: _Parts, action: str, change: Change, key: str | None, by_admin: bool
-    ) -> tuple[list[Request], Refusals]:
-        requests, refusals = [], Refusals()
-        request = partial(Request, action=action, by_admin=by_admin, key=key)
+        request = partial(Request, action=action, by_admin=is_admin, key=check_key(order.key))
         revises = change.elsewhere or change.resources != _NO_CHANGE.resources
-        for job in {part.id: part for own in parts.values() for part in own}.values():
-            if job.members and not job.outcome and action not in _CHANGE_THE_WAIT:
-                continue  # a sweep itself never runs, and only shows what it waits for
-            try:
-                revision = self._revision(job, change) if revises and not job.outcome else None
-                requests.append(request(job_id=job.id, backend=job.backend, revision=revision))
-            except BesgateError as refusal:
-                refusals[job.id] = refusal
-        return requests, refusals
+        runs, refusals = {job.id: list[int]() for job in jobs}, Refusals()
+        wholes = (job for job in jobs if job.outcome or job.parent not in runs)
+        parts = pieces(part for job in wholes for part in self._store.jobs.unfinished_parts(job))
+        asked: list[tuple[range, list[int]]] = []
+
+        def store_piece() -> bool:
+            piece, requests = next(parts, []), []
+            for job in piece:
+                if job.parent in runs:
+                    runs[job.parent].append(job.id)
+                if job.members and not job.outcome and action not in _CHANGE_THE_WAIT:
+                    continue  # a sweep itself never runs, and only shows what it waits for
+                try:
+                    new = self._revision(job, change) if revises and not job.outcome else None
+                    requests.append(
+                        request(job_id=job.id, backend=job.backend, owner=job.owner, revision=new)
+                    )
+                except BesgateError as refusal:
+                    refusals[job.id] = refusal
+            if requests:
+                asked.append((stored.add(requests), [each.job_id for each in requests]))
+            return bool(piece)
+
+        while await self._turns.in_thread(caller.name, store_piece):
+            pass
+        self._wake_engine()
+        for numbers, ids in asked:
+            is_answered = partial(stored.all_answered, numbers)
+            await self._feed.until(is_answered, [ENGINE], order.deadline - time.monotonic())
+            answers = await asyncio.to_thread(stored.answers, numbers)
+            for number, job_id in zip(numbers, ids, strict=True):
+                if number not in answers:
+                    refusals[job_id] = _not_yet(action, job_id)
+                elif answer := answers[number]:
+                    refusals[job_id] = answer.exception
+        verdicts = {n: _verdict(n, members or [n], refusals) for n, members in runs.items()}
+        return {job_id: refusal for job_id, refusal in verdicts.items() if refusal}
 
     def _revision(self, job: JobRecord, change: Change) -> Revision:
         """The job with the change, admitted again as its owner's, whoever asks."""
@@ -245,29 +252,12 @@ def results(ids: Sequence[int], refusals: Refusals) -> list[Result]:
     return [Result(n, refusal_of(refusals[n]) if n in refusals else None) for n in ids]
 
 
-def _members_among(jobs: Sequence[JobRecord]) -> Refusals:
-    return {
-        job.id: WrongState(f"job {job.id} is kept for as long as its sweep, job {job.parent}")
-        for job in jobs
-        if job.parent
-    }
-
-
-def _unfinished_among(jobs: Sequence[JobRecord]) -> Refusals:
-    return {
-        job.id: WrongState(f"cannot purge job {job.id}: it is {job.state}; cancel it first")
-        for job in jobs
-        if not job.outcome
-    }
-
-
 def _not_yet(action: str, job_id: int) -> NotYetDone:
     return NotYetDone(f"the request to {action} job {job_id} is stored, but not carried out yet")
 
 
-def _verdict(job_id: int, parts: Sequence[JobRecord], refusals: Refusals) -> BesgateError | None:
+def _verdict(job_id: int, runs: Sequence[int], refusals: Refusals) -> BesgateError | None:
     """One answer for a job or a sweep. Members in the wrong state do not count, unless all are."""
-    runs = [part.id for part in parts if part.members is None] or [job_id]
     found = [refusals[run] for run in runs if run in refusals]
     grave = next((refusal for refusal in found if not isinstance(refusal, WrongState)), None)
     if (refusal := grave or (found[0] if len(found) == len(runs) else None)) and job_id not in runs:

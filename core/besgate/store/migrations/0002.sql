@@ -6,6 +6,18 @@ WHERE outcome IS NULL;
 DROP INDEX jobs_by_phase;
 CREATE INDEX jobs_by_phase ON jobs (backend, phase, line, priority DESC, id);
 
+-- The engine takes a piece of each of these at a time, from each owner or awaited job.
+DROP INDEX jobs_to_stop;
+CREATE INDEX jobs_to_stop ON jobs (backend, owner, id) WHERE stop IS NOT NULL AND outcome IS NULL;
+DROP INDEX jobs_to_activate;
+CREATE INDEX jobs_to_activate ON jobs (owner, priority DESC, id, parent)
+WHERE blocks = 16 AND phase = 'waiting' AND stop IS NULL;
+DROP INDEX dependencies_settled;
+CREATE INDEX dependencies_settled ON dependencies (awaited_id, job_id) WHERE outcome IS NOT NULL;
+ALTER TABLE requests ADD COLUMN owner TEXT NOT NULL DEFAULT '';
+DROP INDEX requests_open;
+CREATE INDEX requests_open ON requests (backend, owner, number) WHERE answered_at IS NULL;
+
 ALTER TABLE jobs ADD COLUMN earlier_usage JSON;
 ALTER TABLE jobs ADD COLUMN linked_by INTEGER;
 ALTER TABLE jobs ADD COLUMN has_termination BOOLEAN NOT NULL DEFAULT false;
