@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from itertools import chain
 
 import pytest
 
@@ -23,7 +24,8 @@ def pieces(content, size):
 @pytest.mark.parametrize("size", [1, 7, 512, 10_000])
 def test_an_archive_is_the_same_however_it_is_cut(size):
     writer = tar.Writer((file, len(content)) for file, content in FILES.items())
-    whole = b"".join(map(writer.wrap, pieces(b"".join(FILES.values()), size))) + writer.end()
+    contents = pieces(b"".join(FILES.values()), size)
+    whole = b"".join(chain(*map(writer.wrap, contents), writer.end()))
     with tarfile.open(fileobj=io.BytesIO(whole)) as theirs:
         assert [theirs.extractfile(m).read() for m in theirs if m.isfile()] == [*FILES.values()]
     reader, found = tar.Reader(), {}

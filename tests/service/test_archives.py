@@ -121,6 +121,7 @@ BAD = {
     "sparse": archive(("f", b"", {"pax_headers": {"GNU.sparse.major": "1"}})),
     "malformed pax": archive(("x", b"0 a=b\n", {"type": tarfile.XHDTYPE})),
     "extended header of over": archive(("f", b"", {"pax_headers": {"comment": "x" * 70_000}})),
+    "over 256 directories deep": archive(("d/" * 300 + "f", b"")),
     "over 4,096 characters": archive(("d/" * 3000 + "f", b"")),
 }
 

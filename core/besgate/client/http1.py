@@ -52,7 +52,8 @@ class Connection:
             return
         self._socket.sendall(head + b"Transfer-Encoding: chunked\r\n\r\n")
         for piece in filter(None, body):
-            self._socket.sendall(b"%x\r\n%s\r\n" % (len(piece), piece))
+            for part in (b"%x\r\n" % len(piece), piece, b"\r\n"):  # to join them would copy it
+                self._socket.sendall(part)
         self._socket.sendall(b"0\r\n\r\n")
 
     def head(self, method: str) -> Head:

@@ -19,8 +19,9 @@ LATEST = 2**33
 """The latest time that a file can be given, in Unix seconds."""
 
 _BLOCK = 512
+_LEAST_SENT = 128 * 1024
 _MAX_EXTENDED = 64 * 1024
-_MAX_NAME = 4096
+_MAX_NAME, _MAX_DEPTH = 4096, 256
 _MAX_DIRECTORIES = 16 * 1024 * 1024
 """In bytes of their names, with 100 more for each."""
 _UNKNOWN_MODE = "BESGATE.unknown_mode"
@@ -33,21 +34,31 @@ class Writer:
     """Takes the files with their sizes, and then their contents, run together and cut anywhere."""
 
     def __init__(self, files: Iterable[tuple[NewFile, int]]) -> None:
-        self._files, self._directories = iter(files), set[str]()
+        self._files, self._last = iter(files), ""
         self._left = self._padding = 0
+        self._ready, self._size = list[bytes](), 0
 
-    def wrap(self, content: bytes) -> bytes:
-        parts, rest = list[bytes | memoryview](), memoryview(content)
-        while rest:
+    def wrap(self, content: bytes) -> Iterator[bytes]:
+        """The archive's next pieces. What is too little to send is kept for the next call."""
+        start = 0
+        while start < len(content):
             if not self._left:
-                parts.append(self._begin(*next(self._files)))
-            parts.append(taken := rest[: self._left])
-            rest, self._left = rest[len(taken) :], self._left - len(taken)
-        return b"".join(parts)
+                yield from self._add(self._begin(*next(self._files)))
+            taken = content[start : start + self._left]
+            start, self._left = start + len(taken), self._left - len(taken)
+            yield from self._add(taken)
 
-    def end(self) -> bytes:
-        empty = b"".join(self._begin(*file) for file in self._files)
-        return empty + bytes(self._padding + 2 * _BLOCK)
+    def end(self) -> Iterator[bytes]:
+        for empty in self._files:
+            yield from self._add(self._begin(*empty))
+        yield b"".join((*self._ready, bytes(self._padding + 2 * _BLOCK)))
+
+    def _add(self, part: bytes) -> Iterator[bytes]:
+        self._ready.append(part)
+        self._size += len(part)
+        if self._size >= _LEAST_SENT:
+            yield b"".join(self._ready)  # which does not copy a large part that is alone
+            self._ready, self._size = [], 0
 
     def _begin(self, file: NewFile, size: int) -> bytes:
         import tarfile  # too slow for every `besgate status`
@@ -58,14 +69,14 @@ class Writer:
         member.pax_headers = {} if file.modes else {_UNKNOWN_MODE: "1"}
         members = [member]
         for mode in file.modes[-2::-1]:
-            if not (folder := posixpath.dirname(folder)) or folder in self._directories:
+            if not (folder := posixpath.dirname(folder)) or self._last.startswith(f"{folder}/"):
                 break
-            self._directories.add(folder)
             members.append(above := tarfile.TarInfo(folder))
             above.type, above.mode, above.mtime = tarfile.DIRTYPE, mode, int(member.mtime)
         if re.search("[\ud800-\udfff]", file.path):
             raise InvalidRequest(f"the name {file.path!r} is not text in UTF-8")
         headers = [each.tobuf(tarfile.PAX_FORMAT, "utf-8") for each in reversed(members)]
+        self._last = member.name
         padding, self._left, self._padding = self._padding, size, -size % _BLOCK
         return b"".join((bytes(padding), *headers))
 
@@ -181,6 +192,8 @@ class Reader:
 def _checked_name(name: str) -> str:
     if len(name) > _MAX_NAME:
         raise TooLarge(f"a name in the archive has over {_MAX_NAME:,} characters")
+    if name.count("/") > _MAX_DEPTH:
+        raise TooLarge(f"{name!r:.200} in the archive is over {_MAX_DEPTH} directories deep")
     if not name or name.startswith("/") or ".." in name.split("/"):
         raise InvalidRequest(f"{name!r:.200} in the archive must be a relative path with no `..`")
     return posixpath.normpath(name)

@@ -35,7 +35,6 @@ from besgate.model.staging import check_relative
 T = TypeVar("T")
 
 _PIECE = 1024 * 1024
-_LEAST_SENT = 64 * 1024
 _FILES_TO_SEND, _FILES_TO_FETCH = 10_000, 1000
 _BYTES_IN_A_REQUEST = 64 * 1024 * 1024
 _OUTPUTS = 200
@@ -277,16 +276,12 @@ def _is_sent(local: os.stat_result, executable: bool, there: FileInfo) -> bool:
 
 def _archive(files: Sequence[tuple[LocalFile, NewFile]], progress: Progress) -> Iterator[bytes]:
     writer = tar.Writer((new, file.status.st_size) for file, new in files)
-    pieces = bytearray()
     for file, _ in files:
-        sent, size = 0, file.status.st_size
+        sent = 0
         for piece in _content(file):
-            pieces += writer.wrap(piece)
-            if len(pieces) >= _LEAST_SENT:
-                yield bytes(pieces)
-                pieces.clear()
-            progress(file.name, sent := sent + len(piece), size)
-    yield bytes(pieces) + writer.end()
+            yield from writer.wrap(piece)
+            progress(file.name, sent := sent + len(piece), file.status.st_size)
+    yield from writer.end()
 
 
 def _content(file: LocalFile) -> Iterator[bytes]:

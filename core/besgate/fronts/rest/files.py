@@ -1,5 +1,6 @@
 """The routes for a job's files, and for a user's own."""
 
+import asyncio
 import re
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
@@ -116,9 +117,13 @@ async def _archive(
     members: Iterable[tuple[NewFile, int]], contents: AsyncIterable[bytes]
 ) -> AsyncIterator[bytes]:
     writer = tar.Writer(members)
-    async for piece in contents:
-        yield writer.wrap(piece)
-    yield writer.end()
+    async for content in contents:
+        for piece in writer.wrap(content):
+            yield piece
+            await asyncio.sleep(0)  # many headers take long, and other requests wait
+    for piece in writer.end():
+        yield piece
+        await asyncio.sleep(0)
 
 
 async def unpack_job_files(call: RestCall, job_id: int, path: str) -> Unpacked:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import secrets
 from abc import abstractmethod
 from bisect import bisect
@@ -164,16 +165,15 @@ async def _to_write(
     parts: AsyncIterable[NewFile | bytes],
 ) -> AsyncIterator[tuple[tuple[Upload, ...], bytes, int]]:
     """Cut and joined into pieces. Each comes after its files, and before how many of them end."""
-    uploads, content = list[Upload](), bytearray()
+    uploads, content = list[Upload](), io.BytesIO()
     async for part in parts:
         if isinstance(part, NewFile):
             uploads.append(Upload(part, secrets.token_hex(12)))
         else:
-            content += part
-            uploads[-1].size += len(part)
-        if len(content) + len(uploads) * _FILE_BYTES >= _PIECE_BYTES:
-            yield tuple(uploads), bytes(content), len(uploads) - 1
-            last, content = uploads[-1], bytearray()
+            uploads[-1].size += content.write(part)
+        if content.tell() + len(uploads) * _FILE_BYTES >= _PIECE_BYTES:
+            yield tuple(uploads), content.getvalue(), len(uploads) - 1
+            last, content = uploads[-1], io.BytesIO()
             uploads = [Upload(last.file, last.token, last.offset + last.size)]
     if uploads:
-        yield tuple(uploads), bytes(content), len(uploads)
+        yield tuple(uploads), content.getvalue(), len(uploads)
