@@ -187,37 +187,21 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
 
     def info(self) -> JobInfo:
         """As clients see it."""
-        return JobInfo(
-            id=self.id,
-            name=self.name,
-            state=self.state,
-            substate=self.substate,
+        info = JobInfo.__new__(JobInfo)  # so that the fields which both have are copied in bulk
+        vars(info).update(
+            zip(_ALSO_SHOWN, _also_shown(self), strict=True),
             outcome=self.outcome and str(self.outcome),
-            exit_code=self.exit_code,
-            reason=self.reason,
-            owner=self.owner,
-            account=self.account,
-            project=self.project,
-            backend=self.backend,
-            native_id=self.native_id,
-            queue=self.queue,
-            hosts=self.hosts,
-            directory=self.directory,
-            parent=self.parent,
             members=by_state(self.members) if self.members else None,
-            labels=self.labels,
             attempts=self.attempt,
             waits_for=_awaited(self.phase, self.blocks),
-            notices=self.notices,
             cancel_requested=self.stop is Outcome.CANCELLED,
             usage=self._shown_usage(),
-            created_at=datetime.fromtimestamp(self.created_at, UTC),
+            created_at=_moment(self.created_at),
             started_at=_moment(self.started_at),
             ended_at=_moment(self.ended_at),
             expires_at=_moment(self.ended_at if self.expires_at == PURGED else self.expires_at),
-            removes_results=self.removes_results,
-            linked_by=self.linked_by,
         )
+        return info
 
     def _shown_usage(self) -> Usage | None:
         used, began, ended = self.usage, self.started_at, self.ended_at
@@ -231,6 +215,10 @@ class JobRecord(Struct, frozen=True, kw_only=True, gc=False):
         return any(
             is_barred(bars, name) for name in (self.owner, self.account, self.identity or "")
         )
+
+
+_ALSO_SHOWN = [name for name in JobInfo.__annotations__ if name in JobRecord.__struct_fields__]
+_also_shown = attrgetter(*_ALSO_SHOWN)
 
 
 @frozen(kw_only=True)
