@@ -9,6 +9,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -25,6 +26,7 @@ _READ_BY_A_RESTORE = {
     *("submit", "cancel", "modify", "purge", "expire", "mark root"),
     *("revoke token", "remove user", "offboard", "bar", "unbar"),
 }
+_as_json = json.JSONEncoder(default=codec.dump).encode
 _TAIL_BYTES = 1 << 18
 _ADOPTED = "it was accepted after the backup that was restored, so its description is lost"
 _UNKNOWN = {"application": "unknown", "description": "Its description was lost."}
@@ -46,16 +48,15 @@ class AuditLog:
 
     def add_all(self, action: str, details: Iterable[Mapping[str, object]]) -> None:
         """Entries that a restore relies on are on disk when this returns."""
-        entries = ({"at": datetime.now(UTC), "action": action, **each} for each in details)
-        given = ({k: v for k, v in entry.items() if v is not None} for entry in entries)
-        if not (lines := "".join(f"{json.dumps(codec.dump(entry))}\n" for entry in given)):
+        head = {"at": codec.dump(datetime.now(UTC)), "action": action}
+        entries = (head | {k: v for k, v in each.items() if v is not None} for each in details)
+        if not (lines := "".join(f"{_as_json(entry)}\n" for entry in entries)):
             return
         try:
             # Opened each time, so that it can be rotated, and `besgate user` can write it too.
-            file = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-            with os.fdopen(file, "ab") as appended:
-                appended.write(lines.encode())
-                appended.flush()
+            with open(self._path, "ab", opener=partial(os.open, mode=0o600)) as file:
+                file.write(lines.encode())
+                file.flush()
                 if action in _READ_BY_A_RESTORE:
                     os.fsync(file)
         except OSError as error:

@@ -7,8 +7,9 @@ except in an owner's total, where it is one job.
 import sys
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -45,7 +46,7 @@ JOBS = Table("jobs", JobRecord, **dict.fromkeys(_ALIKE, sys.intern))
 
 _NOTHING_SHARED = Description(job={})
 _PARTS = [part.name for part in attrs.fields(Description)]
-_parts_of = attrgetter(*_PARTS)
+_parts_of, _owner = attrgetter(*_PARTS), attrgetter("owner")
 _RESERVE = "UPDATE counters SET value = value + ? WHERE name = 'job' RETURNING value"
 _IN_EVENTS = ("parent", "owner", "state", "substate", "outcome", "exit_code", "reason")
 _LOG_NEW = f"""
@@ -96,13 +97,13 @@ class JobCommits(Repository):
     _log_has_secrets = True  # as a process that crashed may have left it
 
     def by_key(self, owner: str, key: str) -> JobRecord | None:
-        return self._by_keys(owner, [key]).get(key)
-
-    def _by_keys(self, owner: str, keys: list[str]) -> dict[str | None, JobRecord]:
-        query = "SELECT id FROM jobs WHERE owner = ? AND idempotency_key IN ?"
-        ids = self._database.column(query, owner, keys) if keys else []
-        found = JOBS.select(self._database, "WHERE id IN ?", ids) if ids else []
-        return {job.idempotency_key: job for job in found}
+        query = "SELECT id FROM jobs WHERE owner = ? AND idempotency_key = ?"
+        job_id = self._database.value(query, owner, key)  # a miss is quicker with one column
+        return (
+            next(iter(JOBS.select(self._database, "WHERE id = ?", job_id)), None)
+            if job_id
+            else None
+        )
 
     def unfinished(self, owner: str) -> int:
         return self._database.value("SELECT unfinished FROM job_counts WHERE owner = ?", owner) or 0
@@ -114,28 +115,28 @@ class JobCommits(Repository):
         A sweep must have been through `add_members`.
         """
         self._database.require_room()
-        answers, added = list[JobRecord | None](), list[_Ready]()
-        descriptions = [_as_stored(new.description, new.shared) for new in batch]
-        by_owner = grouped((new.record for new in batch), attrgetter("owner")).items()
+        answers, added, unfinished = list[JobRecord | None](), list[_Ready](), {}
+        keyed: dict[tuple[str, str | None], JobRecord] = {}
+        ready = list(_with_descriptions(batch))
         with self._database.write() as write:
-            stored, needed = JobCommits(write), sum(not new.record.members for new in batch)
+            needed = sum(not new.record.members for new in batch)
             last_id = write.value(_RESERVE, needed) - needed
-            unfinished = {owner: stored.unfinished(owner) for owner, _ in by_owner}
-            keyed = {
-                owner: stored._by_keys(
-                    owner, [j.idempotency_key for j in jobs if j.idempotency_key]
-                )
-                for owner, jobs in by_owner
-            }
-            for new, description in zip(batch, descriptions, strict=True):
-                job, runs = new.record, len(new.record.run_ids)
-                answer = keyed[job.owner].get(job.idempotency_key) if job.idempotency_key else None
+            for owner, jobs in grouped((new.record for new in batch), _owner).items():
+                unfinished[owner] = JobCommits(write).unfinished(owner)
+                if keys := [job.idempotency_key for job in jobs if job.idempotency_key]:
+                    used = JOBS.select(
+                        write, "WHERE owner = ? AND idempotency_key IN ?", owner, keys
+                    )
+                    keyed |= {(owner, job.idempotency_key): job for job in used}
+            for new, description in ready:
+                job, key, runs = new.record, new.record.idempotency_key, len(new.record.run_ids)
+                answer = keyed.get((job.owner, key)) if key else None
                 is_new = answer is None and unfinished[job.owner] + runs <= new.max_unfinished
                 if job.members:
                     _note_progress(write, job.id, time.time() if is_new else _GIVEN_UP)
                 if is_new:
                     job_id = job.id if job.members else (last_id := last_id + 1)
-                    keyed[job.owner][job.idempotency_key] = answer = _numbered(job, job_id)
+                    keyed[job.owner, key] = answer = _numbered(job, job_id)
                     added.append((answer, description, new))
                     unfinished[job.owner] += runs
                 answers.append(answer)
@@ -149,10 +150,8 @@ class JobCommits(Repository):
             first = sweep.record.id or write.value(_RESERVE, size + 1) - size
             write.insert("partial_sweeps", id=first, written_at=time.time())
         sweep.record = sweep.record.changed(id=first)
-        ready = (
-            (_numbered(new.record, job_id, first), _as_stored(new.description, sweep.shared), new)
-            for job_id, new in enumerate(members, first + 1)
-        )
+        numbered = enumerate(_with_descriptions(members, sweep.shared), first + 1)
+        ready = ((_numbered(new.record, n, first), text, new) for n, (new, text) in numbered)
         for piece in pieces(ready, lambda each: each[2].weight + len(each[1]) // 1000):
             self._database.require_room()
             with self._database.write() as write:
@@ -164,7 +163,7 @@ class JobCommits(Repository):
         if job.record.members:
             self.add_members(job, members)
         with self._database.write() as write:
-            _publish(write, [(job.record, _as_stored(job.description, job.shared), job)])
+            _publish(write, [(job.record, to_json(_beyond(None, job.description)), job)])
 
     def drop_partial_sweep(self) -> bool:
         """Delete a piece of one whose writer has failed or died. False if there is none."""
@@ -189,10 +188,8 @@ class JobCommits(Repository):
             FROM descriptions JOIN jobs ON id = job_id WHERE job_id IN ?"""
         rows, shared = self._database.read(query, list(ids)), {}
         if sweeps := list({sweep for *_, sweep in rows if sweep}):
-            query = (
-                "SELECT job_id, shared FROM descriptions WHERE job_id IN ? AND shared IS NOT NULL"
-            )
-            shared = {n: _read(stored) for n, stored in self._database.read(query, sweeps)}
+            query = "SELECT job_id, shared FROM descriptions WHERE job_id IN ?"
+            shared = {n: _read(text) for n, text in self._database.read(query, sweeps) if text}
         return [(job_id, own, shared.get(sweep)) for job_id, own, sweep in rows]
 
     def save(self, commit: Commit) -> None:
@@ -201,7 +198,9 @@ class JobCommits(Repository):
         steps["job_id"] = [job.id for job in commit.steps]
         steps["at"] = [commit.now or job.created_at for job in commit.steps]
         revised = self._stored_descriptions(commit.descriptions) if commit.descriptions else ()
-        descriptions = [(_as_stored(commit.descriptions[n], shared), n) for n, _, shared in revised]
+        descriptions = [
+            (to_json(_beyond(base, commit.descriptions[n])), n) for n, _, base in revised
+        ]
         with self._database.write() as write:
             JOBS.update(write, changes)
             write.insert_many("events", steps)
@@ -278,11 +277,9 @@ def _note_progress(write: Connection, sweep: int, written_at: float) -> None:
 def _insert(write: Connection, added: Sequence[_Ready]) -> None:
     jobs, descriptions, news = zip(*added, strict=True)
     JOBS.insert(write, jobs)
-    shared = [new.shared and _as_stored(new.shared) for new in news]
-    ids = [job.id for job in jobs]
-    write.insert_many(
-        "descriptions", {"job_id": ids, "description": descriptions, "shared": shared}
-    )
+    shared = [new.shared and to_json(_beyond(None, new.shared)) for new in news]
+    columns = {"job_id": [job.id for job in jobs], "description": descriptions, "shared": shared}
+    write.insert_many("descriptions", columns)
     labels = [(job.id, *label) for job in jobs if job.labels for label in job.labels.items()]
     write.insert_rows("labels", ("job_id", "name", "value"), labels)
     sealed = [(job.id, new.sealed) for job, _, new in added if new.sealed]
@@ -301,36 +298,42 @@ def _publish(write: Connection, added: Sequence[_Ready]) -> None:
         if new.surroundings:
             write.insert("surroundings", job_id=job.id, sealed=new.surroundings)
         if new.dependencies:
-            awaited = [on for on, _ in new.dependencies]
-            outcomes = dict[int, Any](
-                write.read("SELECT id, outcome FROM jobs WHERE id IN ?", awaited)
-            )
+            query, awaited = "SELECT id, outcome FROM jobs WHERE id IN ?", new.dependencies
+            outcomes: dict[int, Any] = dict(write.read(query, [on for on, _ in awaited]))
             # One that has been removed since the front saw it has left no outcome.
-            rows = [
-                (job.id, *each, outcomes.get(each[0], Outcome.LOST)) for each in new.dependencies
-            ]
+            rows = [(job.id, on, kind, outcomes.get(on, Outcome.LOST)) for on, kind in awaited]
             write.insert_rows("dependencies", ("job_id", "awaited_id", "kind", "outcome"), rows)
         follows = ranges and ranges[-1][1] + 1 == job.id
         ranges.append([ranges.pop()[0] if follows else job.id, job.run_ids[-1]])
     write.run_many(_LOG_NEW, ranges)
-    for owner, jobs in grouped((job for job, *_ in added), attrgetter("owner")).items():
+    for owner, jobs in grouped((job for job, *_ in added), _owner).items():
         write.run(_COUNT_OWNED, owner, len(jobs), sum(len(job.run_ids) for job in jobs))
 
 
-def _as_stored(description: Description, shared: Description | None = None) -> str:
-    """What it has beyond `shared`. A null takes one of the job's fields away."""
+def _with_descriptions(
+    jobs: Iterable[NewJob], shared: Description | None = None
+) -> Iterator[tuple[NewJob, str]]:
+    """Each with the text that is stored. What like jobs have in common is worked out once."""
+    for _, alike in groupby(jobs, lambda new: id(new.description)):
+        parts = None
+        for new in alike:
+            parts = parts or _beyond(shared or new.shared, new.description)
+            yield new, to_json(parts | {"job": {**parts["job"], **new.own}})
+
+
+def _beyond(shared: Description | None, description: Description) -> dict[str, Any]:
+    """The parts in which it differs. A null takes one of the job's fields away."""
     base, job = shared or _NOTHING_SHARED, description.job
     parts = zip(_PARTS, _parts_of(description), _parts_of(base), strict=True)
-    own = {name: part for name, part, usual in parts if part != usual}
-    if shared:
-        own["job"] = {name: value for name, value in job.items() if value != base.job.get(name)}
-        own["job"].update(dict.fromkeys(base.job.keys() - job.keys()))
-    return to_json(own)
+    fields = {
+        name: job.get(name) for name in {**base.job, **job} if job.get(name) != base.job.get(name)
+    }
+    return {name: part for name, part, usual in parts if part != usual} | {"job": fields}
 
 
 def _read(stored: str, shared: Description | None = None) -> Description:
     base, own = shared or _NOTHING_SHARED, from_json(stored)
-    job = {name: v for name, v in {**base.job, **own.get("job", {})}.items() if v is not None}
+    job = {name: v for name, v in {**base.job, **own["job"]}.items() if v is not None}
     return Description(**dict(zip(_PARTS, _parts_of(base), strict=True)) | own | {"job": job})
 
 

@@ -250,6 +250,8 @@ class NewJob(Struct, kw_only=True, gc=False):
     record: JobRecord
     """The store gives it its id and its parent. Its paths may hold `NEW_ID`."""
     description: Description
+    own: Mapping[str, Any] = {}
+    """Fields of its job that replace the description's, which like jobs then share."""
     shared: Description | None = None
     """For a sweep: it and its members are stored as their differences from this."""
     sealed: bytes | None = None

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import attrs
@@ -58,7 +59,7 @@ class Caller:
         """Their name before the map, which may give several identities one `name`."""
         return self.on_behalf_of or self.identity.name
 
-    @property
+    @cached_property
     def submitter(self) -> Submitter:
         shared = frozenset(
             account for account in self.accounts if self.is_limited or self.shares(account)

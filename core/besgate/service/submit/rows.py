@@ -2,14 +2,14 @@
 
 import hashlib
 import itertools
-import json
+import random
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 from attrs import define, frozen
@@ -17,7 +17,7 @@ from msgspec import structs
 
 from besgate.hookspecs import StateModel
 from besgate.jsdl import Reading
-from besgate.model import Job, Phase, Resources, State, Trait, clock, codec, paths
+from besgate.model import Job, Phase, State, Trait, clock, codec, paths
 from besgate.model.job import DEPENDENCY_FIELDS, PATH_FIELDS, SECRET_FIELDS
 from besgate.model.staging import redacted
 from besgate.process.login import Login
@@ -26,6 +26,9 @@ from besgate.service.submit.admission import AdmittedJob
 from besgate.store import Block, Description, JobRecord, NewJob, SecretKey
 from besgate.store.bes_states import first_status
 from besgate.store.records import NEW_ID, agreed
+
+if TYPE_CHECKING:
+    from besgate.service.submit.sweeps import Members
 
 _JOBS_PER_BATCH = 1000
 _TURN = int(Block.TURN)
@@ -40,9 +43,7 @@ OwnValues = dict[str, Any]
 
 def differences(old: Job, new: Job) -> OwnValues:
     usual = vars(old)
-    return {
-        n: value for n, value in vars(new).items() if value is not usual[n] and value != usual[n]
-    }
+    return {n: v for n, v in vars(new).items() if v is not usual[n] and v != usual[n]}
 
 
 def secret_fields(job: Job) -> dict[str, Any]:
@@ -82,9 +83,9 @@ def columns(
         "queue": resources.queue,
         "slots": slots,
         "priority": resources.priority or 0,
-        "resources": codec.dump(admitted.counted, defaults=False),
+        "resources": (counted := codec.dump(admitted.counted, defaults=False)),
         "array_key": group and _key((group, slots, script, *sorted(description.options.items()))),
-        "line": _key((*user, _roughly(admitted.counted), *_options(admitted, description))),
+        "line": _key((*user, _roughly(counted), *_options(admitted, description))),
     }
 
 
@@ -97,15 +98,15 @@ def _options(admitted: AdmittedJob, description: Description) -> list[str]:
     return sorted({*description.options, *values})
 
 
-def _roughly(resources: Resources) -> str:
+def _roughly(resources: dict[str, Any]) -> str:
     """With amounts only to a factor of two, or a user's jobs could each be a line of its own."""
-    asked = codec.dump(resources, defaults=False).items()
+    asked = resources.items()
     return repr([(n, int(v).bit_length() if isinstance(v, int | float) else v) for n, v in asked])
 
 
 @lru_cache(maxsize=16)
 def _key(facts: tuple[object, ...]) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 @frozen
@@ -219,14 +220,10 @@ class RowMaker:
         return self._new(row, own, home, group, {"created_at": _now(), **more})
 
     def sweep(
-        self,
-        whole: Job,
-        rows: Sequence[NewRow],
-        members: Iterable[tuple[NewRow, OwnValues]],
-        is_scattered: bool,
-        **more: Any,
+        self, whole: Job, members: "Members", **more: Any
     ) -> tuple[JobRecord, Iterator[NewJob]]:
-        """Its own record, and its members. `is_scattered` says that some name own directories."""
+        """Its own record, and its members."""
+        rows, is_scattered = members.rows, "working_directory" in members.varied
         home, shared = _new_home(rows[0]), {"created_at": _now()}
         at_once, group = whole.max_concurrent or len(rows), secrets.token_hex(8)
 
@@ -235,6 +232,7 @@ class RowMaker:
             return self._new(row, own, paths.member_directory(home, number), group, shared | turn)
 
         records = {id(row): row.record for row in rows}.values()
+        status = first_status(self._model, Phase.HELD if whole.hold else Phase.WAITING)
         blocks = rows[0].record.blocks & ~(Block.STAGE_IN | Block.ACTIVATION)
         directory = None if is_scattered else agreed(job.directory for job in records)
         is_shared = directory is not None and not directory.startswith(f"{_HOME}/")
@@ -254,34 +252,32 @@ class RowMaker:
             stages_out=False,
             blocks=blocks,
             phase=Phase.WAITING,
-            substate=first_status(
-                self._model, Phase.HELD if whole.hold else Phase.WAITING
-            ).substate,
+            substate=status.substate,
         )
-        return own, (member(number, *each) for number, each in enumerate(members, start=1))
+        return own, map(member, itertools.count(1), rows, members.own_values())
 
     def _new(
         self, row: NewRow, own: OwnValues, home: str, group: str | None, more: dict[str, Any]
     ) -> NewJob:
-        job, record, was, sealed = row.job_with(own), row.record, row.description, None
-        directory = record.directory and paths.working_directory(home, job)
+        record, sealed, job = row.record, None, row.job
+        directory = record.directory.replace(_HOME, home)
+        if own.keys() & {"working_directory", "staging"}:
+            job = row.job_with(own)
+            directory = directory and paths.working_directory(home, job)
+        if job.staging and has_credentials(job):
+            sealed = self._secret_key.seal(job.staging)
+            own = own | {"staging": tuple(map(redacted, job.staging))}
         record = structs.replace(
             record,
-            name=job.name,
-            labels=job.labels,
+            name=own.get("name", job.name),
+            labels=own.get("labels", job.labels),
             home=home,
             directory=directory,
             array_key=group and _key((group, record.array_key)),
             **more,
         )
-        if job.staging and has_credentials(job):
-            sealed = self._secret_key.seal(job.staging)
-            own = own | {"staging": tuple(map(redacted, job.staging))}
-        fields = {**was.job, **codec.dump(own, defaults=False)}
-        description = Description(
-            job=fields, options=was.options, launch=was.launch, posix=was.posix
-        )
-        return NewJob(record=record, description=description, sealed=sealed)
+        fields = codec.dump(own, defaults=False)
+        return NewJob(record=record, description=row.description, own=fields, sealed=sealed)
 
 
 def _now() -> float:
@@ -290,4 +286,4 @@ def _now() -> float:
 
 def _new_home(row: NewRow) -> str:
     # Ids start again if the state is ever replaced, and old claims must not apply then.
-    return f"{row.root}/{NEW_ID}-{secrets.token_hex(4)}"
+    return f"{row.root}/{NEW_ID}-{random.getrandbits(32):08x}"

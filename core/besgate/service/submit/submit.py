@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import starmap
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import attrs
@@ -62,6 +63,7 @@ _FEW_ENTRIES = 100
 _OF_THE_WHOLE_SWEEP = Job.fields_with(Trait.SWEEP_WIDE)
 _STREAM_FIELDS = ("stdout", "stderr")
 _NONE = Description(job={})
+_extensions = attrgetter("job.extensions")
 
 _Prepared = NewJob | JobRecord | BesgateError
 """A job that is ready to be stored, the earlier one that its request repeats, or its refusal."""
@@ -125,16 +127,13 @@ class GroupCommit:
         new = [job for _, job in every if isinstance(job, NewJob)]
         stored, answers, entries = iter(self._jobs.add(new) if new else ()), _Answers(), []
         for caller, job in every:
-            answers.append(
-                answer := _answer(caller, job, next(stored)) if isinstance(job, NewJob) else job
-            )
+            answer = _answer(caller, job, next(stored)) if isinstance(job, NewJob) else job
+            answers.append(answer)
             if isinstance(job, JobRecord):  # the front may have died before it logged the first
-                description = self._jobs.descriptions([job.id]).get(job.id, _NONE)
-                entries.append(
-                    who(caller) | _for_a_restore(job, description.job) | {"repeat": True}
-                )
+                fields = self._jobs.descriptions([job.id]).get(job.id, _NONE).job
+                entries.append(_for_a_restore(caller, job, fields) | {"repeat": True})
             elif isinstance(job, NewJob) and isinstance(answer, JobRecord):
-                entries.append(who(caller) | _for_a_restore(answer, job.description.job))
+                entries.append(_for_a_restore(caller, answer, {**job.description.job, **job.own}))
         self._audit.add_all("submit", entries)
         return answers
 
@@ -184,7 +183,7 @@ class Submitting:
     async def submit(self, caller: Caller, request: Reading, key: str | None) -> JobInfo:
         caller.require(Permission.SUBMIT, "submit jobs")
         job, unstored = request.job, Unstored()
-        prepare = partial(self._prepare, caller, request, check_key(key), unstored, None)
+        prepare = partial(self._prepare, caller, unstored, request, check_key(key), None)
         # A small job takes less time than a thread's round trip. A script may make a sweep.
         is_small = job.entries + len(job.arguments) + len(job.labels) < _FEW_ENTRIES
         try:
@@ -214,7 +213,7 @@ class Submitting:
 
         def prepare(index: int, read: Callable[[], Reading]) -> _Prepared:
             try:
-                return self._prepare(caller, read(), key and f"{key} #{index}", unstored, batch)
+                return self._prepare(caller, unstored, read(), key and f"{key} #{index}", batch)
             except BesgateError as refusal:
                 return refusal
 
@@ -237,9 +236,9 @@ class Submitting:
     def _prepare(
         self,
         caller: Caller,
+        added: Unstored,
         request: Reading,
         key: str | None,
-        unstored: Unstored,
         batch: _Batch | None,
     ) -> _Prepared:
         caller.require_template(request.job)
@@ -250,7 +249,7 @@ class Submitting:
         if not self.accepting:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
 
-        choice = self._chooser.route(request, caller, partial(self._standings.add, unstored))
+        choice = self._chooser.route(request, caller, partial(self._standings.add, added))
         request, job = choice.request, choice.request.job
         if batch:
             batch.count(request)
@@ -267,11 +266,8 @@ class Submitting:
             raise _over_limit(caller, limit)  # before all the work
         else:
             members = self._members(caller, choice)
-            rows, is_scattered = members.rows, "working_directory" in members.varied
-            has_extensions = "extensions" in members.varied or any(r.job.extensions for r in rows)
-            record, each = self._rows.sweep(
-                job, rows, members.with_own_values(), is_scattered, **own
-            )
+            has_extensions = "extensions" in members.varied or any(map(_extensions, members.rows))
+            record, each = self._rows.sweep(job, members, **own)
             description = _describe_sweep(request, members)
             new = NewJob(record=record, description=description, shared=row.description)
             self._store.jobs.add_members(new, each)
@@ -303,10 +299,8 @@ class Submitting:
             reach = ()
             if any(places_of(asked)) or any(places_of(admitted.job)):
                 self._admission.staging.check_addresses(asked)
-                homes = partial(self._homes, caller)
-                reach = reach_of(
-                    with_home(asked), admitted.job, admitted.forwarded, root, homes, why
-                )
+                asked, homes = with_home(asked), partial(self._homes, caller)
+                reach = reach_of(asked, admitted.job, admitted.forwarded, root, homes, why)
         if admitted.forwarded:
             account = account_of(admitted.backend, caller.name)
             root = self._config.state / "forwarded"
@@ -375,14 +369,14 @@ def _conflict(caller: Caller, stored: JobRecord, digest: str | None) -> KeyConfl
     return None
 
 
-def _for_a_restore(job: JobRecord, fields: Mapping[str, Any]) -> dict[str, Any]:
+def _for_a_restore(caller: Caller, job: JobRecord, fields: Mapping[str, Any]) -> dict[str, Any]:
     """With this in the audit log, a job that a backup lacks can be adopted."""
     streams = {name: fields[name] for name in _STREAM_FIELDS if name in fields}
     if patterns := [name for name in fields.get("patterns", ()) if name in streams]:
         streams["patterns"] = patterns
     if streams:
         streams["working_directory"] = job.directory
-    return {
+    return who(caller) | {
         "job": job.id,
         "members": job.members and sum(job.members.values()),
         "account": job.account,

@@ -73,15 +73,15 @@ class Members(Sequence[Job]):
         own = pickle.loads(self._own[index]) | {"staging": job.staging}
         self._own[index] = pickle.dumps(own)
 
-    def with_own_values(self) -> Iterator[tuple[NewRow, OwnValues]]:
-        return zip(self.rows, map(pickle.loads, self._own), strict=True)
+    def own_values(self) -> Iterator[OwnValues]:
+        return map(pickle.loads, self._own)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self[at] for at in range(len(self))[index]]
+            return list(self)[index]
         return self.rows[index].job_with(pickle.loads(self._own[index]))
 
 
