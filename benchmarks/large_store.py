@@ -27,7 +27,7 @@ def job(number, size):
     place = number % (size // SELECTED)
     owner = "bob" if place == 1 else "alice"
     record = JobRecord(
-        id=number,
+        id=0,
         owner=owner,
         account=owner,
         line=owner,

@@ -116,7 +116,7 @@ def test_50000_waiting_jobs_do_not_come_before_anothers_first(with_slots, gate):
                 "native_id": None,
                 "started_at": None,
             }
-            return like.changed(home=f"{like.home}-{number}", idempotency_key=None, **fresh)
+            return like.changed(id=0, home=f"{like.home}-{number}", idempotency_key=None, **fresh)
 
         new = NewJob(record=record(NEW_ID), description=description)
         backlog = store.jobs.add([new] * 50_000)

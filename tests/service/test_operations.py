@@ -52,7 +52,7 @@ def make_a_past(database):
     now = time.time()
     fields = dict.fromkeys(("owner", "account", "home", "directory", "line"), "past")
     fields |= {"phase": Phase.DONE, "state": State.FINISHED, "outcome": "succeeded"}
-    record = JobRecord(id=1, backend="old", created_at=now, expires_at=now + 1e6, **fields)
+    record = JobRecord(id=0, backend="old", created_at=now, expires_at=now + 1e6, **fields)
     new = NewJob(record=record, description=Description(job={}))
     with contextlib.closing(Store(database)) as store:
         store.jobs.add([new])

@@ -73,7 +73,7 @@ def preview(
         raise
     request, sections = choice.request, _as_read(choice.rewrite, choice.notices)
     if choice.candidates:
-        sections["Where it would go"] = _choice(choice)
+        sections["Where it would go"] = _choice(choice, admission)
     if form:
         return _written(request, form, hooks.job_extensions)
     if count:
@@ -111,12 +111,13 @@ def _inventory(config: Config, name: str) -> Inventory | None:
         return None
 
 
-def _choice(route: Choice) -> str:
+def _choice(route: Choice, admission: Admission) -> str:
     lines = []
-    for place, each in enumerate(route.candidates):
-        load = f"load {each.standing.load:.2f}" if each.standing.healthy else "down"
+    for place, (job, standing) in enumerate(route.candidates):
+        load = f"load {standing.load:.2f}" if standing.healthy else "down"
         verdict = "could take it" if place else "CHOSEN"
-        lines.append(f"{each.backend}: {verdict} (preference {each.preference:g}, {load})")
+        preference = admission.backends[job.backend].settings.preference + job.preference
+        lines.append(f"{job.backend}: {verdict} (preference {preference:g}, {load})")
     lines += [f"{name}: {refusal}" for name, refusal in route.refusals.items()]
     return "".join(f"{plain(line)}\n" for line in lines)
 

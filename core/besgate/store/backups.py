@@ -164,7 +164,9 @@ def _add_accepted(
         if last[job.record.owner, job.record.idempotency_key] != job.record.id:
             job.record = job.record.changed(idempotency_key=None)
         write.run(free_key, job.record.owner, job.record.idempotency_key)
-        StoredJobs(write).add_again(job, members)
+        if job.record.members:
+            StoredJobs(write).add_members(job, members)
+        StoredJobs(write).add([job])
 
 
 def _do_again(write: Connection, replay: AuditReplay) -> None:

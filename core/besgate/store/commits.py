@@ -9,7 +9,6 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -49,6 +48,7 @@ _PARTS = [part.name for part in attrs.fields(Description)]
 _parts_of, _owner = attrgetter(*_PARTS), attrgetter("owner")
 _RESERVE = "UPDATE counters SET value = value + ? WHERE name = 'job' RETURNING value"
 _IN_EVENTS = ("parent", "owner", "state", "substate", "outcome", "exit_code", "reason")
+_shown = attrgetter(*_IN_EVENTS)
 _LOG_NEW = f"""
     INSERT INTO events (job_id, at, {", ".join(_IN_EVENTS)})
     SELECT id, created_at, {", ".join(_IN_EVENTS)} FROM jobs WHERE id BETWEEN ? AND ? ORDER BY id"""
@@ -112,14 +112,14 @@ class JobCommits(Repository):
         """Store jobs in one commit, and return their records. A key that its owner has used gives
         the earlier job instead, and a job that is over its owner's limit gives None.
 
-        A sweep must have been through `add_members`.
+        One that has an id keeps it, as in a restore. A sweep has its own from `add_members`.
         """
         self._database.require_room()
         answers, added, unfinished = list[JobRecord | None](), list[_Ready](), {}
         keyed: dict[tuple[str, str | None], JobRecord] = {}
         ready = list(_with_descriptions(batch))
         with self._database.write() as write:
-            needed = sum(not new.record.members for new in batch)
+            needed = sum(not new.record.id for new in batch)
             last_id = write.value(_RESERVE, needed) - needed
             for owner, jobs in grouped((new.record for new in batch), _owner).items():
                 unfinished[owner] = JobCommits(write).unfinished(owner)
@@ -135,7 +135,7 @@ class JobCommits(Repository):
                 if job.members:
                     _note_progress(write, job.id, time.time() if is_new else _GIVEN_UP)
                 if is_new:
-                    job_id = job.id if job.members else (last_id := last_id + 1)
+                    job_id = job.id or (last_id := last_id + 1)
                     keyed[job.owner, key] = answer = _numbered(job, job_id)
                     added.append((answer, description, new))
                     unfinished[job.owner] += runs
@@ -157,13 +157,6 @@ class JobCommits(Repository):
             with self._database.write() as write:
                 _note_progress(write, first, time.time())
                 _insert(write, piece)
-
-    def add_again(self, job: NewJob, members: Iterable[NewJob]) -> None:
-        """With the id that it had before a restore."""
-        if job.record.members:
-            self.add_members(job, members)
-        with self._database.write() as write:
-            _publish(write, [(job.record, to_json(_beyond(None, job.description)), job)])
 
     def drop_partial_sweep(self) -> bool:
         """Delete a piece of one whose writer has failed or died. False if there is none."""
@@ -194,16 +187,12 @@ class JobCommits(Repository):
 
     def save(self, commit: Commit) -> None:
         changes = {job.id: _changes(commit.before[job.id], job) for job in commit.changed.values()}
-        steps = {name: [getattr(job, name) for job in commit.steps] for name in _IN_EVENTS}
-        steps["job_id"] = [job.id for job in commit.steps]
-        steps["at"] = [commit.now or job.created_at for job in commit.steps]
+        steps = [(job.id, commit.now, *_shown(job)) for job in commit.steps]
         revised = self._stored_descriptions(commit.descriptions) if commit.descriptions else ()
-        descriptions = [
-            (to_json(_beyond(base, commit.descriptions[n])), n) for n, _, base in revised
-        ]
+        texts = [(to_json(_beyond(base, commit.descriptions[n])), n) for n, _, base in revised]
         with self._database.write() as write:
             JOBS.update(write, changes)
-            write.insert_many("events", steps)
+            write.insert_rows("events", ("job_id", "at", *_IN_EVENTS), steps)
             write.run_many(
                 "UPDATE requests SET answered_at = ?, refusal = ? WHERE number = ?",
                 [
@@ -212,7 +201,7 @@ class JobCommits(Repository):
                 ],
             )
             watch_for(write, list(map(attrs.astuple, commit.strays)))
-            write.run_many("UPDATE descriptions SET description = ? WHERE job_id = ?", descriptions)
+            write.run_many("UPDATE descriptions SET description = ? WHERE job_id = ?", texts)
             if ended := [job for job in commit.changed.values() if job.outcome]:
                 self._end(write, ended)
 
@@ -221,7 +210,8 @@ class JobCommits(Repository):
         expire = "UPDATE jobs SET expires_at = coalesce(expires_at, ?) WHERE id = ?"
         write.run_many(expire, [(job.expires_at, job.id) for job in ended])
         runs = [job for job in ended if job.members is None]
-        _count_owned(write, -1, listed=(), unfinished=(job.owner for job in runs))
+        owners = Counter(map(_owner, runs)).items()
+        write.run_many(_COUNT_OWNED, [(owner, 0, -times) for owner, times in owners])
         kinds = Counter((job.backend, job.outcome) for job in runs)
         write.run_many(_COUNT_ENDED, [(*kind, times, times) for kind, times in kinds.items()])
         settle = "UPDATE dependencies SET outcome = ? WHERE awaited_id = ?"
@@ -243,8 +233,8 @@ class JobCommits(Repository):
                 write.run(_KEEP_USAGE, piece)
                 write.run(_KEEP_LEFTOVERS, list({*left} & {*piece}))
                 gone = write.read(remove, piece)
-                listed = (owner for owner, parent, *_ in gone if not parent)
-                _count_owned(write, -1, listed=listed, unfinished=())
+                listed = Counter(owner for owner, parent, *_ in gone if not parent).items()
+                write.run_many(_COUNT_OWNED, [(owner, -times, 0) for owner, times in listed])
                 kinds = Counter((backend, end) for *_, backend, end, sweep in gone if not sweep)
                 write.run_many(
                     "UPDATE ended_counts SET kept = kept - ? WHERE backend = ? AND outcome = ?",
@@ -314,11 +304,11 @@ def _with_descriptions(
     jobs: Iterable[NewJob], shared: Description | None = None
 ) -> Iterator[tuple[NewJob, str]]:
     """Each with the text that is stored. What like jobs have in common is worked out once."""
-    for _, alike in groupby(jobs, lambda new: id(new.description)):
-        parts = None
-        for new in alike:
-            parts = parts or _beyond(shared or new.shared, new.description)
-            yield new, to_json(parts | {"job": {**parts["job"], **new.own}})
+    last = None
+    for new in jobs:
+        if new.description is not last:
+            parts = _beyond(shared or new.shared, last := new.description)
+        yield new, to_json(parts | {"job": {**parts["job"], **new.own}})
 
 
 def _beyond(shared: Description | None, description: Description) -> dict[str, Any]:
@@ -340,15 +330,6 @@ def _read(stored: str, shared: Description | None = None) -> Description:
 def _changes(before: JobRecord, job: JobRecord) -> dict[str, Any]:
     values = zip(JOBS.fields, structs.astuple(before), structs.astuple(job), strict=True)
     return {name: new for name, old, new in values if old != new and name != "expires_at"}
-
-
-def _count_owned(
-    write: Connection, step: int, *, listed: Iterable[str], unfinished: Iterable[str]
-) -> None:
-    """Change each of an owner's two counts by `step`, for each time that it names them."""
-    jobs, runs = Counter(listed), Counter(unfinished)
-    owners = jobs.keys() | runs.keys()
-    write.run_many(_COUNT_OWNED, [(each, step * jobs[each], step * runs[each]) for each in owners])
 
 
 def watch_for(write: Connection, strays: Sequence[Row]) -> None:

@@ -71,7 +71,7 @@ def routed(config, parameters):
     own = Login.current()
     caller = Caller(name="ann", role=Role.USER, identity=Identity(""), accounts={own.user: own})
     job = Job("true", extensions={"genesis": parameters})
-    return router.route(Reading(job), caller).admitted.backend
+    return router.route(Reading(job), caller, lambda *_: None).shared.admitted.backend
 
 
 def test_a_job_is_routed_to_the_backend_that_matches():

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from attrs import frozen
 from msgspec import Struct, structs
@@ -95,20 +95,6 @@ class Standings:
                 self._unstored[backend] -= count
 
 
-@frozen(kw_only=True)
-class Candidate:
-    """A backend that would take the job."""
-
-    backend: str
-    preference: float
-    standing: Standing
-    is_full: bool
-
-    @property
-    def rank(self) -> tuple[bool, bool, float, float]:
-        return not self.standing.healthy, self.is_full, -self.preference, self.standing.load
-
-
 class Choice(Struct, kw_only=True):
     """A job, as its backend has admitted it."""
 
@@ -123,8 +109,8 @@ class Choice(Struct, kw_only=True):
     """Of the job or a recent one like it; or of its first member, which decides the route."""
     own: OwnValues = {}
     notices: tuple[str, ...]
-    candidates: Sequence[Candidate] = ()
-    """The best first."""
+    candidates: Sequence[tuple[AdmittedJob, Standing]] = ()
+    """For each backend that would take it, the best first."""
     refusals: dict[str, BesgateError] = {}
 
 
@@ -160,18 +146,18 @@ class BackendChooser:
         if not willing:
             raise _none_can(refusals)
         with self._choosing:
-            candidates = (self._candidate(choice.shared.admitted) for choice in willing.values())
-            ranked = sorted(candidates, key=lambda candidate: candidate.rank)
-            add(ranked[0].backend, (best := willing[ranked[0].backend]).size or 1)
+            admitted = (choice.shared.admitted for choice in willing.values())
+            ranked = sorted(
+                ((job, self._standing(job.backend)) for job in admitted), key=self._rank
+            )
+            add(backend := ranked[0][0].backend, (best := willing[backend]).size or 1)
         self._admission.confirm(best.shared.admitted, request, caller.submitter)
         return structs.replace(best, candidates=ranked, refusals=refusals)
 
-    def confinement(self, submitter: Submitter, account: str) -> str | None:
-        """As `Admission.confinement`."""
+    def _confinement(self, submitter: Submitter, account: str) -> str | None:
         if (key := (submitter, account)) not in (recent := self._recent()):
             recent[key] = self._admission.confinement(submitter, account)
-        why: str | None = recent[key]
-        return why
+        return cast("str | None", recent[key])
 
     def _recent(self) -> dict[Hashable, Any]:
         """What the plugins have answered within this second, and since they last reloaded."""
@@ -186,7 +172,7 @@ class BackendChooser:
         admitted, login = self._admission.admit(
             request, caller.submitter, caller.login, is_choice=is_choice
         )
-        why = self.confinement(caller.submitter, login.user)
+        why = self._confinement(caller.submitter, login.user)
         # What a job reaches with no shell can depend on any of its values.
         if why and (any(places_of(request.job)) or any(places_of(admitted.job))):
             return SharedAdmission(request, admitted, login, why, None)
@@ -221,12 +207,11 @@ class BackendChooser:
             return self._admit(asked, caller, is_choice, late)  # a script reads otherwise then
         notice = f"the job has a login's environment, and not your shell's, as {why}"
         index = admission.backends[admitted.backend].index_variable
+        has_no_other = asked.job.sweep.keys() <= {index}
         return Choice(
             request=request,
             rewrite=rewrite,
-            is_array=bool(
-                asked.job.script and request.job.sweep and asked.job.sweep.keys() <= {index}
-            ),
+            is_array=bool(asked.job.script and request.job.sweep and has_no_other),
             size=size,
             shared=shared,
             notices=(notice, *rewrite.notices) if why else rewrite.notices,
@@ -237,7 +222,7 @@ class BackendChooser:
         assert job.surroundings
         if (account := job.surroundings.account) not in caller.accounts:
             return _OTHER_ACCOUNT
-        return self.confinement(caller.submitter, account) or ""
+        return self._confinement(caller.submitter, account) or ""
 
     def _obstacle(self, admitted: AdmittedJob, is_same_account: bool) -> str | None:
         """What only admission can tell against the surroundings."""
@@ -251,15 +236,11 @@ class BackendChooser:
             return "it runs in a sandbox"
         return None if admitted.job.surroundings else "the site leaves that out"
 
-    def _candidate(self, admitted: AdmittedJob) -> Candidate:
-        settings = self._admission.backends[admitted.backend].settings
-        standing = self._standing(admitted.backend)
-        return Candidate(
-            backend=admitted.backend,
-            preference=settings.preference + admitted.preference,
-            standing=standing,
-            is_full=settings.spill_at is not None and standing.pending >= settings.spill_at,
-        )
+    def _rank(self, candidate: tuple[AdmittedJob, Standing]) -> tuple[bool, bool, float, float]:
+        job, standing = candidate
+        settings = self._admission.backends[job.backend].settings
+        is_full = settings.spill_at is not None and standing.pending >= settings.spill_at
+        return not standing.healthy, is_full, -settings.preference - job.preference, standing.load
 
 
 def _none_can(refusals: dict[str, BesgateError]) -> BesgateError:

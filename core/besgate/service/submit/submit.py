@@ -9,7 +9,7 @@ import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from itertools import starmap
+from itertools import islice, starmap
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -110,16 +110,16 @@ class GroupCommit:
         while self._waiting:
             batch = next(pieces(self._waiting, lambda request: sum(map(_weight, request[1]))))
             del self._waiting[: len(batch)]
+            every = [(caller, job) for caller, jobs, _ in batch for job in jobs]
             try:
-                every = [(caller, job) for caller, jobs, _ in batch for job in jobs]
                 answers = iter(await asyncio.to_thread(self._write, every))
-            except Exception as error:
-                for future in (future for *_, future in batch if not future.cancelled()):
-                    future.set_exception(error)
-            else:
-                for own, future in [([next(answers) for _ in jobs], f) for _, jobs, f in batch]:
+                for _, jobs, future in batch:
+                    own = list(islice(answers, len(jobs)))
                     if not future.cancelled():
                         future.set_result(own)
+            except Exception as error:
+                for future in (future for *_, future in batch if not future.done()):
+                    future.set_exception(error)
             self._engine.wake()
             self._feed.wake()
 
