@@ -97,7 +97,11 @@ def test_nobody_sees_a_member_before_the_last_is_stored(front, ann, database, mi
     def look():
         seen.append(database.value("SELECT count(*) FROM jobs"))
         assert (store.jobs.get([1, 2]), store.jobs.heads("local", "ready")) == ({}, [])
-        assert (store.events.last(), store.counts.unfinished(), store.jobs.active()) == (0, [], [])
+        assert (store.events.last(), store.counts.unfinished(), store.jobs.active(["local"])) == (
+            0,
+            [],
+            [],
+        )
         assert store.search.newest_ids([], 9, None) == []
 
     midway(look)

@@ -78,6 +78,7 @@ def test_the_first_format_is_upgraded_with_its_secrets_sealed(empty, tmp_path):
     }
     variables = {"default_environment": {"A": "s3cret"}}
     with database_at(empty) as database, database.write() as write:
+        job |= {"labels": "{}", "resources": "{}"}
         write.insert("jobs", **job | {"phase": "ready", "state": "Pending"})
         write.insert("descriptions", job_id=1, description=to_json({"job": variables}))
         write.insert("plugin_records", plugin="notify", key="k", value='{"url": "s3cret"}')

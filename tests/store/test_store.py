@@ -85,6 +85,7 @@ def test_a_newer_format_is_refused(new_place):
 def test_a_job_reads_back_as_it_was_stored(stores):
     one, other = stores
     large = {"slots": 2**53, "priority": -(2**40), "exit_code": 2**32, "created_at": 0.1 + 0.2}
+    large |= {"name": "null", "reason": "1", "queue": "true"}  # which stay text
     job = new_job(**large, blocks=Block.ACTIVATION, phase="waiting", resources={"é": [1]})
     (stored,) = one.jobs.add([replace(job, sealed=b"\0\xff")])
     assert other.jobs.get([stored.id]) == {stored.id: stored}
