@@ -2,17 +2,16 @@
 
 import contextlib
 
+from besgate.config import StagingConfig
 from besgate.registry import Hooks
 from besgate.worker import staging
-from besgate.worker.staging.orders import Rules
 from besgate.worker.staging.servers import Servers
 
 
 @contextlib.contextmanager
 def server_at(uri, credential=None, *, confined=False, **settings):
     """Gives the server, and the URI's path there."""
-    unset = dict.fromkeys(("hosts", "ca", "known_hosts", "commands"))
-    rules = Rules(timeout=30, attempts=2, first_pause=0, plugins={}, proxies={}, **unset | settings)
+    config = StagingConfig(timeout=30, attempts=2, first_pause=0, **settings)
     staging.on_staged = lambda *_: None
-    with contextlib.closing(Servers(Hooks().staging_protocols, rules)) as servers:
+    with contextlib.closing(Servers(Hooks().staging_protocols, config)) as servers:
         yield servers.reach(uri, credential, () if confined else None)

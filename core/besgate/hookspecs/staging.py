@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import SplitResult, unquote
 
 from attrs import field, frozen
+from attrs.validators import gt
 
-from besgate.model import FileSystem, Staging, StagingCredential
+from besgate.model import Duration, FileSystem, Staging, StagingCredential
 
 if TYPE_CHECKING:
     import ssl
@@ -83,6 +84,31 @@ class IsDirectory(TransferError):
 
     def __init__(self) -> None:
         super().__init__("it is a directory")
+
+
+@frozen(kw_only=True)
+class StagingConfig:
+    schemes: tuple[str, ...] | None = None
+    """Those that jobs may use. By default, all that are installed; `[]` turns staging off."""
+    hosts: tuple[str, ...] | None = None
+    """Patterns such as `*.example.org` that a URI's or redirect's host must match, if any."""
+    concurrency: int = field(default=16, validator=gt(0))
+    """The most jobs of one backend that transfer at once. Each has its own process. As many again
+    can be those of users who have no other transfer."""
+    concurrency_per_user: int = field(default=4, validator=gt(0))
+    """How many of those may be one user's."""
+    timeout: Duration = field(default=60.0, validator=gt(0))
+    """How long a server may be silent."""
+    attempts: int = field(default=6, validator=gt(0))
+    """How many times each file is tried."""
+    first_pause: Duration = field(default=2.0, validator=gt(0))
+    """The pause after a failed attempt. It doubles each time, up to a minute."""
+    ca: Path | None = None
+    """More authorities to trust, as a file or a directory that every user can read."""
+    known_hosts: Path | None = None
+    """A file of more SSH host keys."""
+    commands: Path | None = None
+    """The directory of `rsync` and `globus-url-copy`, if they are not in PATH."""
 
 
 @frozen(kw_only=True)

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
@@ -12,18 +13,18 @@ from urllib.request import getproxies
 import attrs
 
 from besgate.backend import BackendError, Deferred, Rejected, Unavailable
-from besgate.config import StagingConfig
 from besgate.engine.backend_state import BackendState, Wakeup, mark_roots
 from besgate.engine.steps import outcome
 from besgate.engine.steps.dispatch import BARRED
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction
+from besgate.hookspecs.staging import StagingConfig
 from besgate.jobdir.roots import UNUSABLE, without_wait
 from besgate.model import BesgateError, Job, Outcome, Phase, Staging, clock, codec
 from besgate.store import Block, Delays, JobRecord, SecretKey
 from besgate.store.records import grouped
 from besgate.worker.directories import tidy
-from besgate.worker.staging.orders import Rules, StagingOrder
+from besgate.worker.staging.orders import StagingOrder
 from besgate.worker.staging.passes import stage_in, stage_out
 
 _TRANSFERS = (Phase.STAGING_OUT, Phase.STAGING_IN)
@@ -39,12 +40,7 @@ class Stager:
         secret_key: SecretKey,
     ) -> None:
         self._backend, self._config, self._secret_key = backend, config, secret_key
-        shared = attrs.fields_dict(Rules).keys() - {"plugins", "proxies"}
-        self._rules = Rules(
-            **{name: getattr(config, name) for name in shared},
-            plugins=plugins,
-            proxies=getproxies(),
-        )
+        self._new_order = partial(StagingOrder, plugins=plugins, proxies=getproxies())
         self.wakeup = Wakeup()
         self._running: dict[int, tuple[JobRecord, asyncio.Task[None]]] = {}
         self._turns = itertools.count(1)
@@ -145,14 +141,14 @@ class Stager:
         # It counts from the job's end, or jobs that left nothing would each wait it out in turn.
         since = max(clock.earliest() - (job.ended_at or 0), 0)
         grace = backend.settings.grace - since if job.started_at else 0
-        order = StagingOrder(jobdir=Path(job.home), job=wanted, grace=grace, reach=job.reach)
+        order = self._new_order(jobdir=Path(job.home), job=wanted, grace=grace, reach=job.reach)
         attempts_left = self._config.attempts
         while True:
             try:
                 if job.phase is Phase.STAGING_IN:
                     await mark_roots(backend, [job], may_have_files=wanted.await_uploads)
                 async with backend.workers.dedicated(job.account, job.id) as worker:
-                    return await worker.call(task, order, self._rules)
+                    return await worker.call(task, order, self._config)
             except Rejected:
                 raise
             except BackendError as error:

@@ -10,9 +10,9 @@ from urllib.parse import quote, urlsplit
 
 import attrs
 
-from besgate.config import Config, StagingConfig
+from besgate.config import Config
 from besgate.hookspecs import StagingProtocol, StagingSession
-from besgate.hookspecs.staging import ForbiddenAddress, check_address, is_allowed
+from besgate.hookspecs.staging import ForbiddenAddress, StagingConfig, check_address, is_allowed
 from besgate.jobdir.no_shared_files import NODE_COPY
 from besgate.model import (
     ConfigError,

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from attrs import frozen
+from attrs import field, frozen
 
 from besgate.jobdir.confinement import bounded
 from besgate.model import Job, Staging, paths
@@ -18,22 +18,6 @@ Step = tuple[str | int, ...]
 
 
 @frozen(kw_only=True)
-class Rules:
-    """The part of the configuration that transfers go by."""
-
-    hosts: tuple[str, ...] | None
-    timeout: float
-    attempts: int
-    first_pause: float
-    ca: Path | None
-    known_hosts: Path | None
-    commands: Path | None
-    plugins: Mapping[str, Mapping[str, Any]]
-    proxies: Mapping[str, str]
-    """The service's `https_proxy` and the like, by scheme. A site's workers inherit none."""
-
-
-@frozen(kw_only=True)
 class StagingOrder:
     jobdir: Path
     job: Job
@@ -41,6 +25,9 @@ class StagingOrder:
     grace: float = 0
     """For how long to wait for an output that the file system does not show yet."""
     reach: Sequence[str] | None = None
+    plugins: Mapping[str, Mapping[str, Any]] = field(factory=dict)
+    proxies: Mapping[str, str] = field(factory=dict)
+    """The service's `https_proxy` and the like, by scheme. A site's workers inherit none."""
 
     @property
     def working_directory(self) -> Path:

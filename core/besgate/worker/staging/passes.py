@@ -19,6 +19,7 @@ from attrs import frozen
 
 from besgate.backend import Rejected
 from besgate.hookspecs import IsDirectory, NoSuchFile, StagingSession, TransferError
+from besgate.hookspecs.staging import StagingConfig
 from besgate.jobdir import confinement, roots
 from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, files_under, unfollowed
 from besgate.jobdir.leftovers import copying_out, note_copies
@@ -27,7 +28,7 @@ from besgate.model.staging import redacted
 from besgate.process.login import Login
 from besgate.registry import Hooks
 from besgate.worker.directories import remove_staged
-from besgate.worker.staging.orders import Journal, Rules, StagingOrder
+from besgate.worker.staging.orders import Journal, StagingOrder
 from besgate.worker.staging.servers import Server, Servers
 
 _EXISTS = "the file exists already, and its flag is dontOverwrite"
@@ -35,12 +36,12 @@ _MAX_NAMED = 5
 _LOOK_AGAIN_SECONDS = 0.2
 
 
-def stage_in(order: StagingOrder, rules: Rules) -> None:
+def stage_in(order: StagingOrder, config: StagingConfig) -> None:
     hooks = Hooks()
-    offer = partial(hooks.stage_in, rules.plugins)
+    offer = partial(hooks.stage_in, order.plugins)
     with roots.waiting_on_failure(order.jobdir), _failing("prepare the job's directory"):
         roots.make_own(*paths.own_directories(order.jobdir, order.job))
-        with _alone(order.jobdir, hooks, rules) as (journal, servers):
+        with _alone(order, hooks, config) as (journal, servers):
             journal.in_use.touch()
             for index, entry in enumerate(order.job.staging):
                 if entry.source and ("in", index) not in journal:
@@ -54,11 +55,14 @@ def stage_in(order: StagingOrder, rules: Rules) -> None:
 
 
 @contextlib.contextmanager
-def _alone(jobdir: Path, hooks: Hooks, rules: Rules) -> Iterator[tuple[Journal, Servers]]:
+def _alone(
+    order: StagingOrder, hooks: Hooks, config: StagingConfig
+) -> Iterator[tuple[Journal, Servers]]:
     """Lock the journal: the worker of an engine that was killed may need a moment to end."""
-    servers = Servers(hooks.staging_protocols, rules)
-    with contextlib.closing(servers), _locked(jobdir / "staging.lock", os.O_WRONLY | os.O_CREAT):
-        yield Journal(jobdir), servers
+    os.environ.update({f"{scheme}_proxy": url for scheme, url in order.proxies.items()})
+    servers, lock = Servers(hooks.staging_protocols, config), order.jobdir / "staging.lock"
+    with contextlib.closing(servers), _locked(lock, os.O_WRONLY | os.O_CREAT):
+        yield Journal(order.jobdir), servers
 
 
 def _stage_in(
@@ -105,12 +109,12 @@ def _make_program_executable(order: StagingOrder) -> None:
             note_copies(order.jobdir, program)
 
 
-def stage_out(order: StagingOrder, rules: Rules) -> None:
+def stage_out(order: StagingOrder, config: StagingConfig) -> None:
     """Every target is tried, whatever became of the others."""
     with (
         roots.waiting_on_failure(order.jobdir),
         _failing("use the job's directory"),
-        _alone(order.jobdir, Hooks(), rules) as (journal, servers),
+        _alone(order, Hooks(), config) as (journal, servers),
     ):
         deadline, problems = time.monotonic() + order.grace, []
         begun = {step[1] for step in journal.steps if step[:1] == ("put",)}

@@ -24,12 +24,12 @@ from besgate.hookspecs import (
     TransferError,
     allowed_addresses,
 )
+from besgate.hookspecs.staging import StagingConfig
 from besgate.jobdir.confinement import bounded
 from besgate.jobdir.leftovers import files_in
 from besgate.model import StagingCredential
 from besgate.model.paths import Bounds
 from besgate.worker import staging
-from besgate.worker.staging.orders import Rules
 
 # For the whole process, as libraries connect from threads of their own. It has only one transfer.
 _listed: list[Sequence[str]] = []
@@ -76,7 +76,7 @@ class Server:
 
     _protocol: StagingProtocol
     _remote: Remote
-    _rules: Rules
+    _config: StagingConfig
     _host: str | None
     _session: StagingSession | None = None
 
@@ -94,14 +94,14 @@ class Server:
         return done
 
     def do(self, step: Callable[[StagingSession], T]) -> T:
-        pause, tries = self._rules.first_pause, 1
+        pause, tries = self._config.first_pause, 1
         while True:
             try:
                 return self._try(step)
             except TransferError as error:
-                if not error.transient or self._rules.attempts == 1:
+                if not error.transient or self._config.attempts == 1:
                     raise
-                if tries == self._rules.attempts:
+                if tries == self._config.attempts:
                     raise TransferError(f"{error} (tried {tries} times)") from None
                 if (asked := error.retry_after) > _LONGEST_WAIT:
                     message = f"{error}, and asks for a wait of {asked:,.0f} s, which is too long"
@@ -134,7 +134,7 @@ class Server:
             case ssl.SSLCertVerificationError():
                 return TransferError(f"its certificate is not trusted: {error.verify_message}")
             case TimeoutError():
-                silence = f"the server was silent for {self._rules.timeout:g} s"
+                silence = f"the server was silent for {self._config.timeout:g} s"
                 return TransferError(silence, transient=True)
             case EOFError() | ssl.SSLEOFError():
                 return TransferError("the server closed the connection", transient=True)
@@ -169,16 +169,15 @@ def _size(path: Path) -> int:
 
 
 class Servers:
-    def __init__(self, protocols: Mapping[str, StagingProtocol], rules: Rules) -> None:
-        self._protocols, self._rules = protocols, rules
+    def __init__(self, protocols: Mapping[str, StagingProtocol], config: StagingConfig) -> None:
+        self._protocols, self._config = protocols, config
         self._open: dict[object, Server] = {}
-        os.environ.update({f"{scheme}_proxy": url for scheme, url in rules.proxies.items()})
 
     def reach(
         self, uri: str, given: StagingCredential | None, bounds: Bounds
     ) -> tuple[Server, str]:
         """The server of a URI, and the path there."""
-        rules, url, credential = self._rules, urlsplit(uri), given or StagingCredential()
+        config, url, credential = self._config, urlsplit(uri), given or StagingCredential()
         if url.scheme not in self._protocols:
             raise TransferError(f"the scheme {url.scheme} is no longer installed")
         if url.username and (url.password or not credential.user):
@@ -188,20 +187,20 @@ class Servers:
         if (key := (place, credential, bounds)) not in self._open:
             if len(self._open) >= _MAX_OPEN:
                 self._open.pop(next(iter(self._open))).close()
-            directories = filter(None, (rules.commands, os.environ.get("PATH")))
+            directories = filter(None, (config.commands, os.environ.get("PATH")))
             remote = Remote(
                 url=place,
                 credential=credential,
-                timeout=rules.timeout,
-                ca=rules.ca,
-                known_hosts=rules.known_hosts,
+                timeout=config.timeout,
+                ca=config.ca,
+                known_hosts=config.known_hosts,
                 program_path=os.pathsep.join(map(str, directories)),
-                hosts=rules.hosts,
+                hosts=config.hosts,
                 confined=bounds is not None,
                 local_path=partial(bounded, bounds=bounds),
             )
             protocol = self._protocols[url.scheme]
-            self._open[key] = Server(protocol, remote, rules, protocol.host(url))
+            self._open[key] = Server(protocol, remote, config, protocol.host(url))
         return self._open[key], url.path
 
     def close(self) -> None:
