@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from besgate.config import Config
+from besgate.jobdir.confinement import flush
 from besgate.model import BesgateError, ConfigError
 from besgate.state import opening
 from besgate.state.audit_log import AuditLog, read_replay
@@ -133,9 +134,9 @@ def _set_aside(config: Config) -> Path | None:
 
 
 def _put_in_place(draft: Path, path: Path) -> None:
-    opening.flush(draft)
+    flush(draft)
     draft.rename(path)
-    opening.flush(path.parent)
+    flush(path.parent)
 
 
 def move_state(config: Config) -> tuple[int, Path]:

@@ -75,14 +75,10 @@ class StateLease:
     directory: Path
 
     @classmethod
-    def numbered(cls, state: Path, number: int) -> Self:
-        return cls(state / _FOLDER / str(number))
-
-    @classmethod
     def all(cls, state: Path) -> list[Self]:
         """Newest first. The newest is never removed, so the numbers only grow."""
-        numbers = (int(path.name) for path in state.glob(f"{_FOLDER}/*") if path.name.isdecimal())
-        return [cls.numbered(state, number) for number in sorted(numbers, reverse=True)]
+        found = (cls(path) for path in state.glob(f"{_FOLDER}/*") if path.name.isdecimal())
+        return sorted(found, key=lambda each: each.number, reverse=True)
 
     @classmethod
     def newest(cls, state: Path) -> Self | None:
@@ -101,7 +97,7 @@ class StateLease:
         last = cls.newest(state)
         if last and (holder := last.live_holder()):
             raise StateInUse(f"another service ({holder}) is already using {state}")
-        own = cls.numbered(state, last.number + 1 if last else 1)
+        own = cls(state / _FOLDER / str(last.number + 1 if last else 1))
         # The number is also free when it has been used and cleared away since we looked.
         if not (own._create() and cls.newest(state) == own):
             raise StateInUse(f"another service has just begun to use {state}")

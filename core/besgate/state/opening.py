@@ -21,6 +21,7 @@ import attrs
 import psutil
 
 from besgate.config import Config
+from besgate.jobdir.confinement import flush
 from besgate.model import ConfigError, own_files
 from besgate.state.lease import BEAT_SECONDS, StateInUse, StateLease
 from besgate.store import Reserve, SecretKey, Store, is_current, migrate
@@ -194,14 +195,6 @@ def _is_same(original: Path, copy: Path) -> bool:
         return original.exists() == copy.exists()
     filecmp.clear_cache()
     return filecmp.cmp(original, copy, shallow=False)
-
-
-def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def read_mark(state: Path) -> str | None:
