@@ -11,7 +11,7 @@ from besgate.worker.staging.servers import Servers
 @contextlib.contextmanager
 def server_at(uri, credential=None, *, confined=False, **settings):
     """Gives the server, and the URI's path there."""
-    config = StagingConfig(timeout=30, attempts=2, first_pause=0, **settings)
+    config = StagingConfig(timeout=30, attempts=2, first_pause=0.001, **settings)
     staging.on_staged = lambda *_: None
     with contextlib.closing(Servers(Hooks().staging_protocols, config)) as servers:
         yield servers.reach(uri, credential, () if confined else None)

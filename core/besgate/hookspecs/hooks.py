@@ -264,5 +264,5 @@ def besgate_stage_in(transfer: StageIn) -> bool:
     """See to one source, as a cache would, and return True; or return False to pass.
 
     Called in the user's worker, until a plugin returns True. The file is then that plugin's to
-    delete. Raise `TransferError` to fail the job.
+    delete, unless it hands it over. Raise `TransferError` to fail the job.
     """

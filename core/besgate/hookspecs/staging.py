@@ -243,9 +243,13 @@ class StageIn:
     file_system: FileSystem | None
     """The file system that the entry names, if any, with its whole mount point."""
     destination: Path
-    """Where the job expects the file."""
+    """Where the job expects the file. For an entry that is a `link`, this is the link itself."""
     in_use: Path
     """A file that exists until the job has ended."""
+    local_path: Callable[[Path], Path] = Path
+    """As that of `Remote`."""
+    hand_over: Callable[[], None] = type(None)
+    """Call it once you have made the file, if the service is to delete it as the entry asks."""
     _fetch: Callable[[bool], None] = field(alias="fetch")
     _settings: Callable[[Any], Any] = field(alias="settings")
 

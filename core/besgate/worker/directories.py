@@ -54,8 +54,8 @@ def remove_staged(order: StagingOrder, *, ran: bool) -> None:
     entries = list(enumerate(order.job.staging))
     undelivered = ran and any(e.target and ("out", i) not in journal for i, e in entries)
     for index, entry in entries if not undelivered else ():
-        fetched = ("in", index) in journal and ("by_plugin", index) not in journal
-        ours = ("linked", index) in journal if entry.link else fetched if entry.source else ran
+        fetched = ("in", index) in journal and not (entry.link or ("by_plugin", index) in journal)
+        ours = (fetched or ("linked", index) in journal) if entry.source else ran
         if not (entry.delete and ours):
             continue
         with contextlib.suppress(OSError, Rejected):

@@ -1,8 +1,8 @@
-"""The staging protocols that need no library: file, http and https."""
+"""The staging protocols that need no library: file, http and https. Also linked inputs."""
 
 from urllib.parse import SplitResult
 
-from besgate.hookspecs import Remote, StagingProtocol, StagingSession, hookimpl
+from besgate.hookspecs import Remote, StageIn, StagingProtocol, StagingSession, hookimpl
 
 
 class Local(StagingProtocol):
@@ -33,3 +33,12 @@ class Web(StagingProtocol):
 @hookimpl
 def besgate_staging_protocols() -> list[StagingProtocol]:
     return [Local(), Web("http"), Web("https")]
+
+
+@hookimpl(tryfirst=True)
+def besgate_stage_in(transfer: StageIn) -> bool:
+    if transfer.entry.link:
+        from besgate.builtin.protocols.links import link
+
+        link(transfer)
+    return transfer.entry.link

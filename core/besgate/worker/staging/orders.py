@@ -58,7 +58,7 @@ class Journal:
     Each line is a step, as a JSON list. INDEX is an entry's place in `Job.staging`.
 
     in, out INDEX                the entry has been staged in, or out
-    linked, by_plugin INDEX      how it came in, if we did not copy it
+    by_plugin, linked INDEX      a plugin saw to it; has handed it over to us, as with a link
     placing, fetched INDEX NAME  one of its files is about to get its name; has got it
     putting, put INDEX NAME      one of its files may be at the target; is there
     delivered                    every target has been staged out

@@ -1,6 +1,6 @@
 """A job's sources before it runs, and its targets afterwards.
 
-Each step can be done twice with the same result. An input comes by a link, or by a copy that is
+Each step can be done twice with the same result. An input comes from a plugin, or by a copy that is
 renamed once it is whole.
 """
 
@@ -12,20 +12,19 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import attrs
 from attrs import frozen
 
 from besgate.backend import Rejected
-from besgate.hookspecs import IsDirectory, NoSuchFile, StagingSession, TransferError
+from besgate.hookspecs import IsDirectory, NoSuchFile, TransferError
 from besgate.hookspecs.staging import StagingConfig
 from besgate.jobdir import confinement, roots
 from besgate.jobdir.confinement import MAX_DEPTH, bounded, confined, files_under, unfollowed
 from besgate.jobdir.leftovers import copying_out, note_copies
-from besgate.model import Creation, Staging, modes, paths
+from besgate.model import Creation, modes, paths
 from besgate.model.staging import redacted
-from besgate.process.login import Login
 from besgate.registry import Hooks
 from besgate.worker.directories import remove_staged
 from besgate.worker.staging.orders import Journal, StagingOrder
@@ -72,10 +71,6 @@ def _stage_in(
     entry, base, bounds = order.job.staging[index], order.checked_base(index), order.bounds(index)
     if not base.is_dir():
         raise TransferError(f"the directory {base} does not exist")
-    if entry.link:
-        if _link(base, entry, bounds):
-            journal.note("linked", index)
-        return
     server, path = servers.reach(entry.source or "", entry.credential, bounds)
 
     def fetch(overwrite: bool) -> None:
@@ -86,8 +81,10 @@ def _stage_in(
     if offer(
         entry=entry,
         file_system=next(map(partial(attrs.evolve, mount_point=str(base)), systems), None),
-        destination=confined(base, entry.file),
+        destination=(unfollowed if entry.link else confined)(base, entry.file),
         in_use=journal.in_use,
+        local_path=partial(bounded, bounds=bounds),
+        hand_over=partial(journal.note, "linked", index),
         fetch=fetch,
     ):
         journal.note("by_plugin", index)
@@ -167,32 +164,6 @@ def _failing(action: str) -> Iterator[None]:
         raise
     except (TransferError, Rejected, OSError) as error:
         raise _Described(f"cannot {action}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _link(base: Path, entry: Staging, bounds: paths.Bounds) -> bool:
-    """Whether it made a link. It makes none where the name is the original already."""
-    original, final = _original(entry), unfollowed(base, entry.file)
-    if not bounded(original, bounds).exists():
-        raise NoSuchFile
-    if final.exists() and final.samefile(original):
-        return False
-    if final.is_dir() and not final.is_symlink():
-        raise TransferError("a directory of that name is there already")
-    if any(map(original.is_relative_to, (final, base / entry.file))):
-        raise TransferError("the link would lead through itself")
-    final.parent.mkdir(parents=True, exist_ok=True)
-    if entry.creation is Creation.DONT_OVERWRITE and os.path.lexists(final):
-        raise TransferError(_EXISTS)
-    (draft := confinement.beside(final)).symlink_to(original)
-    draft.replace(final)
-    return True
-
-
-def _original(entry: Staging) -> Path:
-    path = Path(StagingSession.decoded(urlsplit(entry.source or "").path))
-    if "\0" in str(path):
-        raise NoSuchFile
-    return Path(Login.current().home, *path.parts[2:]) if path.parts[1:2] == ("~",) else path
 
 
 @frozen
