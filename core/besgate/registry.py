@@ -41,6 +41,7 @@ from besgate.model import (
     Launch,
     Resources,
     ServiceUnavailable,
+    Trait,
     codec,
 )
 from besgate.model.codec import suggest
@@ -177,12 +178,12 @@ class Hooks:
         }
 
     def unread_fields(self, *skipped: str) -> tuple[set[str], set[str]]:
-        """The fields of `Job` that no other hook reads, unless it has one of the second set."""
+        """A job's own values that no other hook reads, unless it has a field of the second set."""
         hooks = [
             h for name, h in vars(self._manager.hook).items() if h.spec and name not in skipped
         ]
         readers = [c.function for h in hooks if "job" in h.spec.argnames for c in h.get_hookimpls()]
-        every = set(attrs.fields_dict(Job))
+        every = set(Job.fields_with(Trait.OWN_VALUE))
         unread = every.difference(*(getattr(each, "reads", every) for each in readers))
         return unread, {name for each in readers for name in getattr(each, "reads_all_with", ())}
 

@@ -12,7 +12,7 @@ from besgate import jsdl
 from besgate.backend import Forwarder, Settings
 from besgate.config import Config
 from besgate.hookspecs import Rewrite, Submitter, Target, Translation
-from besgate.hookspecs.filters import AS_WRITTEN, with_written, without_written
+from besgate.hookspecs.filters import AS_WRITTEN, NODE_REQUIREMENTS, with_written, without_written
 from besgate.jsdl import Reading, xml
 from besgate.jsdl.xml import Element
 from besgate.model import (
@@ -24,7 +24,6 @@ from besgate.model import (
     Queue,
     Resources,
     ServiceUnavailable,
-    Trait,
     UnsupportedFeature,
     clock,
     codec,
@@ -39,7 +38,6 @@ from besgate.store import Inventory
 Inventories = Callable[[str], Inventory | None]
 """Takes a backend's name, and gives its nodes and queues if they are known yet."""
 _MAX_PROBLEMS = 10
-_OWN_VALUES = Job.fields_with(Trait.OWN_VALUE)
 _Refusal = UnsupportedFeature | InvalidRequest
 # A plugin that objects only to these does not confine a user, who can ask for other values.
 _FREE_CHOICES = frozenset({*attrs.fields_dict(Resources), "backend", "name", "labels"})
@@ -168,9 +166,10 @@ class Admission:
         """The fields in which another job could differ, and yet be admitted alike. None if the
         hooks must see each job."""
         unread, all_read_with = self._unread_in_member if is_member else self._unread_in_job
-        # We compare an application's arguments with its template's.
-        names, unread = (*all_read_with, "application"), unread.intersection(_OWN_VALUES)
-        if not unread or any(getattr(job, name) for job in (asked, admitted) for name in names):
+        # We compare an application's arguments with its template's, and pin to nodes at random.
+        names = (*all_read_with, "application")
+        is_all_read = any(getattr(job, name) for job in (asked, admitted) for name in names)
+        if not unread or is_all_read or admitted.resources.requested() & NODE_REQUIREMENTS:
             return None
         # A value that is only equal has been set by a hook, which must set the next job's too.
         # Python has only one of each single character, so those cannot tell.
