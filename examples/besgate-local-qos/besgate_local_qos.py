@@ -1,12 +1,13 @@
 """A JSDL filter: `besgate submit --qos short` on the local backend, which has no QOS of its own."""
 
-from besgate.hookspecs import Target, Translation, hookimpl
+from besgate.hookspecs import Target, Translation, hookimpl, reads
 from besgate.model import Job, UnsupportedFeature
 
 SECONDS = {"short": 600, "long": 86400}
 
 
 @hookimpl
+@reads("resources")
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if target.driver != "local" or not (qos := job.resources.qos):
         return None

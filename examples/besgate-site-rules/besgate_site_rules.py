@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from attrs import define, field, frozen
 
-from besgate.hookspecs import ActivationFilter, Applicant, Site, Submitter, hookimpl
+from besgate.hookspecs import ActivationFilter, Applicant, Site, Submitter, hookimpl, reads
 from besgate.model import Job, UnsupportedFeature
 
 LICENCE = "studio"
@@ -33,6 +33,7 @@ class SiteRules:
     seats: int = 0
 
     @hookimpl
+    @reads("resources")
     def besgate_admit(self, job: Job, submitter: Submitter) -> None:
         project = job.resources.project
         if project and submitter.owner not in self.members.get(project, ()):

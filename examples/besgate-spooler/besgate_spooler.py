@@ -18,7 +18,7 @@ from besgate.backend import (
     submitted_id,
     tag_of,
 )
-from besgate.hookspecs import Target, Translation, hookimpl
+from besgate.hookspecs import Target, Translation, hookimpl, reads
 from besgate.model import Job, Node, Outcome, Phase, Queue
 
 # A line of `tsp -l`: id, state, output file, for an ended job its status and times, and [label].
@@ -29,6 +29,7 @@ ERRORS = ((Deferred, "queue full"), (Unavailable, "server didn't come up"))
 
 
 @hookimpl
+@reads("resources")
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if target.driver != "spooler":
         return None

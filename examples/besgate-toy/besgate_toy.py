@@ -24,7 +24,7 @@ from besgate.backend import (
     submit_each,
     tag_of,
 )
-from besgate.hookspecs import Target, Translation, hookimpl
+from besgate.hookspecs import Target, Translation, hookimpl, reads
 from besgate.model import Job, Node, Outcome, Phase, Queue, Usage
 
 LIVE = {"waiting": Phase.QUEUED, "running": Phase.EXECUTING}
@@ -37,6 +37,7 @@ ENDED = {
 
 
 @hookimpl
+@reads("resources")
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if target.driver != "toy":
         return None

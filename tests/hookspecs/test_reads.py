@@ -9,6 +9,7 @@ from besgate.hookspecs import Sweep, reads
 from besgate.jsdl import Reading
 from besgate.model import BesgateError, Staging, UnsupportedFeature
 from besgate.service.submit import routing, sweeps
+from besgate.testing import undeclared_reads
 from support.in_process import InProcess
 from support.service import install_plugin
 
@@ -195,3 +196,21 @@ def test_members_that_a_plugin_gives_as_jobs_go_where_their_sweep_is_routed():
 
     request = Reading(Job("a"), sweep=Pair()).bound_for("far")
     assert [each.job.backend for each in sweeps.members(request, None)] == ["far", "far"]
+
+
+@pytest.mark.parametrize(
+    ("declaration", "change", "undeclared"),
+    [
+        ("@reads()", "setup=job.arguments", {"name", "arguments"}),
+        ("@reads('name')", "setup=job.changed(hold=True).arguments", {"arguments"}),
+        ("@reads('name')", "hold=True", set()),
+        ("@reads(all_with=['hold'])", "hold=False", {"name"}),
+        ("@reads(all_with=['executable'])", "setup=job.arguments", set()),
+        ("", "setup=job.arguments", set()),
+    ],
+)
+def test_the_kit_finds_what_a_hook_has_not_declared(start, declaration, change, undeclared):
+    _, ann, _ = start(declaration, change)
+    with undeclared_reads() as found:
+        ann.submit(Job("echo", ["true"]))
+    assert found == {f"site_plugin.besgate_admit reads {name}" for name in undeclared}

@@ -28,6 +28,7 @@ pytest.register_assert_rewrite(
 from besgate.testing.aids import eventually  # noqa: E402
 from besgate.testing.backend_suite import BackendSuite  # noqa: E402
 from besgate.testing.filter_suite import JsdlFilterSuite  # noqa: E402
+from besgate.testing.readings import undeclared_reads  # noqa: E402
 from besgate.testing.report import (  # noqa: E402, F401
     pytest_runtest_makereport,
     pytest_terminal_summary,
@@ -47,4 +48,5 @@ __all__ = [
     "StagingSuite",
     "StateModelSuite",
     "eventually",
+    "undeclared_reads",
 ]

@@ -1,5 +1,6 @@
 """What every JSDL filter must do. It needs no scheduler."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from besgate.config import Config
 from besgate.hookspecs import Target, Translation
 from besgate.model import Job, Node, Resources, UnsupportedFeature
 from besgate.testing import report
+from besgate.testing.readings import undeclared_reads
 
 
 class JsdlFilterSuite:
@@ -52,6 +54,13 @@ class JsdlFilterSuite:
         honoured = self._translate(self.job, self.driver).honoured
         assert self.job.resources.requested() - honoured == set()
         assert honoured - {*attrs.fields_dict(Resources), "native"} == set()
+
+    def test_it_reads_only_what_it_has_declared(self) -> None:
+        with undeclared_reads() as found:
+            for job in filter(None, (self.job, self.refused)):
+                with contextlib.suppress(UnsupportedFeature):
+                    self._translate(job, self.driver)
+        assert found == set()
 
     def test_another_driver_is_left_alone(self) -> None:
         options = self._translate(self.job, "another").options

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from besgate.hookspecs import Context, JobExtension, Site, Submitter, Translation, hookimpl
+from besgate.hookspecs import Context, JobExtension, Site, Submitter, Translation, hookimpl, reads
 from besgate.model import Job, ServiceUnavailable, UnsupportedFeature
 from besgate_ares import rest, soap
 from besgate_ares.admission import LABEL, ReservationAdmission, ReservationExtension
@@ -57,7 +57,9 @@ class Ares:
         await self._reservations.cancel_all(is_theirs)
 
     @hookimpl
+    @reads("labels", "resources", "backend", "user", all_with=("extensions",))
     def besgate_admit(self, job: Job, submitter: Submitter) -> Job | None:
+        """Each job that names a reservation is judged anew, as that may have ended meanwhile."""
         if self._extension.name in job.extensions:
             return self._admission().admit(job, submitter)
         if LABEL in job.labels:
@@ -68,6 +70,7 @@ class Ares:
         return None
 
     @hookimpl
+    @reads(all_with=("extensions",))
     def besgate_jsdl_filter(self, job: Job) -> Translation | None:
         return self._admission().translate(job) if self._extension.name in job.extensions else None
 

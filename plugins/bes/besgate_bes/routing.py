@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import attrs
 
-from besgate.hookspecs import Submitter, Target, hookimpl
+from besgate.hookspecs import Submitter, Target, hookimpl, reads
 from besgate.model import Job, NotAccepting, NotAuthorized, UnsupportedFeature
 from besgate_bes.attributes import Offer
 from besgate_bes.settings import BesSettings
@@ -18,6 +18,12 @@ _PLAIN_FIELDS = {
     *("labels", "extensions", "backend", "hold", "termination_time"),
     *("after_success", "after_failure", "after_any"),
 }
+_OTHER_FIELDS = attrs.fields_dict(Job).keys() - _PLAIN_FIELDS
+_PATHS = ("working_directory", "stdin", "stdout", "stderr")
+_JUDGED_FIELDS = (
+    *("executable", "application", "application_version", "annotations", "extensions"),
+    *("file_systems", "relative_to", "staging", "resources"),
+)
 _PLAIN_RESOURCES = {
     *("project", "wall_time", "nodes", "cpus", "cpus_per_node", "memory", "memory_per_node"),
     *("disk", "disk_per_node", "hosts", "exclusive"),
@@ -27,6 +33,7 @@ _PLAIN_EXTENSIONS = {"spmd", "genesis"}
 
 
 @hookimpl
+@reads(*_OTHER_FIELDS, *_PATHS, *_JUDGED_FIELDS)
 def besgate_route(job: Job, target: Target, submitter: Submitter, is_choice: bool) -> None:
     if not isinstance(settings := target.settings, BesSettings):
         return
@@ -49,11 +56,7 @@ def besgate_route(job: Job, target: Target, submitter: Submitter, is_choice: boo
 
 
 def _beyond_jsdl(job: Job) -> Iterator[str]:
-    yield from (
-        name
-        for name, value in attrs.asdict(job, recurse=False).items()
-        if value and name not in _PLAIN_FIELDS
-    )
+    yield from (name for name in _OTHER_FIELDS if getattr(job, name))
     yield from job.resources.requested() - _PLAIN_RESOURCES - {*_said_by_spmd(job)}
     if job.resources.wall_time and "spmd" in job.extensions:  # only POSIXApplication has a place
         yield "wall_time"
@@ -78,7 +81,7 @@ def _schemes(job: Job) -> list[str]:
 
 def _local_paths(job: Job) -> Iterator[str]:
     """An executable's path is more likely to name software than data."""
-    for name in ("working_directory", "stdin", "stdout", "stderr"):
+    for name in _PATHS:
         path = getattr(job, name) or ""
         if path.startswith("/") and not path.startswith("/dev/") and name not in job.relative_to:
             yield name

@@ -5,9 +5,9 @@ import re
 from itertools import accumulate
 
 from besgate.backend import Layout, NativeOptions, as_options, check_forms, check_licences, round_up
-from besgate.hookspecs import NODE_REQUIREMENTS, Target, Translation, hookimpl
+from besgate.hookspecs import NODE_REQUIREMENTS, Target, Translation, hookimpl, reads
 from besgate.model import Job, Resources, UnsupportedFeature
-from besgate_condor.reach import check_self_contained
+from besgate_condor.reach import PLACES, check_self_contained
 from besgate_condor.settings import CondorSettings
 
 _KIB = 1024
@@ -40,6 +40,7 @@ _EVICTED = "JobStatus == 1 && NumJobStarts > 0"
 
 
 @hookimpl
+@reads("resources", "native", "rerunnable", *PLACES)
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if not isinstance(site := target.settings, CondorSettings):
         return None

@@ -7,6 +7,9 @@ from besgate.model import Job, UnsupportedFeature
 _STREAMS = ("stdin", "stdout", "stderr")
 _DEVICES = ("/dev/null", "/dev/stdout", "/dev/stderr")
 
+PLACES = ("working_directory", *_STREAMS, "patterns", "relative_to", "file_systems", "staging")
+"""The fields that `check_self_contained` reads."""
+
 
 def check_self_contained(job: Job) -> None:
     if problems := dict(_problems(job)):

@@ -7,7 +7,16 @@ from attrs import field, frozen
 from attrs.validators import gt, optional
 from lxml import etree
 
-from besgate.hookspecs import Element, Site, SoapOperation, StageIn, Target, add_element, hookimpl
+from besgate.hookspecs import (
+    Element,
+    Site,
+    SoapOperation,
+    StageIn,
+    Target,
+    add_element,
+    hookimpl,
+    reads,
+)
 from besgate.model import Bytes, Duration, Job, Seconds, UnsupportedFeature
 from besgate_genesis import cache, wsrf
 from besgate_genesis.jsdl import GenesisExtension, read_parameters
@@ -40,6 +49,7 @@ class Genesis:
         return wsrf.OPERATIONS
 
     @hookimpl
+    @reads("resources")
     def besgate_admit(self, job: Job) -> Job | None:
         limit, wanted = self._settings.max_wall_time, job.resources.wall_time
         if limit and wanted and wanted > limit:
@@ -50,6 +60,7 @@ class Genesis:
         return None
 
     @hookimpl
+    @reads("extensions")
     def besgate_route(self, job: Job, target: Target) -> None:
         site, theirs = self._settings, self._extension.value(job)
         if not target.forwards:

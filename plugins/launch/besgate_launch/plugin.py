@@ -15,6 +15,7 @@ from besgate.hookspecs import (
     Target,
     Translation,
     hookimpl,
+    reads,
 )
 from besgate.model import ConfigError, Job, Launch, UnsupportedFeature
 from besgate_launch import launchers
@@ -22,7 +23,7 @@ from besgate_launch.attach import rest
 from besgate_launch.containers import ContainerExtension, Runtime
 from besgate_launch.interactive import InteractiveExtension
 from besgate_launch.launchers import ParallelLauncher
-from besgate_launch.sandboxes import Sandbox
+from besgate_launch.sandboxes import JUDGED, Sandbox
 from besgate_launch.spmd import SpmdExtension, with_counts
 
 _SPMD, _CONTAINER, _INTERACTIVE = SpmdExtension(), ContainerExtension(), InteractiveExtension()
@@ -60,6 +61,7 @@ class Launching:
         return launchers.advertise(self._settings.launchers)
 
     @hookimpl
+    @reads(all_with=("extensions",))
     def besgate_admit(self, job: Job, submitter: Submitter) -> Job:
         if self._sandbox(submitter):
             # The login profile would run outside, and hand the account's variables in.
@@ -71,11 +73,13 @@ class Launching:
         return "your jobs run in a sandbox" if self._sandbox(submitter) else None
 
     @hookimpl
+    @reads("extensions")
     def besgate_route(self, job: Job, target: Target) -> None:
         """Here, since `besgate_launch` never sees a job that is forwarded."""
         _INTERACTIVE.check_backend(job, target)
 
     @hookimpl
+    @reads(all_with=("extensions",))
     def besgate_launch(
         self, job: Job, target: Target, submitter: Submitter, translation: Translation
     ) -> Launch:
@@ -102,6 +106,18 @@ class Launching:
         return self._settings.containers.command_for(job, _CONTAINER.value(job))
 
 
+class Sandboxing(Launching):
+    """A class of its own, so that at other sites jobs with different paths share an admission."""
+
+    @hookimpl
+    @reads(*JUDGED, "staging", all_with=("extensions",))
+    def besgate_launch(
+        self, job: Job, target: Target, submitter: Submitter, translation: Translation
+    ) -> Launch:
+        return super().besgate_launch(job, target, submitter, translation)
+
+
 @hookimpl
 def besgate_configure(site: Site) -> Launching:
-    return Launching(site.settings(LaunchSettings))
+    settings = site.settings(LaunchSettings)
+    return Sandboxing(settings) if settings.sandboxes else Launching(settings)

@@ -13,6 +13,9 @@ from besgate_launch.interactive import InteractiveExtension
 
 _HARMLESS = set(Job.fields_with(Trait.SANDBOXED))
 
+JUDGED = tuple(name for name in attrs.fields_dict(Job) if name not in _HARMLESS)
+"""The fields that could act outside a sandbox."""
+
 
 @frozen(kw_only=True)
 class Sandbox:
@@ -42,9 +45,8 @@ class Sandbox:
         return any(words.matches(name, self.identities) for name in names)
 
     def command_for(self, job: Job, harmless_native: Set[str]) -> tuple[str, ...]:
-        judged = (field.name for field in attrs.fields(Job) if field.name not in _HARMLESS)
         names = [
-            name for name in judged if name not in ("extensions", "native") and getattr(job, name)
+            name for name in JUDGED if name not in ("extensions", "native") and getattr(job, name)
         ]
         if any(options.keys() - harmless_native for options in job.native.values()):
             names.append("native")  # whatever the backend's `allow_native` says

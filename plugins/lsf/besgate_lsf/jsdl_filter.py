@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from besgate.backend import Layout, NativeOptions, as_options, check_forms, check_licences, round_up
-from besgate.hookspecs import Dialect, Target, Translation, hookimpl, options_as_written
+from besgate.hookspecs import Dialect, Target, Translation, hookimpl, options_as_written, reads
 from besgate.model import Job, UnsupportedFeature
 from besgate_lsf import command_line, requests
 from besgate_lsf.directives import LsfDialect
@@ -50,6 +50,7 @@ def besgate_dialects() -> list[Dialect]:
 
 
 @hookimpl
+@reads("resources", "native", "rerunnable")
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if not isinstance(site := target.settings, LsfSettings):
         return None

@@ -1,7 +1,7 @@
 """A job's requirements as options of `qsub`: `q` for -q, and `l.select` for -l select."""
 
 from besgate.backend import Layout, NativeOptions, as_options, check_forms, check_licences, round_up
-from besgate.hookspecs import Dialect, Target, Translation, hookimpl, options_as_written
+from besgate.hookspecs import Dialect, Target, Translation, hookimpl, options_as_written, reads
 from besgate.model import Job, Resources, UnsupportedFeature
 from besgate_pbspro.directives import CHUNK_REQUEST, SIZE_OPTIONS, PbsDialect, read_sizes
 from besgate_pbspro.settings import PbsSettings
@@ -43,6 +43,7 @@ def besgate_dialects() -> list[Dialect]:
 
 
 @hookimpl
+@reads("resources", "native", "rerunnable")
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if not isinstance(site := target.settings, PbsSettings):
         return None

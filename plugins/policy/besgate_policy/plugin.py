@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from besgate.hookspecs import Context, Site, Submitter, hookimpl
+from besgate.hookspecs import Context, Site, Submitter, hookimpl, reads
 from besgate.model import Job, Resources
 from besgate_policy.admission import admit, limit_on
 from besgate_policy.names import check_names
@@ -15,6 +15,7 @@ class AdmissionPolicy:
         self._settings = settings
 
     @hookimpl(trylast=True)
+    @reads("resources", "backend", "user")
     def besgate_admit(self, job: Job, submitter: Submitter, counted: Resources) -> Job:
         return admit(self._settings, job, submitter, counted)
 
@@ -28,6 +29,7 @@ class AdmissionPolicy:
         """Nobody: users may run what they like, within their limits."""
 
     @hookimpl
+    @reads("resources", "backend", "user")
     def besgate_limits(self, job: Job, submitter: Submitter) -> str | None:
         return limit_on(self._settings, job, submitter)
 

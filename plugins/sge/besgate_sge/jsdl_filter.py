@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from besgate.backend import Layout, NativeOptions, as_options, check_forms, check_licences, round_up
-from besgate.hookspecs import Dialect, Target, Translation, hookimpl
+from besgate.hookspecs import Dialect, Target, Translation, hookimpl, reads
 from besgate.model import Job, Resources, UnsupportedFeature
 from besgate_sge import command_line
 from besgate_sge.directives import SgeDialect
@@ -51,6 +51,7 @@ def besgate_dialects() -> list[Dialect]:
 
 
 @hookimpl
+@reads("resources", "native", "rerunnable")
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if not isinstance(site := target.settings, SgeSettings):
         return None

@@ -10,6 +10,7 @@ from besgate.hookspecs import (
     Translation,
     hookimpl,
     options_as_written,
+    reads,
 )
 from besgate.model import Job, UnsupportedFeature
 from besgate_torque.directives import SIZE_OPTIONS, TorqueDialect, read_sizes
@@ -58,6 +59,7 @@ def besgate_dialects() -> list[Dialect]:
 
 
 @hookimpl
+@reads("resources", "native", "rerunnable")
 def besgate_jsdl_filter(job: Job, target: Target) -> Translation | None:
     if not isinstance(site := target.settings, TorqueSettings):
         return None
