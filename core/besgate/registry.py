@@ -130,7 +130,7 @@ class Hooks:
                 state_model=model,
                 name=entry.name,
                 table=tables.get(entry.name, {}),
-                extensions=lambda: self.job_extensions,
+                extensions=partial(self._offers, "job_extensions"),
             )
             with _blaming(entry):
                 if (configured := _invoke(call, site=site)) is not None:
@@ -176,6 +176,15 @@ class Hooks:
             for name, caller in vars(self._manager.hook).items()
             if (calls := caller.get_hookimpls())
         }
+        self.job_extensions: Sequence[JobExtension[Any]] = self._offers("job_extensions")
+        self.dialects: Sequence[Dialect] = self._offers("dialects")
+        self.filter_terms: Sequence[FilterTerm] = self._offers("filter_terms")
+        protocols: Sequence[StagingProtocol] = self._offers("staging_protocols")
+        self.staging_protocols = {protocol.name: protocol for protocol in protocols}
+        self.operations = [(e.name, offer) for offer, e in self._named["operations"].values()]
+        """Each with its plugin's name."""
+        self.gates_jobs = "activation_filter" in self._calls
+        self.has_foreign_map = any(entry.name != "map" for entry, _ in self._calls.get("map", ()))
 
     def unread_fields(self, *skipped: str) -> tuple[set[str], set[str]]:
         """A job's own values that no other hook reads, unless it has a field of the second set."""
@@ -203,29 +212,8 @@ class Hooks:
     def _offers(self, hook: str) -> list[Any]:
         return [offer for offer, _ in self._named[hook].values()]
 
-    @property
-    def job_extensions(self) -> Sequence[JobExtension[Any]]:
-        return self._offers("job_extensions")
-
-    @property
-    def dialects(self) -> Sequence[Dialect]:
-        return self._offers("dialects")
-
-    @property
-    def filter_terms(self) -> Sequence[FilterTerm]:
-        return self._offers("filter_terms")
-
-    @property
-    def operations(self) -> Sequence[tuple[str, object]]:
-        """Each with its plugin's name."""
-        return [(entry.name, offer) for offer, entry in self._named["operations"].values()]
-
     def extensions_of(self, plugin: str) -> set[str]:
         return {name for name, (_, e) in self._named["job_extensions"].items() if e.name == plugin}
-
-    @property
-    def staging_protocols(self) -> Mapping[str, StagingProtocol]:
-        return {protocol.name: protocol for protocol in self._offers("staging_protocols")}
 
     def tables_for_workers(
         self, tables: Mapping[str, Mapping[str, Any]]
@@ -348,10 +336,6 @@ class Hooks:
         with _FailingTheRequest("route"):
             return sum(map(float, answers))
 
-    @property
-    def gates_jobs(self) -> bool:
-        return "activation_filter" in self._calls
-
     def activation_filters(self) -> list[ActivationFilter]:
         return list(self._manager.hook.besgate_activation_filter())
 
@@ -382,10 +366,6 @@ class Hooks:
                 raise
             except Exception:
                 log.exception("the plugin %s has failed to remove a user", entry.name)
-
-    @property
-    def has_foreign_map(self) -> bool:
-        return any(entry.name != "map" for entry, _ in self._calls.get("map", ()))
 
     def translate(self, job: Job, target: Target) -> Translation:
         """What all the JSDL filters make of a job, together."""

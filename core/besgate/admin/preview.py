@@ -95,7 +95,7 @@ def _from_this_shell(
 
     def on_cluster(_: str | None, backend: str | None) -> bool:
         named = [backend] if backend else config.routed_backends
-        return any(b.target.shares_files for name, b in admission.backends.items() if name in named)
+        return any(b.shares_files for name, b in admission.backends.items() if name in named)
 
     placed = attrs.evolve(origin, is_document=origin.is_document or is_document)
     return cast(Job, placed.applied_to(job, on_cluster))

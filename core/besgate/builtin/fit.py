@@ -1,14 +1,75 @@
-"""Keeps a job off the backends that lack its file systems, its queue or big enough nodes."""
+"""Fits a job to its backend: to the site's settings for native options, and to the backend's file
+systems, queues and nodes."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 
-from besgate.hookspecs import Target, hookimpl, reads
-from besgate.model import Job, Node, Queue, Resources, ServiceUnavailable, UnsupportedFeature
+from besgate.hookspecs import Target, Translation, hookimpl, reads
+from besgate.model import (
+    Job,
+    Node,
+    Queue,
+    Resources,
+    ServiceUnavailable,
+    UnsupportedFeature,
+    suggest,
+)
+
+_MAX_PROBLEMS = 10
+
+Shares = list[Translation]
+
+
+@hookimpl(wrapper=True, tryfirst=True)
+@reads("resources", "native")
+def besgate_jsdl_filter(job: Job, target: Target) -> Generator[None, Shares, Shares]:
+    """No filter sees a native option that is not allowed, and the settings have the last word."""
+    _check_native(job, target)
+    shares = yield
+    if job.resources.named:
+        shares = [*shares, _named_resources(job, target, shares)]
+    if options := target.own_settings.options:
+        shares = [*shares, Translation(options=options)]
+    return shares
+
+
+def _check_native(job: Job, target: Target) -> None:
+    if job.native and (problems := list(_native_problems(job, target))):
+        raise UnsupportedFeature("; ".join(problems[:_MAX_PROBLEMS]), ["native"])
+
+
+def _native_problems(job: Job, target: Target) -> Iterator[str]:
+    settings = target.own_settings
+    for driver, options in job.native.items():
+        for option in options:
+            if option == "as_written":  # see `keep_as_written`
+                continue
+            if driver != target.driver and not target.forwards:
+                yield f"{option!r} is for {driver}, but backend {target.name!r} is {target.driver}"
+            elif not settings.allows_native(option):
+                yield (
+                    f"{option!r} is not among the native options that the site allows "
+                    f"(allow_native: {', '.join(settings.allow_native or ()) or 'none'})"
+                )
+
+
+def _named_resources(job: Job, target: Target, shares: Shares) -> Translation:
+    """The site's options for each of them. One that is set already becomes a list."""
+    options = {key: value for share in shares if share for key, value in share.options.items()}
+    known = target.own_settings.named_resources
+    for name, value in job.resources.named.items():
+        if name not in known:
+            message = f"backend {target.name!r} has no resource {name!r}; {suggest(name, known)}"
+            raise UnsupportedFeature(message, ["named"])
+        for key, pattern in known[name].items():
+            options[key] = ",".join(filter(None, (options.get(key), pattern.replace("{}", value))))
+    return Translation(options=options, honoured=frozenset({"named"}))
 
 
 @hookimpl
-@reads("resources", "file_systems", "relative_to", "staging", "substitutions")
+@reads("resources", "native", "file_systems", "relative_to", "staging", "substitutions")
 def besgate_route(job: Job, target: Target, is_choice: bool) -> None:
+    if target.forwards:  # and so no JSDL filter was asked
+        _check_native(job, target)
     offered = target.settings.file_systems
     if offered is not None and (lacking := sorted({*job.file_system_names} - {*offered})):
         message = f"backend {target.name!r} has no file system {lacking[0]}"

@@ -4,10 +4,11 @@ import random
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import attrs
-from attrs import field, frozen
+from attrs import Factory, field, frozen
 
 from besgate.backend import Layout, Settings
 from besgate.hookspecs.dialects import ScriptDraft
@@ -111,6 +112,10 @@ class Target:
     """The name of its driver, or of its `Backend.underlying_driver` if it has one."""
     settings: Settings
     """That driver's settings, as an instance of its `settings_class`."""
+    own_settings: Settings = field(default=Factory(attrgetter("settings"), takes_self=True))
+    """The backend's own settings, which are the same unless it has an underlying driver."""
+    index_variable: str | None = None
+    """Its `Backend.index_variable`, if it has one."""
     shares_files: bool = True
     """Whether its jobs see the service's file systems as they run."""
     forwards: bool = False

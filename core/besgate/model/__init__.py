@@ -3,7 +3,7 @@
 from besgate.model.access import CallerInfo, DeviceFlow, Permission, Role, Token
 from besgate.model.checks import printable
 from besgate.model.cluster import Allowance, BackendInfo, Node, Queue, ServiceInfo, Template
-from besgate.model.codec import Bytes, Duration, Seconds, parse_duration
+from besgate.model.codec import Bytes, Duration, Seconds, parse_duration, suggest
 from besgate.model.conditions import Between, Condition, Equals, HasKey, HasLabel
 from besgate.model.errors import (
     BesgateError,
@@ -121,6 +121,7 @@ __all__ = [
     "parse_duration",
     "pattern_parts",
     "printable",
+    "suggest",
     "sweep_values",
     "with_plain_paths",
     "without_secrets",

@@ -20,7 +20,7 @@ from besgate.store import Store
 class Cluster:
     def __init__(self, config: Config, store: Store, admission: Admission) -> None:
         self._config, self._cache, self._admission = config, store.backends, admission
-        self._sharing = [n for n, each in admission.backends.items() if each.target.shares_files]
+        self._sharing = [n for n, each in admission.backends.items() if each.shares_files]
         self._backends = {name: config.open_backend(name) for name in config.backends}
 
     def nodes(self, backends: Iterable[str] | None = None) -> list[Node]:

@@ -48,7 +48,7 @@ class Status:
             name=name,
             driver=self._service.config.driver(name),
             default=name in self._service.config.routed_backends,
-            forwards=self._service.admission.backends[name].target.forwards,
+            forwards=self._service.admission.backends[name].forwards,
             healthy=problem is None,
             problem=problem,
             inventory_at=datetime.fromtimestamp(at, UTC) if at else None,

@@ -63,7 +63,8 @@ class JsdlFilterSuite:
         assert found == set()
 
     def test_another_driver_is_left_alone(self) -> None:
-        options = self._translate(self.job, "another").options
+        # Native options for the wrong driver are refused before any filter sees them.
+        options = self._translate(self.job.changed(native={}), "another").options
         assert options.keys() & self.options.keys() == set()
 
     def test_a_refusal_names_the_fields_at_fault(self) -> None:

@@ -8,9 +8,12 @@ import pytest
 from lxml import etree
 
 from besgate.backend import Deferred, Handle, Parcel, Rejected, open_driver
-from besgate.hookspecs import Target
+from besgate.config import Config
+from besgate.hookspecs import Submitter, Target
 from besgate.jsdl import write_job
-from besgate.model import Job, Node, NotAccepting, Phase, Queue
+from besgate.model import Job, Node, NotAccepting, Phase, Queue, UnsupportedFeature
+from besgate.process.login import Login
+from besgate.service.submit.admission import Admission
 from besgate_bes import merging, routing
 from besgate_bes.endpoint import HttpEndpoint
 from support import shared
@@ -92,3 +95,11 @@ def test_names_that_clusters_share_stand_for_the_most_that_a_job_can_get():
     limits = {"a": 600, "b": 60, "aside": None}
     queues = [Queue(name="normal", backend=b, max_wall_time=limit) for b, limit in limits.items()]
     assert [queue.max_wall_time for queue in merging.queues(queues, service)] == [600]
+
+
+def test_allow_native_binds_a_job_that_no_jsdl_filter_sees():
+    config = Config(backends={"bes": {**SETTINGS, "allow_native": ["mail-*"]}})
+    admission = Admission(config, config.open_hooks(), lambda _: None)
+    job = Job("true", native={"slurm": {"qos": "high"}})
+    with pytest.raises(UnsupportedFeature, match="'qos' is not among the native options"):
+        admission.admit(job, Submitter("ann", "ann"), lambda _: Login.current())

@@ -119,7 +119,7 @@ class WorkingFiles(FileAccess):
     def _require_to_upload(self) -> None:
         self.require_owner("upload its files")
         job, backend = self._job, self._service.admission.backends.get(self._job.backend)
-        runs_in_a_copy = backend and not (backend.target.shares_files or backend.target.forwards)
+        runs_in_a_copy = backend and not (backend.shares_files or backend.forwards)
         if job.phase in (Phase.EXECUTING, Phase.SUSPENDED) and runs_in_a_copy:
             message = f"backend {job.backend!r} does not share the service's file system"
             raise WrongState(f"an upload cannot reach job {job.id} while it runs: {message}")

@@ -1,15 +1,15 @@
 """Admitting one job: the site's plugins have their say, and its backend must honour the rest."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Sequence, Set
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import attrs
 from attrs import frozen
 
 from besgate import jsdl
-from besgate.backend import Forwarder, Settings
+from besgate.backend import Forwarder
 from besgate.config import Config
 from besgate.hookspecs import Rewrite, Submitter, Target, Translation
 from besgate.hookspecs.filters import AS_WRITTEN, NODE_REQUIREMENTS, with_written, without_written
@@ -43,40 +43,32 @@ _Refusal = UnsupportedFeature | InvalidRequest
 _FREE_CHOICES = frozenset({*attrs.fields_dict(Resources), "backend", "name", "labels"})
 
 
-@frozen
-class ConfiguredBackend:
-    target: Target
-    """What plugins are given. If the backend stands in for another driver, this is that one's."""
-    settings: Settings
-    """The backend's own, in any case."""
-    index_variable: str | None
+def _open_target(config: Config, name: str, inventories: Inventories) -> Target:
+    backend = config.open_backend(name)
+    driver, settings = backend.underlying_driver or (config.driver(name), backend.settings)
 
-    @classmethod
-    def open(cls, config: Config, name: str, inventories: Inventories) -> Self:
-        backend = config.open_backend(name)
-        driver, settings = backend.underlying_driver or (config.driver(name), backend.settings)
+    def nodes() -> Sequence[Node] | None:
+        return inventory.nodes if (inventory := inventories(name)) else None
 
-        def nodes() -> Sequence[Node] | None:
-            return inventory.nodes if (inventory := inventories(name)) else None
+    def queues() -> Sequence[Queue]:
+        return inventory.queues if (inventory := inventories(name)) else ()
 
-        def queues() -> Sequence[Queue]:
-            return inventory.queues if (inventory := inventories(name)) else ()
+    def advertisement() -> Element | None:
+        document = (inventory := inventories(name)) and inventory.advertisement
+        return _parsed(document) if document else None
 
-        def advertisement() -> Element | None:
-            document = (inventory := inventories(name)) and inventory.advertisement
-            return _parsed(document) if document else None
-
-        target = Target(
-            name=name,
-            driver=driver,
-            settings=settings,
-            shares_files=backend.shares_files,
-            forwards=isinstance(backend, Forwarder),
-            nodes=nodes,
-            queues=queues,
-            advertisement=advertisement,
-        )
-        return cls(target, backend.settings, getattr(backend, "index_variable", None))
+    return Target(
+        name=name,
+        driver=driver,
+        settings=settings,
+        own_settings=backend.settings,
+        index_variable=getattr(backend, "index_variable", None),
+        shares_files=backend.shares_files,
+        forwards=isinstance(backend, Forwarder),
+        nodes=nodes,
+        queues=queues,
+        advertisement=advertisement,
+    )
 
 
 @lru_cache(maxsize=64)
@@ -96,34 +88,6 @@ def refuse_native(names: Set[str], reason: str) -> NoReturn:
         f"allows, as {reason} (allow_native is not set)",
         ["native"],
     )
-
-
-def _native_problems(job: Job, backend: ConfiguredBackend) -> Iterator[str]:
-    target, allowed = backend.target, backend.settings.allow_native or ()
-    for driver, options in without_written(job).native.items():
-        for option in options:
-            if driver != target.driver and not target.forwards:
-                yield f"{option!r} is for {driver}, but backend {target.name!r} is {target.driver}"
-            elif not backend.settings.allows_native(option):
-                yield (
-                    f"{option!r} is not among the native options that the site allows "
-                    f"(allow_native: {', '.join(allowed) or 'none'})"
-                )
-
-
-def _with_named(
-    options: Mapping[str, str], named: Mapping[str, str], backend: ConfiguredBackend
-) -> dict[str, str]:
-    """Add the site's options for each named resource. One that is set already becomes a list."""
-    options, known = dict(options), backend.settings.named_resources
-    for name, value in named.items():
-        if name not in known:
-            hint = codec.suggest(name, known)
-            message = f"backend {backend.target.name!r} has no resource {name!r}; {hint}"
-            raise UnsupportedFeature(message, ["named"])
-        for key, pattern in known[name].items():
-            options[key] = ",".join(filter(None, (options.get(key), pattern.replace("{}", value))))
-    return options
 
 
 @frozen
@@ -148,9 +112,7 @@ class Admission:
         self._hooks, self._config = hooks, config
         self.extensions = hooks.job_extensions
         self.staging = StagingPolicy(config.staging, hooks.staging_protocols)
-        self.backends = {
-            name: ConfiguredBackend.open(config, name, inventories) for name in config.backends
-        }
+        self.backends = {name: _open_target(config, name, inventories) for name in config.backends}
         self._counted_licences = hooks.counted_licences()
         self._unread_in_job = hooks.unread_fields()
         self._unread_in_member = hooks.unread_fields("besgate_rewrite", "besgate_sweep")
@@ -183,10 +145,10 @@ class Admission:
     def rewrite(self, request: Reading) -> tuple[Reading, Rewrite]:
         """The job that was meant, with its sweep. This comes before all else."""
         # A template may yet replace an unknown backend, but a script can be read only for its own.
-        job, backend = request.job, self.backends[self._config.default_backend]
+        job, target = request.job, self.backends[self._config.default_backend]
         if job.script or job.backend in self.backends:
-            backend = self._backend(job)
-        done = self._hooks.rewrite(job, backend.target)
+            target = self._backend(job)
+        done = self._hooks.rewrite(job, target)
         if (sweep := self._hooks.sweep(job=done.job)) and request.sweep:
             raise InvalidRequest("a job can have one kind of sweep only", ["Sweep"])
         if sweep or done.job is not job:
@@ -208,11 +170,10 @@ class Admission:
         """
         request = Reading(job=request) if isinstance(request, Job) else request
         job = asked = request.job
-        spell = jsdl.element_names if request.is_jsdl else list
         refusals: list[_Refusal] = [request.refusal] if request.refusal else []
         try:
             job = self._as_the_site_has_it(with_home(without_written(job)), submitter)
-            if self._backend(job).target.forwards:
+            if self._backend(job).forwards:
                 job, login = _with_one_template(asked, job), login_as(None)
             else:
                 login = login_as(job.user)
@@ -224,12 +185,12 @@ class Admission:
             is_choice = is_choice and job.backend == asked.backend
             admitted = self._placement(job, translation, submitter, is_choice)
         except (UnsupportedFeature, InvalidRequest) as error:
-            refusals.append(_spelt(error, spell))
+            refusals.append(_spelt(error, request.is_jsdl))
         try:
             if job.staging and not self._is_forwarded(job):
                 self.staging.check(job)
         except (UnsupportedFeature, InvalidRequest) as error:
-            refusals.append(_spelt(error, spell))
+            refusals.append(_spelt(error, request.is_jsdl))
         if refusals:
             every_name = [name for refusal in refusals for name in refusal.names]
             raise type(refusals[0])("; ".join(map(str, refusals)), every_name)
@@ -238,9 +199,9 @@ class Admission:
     def confirm(self, admitted: AdmittedJob, request: Reading, submitter: Submitter) -> None:
         """Tell the route filters which of several backends the job gets."""
         try:
-            self._hooks.route(admitted.job, self._backend(admitted.job).target, submitter, False)
+            self._hooks.route(admitted.job, self._backend(admitted.job), submitter, False)
         except (UnsupportedFeature, InvalidRequest) as error:
-            raise _spelt(error, jsdl.element_names if request.is_jsdl else list) from None
+            raise _spelt(error, request.is_jsdl) from None
 
     def readmit(
         self, job: Job, change: Resources, submitter: Submitter, avoiding: Collection[str]
@@ -264,13 +225,13 @@ class Admission:
             self._check_native(asked, job, translation, submitter, submitter.account or "")
             return self._placement(job, translation, submitter)
         except (UnsupportedFeature, InvalidRequest) as error:
-            raise _spelt(error, list) from None
+            raise _spelt(error, is_jsdl=False) from None
 
     def place(self, job: Job) -> tuple[Job, Translation]:
         """The part of admission that follows the admission filters: the job gets its backend's
         defaults and prologue, and is translated."""
         job = self._with_full_resources(job)
-        if prologue := self._backend(job).settings.prologue:
+        if prologue := self._backend(job).own_settings.prologue:
             job = job.changed(setup=(*prologue, *job.setup))
         return job, self._translate(job)
 
@@ -290,9 +251,9 @@ class Admission:
         """
         if said := self._hooks.confines(submitter):
             return said
-        for name, backend in self.backends.items():
+        for name, target in self.backends.items():
             probe = Job("/bin/sh", backend=name, user=account or None)
-            for answer in self._hooks.probe(probe, backend.target, submitter):
+            for answer in self._hooks.probe(probe, target, submitter):
                 if isinstance(answer, Job):
                     if (answer.executable, answer.user) != (probe.executable, probe.user):
                         return "the site chooses what your jobs run, or as whom"
@@ -308,7 +269,7 @@ class Admission:
     def _as_written(self, job: Job, asked: Job, submitter: Submitter) -> Job:
         if not asked.native or self._hooks.limits(job, submitter):
             return job
-        return with_written(job, asked, self._backend(job).target.driver)
+        return with_written(job, asked, self._backend(job).driver)
 
     def _check_native(
         self, asked: Job, job: Job, translation: Translation, submitter: Submitter, account: str
@@ -316,7 +277,7 @@ class Admission:
         """Whoever has a shell on the account, and no limit to get round, gains nothing by a native
         option. Others have only the harmless ones, and those that the site itself adds."""
         doubtful = native_names(job) - translation.harmless
-        if not doubtful or self._backend(job).settings.allow_native is not None:
+        if not doubtful or self._backend(job).own_settings.allow_native is not None:
             return
         reason = self._hooks.limits(job, submitter) or self.confinement(submitter, account)
         if not reason:
@@ -336,7 +297,7 @@ class Admission:
         for name in [job.backend] if job.backend else self._config.routed_backends:
             bound = job.changed(backend=name)
             try:
-                if not self._backend(bound).target.forwards:
+                if not self._backend(bound).forwards:
                     self.staging.check(job)
                     self.place(with_mount_points(bound, self._config, "USER", Login.current()))
             except ServiceUnavailable:
@@ -345,9 +306,9 @@ class Admission:
                 refusals.append(error)
                 continue
             return
-        raise _spelt(refusals[0], jsdl.element_names)
+        raise _spelt(refusals[0], is_jsdl=True)
 
-    def _backend(self, job: Job) -> ConfiguredBackend:
+    def _backend(self, job: Job) -> Target:
         name = job.backend or self._config.default_backend
         if name not in self.backends:
             hint = codec.suggest(name, self.backends)
@@ -356,7 +317,7 @@ class Admission:
 
     def _is_forwarded(self, job: Job) -> bool:
         name = job.backend or self._config.default_backend
-        return name in self.backends and self.backends[name].target.forwards
+        return name in self.backends and self.backends[name].forwards
 
     def _as_the_site_has_it(self, job: Job, submitter: Submitter) -> Job:
         """With its extensions checked, and after the admission filters."""
@@ -379,7 +340,7 @@ class Admission:
 
     def _with_full_resources(self, job: Job) -> Job:
         resources = with_totals(job.resources)
-        if not resources.queue and (queue := self._backend(job).settings.default_queue):
+        if not resources.queue and (queue := self._backend(job).own_settings.default_queue):
             resources = attrs.evolve(resources, queue=queue)
         return job if resources is job.resources else job.changed(resources=resources)
 
@@ -407,16 +368,13 @@ class Admission:
         return job, self._translate(job)
 
     def _avoiding(self, job: Job, hosts: Collection[str]) -> Job:
-        candidates = job.resources.hosts or [node.name for node in self._backend(job).target.nodes]
+        candidates = job.resources.hosts or [node.name for node in self._backend(job).nodes]
         if not (others := [name for name in candidates if name not in hosts]):
             raise UnsupportedFeature("the job has no other node to run on", ["elsewhere"])
         return _with_resources(job, hosts=others)
 
     def _translate(self, job: Job) -> Translation:
-        backend = self._backend(job)
-        target = backend.target
-        if problems := list(_native_problems(job, backend)):
-            raise UnsupportedFeature("; ".join(problems[:_MAX_PROBLEMS]), ["native"])
+        target = self._backend(job)
         # The scheduler never hears of the licences that a plugin hands out itself.
         if (licences := job.resources.licences).keys() & self._counted_licences:
             others = {name: n for name, n in licences.items() if name not in self._counted_licences}
@@ -426,21 +384,17 @@ class Admission:
             translation = Translation(options=options_of(job.resources), honoured=wanted)
         else:
             translation = self._hooks.translate(job, target)
-        if unhonoured := sorted(wanted - translation.honoured - {"named"}):
+        if unhonoured := sorted(wanted - translation.honoured):
             raise UnsupportedFeature(f"backend {target.name!r} has no such feature", unhonoured)
-        is_by_default = backend.settings.allow_native is None and not self._config.for_oneself
+        is_by_default = target.own_settings.allow_native is None and not self._config.for_oneself
         if is_by_default and (unvetted := native_names(job) - translation.vetted):
             refuse_native(unvetted, f"backend {target.name!r} does not check what they do")
-        if target.forwards:
-            return translation
-        options = _with_named(translation.options, job.resources.named, backend)
-        return attrs.evolve(translation, options={**options, **backend.settings.options})
+        return translation
 
     def _placement(
         self, job: Job, translation: Translation, submitter: Submitter, is_choice: bool = False
     ) -> AdmittedJob:
-        backend = self._backend(job)
-        target = backend.target
+        target = self._backend(job)
         if not target.forwards:
             launch = self._hooks.launch(without_written(job), target, submitter, translation)
         elif (launch := self._hooks.launch(Job("/bin/sh"), target, submitter, translation)).sandbox:
@@ -452,7 +406,7 @@ class Admission:
             launch=launch,
             counted=self._hooks.count(job),
             forwarded=target.forwards,
-            coalesces=backend.settings.coalesce,
+            coalesces=target.own_settings.coalesce,
             preference=self._hooks.route(job, target, submitter, is_choice),
         )
 
@@ -470,7 +424,7 @@ def _with_one_template(asked: Job, job: Job) -> Job:
     return job
 
 
-def _spelt(error: _Refusal, spell: Callable[[Sequence[str]], list[str]]) -> _Refusal:
+def _spelt(error: _Refusal, is_jsdl: bool) -> _Refusal:
     """The error, with its fields named as the request names them."""
-    names = spell(error.names)
+    names = jsdl.element_names(error.names) if is_jsdl else error.names
     return type(error)(f"cannot honour {', '.join(names)}: {error}" if names else str(error), names)

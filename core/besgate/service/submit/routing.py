@@ -228,7 +228,7 @@ class BackendChooser:
         """What only admission can tell against the surroundings."""
         if admitted.forwarded:
             return "it goes to another service"
-        if not self._admission.backends[admitted.backend].target.shares_files:
+        if not self._admission.backends[admitted.backend].shares_files:
             return "its nodes do not share the cluster's files"
         if not is_same_account:
             return _OTHER_ACCOUNT
@@ -238,7 +238,7 @@ class BackendChooser:
 
     def _rank(self, candidate: tuple[AdmittedJob, Standing]) -> tuple[bool, bool, float, float]:
         job, standing = candidate
-        settings = self._admission.backends[job.backend].settings
+        settings = self._admission.backends[job.backend].own_settings
         is_full = settings.spill_at is not None and standing.pending >= settings.spill_at
         return not standing.healthy, is_full, -settings.preference - job.preference, standing.load
 
