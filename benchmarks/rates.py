@@ -92,7 +92,8 @@ def reads():
         with service.paused():
             return slurmrestd.on(release, slurmrestd.reads)
 
-    with slurm(), besgate() as service:
+    # A user's jobs that have not started get only a share of the slots.
+    with slurm(), besgate(slots=4 * JOBS) as service:
         ids, headers = range(1, JOBS + 1), service.headers
         measure(service.target, (by_rest(headers, n) for n in ids), b'"id"')
         # slurmrestd's jobs are in the queue when it replies, so the reads start when ours are too.

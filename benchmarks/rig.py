@@ -24,6 +24,7 @@ BESGATE = Path(sys.executable).with_name("besgate")
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))
 SCALE = float(os.environ.get("BENCH_SCALE", 1))
 MIB = 2**20
+LONGEST_WAIT = 180
 COMPARISON = "Work", "besgate", "Beside", "Speed-up"
 CONFIG = """state = "."
 [limits]  # one user makes the load of many
@@ -67,7 +68,10 @@ def output(*command, **variables):
 
 
 def wait_until(condition, pause=0.01):
+    deadline = time.monotonic() + LONGEST_WAIT
     while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still waiting after {LONGEST_WAIT} s")
         time.sleep(pause)
 
 

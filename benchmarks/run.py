@@ -12,6 +12,7 @@ import platform
 import sys
 import tempfile
 import time
+import traceback
 from importlib.metadata import version
 
 import filters
@@ -63,13 +64,21 @@ def main(arguments):
     writes = "--write" in arguments and SCALE == 1
     if not os.environ.get("BESGATE_CONTAINED") or {name for name, *_ in chosen} - PARTS.keys():
         sys.exit(f"{__doc__}\nThe parts are {', '.join(PARTS)}.")
+    failed = []
     for name, *only in chosen or zip(BY_DEFAULT):
-        text = run(PARTS[name], *only)
+        try:
+            text = run(PARTS[name], *only)
+        except Exception:  # the other parts are still worth having
+            traceback.print_exc()
+            failed.append(name)
+            continue
         if writes and not only:
             page.replace(name, text)
     if writes:
         page.replace("machine", machine())
         page.draw()
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def memory_and_poll_time(jobs, slots=None):
 
 def active_jobs():
     few, many = scaled(10_000), scaled(100_000)
-    for slots, where in (5000, "5,000 of them in Slurm, as by default"), (None, "all in Slurm"):
+    for slots, where in (5000, "5,000 of them in Slurm"), (None, "all in Slurm"):
         (small, quick), (large, slow) = (memory_and_poll_time(n, slots) for n in (few, many))
         work = f"with {many:,} active jobs, {where}"
         yield f"Memory {work}", f"{large:.0f} MiB", f"{few:,}: {small:.0f} MiB"
