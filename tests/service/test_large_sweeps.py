@@ -9,7 +9,7 @@ import pytest
 from besgate import Job
 from besgate.model import KeyConflict, OverLimit, Role, ServiceUnavailable, UnknownJob
 from besgate.service.submit.admission import Admission
-from besgate.state.audit_log import read_replay
+from besgate.state.audit_log import is_behind, read_replay
 from besgate.store import Commit, Store, commits, copy_database, records
 from support import eventually
 from support.store import database_at
@@ -103,6 +103,7 @@ def test_nobody_sees_a_member_before_the_last_is_stored(front, ann, database, mi
             [],
         )
         assert store.search.newest_ids([], 9, None) == []
+        assert not store.jobs.unfinished_by_state("local")
 
     midway(look)
     whole = ann.submit(sweep())
@@ -163,6 +164,7 @@ def test_a_restore_has_the_sweep_that_was_being_written_at_the_backup(front, ann
     midway(lambda: copy_database(config.database, tmp_path / "copy"))
     whole = ann.submit(sweep())
     with contextlib.closing(Store(tmp_path / "copy")) as copy:
+        assert is_behind(config.state, copy)
         horizon = copy.backups.horizon()
         with (config.state / "audit.log").open("rb") as log:
             replay = read_replay([log], since=horizon.time, last_id=horizon.last_id)

@@ -132,7 +132,7 @@ def _mounted(job: Job) -> Job:
         systems[at] = FileSystem(
             system.name, mount_point="scratch" if place == "/SCRATCH/" else place
         )
-    return attrs.evolve(job, file_systems=systems)
+    return job.changed(file_systems=systems)
 
 
 def _filled(job: Job, pattern: str, directory: str) -> str:

@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import attrs
-
 from besgate.model import patterns
 from besgate.model.job import PATH_FIELDS, Job
 
@@ -43,8 +41,7 @@ def with_plain_paths(jobdir: str, job: Job) -> Job:
     paths: dict[str, Any] = {
         name: whole(name, getattr(job, name)) for name in PATH_FIELDS if getattr(job, name)
     }
-    return attrs.evolve(
-        job,
+    return job.changed(
         **paths,
         arguments=[whole(f"arguments.{i}", text) for i, text in enumerate(job.arguments)],
         environment={n: whole(f"environment.{n}", text) for n, text in job.environment.items()},

@@ -107,10 +107,12 @@ def is_behind(state: Path, store: Store) -> bool:
             tails += file.readlines()
     # Read last, as another replica may be accepting jobs.
     horizon, last_id = store.backups.horizon(), store.backups.last_id()
+    partial_sweeps = store.backups.partial_sweeps()
     for line in filter(lambda line: b'"submit"' in line, tails):
         with contextlib.suppress(ValueError, KeyError, TypeError):
             at, entry = _entry(line)
-            if entry["action"] == "submit" and entry["job"] > last_id > 0 and at > horizon.time:
+            is_lacking = entry["job"] > last_id > 0 or entry["job"] in partial_sweeps
+            if entry["action"] == "submit" and is_lacking and at > horizon.time:
                 return True
     return False
 

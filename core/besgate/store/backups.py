@@ -104,12 +104,14 @@ class Backups(Repository):
     def last_id(self) -> int:
         return int(self._database.value("SELECT value FROM counters WHERE name = 'job'"))
 
+    def partial_sweeps(self) -> list[int]:
+        return self._database.column("SELECT id FROM partial_sweeps")
+
     def horizon(self) -> Horizon:
         if restored := KeyValues(self._database).get(RESTORED, Restored):
             return restored.horizon
         # A sweep that was being written has its ids, and yet was accepted after the backup.
-        before_partial = self._database.value("SELECT min(id) - 1 FROM partial_sweeps")
-        last_id = self.last_id() if before_partial is None else before_partial
+        last_id = min([self.last_id() + 1, *self.partial_sweeps()]) - 1
         return Horizon(time=self._known_until(), last_id=last_id)
 
     def _known_until(self) -> float:

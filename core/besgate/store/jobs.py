@@ -105,7 +105,8 @@ class StoredJobs(JobCommits):
         # One list of phases, with no OR around it, keeps SQLite from reading the ended jobs too.
         query = f"""
             SELECT phase, count(*) FROM jobs WHERE {_phase_in(Phase.WAITING, *_WANTING)}
-                AND backend = ? AND (phase <> '{Phase.WAITING}' OR {_TO_ACTIVATE}) GROUP BY phase"""
+                AND backend = ? AND (phase <> '{Phase.WAITING}' OR {_TO_ACTIVATE})
+                AND {IS_WHOLE} GROUP BY phase"""
         counts: Counter[State] = Counter()
         for phase, jobs in self._database.read(query, backend):
             counts[State.RUNNING if phase == Phase.EXECUTING else State.PENDING] += jobs

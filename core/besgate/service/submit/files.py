@@ -52,7 +52,7 @@ def with_home(job: Job) -> Job:
         first, slash, rest = path.partition("/")
         if first == "~" and job.relative_to.get(name, "HOME") == "HOME":
             anchors = {**job.relative_to, name: "HOME"}
-            job = attrs.evolve(job, **{name: rest or "."}, relative_to=anchors)  # type: ignore[arg-type]
+            job = job.changed(**{name: rest or "."}, relative_to=anchors)
         elif re.fullmatch(r"~[\w.-]*", first) and (slash or name == "working_directory"):
             message = f"{first:.80} is not expanded here; give the whole path, or ./{first:.80}"
             raise InvalidRequest(message, [name])
@@ -70,7 +70,7 @@ def with_mount_points(job: Job, config: Config, owner: str, login: Login) -> Job
             message = f"{system.name} is at {mount_point} here, not at {system.mount_point!r:.80}"
             raise UnsupportedFeature(message, ["file_systems"])
         systems.append(attrs.evolve(system, mount_point=mount_point))
-    return attrs.evolve(job, file_systems=systems)
+    return job.changed(file_systems=systems)
 
 
 def _mount_point(system: FileSystem, config: Config, owner: str, login: Login) -> str:
@@ -165,7 +165,7 @@ def reach_of(
     job = admitted
     if is_forwarded:  # its file systems are the far side's, and none is known to be its own
         systems = [FileSystem(name, mount_point="/") for name in job.file_system_names]
-        job = attrs.evolve(job, file_systems=systems)
+        job = job.changed(file_systems=systems)
     order = StagingOrder(jobdir=Path(NODE_COPY), job=job)
     job = job_paths.with_plain_paths(NODE_COPY, job)
     reach = {system.mount_point or "" for system in job.file_systems if system.unique_id}

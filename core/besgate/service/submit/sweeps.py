@@ -31,8 +31,9 @@ def checked_size(request: Reading, limit: int) -> int | None:
 
 def estimated_bytes(request: Reading) -> int:
     """What is made anew for each member, in all, so that it can be refused before any is made."""
-    once = ("sweep", "surroundings", *(("script", "setup") if request.job.sweep else ()))
-    each = codec.dump(request.job, defaults=False) | dict.fromkeys(once)
+    each = codec.dump(request.job, defaults=False) | {"sweep": None, "surroundings": None}
+    if request.job.sweep:  # its members share their script, and it is not read again
+        each["script"] = None
     return len(json.dumps(each)) * (request.sweep.size if request.sweep else 1)
 
 
