@@ -91,8 +91,7 @@ class ReservationAdmission:
         if job.backend not in (None, record.backend):
             raise _refusal(f"reservation {record.id} is on backend {record.backend!r}", "backend")
         _check_fit(job, record)
-        return attrs.evolve(
-            job,
+        return job.changed(
             backend=record.backend,
             resources=attrs.evolve(job.resources, queue=self._queue(job, record)),
             labels={**job.labels, LABEL: record.id},

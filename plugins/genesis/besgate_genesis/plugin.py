@@ -56,7 +56,7 @@ class Genesis:
             message = f"{wanted} s is over this service's WallclockTimeLimit of {limit} s"
             raise UnsupportedFeature(message, ["WallclockTime"])
         if limit and not wanted:
-            return attrs.evolve(job, resources=attrs.evolve(job.resources, wall_time=limit))
+            return job.changed(resources=attrs.evolve(job.resources, wall_time=limit))
         return None
 
     @hookimpl

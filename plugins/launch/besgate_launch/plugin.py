@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import attrs
 from attrs import frozen
 
 from besgate.hookspecs import (
@@ -65,7 +64,7 @@ class Launching:
     def besgate_admit(self, job: Job, submitter: Submitter) -> Job:
         if self._sandbox(submitter):
             # The login profile would run outside, and hand the account's variables in.
-            return attrs.evolve(job, clean_environment=True)
+            return job.changed(clean_environment=True)
         return with_counts(job, _SPMD.value(job)) if _SPMD.name in job.extensions else job
 
     @hookimpl

@@ -118,7 +118,7 @@ def with_counts(job: Job, spmd: Spmd) -> Job:
     if threads and environment.setdefault(_THREADS, given) != str(threads):
         message = f"each process has {threads} threads, but {_THREADS} is set to something else"
         raise UnsupportedFeature(message, [ELEMENTS["threads_per_process"], "environment"])
-    return attrs.evolve(job, resources=resources, environment=environment)
+    return job.changed(resources=resources, environment=environment)
 
 
 def for_launcher(job: Job, spmd: Spmd) -> dict[str, int | None]:

@@ -43,7 +43,7 @@ def admit(settings: PolicySettings, job: Job, submitter: Submitter, counted: Res
             for text, names in problems
         ),
     )
-    return attrs.evolve(job, resources=wanted)
+    return job.changed(resources=wanted)
 
 
 def limit_on(settings: PolicySettings, job: Job, submitter: Submitter) -> str | None:
