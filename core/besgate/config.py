@@ -248,7 +248,7 @@ class Config:
     def job_root(self, account: str, home: str) -> Path:
         return for_account(str(self.jobs.directory or self.state / "jobs"), account, home)
 
-    @property
+    @cached_property
     def default_backend(self) -> str:
         return self.routed_backends[0]
 

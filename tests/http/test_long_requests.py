@@ -5,10 +5,12 @@ import threading
 
 import pytest
 
-from besgate.hookspecs import Reply, RestOperation
+from besgate.fronts import serving
+from besgate.hookspecs import Reply
 from besgate.http import routing
 from besgate.http.connections import Peer
 from besgate.model import Job, codec
+from besgate.service.access.authorize import Turns
 from besgate.service.event_feed import FEW
 from besgate.store import JobRecord
 
@@ -38,7 +40,7 @@ def test_a_long_body_is_parsed_on_a_thread(front, monkeypatch, path, body, paddi
 
 @pytest.mark.parametrize("count", [2, FEW + 1])
 def test_many_jobs_are_read_and_encoded_on_a_thread(front, monkeypatch, count):
-    token, encoded = front.add_user("ann"), watch(monkeypatch, routing, "_as_json")
+    token, encoded = front.add_user("ann"), watch(monkeypatch, serving, "_as_json")
     body = json.dumps({"jobs": [HELD] * count}).encode()
     _, reply = front.request("POST", "/api/v1/bulk/jobs", token, body)
     shown = watch(monkeypatch, JobRecord, "info")
@@ -83,7 +85,23 @@ def test_a_stream_stops_once_its_client_has_left(front):
     async def send(message):
         peer.closed = "body" in message
 
-    router = routing.Router(front.service, [RestOperation("/long", handler, None)], None, None)
+    router = routing.Router(front.service, {"/long": {"GET": handler}}, None)
     scope = {"method": "GET", "path": "/long", "query_string": b"", "headers": []}
     front.run(router(scope | {"state": {"peer": peer}}, None, send))
     assert made == [0, 1]
+
+
+def test_soap_takes_the_callers_turns_only_once_it_knows_them(front, monkeypatch):
+    taken, real = [], Turns.in_thread
+
+    def noted(turns, user, work):
+        taken.append((turns is front.service.turns, user))
+        return real(turns, user, work)
+
+    monkeypatch.setattr(Turns, "in_thread", noted)
+    body = (
+        b'<Envelope xmlns="http://schemas.xmlsoap.org/soap/envelope/"><Body>%b<GetActivityStatuses'
+        b' xmlns="http://schemas.ggf.org/bes/2006/08/bes-factory"/></Body></Envelope>'
+    ) % (b" " * 100_000)
+    assert front.request("POST", "/bes", front.add_user("ann"), body)[0] == 200
+    assert list(dict.fromkeys(taken)) == [(False, "127.0.0.1"), (True, "ann")]

@@ -8,7 +8,7 @@ from functools import partial
 from besgate import fronts
 from besgate.admin.users import UserRegistry
 from besgate.config import Config
-from besgate.fronts.problems import no_operation, problem_of
+from besgate.fronts.problems import no_operation
 from besgate.hookspecs import Credential, Session
 from besgate.http.connections import Peer
 from besgate.http.routing import Router
@@ -30,8 +30,8 @@ class InProcess(contextlib.ExitStack):
         self.run = self.enter_context(asyncio.Runner()).run
         self.service = service = Service(config, store, hooks)
         self.callback(lambda: self.run(service.workers.close()))
-        routes = fronts.routes(hooks.operations, service.queries.terms, service.status.version)
-        self._router = Router(service, routes, problem_of, no_operation)
+        routes = fronts.routes(hooks.operations, service.queries, service.status.version)
+        self._router = Router(service, routes, no_operation)
 
     def add_user(self, name, role=Role.USER, **token):
         users = UserRegistry(self.service.store, self.service.audit)

@@ -23,7 +23,7 @@ from besgate.admin.running import Front
 from besgate.admin.state import SITE_MODE, check_job_root, keep_local_jobs_on_one_host
 from besgate.admin.users import UserRegistry
 from besgate.config import Config, check_files
-from besgate.fronts.problems import no_operation, problem_of
+from besgate.fronts.problems import no_operation
 from besgate.http.connections import Connections, listening, unix_listener
 from besgate.http.routing import Router, url_of
 from besgate.model import ConfigError
@@ -84,9 +84,9 @@ def serve(config: Config, *, private: bool = False, personal: bool = False) -> N
         service = Service(config, store, hooks)
         if tls:
             service.authorizer.authentication.is_revoked = tls.is_revoked
-        routes = fronts.routes(hooks.operations, service.queries.terms, service.status.version)
+        routes = fronts.routes(hooks.operations, service.queries, service.status.version)
         front = Front(
-            Router(service, routes, problem_of, no_operation),
+            Router(service, routes, no_operation),
             service,
             connections,
             listeners,

@@ -5,20 +5,21 @@ from collections.abc import Sequence
 
 from besgate.fronts import rest
 from besgate.fronts.rest import openapi
+from besgate.fronts.serving import Served, Terms
 from besgate.fronts.soap import ports
-from besgate.hookspecs import FilterTerm, RestOperation
+from besgate.hookspecs import RestOperation
 from besgate.model import ConfigError
 
 _OWN = "besgate"
 
 
 def routes(
-    declared: Sequence[tuple[str, object]], terms: Sequence[FilterTerm], version: str
-) -> list[RestOperation]:
-    """The core's and those that the plugins have `declared`, each under its plugin's name."""
+    declared: Sequence[tuple[str, object]], terms: Terms, version: str
+) -> dict[str, dict[str, Served]]:
+    """By path and method: the core's, and those `declared`, each under its plugin's name."""
     plain = [(_OWN, each) for each in rest.OPERATIONS]
     plain += ((plugin, each) for plugin, each in declared if isinstance(each, RestOperation))
-    described = openapi.operation([each for _, each in plain], terms, version)
+    described = openapi.operation([each for _, each in plain], terms.terms, version)
     every = sorted(
         [*plain, (_OWN, described), *ports.routes(declared, _OWN)], key=lambda pair: pair[0] != _OWN
     )
@@ -28,7 +29,10 @@ def routes(
                 f"the plugin {other!r} has the path {second.full_path}, which is taken: "
                 f"{one!r} has {first.method} {first.full_path}"
             )
-    return [operation for _, operation in every]
+    by_path: dict[str, dict[str, Served]] = {}
+    for _, operation in every:
+        by_path.setdefault(operation.full_path, {})[operation.method] = Served(operation, terms)
+    return by_path
 
 
 def _clash(one: RestOperation, other: RestOperation, is_one_plugin: bool) -> bool:

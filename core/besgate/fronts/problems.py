@@ -1,6 +1,7 @@
 """How a failure is told in HTTP: its status, its headers and its problem document."""
 
 import json
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
@@ -11,6 +12,8 @@ from besgate.hookspecs import Reply
 from besgate.hookspecs.operations import API
 from besgate.model import BesgateError, OverLimit
 from besgate.model.status import refusal_of
+
+log = logging.getLogger(__name__)
 
 PROBLEM = "application/problem+json"
 _STATUSES = {
@@ -39,6 +42,14 @@ def problem(
     plain = {"type": "about:blank", "title": status.phrase, "status": status.value, "names": ()}
     text = json.dumps(plain | {"detail": detail} | more)
     return Reply(text, status, {"content-type": PROBLEM, **(headers or {})})
+
+
+def expected(error: Exception, job: int | None = None) -> BesgateError:
+    """The error for the client. One that we did not foresee is logged, and its text withheld."""
+    if isinstance(error, BesgateError):
+        return error
+    log.error("a request failed", exc_info=error, extra={"job": job})
+    return BesgateError("the service failed unexpectedly; its log has the cause")
 
 
 def problem_of(error: BesgateError) -> Reply:

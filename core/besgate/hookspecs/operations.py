@@ -1,13 +1,12 @@
 """How an operation is declared, by the core and by plugins."""
 
 import contextlib
-import logging
 import mimetypes
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self, TypeVar, TypeVarTuple, cast
 
 from attrs import define, field, frozen
 
@@ -29,7 +28,8 @@ from besgate.model import (
 from besgate.model.metrics import Health
 from besgate.service.session import Session, Where
 
-log = logging.getLogger(__name__)
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 API = "/api/v1"
 
@@ -126,6 +126,10 @@ class RestCall(ABC):
     """The caller's. An operation that needs no permission has one only within `log_in`."""
     id: str | None
     """What stood for `{id}` in the path."""
+    path: Mapping[str, str]
+    """What stood for each such name."""
+    query: str
+    """As it was sent."""
     body: Any
     """A value of the operation's `body` class, if it has one."""
     where: Where
@@ -143,10 +147,10 @@ class RestCall(ABC):
     def url(self) -> str:
         """The service's URL, as the caller reaches it."""
 
-    @property
     @abstractmethod
-    def charset(self) -> str | None:
-        """The one that the request's Content-Type names."""
+    async def in_thread(self, work: Callable[[*Ts], T], /, *arguments: *Ts) -> T:
+        """Do what would hold up other requests. Each user, or before a login each address, has
+        one turn at a time."""
 
     @abstractmethod
     async def read(self) -> bytes:
@@ -357,11 +361,3 @@ class SoapFault(InvalidRequest):
     def __init__(self, message: str, detail: Element) -> None:
         super().__init__(message)
         self.detail = detail
-
-
-def expected(error: Exception, job: int | None = None) -> BesgateError:
-    """The error for the client. One that we did not foresee is logged, and its text withheld."""
-    if isinstance(error, BesgateError):
-        return error
-    log.error("a request failed", exc_info=error, extra={"job": job})
-    return BesgateError("the service failed unexpectedly; its log has the cause")

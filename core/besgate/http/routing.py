@@ -1,60 +1,53 @@
-"""One request: its operation, credential and body, and the reply to its answer or its error."""
+"""One request: its route, credential and body, and the sending of its reply."""
 
 import asyncio
 import base64
 import contextlib
 import ipaddress
-import json
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from http import HTTPStatus
-from typing import Any, Self
-from urllib.parse import parse_qsl, unquote
-
-import attrs
-import msgspec
+from typing import Self, TypeVar, TypeVarTuple
+from urllib.parse import unquote
 
 from besgate.hookspecs import (
     Attachment,
     Credential,
     JobFiles,
     Reply,
-    ReportTerm,
     RestCall,
-    RestOperation,
     Session,
     SoapPackaging,
 )
-from besgate.hookspecs.operations import API, expected
 from besgate.http.connections import Message, Peer, Receive, Send
 from besgate.model import (
     BesgateError,
     CallerInfo,
     DeviceFlow,
     InvalidRequest,
-    Job,
     JobInfo,
     NotAuthenticated,
     NotAuthorized,
     TooLarge,
-    codec,
 )
 from besgate.model.metrics import Health
-from besgate.service.event_feed import FEW
+from besgate.service.access.authorize import Turns
 from besgate.service.files.job_files import feeder_files
 from besgate.service.service import Service
 
 log = logging.getLogger(__name__)
 
-_CHARSET = re.compile(r';\s*charset\s*=\s*"?([^\s;"]+)')
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]{1,5})?")
 
 _WITHOUT_BODY = (HTTPStatus.NO_CONTENT, HTTPStatus.NOT_MODIFIED)
 _NO_TIMER = contextlib.nullcontext()
-_SHORT_BYTES = 16 * 1024
+_LONG_WORK_OF_STRANGERS = 3
 _TIMEOUTS_PER_BODY = 10
 _TOO_SLOW = "the request's body comes too slowly"
 
@@ -63,33 +56,31 @@ class Router:
     def __init__(
         self,
         service: Service,
-        operations: Sequence[RestOperation],
-        on_error: Callable[[BesgateError], Reply],
-        on_no_operation: Callable[[str, Sequence[str]], Reply],
+        routes: Mapping[str, Mapping[str, Callable[[RestCall], Awaitable[Reply]]]],
+        on_no_route: Callable[[str, Sequence[str]], Reply],
     ) -> None:
-        """`on_no_operation` is given the request's method, and those that its path takes."""
-        self._on_error, self._on_no_operation = on_error, on_no_operation
-        self._service, by_path = service, dict[str, dict[str, RestOperation]]()
-        for operation in operations:
-            by_path.setdefault(operation.full_path, {})[operation.method] = operation
-        routes = {path: (_pattern(path), operations) for path, operations in by_path.items()}
-        self._patterns = [route for path, route in routes.items() if "{" in path]
-        self._plain = {p: [route, *self._patterns] for p, route in routes.items() if "{" not in p}
+        """The `routes` are by path and method. `on_no_route` is given the request's method, and
+        those that its path takes."""
+        self._service, self._on_no_route = service, on_no_route
+        self._strangers = Turns(_LONG_WORK_OF_STRANGERS)
+        found = {path: (_pattern(path), handlers) for path, handlers in routes.items()}
+        self._patterns = [route for path, route in found.items() if "{" in path]
+        self._plain = {p: [route, *self._patterns] for p, route in found.items() if "{" not in p}
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         path, method = scope["path"], scope["method"]
         allowed: list[str] = []
-        for pattern, operations in self._plain.get(path, self._patterns):
+        for pattern, handlers in self._plain.get(path, self._patterns):
             if found := pattern.fullmatch(path):
-                if operation := operations.get("GET" if method == "HEAD" else method):
-                    call = _Call(scope, receive, self._service, operation, found.groupdict())
-                    reply, media_type = await call.answer(self._on_error), operation.media_type
+                if handler := handlers.get("GET" if method == "HEAD" else method):
+                    call = _Call(scope, receive, self._service, self._strangers, found.groupdict())
+                    reply = await handler(call)
                     break
-                allowed += [each for each in operations if each not in allowed]
+                allowed += [each for each in handlers if each not in allowed]
         else:
-            reply, media_type = self._on_no_operation(method, allowed), "text/plain"
+            reply = self._on_no_route(method, allowed)
         # A job's output is anyone's text, which a browser must not take for a page of ours.
-        head = {b"content-type": media_type.encode(), b"x-content-type-options": b"nosniff"}
+        head = {b"x-content-type-options": b"nosniff"}
         content = reply.content.encode() if isinstance(reply.content, str) else reply.content
         if isinstance(content, bytes) and reply.status not in _WITHOUT_BODY:
             head[b"content-length"] = b"%d" % len(content)
@@ -121,69 +112,21 @@ class _Call(RestCall):
         scope: Message,
         receive: Receive,
         service: Service,
-        operation: RestOperation,
+        strangers: Turns,
         path: Mapping[str, str],
     ) -> None:
         self._scope, self._receive, self._server = scope, receive, service.config.server
         self._peer: Peer = scope["state"]["peer"]
         lines = reversed(scope["headers"])  # so that the first of a name counts
         self.headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in lines}
-        self._service, self._operation, self._path = service, operation, path
-        self.id, self.body, self.where, self._user = path.get("id"), None, {}, self._peer.address
+        self._service, self._strangers = service, strangers
+        self.path, self.query = path, scope["query_string"].decode("latin-1")
+        self.id, self.body, self.where = path.get("id"), None, {}
 
-    async def answer(self, on_error: Callable[[BesgateError], Reply]) -> Reply:
-        operation = self._operation
-        try:
-            if operation.permission is None:
-                return await self._handle()
-            async with self.log_in(is_control=operation.is_control) as session:
-                action = f"{operation.method.lower()} {operation.path}"
-                session.require(operation.permission, action)
-                return await self._handle()
-        except Exception as error:
-            is_a_job = operation.path.startswith("jobs/") and re.fullmatch("[0-9]+", self.id or "")
-            failure = expected(error, int(is_a_job[0][:18]) if is_a_job else None)
-            return (operation.on_error or on_error)(failure)
-
-    async def _handle(self) -> Reply:
-        operation, written, values = self._operation, self._scope["query_string"], {}
-        query = parse_qsl(written.decode("latin-1"), keep_blank_values=True) if written else ()
-        if query and operation.full_path.startswith(API) and operation.permission:
-            self.where = self._terms(query)
-        in_thread, headers = self._service.turns.in_thread, {}
-        sources = {"path": self._path, "query": dict(query), "header": self.headers}
-        for each in operation.parameters:
-            name = each.name.lower() if each.place == "header" else each.name
-            text, keyword = sources[each.place].get(name), each.keyword or each.name
-            values[keyword] = each.schema.get("default") if text is None else each.parse(text)
-        if (kind := operation.body) and kind not in (bytes, Job):
-            raw = await self.read() or b"{}"
-            self.body = await in_thread(
-                self._user, lambda: codec.load(codec.parse_json(raw), kind), len(raw) > _SHORT_BYTES
-            )
-        if isinstance(answer := await operation.handler(self, **values), Reply):
-            return answer
-        content = await in_thread(self._user, partial(_as_json, answer), _is_long(answer))
-        if operation.status == HTTPStatus.CREATED:
-            headers["location"] = f"{self.url}{operation.full_path}/{answer.id}"  # type: ignore[attr-defined]
-        return Reply(content, operation.status, headers)
-
-    def _terms(self, query: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
-        """A query parameter that is not declared must be a filter term."""
-        queries, kind, where = self._service.queries, self._operation.terms, dict[str, list[str]]()
-        known = [each.name for each in self._operation.parameters if each.place == "query"]
-        for name, value in (pair for pair in query if pair[0] not in known):
-            term = queries.term(name) if kind and name in queries.by_name else None
-            if isinstance(term, ReportTerm):
-                raise InvalidRequest(f"{term.name} is a report: get reports/{term.key}", [name])
-            if not isinstance(term, kind or ()):
-                keys = [each.key for each in queries.terms if isinstance(each, kind or ())]
-                # A job's `account` is selected by a term with another name.
-                meant = "user_name" if name == "account" and "user_name" in keys else name[:80]
-                hint = codec.suggest(meant, [*known, *keys])
-                raise InvalidRequest(f"unknown parameter {name!r:.80}; {hint}", [name[:80]])
-            where.setdefault(name, []).append(value)
-        return where
+    async def in_thread(self, work: Callable[[*Ts], T], /, *arguments: *Ts) -> T:
+        if hasattr(self, "session"):
+            return await self._service.turns.in_thread(self._caller.name, partial(work, *arguments))
+        return await self._strangers.in_thread(self._client_address(), partial(work, *arguments))
 
     def log_in(self, credential: Credential | None = None, *, is_control: bool = False) -> Self:
         self._login = credential, is_control
@@ -202,7 +145,6 @@ class _Call(RestCall):
             await self.__aexit__()
             raise
         self.session, peer.authenticated = Session(self._service, self._caller), True
-        self._user = self._caller.name
         return self.session
 
     async def __aexit__(self, _: object = None, error: object = None, __: object = None) -> None:
@@ -242,11 +184,6 @@ class _Call(RestCall):
                 return f"{scheme}://{host}"
         host, port = self._scope["server"] or ("", None)
         return url_of(scheme, host, port) if port else f"{scheme}://localhost"
-
-    @property
-    def charset(self) -> str | None:
-        found = _CHARSET.search(self.headers.get("content-type", "").lower())
-        return found[1] if found else None
 
     async def read(self) -> bytes:
         limit, announced = self._server.max_request_size, int(self.headers.get("content-length", 0))
@@ -353,18 +290,3 @@ class _Call(RestCall):
 
 def url_of(scheme: str, host: str, port: int) -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
-
-
-def _is_long(answer: Any) -> bool:
-    if type(answer) is JobInfo:
-        return False
-    fields = attrs.astuple(answer, recurse=False) if attrs.has(type(answer)) else [answer]
-    return any(isinstance(each, tuple | list | dict) and len(each) > FEW for each in fields)
-
-
-def _as_json(answer: object) -> bytes:
-    data = codec.dump(answer)
-    try:
-        return msgspec.json.encode(data)
-    except UnicodeEncodeError:  # a script or a file's name that is not UTF-8
-        return json.dumps(data).encode()

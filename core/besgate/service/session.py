@@ -3,7 +3,6 @@
 Plugins import this in every process, so it loads nothing of the service's own.
 """
 
-import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -73,11 +72,8 @@ class Session:
             return jsdl.read_job(document, hooks.job_extensions, hooks.sweep)
         return jsdl.read_description(document, charset, hooks.job_extensions, hooks.sweep)
 
-    async def submit(self, job: _Submission, *, key: str | None = None) -> JobInfo:
-        """Submit a `Job` or a document. It is on disk when this returns. A function that gives one
-        is called on a thread, as it may take long."""
-        if callable(job):
-            job = await self._service.turns.in_thread(self._caller.name, job)
+    async def submit(self, job: _Document, *, key: str | None = None) -> JobInfo:
+        """Submit a `Job` or a document. It is on disk when this returns."""
         return await self._service.submitting.submit(self._caller, self._reading(job), key)
 
     async def submit_all(
@@ -294,7 +290,7 @@ class Session:
 
     async def factory_attributes(self) -> "list[Element]":
         """What the plugins add to BES's factory attributes."""
-        return await asyncio.to_thread(self._service.hooks.factory_attributes)
+        return await self._in_thread(lambda _: self._service.hooks.factory_attributes())
 
     async def metrics(self) -> Metrics:
         """The figures that `/metrics` shows. They are for observers."""

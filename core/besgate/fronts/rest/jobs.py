@@ -21,6 +21,7 @@ from besgate.fronts.rest.parameters import (
     number,
     route,
 )
+from besgate.fronts.serving import SHORT_BODY, charset_of, run
 from besgate.hookspecs import JobTerm, Parameter, Reply, RestCall
 from besgate.jsdl import Reading
 from besgate.model import (
@@ -34,7 +35,6 @@ from besgate.model import (
 from besgate.model.checks import MAX_NUMBER, doc
 from besgate.model.codec import is_script
 
-_SHORT_BYTES = 16 * 1024
 _UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}
 
 
@@ -100,8 +100,9 @@ class Report:
 
 async def submit_job(call: RestCall, key: str | None) -> JobInfo:
     """Submit a job, as JSON or as JSDL. The reply means that it is on disk."""
-    read = partial(call.session.read, body := await call.read(), call.charset)
-    return await call.session.submit(read if len(body) > _SHORT_BYTES else read(), key=key)
+    body = await call.read()
+    reading = await run(call, len(body) > SHORT_BODY, call.session.read, body, charset_of(call))
+    return await call.session.submit(reading, key=key)
 
 
 async def submit_jobs(call: RestCall, key: str | None) -> ResultList:

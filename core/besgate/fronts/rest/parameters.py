@@ -11,6 +11,7 @@ from besgate.model.errors import unknown_job
 from besgate.model.job import MAX_KEY
 
 BYTES = "application/octet-stream"
+_JOB_ID = re.compile(r"[0-9]{1,18}")
 _MAX_JOBS = 5000  # as many as fit in a request's head
 
 
@@ -23,7 +24,7 @@ def route(
 
 
 def _job_id(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,18}", text):
+    if not _JOB_ID.fullmatch(text):
         raise unknown_job(text)
     return int(text)
 

@@ -6,9 +6,11 @@ from typing import TypeVar, TypeVarTuple, cast
 
 from lxml import etree
 
-from besgate.fronts.soap import long_work, markup
+from besgate.fronts.serving import run
+from besgate.fronts.soap import markup
 from besgate.fronts.soap.activities import Identifier
 from besgate.fronts.soap.attributes import Wanted, factory_attributes
+from besgate.fronts.soap.blocks import encode
 from besgate.fronts.soap.envelope import Envelope
 from besgate.fronts.soap.names import Namespace
 from besgate.hookspecs import Attachment, JobFiles, RestCall, SoapCall, SoapOperation
@@ -64,13 +66,13 @@ class Call(SoapCall):
     async def factory_attributes(self, *, activities: bool, resources: bool) -> Element:
         wanted = Wanted(activities=activities, resources=resources)
         pieces = await factory_attributes(self.session, self.url, wanted)
-        blocks = await long_work.encode(markup.around("holder", pieces, markup.DECLARATIONS))
+        blocks = await encode(self._http, markup.around("holder", pieces, markup.DECLARATIONS))
         self.is_large |= len(blocks) > 1
         return (await self.work(lambda: etree.fromstring(b"".join(blocks))))[0]
 
     def work(self, work: Callable[[*Ts], T], *arguments: *Ts) -> Awaitable[T]:
         """Do something whose cost grows with the request."""
-        return long_work.run(self.is_large, work, *arguments)
+        return run(self._http, self.is_large, work, *arguments)
 
     def pieces(self) -> Iterator[str]:
         """The response, however the handler gave it."""

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import partial
 
-from besgate.fronts.problems import retry_after
-from besgate.fronts.soap import control, factory, faults, long_work, security, wsdl
+from besgate.fronts.problems import expected, retry_after
+from besgate.fronts.serving import SHORT_BODY, charset_of, run
+from besgate.fronts.soap import control, factory, faults, security, wsdl
+from besgate.fronts.soap.blocks import encode
 from besgate.fronts.soap.call import Call
 from besgate.fronts.soap.envelope import Envelope
 from besgate.hookspecs import (
@@ -18,7 +20,6 @@ from besgate.hookspecs import (
     SoapOperation,
     SoapPort,
 )
-from besgate.hookspecs.operations import expected
 from besgate.jsdl import xml
 from besgate.jsdl.xml import Element
 from besgate.model import InvalidRequest, codec
@@ -72,10 +73,10 @@ async def _serve(port: SoapPort, by_tag: Mapping[str, SoapOperation], http: Rest
         if port.packaging and http.headers.get("content-type", "").lower().startswith("multipart/"):
             (content, attachments), charset = await http.unpack(port.packaging), None
         else:
-            content, attachments, charset = await http.read(), _no_attachments(), http.charset
-        is_large = len(content) > long_work.SMALL_REQUEST
-        envelope = await long_work.run(is_large, Envelope.parse, content, charset)
-        credential = await long_work.run(is_large, _read_headers, envelope)
+            content, attachments, charset = await http.read(), _no_attachments(), charset_of(http)
+        is_large = len(content) > SHORT_BODY
+        envelope = await run(http, is_large, Envelope.parse, content, charset)
+        credential = await run(http, is_large, _read_headers, envelope)
         named = by_tag.get(str(envelope.body[0].tag)) if len(envelope.body) == 1 else None
         async with http.log_in(credential, is_control=bool(named and named.is_control)) as session:
             if (operation := named) is None:
@@ -83,12 +84,12 @@ async def _serve(port: SoapPort, by_tag: Mapping[str, SoapOperation], http: Rest
             session.require(operation.permission, f"call {(name := operation.local_name)}")
             await operation.handler(call := Call(http, envelope, attachments, is_large))
             reply = envelope.reply(f"{operation.action_prefix}/{name}Response", call.pieces())
-            blocks = await long_work.encode(reply, call.is_large)
+            blocks = await encode(http, reply, call.is_large)
     except Exception as error:
         fault, status = faults.request_fault(envelope.soap, failure := expected(error))
         reply = envelope.reply(f"{(operation or port.operations[0]).action_prefix}/Fault", [fault])
         headers = {"content-type": envelope.media_type, **retry_after(failure)}
-        return _reply(await long_work.encode(reply, is_large), status, headers)
+        return _reply(await encode(http, reply, is_large), status, headers)
     if call.attached and port.packaging:
         kind, parts = port.packaging.pack(b"".join(blocks), envelope.media_type, call.attached)
         return Reply(parts, headers={"content-type": kind})

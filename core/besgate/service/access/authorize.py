@@ -257,9 +257,7 @@ class Turns:
         self._places = asyncio.Semaphore(count)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def in_thread(self, user: str, work: Callable[[], T], is_long: bool = True) -> T:
-        if not is_long:  # the way to a thread and back would take longer
-            return work()
+    async def in_thread(self, user: str, work: Callable[[], T]) -> T:
         async with self._locks.setdefault(user, asyncio.Lock()), self._places:
             return await asyncio.to_thread(work)
 

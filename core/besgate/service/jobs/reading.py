@@ -84,7 +84,7 @@ class JobReader:
             jobs = explained(self._store, self._records(caller, ids))
             return {job.id: job.info() for job in jobs}
 
-        return await self._turns.in_thread(caller.name, read, len(ids) > FEW)
+        return await self._turns.in_thread(caller.name, read) if len(ids) > FEW else read()
 
     def get(self, caller: Caller, job_id: int) -> JobInfo:
         (job,) = explained(self._store, [self.record(caller, job_id)])
