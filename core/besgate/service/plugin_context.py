@@ -163,6 +163,8 @@ class _Checked:
     def __getattr__(self, name: str) -> Any:
         if name in ("job_files", "user_files"):
             return partial(self._files, name)
+        if name == "read_document":  # which could not wait for the check
+            raise AttributeError("a task reads a job's JSDL with `document`")
         if not self._opened or inspect.iscoroutinefunction(member := getattr(self._opened, name)):
             return partial(self._call, name)
         if isinstance(self._opened, JobFiles):  # `read`, which follows `describe`

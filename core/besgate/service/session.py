@@ -148,7 +148,7 @@ class Session:
         return await self._in_thread(self._service.jobs.document, job_id)
 
     def read_document(self, job_id: int) -> bytes:
-        """As `document`, for many at once on a thread of your own, as it may take long."""
+        """As `document`, for an operation that reads many on a thread. A task cannot use it."""
         return self._service.jobs.document(self._caller, job_id)
 
     async def output(self, job_id: int, stream: str = "stdout") -> bytes:

@@ -97,7 +97,7 @@ class StoredJobs(JobCommits):
         return self._database.value("SELECT jobs FROM job_counts WHERE owner = ?", owner) or 0
 
     def backends_in_use(self) -> set[str]:
-        query = f"SELECT DISTINCT backend FROM jobs WHERE {EVERY_UNFINISHED} AND {IS_WHOLE}"
+        query = f"SELECT backend FROM jobs WHERE {EVERY_UNFINISHED} AND {IS_WHOLE}"
         return set(self._database.column(query))
 
     def unfinished_by_state(self, backend: str) -> Counter[State]:
