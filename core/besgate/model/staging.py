@@ -116,12 +116,10 @@ class Staging:
 
 def redacted(entry: Staging) -> Staging:
     """The entry as it may be stored, shown and logged."""
-    return attrs.evolve(
-        entry,
-        source=entry.source and without_secrets(entry.source),
-        target=entry.target and without_secrets(entry.target),
-        credential=None,
-    )
+    source, target = (uri and without_secrets(uri) for uri in (entry.source, entry.target))
+    if (source, target, None) == (entry.source, entry.target, entry.credential):
+        return entry
+    return attrs.evolve(entry, source=source, target=target, credential=None)
 
 
 @frozen(kw_only=True)
