@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 
 from besgate.backend import Capability, Settings
+from besgate.engine.steps.control import Controller
 from besgate.hookspecs import ActivationFilter
 from besgate.model import Outcome, Phase
 from besgate.registry import Hooks
@@ -23,9 +24,9 @@ MANY = 2 * JOBS_PER_PIECE + 100
 
 
 class Rig(SimpleNamespace):
-    def start(self):
+    def start(self, seconds=60):
         self.engine = Engine(self.loop, self.store, self.hooks, self.scheduler, self.workers, False)
-        self.engine.run_for(60)
+        self.engine.run_for(seconds)
 
     def add(self, blocks, owner="ann", size=0, after=None):
         """A job, or a sweep of that size. Returns its id."""
@@ -81,6 +82,23 @@ def test_a_large_release_does_not_keep_anothers_waiting(rig):
     rig.start()
     assert rig.store.requests.answers(numbers) == dict.fromkeys(numbers)
     assert (rig.job(other - 1).phase, rig.commit_of(other)) == (Phase.READY, 0)
+
+
+def test_requests_that_are_held_up_keep_no_other_owners_waiting(rig, monkeypatch):
+    """As when the workers of several accounts hang."""
+    asked = [
+        Request(job_id=rig.add(Block.RELEASE, owner), owner=owner, backend=BACKEND, action="hold")
+        for owner in ("abe", "ada", "amy", "ben")
+    ]
+    rig.store.requests.add(asked[:-1] * JOBS_PER_PIECE)
+    numbers = rig.store.requests.add(asked[-1:])
+
+    def take(self, changes, requests, real=Controller._take):
+        return real(self, changes, [request for request in requests if request.owner == "ben"])
+
+    monkeypatch.setattr(Controller, "_take", take)
+    rig.start(seconds=0.05)
+    assert rig.store.requests.answers(numbers) == dict.fromkeys(numbers)
 
 
 def test_a_sweep_is_not_dispatched_until_all_of_it_is_let_go(rig, monkeypatch):

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from besgate.model import Outcome, Phase, State, clock
 from besgate.store.commits import EVERY_UNFINISHED, IS_WHOLE, JOBS, JobCommits
-from besgate.store.pieces import distinct, fair_piece, run_in_pieces
+from besgate.store.pieces import MOST_AT_ONCE, distinct, fair_pieces, run_in_pieces
 from besgate.store.records import IN_FLIGHT, JOBS_PER_PIECE, ApplicantRow, Block, JobRecord
 
 
@@ -230,7 +231,8 @@ class StoredJobs(JobCommits):
         failed, and so still has its targets delivered."""
         rows = f"""jobs WHERE backend = ? AND {_TO_STOP} AND members IS NULL AND NOT {_IN_FLIGHT}
             AND (phase <> '{Phase.STAGING_OUT}' OR stop <> coalesce(verdict, ''))"""
-        return list(self.get(fair_piece(self._database, "id", "owner", rows, backend)).values())
+        ids = islice(fair_pieces(self._database, "id", "owner", rows, backend), MOST_AT_ONCE)
+        return list(self.get(list(ids)).values())
 
     def stops_in_flight(self, backend: str) -> dict[int, str]:
         query = f"SELECT id, stop FROM jobs WHERE backend = ? AND {_IN_FLIGHT} AND {_TO_STOP}"

@@ -1,12 +1,13 @@
 """What is still to be seen to: dependencies, requests to the engine, strays and leftovers."""
 
 from collections.abc import Collection, Sequence
+from itertools import islice
 
 import attrs
 
 from besgate.model import Refusal, codec
 from besgate.store.database import Repository, Table, from_json, to_json
-from besgate.store.pieces import fair_piece, run_in_pieces
+from besgate.store.pieces import MOST_AT_ONCE, fair_pieces, run_in_pieces
 from besgate.store.records import Dependency, LeftoverRow, Request, Stray
 
 _DEPENDENCIES = Table("dependencies", Dependency)
@@ -18,7 +19,7 @@ class Dependencies(Repository):
     def settled(self) -> list[Dependency]:
         """All that are settled, of a piece of the jobs that have any."""
         rows = "dependencies WHERE outcome IS NOT NULL"
-        ids = fair_piece(self._database, "job_id", "awaited_id", rows)
+        ids = list(islice(fair_pieces(self._database, "job_id", "awaited_id", rows), MOST_AT_ONCE))
         theirs = "WHERE job_id IN ? AND outcome <> ''"  # by the index of jobs
         return _DEPENDENCIES.select(self._database, theirs, ids) if ids else []
 
@@ -42,9 +43,9 @@ class Requests(Repository):
         return range(last + 1 - len(rows), last + 1)
 
     def open(self, backend: str) -> list[Request]:
-        """A piece of each owner's, oldest first."""
+        """A piece of every owner's, oldest first: any number of owners' may be held up."""
         unanswered = "requests WHERE backend = ? AND answered_at IS NULL"
-        numbers = fair_piece(self._database, "number", "owner", unanswered, backend)
+        numbers = list(fair_pieces(self._database, "number", "owner", unanswered, backend))
         query = "SELECT number, request FROM requests WHERE number IN ? ORDER BY number"
         rows = self._database.read(query, numbers) if numbers else ()
         return [attrs.evolve(codec.load(from_json(r), Request), number=n) for n, r in rows]

@@ -10,7 +10,8 @@ from besgate.store.records import JOBS_PER_PIECE, pieces
 
 REST_SECONDS = 0.02
 """SQLite's waiters form no queue. They try now and then, and must find the lock free."""
-_MOST_AT_ONCE = 3 * JOBS_PER_PIECE
+MOST_AT_ONCE = 3 * JOBS_PER_PIECE
+"""Of `fair_pieces`, for work that is sure to be done in its round. The rest then moves up."""
 
 
 def with_rests(keys: Sequence[int]) -> Iterator[list[int]]:
@@ -29,17 +30,12 @@ def distinct(database: Database, column: str, rows: str, *values: object) -> Ite
         found = database.value(f"{least} AND {column} > ?", *values, found)
 
 
-def fair_piece(database: Database, key: str, by: str, rows: str, *values: object) -> list[int]:
+def fair_pieces(database: Database, key: str, by: str, rows: str, *values: object) -> Iterator[int]:
     """The lowest keys of `rows`: a piece for each value of `by`, so that none waits for another's
     backlog. There may be more if it gives as many as `JOBS_PER_PIECE`."""
-    first, found = f"SELECT {key} FROM {rows} AND {by} = ? ORDER BY {key} LIMIT ?", list[int]()
+    first = f"SELECT {key} FROM {rows} AND {by} = ? ORDER BY {key} LIMIT ?"
     for value in distinct(database, by, rows, *values):
-        if (
-            len(found := found + database.column(first, *values, value, JOBS_PER_PIECE))
-            >= _MOST_AT_ONCE
-        ):
-            break
-    return found
+        yield from database.column(first, *values, value, JOBS_PER_PIECE)
 
 
 def run_in_pieces(database: Database, keys: Sequence[int], sql: str, *values: object) -> None:
