@@ -37,7 +37,7 @@ def test_a_huge_array_does_not_go_whole_even_with_a_throttle():
         jobs = backend.store.jobs
         jobs.descriptions.return_value = {1: mock.Mock(job=asked | {"max_concurrent": 5})}
         jobs.get.return_value = {1: mock.Mock(run_ids=range(size), started_at=None)}
-        backend.part_way = {}
+        backend.settings.max_array_size = 1000
         OwnArrays(backend).of(SimpleNamespace(parent=1, slots=1), 100)
         return jobs.unfinished_parts.called
 

@@ -31,27 +31,20 @@ def follow_members(changes: Transaction, jobs: StoredJobs) -> None:
     if not (parents := [parent for parent in moved if parent]):
         return
     for sweep in jobs.get(parents).values():
-        members = moved[sweep.id]
-        if sweep.takes_turns:
-            members = _pass_turns_on(changes, jobs, members)
-            members = _take_turns_back(changes, jobs, sweep, members)
-        _follow(changes, sweep, members)
+        members = {job.id: job for job in moved[sweep.id]}
+        if sweep.takes_turns:  # those that are given a turn join `members`
+            _pass_turns_on(changes, jobs, members)
+            _take_turns_back(changes, jobs, sweep, members)
+        _follow(changes, sweep, list(members.values()))
 
 
-def _pass_turns_on(
-    changes: Transaction, jobs: StoredJobs, members: list[JobRecord]
-) -> list[JobRecord]:
-    """Let one member go for each that has ended. Returns `members` together with those."""
-    ended = [j for j in members if j.outcome and Block.TURN not in changes.before[j.id].blocks]
-    if not ended:
-        return members
-    moved = {job.id: job for job in members}
-    line = (moved.get(job.id, job) for job in jobs.awaiting_turn(ended[-1], len(members)))
-    for job in [job for job in line if Block.TURN in job.blocks][: len(ended)]:
-        # After a restore, one may be in the scheduler already.
-        lift = changes.update if job.phase in IN_FLIGHT else changes.block
-        moved[job.id] = lift(job, blocks=job.blocks & ~Block.TURN)
-    return list(moved.values())
+def _pass_turns_on(changes: Transaction, jobs: StoredJobs, moved: dict[int, JobRecord]) -> None:
+    """Let one member go for each that has ended. After a restore, it may be in flight already."""
+    had_turn = (job for job in moved.values() if Block.TURN not in changes.before[job.id].blocks)
+    if ended := [job for job in had_turn if job.outcome]:
+        line = (moved.get(job.id, job) for job in jobs.awaiting_turn(ended[-1], len(moved)))
+        for job in [job for job in line if Block.TURN in job.blocks][: len(ended)]:
+            moved[job.id] = changes.set_blocks(job, job.blocks & ~Block.TURN)
 
 
 def is_throttled(job: JobRecord) -> bool:
@@ -60,17 +53,16 @@ def is_throttled(job: JobRecord) -> bool:
 
 
 def _take_turns_back(
-    changes: Transaction, jobs: StoredJobs, sweep: JobRecord, members: list[JobRecord]
-) -> list[JobRecord]:
+    changes: Transaction, jobs: StoredJobs, sweep: JobRecord, moved: dict[int, JobRecord]
+) -> None:
     """Members that have left such an array get the turns that it has too few members to use. The
     scheduler does not count them, so any more would exceed the throttle."""
-    if not any(is_throttled(changes.before[j.id]) and not is_throttled(j) for j in members):
-        return members
-    moved = {job.id: job for job in members}
+    if not any(is_throttled(changes.before[j.id]) and not is_throttled(j) for j in moved.values()):
+        return
     at_once = jobs.descriptions([sweep.id])[sweep.id].job.get("max_concurrent", 0)
-    stored = {job.id: job for job in jobs.throttled(sweep.id, len(members) + at_once)}
+    stored = {job.id: job for job in jobs.throttled(sweep.id, len(moved) + at_once)}
     if sum(map(is_throttled, (stored | moved).values())) >= at_once:
-        return members
+        return
     parts = (moved.get(job.id, job) for job in jobs.unfinished_parts(sweep) if job.parent)
     waits = grouped(
         (job for job in parts if not job.outcome),
@@ -78,7 +70,6 @@ def _take_turns_back(
     )
     for job in waits.get(True, [])[: max(at_once - len(waits.get(False, [])), 0)]:
         moved[job.id] = changes.block(job, job.blocks & ~Block.TURN)
-    return list(moved.values())
 
 
 def _follow(changes: Transaction, stored: JobRecord, members: Sequence[JobRecord]) -> None:
@@ -163,7 +154,7 @@ class ActiveJobs:
         gated: bool,
         submit_horizon: float,
     ) -> None:
-        self.store, self.config, self.gated = store, config, gated
+        self._backend, self.store, self.config, self.gated = backend, store, config, gated
         self._begin = partial(
             Transaction, model=model, config=config, gated=gated, submit_horizon=submit_horizon
         )
@@ -197,11 +188,12 @@ class ActiveJobs:
     def still_current(self, jobs: Iterable[JobRecord]) -> Iterator[JobRecord]:
         return filter(None, map(self.current, jobs))
 
-    def note_stop(self, stored: JobRecord) -> JobRecord:
-        """Take in a request to stop, which the front writes straight to the store."""
-        job = self.in_flight[stored.id].changed(stop=stored.stop, expires_at=stored.expires_at)
-        self.in_flight[job.id] = job
-        return job
+    def stopping(self) -> list[JobRecord]:
+        """Those in flight with a request to stop, which the front writes straight to the store."""
+        stops, known = self.store.jobs.stops_in_flight(self._backend), self.in_flight
+        for new in self.store.jobs.get([n for n in stops if known[n].stop != stops[n]]).values():
+            known[new.id] = known[new.id].changed(stop=new.stop, expires_at=new.expires_at)
+        return [known[job_id] for job_id in stops]
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Transaction]:

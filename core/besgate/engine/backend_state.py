@@ -31,6 +31,7 @@ from besgate.model.metrics import BackendMetrics, EngineMetrics
 from besgate.process.channel import Ineligible
 from besgate.process.pool import Worker, Workers
 from besgate.store import Delays, JobRecord, Trouble
+from besgate.store.attempts import handle_of
 from besgate.store.pieces import REST_SECONDS
 from besgate.store.records import grouped
 from besgate.worker import control
@@ -43,6 +44,7 @@ _COMPLAINT_SECONDS = 300
 _RETRIES_TO_FORGET = 3
 _ROUND_SECONDS = 5.0
 _WITNESSES = 10
+_IN_LINE = (Phase.STAGING_IN, Phase.READY, Phase.STAGING_OUT)
 K = TypeVar("K")
 T = TypeVar("T")
 R = TypeVar("R")
@@ -163,7 +165,7 @@ class BackendState:
         self.marked: set[str] = set()
         """See `mark_roots`."""
         self.meters, self.health = Meters(), BackendHealth(self)
-        self._delays: dict[Phase, Delays] = {}
+        self.delays = {phase: self.store.backends.delays(name, phase) for phase in _IN_LINE}
         self.meters.note_waits(active.in_flight.values())
         active.observers.append(self.meters.after_commit)
 
@@ -183,16 +185,11 @@ class BackendState:
         self.last_activity[account] = time.monotonic()
         self.activity.set()
 
-    def delays(self, phase: Phase) -> Delays:
-        if phase not in self._delays:
-            self._delays[phase] = self.store.backends.delays(self.name, phase)
-        return self._delays[phase]
-
     def note_delays(self, phase: Phase, delays: Delays) -> None:
         """Store why jobs wait, if that has changed."""
-        if delays != self.delays(phase):
+        if delays != self.delays[phase]:
             self.store.backends.set_delays(self.name, phase, delays)
-            self._delays[phase] = delays
+            self.delays[phase] = delays
 
     async def call(
         self, account: str | None, task: Callable[[Forwarder[Any], *Ts], R], *arguments: *Ts
@@ -260,6 +257,10 @@ class BackendState:
 
     def _worker(self, account: str | None) -> Worker:
         return self.workers.user(account) if account else self.workers.of_backend(self.name)
+
+
+def inspection_of(job: JobRecord, **asked: Any) -> Inspection:
+    return Inspection(handle=handle_of(job, job.native_id), attempt=job.attempt, **asked)
 
 
 def engine_metrics(

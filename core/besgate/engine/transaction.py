@@ -33,6 +33,7 @@ _NO_ATTEMPT = {
     "requeue": False,
 }
 _ON_ITS_WAY = (Phase.READY, Phase.SUBMITTING)
+_LOGGED = ("owner", "backend", "native_id", "outcome", "exit_code", "reason")
 
 
 def as_stored(foreign: str) -> str:
@@ -83,6 +84,10 @@ class Transaction(Commit):
             job, **{"blocks": blocks, "phase": phase, "reason": blocks.reason} | changes
         )
 
+    def set_blocks(self, job: JobRecord, blocks: Block) -> JobRecord:
+        """As `block`, but one that is in the scheduler keeps its phase."""
+        return (self.update if job.phase in IN_FLIGHT else self.block)(job, blocks=blocks)
+
     def note_progress(self, job: JobRecord, report: Report) -> JobRecord:
         """Take in the scheduler's report on a job that it has not ended."""
         if report.phase not in _LIVE:
@@ -109,10 +114,7 @@ class Transaction(Commit):
         job = self.update(job, **revision.columns)
         if not (regate and self.gated):
             return job
-        blocks = job.blocks | Block.ACTIVATION
-        return (
-            self.update(job, blocks=blocks) if job.phase in IN_FLIGHT else self.block(job, blocks)
-        )
+        return self.set_blocks(job, job.blocks | Block.ACTIVATION)
 
     def answer(self, request: Request, refusal: BesgateError | None = None) -> None:
         self.answers[request.number] = refusal_of(refusal) if refusal else None
@@ -187,14 +189,5 @@ def log_changes(changes: Transaction) -> None:
                 continue
         elif job.shown_phase is before.shown_phase and not job.outcome:
             continue
-        fields = {
-            "job": job.id,
-            "sweep": job.parent,
-            "owner": job.owner,
-            "backend": job.backend,
-            "native_id": job.native_id,
-            "outcome": job.outcome,
-            "exit_code": job.exit_code,
-            "reason": job.reason,
-        }
+        fields = {"job": job.id, "sweep": job.parent} | {n: getattr(job, n) for n in _LOGGED}
         log.info("job %d: %s", job.id, Phase.DONE if job.outcome else job.shown_phase, extra=fields)

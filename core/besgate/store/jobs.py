@@ -41,10 +41,6 @@ class StoredJobs(JobCommits):
     def _select(self, where: str, *values: object) -> list[JobRecord]:
         return JOBS.select(self._database, f"WHERE {IS_WHOLE} AND {where}", *values)
 
-    def _by_ids(self, query: str, ids: Sequence[int]) -> dict[int, Any]:
-        """Of a query that gives an id and one more column."""
-        return dict(self._database.read(query, list(ids))) if ids else {}
-
     # For the fronts. An `owner` of None stands for everyone.
 
     def request_stop(self, ids: Sequence[int], outcome: Outcome, *, always: bool = False) -> None:
@@ -123,7 +119,8 @@ class StoredJobs(JobCommits):
 
     def linked(self, ids: Sequence[int]) -> dict[int, int]:
         """For those whose removal waits for another job's end, that job."""
-        return self._by_ids(f"SELECT id, linked_by FROM jobs WHERE id IN ? AND {_IS_LINKED}", ids)
+        query = f"SELECT id, linked_by FROM jobs WHERE id IN ? AND {_IS_LINKED}"
+        return dict(self._database.read(query, list(ids)))
 
     def foreign_directories(self, account: str) -> dict[str, int]:
         """Where unfinished jobs run outside their own directories, each with one of those jobs."""
@@ -197,7 +194,8 @@ class StoredJobs(JobCommits):
 
     def surroundings(self, ids: Sequence[int]) -> dict[int, bytes]:
         """Of those jobs and sweeps that have any, for the `SecretKey` to open."""
-        return self._by_ids("SELECT job_id, sealed FROM surroundings WHERE job_id IN ?", ids)
+        query = "SELECT job_id, sealed FROM surroundings WHERE job_id IN ?"
+        return dict(self._database.read(query, list(ids)))
 
     def ended_with_surroundings(self, backend: str) -> list[JobRecord]:
         # No condition here has an index, by which a database might go through all jobs for these.

@@ -6,7 +6,7 @@ import time
 from functools import partial
 
 from besgate.backend import BackendError, Capability, Handle
-from besgate.engine.backend_state import BackendState, PerAccount, Wakeup
+from besgate.engine.backend_state import BackendState, PerAccount, Wakeup, inspection_of
 from besgate.engine.steps import outcome
 from besgate.engine.transaction import Transaction
 from besgate.model import Outcome, Phase, clock
@@ -15,7 +15,7 @@ from besgate.store import IN_FLIGHT, Block, JobRecord, Stray
 from besgate.store.attempts import handle_of
 from besgate.store.records import JOBS_PER_PIECE, grouped
 from besgate.worker.control import cancel
-from besgate.worker.inspect import Inspection, InspectionResult
+from besgate.worker.inspect import InspectionResult
 
 _REPEAT_SECONDS = 30.0  # a scheduler can acknowledge a cancel, and then lose it in a crash
 _TIMEOUTS_UNTIL_STUCK = 10
@@ -44,15 +44,8 @@ class Canceller:
 
     def _stop_in_flight(self) -> None:
         backend, now = self._backend, time.monotonic()
-        stops, in_flight = (
-            backend.store.jobs.stops_in_flight(backend.name),
-            backend.active.in_flight,
-        )
-        new = [job_id for job_id, stop in stops.items() if in_flight[job_id].stop != stop]
-        for job in backend.store.jobs.get(new).values():
-            backend.active.note_stop(job)
-        doomed = [in_flight[n] for n in stops if Block.RETRACE not in in_flight[n].blocks]
-        requeued = map(in_flight.__getitem__, backend.active.to_requeue)
+        doomed = [job for job in backend.active.stopping() if Block.RETRACE not in job.blocks]
+        requeued = map(backend.active.in_flight.__getitem__, backend.active.to_requeue)
         doomed += [job for job in requeued if not job.stop]
         self._note_stuck(doomed, now)
         self._next_try = {job.tag: self._next_try.get(job.tag, now) for job in doomed}
@@ -64,15 +57,7 @@ class Canceller:
 
     async def _cancel(self, account: str, batch: list[JobRecord]) -> None:
         backend = self._backend
-        inspections = [
-            Inspection(
-                handle=handle_of(job, job.native_id),
-                attempt=job.attempt,
-                take_claim=True,
-                cancel=True,
-            )
-            for job in batch
-        ]
+        inspections = [inspection_of(job, take_claim=True, cancel=True) for job in batch]
         try:
             findings = await backend.inspect(account, inspections)
         except Ineligible as refusal:
@@ -84,10 +69,8 @@ class Canceller:
             for asked, evidence in zip(batch, findings, strict=True):
                 if job := backend.active.current(asked):
                     self._record(changes, job, evidence)
-        # Requests that come one by one meanwhile go to the scheduler together.
-        await asyncio.sleep(
-            backend.settings.min_poll_interval if len(batch) < JOBS_PER_PIECE else 0
-        )
+        if len(batch) < JOBS_PER_PIECE:  # so that requests which come one by one go together
+            await asyncio.sleep(backend.settings.min_poll_interval)
         self._cancelling.remove(account)
         self.wakeup.set()
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from attrs import frozen
 
 from besgate.backend import BackendError, Capability, Rejected
-from besgate.engine.backend_state import BackendState, Wakeup
+from besgate.engine.backend_state import BackendState, Wakeup, inspection_of
 from besgate.engine.transaction import Transaction
 from besgate.model import (
     Action,
@@ -28,7 +28,7 @@ from besgate.store import IN_FLIGHT, START, Block, Description, JobRecord, Reque
 from besgate.store.attempts import handle_of, is_in_array
 from besgate.store.records import JOBS_PER_PIECE, grouped
 from besgate.worker.control import STARTED, STARTS_FROM, Command, Effect, control
-from besgate.worker.inspect import Inspection, InspectionResult
+from besgate.worker.inspect import InspectionResult
 
 log = logging.getLogger(__name__)
 
@@ -158,14 +158,8 @@ class ControlCaller:
     async def withdraw(self, calls: Sequence[ControlCall]) -> None:
         """Take the jobs back by taking their claims. Then it is safe to submit them anew."""
         backend = self._backend
-        inspections = [
-            Inspection(
-                handle=handle_of(e.job, e.job.native_id), attempt=e.job.attempt, withdraw=True
-            )
-            for e in calls
-        ]
         try:
-            findings = await self._take_claims(calls[0].job.account, inspections)
+            findings = await self._take_claims([call.job for call in calls])
         except BackendError as error:
             self._fail(calls, error)
             return
@@ -181,10 +175,9 @@ class ControlCaller:
                 else:
                     changes.answer(request, has_started(request, job))
 
-    async def _take_claims(
-        self, account: str, inspections: Sequence[Inspection]
-    ) -> Sequence[InspectionResult]:
+    async def _take_claims(self, jobs: Sequence[JobRecord]) -> Sequence[InspectionResult]:
         """This persists: a failed call may have taken some, and those jobs would queue in vain."""
+        account, inspections = jobs[0].account, [inspection_of(job, withdraw=True) for job in jobs]
         for _ in range(_TRIES_TO_WITHDRAW - 1):
             with contextlib.suppress(BackendError):
                 findings = await self._backend.inspect(account, inspections)
@@ -241,9 +234,8 @@ class Controller:
             with backend.active.transaction() as changes:
                 calls = list(self._take(changes, requests))
             has_more = len(requests) >= JOBS_PER_PIECE and bool(changes.answers)
-            backend.note_part_way(
-                self, (job.parent for job in changes.changed.values() if has_more)
-            )
+            let_go = changes.changed.values() if has_more else ()
+            backend.note_part_way(self, (job.parent for job in let_go))
             for account, own in grouped(calls, lambda call: call.job.account).items():
                 self._busy_accounts.add(account)
                 self._backend.busy.update(call.job.tag for call in own)
@@ -261,17 +253,15 @@ class Controller:
             try:
                 if job_id not in jobs:
                     raise UnknownJob(f"job {job_id} has been removed")
-                call = self._carry_out(changes, ControlCall(request, jobs[job_id]))
+                if call := self._carry_out(changes, ControlCall(request, jobs[job_id])):
+                    yield call
+                else:
+                    changes.answer(request)
             except BesgateError as refusal:
                 changes.answer(request, refusal)
             except Exception:  # or each new engine would die of the same stored request
                 log.exception("cannot %s the job", request.action, extra={"job": job_id})
                 changes.answer(request, BesgateError("the service failed; its log has the cause"))
-            else:
-                if call:
-                    yield call
-                else:
-                    changes.answer(request)
 
     def _is_changing(self, job: JobRecord) -> bool:
         is_between = job.phase is Phase.SUBMITTING or job.requeue

@@ -76,7 +76,7 @@ class Dispatcher:
 
     @property
     def _reasons(self) -> Mapping[str, str]:
-        return self._backend.delays(Phase.READY).reasons
+        return self._backend.delays[Phase.READY].reasons
 
     def _after_commit(self, changes: Transaction) -> None:
         jobs = changes.changed.values()
@@ -216,12 +216,10 @@ class Dispatcher:
             for sent, receipt in zip(batch, receipts, strict=True):
                 if job := backend.active.current(sent):
                     _record(changes, job, receipt, again=again and receipt.offered)
-                    if is_array and not receipt.offered:
-                        changes.watch_for(job)  # the gap that it has left
-                    elif (
-                        backend.forwards and job.doubts and changes.changed.get(job.id, job).outcome
-                    ):
-                        changes.watch_for(job)  # an earlier try may be there
+                    leaves_gap = is_array and not receipt.offered
+                    may_be_far_away = backend.forwards and job.doubts  # from an earlier try
+                    if leaves_gap or (may_be_far_away and changes.changed.get(job.id, job).outcome):
+                        changes.watch_for(job)
                     if receipt.warnings:
                         self._tell(changes, job.parent or job.id, receipt.warnings)
         if any(receipt.failure and receipt.failure.in_doubt for receipt in receipts):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from attrs import frozen
+from attrs import define, field, frozen
 
 from besgate.backend import BackendError, Forwarder
 from besgate.config import JobsConfig
@@ -43,21 +43,17 @@ class _Settings:
     remove_results: bool | None
 
 
+@define
 class Expiry:
     """One for all backends."""
 
-    def __init__(
-        self,
-        store: Store,
-        workers: Workers,
-        audit: AuditLog,
-        config: JobsConfig,
-        on_change: Callable[[], None],
-    ) -> None:
-        """It writes past `ActiveJobs`, so it calls `on_change` for the others to look."""
-        self._store, self._workers, self._audit = store, workers, audit
-        self._config, self._on_change = config, on_change
-        self.wakeup = Wakeup()
+    _store: Store
+    _workers: Workers
+    _audit: AuditLog
+    _config: JobsConfig
+    _on_change: Callable[[], None]
+    """It writes past `ActiveJobs`, so it calls this for the others to look."""
+    wakeup: Wakeup = field(factory=Wakeup)
 
     async def run(self) -> None:
         store, config = self._store, self._config

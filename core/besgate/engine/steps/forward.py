@@ -50,14 +50,8 @@ class ForwardingDispatcher(Dispatcher):
             posix=far.resources.wall_time is not None,  # the only standard place for that
             extensions=self._extensions,
         )
-        return (
-            super()
-            ._order(job, description)
-            ._replace(
-                job=codec.dump(far, defaults=False),
-                jsdl=etree.tostring(document, encoding="unicode"),
-            )
-        )
+        order, text = super()._order(job, description), etree.tostring(document, encoding="unicode")
+        return order._replace(job=codec.dump(far, defaults=False), jsdl=text)
 
 
 def _with_id(job: Job, public_id: int) -> Job:

@@ -9,7 +9,7 @@ import attrs
 from attrs import frozen
 
 from besgate.backend import BackendError, Capability, Deferred, Report
-from besgate.engine.backend_state import BackendState, Reports, mark_roots
+from besgate.engine.backend_state import BackendState, Reports, inspection_of, mark_roots
 from besgate.engine.steps import outcome
 from besgate.engine.steps.outcome import VERDICTS, Ending
 from besgate.engine.transaction import Transaction, as_stored
@@ -25,15 +25,6 @@ from besgate.worker.inspect import Inspection, InspectionResult
 _PAUSE_PER_QUIET_SECOND = 0.2
 _POLLS_PUT_OFF = 3  # for submissions, which a poll would slow in the scheduler too
 _MAX_FENCES = 10_000  # a user's worker reports the number, and may lie
-
-
-@frozen
-class ServicePoll:
-    covered: Sequence[JobRecord]
-    """The jobs for which the reports are the whole truth."""
-    reports: Reports
-    unseen: Sequence[JobRecord]
-    """Those that must be polled as their users."""
 
 
 class ServicePoller:
@@ -57,11 +48,12 @@ class ServicePoller:
     def forget(self, job: JobRecord) -> None:
         self._proven_ids.pop(job.id, None)
 
-    async def poll(self, jobs: Sequence[JobRecord]) -> ServicePoll | None:
-        """None if the scheduler failed to answer."""
+    async def poll(self, jobs: Sequence[JobRecord]) -> Reports | None:
+        """It has the tags of just those jobs for which it is the whole truth. The others must be
+        polled as their users. None if the scheduler failed to answer."""
         backend = self._backend
         if backend.hides_jobs:
-            return ServicePoll((), {}, jobs)
+            return {}
         if backend.site_mode and not await self._prove_ids(jobs):
             return None
         asked = [job for job in jobs if not backend.site_mode or self._is_proven(job)]
@@ -69,10 +61,9 @@ class ServicePoller:
         reports = await backend.poll(handles) if asked else {}
         if reports is None:
             return None
-        covered = {job.id: job for job in asked if not backend.site_mode or _shows(reports, job)}
-        self._missed = {job.id for job in asked} - covered.keys()
-        unseen = [job for job in jobs if job.id not in covered]
-        return ServicePoll([*covered.values()], reports, unseen)
+        self._missed = {job.id for job in asked if backend.site_mode and not _shows(reports, job)}
+        covered = (job.tag or "" for job in asked if job.id not in self._missed)
+        return {tag: reports.get(tag, []) for tag in covered}
 
     async def _prove_ids(self, jobs: Sequence[JobRecord]) -> bool:
         unproven = [job for job in jobs if job.native_id and not self._is_proven(job)]
@@ -130,9 +121,8 @@ class _Case:
         succeeded = job.verdict is Outcome.SUCCEEDED
         is_judged = outcome.verdict_of(job) and not outcome.verdict_may_be_late(job)
         has_failed = bool(job.native_id) and (self.is_back or not (self.live or succeeded))
-        return Inspection(
-            handle=handle_of(job, job.native_id),
-            attempt=job.attempt,
+        return inspection_of(
+            job,
             take_claim=over or (self.is_stuck and self.overdue),
             withdraw=job.native_id is None,
             if_lost=self.may_be_lost,
@@ -197,11 +187,11 @@ class Poller:
         return max(pause - settings.min_poll_interval, 0)
 
     async def _poll(self, jobs: list[JobRecord]) -> None:
-        if (polled := await self._service.poll(jobs)) is None:
+        if (reports := await self._service.poll(jobs)) is None:
             self._gone_since.clear()  # a scheduler that has just come back may not list all yet
             return
-        self._take_in(polled.covered, polled.reports)
-        unseen = (job for job in polled.unseen if job.tag not in self._backend.busy)
+        self._take_in((job for job in jobs if job.tag in reports), reports)
+        unseen = (j for j in jobs if j.tag not in reports and j.tag not in self._backend.busy)
         for account, batch in grouped(unseen, lambda job: job.account).items():
             if self._is_due(account):
                 self._polled_as[account] = time.monotonic()
@@ -239,16 +229,13 @@ class Poller:
                     changes.update(job, reason=f"the job cannot be followed: {refusal}")
 
     def _take_in(self, jobs: Iterable[JobRecord], reports: Reports) -> None:
-        backend = self._backend
+        backend, cases = self._backend, list[_Case | None]()
         with backend.active.transaction() as changes:
-            # One that has changed its phase meanwhile was held or the like, and the poll is stale.
-            pairs = ((polled, backend.active.current(polled)) for polled in jobs)
-            still = (
-                job
-                for polled, job in pairs
-                if job and job.phase is polled.phase and job.tag not in backend.busy
-            )
-            cases = [self._observe(changes, job, reports.get(job.tag or "", [])) for job in still]
+            for polled in jobs:
+                job = backend.active.current(polled)
+                # One that has changed its phase meanwhile was held or the like: the poll is stale.
+                if job and job.phase is polled.phase and job.tag not in backend.busy:
+                    cases.append(self._observe(changes, job, reports.get(job.tag or "", [])))
         for account, batch in grouped(filter(None, cases), lambda case: case.job.account).items():
             backend.busy.update(case.job.tag for case in batch)
             backend.spawn(self._investigate(account, batch))
