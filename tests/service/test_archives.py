@@ -199,3 +199,12 @@ def test_output_that_is_cut_off_goes_on_where_it_ended(service, proxy):
         got[job_id] += piece
     assert got == {job_id: service.client.output(job_id) for job_id in ids}
     assert [proxy.count(f"/jobs/{job_id}/") for job_id in ids] == [0, 0, 2]
+
+
+def test_directories_are_no_more_open_than_their_entries(service, job):
+    """That of `.` stands for the `path`, and one that is missing hides none above it."""
+    private = {"type": tarfile.DIRTYPE, "mode": 0o700}
+    body = archive((".", b"", private), ("./a", b"", private), ("./a/b/f", b"x"))
+    assert unpack(service, job, body, path="in").json() == {"files": 1}
+    made = [Path(job.directory, name) for name in ("in", "in/a")]
+    assert [each.stat().st_mode & 0o777 for each in made] == [0o700, 0o700]

@@ -7,6 +7,7 @@ size into memory, so these two only wrap and unwrap the pieces that they are giv
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
+from itertools import accumulate, dropwhile
 from typing import TYPE_CHECKING
 
 from besgate.model import InvalidRequest, NewFile, TooLarge
@@ -181,12 +182,15 @@ class Reader:
         if size < 0 or not modified <= LATEST:
             raise InvalidRequest(f"{name!r:.200} in the archive has an impossible size or time")
         self.left, self._padding = size, -size % _BLOCK
-        modes, folder = [header.mode & 0o777], name
-        while (folder := folder.rpartition("/")[0]) in self._directories:
-            modes.append(self._directories[folder])
-        known = () if _UNKNOWN_MODE in extended else tuple(reversed(modes))
+        known = () if _UNKNOWN_MODE in extended else (*self._modes_above(name), header.mode & 0o777)
         path = posixpath.join(self._folder, name)
         return NewFile(path, max(modified, 0), bool(header.mode & 0o100), known)
+
+    def _modes_above(self, name: str) -> list[int]:
+        """From the highest directory that has an entry. That of `.` is for the `folder`."""
+        names = [".", *accumulate(name.split("/")[:-1], "{}/{}".format)]
+        described = dropwhile(lambda each: each not in self._directories, names)
+        return [self._directories.get(each, 0o777) for each in described]
 
 
 def _checked_name(name: str) -> str:
