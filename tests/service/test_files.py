@@ -246,6 +246,15 @@ def test_a_private_round_trip_leaves_no_copies(tmp_path):
     assert list((tmp_path / "cache/besgate").iterdir()) == []
 
 
+def test_every_directory_that_an_upload_makes_is_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(files.confinement, "flush", (flushed := []).append)
+    place = files.NamedFile(None, tmp_path, "a/b/f")
+    uploads = (files.Upload(NewFile("a/b/f"), "0" * 24), files.Upload(NewFile("a/b/g"), "1" * 24))
+    files.write_drafts(place, uploads, b"")
+    files.commit_drafts(place, uploads)
+    assert sorted(flushed) == [tmp_path, tmp_path / "a", tmp_path / "a/b"]
+
+
 def test_a_link_that_is_swapped_in_during_an_upload_is_not_followed(tmp_path):
     (work := tmp_path / "work").mkdir()
     (outside := tmp_path / "outside").write_text("kept")

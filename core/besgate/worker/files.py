@@ -189,7 +189,7 @@ def _write_draft(path: Path, upload: Upload, piece: bytes) -> None:
 
 def commit_drafts(place: NamedFile, uploads: tuple[Upload, ...]) -> FileInfo:
     """Describes the last."""
-    paths = []
+    paths, directories = [], set[Path]()
     for upload in uploads:
         with place.in_words("write", name := upload.file.path):
             draft = confinement.beside(path := place.path(name), upload.token)
@@ -201,9 +201,10 @@ def commit_drafts(place: NamedFile, uploads: tuple[Upload, ...]) -> FileInfo:
                 os.replace(draft.name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
                 status = os.fstat(file)
         paths.append(path)
+        directories.update(path.parents[: name.count("/") + 1])  # each that it names may be new
     with place.in_words("write", name):
-        for directory in {path.parent for path in paths}:
-            with contextlib.suppress(PermissionError):  # one that can only be written to
+        for directory in directories:
+            if os.access(directory, os.R_OK | os.W_OK):  # else it is unchanged, or cannot be opened
                 confinement.flush(directory)
         if place.jobdir:
             leftovers.note_copies(place.jobdir, *paths)
