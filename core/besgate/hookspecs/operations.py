@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, TypeVarTuple, cast
+from typing import Any, Literal, Self, TypeVar, TypeVarTuple
 
 from attrs import define, field, frozen
 
@@ -23,7 +23,6 @@ from besgate.model import (
     JobInfo,
     NewFile,
     Permission,
-    modes,
 )
 from besgate.model.metrics import Health
 from besgate.service.session import Session, Where
@@ -42,30 +41,16 @@ class JobFiles(ABC):
         """The regular files at or under a path, up to 100,000. For more, give `after`: empty at
         first, and then each page's `next`."""
 
+    @abstractmethod
     async def describe(self, path: str) -> FileInfo:
         """The size and time of a file. Raises unless it is a regular one."""
-        return (await self.describe_all([path]))[0]
 
     @abstractmethod
-    async def describe_all(self, paths: Sequence[str]) -> Sequence[FileInfo]:
-        """The same for up to 1,000 files."""
-
     def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
         """The bytes from `start` up to `end`, in pieces. Call `describe` first; this raises if the
         file has changed since."""
-        return self.read_all([path], start, end)
 
     @abstractmethod
-    def read_all(
-        self, paths: Sequence[str], start: int = 0, end: int | None = None
-    ) -> AsyncIterator[bytes]:
-        """The same for several files, as if they were one. Their sizes say where each ends."""
-
-    @abstractmethod
-    async def write_all(self, parts: AsyncIterable[NewFile | bytes]) -> FileInfo | None:
-        """Replace any number of files: each comes before the pieces of its content. Gives the last.
-        If this raises, some may have been replaced, and none in part."""
-
     async def write(
         self,
         path: str,
@@ -73,23 +58,25 @@ class JobFiles(ABC):
         *,
         modified: float | None = None,
         executable: bool = False,
-        mode: str | None = None,
     ) -> FileInfo:
-        """Replace a file. If `content` raises, nothing changes.
-
-        `mode` is the original's, as in `FileInfo`. Without it, a new file is private.
-        """
-
-        async def parts() -> AsyncIterator[NewFile | bytes]:
-            yield NewFile(path, modified, executable, () if mode is None else modes.parse(mode))
-            async for piece in content:
-                yield piece
-
-        return cast(FileInfo, await self.write_all(parts()))
+        """Replace a file. If `content` raises, nothing changes. A new file is private."""
 
     @abstractmethod
     async def start(self) -> None:
         """Say that all uploads are there, so that a job with `await_uploads` may start."""
+
+    async def describe_all(self, paths: Sequence[str]) -> Sequence[FileInfo]:
+        """As `describe`, for up to 1,000 files."""
+        raise NotImplementedError
+
+    def read_all(self, paths: Sequence[str]) -> AsyncIterator[bytes]:
+        """As `read`, for whole files, as if they were one. Their sizes say where each ends."""
+        raise NotImplementedError
+
+    async def write_all(self, parts: AsyncIterable[NewFile | bytes]) -> FileInfo | None:
+        """Replace any number of files: each comes before the pieces of its content. Gives the last.
+        If this raises, some may have been replaced, and none in part."""
+        raise NotImplementedError
 
 
 @frozen

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Sequence
 from http import HTTPStatus
 from itertools import product
+from typing import cast
 
 from attrs import field, frozen
 
@@ -77,9 +78,16 @@ async def put_job_file(
 ) -> FileInfo:
     """Put a file in a job's working directory. The reply means that it is whole and in place."""
     files = call.session.job_files(job_id)
-    return await files.write(
-        path, call.stream(), modified=modified, executable=executable, mode=mode
-    )
+    return await _receive(files, NewFile(path, modified, executable, _modes(mode)), call.stream())
+
+
+async def _receive(files: JobFiles, file: NewFile, content: AsyncIterator[bytes]) -> FileInfo:
+    async def parts() -> AsyncIterator[NewFile | bytes]:
+        yield file
+        async for piece in content:
+            yield piece
+
+    return cast(FileInfo, await files.write_all(parts()))
 
 
 @frozen
@@ -104,13 +112,14 @@ async def pack_job_files(call: RestCall, job_id: int) -> Reply:
 async def _pack(files: JobFiles, paths: Sequence[str]) -> Reply:
     found = await files.describe_all(paths)
     members = [
-        (NewFile(f.path, f.modified.timestamp(), f.executable, _modes(f)), f.size) for f in found
+        (NewFile(f.path, f.modified.timestamp(), f.executable, _modes(f.mode)), f.size)
+        for f in found
     ]
     return Reply(_archive(members, files.read_all(paths)))
 
 
-def _modes(file: FileInfo) -> tuple[int, ...]:
-    return modes.parse(file.mode) if file.mode else ()
+def _modes(text: str | None) -> tuple[int, ...]:
+    return () if text is None else modes.parse(text)
 
 
 async def _archive(
@@ -204,9 +213,7 @@ async def put_user_file(
 ) -> FileInfo:
     """Write a file of yours. The reply means that it is whole and in place."""
     files = call.session.user_files(user=user)
-    return await files.write(
-        path, call.stream(), modified=modified, executable=executable, mode=mode
-    )
+    return await _receive(files, NewFile(path, modified, executable, _modes(mode)), call.stream())
 
 
 async def pack_user_files(call: RestCall, user: str | None) -> Reply:

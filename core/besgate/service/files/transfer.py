@@ -9,7 +9,7 @@ from bisect import bisect
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from besgate.backend import BackendError, Rejected
 from besgate.hookspecs import JobFiles
@@ -103,6 +103,9 @@ class FileAccess(JobFiles):
     async def start(self) -> None:
         raise WrongState("these files are no job's")
 
+    async def describe(self, path: str) -> FileInfo:
+        return (await self.describe_all([path]))[0]
+
     async def describe_all(self, paths: Sequence[str]) -> Sequence[FileInfo]:
         if not 0 < len(paths) <= _MAX_DESCRIBED:
             raise InvalidRequest(f"name from 1 to {_MAX_DESCRIBED:,} files at once", ["paths"])
@@ -112,6 +115,9 @@ class FileAccess(JobFiles):
 
     async def _describe(self, place: NamedFile, paths: Sequence[str]) -> Iterable[Version]:
         return await self._call(files.describe_files, place, tuple(paths))
+
+    def read(self, path: str, start: int, end: int) -> AsyncIterator[bytes]:
+        return self.read_all([path], start, end)
 
     def read_all(
         self, paths: Sequence[str], start: int = 0, end: int | None = None
@@ -127,6 +133,21 @@ class FileAccess(JobFiles):
 
     async def _read(self, some: tuple[Version, ...], start: int, size: int) -> bytes:
         return await self._call(files.read_files, self._place(some[0].file.path), some, start, size)
+
+    async def write(
+        self,
+        path: str,
+        content: AsyncIterator[bytes],
+        *,
+        modified: float | None = None,
+        executable: bool = False,
+    ) -> FileInfo:
+        async def parts() -> AsyncIterator[NewFile | bytes]:
+            yield NewFile(path, modified, executable)
+            async for piece in content:
+                yield piece
+
+        return cast(FileInfo, await self.write_all(parts()))
 
     async def write_all(self, parts: AsyncIterable[NewFile | bytes]) -> FileInfo | None:
         """One piece is written while the next comes in."""
