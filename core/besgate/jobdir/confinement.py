@@ -7,6 +7,7 @@ import re
 import stat
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
@@ -51,22 +52,17 @@ def flushing(path: Path) -> Iterator[None]:
 
     def keep_up() -> None:
         while not done.wait(_FLUSH_SECONDS):
-            try:
+            with contextlib.suppress(FileNotFoundError):
                 flush(path)
-            except FileNotFoundError:
-                continue
-            except OSError as error:  # the kernel reports it only once
-                failures.append(error)
 
-    done, failures = threading.Event(), list[OSError]()
-    (thread := threading.Thread(target=keep_up)).start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-    if failures:
-        raise failures[0]
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as thread:
+        flusher = thread.submit(keep_up)
+        try:
+            yield
+        finally:
+            done.set()
+    flusher.result()  # the kernel reports a failure only once
 
 
 def confined(

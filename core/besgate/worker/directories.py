@@ -47,7 +47,7 @@ def remove_staged(order: StagingOrder, *, ran: bool) -> None:
     journal = Journal(order.jobdir)
     if not journal.in_use.exists():
         return
-    for step in journal.steps:
+    for step in journal:
         if step[0] == "draft" and confinement.is_draft((draft := Path(str(step[1]))).name):
             with contextlib.suppress(OSError):
                 draft.unlink()

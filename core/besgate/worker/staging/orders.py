@@ -14,8 +14,6 @@ from besgate.model import Job, Staging, paths
 
 FORMAT = 1
 
-Step = tuple[str | int, ...]
-
 
 @frozen(kw_only=True)
 class StagingOrder:
@@ -52,7 +50,7 @@ class StagingOrder:
         return base
 
 
-class Journal:
+class Journal(set[tuple[str | int, ...]]):
     """What has been done of a job's staging, kept in its directory so that a restart can go on.
 
     Each line is a step, as a JSON list. INDEX is an entry's place in `Job.staging`.
@@ -68,14 +66,10 @@ class Journal:
     def __init__(self, jobdir: Path) -> None:
         self._path = jobdir / f"staging.{FORMAT}.log"
         self.in_use = jobdir / "staging.active"
-        self.steps: set[Step] = set()
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as file:
             for line in file:
                 with contextlib.suppress(ValueError, TypeError):  # cut short by a crash
-                    self.steps.add(tuple(json.loads(line)))
-
-    def __contains__(self, step: Step) -> bool:
-        return step in self.steps
+                    self.add(tuple(json.loads(line)))
 
     def note(self, *step: str | int, durable: bool = False) -> None:
         with self._path.open("a") as file:
@@ -83,4 +77,4 @@ class Journal:
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        self.steps.add(step)
+        self.add(step)

@@ -9,8 +9,8 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from functools import cache, partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -33,20 +33,19 @@ from besgate.worker.staging.servers import Server, Servers
 _EXISTS = "the file exists already, and its flag is dontOverwrite"
 _MAX_NAMED = 5
 _LOOK_AGAIN_SECONDS = 0.2
+_hooks = cache(Hooks)
 
 
 def stage_in(order: StagingOrder, config: StagingConfig) -> None:
-    hooks = Hooks()
-    offer = partial(hooks.stage_in, order.plugins)
     with roots.waiting_on_failure(order.jobdir), _failing("prepare the job's directory"):
         roots.make_own(*paths.own_directories(order.jobdir, order.job))
-        with _alone(order, hooks, config) as (journal, servers):
+        with _alone(order, config) as (journal, servers):
             journal.in_use.touch()
             for index, entry in enumerate(order.job.staging):
                 if entry.source and ("in", index) not in journal:
                     with _failing(f"stage in {entry.file} from {redacted(entry).source}"):
                         try:
-                            _stage_in(order, index, journal, servers, offer)
+                            _stage_in(order, index, journal, servers)
                         finally:
                             note_copies(order.jobdir, order.base(entry) / entry.file)
                         journal.note("in", index)
@@ -54,20 +53,15 @@ def stage_in(order: StagingOrder, config: StagingConfig) -> None:
 
 
 @contextlib.contextmanager
-def _alone(
-    order: StagingOrder, hooks: Hooks, config: StagingConfig
-) -> Iterator[tuple[Journal, Servers]]:
+def _alone(order: StagingOrder, config: StagingConfig) -> Iterator[tuple[Journal, Servers]]:
     """Lock the journal: the worker of an engine that was killed may need a moment to end."""
     os.environ.update({f"{scheme}_proxy": url for scheme, url in order.proxies.items()})
-    servers, lock = Servers(hooks.staging_protocols, config), order.jobdir / "staging.lock"
+    servers, lock = Servers(_hooks().staging_protocols, config), order.jobdir / "staging.lock"
     with contextlib.closing(servers), _locked(lock, os.O_WRONLY | os.O_CREAT):
         yield Journal(order.jobdir), servers
 
 
-def _stage_in(
-    order: StagingOrder, index: int, journal: Journal, servers: Servers, offer: Callable[..., bool]
-) -> None:
-    """`offer` gives the transfer to the plugins, and says whether one has made it."""
+def _stage_in(order: StagingOrder, index: int, journal: Journal, servers: Servers) -> None:
     entry, base, bounds = order.job.staging[index], order.checked_base(index), order.bounds(index)
     if not base.is_dir():
         raise TransferError(f"the directory {base} does not exist")
@@ -78,7 +72,8 @@ def _stage_in(
         _Fetch(server, journal, index, base, creation).run(path, entry.file)
 
     systems = (each for each in order.job.file_systems if each.name == entry.file_system)
-    if offer(
+    if _hooks().stage_in(
+        order.plugins,
         entry=entry,
         file_system=next(map(partial(attrs.evolve, mount_point=str(base)), systems), None),
         destination=(unfollowed if entry.link else confined)(base, entry.file),
@@ -111,10 +106,10 @@ def stage_out(order: StagingOrder, config: StagingConfig) -> None:
     with (
         roots.waiting_on_failure(order.jobdir),
         _failing("use the job's directory"),
-        _alone(order, Hooks(), config) as (journal, servers),
+        _alone(order, config) as (journal, servers),
     ):
         deadline, problems = time.monotonic() + order.grace, []
-        begun = {step[1] for step in journal.steps if step[:1] == ("put",)}
+        begun = {step[1] for step in journal if step[:1] == ("put",)}
         if not (order.job.staging or ("delivered",) in journal):
             problems.append("a restore has lost its targets; its results are in its directory")
         for index, entry in enumerate(order.job.staging):
