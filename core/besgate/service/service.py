@@ -61,7 +61,7 @@ class Service:
         self.control = Control(self)
         self.queries = Queries(config, store, hooks.filter_terms, self.cluster.nodes)
         self.job_files, self.user_files = partial(job_files, self), partial(AccountFiles, self)
-        self.leftovers = LeftoverFiles(store, workers, audit)
+        self.leftovers = partial(LeftoverFiles, self)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -235,11 +235,11 @@ class Session:
 
     async def leftovers(self, *, all_users: bool = False, after: int = 0) -> LeftoverList:
         """A page of what the caller's expired jobs made and did not deliver."""
-        return await self._service.leftovers.page(self._caller, after, all_users)
+        return await self._service.leftovers(self._caller).page(after, all_users)
 
     async def remove_leftovers(self, job_ids: Iterable[int]) -> list[Result]:
         """Remove what these expired jobs have left."""
-        return await self._service.leftovers.remove(self._caller, list(job_ids))
+        return await self._service.leftovers(self._caller).remove(list(job_ids))
 
     # Files
 

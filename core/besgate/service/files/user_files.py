@@ -25,11 +25,10 @@ from besgate.model import (
     WrongState,
 )
 from besgate.model.listings import LEFTOVERS_PER_REQUEST, LeftoverList
-from besgate.process.pool import Worker, Workers
-from besgate.service.access.callers import Audit, Caller
+from besgate.process.pool import Worker
+from besgate.service.access.callers import Caller
 from besgate.service.files.transfer import FileAccess, check_printable, for_the_client
 from besgate.service.jobs.control import Refusals, results
-from besgate.store import Store
 from besgate.store.records import LeftoverRow, grouped
 from besgate.worker import directories, files
 from besgate.worker.files import NamedFile
@@ -76,29 +75,30 @@ class AccountFiles(FileAccess):
 
 
 class LeftoverFiles:
-    def __init__(self, store: Store, workers: Workers, audit: Audit) -> None:
-        self._store, self._workers, self._audit = store, workers, audit
+    def __init__(self, service: "Service", caller: Caller) -> None:
+        if caller.template_token:
+            raise NotAuthorized("this token can only run templates, and cannot reach leftovers")
+        self._service, self._store, self._caller = service, service.store, caller
 
-    async def page(self, caller: Caller, after: int, everyones: bool) -> LeftoverList:
+    async def page(self, after: int, everyones: bool) -> LeftoverList:
         """One that is not on the disk is left out, and not forgotten: its mount may be away."""
-        _require_whole_access(caller)
         if everyones:
-            caller.require(Permission.MANAGE, "list everyone's leftovers")
-        owner = None if everyones else caller.name
+            self._caller.require(Permission.MANAGE, "list everyone's leftovers")
+        owner = None if everyones else self._caller.name
         rows = self._store.leftovers.after(after, owner, LEFTOVERS_PER_REQUEST)
         sizes: dict[str, int | None] = {}
         for account, own in grouped(rows, lambda row: row.account).items():
             homes = tuple(row.home for row in own)
             try:
-                worker = self._worker_for(caller, account)
+                worker = self._worker_for(account)
                 sizes |= await worker.call(directories.measure_directories, homes)
             except (BackendError, NotAuthorized):
                 sizes |= dict.fromkeys(homes)
         shown = tuple(_shown(row, sizes[row.home]) for row in rows if row.home in sizes)
         return LeftoverList(shown, rows[-1].id if len(rows) == LEFTOVERS_PER_REQUEST else None)
 
-    async def remove(self, caller: Caller, ids: Sequence[int]) -> list[Result]:
-        _require_whole_access(caller)
+    async def remove(self, ids: Sequence[int]) -> list[Result]:
+        caller = self._caller
         caller.require(Permission.CONTROL, "remove leftovers")
         if len(ids) > LEFTOVERS_PER_REQUEST:
             raise TooLarge(f"one request can remove {LEFTOVERS_PER_REQUEST:,} leftovers", ["ids"])
@@ -112,14 +112,14 @@ class LeftoverFiles:
         }
         for account, own in grouped(rows, lambda row: row.account).items():
             try:
-                refusals |= await self._remove(caller, account, own)
+                refusals |= await self._remove(account, own)
             except BesgateError as refusal:
                 refusals |= {row.id: refusal for row in own}
         return results(ids, refusals)
 
     @for_the_client()
-    async def _remove(self, caller: Caller, account: str, rows: Sequence[LeftoverRow]) -> Refusals:
-        store, worker = self._store, self._worker_for(caller, account)
+    async def _remove(self, account: str, rows: Sequence[LeftoverRow]) -> Refusals:
+        store, worker = self._store, self._worker_for(account)
         users = await removal.users_of(store, worker, account, (row.home for row in rows))
         unused = {row.home: True for row in rows if row.home not in users}
         left = await removal.remove(store, worker, unused)
@@ -134,20 +134,15 @@ class LeftoverFiles:
             elif left[row.home]:
                 refusals[row.id] = FileError(f"cannot remove all of {row.home}; see the log")
         if gone := [row.id for row in rows if row.id not in refusals]:
-            self._audit.record("remove leftovers", caller, jobs=gone)
+            self._service.audit.record("remove leftovers", self._caller, jobs=gone)
             await asyncio.to_thread(store.leftovers.forget, gone)
         return refusals
 
-    def _worker_for(self, caller: Caller, account: str) -> Worker:
+    def _worker_for(self, account: str) -> Worker:
         """It raises unless they still have the account, or are an administrator."""
-        if caller.role is not Role.ADMIN:
-            caller.login(account)
-        return self._workers.user(account)
-
-
-def _require_whole_access(caller: Caller) -> None:
-    if caller.template_token:
-        raise NotAuthorized("this token can only run templates, and cannot reach leftovers")
+        if self._caller.role is not Role.ADMIN:
+            self._caller.login(account)
+        return self._service.workers.user(account)
 
 
 def _shown(row: LeftoverRow, size: int | None) -> Leftover:
