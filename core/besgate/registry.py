@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import re
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -62,7 +62,7 @@ _NAMED = {
 }
 # Those that are chained, or give each plugin arguments of its own. pluggy calls all the others.
 _CHAINED = ("rewrite", "admit", "admit_sweep")
-_ONE_BY_ONE = (*_CHAINED, "configure", "load", "tasks", "remove_user", "stage_in")
+_ONE_BY_ONE = (*_CHAINED, "configure", "load", "tasks", "remove_user", "stage_in", "rank")
 # The hooks that are asked about each job or request, and what an implementation is called.
 _OTHERS = {
     "jsdl_filter": "JSDL filter",
@@ -71,6 +71,7 @@ _OTHERS = {
     "admit": "admission filter",
     "admit_sweep": "sweep filter",
     "route": "route filter",
+    "rank": "ranking of backends",
     "activation_filter": "activation filter",
     "launch": "launch filter",
     "map": "identity map",
@@ -335,6 +336,15 @@ class Hooks:
         )
         with _FailingTheRequest("route"):
             return sum(map(float, answers))
+
+    def rank(self, names: Collection[str], **asked: object) -> Mapping[str, str]:
+        with _FailingTheRequest("rank"):
+            for _, call in self._calls.get("rank", ()):
+                if ranking := dict(_invoke(call, **asked) or {}):
+                    if ranking.keys() != set(names):
+                        raise ValueError(f"it must name {', '.join(names)}")
+                    return ranking
+        return dict.fromkeys(names, "not ranked")
 
     def activation_filters(self) -> list[ActivationFilter]:
         return list(self._manager.hook.besgate_activation_filter())

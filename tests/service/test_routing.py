@@ -8,8 +8,10 @@ import pytest
 
 from besgate.backend import Settings
 from besgate.builtin import fit
+from besgate.builtin.ranking import Standing
 from besgate.hookspecs import Target
 from besgate.model import (
+    BesgateError,
     FileSystem,
     InvalidRequest,
     Job,
@@ -18,8 +20,6 @@ from besgate.model import (
     Resources,
     UnsupportedFeature,
 )
-from besgate.service.submit.routing import Standing
-from besgate.store import Inventory
 from support import eventually, sh
 from support.service import Service, install_plugin, isolated_environment, run_cli
 
@@ -33,6 +33,13 @@ _SITE = """
         if job.labels.get("avoid") == target.name:
             raise UnsupportedFeature("the site says no", ["labels"])
         return 10 if job.labels.get("favour") == target.name else None
+
+    @hookimpl
+    def besgate_rank(candidates):
+        size = candidates[0][2]
+        if size == 3:
+            return {target.name: "reversed" for target, *_ in reversed(candidates)}
+        return {"aside": "no candidate"} if size == 4 else None
 """
 _TEMPLATE = """<JobDefinition xmlns="http://schemas.ggf.org/jsdl/2005/11/jsdl"><JobDescription>
     <Application><ApplicationName>special</ApplicationName>
@@ -74,6 +81,7 @@ def service(tmp_path_factory):
         (sh("true", labels={"avoid": "first"}), ["left", "right"]),
         (sh("true", labels={"favour": "left"}), ["left"]),
         (sh("true {i}", sweep={"i": "1..2"}, labels={"favour": "right"}), ["right"]),
+        (sh("true {i}", sweep={"i": "1..3"}), ["right"]),
         (Job(script="#!/bin/sh\n", clean_environment=True, labels={"favour": "left"}), ["left"]),
         (Job(application="special", clean_environment=True), ["aside"]),
     ],
@@ -93,6 +101,13 @@ def test_a_full_backend_spills_over_and_equals_share_the_load(service, gate):
     assert (
         service.run(sh("true", labels=slow.labels)).backend == "first"
     )  # none of them is counted for ever
+
+
+def test_a_ranking_cannot_choose_a_backend_that_has_not_admitted_the_job(service):
+    with pytest.raises(
+        BesgateError, match=r"ranking of backends failed.*must name first, left, right"
+    ):
+        service.client.submit(sh("true {i}", sweep={"i": "1..4"}))
 
 
 def test_a_repeat_gets_the_same_job_wherever_it_would_go_now(service):
@@ -139,7 +154,8 @@ def test_check_shows_the_choice(service, tmp_path):
 )
 def test_a_cluster_with_every_node_offline_is_down(online, healthy):
     nodes = tuple(Node(name="n", online=each) for each in online)
-    assert Standing.of(Inventory(nodes, ()), Counter()).healthy is healthy
+    target = Target(name="c", driver="c", settings=Settings(), nodes=lambda: nodes)
+    assert Standing.of(target, Counter(), answers=True).healthy is healthy
 
 
 _NODES = [

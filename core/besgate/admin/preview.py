@@ -3,7 +3,6 @@
 import contextlib
 import json
 import shlex
-from collections import Counter
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -31,7 +30,7 @@ from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
-from besgate.service.submit.routing import BackendChooser, Choice, Standing
+from besgate.service.submit.routing import BackendChooser, Choice
 from besgate.service.submit.rows import without_secrets
 from besgate.store import Inventory
 from besgate.worker.submit import Order, render
@@ -59,9 +58,10 @@ def preview(
     if not request.is_jsdl:
         job = _from_this_shell(request.job, origin, config, admission, is_document=bool(form))
         request = request.with_job(job)
-    chooser = BackendChooser(config, admission, lambda n: Standing.of(inventory(n), Counter()))
+    rank = partial(hooks.rank, unfinished=lambda _: {}, problem=lambda _: None)
+    chooser = BackendChooser(config, admission, rank)
     try:
-        choice = chooser.route(request, _caller(), lambda *_: None)
+        choice = chooser.route(request, _caller(), contextlib.ExitStack())
         if count := choice.size:
             members = sweeps.members(choice.request, admission)
             jobs = [chooser.admit(member, _caller()).admitted.job for member in members]
@@ -72,8 +72,8 @@ def preview(
             print(_joined({} if form else sections), end="")
         raise
     request, sections = choice.request, _as_read(choice.rewrite, choice.notices)
-    if choice.candidates:
-        sections["Where it would go"] = _choice(choice, admission)
+    if choice.ranking:
+        sections["Where it would go"] = _choice(choice)
     if form:
         return _written(request, form, hooks.job_extensions)
     if count:
@@ -111,13 +111,11 @@ def _inventory(config: Config, name: str) -> Inventory | None:
         return None
 
 
-def _choice(route: Choice, admission: Admission) -> str:
-    lines = []
-    for place, (job, standing) in enumerate(route.candidates):
-        load = f"load {standing.load:.2f}" if standing.healthy else "down"
-        verdict = "could take it" if place else "CHOSEN"
-        preference = admission.backends[job.backend].settings.preference + job.preference
-        lines.append(f"{job.backend}: {verdict} (preference {preference:g}, {load})")
+def _choice(route: Choice) -> str:
+    lines = [
+        f"{name}: {'could take it' if place else 'CHOSEN'} ({grounds})"
+        for place, (name, grounds) in enumerate(route.ranking.items())
+    ]
     lines += [f"{name}: {refusal}" for name, refusal in route.refusals.items()]
     return "".join(f"{plain(line)}\n" for line in lines)
 

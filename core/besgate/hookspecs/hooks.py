@@ -3,6 +3,7 @@
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import pluggy
@@ -17,7 +18,7 @@ from besgate.hookspecs.states import StateModel
 from besgate.hookspecs.terms import FilterTerm
 from besgate.jsdl import JobExtension, Sweep
 from besgate.jsdl.xml import Element
-from besgate.model import Job, Launch, Resources
+from besgate.model import Job, Launch, Resources, State
 
 hookimpl = pluggy.HookimplMarker("besgate")
 _hookspec = pluggy.HookspecMarker("besgate")
@@ -148,6 +149,24 @@ def besgate_route(job: Job, target: Target, submitter: Submitter, is_choice: boo
     A job that names no backend is admitted for each in turn, and `is_choice` is true. It is false
     in one more call, for the backend that the job gets or names. What the scheduler can judge
     better, refuse only while there is a choice.
+    """
+
+
+@_hookspec
+def besgate_rank(
+    candidates: Sequence[tuple[Target, float, int]],
+    is_choice: bool,
+    unfinished: Callable[[str], Mapping[State, int]],
+    problem: Callable[[str], str | None],
+    until_stored: ExitStack,
+) -> Mapping[str, str] | None:
+    """Return the candidates' names, the best first, each with its grounds for `besgate check`.
+
+    Called on any thread if several backends are routed, until a plugin answers. Each candidate has
+    admitted the job, and comes with what `besgate_route` added and the number of jobs it would get.
+
+    Given a backend's name, `unfinished` counts its stored jobs, which is slow, and `problem` says
+    why it does not answer. `until_stored` is closed once these jobs are stored or refused.
     """
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,7 +16,7 @@ from besgate.model import InvalidRequest, Role, UnsupportedFeature
 from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit.admission import Admission
-from besgate.service.submit.routing import BackendChooser, Standing
+from besgate.service.submit.routing import BackendChooser
 from besgate_genesis import wsrf
 from support import sh, shared
 from support.fixtures import LOCAL
@@ -66,12 +66,14 @@ def test_the_papers_table(job, site, allowed):
 
 
 def routed(config, parameters):
-    admission = Admission(config, config.open_hooks(), lambda _: None)
-    router = BackendChooser(config, admission, lambda _: Standing.of(None, Counter()))
+    hooks = config.open_hooks()
+    admission = Admission(config, hooks, lambda _: None)
+    rank = partial(hooks.rank, unfinished=lambda _: {}, problem=lambda _: None)
+    router = BackendChooser(config, admission, rank)
     own = Login.current()
     caller = Caller(name="ann", role=Role.USER, identity=Identity(""), accounts={own.user: own})
     job = Job("true", extensions={"genesis": parameters})
-    return router.route(Reading(job), caller, lambda *_: None).shared.admitted.backend
+    return router.route(Reading(job), caller, contextlib.ExitStack()).shared.admitted.backend
 
 
 def test_a_job_is_routed_to_the_backend_that_matches():

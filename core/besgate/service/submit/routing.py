@@ -1,12 +1,10 @@
 """Which backend gets a job: the one that it names, or of those that admit it the best placed."""
 
-import threading
 import time
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self, cast
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import ExitStack
+from typing import Any, cast
 
-from attrs import frozen
 from msgspec import Struct, structs
 
 from besgate.config import Config
@@ -19,7 +17,6 @@ from besgate.model import (
     NotAccepting,
     NotAuthorized,
     ServiceUnavailable,
-    State,
     UnsupportedFeature,
 )
 from besgate.service.access.callers import Caller
@@ -27,72 +24,13 @@ from besgate.service.submit import sweeps
 from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.files import places_of
 from besgate.service.submit.rows import OwnValues, SharedAdmission, secret_fields
-from besgate.store import Inventory, Store
 
-_RECOUNT_SECONDS = _REUSE_SECONDS = 1.0
+_REUSE_SECONDS = 1.0
 _OTHER_ACCOUNT = "it does not run as the account of that shell"
 # If no backend takes the job, the first of these that any has raised is the kind of the fault.
 _REFUSALS = (NotAccepting, ServiceUnavailable, UnsupportedFeature, InvalidRequest, NotAuthorized)
 
-Unstored = list[tuple[str, int]]
-"""A request's jobs that are on their way to the store: each backend, and how many."""
-
-
-@frozen(kw_only=True)
-class Standing:
-    """How well placed a backend is to take another job."""
-
-    healthy: bool
-    """It answers, and not all of its nodes are offline."""
-    pending: int
-    load: float
-    """Pending jobs and busy CPUs, for each CPU that is online."""
-
-    @classmethod
-    def of(cls, inventory: Inventory | None, jobs: Counter[State], failing: bool = False) -> Self:
-        nodes = inventory.nodes if inventory else ()
-        online = [node for node in nodes if node.online]
-        busy = max(sum(node.cpus_used or 0 for node in online), jobs[State.RUNNING])
-        return cls(
-            healthy=inventory is not None and not failing and bool(online or not nodes),
-            pending=jobs[State.PENDING],
-            load=(jobs[State.PENDING] + busy) / (sum(node.cpus or 1 for node in online) or 1),
-        )
-
-
-class Standings:
-    """Jobs are counted in the store once a second. Those that are accepted in between are added,
-    and so are those that are still on their way to the store."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._counted: dict[str, tuple[float, Counter[State]]] = {}
-        self._unstored = Counter[str]()
-        self._lock = threading.Lock()  # large requests are routed on threads
-
-    def of(self, backend: str) -> Standing:
-        with self._lock:
-            due, counts = self._counted.get(backend, (0, Counter()))
-            if (now := time.monotonic()) >= due:
-                counts = self._store.jobs.unfinished_by_state(backend)
-                counts[State.PENDING] += self._unstored[backend]
-                self._counted[backend] = now + _RECOUNT_SECONDS, counts
-        known = self._store.backends
-        return Standing.of(known.inventory(backend), counts, known.problem(backend) is not None)
-
-    def add(self, unstored: Unstored, backend: str, count: int) -> None:
-        with self._lock:
-            unstored.append((backend, count))
-            self._unstored[backend] += count
-            if backend in self._counted:
-                self._counted[backend][1][State.PENDING] += count
-
-    def settle(self, unstored: Unstored) -> None:
-        """They have been stored, or refused."""
-        with self._lock:
-            while unstored:
-                backend, count = unstored.pop()
-                self._unstored[backend] -= count
+Ranking = Mapping[str, str]
 
 
 class Choice(Struct, kw_only=True):
@@ -109,30 +47,28 @@ class Choice(Struct, kw_only=True):
     """Of the job or a recent one like it; or of its first member, which decides the route."""
     own: OwnValues = {}
     notices: tuple[str, ...]
-    candidates: Sequence[tuple[AdmittedJob, Standing]] = ()
-    """For each backend that would take it, the best first."""
+    ranking: Ranking = {}
+    """Each backend that would take it, the best first, with the grounds for its place."""
     refusals: dict[str, BesgateError] = {}
 
 
 class BackendChooser:
-    def __init__(
-        self, config: Config, admission: Admission, standing: Callable[[str], Standing]
-    ) -> None:
-        self._admission, self._standing = admission, standing
+    def __init__(self, config: Config, admission: Admission, rank: Callable[..., Ranking]) -> None:
+        """`rank` is `Hooks.rank`, with the arguments that tell of the store."""
+        self._admission, self._rank = admission, rank
         self._jobs_per_request = config.limits.jobs_per_request
         self._choices = config.routed_backends
-        self._choosing = threading.Lock()
         self._answers: dict[Hashable, Any] = {}
         self._period = 0, 0
 
-    def route(self, request: Reading, caller: Caller, add: Callable[[str, int], None]) -> Choice:
-        """`add` counts the jobs for their backend, before the next choice is made."""
+    def route(self, request: Reading, caller: Caller, until_stored: ExitStack) -> Choice:
         for extension in self._admission.extensions:
             if extension.name in request.job.extensions:
                 request = request.bound_for(extension.backend(extension.value(request.job)))
         if len(self._choices) == 1 or request.job.backend:
             only = self._admit_like(request, caller, is_choice=False)
-            add(only.shared.admitted.backend, only.size or 1)
+            if len(self._choices) > 1:
+                self._ranking({only.shared.admitted.backend: only}, False, until_stored)
             return only
         willing, refusals = dict[str, Choice](), dict[str, BesgateError]()
         for name in self._choices:
@@ -145,14 +81,17 @@ class BackendChooser:
                     willing[backend] = choice
         if not willing:
             raise _none_can(refusals)
-        with self._choosing:
-            admitted = (choice.shared.admitted for choice in willing.values())
-            ranked = sorted(
-                ((job, self._standing(job.backend)) for job in admitted), key=self._rank
-            )
-            add(backend := ranked[0][0].backend, (best := willing[backend]).size or 1)
+        ranking = self._ranking(willing, True, until_stored)
+        best = willing[next(iter(ranking))]
         self._admission.confirm(best.shared.admitted, request, caller.submitter)
-        return structs.replace(best, candidates=ranked, refusals=refusals)
+        return structs.replace(best, ranking=ranking, refusals=refusals)
+
+    def _ranking(self, willing: dict[str, Choice], is_choice: bool, stack: ExitStack) -> Ranking:
+        candidates = [
+            (self._admission.backends[name], each.shared.admitted.preference, each.size or 1)
+            for name, each in willing.items()
+        ]
+        return self._rank(willing, candidates=candidates, is_choice=is_choice, until_stored=stack)
 
     def _confinement(self, submitter: Submitter, account: str) -> str | None:
         if (key := (submitter, account)) not in (recent := self._recent()):
@@ -235,12 +174,6 @@ class BackendChooser:
         if admitted.launch.sandbox:
             return "it runs in a sandbox"
         return None if admitted.job.surroundings else "the site leaves that out"
-
-    def _rank(self, candidate: tuple[AdmittedJob, Standing]) -> tuple[bool, bool, float, float]:
-        job, standing = candidate
-        settings = self._admission.backends[job.backend].own_settings
-        is_full = settings.spill_at is not None and standing.pending >= settings.spill_at
-        return not standing.healthy, is_full, -settings.preference - job.preference, standing.load
 
 
 def _none_can(refusals: dict[str, BesgateError]) -> BesgateError:

@@ -8,6 +8,7 @@ import hashlib
 import json
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import lru_cache, partial
 from itertools import islice, starmap
 from operator import attrgetter
@@ -39,7 +40,7 @@ from besgate.service.access.authorize import Turns
 from besgate.service.access.callers import Caller, who
 from besgate.service.submit import sweeps
 from besgate.service.submit.files import places_of, reach_of, with_home
-from besgate.service.submit.routing import BackendChooser, Choice, Standings, Unstored
+from besgate.service.submit.routing import BackendChooser, Choice
 from besgate.service.submit.rows import (
     NewRow,
     OwnValues,
@@ -170,8 +171,9 @@ class Submitting:
         self._config, self._audit, self._secret_key = config, service.audit, SecretKey(config.state)
         self._rows = RowMaker(service.state_model, service.hooks.gates_jobs, self._secret_key)
         self._job_root = lru_cache(config.job_root)
-        self._standings = Standings(store)
-        self._chooser = BackendChooser(config, service.admission, self._standings.of)
+        unfinished, problem = store.jobs.unfinished_by_state, store.backends.problem
+        rank = partial(service.hooks.rank, unfinished=unfinished, problem=problem)
+        self._chooser = BackendChooser(config, service.admission, rank)
         self._turns = Turns(_LARGE_REQUESTS)
 
     @property
@@ -186,18 +188,16 @@ class Submitting:
 
     async def submit(self, caller: Caller, request: Reading, key: str | None) -> JobInfo:
         caller.require(Permission.SUBMIT, "submit jobs")
-        job, unstored = request.job, Unstored()
+        job, unstored = request.job, ExitStack()
         prepare = partial(self._prepare, caller, unstored, request, check_key(key), None)
         # A small job takes less time than a thread's round trip. A script may make a sweep.
         is_small = job.entries + len(job.arguments) + len(job.labels) < _FEW_ENTRIES
-        try:
+        with unstored:
             if is_small and not (request.sweep or job.sweep or job.script or job.extensions):
                 prepared = prepare()
             else:
                 prepared = await self._turns.in_thread(caller.name, prepare)
             (answer,) = await self._commits.add(caller, [prepared])
-        finally:
-            self._standings.settle(unstored)
         if isinstance(answer, BesgateError):
             raise answer
         return answer.info()
@@ -213,7 +213,7 @@ class Submitting:
         caller.require(Permission.SUBMIT, "submit jobs")
         if len(readers) > (limit := self._config.limits.jobs_per_request):
             raise TooLarge(f"the request has {len(readers):,} jobs; the limit is {limit:,}")
-        batch, key, unstored, answers = _Batch(limit), check_key(key), Unstored(), _Answers()
+        batch, key, unstored, answers = _Batch(limit), check_key(key), ExitStack(), _Answers()
 
         def prepare(index: int, read: Callable[[], Reading]) -> _Prepared:
             try:
@@ -225,13 +225,13 @@ class Submitting:
         try:
             while piece := await self._turns.in_thread(caller.name, lambda: next(every, None)):
                 answers += await self._commits.add(caller, piece)
-                self._standings.settle(unstored)
+                unstored.close()
         except ServiceUnavailable as outage:
             if not answers:
                 raise
             answers += [outage] * (len(readers) - len(answers))  # the others have been stored
         finally:
-            self._standings.settle(unstored)
+            unstored.close()
         return [
             Result(a.id) if isinstance(a, JobRecord) else Result(None, refusal_of(a))
             for a in answers
@@ -240,7 +240,7 @@ class Submitting:
     def _prepare(
         self,
         caller: Caller,
-        added: Unstored,
+        unstored: ExitStack,
         request: Reading,
         key: str | None,
         batch: _Batch | None,
@@ -253,7 +253,7 @@ class Submitting:
         if not self.accepting:
             raise NotAccepting("an administrator has stopped the service from accepting new jobs")
 
-        choice = self._chooser.route(request, caller, partial(self._standings.add, added))
+        choice = self._chooser.route(request, caller, unstored)
         request, job = choice.request, choice.request.job
         if batch:
             batch.count(request)
