@@ -50,7 +50,7 @@ def lines() -> Iterator[str]:
 
     yield "## Plugins\n"
     for entry in own_entry_points("besgate.plugins"):
-        if kind := _settings_of(entry.load()):
+        if (kind := _settings_of(entry.load())) and (not attrs.has(kind) or attrs.fields(kind)):
             yield from page.section(f"plugins.{entry.name}", kind, entry.module)
 
 
