@@ -74,21 +74,20 @@ class Replica:
         self._feed.wake()
 
     async def lead_when_free(self, duties: Sequence[Duty]) -> None:
-        pause = Pause()
+        pause, seconds = Pause(), 0.0
         try:
             while True:
                 lasted = 0.0
                 try:
-                    lasted = await self._lead_once(duties)
+                    lasted = await self._lead_once(await self._take(seconds), duties)
                 except Exception:
                     log.exception("this replica has failed to lead")
-                await self._stand_by(pause.after(lasted))
+                seconds = pause.after(lasted)
         finally:
             await self._engine.drop_spare()
 
-    async def _lead_once(self, duties: Sequence[Duty]) -> float:
-        """Wait for the lease, and lead until that ends. Returns the seconds that it led."""
-        epoch = await self._take()
+    async def _lead_once(self, epoch: int, duties: Sequence[Duty]) -> float:
+        """Lead until the lease ends. Returns the seconds that it led."""
         began, self._engine.runs_elsewhere = time.monotonic(), False
         log.info("this replica runs the engine, in epoch %d", epoch)
         try:
@@ -102,31 +101,25 @@ class Replica:
             await asyncio.sleep(_RETRY_SECONDS)
         return time.monotonic() - began
 
-    async def _take(self) -> int:
+    async def _take(self, pause: float) -> int:
+        """Wait for the lease. For the `pause` it is left to the others: an engine that keeps
+        failing here may do better there."""
+        due = time.monotonic() + pause
         while True:
             await self._engine.keep_spare()
-            left = await self._look()
-            if left is not None and left <= 0:
+            left, paused = await self._look(), max(due - time.monotonic(), 0)
+            if left == 0 and not paused:
                 with contextlib.suppress(ServiceUnavailable):
                     if epoch := await self._call(self._lease.take, self._name):
                         return epoch
-                left = None
-            await asyncio.sleep(min(left or _RETRY_SECONDS, _LOOK_SECONDS))
-
-    async def _stand_by(self, seconds: float) -> None:
-        """Leave the lease to the others: an engine that keeps failing here may do better there."""
-        due = time.monotonic() + seconds
-        while (left := due - time.monotonic()) > 0:
-            await self._engine.keep_spare()
-            await self._look()
-            await asyncio.sleep(min(left, _LOOK_SECONDS))
+            await asyncio.sleep(min(paused or left or _RETRY_SECONDS, _LOOK_SECONDS))
 
     async def _look(self) -> float | None:
         """The seconds that the lease has left, if the database answers."""
         left = None
         with contextlib.suppress(ServiceUnavailable):
-            left = await self._call(self._lease.seconds_left)
-        self._engine.runs_elsewhere = (left or 0) > 0
+            left = max(await self._call(self._lease.seconds_left), 0)
+        self._engine.runs_elsewhere = bool(left)
         return left
 
     async def _lead(self, epoch: int, duties: Sequence[Duty]) -> str:
