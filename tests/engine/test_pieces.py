@@ -196,3 +196,12 @@ def test_a_cancel_that_is_cut_short_reaches_the_whole_sweep(start_service, gate)
             == JOBS_PER_PIECE
         )
     assert service.start().client.wait(sweep, 60).members["Cancelled"] == MANY
+
+
+def test_a_member_that_is_named_beside_its_sweep_is_requeued_only_once(start_service, gate):
+    service = start_service()
+    sweep = service.client.submit(gate.job(sweep={"i": f"1..{MANY}"}, hold=True)).id
+    results = service.client.control("requeue", range(sweep, sweep + MANY + 1))
+    assert not any(result.error for result in results)
+    with service.store() as store:
+        assert store._database.value("SELECT count(*) FROM requests") == MANY

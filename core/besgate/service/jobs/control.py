@@ -60,6 +60,10 @@ class _Order:
     change: Change = _NO_CHANGE
     key: str | None = None
     deadline: float = attrs.Factory(lambda: time.monotonic() + _ANSWER_SECONDS)
+    seen: set[int] = attrs.Factory(set)
+    """The engine is asked once about a member, even if it and its sweep are in different pieces."""
+    refusals: Refusals = attrs.Factory(dict)
+    """Of those."""
 
 
 class Control:
@@ -191,7 +195,7 @@ class Control:
         stored, is_admin = self._store.requests, Permission.MANAGE in caller.permissions
         request = partial(Request, action=action, by_admin=is_admin, key=check_key(order.key))
         revises = change.elsewhere or change.resources != _NO_CHANGE.resources
-        runs, refusals = {job.id: list[int]() for job in jobs}, Refusals()
+        runs, refusals = {job.id: list[int]() for job in jobs}, order.refusals
         wholes = (job for job in jobs if job.outcome or job.parent not in runs)
         parts = pieces(part for job in wholes for part in self._store.jobs.unfinished_parts(job))
         asked: list[tuple[range, list[int]]] = []
@@ -201,6 +205,9 @@ class Control:
             for job in piece:
                 if job.parent in runs:
                     runs[job.parent].append(job.id)
+                if job.id in order.seen:
+                    continue
+                order.seen.add(job.id)
                 if job.members and not job.outcome and action not in _CHANGE_THE_WAIT:
                     continue  # a sweep itself never runs, and only shows what it waits for
                 try:
