@@ -6,7 +6,7 @@ A scheduler's limit is found by halving what it refuses.
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from attrs import define, frozen
 
@@ -81,26 +81,31 @@ class Slots:
 
 
 @frozen
-class OwnArray:
-    """A sweep that is to go as one array: with its user's indices, or for the scheduler to
-    throttle, which passes a turn on sooner than a poll and a submission do."""
+class Unit:
+    """What goes to the scheduler as one: a job, or an array."""
 
-    members: Mapping[int, JobRecord]
-    """By index."""
-    throttle: int | None
-    takes_turns: bool
+    jobs: list[JobRecord]
+    indices: Sequence[int] = ()
+    """Of a sweep that goes whole: with its user's indices, or for the scheduler to throttle, which
+    passes a turn on sooner than a poll and a submission do."""
+    throttle: int | None = None
+    takes_turns: bool = False
     """Whether the throttle is below the number of members."""
+
+    @property
+    def is_array(self) -> bool:
+        return len(self.jobs) > 1 or bool(self.indices)
 
 
 class OwnArrays:
-    """Such an array is offered only before any of its members has gone. The scheduler then gives
+    """A sweep is offered whole only before any of its members has gone. The scheduler then gives
     out the turns, and every member has that block in case it comes back."""
 
     def __init__(self, backend: BackendState) -> None:
         self._backend = backend
         self._ruled_out: dict[int | None, None] = {}
 
-    def of(self, job: JobRecord, slots: int) -> OwnArray | None:
+    def of(self, job: JobRecord, slots: int) -> Unit | None:
         """That of a ready job, if it has one which fits in so many slots."""
         if not (job.parent and self._backend.index_variable) or job.parent in self._ruled_out:
             return None
@@ -113,7 +118,7 @@ class OwnArrays:
             del self._ruled_out[next(iter(self._ruled_out))]
         self._ruled_out[member.parent] = None
 
-    def _find(self, job: JobRecord, parent: int, slots: int) -> OwnArray | None:
+    def _find(self, job: JobRecord, parent: int, slots: int) -> Unit | None:
         jobs = self._backend.store.jobs
         asked, sweep = jobs.descriptions([parent])[parent].job, jobs.get([parent])[parent]
         parameters, size = asked.get("sweep", {}), len(sweep.run_ids)
@@ -138,7 +143,7 @@ class OwnArrays:
             return None
         if waiting and self._backend.active.gated and not self._backend.would_activate(waiting):
             return None
-        return OwnArray(members, throttle, sweep.takes_turns)
+        return Unit(list(members.values()), list(members), throttle, sweep.takes_turns)
 
 
 @define

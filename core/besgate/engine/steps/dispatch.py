@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 
 import attrs
-from attrs import define, frozen
+from attrs import define
 
 from besgate.backend import BackendError, Capability, Deferred, Rejected, Unavailable, tag_of
 from besgate.engine.backend_state import BackendState, mark_roots
-from besgate.engine.slots import ArraySizes, OwnArray, OwnArrays, Slots
+from besgate.engine.slots import ArraySizes, OwnArrays, Slots, Unit
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction, as_stored
 from besgate.model import BesgateError, Launch, Outcome, Phase
@@ -37,18 +37,6 @@ class _BackOff:
     seconds: float
     reason: str = ""
     until: float = 0.0
-
-
-@frozen
-class _Unit:
-    """What goes to the scheduler as one: a job, or an array."""
-
-    jobs: list[JobRecord]
-    own: OwnArray | None = None
-
-    @property
-    def is_array(self) -> bool:
-        return len(self.jobs) > 1 or self.own is not None
 
 
 class Dispatcher:
@@ -151,7 +139,7 @@ class Dispatcher:
 
     def _choose(
         self, lines: dict[str, list[JobRecord]], slots: Slots, reasons: dict[str, str]
-    ) -> Iterator[_Unit]:
+    ) -> Iterator[Unit]:
         """The units to submit, each a job or an array. The owner with the least in flight comes
         first, and equals take turns."""
         while lines:
@@ -177,33 +165,32 @@ class Dispatcher:
             if not lines[owner]:
                 del lines[owner]
 
-    def _unit(self, job: JobRecord, room: int, slots: int) -> _Unit:
+    def _unit(self, job: JobRecord, room: int, slots: int) -> Unit:
         """An array that can be cut gets `room` for so many jobs, and any other the `slots`."""
         if self._backend.settings.max_array_size > 1 and (own := self._own_arrays.of(job, slots)):
-            return _Unit(list(own.members.values()), own)
+            return own
         size = min(self._arrays.limit(job.array_key), room)
         # A cancel that has just come may have taken the job itself out of the array.
-        return _Unit((size > 1 and self._backend.store.jobs.array_from(job, size)) or [job])
+        return Unit((size > 1 and self._backend.store.jobs.array_from(job, size)) or [job])
 
-    async def _submit_all(self, owner: str, units: list[_Unit]) -> None:
+    async def _submit_all(self, owner: str, units: list[Unit]) -> None:
         for batch in _batches(units):
             # Some may have been cancelled, and even removed, while the batch before was sent.
             if left := [job for job in batch.jobs if self._backend.active.current(job)]:
-                await self._submit(left, batch.own)
+                await self._submit(left, batch)
             self._backend.busy.difference_update(job.tag for job in batch.jobs)
         if self._backend.settings.coalesce:  # or jobs that pour in would make many small arrays
             await asyncio.sleep(_GATHERING_SECONDS)
         self._submitting.discard(owner)
         self.wakeup.set()
 
-    async def _submit(self, batch: list[JobRecord], own: OwnArray | None) -> None:
+    async def _submit(self, batch: list[JobRecord], unit: Unit) -> None:
         """The batch is single jobs of one account, or the members of one array."""
-        backend, account = self._backend, batch[0].account
-        is_array = is_in_array(batch[0])
-        receipts = await self._receipts(account, batch, own)
+        backend, is_array = self._backend, is_in_array(batch[0])
+        receipts = await self._receipts(batch, unit)
         self._pace(batch, receipts)
         again = False
-        if own:
+        if unit.indices:
             errors = (each.failure.error for each in receipts if each.failure and each.offered)
             if again := isinstance(next(errors, None), Rejected | Deferred):
                 self._own_arrays.rule_out(batch[0])
@@ -223,16 +210,14 @@ class Dispatcher:
                     if receipt.warnings:
                         self._tell(changes, job.parent or job.id, receipt.warnings)
         if any(receipt.failure and receipt.failure.in_doubt for receipt in receipts):
-            backend.wake(account)
+            backend.wake(batch[0].account)
 
     def _tell(self, changes: Transaction, job_id: int, warnings: Sequence[str]) -> None:
         job = changes.changed.get(job_id) or self._backend.store.jobs.get([job_id])[job_id]
         notices = dict.fromkeys((*job.notices, *map(as_stored, warnings[:_MAX_NOTICES])))
         changes.update(job, notices=tuple(notices)[:_MAX_NOTICES])
 
-    async def _receipts(
-        self, account: str, batch: list[JobRecord], own: OwnArray | None
-    ) -> Sequence[Receipt]:
+    async def _receipts(self, batch: list[JobRecord], unit: Unit) -> Sequence[Receipt]:
         jobs, is_array = self._backend.store.jobs, is_in_array(batch[0])
         descriptions = jobs.descriptions([job.id for job in batch])
         sealed = jobs.surroundings(list({job.parent or job.id for job in batch}))
@@ -246,17 +231,16 @@ class Dispatcher:
                 description = descriptions[job.id]
                 if secret := sealed.get(job.parent or job.id):
                     try:
-                        description = attrs.evolve(
-                            description, job={**description.job, **unseal(secret)}
-                        )
+                        whole = {**description.job, **unseal(secret)}
+                        description = attrs.evolve(description, job=whole)
                     except BesgateError as error:
                         unopened[job.id] = unoffered(Rejected(str(error)))
                         continue
                 order = self._order(job, description)
-                if own:
-                    order = order._replace(has_own_index=True, throttle=own.throttle)
+                if unit.indices:
+                    order = order._replace(has_own_index=True, throttle=unit.throttle)
                 orders.append(_after(orders[0], order) if is_array and orders else order)
-            answers = iter(await self._backend.for_each(account, submit, orders))
+            answers = iter(await self._backend.for_each(batch[0].account, submit, orders))
         except BackendError as error:
             return [Receipt(failure=Failure.of(error))] * len(batch)
         return [unopened.get(job.id) or next(answers) for job in batch]
@@ -320,17 +304,17 @@ def _place(job: JobRecord) -> tuple[int, int]:
     return -job.priority, job.id
 
 
-def _batches(units: Sequence[_Unit]) -> Iterator[_Unit]:
+def _batches(units: Sequence[Unit]) -> Iterator[Unit]:
     """In the same order, with single jobs of one account together."""
     for account, run in itertools.groupby(units, lambda u: not u.is_array and u.jobs[0].account):
         together = list(run)
-        yield from [_Unit([unit.jobs[0] for unit in together])] if account else together
+        yield from [Unit([unit.jobs[0] for unit in together])] if account else together
 
 
-def _open_attempts(changes: Transaction, unit: _Unit) -> _Unit:
+def _open_attempts(changes: Transaction, unit: Unit) -> Unit:
     tag, first = new_tag(), unit.jobs[0]
     if unit.is_array:
-        indices = unit.own.members if unit.own else range(1, len(unit.jobs) + 1)
+        indices = unit.indices or range(1, len(unit.jobs) + 1)
         tags = [tag_of(tag, str(index)) for index in indices]
     else:
         tags = [first.tag if first.tag and not is_in_array(first) else tag]
@@ -341,12 +325,12 @@ def _open_attempts(changes: Transaction, unit: _Unit) -> _Unit:
             phase=Phase.SUBMITTING,
             attempt=open_attempt(job),
             tag=own,
-            blocks=Block.TURN if unit.own and unit.own.takes_turns else job.blocks,
+            blocks=Block.TURN if unit.takes_turns else job.blocks,
             reason=None if job.blocks else job.reason,
         )
         for job, own in zip(unit.jobs, tags, strict=True)
     ]
-    return _Unit(opened, unit.own)
+    return attrs.evolve(unit, jobs=opened)
 
 
 def _record(changes: Transaction, job: JobRecord, receipt: Receipt, *, again: bool) -> None:
