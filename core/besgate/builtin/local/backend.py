@@ -94,6 +94,8 @@ class _Starter:
                     stdin=theirs.fileno(),
                     stdout=subprocess.PIPE,
                     cwd="/",
+                    # A worker is killed with its group, which a new monitor has yet to leave.
+                    process_group=0,
                     # Our order, in which no other Python's psutil comes first. The job has its own.
                     env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 )
