@@ -35,6 +35,13 @@ def site():
         yield site
 
 
+def is_root(process):
+    try:
+        return 0 in (*process.uids(), *process.gids())
+    except psutil.NoSuchProcess:
+        return False
+
+
 def test_only_the_launcher_is_root_and_it_has_no_way_to_the_network(site):
     finish(site.of(ANN), sh("true"))
     launcher = psutil.Process(site.process.pid)
@@ -43,7 +50,8 @@ def test_only_the_launcher_is_root_and_it_has_no_way_to_the_network(site):
     assert launcher.net_connections("inet") == []
     assert [m.path for m in launcher.memory_maps() if "site-packages" in m.path] == []
     for process in launcher.children(recursive=True):
-        assert 0 not in (*process.uids(), *process.gids())
+        # The launcher checks an account in a fork, which is root until it ends or is the worker.
+        eventually(lambda process=process: not is_root(process))
     (listener,) = (
         c for c in psutil.net_connections() if c.status == "LISTEN" and c.laddr.port == site.port
     )
