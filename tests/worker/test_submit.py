@@ -6,9 +6,10 @@ import pytest
 
 from besgate.backend import Backend, Settings
 from besgate.engine.steps.dispatch import _after
+from besgate.jobdir.orders import Order
 from besgate.jobdir.roots import MARK
 from besgate.process import channel
-from besgate.worker.submit import Order, submit
+from besgate.worker.submit import submit
 
 LINE = "# a line that all members have\n"
 SCRIPT = f'#!/bin/sh\n{LINE}echo "$@" $i \udce9\n'

@@ -16,6 +16,7 @@ from besgate.builtin.revocation import honour_lists
 from besgate.cli.output import plain
 from besgate.config import Config, check_files
 from besgate.http.tls import Tls
+from besgate.jobdir.orders import Order
 from besgate.model import BesgateError, Job, Node, Phase, Resources, codec, own_files
 from besgate.process.login import Login
 from besgate.process.pool import Workers, open_workers
@@ -24,7 +25,6 @@ from besgate.store import Inventory
 from besgate.store.attempts import new_tag
 from besgate.worker import control, directories, inspect, submit
 from besgate.worker.inspect import Inspection, InspectionResult
-from besgate.worker.submit import Order
 
 _PROBE = Job("true", name="besgate-doctor", resources=Resources(wall_time=120))
 _LEAST_CALL_SECONDS = 10  # a busy scheduler must not pass for one that is down

@@ -18,6 +18,7 @@ from besgate.cli.origin import JobOrigin
 from besgate.cli.output import plain, warn
 from besgate.config import Config, load_config
 from besgate.hookspecs import Identity, Rewrite
+from besgate.jobdir.orders import Order
 from besgate.jsdl import Extensions, Reading
 from besgate.model import (
     BesgateError,
@@ -33,7 +34,7 @@ from besgate.service.submit.admission import Admission, AdmittedJob
 from besgate.service.submit.routing import BackendChooser, Choice
 from besgate.service.submit.rows import without_secrets
 from besgate.store import Inventory
-from besgate.worker.submit import Order, render
+from besgate.worker.submit import render
 
 
 def preview(
@@ -159,7 +160,7 @@ def _submission(config: Config, admitted: AdmittedJob) -> dict[str, str]:
         launch=admitted.launch,
         reruns=config.jobs.max_reruns,
     )
-    submission, files, _ = render(backend, order, shown, own)
+    submission, files, _ = render(backend, {1: order}, {1: shown}, own)
     if command := backend.preview(submission):
         verb, how = "run", shlex.join(command)
     else:

@@ -66,8 +66,10 @@ ANONYMOUS = "@"
 """What a claim's holder begins with if the job was not told its native id."""
 
 _REVOKED = "-"
-_WITHDRAWN = "-+"
-_FENCE = "--"
+WITHDRAWN = "-+"
+"""A claim that tells even a later engine to make another attempt."""
+FENCE = "--"
+"""The claim of an attempt that may never have been made."""
 _MAX_NOTE = 4096
 
 
@@ -123,17 +125,9 @@ class JobDirectory:
         with contextlib.suppress(FileExistsError):
             (self.path / f"claim.{attempt}").symlink_to(f"{FORMAT}:{holder}")
 
-    def withdraw(self, attempt: int) -> None:
-        """Take the claim, in a way that tells even a later engine to make another attempt."""
-        self.take_claim(attempt, _WITHDRAWN)
-
-    def fence(self, attempt: int) -> None:
-        """Take the claim of an attempt that may never have been made, in a way that says so."""
-        self.take_claim(attempt, _FENCE)
-
     def fences_after(self, attempt: int) -> int:
         """How many attempts in a row are fenced, from the next one on."""
-        return next(n for n in itertools.count() if self._holder(attempt + n + 1) != _FENCE)
+        return next(n for n in itertools.count() if self._holder(attempt + n + 1) != FENCE)
 
     def _holder(self, attempt: int) -> str | None:
         try:
@@ -176,8 +170,8 @@ class JobDirectory:
     def files_of(self, attempt: int) -> AttemptFiles:
         if (holder := self._holder(attempt)) is None:
             return AttemptFiles()
-        if holder in (_REVOKED, _WITHDRAWN, _FENCE):
-            return AttemptFiles(revoked=True, withdrawn=holder == _WITHDRAWN)
+        if holder in (_REVOKED, WITHDRAWN, FENCE):
+            return AttemptFiles(revoked=True, withdrawn=holder == WITHDRAWN)
         # In this order, an exit record is never paired with a start note that is older than it.
         record = self._record("exit", attempt) or self._record("spare", attempt)
         obstacle, started_at = self._note(f"start.{attempt}")

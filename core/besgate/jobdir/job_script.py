@@ -6,13 +6,14 @@ ends. It takes the claim, has a shell read the program script, and records the e
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from besgate.backend import Handle, Inheritance, JobLines, tag_of
+from besgate.backend import Handle, tag_of
+from besgate.backend.attempts import index_in
 from besgate.jobdir import shell
 from besgate.jobdir.attempt_files import ANONYMOUS, FORMAT
+from besgate.jobdir.orders import Order, Setting
 from besgate.jobdir.shell import NOT_STARTED, quote
 from besgate.model import Job
 from besgate.process.login import Login
@@ -57,16 +58,6 @@ exec /bin/sh "$besgate_script" {words}
 END"""
 
 
-class Setting(NamedTuple):
-    """What a job script depends on, beside its jobs."""
-
-    login: Login
-    native_id: str
-    """As shell text."""
-    lines: JobLines = JobLines()
-    inheritance: Inheritance | None = None
-
-
 def own_id(variable: str) -> str:
     """Shell text for the id under which a job takes its claim. No two copies may have the same."""
     if variable:
@@ -102,56 +93,23 @@ else
 fi"""
 
 
-def for_one(
-    job: Job, handle: Handle, attempt: int, reruns: int, setting: Setting, in_sweep: bool
+def _entering_array(
+    orders: Mapping[int, Order], programs: Sequence[str], file: Path, index: str
 ) -> str:
-    """`reruns` is how often a rerunnable job may be started again."""
-    is_last_run = setting.inheritance and not (job.rerunnable or in_sweep)
-    return _job_script(
-        job,
-        setting,
-        enter=f"cd -- {quote(str(handle.directory))} || exit 1",
-        tag=handle.tag,
-        attempt=str(attempt),
-        reruns=str(reruns),
-        program=quote(f"{handle.directory}/program.sh"),
-        tidy=f"rm -f {shell.FILE}\n" if is_last_run else "",
-    )
-
-
-def for_array(
-    job: Job,
-    programs: Path,
-    members: Mapping[int, tuple[str, int, int, str]],
-    index: str,
-    setting: Setting,
-    *,
-    makes_jobdirs: bool,
-) -> str:
-    """The job script of every member, so that nothing need be written for each before it starts.
-
-    `job` is any of them. Each has its directory, attempt, reruns and program script, and `programs`
-    has those scripts in turn. `makes_jobdirs` is safe only if they are only ever removed together.
-    """
+    """Each member finds its row, so that nothing need be written for it before it starts."""
     rows, start = "", 1
-    for n, (jobdir, attempt, reruns, text) in members.items():
-        size = len(text.encode(errors="surrogateescape"))
-        rows += f"{n}) set -- {jobdir.rpartition('/')[2]} {attempt} {reruns} {start} {size} ;;\n"
+    for (n, order), text in zip(orders.items(), programs, strict=True):
+        name, size = order.jobdir.rpartition("/")[2], len(text.encode(errors="surrogateescape"))
+        rows += f"{n}) set -- {name} {order.attempt} {order.reruns} {start} {size} ;;\n"
         start += size
-    group = quote(str(programs.parents[1]))
-    make = 'mkdir -m 700 "$1" 2>/dev/null\n' if makes_jobdirs else ""
-    return _job_script(
-        job,
-        setting,
-        enter=f'case "{index}" in\n{rows}*) exit 1 ;;\nesac\ncd -- {group} || exit 1\n{make}'
-        'cd "./$1" || exit 1',
-        tag=tag_of(programs.parent.name, index),
-        attempt="$2",
-        reruns="$3",
-        unpack=f"tail -c +$4 {quote(str(programs))} | head -c $5 >program.sh\n"
-        "[ $(wc -c <program.sh) -eq $5 ] || exit 1\n",
-        program=f'{group}"/$1/program.sh"',
-    )
+    # Only a sweep's may make its directory, as those are only ever removed together.
+    make = 'mkdir -m 700 "$1" 2>/dev/null\n' if orders[min(orders)].in_sweep else ""
+    return f"""\
+case "{index}" in
+{rows}*) exit 1 ;;
+esac
+cd -- {quote(str(file.parents[1]))} || exit 1
+{make}cd "./$1" || exit 1"""
 
 
 def tags_in(script: Path) -> Iterator[tuple[str, int, str]]:
@@ -169,20 +127,23 @@ def script_of(handle: Handle, attempt: int) -> Path:
     return handle.submitted.directory / name
 
 
-def _job_script(
-    job: Job,
-    setting: Setting,
-    *,
-    enter: str,
-    tag: str,
-    attempt: str,
-    reruns: str,
-    program: str,
-    unpack: str = "",
-    tidy: str = "",
+def script(
+    job: Job, orders: Mapping[int, Order], programs: Sequence[str], file: Path, setting: Setting
 ) -> str:
-    """All the arguments after `setting` are shell text."""
-    lines, inheritance = setting.lines, setting.inheritance
+    """The job script of one job, or of all an array's members, of which `job` is any. `file` has
+    their `programs` in turn."""
+    lines, inheritance, first = setting.lines, setting.inheritance, orders[min(orders)]
+    if index_in(first.tag) is None:
+        enter, program = f"cd -- {quote(str(file.parent))} || exit 1", quote(str(file))
+        tag, attempt, reruns, unpack = first.tag, str(first.attempt), str(first.reruns), ""
+        is_last_run = inheritance and not (job.rerunnable or first.in_sweep)
+        tidy = f"rm -f {shell.FILE}\n" if is_last_run else ""
+    else:
+        enter = _entering_array(orders, programs, file, setting.array_index)
+        program = f'{quote(str(file.parents[1]))}"/$1/program.sh"'
+        tag, attempt, reruns, tidy = tag_of(file.parent.name, setting.array_index), "$2", "$3", ""
+        unpack = f"tail -c +$4 {quote(str(file))} | head -c $5 >program.sh\n"
+        unpack += "[ $(wc -c <program.sh) -eq $5 ] || exit 1\n"
     command = f"{BECOME} /bin/sh {program}"
     if not job.clean_environment and (not inheritance or inheritance.profile == "before"):
         command = logging_in(f"{BECOME} {quote(posix_shell(setting.login))}", program)

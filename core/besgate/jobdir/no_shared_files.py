@@ -12,10 +12,10 @@ from pathlib import Path
 from besgate.jobdir import job_script, shell
 from besgate.jobdir.attempt_files import FORMAT
 from besgate.jobdir.confinement import confined
+from besgate.jobdir.orders import Order, Setting
 from besgate.jobdir.shell import NOT_STARTED, quote
 from besgate.model import Job, paths
 from besgate.model.own_files import make_private
-from besgate.process.login import Login
 
 NODE_COPY = f"/{os.urandom(16).hex()}"
 """Stands for the copy, whose path only the node knows. It is random, so no job's text has it."""
@@ -60,25 +60,15 @@ besgate_catch_up
 besgate_follower=$!"""
 
 
-def script(
-    job: Job,
-    courier: str,
-    members: Mapping[int, tuple[int, int]],
-    index: str,
-    native_id: str,
-    login: Login,
-) -> str:
-    """The job script of one job, or of an array's members. `members` has each one's attempt and
-    reruns. `index` and `native_id` are shell."""
-    rows = "".join(
-        f"{n}) set -- {attempt} {reruns} ;;\n" for n, (attempt, reruns) in members.items()
-    )
-    program = '"$besgate_home/program.sh"'
+def script(job: Job, courier: str, orders: Mapping[int, Order], setting: Setting) -> str:
+    """The job script of one job, or of an array's members."""
+    rows = "".join(f"{n}) set -- {each.attempt} {each.reruns} ;;\n" for n, each in orders.items())
+    program, sh = '"$besgate_home/program.sh"', Path(job_script.posix_shell(setting.login))
     logging_in = job_script.logging_in(f'{job_script.BECOME} "$besgate_shell"', program)
     command = f"{job_script.BECOME} /bin/sh {program}" if job.clean_environment else logging_in
     return f"""\
-{job_script.opening(login)}
-case "{index}" in
+{job_script.opening(setting.login)}
+case "{setting.array_index}" in
 {rows}*) exit 1 ;;
 esac
 besgate_courier() (
@@ -92,7 +82,7 @@ besgate_refuse() {{
 }}
 
 # Only the job that the claim names may run, however many copies the scheduler has.
-besgate_claim={FORMAT}:{native_id}
+besgate_claim={FORMAT}:{setting.native_id}
 echo "$besgate_claim" | besgate_courier append "$besgate_claim" || exit 1 # so it can be read
 besgate_courier link "$besgate_claim" claim.$1 2>/dev/null
 [ "$(besgate_courier read claim.$1 | head -n 1)" = "$besgate_claim" ] || exit 1
@@ -106,7 +96,7 @@ export besgate_home="$PWD"
 case $PWD in *\\'*) besgate_refuse $1 "the node's directory $PWD has a quote in its path" ;; esac
 [ -d "$HOME" ] || HOME=$PWD
 [ -x "$SHELL" ] || SHELL=/bin/sh
-besgate_shell=$(command -v {quote(Path(job_script.posix_shell(login)).name)} || echo /bin/sh)
+besgate_shell=$(command -v {quote(sh.name)} || echo /bin/sh)
 ln -s "$besgate_claim" claim.$1
 : >streams
 

@@ -5,12 +5,12 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from besgate.backend import Inheritance
-from besgate.backend.attempts import OUTPUT_UMASK
+from besgate.backend.attempts import OUTPUT_UMASK, index_in
 from besgate.jobdir import inputs, shell
-from besgate.jobdir.job_script import logging_in
+from besgate.jobdir.job_script import logging_in, posix_shell
+from besgate.jobdir.orders import Order, Setting
 from besgate.jobdir.shell import NOT_STARTED, SHELL_OWNED, quote
 from besgate.model import Job, Launch, Limits, paths, patterns
 from besgate.model.codec import interpreter
@@ -34,7 +34,6 @@ _PAD = """besgate_pad() {
     printf %s "$1"
 }"""
 
-_FIRST = "besgate_copy=1 besgate_suffix="
 _NEXT = "besgate_copy=$((besgate_copy + 1)); besgate_suffix=.$besgate_copy"
 _FILE = '"$besgate_file$besgate_suffix"'
 
@@ -42,40 +41,26 @@ _BLOCK = """besgate_block=512
 [ -z "$BASH_VERSION" ] || shopt -qo posix || besgate_block=1024"""
 
 
-class Inherited(NamedTuple):
-    """What the job takes from its submitter."""
+class Run:
+    """One job, with what its script needs to know."""
 
-    inheritance: Inheritance
-    file: str
-    """The path of the one with the variables."""
-    group: str | None
-    shell: str
-    """The one that knows the submitter's functions, such as `module`, for the `setup` lines."""
-
-
-class Run(NamedTuple):
-    job: Job
-    jobdir: str
-    attempt: int
-    public_id: int
-    inherited: Inherited | None = None
-    has_own_index: bool = False
-    """Whether it is in an array of the scheduler's that has its user's indices."""
-    secrets: str | None = None
-    """The path of the file with its secret variables, if it has any."""
-    script: Path | None = None
-    """A file that has the job's script, which its array's members share."""
-
-    @property
-    def directory(self) -> str:
-        return paths.working_directory(self.jobdir, self.job)
+    def __init__(
+        self, order: Order, job: Job, setting: Setting, script: Path | None = None
+    ) -> None:
+        """`script` is a file that has the job's script, which its array's members share."""
+        self.order, self.setting, self.script = order, setting, script
+        self.jobdir, self.attempt, self.inherited = order.jobdir, order.attempt, setting.inheritance
+        self.job, self.launch = paths.with_plain_paths(self.jobdir, job), order.launch or _DIRECT
+        self.directory = paths.working_directory(self.jobdir, self.job)
+        has_secrets = job.secret_environment or job.default_environment
+        self.secrets = f"{order.variables_directory}/{shell.SECRETS}" if has_secrets else None
 
     def own_file(self, name: str) -> str:
         return quote(f"{self.jobdir}/{name}")
 
 
-def program_script(run: Run, launch: Launch | None, makes_directory: bool) -> str:
-    return "\n".join(_program_lines(run, launch or _DIRECT, makes_directory)) + "\n"
+def program_script(run: Run) -> str:
+    return "\n".join(_program_lines(run)) + "\n"
 
 
 def _step(obstacle: str, command: str, status: int = NOT_STARTED) -> str:
@@ -83,8 +68,8 @@ def _step(obstacle: str, command: str, status: int = NOT_STARTED) -> str:
     return f"besgate_note {quote(obstacle)}\n{command} || exit {status}"
 
 
-def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[str]:
-    job = run.job
+def _program_lines(run: Run) -> Iterator[str]:
+    job, launch = run.job, run.launch
 
     def placed(words: Sequence[str]) -> list[str]:
         return [word.replace(Launch.DIRECTORY, run.directory) for word in words]
@@ -101,7 +86,7 @@ def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[
     yield f'besgate_note() {{ printf %s "$1" >|{note} || {give_up}; }}'
     if job.patterns:
         yield _PAD
-    prepare = list(_prepare(run, placed(launch.feeder), makes_directory))
+    prepare = list(_prepare(run, placed(launch.feeder)))
     if launch.sandbox:
         head = [_NOTE_ALOUD, _TAKE_FACTS, _PAD] if job.patterns else [_NOTE_ALOUD]
         if run.secrets:  # the sandbox need not show the file, and its arguments are public
@@ -117,17 +102,16 @@ def _program_lines(run: Run, launch: Launch, makes_directory: bool) -> Iterator[
         )
         return
     prepare += _write_script(job, script, run.script)
-    has_input = bool(job.stdin or launch.feeder)
-    yield from _inherit(run, run.inherited, prepare, has_input) if run.inherited else prepare
+    yield from _inherit(run, run.inherited, prepare) if run.inherited else prepare
     if run.secrets:
         yield _step(_NO_SECRETS, f". {quote(run.secrets)}")
     yield from _own_lines(run, script, outer, container)
 
 
-def _prepare(run: Run, feeder: Sequence[str], makes_directory: bool) -> Iterator[str]:
+def _prepare(run: Run, feeder: Sequence[str]) -> Iterator[str]:
     job, directory = run.job, run.directory
     yield "exec </dev/null"
-    if makes_directory and not (job.working_directory or "").startswith("/"):
+    if index_in(run.order.tag) is not None and not (job.working_directory or "").startswith("/"):
         yield f"(umask 077; mkdir -p -- {quote(directory)})"
     if share := inputs.sharing_command(run.jobdir, job):
         yield _step(f"the sweep's uploads cannot be copied to {directory}", share)
@@ -152,13 +136,13 @@ def _find_facts(run: Run) -> Iterator[str]:
     yield f"besgate_id=$(readlink {run.own_file(f'claim.{run.attempt}')})"
     yield "besgate_id=${besgate_id#*:}"
     yield "besgate_node=$(uname -n); besgate_node=${besgate_node%%.*}"
-    stand_in = _NO_JOBS_IDS[run.public_id % len(_NO_JOBS_IDS)]
+    stand_in = _NO_JOBS_IDS[run.order.public_id % len(_NO_JOBS_IDS)]
     if not (group := paths.group_of(run.jobdir)):
         yield f"besgate_array={stand_in}"
         return
     # A member that is submitted again later is in another array, or in none.
     link = quote(f"{group}/array")
-    if run.has_own_index:
+    if run.order.has_own_index:
         yield f'ln -s "${{besgate_id%%[!0-9]*}}" {link} 2>/dev/null'
     yield f"besgate_array=$(readlink {link}) || besgate_array={stand_in}"
 
@@ -171,24 +155,25 @@ def _write_script(job: Job, script: str, source: Path | None = None) -> Iterator
         yield _step(f"the script cannot be written to {script}", write)
 
 
-def _inherit(run: Run, inherited: Inherited, prepare: list[str], has_input: bool) -> Iterator[str]:
+def _inherit(run: Run, inherited: Inheritance, prepare: list[str]) -> Iterator[str]:
     """`prepare`, and then what the job takes from its submitter."""
-    inheritance, program = inherited.inheritance, run.own_file("program.sh")
-    lines = [] if inheritance.umask is None else [f"umask {inheritance.umask:03o}"]
-    if inherited.group:
-        again = f"exec {quote(inherited.shell)} -c {quote(f'. {program}')}"
-        change = shell.change_group(inherited.group, again)
-        lines.append(_step(f"the job cannot change to the group {inherited.group}", change))
-    file = quote(inherited.file)
+    program, file = run.own_file("program.sh"), quote(run.setting.variables)
+    sh = quote(posix_shell(run.setting.login))  # which knows functions such as `module`
+    lines = [] if inherited.umask is None else [f"umask {inherited.umask:03o}"]
+    if inherited.has_group and (group := run.setting.group):
+        again = f"exec {sh} -c {quote(f'. {program}')}"
+        change = shell.change_group(group, again)
+        lines.append(_step(f"the job cannot change to the group {group}", change))
     lines += [*prepare, _step("the submitter's variables cannot be read", f"[ -r {file} ]")]
     lines.append(f". {file}")
-    logs_in = inheritance.profile == "after" and not run.job.clean_environment
-    if not (logs_in or (run.job.setup and inheritance.profile is None)):
+    logs_in = inherited.profile == "after" and not run.job.clean_environment
+    if not (logs_in or (run.job.setup and inherited.profile is None)):
         yield from lines
         return
     # Only a shell that starts with these variables knows the functions among them.
-    start = f'exec /usr/bin/env "$@" {quote(inherited.shell)}'
+    start = f'exec /usr/bin/env "$@" {sh}'
     command = f"{start}{' -l' * logs_in} -c {quote(f'set -- again; . {program}')}"
+    has_input = run.job.stdin or run.launch.feeder
     if logs_in and not has_input:
         command = logging_in(start, program, "again")
     yield 'if [ "$1" != again ]; then'
@@ -215,7 +200,7 @@ def _own_lines(
             early.append(f"{name}={word}")
     if early:
         yield _step("the shell refused an environment variable", f"export {' '.join(early)}")
-    inherited = run.inherited.inheritance.limits if run.inherited else {}
+    inherited = run.inherited.limits if run.inherited else {}
     soft_limits = [_BLOCK, *shell.set_limits(inherited)] if inherited else []
     if job.setup:  # which may change them. Otherwise they come late, as they can hinder the shell
         yield from soft_limits
@@ -262,7 +247,7 @@ def _expansion(run: Run, pattern: str, *, nested: bool = False) -> str:
     """One word of shell. A variable of the job's can be a pattern too, but cannot name another."""
     job = run.job
     known = {
-        "id": str(run.public_id),
+        "id": str(run.order.public_id),
         "name": quote(job.name or "job"),
         "directory": quote(run.directory),
         "native_id": '"$besgate_id"',
@@ -344,8 +329,8 @@ def _link(run: Run, stream: str) -> Iterator[str]:
     named = paths.names_in(pattern)
     if run.secrets and named & run.job.secret_environment.keys():
         name = f'"$(. {quote(run.secrets)}; printf %s {name})"'
-    if (own := run.inherited) and named & {*own.inheritance.defaults, *own.inheritance.overrides}:
-        name = f"$(. {quote(own.file)}; printf %s {name})"
+    if (own := run.inherited) and named & {*own.defaults, *own.overrides}:
+        name = f"$(. {quote(run.setting.variables)}; printf %s {name})"
     yield f"besgate_file={name}"
     yield 'case $besgate_file in /*) ;; *) besgate_file="$PWD/$besgate_file" ;; esac'
     if stream != "stdin":  # nobody could have made a directory with such a name beforehand
@@ -364,13 +349,13 @@ def _make_unused(run: Run, stream: str) -> Iterator[str]:
     """
     job, pattern = run.job, getattr(run.job, stream)
     # The files of a script's own array are replaced, as they would be under its scheduler.
-    names = paths.placeholders(job, pattern) - ({"array_id"} if run.has_own_index else set())
+    names = paths.placeholders(job, pattern) - ({"array_id"} if run.order.has_own_index else set())
     if job.append_output or not names & paths.IDS:
         return
     path = pattern.partition("${if_directory}")[0]
     always = paths.placeholders(job, path + pattern.rpartition("${end_if}")[2]) & paths.IDS
     yield "if true; then" if always else f"if [ -d {_expansion(run, path)} ]; then"
-    yield _FIRST
+    yield "besgate_copy=1 besgate_suffix="
     group = paths.group_of(run.jobdir)
     if group and not names & {*paths.NATIVE_IDS, *job.environment}:
         # Several of a sweep's members may write to this file, so the first chooses for the rest.

@@ -80,19 +80,11 @@ def preparing(jobdir: Path) -> Iterator[None]:
     try:
         check_mounted(jobdir)
         yield
+    except Rejected:
+        check_writable(jobdir)
+        raise
     except OSError as error:
         if error.errno in _PASSING:
             raise Deferred(f"{UNUSABLE}: {error}") from None
         check_writable(jobdir)
         raise Rejected(f"cannot prepare the job's directory: {error}") from None
-
-
-@contextlib.contextmanager
-def waiting_on_failure(jobdir: Path) -> Iterator[None]:
-    """The same for a pass of staging, which puts its errors into words itself."""
-    with preparing(jobdir):
-        try:
-            yield
-        except Rejected:
-            check_writable(jobdir)
-            raise

@@ -51,6 +51,13 @@ def login_environment(user: str, home: str, shell: str) -> dict[str, str]:
     return {"HOME": home, "USER": user, "LOGNAME": user, "SHELL": shell, "PATH": _PATH}
 
 
+def group_name(gid: int) -> str:
+    try:
+        return grp.getgrgid(gid).gr_name
+    except KeyError:
+        return str(gid)
+
+
 def eligible(name: str, rules: LaunchRules) -> pwd.struct_passwd:
     """The account, if a person could log in to it. A locked password alone does not stop a key."""
     try:
@@ -147,9 +154,7 @@ def _start_worker(rules: LaunchRules, name: str, tether: int, channel: int | Non
         os.write(1, json.dumps({"refusal": str(refusal)}).encode() + b"\n")
         return
     login = {"user": name, "home": account.pw_dir, "shell": account.pw_shell or "/bin/sh"}
-    group = str(account.pw_gid)
-    with contextlib.suppress(KeyError):
-        group = grp.getgrgid(account.pw_gid).gr_name
+    group = group_name(account.pw_gid)
     ids = [account.pw_uid, account.pw_gid, *sorted(_groups(account))]
     os.write(1, json.dumps({**login, "group": group, "ids": ids}).encode() + b"\n")
     if channel is not None:

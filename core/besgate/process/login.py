@@ -1,6 +1,5 @@
 """An account, as a fresh login would find it, or what stands for one where a job is forwarded."""
 
-import grp
 import json
 import os
 import pwd
@@ -9,7 +8,7 @@ from collections.abc import Mapping
 from attrs import frozen
 
 from besgate.model import Resources, codec
-from besgate.process.launcher import login_environment
+from besgate.process.launcher import group_name, login_environment
 
 
 @frozen
@@ -35,13 +34,6 @@ class Login:
     @property
     def environment(self) -> dict[str, str]:
         return login_environment(self.user, self.home, self.shell)
-
-
-def group_name(gid: int) -> str:
-    try:
-        return grp.getgrgid(gid).gr_name
-    except KeyError:
-        return str(gid)
 
 
 def account_of(backend: str, owner: str) -> str:

@@ -191,10 +191,10 @@ class Workers:
         self._forwarding = {n: table for n, table in config.backends.items() if n not in own}
         self.traffic: Counter[str] = Counter()
         """The bytes of users' files that they have moved, by direction."""
-        self._new = partial(Worker, on_wake=self._wake, traffic=self.traffic)
         self._forwarders: dict[str, Worker] = {}
         self.on_wake: Callable[[str, str | None], None] = lambda backend, account: None
         """Called when a backend's jobs have changed, with the account whose worker has said so."""
+        self._new = partial(Worker, on_wake=lambda b: self.on_wake(b, None), traffic=self.traffic)
         self.bind: Bind = lambda account, uid: 0
         self._setup, self._own = Setup(own, config.site_mode), Login.current()
         self._users: dict[str, Worker] = {}
@@ -202,9 +202,6 @@ class Workers:
         variables = self._own.environment if config.site_mode else None
         launch = partial(_start, "service worker", variables=variables)
         self.service: Worker = self._new("service worker", launch, self._setup, self._timeout)
-
-    def _wake(self, backend: str, account: str | None = None) -> None:
-        self.on_wake(backend, account)
 
     async def login(self, account: str) -> Login:
         """Raises `Ineligible` if the account can have no worker."""
@@ -236,7 +233,7 @@ class Workers:
                 partial(self._launch, account),
                 self._setup,
                 self._timeout,
-                on_wake=partial(self._wake, account=account),
+                on_wake=lambda name: self.on_wake(name, account),
                 around_call=partial(self._in_use, account),
             )
         return self._users[account]

@@ -11,7 +11,8 @@ import attrs
 from besgate.config import Config
 from besgate.model import Node, NotAuthorized, Queue
 from besgate.model.access import Shell, boot_id
-from besgate.process.login import Login, group_name
+from besgate.process.launcher import group_name
+from besgate.process.login import Login
 from besgate.service.access.callers import Caller
 from besgate.service.submit.admission import Admission
 from besgate.store import Store

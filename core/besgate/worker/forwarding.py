@@ -7,13 +7,14 @@ import attrs
 
 from besgate.backend import BackendError, Forwarder, Handle, Parcel
 from besgate.jobdir.attempt_files import AttemptFiles
+from besgate.jobdir.orders import Order
 from besgate.model import Action, FileList, Phase, UnknownFile, paths
 from besgate.model.own_files import make_private
 from besgate.process.channel import Failure, Missing
 from besgate.process.login import resources_of
 from besgate.worker.control import STARTED, Command, Effect, cancel, control, look, poll
 from besgate.worker.inspect import Inspection, InspectionResult, inspect_attempts
-from besgate.worker.submit import Order, Receipt, receipt, submit
+from besgate.worker.submit import Receipt, receipt, submit
 
 
 def _submit(backend: Forwarder[Any], orders: tuple[Order, ...]) -> tuple[Receipt, ...]:

@@ -11,7 +11,7 @@ from attrs import frozen
 
 from besgate.backend import Backend, Capability, Handle, Report
 from besgate.jobdir import job_script, roots
-from besgate.jobdir.attempt_files import ANONYMOUS, AttemptFiles, JobDirectory
+from besgate.jobdir.attempt_files import ANONYMOUS, FENCE, WITHDRAWN, AttemptFiles, JobDirectory
 from besgate.model import paths
 from besgate.worker.control import cancel
 
@@ -93,7 +93,7 @@ def _inspect(backend: Backend[Any], inspection: Inspection, is_lost: bool) -> In
             roots.check_mounted(jobdir.path)
         roots.check_not_squatted(jobdir.path)
         if inspection.withdraw or (is_lost and is_original):
-            jobdir.withdraw(inspection.attempt)
+            jobdir.take_claim(inspection.attempt, WITHDRAWN)
         elif inspection.take_claim:
             jobdir.take_claim(inspection.attempt)
         is_running = inspection.seal and jobdir.is_running(inspection.attempt)  # before its record
@@ -157,8 +157,8 @@ class LastAttempt:
     unreadable: str | None = None
 
 
-_Tags = Mapping[tuple[str, int], str]
-"""By the name of a directory, and an attempt."""
+_Tags = Callable[[Path, str], Mapping[tuple[str, int], str]]
+"""`_submitted_tags`, which one search remembers for the next."""
 
 
 def find_last_attempts(
@@ -168,15 +168,13 @@ def find_last_attempts(
     return tuple(_last_attempt(search, tags) for search in searches)
 
 
-def _submitted_tags(folder: Path, pattern: str) -> _Tags:
-    """An attempt that the scheduler has put off gets a new script, so the last counts."""
+def _submitted_tags(folder: Path, pattern: str) -> Mapping[tuple[str, int], str]:
+    """By directory name and attempt. One that is put off gets a new script, so the last counts."""
     scripts = sorted(folder.glob(pattern), key=lambda script: script.stat().st_mtime_ns)
     return {(n, attempt): tag for each in scripts for n, attempt, tag in job_script.tags_in(each)}
 
 
-def _queued_tag(
-    jobdir: JobDirectory, attempt: int, tags: Callable[[Path, str], _Tags]
-) -> str | None:
+def _queued_tag(jobdir: JobDirectory, attempt: int, tags: _Tags) -> str | None:
     key = jobdir.path.name, attempt
     tag = jobdir.tag(attempt) or tags(jobdir.path, "job.*.sh").get(key)
     if tag or not paths.group_of(str(jobdir.path)):
@@ -184,7 +182,7 @@ def _queued_tag(
     return tags(jobdir.path.parent, f"bg*/{job_script.ARRAY_SCRIPT}").get(key)
 
 
-def _last_attempt(search: AttemptSearch, tags: Callable[[Path, str], _Tags]) -> LastAttempt:
+def _last_attempt(search: AttemptSearch, tags: _Tags) -> LastAttempt:
     """An attempt is only made once the one before has its claim, so the claims have no gap."""
     jobdir, attempt, reruns = JobDirectory(search.jobdir), search.attempt, 0
     try:
@@ -199,7 +197,7 @@ def _last_attempt(search: AttemptSearch, tags: Callable[[Path, str], _Tags]) -> 
             following = attempt + 1 + (jobdir.fences_after(attempt) if files.holder else 0)
             if not (later := jobdir.files_of(following)).is_claimed:
                 if files.holder:  # it may be over, and have been queued again
-                    jobdir.fence(following)
+                    jobdir.take_claim(following, FENCE)
                 if not (later := jobdir.files_of(following)).holder:
                     break
             reruns += bool(files.holder) + files.restarts

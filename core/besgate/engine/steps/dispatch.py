@@ -14,12 +14,13 @@ from besgate.engine.backend_state import BackendState, mark_roots
 from besgate.engine.slots import ArraySizes, OwnArrays, Slots, Unit
 from besgate.engine.steps.outcome import Ending
 from besgate.engine.transaction import Transaction, as_stored
+from besgate.jobdir.orders import Order
 from besgate.model import BesgateError, Launch, Outcome, Phase
 from besgate.process.channel import Failure
 from besgate.store import IN_FLIGHT, Block, Delays, Description, JobRecord, SecretKey
 from besgate.store.attempts import is_in_array, new_tag, open_attempt
 from besgate.store.records import grouped
-from besgate.worker.submit import Order, Receipt, submit, unoffered
+from besgate.worker.submit import Receipt, submit, unoffered
 
 _BATCH = 64
 _GATHERING_SECONDS = 0.05

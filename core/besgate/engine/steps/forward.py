@@ -18,6 +18,7 @@ from besgate.engine.steps.outcome import Ending
 from besgate.engine.steps.poll import Poller
 from besgate.engine.steps.stage import with_credentials
 from besgate.engine.transaction import Transaction, as_stored
+from besgate.jobdir.orders import Order
 from besgate.jsdl import Extensions
 from besgate.model import BesgateError, Job, Outcome, Phase, codec
 from besgate.model.job import DEPENDENCY_FIELDS, PATH_FIELDS
@@ -25,7 +26,6 @@ from besgate.model.patterns import with_number
 from besgate.process.login import resources_of
 from besgate.store import Description, JobRecord, SecretKey
 from besgate.store.attempts import MAX_DOUBTS
-from besgate.worker.submit import Order
 
 _HANDLED_HERE = ("backend", "hold", "surroundings", "termination_time", *DEPENDENCY_FIELDS)
 

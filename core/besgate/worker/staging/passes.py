@@ -37,7 +37,7 @@ _hooks = cache(Hooks)
 
 
 def stage_in(order: StagingOrder, config: StagingConfig) -> None:
-    with roots.waiting_on_failure(order.jobdir), _failing("prepare the job's directory"):
+    with roots.preparing(order.jobdir), _failing("prepare the job's directory"):
         roots.make_own(*paths.own_directories(order.jobdir, order.job))
         with _alone(order, config) as (journal, servers):
             journal.in_use.touch()
@@ -104,7 +104,7 @@ def _make_program_executable(order: StagingOrder) -> None:
 def stage_out(order: StagingOrder, config: StagingConfig) -> None:
     """Every target is tried, whatever became of the others."""
     with (
-        roots.waiting_on_failure(order.jobdir),
+        roots.preparing(order.jobdir),
         _failing("use the job's directory"),
         _alone(order, config) as (journal, servers),
     ):
