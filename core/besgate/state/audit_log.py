@@ -58,7 +58,7 @@ class AuditLog:
                 file.write(lines.encode())
                 file.flush()
                 if action in _READ_BY_A_RESTORE:
-                    os.fsync(file)
+                    os.fsync(file.fileno())
         except OSError as error:
             log.error("cannot write %s (%s): %s", self._path, error.strerror, lines.rstrip())
             message = f"the service cannot write its audit log: {error.strerror}"
