@@ -69,8 +69,11 @@ def test_a_worker_has_only_its_accounts_ids_and_nothing_of_the_services(site):
         assert int(status["CapPrm"], 16) == 0
         assert set(worker.environ()) == {"HOME", "USER", "LOGNAME", "SHELL", "PATH"}
         held = {str(link.readlink()) for link in Path(f"/proc/{worker.pid}/fd").iterdir()}
-        # Its channel, and its output.
-        assert sorted(name.partition(":")[0] for name in held) == ["/dev/null", "socket", "socket"]
+        # Its channel and its output; and if it has started a job, the ways to its monitor starter.
+        expected = ["/dev/null", "socket", "socket"]
+        if any(child.cmdline()[-1].endswith("monitor_starter.py") for child in worker.children()):
+            expected += ["pipe", "socket"]
+        assert sorted(name.partition(":")[0] for name in held) == sorted(expected)
     assert len(workers) == 2  # the engine's, and the front's for the output
 
 
