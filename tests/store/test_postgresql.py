@@ -12,12 +12,12 @@ from unittest import mock
 import attrs
 import pytest
 
+from besgate.admin.move_state import move_state
 from besgate.admin.state import keep_local_jobs_on_one_host
 from besgate.config import Config, PostgresqlConfig
 from besgate.model import ConfigError, Equals, HasKey, HasLabel, Staging, StagingCredential
 from besgate.model.errors import DatabaseUnavailable, Superseded
 from besgate.state import opening
-from besgate.state.backups import move_state
 from besgate.state.opening import open_state
 from besgate.store import Commit, SecretKey, Store, keep_to_epoch, migrate, migrations
 from besgate.store.database import from_json, to_json

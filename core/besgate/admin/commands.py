@@ -156,12 +156,12 @@ def move_state(config: Path | None, state: Path | None) -> None:
 
     Jobs may be running meanwhile. The next service picks them up.
     """
+    from besgate.admin.move_state import move_state as move
     from besgate.admin.state import become_owner_of, find_state
-    from besgate.state import backups
 
     found = find_state(config, state)
     become_owner_of(found.state)
-    jobs, kept = backups.move_state(found)
+    jobs, kept = move(found)
     click.echo(f"Moved the state, with {jobs:,} jobs. You may delete the old file, {kept}")
 
 

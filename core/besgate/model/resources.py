@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import attrs
@@ -10,7 +9,7 @@ from attrs import field, frozen
 
 from besgate.model import checks
 from besgate.model.checks import doc, flag, mapping, optional
-from besgate.model.codec import Bytes, Seconds
+from besgate.model.codec import Bytes, Seconds, dump
 from besgate.model.errors import InvalidRequest
 
 MAX_PRIORITY = 1000
@@ -120,12 +119,7 @@ class Resources:
 
     def requested(self) -> frozenset[str]:
         """The names of the fields that are set."""
-        return self._requested
-
-    @cached_property
-    def _requested(self) -> frozenset[str]:
-        values = ((f.name, getattr(self, f.name)) for f in attrs.fields(Resources))
-        return frozenset(name for name, value in values if value or type(value) is int)
+        return frozenset(dump(self, defaults=False))
 
     def overlaid(self, other: "Resources") -> "Resources":
         """These resources with the other's on top. Any of ours that contradict those are unset."""

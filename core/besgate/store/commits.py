@@ -8,14 +8,13 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from datetime import UTC, datetime
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import attrs
 from msgspec import structs
 
-from besgate.model import Event, Outcome, ServiceUnavailable, State, clock, codec
+from besgate.model import Event, Outcome, ServiceUnavailable, clock, codec
 from besgate.store.database import Connection, Repository, Row, Table, from_json, to_json
 from besgate.store.pieces import run_in_pieces, with_rests
 from besgate.store.records import (
@@ -42,6 +41,7 @@ _GIVEN_UP, _ABANDONED_SECONDS = 0, 600
 # The engine holds every job in flight in memory, so records share the values that most have alike.
 _ALIKE = ("owner", "account", "backend", "array_key", "line")
 JOBS = Table("jobs", JobRecord, **dict.fromkeys(_ALIKE, sys.intern))
+_EVENTS = Table("(SELECT *, job_id AS job FROM events) AS events", Event)
 
 _NOTHING_SHARED = Description(job={})
 _PARTS = [part.name for part in attrs.fields(Description)]
@@ -268,8 +268,8 @@ def _insert(write: Connection, added: Sequence[_Ready]) -> None:
     jobs, descriptions, news = zip(*added, strict=True)
     JOBS.insert(write, jobs)
     shared = [new.shared and to_json(_beyond(None, new.shared)) for new in news]
-    columns = {"job_id": [job.id for job in jobs], "description": descriptions, "shared": shared}
-    write.insert_many("descriptions", columns)
+    rows = list(zip((job.id for job in jobs), descriptions, shared, strict=True))
+    write.insert_rows("descriptions", ("job_id", "description", "shared"), rows)
     labels = [(job.id, *label) for job in jobs if job.labels for label in job.labels.items()]
     write.insert_rows("labels", ("job_id", "name", "value"), labels)
     sealed = [(job.id, new.sealed) for job, _, new in added if new.sealed]
@@ -403,21 +403,4 @@ class Events(Repository):
         run_in_pieces(self._database, old, "DELETE FROM events WHERE number IN ?")
 
     def _select(self, where: str, *values: object) -> list[Event]:
-        query = f"""
-            SELECT number, job_id, parent, at, state, substate, outcome, exit_code, reason
-            FROM events WHERE {where} ORDER BY number"""
-        rows = self._database.read(query, *values)
-        return [
-            Event(
-                number=number,
-                job=job,
-                parent=parent,
-                at=datetime.fromtimestamp(at, UTC),
-                state=State(state),
-                substate=substate,
-                outcome=outcome,
-                exit_code=exit_code,
-                reason=reason,
-            )
-            for number, job, parent, at, state, substate, outcome, exit_code, reason in rows
-        ]
+        return _EVENTS.select(self._database, f"WHERE {where} ORDER BY number", *values)

@@ -164,11 +164,6 @@ class Connection(Database):
     def insert(self, table: str, /, **row: object) -> None:
         self.insert_rows(table, row, [tuple(row.values())])
 
-    def insert_many(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
-        """With all the values of each column. One that is all null is left out, to save time."""
-        filled = {n: each for n, each in columns.items() if each.count(None) < len(each)}
-        self.insert_rows(table, filled, list(zip(*filled.values(), strict=True)))
-
     def insert_rows(self, table: str, columns: Collection[str], rows: Sequence[Row]) -> None:
         """Many to a statement, since after each the thread must wait for the interpreter's lock."""
         for start in range(0, len(rows), _ROWS_AT_ONCE):
@@ -230,16 +225,16 @@ class Table(Generic[T]):
             some = [first] if column.count(first) == size else column
             stored = tuple([None if each is None else encode(each) for each in some])
             columns[name] = stored * (size // len(some))
-        write.insert_many(self.name, columns)
+        # A column that is all null is left out, to save time.
+        filled = {n: each for n, each in columns.items() if each.count(None) < len(each)}
+        write.insert_rows(self.name, filled, list(zip(*filled.values(), strict=True)))
 
     def update(self, database: Database, changes: Mapping[int, Mapping[str, Any]]) -> None:
         """Set some fields of each row, by its id."""
-        alike = defaultdict(list)
+        alike, encode = defaultdict(list), self._encoders
         for row_id, change in changes.items():
-            stored = [
-                to_json(value) if name in self._json and value is not None else value
-                for name, value in change.items()
-            ]
+            pairs = change.items()
+            stored = [encode[n](v) if n in encode and v is not None else v for n, v in pairs]
             alike[", ".join(f"{name} = ?" for name in change)].append([*stored, row_id])
         with database.write() as write:
             for columns in filter(None, alike):

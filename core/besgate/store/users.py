@@ -123,10 +123,8 @@ class Users(Repository):
 
     def finish(self, removal: Removal) -> None:
         with self._database.write() as write:
-            if (
-                write.run(_FORGET_REMOVAL, removal.name, removal.at).rowcount
-                and removal.has_new_uid
-            ):
+            was_open = write.run(_FORGET_REMOVAL, removal.name, removal.at).rowcount
+            if was_open and removal.has_new_uid:
                 _set_aside(write, removal)
 
     def unfinished_jobs(self, names: Set[str], until: float) -> list[int]:

@@ -3,8 +3,10 @@
 import asyncio
 import secrets
 import time
-from datetime import UTC, datetime
 from typing import Any
+
+import attrs
+import msgspec
 
 from besgate.config import Config
 from besgate.model import InvalidRequest, NotAuthorized, Permission, Role, Token
@@ -89,14 +91,5 @@ def _require_own_credential(caller: Caller) -> None:
 
 
 def _shown(token: TokenRecord, secret: str | None = None) -> Token:
-    return Token(
-        id=token.id,
-        user=token.identity,
-        label=token.label,
-        read_only=token.read_only,
-        metrics=token.metrics,
-        templates=token.templates,
-        created_at=datetime.fromtimestamp(token.created_at, UTC),
-        expires_at=datetime.fromtimestamp(token.expires_at, UTC) if token.expires_at else None,
-        secret=secret,
-    )
+    fields = attrs.asdict(token) | {"user": token.identity, "secret": secret}
+    return msgspec.convert(fields, Token, strict=False)  # which takes only those that it has

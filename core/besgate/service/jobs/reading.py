@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import attrs
 from lxml import etree
 
 from besgate import jsdl
@@ -183,9 +182,8 @@ class JobReader:
         return etree.tostring(written, encoding="utf-8")
 
     def description(self, caller: Caller, job_id: int) -> Job:
-        return _as_shown_to(
-            caller, self.job_of(self.own_record(caller, job_id, "read description"))
-        )
+        record = self.own_record(caller, job_id, "read description")
+        return _as_shown_to(caller, self.job_of(record))
 
     def record(self, caller: Caller, job_id: int) -> JobRecord:
         if (job := self._jobs.get([job_id]).get(job_id)) and caller.sees(job, self._config):
@@ -220,10 +218,5 @@ def _as_shown_to(caller: Caller, job: Job) -> Job:
     """Variables often hold keys, with which a read-only token would reach further."""
     if not caller.is_read_only:
         return job
-    return attrs.evolve(
-        job,
-        environment=dict.fromkeys(job.environment, _HIDDEN),
-        default_environment=dict.fromkeys(job.default_environment, _HIDDEN),
-        setup=[_HIDDEN for _ in job.setup],
-        script=job.script and _HIDDEN,
-    )
+    hidden = {"setup": [_HIDDEN for _ in job.setup], "script": job.script and _HIDDEN}
+    return job.changed(environment=dict.fromkeys(job.environment, _HIDDEN), **hidden)

@@ -85,7 +85,7 @@ def columns(
         "priority": resources.priority or 0,
         "resources": (counted := codec.dump(admitted.counted, defaults=False)),
         "array_key": group and _key((group, slots, script, *sorted(description.options.items()))),
-        "line": _key((*user, _roughly(counted), *_options(admitted, description))),
+        "line": _key((*user, *_roughly(counted), *_options(admitted, description))),
     }
 
 
@@ -98,10 +98,9 @@ def _options(admitted: AdmittedJob, description: Description) -> list[str]:
     return sorted({*description.options, *values})
 
 
-def _roughly(resources: dict[str, Any]) -> str:
+def _roughly(resources: dict[str, Any]) -> Iterator[str]:
     """With amounts only to a factor of two, or a user's jobs could each be a line of its own."""
-    asked = resources.items()
-    return repr([(n, int(v).bit_length() if isinstance(v, int | float) else v) for n, v in asked])
+    return (f"{n}={v.bit_length() if isinstance(v, int) else v}" for n, v in resources.items())
 
 
 @lru_cache(maxsize=16)

@@ -33,7 +33,7 @@ from besgate.model import (
     Trait,
     codec,
 )
-from besgate.model.job import DEPENDENCY_FIELDS, MAX_KEY
+from besgate.model.job import DEPENDENCY_FIELDS, MAX_KEY, SECRET_FIELDS
 from besgate.model.status import refusal_of
 from besgate.process.login import account_of
 from besgate.service.access.authorize import Turns
@@ -328,11 +328,12 @@ class Submitting:
                 if (own := shared.own_values(member) if members else {}) is None:
                     shared, own = self._chooser.admit(member, caller), {}
                     other = self._row(caller, shared, True)
-                    _check_alike(first.job, other.job)
+                    differing = differences(first.job, other.job)
+                    if wide := [name for name in _OF_THE_WHOLE_SWEEP if name in differing]:
+                        raise InvalidRequest(f"{wide[0]} must be the same for all members", wide)
                     row = row if row.serves_for(other) else other
-                    base = differences(
-                        row.job.without_secret_fields(), other.job.without_secret_fields()
-                    )
+                    base = differences(row.job, other.job)
+                    base = {n: base[n] for n in base.keys() - SECRET_FIELDS}  # the sweep has those
                 members.append(row, base | own if base else own)
         except BesgateError as error:
             if members:  # a fault in the first member is most likely one of the whole sweep
@@ -394,11 +395,6 @@ def _for_a_restore(caller: Caller, job: JobRecord, fields: Mapping[str, Any]) ->
         "key": job.idempotency_key,
         "digest": job.request_digest,
     }
-
-
-def _check_alike(first: Job, member: Job) -> None:
-    if differing := [n for n in _OF_THE_WHOLE_SWEEP if getattr(first, n) != getattr(member, n)]:
-        raise InvalidRequest(f"{differing[0]} must be the same for all members", differing)
 
 
 def _describe_sweep(request: Reading, members: sweeps.Members) -> Description:

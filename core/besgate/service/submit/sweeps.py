@@ -71,8 +71,7 @@ class Members(Sequence[Job]):
         self.varied.update(own)
 
     def set_staging(self, index: int, job: Job) -> None:
-        own = pickle.loads(self._own[index]) | {"staging": job.staging}
-        self._own[index] = pickle.dumps(own)
+        self._own[index] = pickle.dumps(pickle.loads(self._own[index]) | {"staging": job.staging})
 
     def own_values(self) -> Iterator[OwnValues]:
         return map(pickle.loads, self._own)
