@@ -37,7 +37,7 @@ LOOP = f'for i in $(seq {JOBS}); do sbatch -o /dev/null --wrap "echo $i"; done'
 
 def seconds_until_queued(submit):
     """`squeue` is asked once the contender says that it is done, so as to leave it the cores."""
-    return seconds(lambda: (submit(), wait_until(lambda: queued() >= JOBS, 0.05)))
+    return seconds(lambda: (submit(), wait_until(lambda: queued() >= JOBS, 0.01)))
 
 
 def by_sbatch():

@@ -61,7 +61,6 @@ if TYPE_CHECKING:
 _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
 _FEW_ENTRIES = 100
-_ENOUGH_REQUESTS = 64
 _OF_THE_WHOLE_SWEEP = Job.fields_with(Trait.SWEEP_WIDE)
 _STREAM_FIELDS = ("stdout", "stderr")
 _NONE = Description(job={})
@@ -110,9 +109,6 @@ class GroupCommit:
 
     async def _write_all(self) -> None:
         while self._waiting:
-            seen = 0  # a commit costs as much as several requests, so those at hand go first
-            while seen < (seen := len(self._waiting)) < _ENOUGH_REQUESTS:
-                await asyncio.sleep(0)
             batch = next(pieces(self._waiting, lambda request: sum(map(_weight, request[1]))))
             del self._waiting[: len(batch)]
             every = [(caller, job) for caller, jobs, _ in batch for job in jobs]
