@@ -20,12 +20,7 @@ JOBS, BYTES = scaled(LimitsConfig().jobs_per_request), scaled(ServerConfig().max
 IDS, TERMS, ENTRIES, TAGS = min(scaled(10_000), JOBS), scaled(5000), scaled(49_999), scaled(499_000)
 AFTERWARDS_SECONDS = 0.5
 
-# The other user's jobs have slots of their own, as nothing here frees those that a sweep takes.
-CONFIG = """[backends.second]
-driver = "slurm"
-[jobs]
-default_backend = "slurm"
-[staging]
+CONFIG = """[staging]
 hosts = ["127.0.0.1"]
 """
 
@@ -35,7 +30,7 @@ def probe(other, pipe):
     client = Client(other.url, other.token, timeout=600)
 
     def until_queued():
-        job = client.submit(Job("true", backend="second"))
+        job = client.submit(Job("true"))
         while not client.submissions(job.id, wait=30)[0].native_id:
             assert not client.get(job.id).state.ended
         return job

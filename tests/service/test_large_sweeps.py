@@ -4,9 +4,10 @@ import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import attrs
 import pytest
 
-from besgate import Job
+from besgate import Change, Job, Resources
 from besgate.model import KeyConflict, OverLimit, Role, ServiceUnavailable, UnknownJob
 from besgate.service.submit.admission import Admission
 from besgate.state.audit_log import is_behind, read_replay
@@ -69,9 +70,25 @@ def test_a_changed_member_leaves_the_others_as_they_were(front, ann, database):
     old = jobs.descriptions([first, second])
     fields = {name: value for name, value in old[first].job.items() if name != "rerunnable"}
     new = records.Description(job=fields | {"name": "new"}, options={"a": "1"}, revision=1)
-    jobs.save(Commit(now=1, descriptions={first: new}))
+    jobs.save(
+        Commit(now=1, descriptions={first: attrs.evolve(new, job=new.job | {"script": None})})
+    )
     assert jobs.descriptions([first, second]) == {first: new, second: old[second]}
     assert "#!" not in database.value("SELECT description FROM descriptions WHERE job_id = 2")
+
+
+def test_changing_a_sweep_copies_its_script_for_no_member(start_service):
+    service = start_service()
+    whole = service.client.submit(sweep(hold=True))
+    service.client.modify(whole.id, Change(resources=Resources(wall_time=77)))
+    last = service.client.description(whole.member_ids[-1])
+    assert (last.script, last.resources.wall_time) == (SCRIPT, 77)
+    with database_at(service.state / "besgate.db") as database:
+        stored = (
+            database.read("SELECT * FROM requests"),
+            database.read("SELECT * FROM descriptions"),
+        )
+    assert (len(stored[0]), repr(stored).count("#!/bin/sh")) == (SIZE, 1)
 
 
 def test_members_that_differ_only_in_their_values_are_admitted_once(ann, monkeypatch):

@@ -118,7 +118,7 @@ def _script(_: object, member: "attrs.Attribute[Any]", script: Any) -> None:
     checks.required(_, member, script)
     if not script:
         raise checks.invalid(member, "must not be empty")
-    if bad := _NOT_IN_SCRIPTS.search(script):
+    if ("\0" in script or not script.isascii()) and (bad := _NOT_IN_SCRIPTS.search(script)):
         line = script.count("\n", 0, bad.start()) + 1
         what = "a NUL" if bad[0] == "\0" else f"the lone surrogate U+{ord(bad[0]):04X}"
         raise checks.invalid(member, f"holds {what} on line {line}")

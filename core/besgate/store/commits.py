@@ -26,6 +26,7 @@ from besgate.store.records import (
     NewJob,
     grouped,
     pieces,
+    weight_of,
 )
 
 NO_JOB = 0
@@ -97,13 +98,9 @@ class JobCommits(Repository):
     _log_has_secrets = True  # as a process that crashed may have left it
 
     def by_key(self, owner: str, key: str) -> JobRecord | None:
-        query = "SELECT id FROM jobs WHERE owner = ? AND idempotency_key = ?"
-        job_id = self._database.value(query, owner, key)  # a miss is quicker with one column
-        return (
-            next(iter(JOBS.select(self._database, "WHERE id = ?", job_id)), None)
-            if job_id
-            else None
-        )
+        wanted = "WHERE owner = ? AND idempotency_key = ?"
+        is_used = self._database.read(f"SELECT 1 FROM jobs {wanted}", owner, key)  # a miss is quick
+        return next(iter(is_used and JOBS.select(self._database, wanted, owner, key)), None)
 
     def unfinished(self, owner: str) -> int:
         return self._database.value("SELECT unfinished FROM job_counts WHERE owner = ?", owner) or 0
@@ -152,7 +149,7 @@ class JobCommits(Repository):
         sweep.record = sweep.record.changed(id=first)
         numbered = enumerate(_with_descriptions(members, sweep.shared), first + 1)
         ready = ((_numbered(new.record, n, first), text, new) for n, (new, text) in numbered)
-        for piece in pieces(ready, lambda each: each[2].weight + len(each[1]) // 1000):
+        for piece in pieces(ready, lambda each: weight_of(each[2]) + len(each[1]) // 1000):
             self._database.require_room()
             with self._database.write() as write:
                 _note_progress(write, first, time.time())
@@ -189,7 +186,7 @@ class JobCommits(Repository):
         changes = {job.id: _changes(commit.before[job.id], job) for job in commit.changed.values()}
         steps = [(job.id, commit.now, *_shown(job)) for job in commit.steps]
         revised = self._stored_descriptions(commit.descriptions) if commit.descriptions else ()
-        texts = [(to_json(_beyond(base, commit.descriptions[n])), n) for n, _, base in revised]
+        texts = [(_revised(own, base, commit.descriptions[n]), n) for n, own, base in revised]
         with self._database.write() as write:
             JOBS.update(write, changes)
             write.insert_rows("events", ("job_id", "at", *_IN_EVENTS), steps)
@@ -319,6 +316,11 @@ def _beyond(shared: Description | None, description: Description) -> dict[str, A
         name: job.get(name) for name in {**base.job, **job} if job.get(name) != base.job.get(name)
     }
     return {name: part for name, part, usual in parts if part != usual} | {"job": fields}
+
+
+def _revised(stored: str, shared: Description | None, new: Description) -> str:
+    job = {**new.job, "script": _read(stored, shared).job.get("script")}
+    return to_json(_beyond(shared, attrs.evolve(new, job=job)))
 
 
 def _read(stored: str, shared: Description | None = None) -> Description:

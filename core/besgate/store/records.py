@@ -263,10 +263,10 @@ class NewJob(Struct, kw_only=True, gc=False):
     max_unfinished: float = math.inf
     """It is not stored if its owner would then have more."""
 
-    @property
-    def weight(self) -> int:
-        """Roughly how many rows it makes."""
-        return 1 + len(self.record.labels) + len(self.dependencies)
+
+def weight_of(job: object) -> int:
+    """Roughly how many rows it makes."""
+    return 1 + (len(job.record.labels) + len(job.dependencies) if isinstance(job, NewJob) else 0)
 
 
 class ApplicantRow(NamedTuple):
@@ -312,7 +312,7 @@ class Dependency:
 
 @frozen(kw_only=True)
 class Revision:
-    """A job's description after a change."""
+    """A job's description after a change, less its script: all of a sweep's may be changed."""
 
     description: Description
     columns: Mapping[str, Any]

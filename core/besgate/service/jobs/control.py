@@ -221,9 +221,11 @@ class Control:
                 asked.append((stored.add(requests), [each.job_id for each in requests]))
             return bool(piece)
 
-        while await self._turns.in_thread(caller.name, store_piece):
-            pass
-        self._wake_engine()
+        try:
+            while await self._turns.in_thread(caller.name, store_piece):
+                pass
+        finally:
+            self._wake_engine()
         for numbers, ids in asked:
             is_answered = partial(stored.all_answered, numbers)
             await self._feed.until(is_answered, [ENGINE], order.deadline - time.monotonic())
@@ -242,14 +244,15 @@ class Control:
         stored = codec.load(old.job, Job)
         avoided = job.hosts if change.elsewhere else () if change.resources.hosts else old.avoided
         admitted = self._admission.readmit(
-            attrs.evolve(stored, backend=job.backend),
+            stored.changed(backend=job.backend),
             change.resources,
             Submitter(job.owner, job.identity or job.owner, job.account),
             avoiding=avoided,
         )
-        admitted = attrs.evolve(admitted, job=attrs.evolve(admitted.job, backend=stored.backend))
+        admitted = attrs.evolve(admitted, job=admitted.job.changed(backend=stored.backend))
         kept = {"posix": old.posix, "submitter": old.submitter}
         new = describe(admitted, **kept, avoided=avoided, revision=old.revision + 1)
+        new = attrs.evolve(new, job={**new.job, "script": None})
         group = job.home.rpartition("/")[0] if job.array_key else None
         user = job.owner, job.account
         return Revision(description=new, columns=columns(admitted, new, group, user))

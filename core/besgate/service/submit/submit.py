@@ -52,7 +52,7 @@ from besgate.service.submit.rows import (
     without_secrets,
 )
 from besgate.store import Description, JobRecord, NewJob, SecretKey
-from besgate.store.records import pieces
+from besgate.store.records import pieces, weight_of
 from besgate.store.users import CLOSED
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class GroupCommit:
 
     async def _write_all(self) -> None:
         while self._waiting:
-            batch = next(pieces(self._waiting, lambda request: sum(map(_weight, request[1]))))
+            batch = next(pieces(self._waiting, lambda request: sum(map(weight_of, request[1]))))
             del self._waiting[: len(batch)]
             every = [(caller, job) for caller, jobs, _ in batch for job in jobs]
             try:
@@ -137,10 +137,6 @@ class GroupCommit:
                 entries.append(_for_a_restore(caller, answer, {**job.description.job, **job.own}))
         self._audit.add_all("submit", entries)
         return answers
-
-
-def _weight(job: _Prepared) -> int:
-    return job.weight if isinstance(job, NewJob) else 1
 
 
 class _Batch:
@@ -217,7 +213,7 @@ class Submitting:
             except BesgateError as refusal:
                 return refusal
 
-        every = pieces(starmap(prepare, enumerate(readers, first)), _weight)
+        every = pieces(starmap(prepare, enumerate(readers, first)), weight_of)
         try:
             while piece := await self._turns.in_thread(caller.name, lambda: next(every, None)):
                 answers += await self._commits.add(caller, piece)
