@@ -100,7 +100,8 @@ class JobCommits(Repository):
     def by_key(self, owner: str, key: str) -> JobRecord | None:
         wanted = "WHERE owner = ? AND idempotency_key = ?"
         is_used = self._database.read(f"SELECT 1 FROM jobs {wanted}", owner, key)  # a miss is quick
-        return next(iter(is_used and JOBS.select(self._database, wanted, owner, key)), None)
+        found = JOBS.select(self._database, wanted, owner, key) if is_used else []
+        return found[0] if found else None
 
     def unfinished(self, owner: str) -> int:
         return self._database.value("SELECT unfinished FROM job_counts WHERE owner = ?", owner) or 0
