@@ -161,6 +161,7 @@ class ArraySizes:
     def __init__(self, largest: int) -> None:
         self._largest = largest
         self._learnt: dict[str | None, _Learnt] = {}
+        self.untried = set[str | None]()  # the keys whose size has just been halved
 
     def limit(self, key: str | None) -> int:
         if key in self._learnt:
@@ -174,6 +175,7 @@ class ArraySizes:
             return False
         if len(self._learnt) > _MAX_REMEMBERED:
             del self._learnt[next(iter(self._learnt))]
+        self.untried.discard(key)
         learnt = self._learnt.setdefault(key, _Learnt(self._largest, self._largest))
         if any(receipt.native_id for receipt in receipts):
             learnt.size = min(max(learnt.size, 2 * len(receipts)), learnt.ceiling)
@@ -182,6 +184,7 @@ class ArraySizes:
             self._learnt[key] = _Learnt(self._largest, self._largest, hopeless=True)
         elif error and len(receipts) > 1:
             learnt.size = len(receipts) // 2
+            self.untried.add(key)
             if isinstance(error, Rejected):  # any other limit may pass
                 learnt.ceiling = learnt.size
             return True

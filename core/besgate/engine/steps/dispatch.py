@@ -161,7 +161,8 @@ class Dispatcher:
                 behind = (other.line for jobs in lines.values() for other in jobs)
                 reasons.update(dict.fromkeys(behind, slots.why_none_for(job)))
                 return
-            if not unit or unit.is_array or job.line in self._back_offs:
+            is_trial = job.line in self._back_offs or job.array_key in self._arrays.untried
+            if not unit or unit.is_array or is_trial:
                 lines[owner] = [other for other in lines[owner] if other.line != job.line]
             if not lines[owner]:
                 del lines[owner]

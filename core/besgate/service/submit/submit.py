@@ -63,7 +63,6 @@ _LARGE_REQUESTS = 3
 _FEW_ENTRIES = 100
 _OF_THE_WHOLE_SWEEP = Job.fields_with(Trait.SWEEP_WIDE)
 _STREAM_FIELDS = ("stdout", "stderr")
-_NONE = Description(job={})
 _extensions = attrgetter("job.extensions")
 
 _Prepared = NewJob | JobRecord | BesgateError
@@ -131,7 +130,7 @@ class GroupCommit:
             answer = _answer(caller, job, next(stored)) if isinstance(job, NewJob) else job
             answers.append(answer)
             if isinstance(job, JobRecord):  # the front may have died before it logged the first
-                fields = self._jobs.descriptions([job.id]).get(job.id, _NONE).job
+                fields = self._jobs.descriptions([job.id]).get(job.id, Description(job={})).job
                 entries.append(_for_a_restore(caller, job, fields) | {"repeat": True})
             elif isinstance(job, NewJob) and isinstance(answer, JobRecord):
                 entries.append(_for_a_restore(caller, answer, {**job.description.job, **job.own}))
