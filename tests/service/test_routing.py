@@ -192,3 +192,11 @@ def test_a_cluster_is_passed_over_for_what_it_lacks(resources, lacking):
     except UnsupportedFeature as refusal:
         names = refusal.names
     assert names == (lacking,)
+
+
+def test_the_file_systems_are_the_backends_own_and_not_its_underlying_drivers():
+    own = Settings(file_systems=("HOME",))
+    target = Target(name="c", driver="c", settings=Settings(), own_settings=own, nodes=lambda: ())
+    fit.besgate_route(Job("true", file_systems=[FileSystem("HOME")]), target, is_choice=True)
+    with pytest.raises(UnsupportedFeature, match="has no file system SCRATCH"):
+        fit.besgate_route(Job("true", file_systems=[FileSystem("SCRATCH")]), target, is_choice=True)

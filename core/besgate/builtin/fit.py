@@ -70,7 +70,7 @@ def _named_resources(job: Job, target: Target, shares: Shares) -> Translation:
 def besgate_route(job: Job, target: Target, is_choice: bool) -> None:
     if target.forwards:  # and so no JSDL filter was asked
         _check_native(job, target)
-    offered = target.settings.file_systems
+    offered = target.own_settings.file_systems
     if offered is not None and (lacking := sorted({*job.file_system_names} - {*offered})):
         message = f"backend {target.name!r} has no file system {lacking[0]}"
         raise UnsupportedFeature(message, ["file_systems"])
