@@ -13,8 +13,10 @@ from pathlib import Path
 import attrs
 import click
 import pytest
+from click.testing import CliRunner
 
 from besgate import Client, Job, Limits, Resources, cli
+from besgate.cli.commands import wait as waiting
 from besgate.model import NotAuthenticated
 from support import ROOT, eventually, sh
 from support.service import BESGATE, free_port, isolated_environment, run_cli
@@ -196,6 +198,23 @@ def test_logs_follow_prints_output_as_it_comes(service, gate):
         gate.open()
         assert logs.stdout.read() == "last\n"
     assert logs.returncode == 0
+
+
+def test_waiting_for_many_jobs_keeps_each_url_within_what_nginx_takes(service, monkeypatch):
+    sweep = service.client.submit(sh("true", sweep={"n": "1..1000"}, hold=True))
+    watched, watch = [], Client.watch
+
+    def noted(client, *ids, **options):
+        watched.append(ids)
+        return watch(client, *ids, **options)
+
+    monkeypatch.setattr(Client, "watch", noted)
+    monkeypatch.setattr(waiting, "Client", lambda **_: service.client)
+    arguments = [*map(str, sweep.member_ids), "--timeout", "0.1s"]
+    assert CliRunner().invoke(waiting.wait_command, arguments).exit_code == 124
+    service.client.cancel(sweep.id)
+    assert [job_id for ids in watched for job_id in ids] == list(sweep.member_ids)
+    assert max(map(len, watched)) * len("12345678%2C") < 8000  # with a busy site's ids
 
 
 def test_wait_shows_a_live_line_in_a_terminal(service, gate):

@@ -68,7 +68,7 @@ NEEDS = {
     "the client's batch": (wire.BATCH_JOBS, LIMITS.jobs_per_request),
     "its bytes": (2 * wire.BATCH_BYTES, SERVER.max_request_size),
     "the client's page of submissions": (client._PAGE, parameters._MAX_JOBS),
-    "the futures' look-up": (look_up._IDS_IN_A_URL, queries.MAX_VALUES),
+    "the futures' look-up": (look_up.IDS_IN_A_URL, queries.MAX_VALUES),
     "the futures' cancel": (future._IDS_IN_A_REQUEST, queries.MAX_REFERENCES),
     "hundreds of waiting clients": (900, LIMITS.connections),
     "all of them connecting at once": (LIMITS.connections, connections._BACKLOG),

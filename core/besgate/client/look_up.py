@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from besgate.client.client import Client
 from besgate.model import BesgateError, JobInfo, UnknownJob, UnsupportedFeature
 
-_IDS_IN_A_URL = 200
+IDS_IN_A_URL = 200
+"""By default, nginx refuses a request whose first line is over 8 KiB."""
 
 
 def look_up_all(client: Client, ids: Sequence[int]) -> dict[int, JobInfo | BesgateError]:
     """One that does not exist has an `UnknownJob`."""
     found: dict[int, JobInfo | BesgateError] = {}
     with contextlib.suppress(UnsupportedFeature):  # a site can disable the term
-        for first in range(0, len(ids) if len(ids) > 1 else 0, _IDS_IN_A_URL):
-            some = [f"{job_id:d}" for job_id in ids[first : first + _IDS_IN_A_URL]]
+        for first in range(0, len(ids) if len(ids) > 1 else 0, IDS_IN_A_URL):
+            some = [f"{job_id:d}" for job_id in ids[first : first + IDS_IN_A_URL]]
             found |= {job.id: job for job in client.jobs({"activity_id": some})}
     for job_id in set(ids) - found.keys():
         try:

@@ -12,11 +12,9 @@ from besgate.cli.output import change_of, json_option, plain, print_jobs
 from besgate.cli.parameters import Amount, JobId
 from besgate.cli.progress import status_line, sweep_bars
 from besgate.client import Client
-from besgate.client.look_up import get_all
+from besgate.client.look_up import IDS_IN_A_URL, get_all
 from besgate.model import Event, codec
 from besgate.model.codec import Unit
-
-_IDS_IN_A_URL = 1000
 
 _timeout_option = click.option(
     "--timeout", type=Amount(Unit.SECONDS), help="Give up after this long, with exit code 124."
@@ -38,8 +36,8 @@ def wait_command(ids: tuple[int, ...], timeout: float | None, as_json: bool) -> 
     jobs = get_all(client, ids)
     unfinished = list(dict.fromkeys(job.id for job in jobs if not job.state.ended))
     with status_line() as show:
-        for first in range(0, len(unfinished), _IDS_IN_A_URL):
-            some = unfinished[first : first + _IDS_IN_A_URL]
+        for first in range(0, len(unfinished), IDS_IN_A_URL):
+            some = unfinished[first : first + IDS_IN_A_URL]
             shown_at = -math.inf
             for event in client.watch(*some, timeout=deadline - time.monotonic()):
                 if sys.stderr.isatty() and (not some[1:] or time.monotonic() > shown_at + 0.2):
