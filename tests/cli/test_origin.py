@@ -101,10 +101,7 @@ def test_the_nodes_that_have_our_files_count(host, backend, confinement, expecte
     cluster = Cluster(
         Config(server=ServerConfig(), backends={name: {"driver": "local"} for name in nodes}),
         SimpleNamespace(backends=SimpleNamespace(inventory=inventory)),
-        SimpleNamespace(
-            backends={name: SimpleNamespace(target=target) for name, target in targets.items()},
-            confinement=lambda *_: confinement,
-        ),
+        SimpleNamespace(backends=targets, confinement=lambda *_: confinement),
     )
     caller = SimpleNamespace(
         on_behalf_of=None, is_limited=False, submitter=None, login=lambda _: Login.current()

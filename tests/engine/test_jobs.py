@@ -268,6 +268,7 @@ while True:  # this is passed on after any of those would be
     assert service.client.output(job.id).split() == [b"SIGUSR1", b"SIGUSR2", b"SIGUSR2", b"SIGHUP"]
 
 
+@pytest.mark.slurm
 def test_slurm_is_given_a_throttled_sweep_as_one_array(slurm_service, cluster, gate):
     client = slurm_service.client
     sweep = client.submit(gate.job(sweep={"i": ["a", "b", "c"]}, max_concurrent=1))
