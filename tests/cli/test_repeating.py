@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 
-from besgate import Client
+from besgate.cli import in_and_out
 from besgate.cli.commands.submit import submit_command
 from support import sh
 from support.service import BESGATE
@@ -21,7 +21,7 @@ def test_a_key_resumes_an_interrupted_upload_and_covers_the_files(service, tmp_p
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(Client, "put", interrupted)
+        patch.setattr(in_and_out, "put", interrupted)
         patch.chdir(tmp_path)
         said = CliRunner().invoke(submit_command, words, env=service.client_environment).output
     assert "waits for its files" in said

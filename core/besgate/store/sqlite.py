@@ -140,11 +140,12 @@ class Sqlite(Database):
 
     @contextlib.contextmanager
     def _room(self) -> Iterator[None]:
-        if not self._reserve.is_low() or self._rewind_log():
-            yield
-            return
-        with self._reserve.lent():
-            self._rewind_log()
+        with contextlib.ExitStack() as loan:
+            for _ in range(4):  # a job that is filling the disk may take the room first
+                if not self._reserve.is_low() or self._rewind_log():
+                    break
+                loan.close()
+                loan.enter_context(self._reserve.lent())
             yield
 
     def _rewind_log(self) -> bool:

@@ -74,7 +74,7 @@ class LosesReceipts(Tap):
     def _copy(self, source, sink):
         with source, contextlib.suppress(OSError):
             while piece := source.recv(65536):
-                self.receipts += (is_receipt := b'"taken": true' in piece)
+                self.receipts += (is_receipt := b'"taken":true' in piece)
                 if is_receipt and self.receipts % 2:
                     break
                 sink.sendall(piece)
