@@ -12,7 +12,7 @@ from asking import bes, refusal, rest
 from rig import besgate, duration, sampling, scaled, seconds, slurm, table, wait_until
 from soap import tag
 
-from besgate import Client, Job
+from besgate import Change, Client, Job, Resources
 from besgate.config import LimitsConfig, ServerConfig
 from besgate.model import BesgateError, NotYetDone
 
@@ -90,6 +90,9 @@ def sweep(service):
 
     yield "Hold that sweep", partial(rest, service, "POST", f"{path}/hold"), lambda: all(held())
     yield "Release it", partial(rest, service, "POST", f"{path}/release"), lambda: not any(held())
+    change = partial(service.client.modify, job_id, Change(resources=Resources(wall_time=60)))
+    last = partial(service.client.description, job_id + JOBS)
+    yield "Change its resources", change, lambda: last().resources.wall_time
     cancel = partial(rest, service, "POST", f"{path}/cancel")
     yield "Cancel it", cancel, lambda: service.client.get(job_id).state.ended
     yield "Purge it", partial(rest, service, "DELETE", path), partial(has_none, service)

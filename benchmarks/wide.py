@@ -1,5 +1,6 @@
 """Each operation whose cost depends on a size, in each way, at a usual size and at ten times it."""
 
+import contextlib
 import tempfile
 import time
 from collections.abc import Callable
@@ -10,13 +11,13 @@ from typing import NamedTuple
 import samples
 import soap
 from asking import accepted, refusal
-from rig import besgate, duration, scaled, seconds, slurm, table
+from rig import besgate, duration, scaled, seconds, slurm, table, wait_until
 from samples import LOCAL, Sample
 from soap import tag
 
 from besgate import Executor, Job
 from besgate.config import LimitsConfig
-from besgate.model import BesgateError
+from besgate.model import BesgateError, NotYetDone
 
 CONFIG = '[backends.local]\ninventory_interval = "1d"\n[jobs]\ndefault_backend = "slurm"\n'
 QUOTA = '[[plugins.policy.quotas]]\nprojects = ["limited"]\nper = "project"\njobs = 1\n'
@@ -310,7 +311,9 @@ def memory_after_purge(title):
         sizes, figures = (2, *sizes_of(LimitsConfig().jobs_per_request // 10)), []
         for size in sizes:
             samples.ended_sweep(sample := Sample(service, size))
-            service.client.purge(sample.id)
+            with contextlib.suppress(NotYetDone):  # a large one outlasts the request's wait
+                service.client.purge(sample.id)
+            wait_until(lambda: next(service.client.jobs(), None) is None, 0.2)
             time.sleep(1)
             figures.append(f"{service.memory():.0f} MiB")
     return row(title, sizes, (), figures, (), ())

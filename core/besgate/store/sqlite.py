@@ -5,6 +5,7 @@ import fcntl
 import os
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -107,7 +108,7 @@ class Sqlite(Database):
         self._log = path.with_name(f"{path.name}-wal")
         self._reserve = Reserve(path.parents[2] if self._state_lease else path.parent)
         self._readers: dict[int, Connection] = {}
-        self._writer = self._connect()
+        self._writer, self._reads = self._connect(), 0
         self._writing = threading.Lock()
 
     def _connect(self) -> Connection:
@@ -124,6 +125,11 @@ class Sqlite(Database):
     def read(self, sql: str, *values: object) -> list[Row]:
         if (thread := threading.get_ident()) not in self._readers:
             self._readers[thread] = self._connect()
+        # A read drops the interpreter's lock too briefly for others to take it, and restarts their
+        # wait for it. So a thread that reads on and on would keep the event loop out.
+        self._reads += 1
+        if not self._reads % 16 and threading.current_thread() is not threading.main_thread():
+            time.sleep(1e-5)
         return self._readers[thread].read(sql, *values)
 
     @contextlib.contextmanager

@@ -62,13 +62,11 @@ _RETRY_SECONDS = 60
 _LARGE_REQUESTS = 3
 _FEW_ENTRIES = 100
 _OF_THE_WHOLE_SWEEP = Job.fields_with(Trait.SWEEP_WIDE)
-_STREAM_FIELDS = ("stdout", "stderr")
 _extensions = attrgetter("job.extensions")
 
 _Prepared = NewJob | JobRecord | BesgateError
 """A job that is ready to be stored, the earlier one that its request repeats, or its refusal."""
 _Answers = list[JobRecord | BesgateError]
-_sorted_json = json.JSONEncoder(sort_keys=True).encode
 
 
 def check_key(key: str | None) -> str | None:
@@ -86,7 +84,7 @@ def digest_of(request: Reading, secret_key: SecretKey) -> str:
         facts.append(request.sweep.fingerprint)
     if variables := request.job.secret_environment:
         facts.append(secret_key.fingerprint(dict(variables)))
-    return hashlib.sha256(_sorted_json(facts).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 class GroupCommit:
@@ -194,11 +192,7 @@ class Submitting:
         return answer.info()
 
     async def submit_all(
-        self,
-        caller: Caller,
-        readers: Sequence[Callable[[], Reading]],
-        key: str | None,
-        first: int,
+        self, caller: Caller, readers: Sequence[Callable[[], Reading]], key: str | None, first: int
     ) -> list[Result]:
         """Each has its own reader, so that a job that is malformed fails alone."""
         caller.require(Permission.SUBMIT, "submit jobs")
@@ -367,7 +361,7 @@ def _conflict(caller: Caller, stored: JobRecord, digest: str | None) -> KeyConfl
 
 def _for_a_restore(caller: Caller, job: JobRecord, fields: Mapping[str, Any]) -> dict[str, Any]:
     """With this in the audit log, a job that a backup lacks can be adopted."""
-    streams = {name: fields[name] for name in _STREAM_FIELDS if name in fields}
+    streams = {name: fields[name] for name in ("stdout", "stderr") if name in fields}
     if patterns := [name for name in fields.get("patterns", ()) if name in streams]:
         streams["patterns"] = patterns
     if streams:
