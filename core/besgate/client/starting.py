@@ -14,6 +14,7 @@ from besgate.model import own_files
 
 _MARK = "serving"
 _HEAD_START = 0.5  # for a service whose Python was started in the same instant as ours
+_LONGEST_HEAD_START = 3.0
 _LONGEST_START = 60.0
 _PAUSE = 0.02
 
@@ -33,7 +34,10 @@ def announce(state: Path) -> None:
 
 def wait(state: Path, *, head_start: bool) -> None:
     """Until the service listens, or there is none."""
-    patience = time.monotonic() + (_HEAD_START if head_start and sys.platform == "linux" else 0)
+    patience = time.monotonic()
+    if sys.platform == "linux" and head_start:  # which takes longer on a busy machine
+        load = os.getloadavg()[0] / (os.cpu_count() or 1)
+        patience += min(_HEAD_START * max(load, 1), _LONGEST_HEAD_START)
     while True:
         if (began := _began(state)) is None:
             if time.monotonic() >= patience:
