@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
@@ -103,7 +102,7 @@ def _makers(job: Job) -> Iterator[tuple[str, _Maker]]:
     names = job.sweep.keys()
 
     def is_swept(value: object) -> bool:
-        return not names.isdisjoint(re.findall(r"\{(\w+)\}", repr(value)))
+        return not names.isdisjoint(SWEEP_PLACEHOLDER.findall(repr(value)))
 
     def at(place: str, text: str) -> _Maker:
         return _filler(text, names, _in_pattern if place in job.patterns else str)

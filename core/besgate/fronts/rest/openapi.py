@@ -14,6 +14,7 @@ from typing import Any
 import attrs
 from attrs import field, frozen
 
+from besgate.client import tar
 from besgate.fronts.problems import PROBLEM
 from besgate.fronts.rest.parameters import BYTES, RANGE
 from besgate.hookspecs import FilterTerm, Parameter, Reply, RestCall, RestOperation
@@ -101,7 +102,7 @@ def _operation(endpoint: RestOperation, components: "_Components") -> _Schema:
     reply = components.of(kind) if attrs.has(kind) and kind is not Reply else {"type": "string"}
     if endpoint.media_type == "text/event-stream":
         reply = {}  # tools take it for the schema of each event
-    elif endpoint.media_type in (BYTES, "application/x-tar"):
+    elif endpoint.media_type in (BYTES, tar.MEDIA_TYPE):
         reply = _BINARY
     success = {endpoint.media_type: {"schema": reply}}
     responses = {str(endpoint.status): {"description": "Success", "content": success}}

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-import attrs
-
 from besgate.fronts.soap.activities import reference, unsupported
 from besgate.fronts.soap.call import Call
 from besgate.fronts.soap.faults import fault
@@ -112,4 +110,4 @@ def _read(session: Session, document: Element, parts: _Named) -> Reading:
         raise xml.invalid(document, "can have one termination time at most")
     if not times:
         return reading
-    return attrs.evolve(reading, job=reading.job.changed(termination_time=times[0]))
+    return reading.with_job(reading.job.changed(termination_time=times[0]))
